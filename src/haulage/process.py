@@ -1,4 +1,4 @@
-"""Settings for a process that is all Haulage's: the command, or a worker. A library user's is left alone."""
+"""Starts and tunes a process that is all Haulage's, such as a worker. A library user's is left alone."""
 
 import atexit
 import ctypes
@@ -11,6 +11,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -23,6 +27,20 @@ class _NoPandas:
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError("Haulage does not use pandas", name=name)
+
+
+def launch(module: str, **settings: Any) -> "Popen[bytes]":
+    """Another Python that runs the module's `serve()`, with pipes to its input and from its output."""
+    import subprocess
+
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {module} import serve; serve()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        start_new_session=True,  # Ctrl-C is for this process, which decides what becomes of that one
+        **settings,
+    )
 
 
 def tune_process() -> None:

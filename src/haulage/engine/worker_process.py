@@ -8,8 +8,6 @@ import os
 import pickle
 import queue
 import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,20 +16,14 @@ from typing import Any, BinaryIO
 
 from haulage import progress
 from haulage.errors import HaulageError
-from haulage.process import tune_process
+from haulage.process import launch, tune_process
 
 _GRACE_SECONDS = 2  # for a stopped task to abort its upload and remove its file
 
 
 class WorkerProcess:
     def __init__(self) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # Ctrl-C is for the coordinator, which then stops this one
-        )
+        self.process = launch(__name__)
         self._killer: threading.Timer | None = None
 
     def prepare(self) -> None:

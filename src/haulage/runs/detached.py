@@ -13,7 +13,7 @@ from typing import Any
 from haulage.errors import HaulageError, UsageError, explained
 from haulage.job import Job
 from haulage.job.verify import Verification
-from haulage.process import tune_process
+from haulage.process import launch, tune_process
 from haulage.results import Result
 from haulage.runs.record import Record
 from haulage.runs.run import announce, run_again, run_new
@@ -44,15 +44,8 @@ def detach_again(record: Record) -> Detached:
 
 def _spawn(request: dict[str, Any]) -> Detached:
     """Returns once the other process holds the record, so that the job never looks dead while it starts."""
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        start_new_session=True,
-        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
-    )
+    without_console = getattr(subprocess, "DETACHED_PROCESS", 0)
+    process = launch(__name__, stderr=subprocess.DEVNULL, creationflags=without_console)
     assert process.stdin and process.stdout
     with suppress(BrokenPipeError), process.stdin:
         process.stdin.write(json.dumps(request).encode())
