@@ -1,6 +1,5 @@
 """The failures a user can meet. Each message says what failed, where, and what to do next."""
 
-import difflib
 import errno
 import importlib
 from collections.abc import Iterable, Iterator
@@ -39,6 +38,11 @@ def explained() -> Iterator[None]:
         if (message := scrub(str(error))) != str(error):
             error.args = (message,)
         raise error from None
+    except UnicodeEncodeError as error:  # Python keeps a name's undecodable bytes as surrogates
+        if error.reason != "surrogates not allowed":
+            raise
+        shown = scrub(error.object)[-200:]
+        raise HaulageError(f"{shown!a} has bytes that are not UTF-8; rename or retype it") from None
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -52,12 +56,18 @@ def explained() -> Iterator[None]:
 
 def unknown(kind: str, name: str, known: Iterable[str], place: str = "") -> str:
     """A message for a name that does not exist, with the nearest one that does."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
+    names = list(dict.fromkeys(known))
     message = f"unknown {kind} {name!r}" + (f" in {place}" if place else "")
-    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"{message}; did you mean {by_folded[nearest[0]]!r}?"
-    names = list(by_folded.values())
+    if meant := nearest(name, names):
+        return f"{message}; did you mean {meant!r}?"
     return f"{message}; there is {', '.join(names[:12]) or 'none'}{', ...' if len(names) > 12 else ''}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    return next((by_folded[match] for match in get_close_matches(name.casefold(), by_folded, n=1)), None)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

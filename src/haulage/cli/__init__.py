@@ -4,17 +4,22 @@
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
 
+from haulage.cli import output
 from haulage.errors import HaulageError, explained
 from haulage.process import tune_process
-from haulage.secrets import redact, scrub
+from haulage.secrets import redact
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if stream := getattr(sys, name):
+            stream.reconfigure(errors="backslashreplace" if mode == "w" else stream.errors)
+        else:  # it was closed, so a data file could get its number
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     tune_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run(sys.argv[1:]))
@@ -22,28 +27,28 @@ def main() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """The one place where outcomes become exit codes."""
-    from haulage.cli import output
-    from haulage.cli.parser import parse
-
-    as_json = "--json" in arguments
-    for argument in arguments:
-        if "://" in argument or ";" in argument:
-            redact(argument)  # which notes a password with spaces, in case an error quotes the argument
+    report = output.Report(as_json="--json" in arguments)
     try:
+        from haulage.cli.parser import parse
+
+        for argument in arguments:
+            if "://" in argument or ";" in argument:
+                redact(argument)  # which notes a password with spaces, in case an error quotes the argument
         with explained():
             command, values = parse(arguments)
-            with output.progress_bar() as progress:
+            report.is_beside_data = values.get("dest") == "-"
+            with output.watching() as progress:
                 result = command.run(values, progress)
-            output.show(result, as_json)
+            report.show(result)
         return result.exit_code
     except HaulageError as error:
-        return output.fail(str(error), error.exit_code, as_json)
+        return report.fail(str(error), error.exit_code)
     except KeyboardInterrupt:
-        return output.fail("interrupted; run the same command to finish the job", _INTERRUPTED, as_json)
+        return report.fail("interrupted; run the same command to finish the job", _INTERRUPTED)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        output.abandon(sys.stdout)
         return _PIPE_CLOSED
     except Exception:
-        return output.fail(
-            f"a fault in Haulage itself; please report it.\n{scrub(traceback.format_exc())}", 1, as_json
-        )
+        import traceback
+
+        return report.fail(f"a fault in Haulage itself; please report it.\n{traceback.format_exc()}", 1)

@@ -1,35 +1,74 @@
 """What the command shows: progress, a summary or JSON, and errors."""
 
+import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
-import msgspec
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TextIO
 
 from haulage.progress import Progress
-from haulage.results import Result
 from haulage.secrets import scrub
+
+if TYPE_CHECKING:
+    from logging import LogRecord
+
+    from haulage.results import Result
 
 _BAR_DELAY_SECONDS = 0.4  # a shorter job needs no bar, nor the time that it takes to load
 
 
-def show(result: Result, as_json: bool) -> None:
-    """If the data went to standard output, all else goes to standard error."""
-    text = msgspec.json.encode(result).decode() if as_json else "\n".join(map(_printable, result.summary()))
-    beside_data = any(getattr(step, "dest", None) == "-" for step in getattr(result, "steps", [result]))
-    if text:
-        print(text, file=sys.stderr if beside_data else sys.stdout, flush=True)
+class Report:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.is_beside_data = False  # if the data go to standard output, all else goes to standard error
+
+    def show(self, result: "Result") -> None:
+        steps = getattr(result, "steps", [result])
+        self.is_beside_data = any(getattr(step, "dest", None) == "-" for step in steps)
+        if text := _json(result) if self.as_json else "\n".join(map(_printable, result.summary())):
+            self._answer(text)
+
+    def fail(self, message: str, exit_code: int) -> int:
+        message = scrub(message)
+        with suppress(OSError):
+            _print("\n".join(map(_printable, f"haul: {message}".split("\n"))), sys.stderr)
+        if self.as_json:
+            with suppress(OSError):
+                self._answer(_json({"error": message, "exit_code": exit_code}))
+        return exit_code
+
+    def _answer(self, text: str) -> None:
+        _print(text, sys.stderr if self.is_beside_data else sys.stdout)
 
 
-def fail(message: str, exit_code: int, as_json: bool) -> int:
-    message = scrub(message)
-    print("\n".join(map(_printable, f"haul: {message}".split("\n"))), file=sys.stderr)
-    if as_json:
-        print(msgspec.json.encode({"error": message, "exit_code": exit_code}).decode())
-    return exit_code
+def abandon(stream: TextIO) -> None:
+    """After a failed write, or the flush at exit would fail too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _print(text: str, stream: TextIO) -> None:
+    try:
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        abandon(stream)
+        error.filename = stream.name
+        raise
+
+
+def _json(value: object) -> str:
+    """In ASCII, so that it survives any console, and a file's name that is not UTF-8."""
+    import json
+
+    import msgspec
+
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+
+
+def _guard_warning(record: "LogRecord") -> bool:
+    record.msg, record.args = _printable(scrub(record.getMessage())), None
+    return True
 
 
 def _printable(line: str) -> str:
@@ -74,7 +113,11 @@ class _Bar(Progress):
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def watching() -> Iterator[Progress]:
+    """Shows a running job's warnings and, on a terminal, its progress."""
+    import logging
+
+    logging.getLogger("haulage").addFilter(_guard_warning)
     bar = _Bar()
     painter = threading.Thread(target=bar.draw if sys.stderr.isatty() else None, daemon=True)
     painter.start()

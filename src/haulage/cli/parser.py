@@ -3,13 +3,15 @@
 import argparse
 import os
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import dropwhile
 from typing import Any, NoReturn
 
 from haulage import __version__
 from haulage.cli.command import Command
-from haulage.cli.commands import all_commands
-from haulage.errors import UsageError, unknown
+from haulage.cli.commands import MODULES, command_named
+from haulage.errors import UsageError, nearest
 from haulage.job.options import REQUIRED, Option, options_of
 
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 wrong usage, 3 verify found a difference, 4 done with rejects"
@@ -18,59 +20,74 @@ _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 wrong usage, 3 verify found a dif
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+        self.register("action", None, _OneValue)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help")
 
 
+class _OneValue(argparse.Action):
+    """A second --where must not replace the first, nor an unset shell variable stand for every row."""
+
+    def __call__(self, parser: argparse.ArgumentParser, given: Any, value: Any, flag: Any = None) -> None:
+        if flag and getattr(given, self.dest) not in (self.default, value):
+            advice = {"SQL": "; join conditions with AND", "LIST": "; give one list, with commas"}
+            parser.error(f"{flag} is given twice{advice.get(str(self.metavar), '')}")
+        if self.metavar in ("SQL", "LIST") and not value.strip():
+            parser.error(f"{flag} is empty")
+        setattr(given, self.dest, value)
+
+
 def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
     """The command, and the options that were given."""
-    parser, subparsers = build_parser()
     if "_ARGCOMPLETE" in os.environ:
         import argcomplete
 
-        argcomplete.autocomplete(parser)
-    if not arguments or arguments[0].startswith("-"):
-        parser.parse_args(arguments or ["--help"])
-    by_name = {command.name: command for command in all_commands()}
-    if not (command := by_name.get(arguments[0])):
-        raise UsageError(unknown("command", arguments[0], by_name))
-    subparser = subparsers[command.name]
-    given, extra = subparser.parse_known_args(
-        command.rewrite(arguments[1:]) if command.rewrite else arguments[1:]
-    )
+        argcomplete.autocomplete(build_parser()[0])
+    name, *rest = list(dropwhile(lambda word: word == "--json", arguments)) or ["--help"]
+    if name == "help":
+        name, *rest = *rest[:1], "--help"
+    if name.startswith("-"):
+        parser = build_parser()[0]
+        parser.parse_known_args([name, "jobs"])  # which answers --help and --version
+        parser.error(f"a command must come before {name.partition('=')[0]}")
+    command = command_named(name)
+    parser = _parser_of(command, Parser)
+    given, extra = parser.parse_known_args(command.rewrite(rest) if command.rewrite else rest)
     if extra and extra[0].startswith("-"):
-        raise UsageError(unknown("option", extra[0].partition("=")[0], subparser._option_string_actions))
+        flag = extra[0].partition("=")[0]
+        if meant := nearest(flag, parser._option_string_actions):
+            raise UsageError(f"unknown option {flag!r}; did you mean {meant!r}?")
+        parser.error(f"unknown option {flag!r}")
     if extra:
-        subparser.error(f"unexpected argument {extra[0]!r}; quote a pattern or an expression with spaces")
+        parser.error(f"unexpected argument {extra[0]!r}; quote a pattern or an expression with spaces")
     return command, {
         name: value for name, value in vars(given).items() if value is not None and name != "json"
     }
 
 
 def build_parser() -> tuple[Parser, dict[str, Parser]]:
+    """Of all the commands, for help and completion."""
     parser = Parser(
         prog="haul",
-        description="Export databases to files that prove themselves complete, and load files so that a rerun is safe.",
+        description="Export databases to files that prove themselves complete,\nand load files so that a rerun is safe.",
         epilog=_EXIT_CODES,
     )
     parser.add_argument("--version", action="version", version=f"haul {__version__}")
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in all_commands():
-        usage = " ".join(["haul", command.name, *map(str.upper, command.positional), "[options]"])
-        subparser = choices.add_parser(
-            command.name,
-            prog=f"haul {command.name}",
-            usage=usage if command.positional else None,
-            help=command.help,
-            description=command.help,
-            epilog=f"example:\n  haul {command.example}",
-        )
-        _add_arguments(subparser, command)
+    for command in map(command_named, MODULES):
+        _parser_of(command, partial(choices.add_parser, command.name, help=command.help))
     return parser, dict(choices.choices)
 
 
-def _add_arguments(parser: argparse.ArgumentParser, command: Command) -> None:
+def _parser_of(command: Command, make: Callable[..., Parser]) -> Parser:
+    usage = " ".join(["haul", command.name, *map(str.upper, command.positional), "[options]"])
+    parser = make(
+        prog=f"haul {command.name}",
+        usage=usage if command.positional else None,
+        description=command.help,
+        epilog=f"example:\n  haul {command.example}",
+    )
     declared = {name: item for _, group in command.groups for name, item in options_of(group).items()}
     for name in command.positional:
         parser.add_argument(name, metavar=name.upper(), help=_help(declared[name]))
@@ -84,13 +101,14 @@ def _add_arguments(parser: argparse.ArgumentParser, command: Command) -> None:
                 section.add_argument(
                     *item.flags, dest=item.name, default=None, help=_help(item), **_taking(item)
                 )
+    return parser
 
 
 def _taking(item: Option) -> dict[str, Any]:
     if item.type is bool:
         return {"action": "store_false" if item.default is True else "store_true"}
     repeats = typing.get_origin(item.type) in (tuple, dict)
-    return {"action": "append" if repeats else "store", "metavar": item.declared.metavar}
+    return {"action": "append" if repeats else None, "metavar": item.declared.metavar}
 
 
 def _help(item: Option) -> str:

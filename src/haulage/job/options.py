@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import os
 import re
 import types
 import typing
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,16 +17,47 @@ from haulage.secrets import MASK, PUBLIC_SETTING, redact, remember
 
 T = TypeVar("T")
 REQUIRED: Any = dataclasses.MISSING
+_LARGEST = 2**63 - 1
+_EXPECTED = {bool: "true or false", float: "a number", str: "text"}
+
+
+class _Group:
+    """What a frozen dataclass would compile for each group, at a cost that every command would pay."""
+
+    def __init__(self: Any, **values: Any) -> None:
+        for name, field in self.__dataclass_fields__.items():
+            default = field.default if field.default_factory is REQUIRED else field.default_factory()
+            vars(self)[name] = value = values.pop(name, default)
+            if value is REQUIRED:
+                raise TypeError(f"{type(self).__name__} needs {name!r}")
+        for name in values:
+            raise TypeError(unknown("option", name, self.__dataclass_fields__, type(self).__name__))
+        if hasattr(self, "__post_init__"):
+            self.__post_init__()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to {name!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and _values(other) == _values(self)
+
+    def __hash__(self) -> int:
+        return hash(_values(self))
+
+
+def _values(group: Any) -> tuple[Any, ...]:
+    return tuple(getattr(group, name) for name in group.__dataclass_fields__)
 
 
 @typing.dataclass_transform(frozen_default=True, kw_only_default=True)
 def options(cls: type[T]) -> type[T]:
     """Marks a group of options. Groups combine by inheritance, so that users see one flat set."""
-    return dataclasses.dataclass(frozen=True, kw_only=True, repr=False)(cls)
+    for method in ("__init__", "__setattr__", "__eq__", "__hash__"):
+        setattr(cls, method, getattr(_Group, method))
+    return dataclasses.dataclass(kw_only=True, init=False, eq=False, repr=False)(cls)
 
 
-@dataclasses.dataclass(frozen=True)
-class Declaration:
+class Declaration(typing.NamedTuple):
     help: str
     metavar: str | None
     flags: tuple[str, ...] | None  # None: the field's name with dashes. Empty: not on the command line.
@@ -50,8 +83,7 @@ def option(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-@dataclasses.dataclass(frozen=True)
-class Option:
+class Option(typing.NamedTuple):
     name: str
     type: Any  # without its "| None"
     default: Any
@@ -64,11 +96,10 @@ class Option:
 
 @functools.cache
 def options_of(group: Any) -> dict[str, Option]:
-    hints = typing.get_type_hints(group)
     return {
         field.name: Option(
             field.name,
-            _without_none(hints[field.name]),
+            _without_none(field.type),
             field.default if field.default_factory is REQUIRED else {},
             field.metadata["declaration"],
         )
@@ -116,16 +147,26 @@ def size(value: int | str) -> int:
     return positive(int(float(match[1]) * (1024 if match[3] else 1000) ** power))
 
 
+def whole_number(value: Any, least: int = -_LARGEST) -> int:
+    try:
+        number = Decimal(str(value))
+        if number != number.to_integral_value():
+            raise ArithmeticError
+    except ArithmeticError:
+        raise ValueError("expected a whole number") from None
+    if number < least:
+        raise ValueError(f"must be at least {least}" if least else "cannot be negative")
+    if number > _LARGEST:
+        raise ValueError("is too large")
+    return int(number)
+
+
 def not_negative(value: int | str) -> int:
-    if int(value) < 0:
-        raise ValueError("cannot be negative")
-    return int(value)
+    return whole_number(value, least=0)
 
 
 def positive(value: int | str) -> int:
-    if int(value) < 1:
-        raise ValueError("must be at least 1")
-    return int(value)
+    return whole_number(value, least=1)
 
 
 def sql_list(value: str | list[str] | tuple[str, ...]) -> str:
@@ -162,10 +203,21 @@ def convert(item: Option, value: Any) -> Any:
             if not (item.name.endswith("credentials") and PUBLIC_SETTING.search(name)):
                 remember(str(secret))
     try:
+        if item.declared.location or item.declared.metavar in ("FILE", "DIR"):
+            value = _path(location(value))
         return item.declared.parse(value) if item.declared.parse else _as_type(location(value), item.type)
-    except (ValueError, TypeError, msgspec.ValidationError) as error:
+    except (ValueError, TypeError) as error:
         shown = "" if item.declared.secret else f" {redact(repr(value))}"
         raise UsageError(f"{item.flags[-1] if item.flags else item.name}{shown}: {error}") from None
+
+
+def _path(value: Any) -> Any:
+    """An unset variable must not stand for the working folder, nor `~/out` make a folder called ~."""
+    if not isinstance(value, str):
+        return value
+    if not value:
+        raise ValueError("is empty")
+    return os.path.expanduser(value) if value.startswith("~/") else value
 
 
 def _as_type(value: Any, hint: Any) -> Any:
@@ -183,7 +235,10 @@ def _as_type(value: Any, hint: Any) -> Any:
         raise ValueError(unknown("value", str(value), members))
     if hint is str and type(value) in (int, float):
         return str(value)
-    return msgspec.convert(value, hint, strict=False)
+    try:
+        return whole_number(value) if hint is int else msgspec.convert(value, hint, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"expected {_EXPECTED[hint]}" if hint in _EXPECTED else error) from None
 
 
 def _pairs(value: Any) -> Mapping[Any, Any]:

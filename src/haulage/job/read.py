@@ -4,7 +4,7 @@ from typing import Any
 
 from haulage.errors import UsageError
 from haulage.job.file_input import FileInput
-from haulage.job.options import REQUIRED, location, option, options, sql_list
+from haulage.job.options import REQUIRED, location, not_negative, option, options, sql_list
 from haulage.job.scope import Scope
 from haulage.job.shape import Shape
 from haulage.job.waypoint import WaypointInput
@@ -27,7 +27,7 @@ class Read(FileInput, Scope, WaypointInput, Shape):
     )
     where: str | None = option(None, "Only rows that match, in the source's own SQL.", "SQL")
     order_by: str | None = option(None, "Row order, within each partition.", "LIST", parse=sql_list)
-    limit: int | None = option(None, "At most this many rows of each table.", "N")
+    limit: int | None = option(None, "At most this many rows of each table.", "N", parse=not_negative)
     no_snapshot: bool = option(False, "Read in short statements, not under one snapshot.")
     trust_sql: bool = option(False, "Run SQL recorded in an export even if it is not plainly harmless.")
     source_credentials: dict[str, str] = option(
@@ -36,8 +36,6 @@ class Read(FileInput, Scope, WaypointInput, Shape):
 
     def __post_init__(self) -> None:
         self.check_scope()
-        if self.limit is not None and self.limit < 0:
-            raise UsageError("--limit cannot be negative")
         if self.query and len(self.tables) > 1:
             raise UsageError("--query gives one table, so it takes at most one --table, as its name")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from haulage.errors import UsageError
-from haulage.job.options import REQUIRED, build, convert, option, options, options_of, positive
+from haulage.job.options import REQUIRED, build, convert, option, options, options_of, positive, whole_number
 
 
 @options
@@ -84,9 +84,7 @@ def _content_encoding(value: str) -> str | None:
 
 
 def _limit(value: int | str) -> int | None:
-    if int(str(value)) < -1:
-        raise ValueError("expected a number of objects, or -1 for all")
-    return None if int(value) == -1 else int(value)
+    return None if (limit := whole_number(value, least=-1)) == -1 else limit
 
 
 @options

@@ -8,7 +8,7 @@ from typing import Any
 from haulage.dialects.pipeline import main_option
 from haulage.dialects.pipeline.variables import Declared
 from haulage.job import STEPS, Read, Runtime
-from haulage.job.options import REQUIRED, Option, options_of, spellings, sql_list
+from haulage.job.options import REQUIRED, Option, not_negative, options_of, positive, spellings, sql_list
 
 Schema = dict[str, Any]
 
@@ -82,7 +82,8 @@ def _option(item: Option, groups: dict[str, Schema]) -> Schema:
     if _takes_a_list(item):
         schema = _one_or_many(_SCALAR)
     else:  # a parser takes other spellings too, such as 128MB for a number
-        schema = _SCALAR if item.declared.parse and item.type in _JSON_TYPES else _typed(item.type, groups)
+        is_spelled = item.declared.parse not in (None, positive, not_negative) and item.type in _JSON_TYPES
+        schema = _SCALAR if is_spelled else _typed(item.type, groups)
     has_default = item.default is not REQUIRED and item.default
     return {"description": item.declared.help, **schema, **({"default": item.default} if has_default else {})}
 
