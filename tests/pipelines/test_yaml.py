@@ -110,7 +110,7 @@ def test_the_schema_takes_the_examples_and_refuses_the_mistakes():
     for text in texts:
         validator.validate(json.loads(json.dumps(yaml.safe_load(text), default=str)))
     for text, _ in MISTAKES[:-1]:
-        assert validator.is_valid(yaml.safe_load(text)) == ("max_rows" in text)  # its parser is the judge
+        assert not validator.is_valid(yaml.safe_load(text))
 
 
 def test_the_pipelines_in_the_docs_are_valid(monkeypatch):
