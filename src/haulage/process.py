@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_OBJECTS_BETWEEN_COLLECTIONS, _IMPORT_SECONDS = 20_000, 0.5
 _TRIM_ABOVE, _TRIM_AFTER_GROWTH, _TRIM_SECONDS = 180 << 20, 16 << 20, 0.05
 
 
@@ -48,6 +48,10 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing makes many objects and no garbage, and at the exit there is no point in looking for any.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.disable()
+    after_importing = threading.Timer(_IMPORT_SECONDS, gc.enable)
+    after_importing.daemon = True
+    after_importing.start()
     atexit.register(gc.freeze)
     sys.meta_path.insert(0, _NoPandas())
     if sys.platform == "linux" and hasattr(glibc := ctypes.CDLL(None), "malloc_trim"):

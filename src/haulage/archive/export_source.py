@@ -12,7 +12,6 @@ from haulage.engine.context import Context
 from haulage.engine.write.files import DataFile
 from haulage.engine.write.template import PartitionKey
 from haulage.errors import DataError, HaulageError
-from haulage.files.restore import restore_parts
 from haulage.job.file_output import FileOutput
 from haulage.job.read import Read
 from haulage.results import some
@@ -86,6 +85,8 @@ class _StoredFiles:
                 )
 
     def parts_of(self, file: DataFile) -> Sequence[Part]:
+        from haulage.files.restore import restore_parts  # the readers, which no export needs
+
         return restore_parts(self.store, file.path, file.bytes, self.table, self.stored_names, self.options)
 
 

@@ -14,7 +14,6 @@ from haulage.archive.publish import as_published, is_litter
 from haulage.engine.context import Context
 from haulage.engine.write.files import DataFile
 from haulage.errors import HaulageError
-from haulage.files.restore import restore_parts
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table, type_name
 from haulage.source import PART_BYTES
@@ -131,6 +130,8 @@ def _content_problem(store: Store, file: DataFile, table: Table, options: FileOu
             return f"wrong schema: it has {_outline(found)}, and the manifest {_outline(table)}"
         rows = parquet.metadata.num_rows
     else:
+        from haulage.files.restore import restore_parts  # the readers, which no export needs
+
         parts = restore_parts(store, file.path, file.bytes, table, table.names, options)
         rows = sum(len(batch) for part in parts for batch in part.batches())
     return None if rows == file.rows else f"wrong row count: it has {rows:,}, and the manifest {file.rows:,}"
