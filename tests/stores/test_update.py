@@ -84,9 +84,10 @@ def test_any_series_of_changes_gives_the_source(readings, disk, layout):
     assert kept >= 7
 
 
-def test_a_damaged_file_is_written_again(readings, place):
+def test_a_damaged_file_of_the_right_size_is_written_again(readings, place):
     haulage.export(readings.path, place.url, **BY_SITE)
-    place.put(place.manifest()["tables"][0]["files"][0]["path"], b"damage")
+    file = place.manifest()["tables"][0]["files"][0]
+    place.put(file["path"], b"x" * file["bytes"])
     assert haulage.export(readings.path, place.url, update=True, **BY_SITE).kept == 2
     assert place.rows() == readings.rows()
 

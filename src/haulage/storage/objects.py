@@ -1,6 +1,7 @@
 """A folder in an object store: S3 and its kin, Google Cloud Storage, or Azure Blob Storage."""
 
 import errno
+import hashlib
 import io
 import os
 import re
@@ -112,6 +113,15 @@ class ObjectStore:
             version = _version(reply.meta)
             return bytes(reply.bytes()), version
         return None, None
+
+    def sha256(self, path: str) -> str | None:
+        """In one request. None if there is no such object."""
+        digest = hashlib.sha256()
+        with suppress(FileNotFoundError), self._explained(path):
+            for chunk in obstore.get(self._client, self._key(path)).stream(min_chunk_size=1 << 20):
+                digest.update(chunk)
+            return digest.hexdigest()
+        return None
 
     def swap(self, path: str, data: bytes, expected: Version | None) -> Version:
         """Write only over that version or, with None, only where there is no object."""

@@ -5,11 +5,10 @@ they hold the lease leave one whole export.
 """
 
 import shutil
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import BinaryIO, cast
 
 from haulage.archive.manifest import MANIFEST, Manifest
@@ -32,7 +31,7 @@ from haulage.archive.publish.unfinished import (
 from haulage.engine.write.files import Checksummed
 from haulage.engine.write.journal import DataFile, Journal, Unchanged, new_run
 from haulage.errors import HaulageError
-from haulage.storage import Store, sha256_of
+from haulage.storage import Store
 from haulage.storage.lease import Lease
 from haulage.storage.objects import ObjectStore
 
@@ -42,11 +41,11 @@ _COPIES = 2
 
 @dataclass(frozen=True, kw_only=True)
 class _ObjectJournal(Journal):
-    damaged: Container[tuple[str, int]]  # paths, each with the size that it should have
+    dest: ObjectStore
 
     def adopt(self, file: DataFile) -> bool:
-        """By size: an object is whole or absent, and reading it back would cost more than writing it."""
-        return (file.path, file.bytes) not in self.damaged
+        """By checksum, since an object may have been replaced or copied since it was written."""
+        return self.dest.sha256(file.path) == file.sha256
 
 
 class _Prefix:
@@ -62,13 +61,10 @@ class _Prefix:
 
     def begin(self) -> dict[str, list[DataFile]]:
         self._claim([])
-        finished = self.journal.finished()
-        known = [*(self.earlier.files() if self.earlier else ()), *chain(*finished.values())]
-        damaged = {(file.path, file.bytes) for file in known}.difference(self.dest.list() if known else ())
         self.journal = _ObjectJournal(
-            self.dest, RECEIPTS, self.run, self.dest.largest_file, UPLOADS, damaged=damaged
+            self.dest, RECEIPTS, self.run, self.dest.largest_file, UPLOADS, dest=self.dest
         )
-        return finished
+        return self.journal.finished()
 
     def publish(self, manifest: Manifest) -> None:
         live = self.earlier.paths() if self.earlier else set()
@@ -156,7 +152,7 @@ class _InPlace(ObjectStore):
             return
         written = Checksummed(None, path)
         yield cast(BinaryIO, written)
-        if sha256_of(self, path) == written.sha256.hexdigest():
+        if self.sha256(path) == written.sha256.hexdigest():
             raise Unchanged
         raise already_there([self.url(path)])
 
