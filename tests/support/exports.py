@@ -90,6 +90,19 @@ class Place:
         assert not (self.folder / "out.partial").exists()
 
 
+def forge(folder, change=lambda manifest: None):
+    """Edit the manifest, and make all checksums agree again."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    for file in manifest["tables"][0]["files"]:
+        data = (folder / file["path"]).read_bytes()
+        file.update(sha256=hashlib.sha256(data).hexdigest(), bytes=len(data))
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    paths = [line[66:] for line in (folder / "SHA256SUMS").read_text().splitlines()]
+    sums = [f"{hashlib.sha256((folder / path).read_bytes()).hexdigest()}  {path}\n" for path in paths]
+    (folder / "SHA256SUMS").write_text("".join(sums))
+
+
 def place_for(kind, tmp_path, monkeypatch):
     (folder := tmp_path / "place").mkdir(parents=True)
     return Place(folder, None if kind == "disk" else new_bucket(kind, monkeypatch))

@@ -71,9 +71,26 @@ def test_an_unordered_limit_is_marked_and_checked_one_way(readings, tmp_path):
     assert json.loads((tmp_path / "out/manifest.json").read_text())["tables"][0]["repeatable"] is False
     result = haulage.verify(tmp_path / "out", against=readings.url)
     assert result.ok
-    assert "cannot be repeated" in result.summary()[-1]
+    assert "may have more" in result.summary()[-1]
     readings.run("DELETE FROM t WHERE id = 1")
     assert counts(haulage.verify(tmp_path / "out", against=readings.url).tables[0]) == (0, 1, 0)
+
+
+def test_a_limit_that_was_not_reached_excuses_no_row(readings, tmp_path):
+    haulage.export(readings.url, tmp_path / "out", limit=1000)
+    readings.run("INSERT INTO t VALUES (0)")
+    assert counts(haulage.verify(tmp_path / "out", against=readings.url).tables[0]) == (1, 0, 0)
+
+
+def test_text_is_not_the_number_that_it_could_be_read_as(tmp_path):
+    haulage.export(pa.table({"code": ["007", "8"]}), tmp_path / "out")
+    assert counts(haulage.verify(tmp_path / "out", against=pa.table({"code": [7, 8]})).tables[0]) == (1, 1, 0)
+
+
+def test_a_format_that_does_not_read_back_is_unproved(readings, tmp_path):
+    haulage.export(readings.url, tmp_path / "out", format="csv", empty_as_null=True)
+    result = haulage.verify(tmp_path / "out", against=readings.url)
+    assert (result.ok, result.exit_code, result.summary()[1][:8]) == (False, 1, "UNPROVED")
 
 
 def test_a_new_value_of_no_native_type_changes_one_row_only(readings, tmp_path):

@@ -1,7 +1,6 @@
 """verify with no source: every kind of damage to the files is found."""
 
-import hashlib
-import json
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +13,7 @@ from haulage.archive.manifest import read_manifest
 from haulage.storage import open_store
 
 from support import haul
+from support.exports import forge
 
 DATA = "data/part-00000.parquet"
 
@@ -26,19 +26,6 @@ def out(tmp_path):
 
 def problems(folder):
     return [(item.path, item.problem.split(":")[0]) for item in haulage.verify(folder).damage]
-
-
-def forge(folder, change=lambda manifest: None):
-    """Edit the manifest, and make all checksums agree again."""
-    manifest = json.loads((folder / "manifest.json").read_text())
-    for file in manifest["tables"][0]["files"]:
-        data = (folder / file["path"]).read_bytes()
-        file.update(sha256=hashlib.sha256(data).hexdigest(), bytes=len(data))
-    change(manifest)
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    paths = [line[66:] for line in (folder / "SHA256SUMS").read_text().splitlines()]
-    sums = [f"{hashlib.sha256((folder / path).read_bytes()).hexdigest()}  {path}\n" for path in paths]
-    (folder / "SHA256SUMS").write_text("".join(sums))
 
 
 def test_the_command_exits_3_for_one_flipped_bit(out):
@@ -63,6 +50,14 @@ def test_a_missing_file(out, path):
 def test_a_changed_description(out, path):
     (out / path).write_text((out / path).read_text() + "\n")
     assert problems(out) == [(path, "changed")]
+
+
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 0)])
+def test_an_export_without_its_manifest_does_not_pass_for_plain_files(out, damage):
+    damage(out / "manifest.json")
+    with pytest.raises(haulage.DataError, match="manifest.json is missing or damaged"):
+        haulage.read(out)
+    assert len(haulage.read(out / "data").read_all()) == 3
 
 
 def test_an_extra_file(out):

@@ -2,9 +2,10 @@
 
 import dataclasses
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
@@ -17,6 +18,7 @@ from haulage.job.file_output import FileOutput
 from haulage.job.options import build
 from haulage.schema import Catalog, LeftOut, Table, type_from_spec, type_spec
 from haulage.storage import Store
+from haulage.storage.local import LocalStore
 
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS, README = "manifest.json", "SHA256SUMS", "README.md"
@@ -124,21 +126,40 @@ def to_builtins(value: Any) -> Any:
 
 def has_manifest(store: Store) -> bool:
     """Whether the folder is an export. Other programs write a manifest.json too."""
+    return b'"haulage_version"' in _start(store, MANIFEST)
+
+
+def refuse_headless(store: Store) -> None:
+    """For a folder with no manifest: what is left of an export must not pass for plain files."""
+    if _start(store, CHECKSUMS) and b"`haul verify .`" in _start(store, README):
+        raise DataError(
+            f"{store.url()} is an export whose {MANIFEST} is missing or damaged, so it cannot be checked. "
+            f"Restore that, or name its files as plain ones, as in {store.url('TABLE')}"
+        )
+
+
+def _start(store: Store, path: str) -> bytes:
     try:
-        with store.open(MANIFEST) as file:
-            return b'"haulage_version"' in file.read(200)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return False
+        with _opened(store, path) as file:
+            return file.read(4096)
+    except FileNotFoundError:
+        return b""
+
+
+def _opened(store: Store, path: str) -> BinaryIO:
+    if isinstance(store, LocalStore) and not os.path.isfile(store.url(path)):  # a pipe would never open
+        raise FileNotFoundError(path)
+    return store.open(path)
 
 
 def read_manifest(store: Store) -> tuple[Manifest, bytes]:
     try:
-        with store.open(MANIFEST) as file:
+        with _opened(store, MANIFEST) as file:
             if file.seek(0, 2) > LARGEST_MANIFEST:
                 raise DamagedManifest(f"{store.url(MANIFEST)} is larger than the limit of 1 GiB")
             file.seek(0)
             text = file.read()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError:
         raise HaulageError(f"{store.url()} is not an export: it has no {MANIFEST}") from None
     try:
         return parse_manifest(text), text

@@ -3,7 +3,7 @@
 import pkgutil
 from dataclasses import replace
 
-from haulage.archive.manifest import has_manifest
+from haulage.archive.manifest import has_manifest, refuse_headless
 from haulage.archive.publish import refuse_unfinished
 from haulage.databases import back_end_of, open_database
 from haulage.engine.context import Context
@@ -39,6 +39,7 @@ def _opener(read: Read) -> str | None:
         if has_manifest(store := open_store(location, read.source_credentials)):
             return "haulage.archive.export_source:open_export"
         refuse_unfinished(store)
+        refuse_headless(store)
     paths = location if isinstance(location, list | tuple) and location else [location]
     is_files = all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths)
     return None if is_files else "haulage.engine.objects:ObjectSource"

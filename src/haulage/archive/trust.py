@@ -44,7 +44,7 @@ _FUNCTIONS = """
 _CALLABLE = frozenset((_SYNTAX + _TYPES + _FUNCTIONS).split())
 _FORBIDDEN = frozenset(
     """alter attach call copy create declare delete drop exec execute grant insert into lateral lock merge next
-    openquery openrowset pragma procedure returning revoke set shutdown table truncate update waitfor""".split()  # noqa: SIM905
+    openquery openrowset pragma procedure recursive returning revoke set shutdown table truncate update waitfor""".split()  # noqa: SIM905
 )
 _QUERY_WORDS = frozenset(("select", "with", "values"))
 _ACTIONS = ("NO ACTION", "RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT")

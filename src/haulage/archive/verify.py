@@ -2,18 +2,22 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
+from typing import Any
 
 from haulage.archive import companions
 from haulage.archive.export_source import stored_scan, why_not_comparable
 from haulage.archive.integrity import Damage, find_damage
 from haulage.archive.manifest import MANIFEST, DamagedManifest, Manifest, TableEntry, read_manifest
 from haulage.archive.publish import as_published
+from haulage.archive.publish.unfinished import RunView
 from haulage.archive.selection import Selected, recorded_sql, select
+from haulage.archive.trust import require_harmless
 from haulage.archive.verify_result import TableReport, VerifyResult
 from haulage.databases import back_end_of
 from haulage.engine.compare.differences import compare
-from haulage.engine.compare.matching import Kind
+from haulage.engine.compare.matching import KINDS, Kind
 from haulage.engine.context import Context
 from haulage.engine.feed import Feed
 from haulage.engine.write.partitioner import Partitioner
@@ -21,12 +25,15 @@ from haulage.engine.write.template import Template, template_of
 from haulage.errors import HaulageError, UsageError
 from haulage.job import Layout, Read
 from haulage.job.options import build
+from haulage.job.scope import instant
 from haulage.job.verify import Verify
-from haulage.results import some
+from haulage.results import count, some
 from haulage.source import Scan
 from haulage.storage import Store, open_store
+from haulage.values.clock import as_at
 
 _DROPPED = "the source does not have this table"
+_EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an exported row can have
 
 
 def verify(request: Verify, context: Context) -> VerifyResult:
@@ -36,23 +43,27 @@ def verify(request: Verify, context: Context) -> VerifyResult:
     except DamagedManifest as error:
         return VerifyResult(export=store.url(), damage=[Damage(MANIFEST, str(error))])
     store = as_published(store, manifest)
+    notes = _unfinished(store)
     compares = request.against is not None or bool(request.loaded)
     damage = find_damage(store, manifest, text, context, text_contents=not compares)
     damaged = {item.path for item in damage}
     tables: list[TableReport] = []
     graph: list[str] = []
-    notes: list[str] = []
     if MANIFEST in damaged:
-        notes = ["The rows were not compared, since the manifest cannot be trusted."] if compares else []
+        notes += ["The rows were not compared, since the manifest cannot be trusted"] * compares
     elif request.against is not None:
-        tables = _against_read(store, manifest, _recorded_read(manifest, request), damaged, context)
+        read = _recorded_read(manifest, request)
+        if (then := _as_exported(read, manifest)) is not read:
+            notes.append("The selection reads the clock, which was set to the time of the export")
+        tables = _against_read(store, manifest, then, damaged, context)
     elif request.loaded:
         from haulage.archive.verify_loaded import check_loaded
 
         tables = check_loaded(store, manifest, request, damaged, context)
     if MANIFEST not in damaged:
         damage += companions.companion_damage(store, manifest, damaged, context)
-        graph, notes = companions.verify_graph(store, manifest, request, damaged, context)
+        graph, graph_notes = companions.verify_graph(store, manifest, request, damaged, context)
+        notes += graph_notes
     return VerifyResult(
         export=store.url(),
         files=sum(len(entry.files) for entry in manifest.tables),
@@ -75,6 +86,15 @@ def is_current(store: Store, selected: Selected, context: Context) -> bool:
     return tables_match and companions.is_current(store, manifest, selected, context)
 
 
+def _unfinished(store: Store) -> list[str]:
+    if not (isinstance(store, RunView) and store.hidden):
+        return []
+    return [
+        f"An unfinished run has {count(len(store.hidden), 'file')} beside the export, perhaps with other rows. "
+        "Run its command again before you hand the folder over"
+    ]
+
+
 def _recorded_read(manifest: Manifest, request: Verify) -> Read:
     """Only the user names what is contacted, and recorded SQL reaches a database only if it is harmless."""
     if manifest.cut.get("stepped"):
@@ -84,17 +104,35 @@ def _recorded_read(manifest: Manifest, request: Verify) -> Read:
         )
     read = build(Read, {**manifest.job.get("read", {}), "source": request.against})
     read = replace(read, graph=None, graph_subjects=(), source_credentials={}, trust_sql=request.trust_sql)
-    if (back_end := back_end_of(read.source)) and (read.query or read.where or read.scope or read.rules):
-        from haulage.archive.trust import require_harmless
-
-        dialect = {"mssql": "tsql", "waypoint": "sqlite"}.get(back_end, back_end)
+    dialect = _dialect(read)
+    if dialect != "duckdb":  # in which an expression sees only its row, with no access to files
         for condition in filter(None, [read.where, *recorded_sql(read)]):
             require_harmless(condition, dialect, "the export's filter", request.trust_sql)
-        if read.query:
-            require_harmless(
-                read.named_query[1], dialect, "the export's query", request.trust_sql, query=True
-            )
+    if read.query:
+        require_harmless(read.named_query[1], dialect, "the export's query", request.trust_sql, query=True)
     return read
+
+
+def _dialect(read: Read) -> str:
+    back_end = back_end_of(read.source) or "duckdb"
+    return {"mssql": "tsql", "waypoint": "sqlite"}.get(back_end, back_end)
+
+
+def _as_exported(read: Read, manifest: Manifest) -> Read:
+    """Last week is the week before the export. A database's clock is that of its snapshot."""
+    dialect = _dialect(read)
+    columns = [column for entry in manifest.tables for column in entry.definition.columns]
+    at = manifest.created if dialect == "duckdb" else manifest.snapshot.get("at", manifest.created)
+    moment = datetime.fromisoformat(instant(at))
+
+    def then(sql: str | None, dialect: str = dialect) -> str | None:
+        return sql and as_at(moment, sql, dialect, columns)
+
+    changes: dict[str, Any] = {name: then(getattr(read, name)) for name in ("where", "query", "scope")}
+    changes["filter"] = then(read.filter, "duckdb")
+    changes["rules"] = {name: replace(rule, where=then(rule.where)) for name, rule in read.rules.items()}
+    is_same = all(getattr(read, name) == value for name, value in changes.items())
+    return read if is_same else replace(read, **changes)
 
 
 def _against_read(
@@ -141,21 +179,29 @@ def _against(
 
 
 def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
-    report = TableReport(entry.name)
-    kinds: tuple[Kind, ...] = ("changed", "missing", "extra")
-    if reason := feed.why_unrepeatable:
-        report.notes.append(f"its selection cannot be repeated ({reason})")
-        feed = Feed(feed.source, feed.stored, replace(feed.selection, limit=None), feed.context)
-        if feed.why_unrepeatable:
-            return replace(report, compared=False, notes=[f"not compared: {report.notes[0]}"])
-        report.notes[0] += ", so this only checks that the source still has each exported row"
-        kinds = ("changed", "extra")
+    """Rows that match are proof, however they were chosen. A difference is none if chance may have made it."""
+    kinds, notes = KINDS, []
+    if not feed.selection.repeatable:
+        if entry.rows == feed.selection.limit:
+            kinds, notes = _EXPORTED, ["a limit with no order takes any rows, so the source may have more"]
+        feed = feed.reselected(limit=None)
+    report = _compare_feed(store, entry, feed, kinds)
+    if not report.differs or report.problems or not (reason := feed.why_unrepeatable):
+        return replace(report, notes=notes)
+    note = f"not compared, since its selection cannot be repeated ({reason})"
+    whole = feed.reselected(where=None, filter=None, limit=None)
+    if not whole.why_unrepeatable:
+        if (report := _compare_feed(store, entry, whole, _EXPORTED)).differs:
+            return report
+        note += ". The source has each exported row, but nothing shows that none is missing"
+    return TableReport(entry.name, False, notes=[note])
+
+
+def _compare_feed(store: Store, entry: TableEntry, feed: Feed, kinds: tuple[Kind, ...]) -> TableReport:
     template = template_of(build(Layout, entry.layout))
     carried = [island.expression for island in template.islands]
     try:
-        return feed.consume(
-            partial(_compare_scan, store, entry, report, template, kinds, feed.context), carried
-        )
+        return feed.consume(partial(_compare_scan, store, entry, template, kinds, feed.context), carried)
     except HaulageError as error:
         if not str(error).startswith("unknown column"):
             raise
@@ -167,7 +213,6 @@ def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
 def _compare_scan(
     store: Store,
     entry: TableEntry,
-    report: TableReport,
     template: Template,
     kinds: tuple[Kind, ...],
     context: Context,
@@ -179,7 +224,7 @@ def _compare_scan(
         "source": [name for name in table.names if name not in their_names],
         "export": [name for name in their_names if name not in table.names],
     }
-    key = table.key_columns
+    key, report = table.key_columns, TableReport(entry.name)
     context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
     if shared:
         ours = stored_scan(store, entry, replace(table, columns=shared))

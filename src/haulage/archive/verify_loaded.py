@@ -65,7 +65,9 @@ def _compare_table(entry: TableEntry, ours: Scan, context: Context, theirs: Scan
     context.progress.stage(f"comparing {entry.name}", entry.rows + (theirs.rows or 0))
     key = ours.table.key_columns
     partition_names = list(entry.files[0].partition) if entry.files else []
-    report.record(compare(ours, theirs, key, context, kinds=("changed", "extra")), partition_names)
+    report.record(
+        compare(ours, theirs, key, context, kinds=("changed", "extra"), converted=True), partition_names
+    )
     tallies: list[TableReport | PartitionReport] = [report, *report.partitions]
     for counts in tallies:  # what only the export has is what the target misses
         counts.missing, counts.extra = counts.extra, 0

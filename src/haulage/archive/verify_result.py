@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 from haulage.archive.integrity import Damage
 from haulage.engine.compare.differences import Differences, Example
-from haulage.engine.compare.matching import Kind
+from haulage.engine.compare.matching import KINDS
 from haulage.engine.write.template import Value
-from haulage.results import Result, count
+from haulage.results import Result, count, some
 
 _SHOWN = 10
-_KINDS: tuple[Kind, ...] = ("missing", "extra", "changed")
 _MEANINGS = {
     "source": {"missing": "only in the source", "extra": "only in the export"},
     "target": {"missing": "not in the target"},
@@ -21,9 +20,9 @@ _MEANINGS = {
 @dataclass
 class PartitionReport:
     values: dict[str, Value]
+    changed: int = 0
     missing: int = 0
     extra: int = 0
-    changed: int = 0
 
 
 @dataclass
@@ -43,10 +42,10 @@ class TableReport:
     def record(self, found: Differences, partition_names: Sequence[str]) -> None:
         self.rows, self.other_rows, self.examples = found.our_rows, found.their_rows, found.examples
         totals = sum(found.counts.values(), Counter())
-        self.missing, self.extra, self.changed = (totals[kind] for kind in _KINDS)
+        self.changed, self.missing, self.extra = (totals[kind] for kind in KINDS)
         self.partitions = [
             PartitionReport(
-                dict(zip(partition_names, key, strict=True)), *(found.counts[key][kind] for kind in _KINDS)
+                dict(zip(partition_names, key, strict=True)), *(found.counts[key][kind] for kind in KINDS)
             )
             for key in sorted(found.counts, key=str)
             if key
@@ -70,11 +69,15 @@ class VerifyResult(Result):
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.ok = not (self.damage or self.graph or any(table.differs for table in self.tables))
+        self.ok = not self._differs and all(table.compared for table in self.tables)
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.ok else 3
+        return 0 if self.ok else 3 if self._differs else 1
+
+    @property
+    def _differs(self) -> bool:
+        return bool(self.damage or self.graph or any(table.differs for table in self.tables))
 
     def summary(self) -> list[str]:
         if self.damage:
@@ -95,6 +98,11 @@ class VerifyResult(Result):
             verb = "matches" if self.compared_with == "source" else "holds"
             rows = count(sum(table.rows for table in compared), "row")
             lines.append(f"The {self.compared_with} {verb} all {rows} of {count(len(compared), 'table')}")
+        if not self.ok and not self._differs:
+            unproved = some(table.name for table in self.tables if not table.compared)
+            lines.append(
+                f"UNPROVED: the rows of {unproved} could not be compared with the {self.compared_with}"
+            )
         return [*lines, *(f"Note: {t.name}: {note}" for t in self.tables for note in t.notes), *self.notes]
 
     def _table(self, table: TableReport) -> Iterator[str]:
@@ -111,11 +119,10 @@ class VerifyResult(Result):
 
     def _counts(self, report: TableReport | PartitionReport) -> str:
         meanings = _MEANINGS[self.compared_with or "source"]
-        numbers = {"changed": report.changed, "missing": report.missing, "extra": report.extra}
         return ", ".join(
             f"{number:,} {kind}" + (f" ({meanings[kind]})" if kind in meanings else "")
-            for kind, number in numbers.items()
-            if number
+            for kind in KINDS
+            if (number := getattr(report, kind))
         )
 
 

@@ -23,9 +23,9 @@ from haulage.errors import HaulageError
 from haulage.schema import Column, Table
 from haulage.source import Misfit, Part, Scan, Source
 from haulage.values.arrays import no_rows
+from haulage.values.clock import volatile
 from haulage.values.expressions import keep_matching
 from haulage.values.sql_text import (
-    VOLATILE,
     all_of,
     mentioned,
     order_terms,
@@ -80,6 +80,8 @@ class Feed:
         self.stored = stored  # as the source has it
         self.selection = selection
         self.context = context
+        # What of a parent table a path to these columns may read. A scope hides other owners' rows.
+        self.within_reach: Callable[[Table, Sequence[str]], str | None] = _all_rows
         self._settled: dict[str, Column] = {}
         self._lookups: dict[Reference, Lookup] = {}
         self._sampled: set[str] = set()  # the paths into JSON whose types have been looked for
@@ -98,10 +100,16 @@ class Feed:
             _LIMIT.search(query) and not re.search(r"\border\s+by\b", query, re.I)
         ):
             return "a limit with no order"
-        volatile = VOLATILE.search(
-            " ".join(filter(None, (selection.where, selection.filter, selection.columns, self.stored.query)))
-        )
-        return volatile and f"it uses {volatile[0].rstrip('( ')}"
+        dialect = self.stored.dialect if self.source.filters else "duckdb"
+        own = (volatile(sql, dialect, self.stored.columns) for sql in (selection.where, self.stored.query))
+        used = [*own, *(volatile(sql, "duckdb") for sql in (selection.filter, selection.columns))]
+        return next((f"it uses {name}" for name in used if name), None)
+
+    def reselected(self, **changes: Any) -> "Feed":
+        """The same table, with other values for some fields of its selection."""
+        feed = Feed(self.source, self.stored, replace(self.selection, **changes), self.context)
+        feed.within_reach = self.within_reach
+        return feed
 
     def table(self, carried: Sequence[str] = ()) -> Table:
         """What a scan would give, as far as is known without reading."""
@@ -190,7 +198,10 @@ class Feed:
         if reference not in self._lookups:
             keys = [(f"#key {name}", name) for name in reference.key.parent_columns]
             items = ", ".join(f"{quote(rest)} AS {quote(name)}" for name, rest in (*keys, *reference.rests))
-            feed = Feed(self.source, paths.parent(reference.key), Selection(columns=items), self.context)
+            parent = paths.parent(reference.key)
+            where = self.within_reach(parent, [rest for _, rest in reference.rests])
+            feed = Feed(self.source, parent, Selection(where, items), self.context)
+            feed.within_reach = self.within_reach
             parents = feed.consume(lambda scan: spool(scan, self.context))
             self._lookups[reference] = Lookup(reference.key, parents, self.stored.dialect)
         return self._lookups[reference]
@@ -231,6 +242,10 @@ class Feed:
             ]
             scan = spool(replace(scan, parts=[leader.parts[0] for leader in leaders]), self.context)
         return replace(in_order(scan, order_by, self.context, limit), rows=rows)
+
+
+def _all_rows(table: Table, paths: Sequence[str]) -> None:
+    return None
 
 
 def in_order(scan: Scan, order_by: str | None, context: Context, limit: int | None = None) -> Scan:

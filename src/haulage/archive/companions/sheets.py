@@ -1,7 +1,7 @@
 """A second copy of a table's exported rows, for people to open in a spreadsheet."""
 
 from haulage.archive.selection import Selected
-from haulage.engine.feed import Feed, Selection
+from haulage.engine.feed import Feed
 from haulage.engine.write.table import TableWrite
 from haulage.engine.write.template import parse
 from haulage.errors import UsageError
@@ -31,11 +31,17 @@ def exported_feed(table: str, selected: Selected) -> Feed:
 
 
 def reshaped(feed: Feed, columns: str | None, order_by: str | None = None) -> Feed:
-    given = feed.selection
-    selection = Selection(given.where, columns or given.columns, given.excluded, order_by or given.order_by)
-    return Feed(feed.source, feed.stored, selection, feed.context)
+    """The same rows. A * stands for the columns that the export has."""
+    own = {"columns": columns, "excluded": _withheld(feed), "nest": False, "schema": {}} if columns else {}
+    return feed.reselected(order_by=order_by or feed.selection.order_by, **own)
 
 
 def refuse_excluded(columns: str, feed: Feed, user: str) -> None:
-    if names := mentioned(columns.replace("*", " "), feed.selection.excluded):
+    if names := mentioned(columns.replace("*", " "), _withheld(feed)):
         raise UsageError(f"{user} would show {feed.label}.{names[0]}, which is excluded")
+
+
+def _withheld(feed: Feed) -> tuple[str, ...]:
+    names, selection = feed.stored.visible().names, feed.selection
+    shown = mentioned(selection.columns, names) if selection.columns else names
+    return tuple(name for name in names if name not in shown or name in selection.excluded)

@@ -29,12 +29,15 @@ class CommonForm:
     by_storage: bool = False  # one SQLite column at two moments, in which 1 and '1' differ
 
     @classmethod
-    def of(cls, ours: Column, theirs: Column) -> "CommonForm":
+    def of(cls, ours: Column, theirs: Column, converted: bool) -> "CommonForm":
         same_type = (ours.type, ours.form) == (theirs.type, theirs.form)
         is_json = JSON in (ours.type, theirs.type)
         # jsonb reorders and respaces what it is given.
         if same_type and not (is_json and "jsonb" in theirs.source_type and "jsonb" not in ours.source_type):
             return cls(None, is_json)
+        plain_texts = [column for column in (ours, theirs) if (column.type, column.form) == (TEXT, "native")]
+        if plain_texts and not converted and "literal" not in (ours.form, theirs.form):
+            return cls(TEXT)  # '007' is not 7
         native = [column.type for column in (ours, theirs) if column.type != TEXT]
         kind = JSON if is_json else next(iter(native), TEXT)
         is_decimal = pa.types.is_decimal(kind) or (kind == TEXT and pa.float64() in (ours.near, theirs.near))

@@ -10,7 +10,16 @@ import numpy as np
 
 from haulage import progress
 from haulage.engine.compare.alike import CommonForm
-from haulage.engine.compare.matching import EXAMPLES, Kind, Matched, Sample, SharePage, deal_out, match_share
+from haulage.engine.compare.matching import (
+    EXAMPLES,
+    KINDS,
+    Kind,
+    Matched,
+    Sample,
+    SharePage,
+    deal_out,
+    match_share,
+)
 from haulage.engine.compare.prints import BUCKETS, Printer, Prints, take_prints
 from haulage.engine.context import Context
 from haulage.engine.write.partitioner import Partitioner
@@ -55,15 +64,16 @@ def compare(
     key: Sequence[str],
     context: Context,
     partitioner: Partitioner | None = None,
-    kinds: Sequence[Kind] = ("changed", "missing", "extra"),
+    kinds: Sequence[Kind] = KINDS,
+    converted: bool = False,
 ) -> Differences:
     """Both scans have our visible columns, by name. `partitioner` places their rows.
 
-    Differences of other `kinds` are ignored.
+    Differences of other `kinds` are ignored. With `converted`, theirs are ours as an import typed them.
     """
     store, seed = context.spill_store(), secrets.randbits(63)  # so that no values are known to collide
     names = [*key, *(name for name in ours.table.visible().names if name not in key)]
-    forms = [CommonForm.of(ours.table.column(name), theirs.table.column(name)) for name in names]
+    forms = [CommonForm.of(ours.table.column(name), theirs.table.column(name), converted) for name in names]
 
     def read(scan: Scan, partitioner: Partitioner | None) -> _Side:
         printer = Printer([scan.table.column(name) for name in names], forms, len(key), seed, partitioner)

@@ -13,6 +13,7 @@ from haulage.storage import Store
 from haulage.values.arrays import Numbers
 
 Kind = Literal["missing", "extra", "changed"]
+KINDS: tuple[Kind, ...] = ("changed", "missing", "extra")
 EXAMPLES = 5  # of each kind
 _KEY, _ROW, _PARTITION, _PART, _COUNT = range(5)  # the rows of an array of prints
 
