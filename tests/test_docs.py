@@ -1,4 +1,4 @@
-"""The manual must agree with the program."""
+"""The manual must agree with the program. Its examples are run by tests/manual."""
 
 import re
 import runpy
@@ -11,19 +11,10 @@ import pytest
 
 from haulage.cli.parser import build_parser, parse
 
-from support import ROOT, haul
+from support import ROOT, manual
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name for name in manual.PAGES]
 GENERATE = runpy.run_path(ROOT / "docs/generate.py")
-# Pages whose examples need only examples/shop.py.
-RUNNABLE = ["README.md", "docs/exporting.md", "docs/verifying.md"]
-
-
-def commands(page):
-    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
-        for line in block.replace("\\\n", " ").splitlines():
-            if line.startswith("haul ") and not re.search(r"\s[|>@]", line):
-                yield shlex.split(line, comments=True)[1:]
 
 
 @pytest.mark.parametrize("name", GENERATE["PAGES"])
@@ -36,24 +27,47 @@ def test_every_command_has_an_example_in_its_help():
         assert f"haul {name}" in subparser.format_help().partition("example:")[2]
 
 
-def test_every_example_names_real_commands_and_flags():
-    examples = [arguments for page in PAGES for arguments in commands(page)]
-    assert len(examples) > 30
-    for arguments in examples:
-        assert parse(arguments)[0].name == arguments[0]
+def test_examples_that_cannot_run_name_real_commands_and_flags():
+    examples = [example for page in PAGES for example in manual.examples(page) if not example.runs]
+    commands = [shlex.split(example.text.partition(" | ")[0], comments=True) for example in examples]
+    assert [parse(words[1:])[0].name for words in commands if words[0] == "haul"]
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_examples_run(name, tmp_path):
-    subprocess.run([sys.executable, ROOT / "examples/shop.py", tmp_path / "shop.sqlite"], check=True)
-    examples = [arguments for arguments in commands(ROOT / name) if "://" not in " ".join(arguments)]
-    assert examples
-    for arguments in examples:
-        done = haul(*arguments, cwd=tmp_path)
-        assert done.returncode == 0, (arguments, done.stderr)
+@pytest.mark.parametrize("page", PAGES, ids=manual.PAGES)
+def test_each_file_that_a_page_shows_is_used_by_a_later_example(page):
+    examples = manual.examples(page)
+    for place, file in enumerate(examples):
+        if file.kind not in ("sh", "python"):
+            assert any(file.kind in later.text and later.runs for later in examples[place + 1 :]), file.kind
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "haul inspect postgresql://db.invalid/shop",
+        "haul inspect postgresql:///shop",
+        "haul inspect 'Server=db.invalid;Database=shop'",
+        "--connection-string reader:secret@db.invalid:8000",
+        "--host db.invalid",
+        "export AWS_ENDPOINT_URL=store.invalid",
+        "haul export shop.sqlite localhost:///data",
+    ],
+)
+def test_an_address_that_the_test_did_not_set_up_is_refused(text, tmp_path, request):
+    with manual.Reader(tmp_path, request) as reader, pytest.raises(AssertionError, match="no server for"):
+        reader.mapped(text)
+
+
+@pytest.mark.parametrize(
+    "block", ["sh\nfalse", "sh\ntrue # exits with 3", "console\n$ echo 2 rows\n3 rows", "python\nprint(1)"]
+)
+def test_an_example_that_does_not_do_what_its_page_says_fails(block, tmp_path, request):
+    (tmp_path / "page.md").write_text(f"Try:\n\n```{block}\n```\n")
+    with pytest.raises(AssertionError, match=r"^\$ |It printed"):
+        manual.follow_page(tmp_path / "page.md", tmp_path, request)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=manual.PAGES)
 def test_links_lead_somewhere(page):
     text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
@@ -65,8 +79,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    readme = (ROOT / "README.md").read_text()
+    assert [name for name in manual.pages("docs/*.md") if name not in readme] == []
 
 
 def test_the_shell_completes_flags():

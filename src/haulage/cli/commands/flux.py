@@ -85,7 +85,7 @@ COMMANDS = [
     Command(
         "import-aggregate-json-files",
         "Load JSON as documents, with the flags of MarkLogic Flux.",
-        "import-aggregate-json-files --path pumps.jsonl --json-lines --target plant.sqlite",
+        "import-aggregate-json-files --path events.jsonl --json-lines --target store.sqlite",
         _run,
         groups=_GROUPS,
         rewrite=_rewrite,

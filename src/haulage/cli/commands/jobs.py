@@ -50,7 +50,7 @@ COMMANDS = [
     Command(
         "jobs",
         "List jobs; show, wait for, cancel or resume one, or change its concurrency.",
-        "jobs concurrency 20270102-031716-0a3f9c21 4",
+        "jobs status 20270102-031716-0a3f9c21",
         _run,
         add_arguments=_add_arguments,
     )

@@ -29,7 +29,7 @@ COMMANDS = [
     Command(
         "run",
         "Run a pipeline: reads, steps and any number of writes.",
-        "run nightly.yaml --var year=2024",
+        "run nightly.yaml --var year=2025",
         calling("run"),
         groups=(("running", Runtime),),
         add_arguments=_add_arguments,

@@ -11,7 +11,7 @@ COMMANDS = [
     Command(
         "export",
         "Write a source's tables as verified, partitioned files.",
-        'export postgresql://host/db out -t history --path "{point}/{ts:%Y-%m}.parquet" --order-by ts',
+        'export shop.sqlite lake -t orders --path "{placed_at:%Y-%m}.parquet" --order-by placed_at',
         calling("export"),
         ("source", "dest"),
         (READ, ("writing", Write), RUNTIME),
@@ -19,7 +19,7 @@ COMMANDS = [
     Command(
         "verify",
         "Check an export's files, and its rows against a database.",
-        "verify out --against postgresql://host/db",
+        "verify lake --against shop.sqlite",
         calling("verify"),
         ("export",),
         (("comparing", Verify), RUNTIME),

@@ -1,0 +1,1 @@
+from support.mariadb import mariadb_server, new_mariadb  # noqa: F401
