@@ -108,10 +108,10 @@ def test_uris_do_not_depend_on_workers_or_files(lines, documents_of, monkeypatch
 def test_occurrences_are_counted_across_spills(kinds, monkeypatch):
     monkeypatch.setattr(spill, "PART_BYTES", 20_000)
     monkeypatch.setattr(spill, "BATCH_BYTES", 3000)
+    monkeypatch.setattr(repeats, "_LOAD", 500)
     values = np.random.default_rng(0).integers(0, kinds, 9000).astype(str).tolist()
     table = Table("t", (Column("v", TEXT),))
     with Context(Runtime(workers=1)) as context:
-        context.buffer_bytes = 40_000
         scan = Scan(table, spill.spill([pa.table({"v": values})], table.arrow_schema, context.spill_store()))
         found = repeats.find_repeats(scan, lambda batch: digests(batch["v"]), context)
         numbered = repeats.marked(scan, "n", ((r.positions, r.occurrences) for r in found), context)

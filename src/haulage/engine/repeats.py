@@ -7,16 +7,20 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
+from haulage import progress
 from haulage.engine.context import Context
-from haulage.engine.feed import in_order
-from haulage.engine.spill import Page, PageWriter, SpilledPart, new_name, read_page, spill, spool
+from haulage.engine.spill import SpilledPart, new_name, read_page, spool
 from haulage.schema import Column, Table
 from haulage.source import Part, Scan
 from haulage.storage import Store
-from haulage.values.arrays import Numbers, indices
+from haulage.values.arrays import Numbers, from_numbers, indices, numbers
 
-# Gives 16 bytes for each row, spread evenly as a digest is. Any more are compared between rows of one key.
+# Gives 16 bytes for each row, spread evenly as a digest is. Up to 16 more are compared between rows of one key.
 Keys = Callable[[pa.RecordBatch], Numbers]
+
+_LOAD = 1 << 17  # rows at a time
+_HIGH, _LOW, _REST, _POSITION, _WORDS = 0, 1, slice(2, 4), 4, 5  # a row's entry, as 64-bit words
+_ENTRIES = Table("entries", (Column("entry", pa.binary(8 * _WORDS)),))
 
 
 @dataclass(frozen=True)
@@ -30,41 +34,26 @@ class Repeats:
 
 
 def find_repeats(scan: Scan, keys: Keys, context: Context) -> Iterator[Repeats]:
-    table = _table("position", "high", "low", "rest")
-    parts = [
-        _Keyed(part, start, keys) for part, start in zip(scan.parts, _starts(scan).tolist(), strict=False)
-    ]
-    last, occurrence = np.empty((4, 0), np.uint64), 0
-    for batch in in_order(spool(Scan(table, parts), context), "high, low", context).batches():
-        rows = np.concatenate([last, [column.to_numpy() for column in batch.columns]], axis=1)
-        position, high, low, rest = rows
-        if len(at := 1 + np.flatnonzero((high[1:] == high[:-1]) & (low[1:] == low[:-1]))):
-            firsts = np.arange(len(position))
-            firsts[at], firsts[0] = -occurrence, -occurrence
-            counts = at - np.maximum.accumulate(firsts)[at]
-            yield Repeats(position[at], counts, position[at - 1], rest[at] != rest[at - 1])
-        occurrence = int(counts[-1]) if len(at) and at[-1] == len(position) - 1 else 0
-        last = rows[:, -1:]
+    starts = _starts(scan).tolist()
+    keyed = spool(Scan(_ENTRIES, list(map(_Keyed, scan.parts, starts, [keys] * len(starts)))), context)
+    entries = (numbers(batch[0], np.int64, _WORDS).reshape(-1, _WORDS) for batch in keyed.batches())
+    count = 1 + starts[-1] // _LOAD
+    for bucket in _dealt(entries, count, lambda rows: rows[:, _HIGH] % count, context.spill_store()):
+        yield from _repeats_in(bucket)
 
 
 def marked(scan: Scan, name: str, marks: Iterable[tuple[Numbers, Numbers]], context: Context) -> Scan:
     """With one more column: the number given for each of these positions, and 0 elsewhere."""
-    table, starts = _table("position", "number"), _starts(scan)
-    store, file_name = context.spill_store(), new_name()
-    # Set aside first, since the marks may come out of another sort.
-    unsorted = Scan(table, spill((_batch(table, *pair) for pair in marks), table.arrow_schema, store))
-    counts = np.zeros(len(starts), np.int64)  # how many marks precede each part
-    with store.create(file_name) as file:
-        writer = PageWriter(file)
-        for batch in in_order(unsorted, "position", context).batches():
-            pairs = np.column_stack([column.to_numpy() for column in batch.columns]).astype(np.int64)
-            writer.write(pairs.tobytes())
-            counts += np.searchsorted(pairs[:, 0], starts)
+    starts = _starts(scan)
+    buckets = _dealt(
+        map(np.column_stack, marks),
+        len(scan.parts),
+        lambda pairs: np.searchsorted(starts, pairs[:, 0], "right") - 1,
+        context.spill_store(),
+    )
     parts = [
-        _Marked(
-            part, name, int(starts[n]), store, file_name, (16 * counts[n], 16 * (counts[n + 1] - counts[n]))
-        )
-        for n, part in enumerate(scan.parts)
+        _Marked(part, name, range(*starts[number : number + 2]), bucket)
+        for number, (part, bucket) in enumerate(zip(scan.parts, buckets, strict=True))
     ]
     return replace(scan, table=scan.table.refitted([Column(name, pa.int64(), hidden=True)]), parts=parts)
 
@@ -84,12 +73,68 @@ def _starts(scan: Scan) -> Numbers:
     return np.cumsum([0, *(cast(SpilledPart, part).rows for part in scan.parts)])
 
 
-def _table(*names: str) -> Table:
-    return Table("repeats", tuple(Column(name, pa.uint64()) for name in names))
+@dataclass(frozen=True)
+class _Bucket:
+    """Some rows of 64-bit words that were set aside, in their order."""
+
+    store: Store
+    name: str
+    spans: Numbers  # of the file: where each piece begins and ends
+
+    def loads(self, width: int) -> Iterator[Numbers]:
+        with self.store.open(self.name) as file:
+            pieces = (
+                read_page(file, (start, end - start)) for start, end in self.spans.tolist() if end > start
+            )
+            yield from _gathered(np.frombuffer(piece, np.int64).reshape(-1, width) for piece in pieces)
 
 
-def _batch(table: Table, *columns: Numbers) -> pa.RecordBatch:
-    return pa.record_batch([indices(column.astype(np.uint64)) for column in columns], table.names)
+def _dealt(
+    pieces: Iterable[Numbers], count: int, bucket_of: Callable[[Numbers], Numbers], store: Store
+) -> list[_Bucket]:
+    name, size = new_name(), 0
+    edges = [np.zeros(count + 1, np.int64)]
+    with store.create(name) as file:
+        for rows in _gathered(pieces):
+            buckets = bucket_of(rows).astype(np.min_scalar_type(count))  # small integers sort by radix
+            file.write(rows.take(np.argsort(buckets, kind="stable"), axis=0).data)
+            edges.append(size + rows[0].nbytes * np.cumsum([0, *np.bincount(buckets, minlength=count)]))
+            size += rows.nbytes
+    table = np.array(edges)
+    return [_Bucket(store, name, table[:, number : number + 2]) for number in range(count)]
+
+
+def _gathered(pieces: Iterable[Numbers]) -> Iterator[Numbers]:
+    held, rows = [], 0
+    for piece in pieces:
+        held.append(piece)
+        if (rows := rows + len(piece)) >= _LOAD:
+            yield np.concatenate(held)
+            held, rows = [], 0
+        progress.advance(0)
+    if rows:
+        yield np.concatenate(held)
+
+
+def _repeats_in(bucket: _Bucket) -> Iterator[Repeats]:
+    """One key may have any number of rows, so only the last of each is carried from load to load."""
+    last, counts = np.empty((0, _WORDS), np.int64), np.empty(0, np.int64)
+    for load in bucket.loads(_WORDS):
+        rows, counts = np.concatenate([last, load]), np.concatenate([counts, np.zeros(len(load), np.int64)])
+        if np.diff(np.sort(rows[:, _HIGH])).all():
+            last = rows
+            continue
+        order = np.lexsort((rows[:, _LOW], rows[:, _HIGH]))
+        rows, counts = rows.take(order, axis=0), counts[order]
+        is_repeat = np.r_[False, (np.diff(rows[:, _HIGH]) == 0) & (np.diff(rows[:, _LOW]) == 0)]
+        places, at = np.arange(len(rows)), np.flatnonzero(is_repeat)
+        firsts = np.maximum.accumulate(places * ~is_repeat)
+        counts = counts[firsts] + places - firsts
+        if len(at):
+            differs = (rows[at, _REST] != rows[at - 1, _REST]).any(axis=1)
+            yield Repeats(rows[at, _POSITION], counts[at], rows[at - 1, _POSITION], differs)
+        is_last = ~np.roll(is_repeat, -1)
+        last, counts = rows[is_last], counts[is_last]
 
 
 @dataclass(frozen=True)
@@ -99,31 +144,25 @@ class _Keyed:
     keys: Keys
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        start, table = self.start, _table("position", "high", "low", "rest")
+        start, schema = self.start, _ENTRIES.arrow_schema
         for batch in self.part.batches():
-            words = np.zeros((len(batch), 24), np.uint8)
-            given = self.keys(batch)[:, :24]
-            words[:, : given.shape[1]] = given
-            yield _batch(table, np.arange(start, start + len(batch)), *words.view(np.uint64).T)
-            start += len(batch)
+            entries, given = np.zeros((len(batch), _WORDS), np.int64), self.keys(batch)
+            entries.view(np.uint8)[:, : given.shape[1]] = given
+            entries[:, _POSITION] = np.arange(start, start := start + len(batch))
+            yield pa.record_batch([from_numbers(schema.types[0], entries)], schema)
 
 
 @dataclass(frozen=True)
 class _Marked:
     part: Part
     name: str
-    start: int
-    store: Store
-    file_name: str
-    page: Page
+    positions: range
+    marks: _Bucket
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        with self.store.open(self.file_name) as file:
-            positions, numbers = np.frombuffer(read_page(file, self.page), np.int64).reshape(-1, 2).T.copy()
-        start = self.start
+        column = np.zeros(len(self.positions), np.int64)
+        for pairs in self.marks.loads(2):
+            column[pairs[:, 0] - self.positions.start] = pairs[:, 1]
         for batch in self.part.batches():
-            mine = slice(*np.searchsorted(positions, [start, start + len(batch)]))
-            column = np.zeros(len(batch), np.int64)
-            column[positions[mine] - start] = numbers[mine]
-            yield batch.append_column(self.name, indices(column))
-            start += len(batch)
+            mine, column = np.split(column, [len(batch)])
+            yield batch.append_column(self.name, indices(mine))
