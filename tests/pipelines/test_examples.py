@@ -70,8 +70,8 @@ def test_register_waypoint(front):
     assert haulage.run(f"register-waypoint.{front}").steps[0].inserted == 4
     second = haulage.run(f"register-waypoint.{front}", {"day": "tuesday"}).steps[0]
     assert (second.inserted, second.updated, second.unchanged, second.deleted) == (1, 1, 1, 2)
-    stored = "SELECT key, content ->> 'Title', content ->> 'Issue' FROM records ORDER BY key"
-    assert query("state/documents/waypoint.sqlite", stored) == [
+    stored = haulage.read("waypoint:state/documents", columns='"#key", Title, Issue', order_by='"#key"')
+    assert [tuple(row.values()) for row in stored.read_all().to_pylist()] == [
         ("D-100", "Site plan", "A"),
         ("D-200", "Boiler layout", "B"),
         ("D-500", "Yard drainage", "A"),

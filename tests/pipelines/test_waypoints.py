@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -74,6 +75,46 @@ def test_a_column_widens_to_hold_what_each_load_brought():
     ]
 
 
+def test_a_record_is_the_same_whatever_columns_came_since():
+    first = [{"id": 1, "a": "", "b": None}, {"id": 2, "a": None, "b": ""}]
+    load(first)
+    load([{"c": "x", "d": "y", "e": "", "id": 3}])
+    assert load([{"e": None, **row} for row in first]) == (0, 0, 2, 0)
+    assert load([{"id": 3, "e": "", "c": "x"}, {"id": 4}]) == (1, 1, 0, 0)
+    assert [list(row.values()) for row in held(columns="a, b, c, d, e")] == [
+        ["", None, None, None, None],
+        [None, "", None, None, None],
+        [None, None, "x", None, ""],
+        [None] * 5,
+    ]
+
+
+def test_a_waypoint_of_the_first_version_is_read_as_it_is_and_upgraded_by_a_load(run):
+    shutil.copytree(Path(__file__).parents[1] / "stored/v1/waypoint", "state")
+    script(
+        FILE,
+        r"""DELETE FROM records; DELETE FROM columns;
+        INSERT INTO columns VALUES ('v', '"text"', 'native', 0, 1), ('feed', '"text"', 'native', 1, 1),
+            ('id', '"int64"', 'native', 0, 1);
+        INSERT INTO records VALUES ('2', '2025-03-03T00:00:00Z', '{"feed":"hr"}', '{"id":"2","v":"\"\u0000é"}'),
+            ('1', '2025-03-03T00:00:00Z', '{}', '{"id":"1","v":""}');
+        INSERT INTO undelivered VALUES ('1')""",
+    )
+    everything = {"columns": '"#updated" AS at, feed, id, v'}
+    rows = [
+        {"at": MONDAY, "feed": "hr", "id": 2, "v": '"\0é'},
+        {"at": MONDAY, "feed": None, "id": 1, "v": ""},
+    ]
+    stored = Path(FILE).read_bytes()
+    assert held(**everything) == rows
+    assert load([{"id": 1, "v": ""}], dry_run=True) == (0, 0, 1, 0)
+    assert Path(FILE).read_bytes() == stored
+    put("in.jsonl", {"id": 1, "v": ""})
+    assert run(CHANGES).steps[0].unchanged == 1
+    assert column_in("changes.jsonl", "id") == [1]
+    assert held(**everything) == rows
+
+
 def test_keys_of_several_columns_never_collide():
     load([{"a": 'x","y', "b": "z"}, {"a": "x", "b": 'y","z'}], key="a, b")
     assert len(held()) == 2
@@ -111,7 +152,7 @@ def test_metadata_are_stored_unless_temporary_and_excluded_columns_never(run):
           - pin: {feed: "'hr'", "#scratch": "'passing'"}
           - load: {target: "waypoint:state", key: id}
     """)
-    assert query(FILE, "SELECT metadata, content FROM records") == [('{"feed":"hr"}', '{"id":"1"}')]
+    assert query(FILE, "SELECT content FROM records") == [(b"1\xffhr",)]
     haulage.import_(WAYPOINT, "waypoint:copy")
     run("{read: 'waypoint:copy', steps: [write: plain.jsonl, derive: {origin: feed}, write: more.jsonl]}")
     assert rows_in("plain.jsonl") + rows_in("more.jsonl") == [{"id": 1}, {"id": 1, "origin": "hr"}]

@@ -1,7 +1,8 @@
 """Loads waypoints: each row becomes a record, and the records go through the SQLite merge."""
 
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,7 +26,7 @@ from haulage.engine.steps.changes import each_batch
 from haulage.engine.steps.combine import common_type
 from haulage.engine.steps.pipe import Pipe, ScanSource
 from haulage.engine.steps.rowwise import derived, numbered, with_arrays
-from haulage.errors import Cancelled, DataError, HaulageError, UsageError
+from haulage.errors import DataError, HaulageError, UsageError
 from haulage.job import Load, Read
 from haulage.job.file_input import FILE, LINE
 from haulage.job.options import to_plain
@@ -79,41 +80,55 @@ class Waypoints:
             labels = some(pipe.label for pipe in pipes) or "none"
             raise UsageError(f"a waypoint holds one table; choose it with --table (there is {labels})")
         if not pipes[0].lacks_types:
-            _records(pipes[0], _key_columns(load, pipes[0].stored), load.delete_when, self.context)
+            _records(pipes[0], load, [], self.context)
 
     def load(self, load: Load, origin: Selected, pipes: Sequence[Pipe]) -> tuple[ImportResult, Pipe]:
         """Also returns the rows to pass on."""
         self.check(load, pipes)
         pipe, folder = pipes[0].settled(), folder_of(load.target)
-        key = _key_columns(load, pipe.stored)
-        records = _records(pipe, key, load.delete_when, self.context)
         if self.context.runtime.dry_run:
-            return self._merge(load, origin, records), pipe
-        store.create(folder)
+            return self._rehearse(load, origin, pipe), pipe
+        store.prepare(folder)
         with store.opened(folder) as connection:
             before = store.read_columns(connection)
+            columns = _widened(before, pipe.rows)
             store.track_changes(connection, load.only_changed)
-            # First, since a record must never be there without the types that read it.
-            store.write_columns(connection, _widened(before, pipe.rows))
+            # First, since a record must never be there without the columns that read it.
+            store.write_columns(connection, columns)
+            version = store.pragma(connection, "data_version")
             try:
-                result = self._merge(load, origin, records)
-            except HaulageError as error:
-                if not isinstance(error, Cancelled):  # which may have come after the commit
+                result = self._merge(load, origin, _records(pipe, load, columns, self.context), folder)
+            except BaseException:
+                if store.pragma(connection, "data_version") == version:  # it came before the commit
                     store.write_columns(connection, before)
                 raise
         if not load.only_changed:
             return result, pipe
+        key = _key_columns(load, pipe.stored)
         changed = replace(pipe.rows, parts=[_Undelivered(pipe.rows, key, folder)])
         passed = pipe.holding(spool(changed, self.context), are_other_rows=True)
         self._passed.append((folder, passed.rows, key))
         return result, passed
 
-    def _merge(self, load: Load, origin: Selected, records: Pipe) -> ImportResult:
+    def _rehearse(self, load: Load, origin: Selected, pipe: Pipe) -> ImportResult:
+        folder, before = folder_of(load.target), []
+        if store.exists(folder):
+            with store.opened(folder, "ro") as connection:
+                before = store.read_columns(connection)
+                if store.is_old(connection):
+                    folder = Path(tempfile.mkdtemp(dir=self.context.scratch))
+                    connection.execute("VACUUM INTO ?", [str(folder / store.FILE)])
+                    store.prepare(folder)
+        return self._merge(
+            load, origin, _records(pipe, load, _widened(before, pipe.rows), self.context), folder
+        )
+
+    def _merge(self, load: Load, origin: Selected, records: Pipe, folder: Path) -> ImportResult:
         from haulage.archive.restore import load_step
 
         merge = replace(
             load,
-            target=f"sqlite:///{folder_of(load.target) / store.FILE}",
+            target=f"sqlite:///{folder / store.FILE}",
             mode="upsert",
             key=(),
             updated_column="updated",
@@ -176,30 +191,26 @@ def _is_stored(column: Column) -> bool:
     return not column.name.startswith(TEMPORARY) if column.pinned and column.hidden else not column.hidden
 
 
-def _records(pipe: Pipe, key: Sequence[str], delete_when: str | None, context: Context) -> Pipe:
+def _records(pipe: Pipe, load: Load, known: Sequence[Known], context: Context) -> Pipe:
     """If the rows were ordered, the last of a key wins, as in any load."""
-    scan = pipe.rows
-    if delete_when:
-        scan = derived(scan, _DELETE, f"CAST(({delete_when}\n) AS BOOLEAN)", hidden=True)
+    scan, key = pipe.rows, _key_columns(load, pipe.stored)
+    stored = {column.name for column in scan.table.columns if _is_stored(column)}
+    places = {each.column.name: place for place, each in enumerate(known) if each.column.name in stored}
+    if load.delete_when:
+        scan = derived(scan, _DELETE, f"CAST(({load.delete_when}\n) AS BOOLEAN)", hidden=True)
     if pipe.selection.order_by:
         scan = numbered(scan)
-    columns = [Column(name, TEXT) for name in ("key", "metadata", "content")]
+    columns = [Column("key", TEXT), Column("content", pa.binary())]
     columns += [c for c in scan.table.columns if c.hidden and c.name in (_DELETE, INDEX, FILE, LINE)]
     table = Table(store.RECORDS, tuple(columns), primary_key=Key(("key",)))
-    stored = [column for column in scan.table.columns if _is_stored(column)]
-    records = Pipe.over(each_batch(scan, table, partial(_as_records, table, key, stored)), context)
+    records = Pipe.over(each_batch(scan, table, partial(_as_records, table, key, places)), context)
     return records.then(Sort(order_by=quote(INDEX))) if pipe.selection.order_by else records
 
 
 def _as_records(
-    table: Table, key: Sequence[str], stored: Sequence[Column], batch: pa.RecordBatch
+    table: Table, key: Sequence[str], places: Mapping[str, int], batch: pa.RecordBatch
 ) -> pa.RecordBatch:
-    arrays = {
-        "key": _keys(batch, key),
-        "metadata": packed(batch, [column.name for column in stored if column.hidden]),
-        "content": packed(batch, [column.name for column in stored if not column.hidden]),
-    }
-    return with_arrays(batch, table, arrays)
+    return with_arrays(batch, table, {"key": _keys(batch, key), "content": packed(batch, places)})
 
 
 def _widened(before: Sequence[Known], scan: Scan) -> list[Known]:

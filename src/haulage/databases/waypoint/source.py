@@ -31,16 +31,17 @@ class WaypointSource:
         folder = folder_of(read.source)
         self._opened = ExitStack()
         self._connection: sqlite3.Connection | None = None
-        columns = list(_OWN)
+        known: list[Column] = []
         if store.exists(folder):
             with ExitStack() as opened:
                 self._connection = opened.enter_context(store.opened(folder, "ro"))
                 self._connection.execute("BEGIN")
-                columns += [known.column for known in store.read_columns(self._connection)]
+                known = [each.column for each in store.read_columns(self._connection)]
                 self._opened = opened.pop_all()
         elif not read.missing_ok:
             raise HaulageError(f"there is no waypoint at {folder}")
         self._began = datetime.now(UTC)
+        self._places, columns = {column.name: place for place, column in enumerate(known)}, [*_OWN, *known]
         if read.no_content or all(column.pinned for column in columns):  # then they are all there is to show
             columns = [replace(column, hidden=False) for column in columns if column.pinned]
         self._table = Table(next(iter(read.tables), folder.resolve().name), tuple(columns))
@@ -56,7 +57,7 @@ class WaypointSource:
             return Scan(table, [], 0)
         with explained(f"reading {table.label}"):
             (rows,) = self._connection.execute(f"SELECT count(*) FROM {store.RECORDS}").fetchone()
-        return Scan(table, [_Part(self._connection, table)], rows, local=True)
+        return Scan(table, [_Part(self._connection, table, self._places)], rows, local=True)
 
     def close(self) -> None:
         self._opened.close()
@@ -66,22 +67,18 @@ class WaypointSource:
 class _Part:
     connection: sqlite3.Connection
     table: Table
+    places: dict[str, int]
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        metadata = [c for c in self.table.columns if c.pinned and c.name not in (KEY, UPDATED)]
-        content = [c for c in self.table.columns if not c.pinned]
-        fields = ("key", "updated", "metadata", "content" if content else "''")
-        as_bytes = ", ".join(f"CAST({name} AS BLOB)" for name in fields)
-        sql = f"SELECT {as_bytes} FROM {store.RECORDS} ORDER BY rowid"
+        wanted = {c: self.places[c.name] for c in self.table.columns if c.name in self.places}
         with explained(f"reading {self.table.label}"):
+            content = store.content_sql(self.connection) if wanted else "x''"
+            sql = f"SELECT CAST(key AS BLOB), CAST(updated AS BLOB), {content} FROM {store.RECORDS} ORDER BY rowid"
             cursor, count = self.connection.execute(sql), 1
             while rows := cursor.fetchmany(count):
-                keys, times, *objects = zip(*rows, strict=True)
-                arrays = {KEY: from_pieces(keys), UPDATED: parse(from_pieces(times), TIMESTAMPTZ)}
-                for texts, columns in zip(objects, (metadata, content), strict=True):
-                    if columns:
-                        arrays.update(zip((c.name for c in columns), unpacked(texts, columns), strict=True))
-                size = sum(sum(map(len, texts)) for texts in objects) + len(rows) * (300 + 8 * len(arrays))
+                keys, times, records = map(from_pieces, zip(*rows, strict=True))
+                arrays = {KEY: keys, UPDATED: parse(times, TIMESTAMPTZ), **unpacked(records, wanted)}
+                size = records.nbytes + len(rows) * (300 + 8 * len(arrays))
                 count = max(1, min(8 * count, count * BATCH_BYTES // size))
                 yield pa.record_batch([arrays[name] for name in self.table.names], self.table.arrow_schema)
 

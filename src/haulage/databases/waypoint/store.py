@@ -4,27 +4,39 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
 from haulage.databases.sqlite.connection import connect, explained
+from haulage.databases.waypoint.records import from_json
 from haulage.errors import HaulageError
 from haulage.schema import Column, type_from_spec, type_spec
 from haulage.values.text import to_json
 
 FILE = "waypoint.sqlite"
 RECORDS = "records"
-_APPLICATION_ID = int.from_bytes(b"Way1")
+_FIRST_VERSION, _VERSION = int.from_bytes(b"Way1"), int.from_bytes(b"Way2")  # as application ids
+_RECORD = "key TEXT NOT NULL PRIMARY KEY, updated TEXT, content BLOB"
 _SCHEMA = f"""
     PRAGMA page_size = 16384;
     PRAGMA journal_mode = WAL;
     BEGIN;
-    PRAGMA application_id = {_APPLICATION_ID};
-    CREATE TABLE {RECORDS} (key TEXT NOT NULL PRIMARY KEY, updated TEXT, metadata TEXT, content TEXT);
+    PRAGMA application_id = {_VERSION};
+    CREATE TABLE {RECORDS} ({_RECORD});
     CREATE TABLE columns (name TEXT PRIMARY KEY, type TEXT, form TEXT, is_metadata INT, has_values INT);
     CREATE TABLE undelivered (key TEXT PRIMARY KEY) WITHOUT ROWID;
+    COMMIT;
+"""
+_UPGRADE = f"""
+    BEGIN IMMEDIATE;
+    CREATE TABLE upgraded ({_RECORD});
+    INSERT INTO upgraded SELECT key, updated, {{content}} FROM {RECORDS} ORDER BY rowid;
+    DROP TABLE {RECORDS};
+    ALTER TABLE upgraded RENAME TO {RECORDS};
+    PRAGMA application_id = {_VERSION};
     COMMIT;
 """
 _EVENTS = {"INSERT": "new", "UPDATE": "new", "DELETE": "old"}
@@ -32,7 +44,7 @@ _EVENTS = {"INSERT": "new", "UPDATE": "new", "DELETE": "old"}
 
 @dataclass(frozen=True)
 class Known:
-    """A column that some load has brought."""
+    """A column that some load has brought. Its place among them never changes."""
 
     column: Column
     has_values: bool  # until then, its type is only a guess
@@ -45,8 +57,10 @@ def exists(folder: Path) -> bool:
     with opened(folder, "ro") as connection:
         if not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             return False
-        if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise HaulageError(f"{folder / FILE} is not a waypoint; choose another folder")
+        if pragma(connection, "application_id") not in (_FIRST_VERSION, _VERSION):
+            raise HaulageError(
+                f"{folder / FILE} is not a waypoint that this release knows; choose another folder"
+            )
     return True
 
 
@@ -56,10 +70,31 @@ def opened(folder: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def create(folder: Path) -> None:
-    if not exists(folder):
-        with opened(folder, "rwc") as connection:
+def pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def is_old(connection: sqlite3.Connection) -> bool:
+    return pragma(connection, "application_id") == _FIRST_VERSION
+
+
+def prepare(folder: Path) -> None:
+    """Makes the waypoint, or brings it to this version."""
+    is_new = not exists(folder)
+    with opened(folder, "rwc") as connection:
+        if is_new:
             connection.executescript(_SCHEMA)
+        elif is_old(connection):
+            connection.executescript(_UPGRADE.format(content=content_sql(connection)))
+
+
+def content_sql(connection: sqlite3.Connection) -> str:
+    """For a record's values as this version packs them, so that an older waypoint is read as it is."""
+    if not is_old(connection):
+        return "content"
+    names = [known.column.name for known in read_columns(connection)]
+    connection.create_function("from_json", 2, partial(from_json, names))
+    return "from_json(metadata, content)"
 
 
 def read_columns(connection: sqlite3.Connection) -> list[Known]:
