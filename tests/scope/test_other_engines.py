@@ -30,6 +30,10 @@ def test_mariadb(maria, sqlite, either_form):  # noqa: F811
         "sites": [1], "units": [b"\0\xff", b"\1"], "jobs": ["a\\", "b'"], "steps": [1, 2, 4], "samples": [1],
     }  # fmt: skip
     assert haulage.verify(export.path, against=maria.url).ok
+    assert sqlite.export("sites: id = 1", rule="samples.match=point={sites.prefix}/x").column("samples") == [
+        1,
+        3,
+    ]
 
 
 @pytest.mark.parametrize("upward", [False, True])

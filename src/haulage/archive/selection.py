@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from haulage.archive.sources import open_source
+from haulage.archive.sources import is_export, open_source
 from haulage.databases import back_end_of
 from haulage.engine.context import Context
 from haulage.engine.feed import Feed, Selection
@@ -20,7 +20,7 @@ from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
 from haulage.source import EXCLUDED, Source, choose, table_named
-from haulage.values.sql_text import quote
+from haulage.values.sql_text import mentioned, quote
 
 if TYPE_CHECKING:
     from haulage.archive.scope.patterns import Texts
@@ -90,13 +90,18 @@ def _open(read: Read, context: Context) -> Source:
         raise UsageError("give a query or a filter, not both: the query can hold the condition")
     if not read.scope or read.query:
         return _open_with_parents(read, context)
-    every_table = replace(read, tables=()) if back_end_of(read.source) else read
+    every_table = replace(read, tables=()) if _has_tables(read) else read
     try:
         return open_source(replace(every_table, exclude=()), context)
     except HaulageError as error:
         if not read.exclude or "--exclude" not in str(error):
             raise
     return open_source(every_table, context)  # the excluded tables may be ones that the role cannot read
+
+
+def _has_tables(read: Read) -> bool:
+    """Whether --table chooses among the source's tables. Of plain files, it names the one."""
+    return bool(back_end_of(read.source)) or is_export(read)
 
 
 def _open_with_parents(read: Read, context: Context) -> Source:
@@ -157,12 +162,26 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     moment = {"until_defaulted": True} if read.time_columns and not read.until else {}
     read = replace(read, until=_start(source, read)) if moment else read
     questions = rows.Rows(source, list(tables.values()), context)
-    made = plan.Planner(read, questions, rules, wanted, excluded).plan
+    planner = plan.Planner(read, questions, rules, wanted, excluded)
+    made = planner.plan
     selected = taking(made.tables, made.left_out)
-    if read.scope:
+    if planner.owner:
         allowed = _named_columns(read.allow_secrets, catalog, "--allow-secret")
-        privacy.refuse_secrets(selected.feeds, {f"{t}.{name}" for t in allowed for name in allowed[t]})
-        selected = replace(selected, catalog=privacy.trimmed(selected.catalog, selected.feeds, questions))
+
+        def within_reach(parent: Table, paths: Sequence[str]) -> str | None:
+            names = mentioned(", ".join(quote(path.partition(".")[0]) for path in paths), parent.names)
+            privacy.refuse_secrets(((parent, name) for name in names), allowed)
+            return planner.within_reach(parent.label)
+
+        for feed in selected.feeds:
+            feed.within_reach = within_reach
+        privacy.refuse_secrets(
+            (each for feed in selected.feeds for each in privacy.shown_columns(feed)), allowed
+        )
+        root = tables[planner.owner.root]
+        selected = replace(
+            selected, catalog=privacy.trimmed(selected.catalog, selected.feeds, questions, root)
+        )
     return replace(selected, cut=made.cut | moment, why=made.why, notes=made.notes, subjects=made.subjects)
 
 
@@ -190,8 +209,8 @@ def _wanted(read: Read, catalog: Catalog, rules: Mapping[str, Rule]) -> tuple[li
     """The tables that may be exported, and the others."""
     labels = [table.label for table in catalog.tables]
     left_out: list[LeftOut] = []
-    if read.scope and not read.query and (back_end_of(read.source) or read.exclude):
-        named = read if back_end_of(read.source) else replace(read, tables=())
+    if read.scope and not read.query and (_has_tables(read) or read.exclude):
+        named = read if _has_tables(read) else replace(read, tables=())
         labels, left_out = choose(dict.fromkeys(labels, "table"), named)
     reasons = {table.label: "it has no columns" for table in catalog.tables if not table.columns}
     reasons |= {label: rule.leave_out for label, rule in rules.items() if rule.leave_out}

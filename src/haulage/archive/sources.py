@@ -30,16 +30,24 @@ def open_source(read: Read, context: Context) -> Source:
     return source
 
 
+def is_export(read: Read) -> bool:
+    """Refuses a folder that holds only part of one."""
+    if not isinstance(read.source, str) or read.source == "-" or read.source.startswith("marklogic://"):
+        return False
+    if has_manifest(store := open_store(read.source, read.source_credentials)):
+        return True
+    refuse_unfinished(store)
+    refuse_headless(store)
+    return False
+
+
 def _opener(read: Read) -> str | None:
     """None for plain files."""
     location = read.source
     if isinstance(location, str) and location.startswith("marklogic://"):
         return "haulage.documents.marklogic:open_source"
-    if isinstance(location, str) and location != "-":
-        if has_manifest(store := open_store(location, read.source_credentials)):
-            return "haulage.archive.export_source:open_export"
-        refuse_unfinished(store)
-        refuse_headless(store)
+    if is_export(read):
+        return "haulage.archive.export_source:open_export"
     paths = location if isinstance(location, list | tuple) and location else [location]
     is_files = all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths)
     return None if is_files else "haulage.engine.objects:ObjectSource"

@@ -10,6 +10,7 @@ from haulage.archive.scope.sql import NEVER, any_of, each_of, enclosed
 from haulage.errors import HaulageError, UsageError
 from haulage.job.scope import Rule
 from haulage.schema import ForeignKey
+from haulage.values.clock import chance
 
 
 class Ownership:
@@ -20,6 +21,11 @@ class Ownership:
         self.rules = defaultdict(Rule, rules)
         if self.rules[root].picks_rows or self.rules[root].whole:
             raise UsageError(f"--scope picks the rows of {root}, so its rule has no where, match or whole")
+        for sql in filter(None, [condition, *(rule.where for rule in rules.values())]):
+            if name := chance(sql):
+                raise UsageError(
+                    f"with {name}, each table would get another owner's rows; name the rows by key"
+                )
         self._seeds = {root: enclosed(condition)}
         if not rows.named(root, self._seeds[root]):
             raise HaulageError(f"the scope is empty: no row of {root} matches {condition}")
@@ -62,7 +68,8 @@ class Ownership:
             return not rule.whole
         table = self.rows.tables[link.child]
         named = {table.column(name).name for name in rule.owned_by if name != "none" or name in table.names}
-        for name in named - {name for key in table.foreign_keys for name in key.columns}:
+        keys = [*table.foreign_keys, *(each.key for each in self.rows.links if each.child == link.child)]
+        for name in named - {name for key in keys for name in key.columns}:
             raise HaulageError(f"the rule for {link.child} is owned_by {name}, which is in no foreign key")
         return not named.isdisjoint(link.key.columns)
 
@@ -141,18 +148,18 @@ class Ownership:
         return each_of(where and enclosed(where), *matching)
 
     def _matching(self, label: str, name: str, patterns: Sequence[Pattern]) -> str:
+        column = self.rows.tables[label].column(name)
         terms = [
             self.rows.children(
                 Link(label, ForeignKey((name,), p.table, (p.column.name,))), self.mine[p.table]
             )
             for p in patterns
-            if p.column and p.is_plain_column
+            if p.column and p.is_key_for(column)
         ]
-        if patterns := [pattern for pattern in patterns if not pattern.is_plain_column]:
+        if patterns := [pattern for pattern in patterns if not pattern.is_key_for(column)]:
             texts = self._filled(patterns)
             self.matched[f"{label}.{name}"] = texts.spelled()
-            terms.append(self.sql.starts_with(self.rows.tables[label].column(name), texts.prefixes))
-            terms.append(self.sql.among([name], {(self.sql.value(text),) for text in texts.exact}))
+            terms += [self.sql.starts_with(column, texts.prefixes), self.sql.equals(column, texts.exact)]
         return any_of(terms)
 
     def _filled(self, patterns: Sequence[Pattern]) -> Texts:

@@ -10,8 +10,9 @@ import msgspec
 import pyarrow as pa
 
 from haulage.archive.scope.rows import Rows, require_listable
+from haulage.archive.scope.sql import is_lenient
 from haulage.errors import HaulageError, UsageError
-from haulage.schema import JSON, match_table
+from haulage.schema import JSON, Column, match_table
 from haulage.source import Scan
 from haulage.values.text import to_text
 
@@ -59,6 +60,18 @@ class Pattern:
             return False
         return self.column.type != JSON and not pa.types.is_list(self.column.type)
 
+    def is_key_for(self, column: Column) -> bool:
+        """Whether the source's own comparison with that column ties each value to one owner's row."""
+        if not (self.column and self.is_plain_column):
+            return False
+        return self._is_unique if is_lenient(self.column) else not is_lenient(column)
+
+    @property
+    def _is_unique(self) -> bool:
+        return any(
+            self.column and key.columns == (self.column.name,) for key in self.rows.tables[self.table].keys
+        )
+
     def filled(self, where: str) -> Texts:
         """With the values of these rows of its table."""
 
@@ -76,10 +89,8 @@ class Pattern:
 
     def require_own(self, where: str) -> None:
         """Refuses a pattern that also fits what the table's other rows stand for: site-1* fits site-10."""
-        table = self.rows.tables[self.table]
         assert self.column
-        keys = [key.columns for key in table.keys]
-        if self.is_plain_column and (self.column.name,) in keys:
+        if self.is_plain_column and self._is_unique:
             return
         own, others = self.filled(where), self.rows.sql.lacking(where)
         clash = self.rows.read(

@@ -4,18 +4,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from haulage.archive.scope.implied import add_implied_links, lookalikes
 from haulage.archive.scope.ownership import Ownership
 from haulage.archive.scope.parents import Parents
 from haulage.archive.scope.patterns import Pattern, Texts, united
 from haulage.archive.scope.privacy import without_private_indexes
 from haulage.archive.scope.rows import Link, Rows
 from haulage.archive.scope.span import Span, time_columns
-from haulage.archive.scope.sql import ALWAYS, each_of, enclosed
+from haulage.archive.scope.sql import ALWAYS, NEVER, any_of, each_of, enclosed
 from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.job.scope import Rule
 from haulage.results import some
 from haulage.schema import LeftOut, Table, match_table
+from haulage.source import table_named
 from haulage.values.sql_text import mentioned
 
 
@@ -51,9 +53,24 @@ class Planner:
         self._refuse_unreached()
         self._add_subjects()
 
+    def within_reach(self, label: str) -> str | None:
+        """The rows that a dotted path may lead to: those that are exported, and any that are no other owner's."""
+        if not self.owner or label not in self.owner.mine:
+            return None
+        _, taken = self.plan.tables.get(label, (None, NEVER))
+        return taken and any_of([taken, self.rows.sql.lacking(self.owner.others(label))])
+
     def _ownership(self) -> Ownership:
         table, condition = self.read.root
         root = match_table(table, self.rows.tables)
+        for heir, elder in sorted(add_implied_links(self.rows)):
+            is_decided = heir in self.wanted or any(
+                table_named(name, {heir: None}) for name in self.read.exclude
+            )
+            if self.read.tables and elder in self.wanted and not is_decided and heir not in self.rules:
+                raise HaulageError(
+                    f"{heir} holds some of the rows of {elder}; add -t {heir} or --exclude {heir}"
+                )
         rules = dict(self.rules)
         rule = rules.get(root, Rule())
         if rule.owned_by is None and (excluded := self.excluded.get(root)):
@@ -105,6 +122,7 @@ class Planner:
         plan.left_out += [
             LeftOut("foreign key", str(link), f"some rows refer to rows of {link.parent} outside the scope")
             for link in parents.severed
+            if link.key in self.rows.tables[link.child].foreign_keys
         ]
         if self.owner:
             plan.cut |= {
@@ -117,6 +135,12 @@ class Planner:
                 for label in plan.tables
                 if self.owner.rules[label].shared == "drop"
             ]
+            unowned = [t for t in self.wanted if t not in self.owner.mine and t not in self.rules]
+            if rules := lookalikes(self.rows, self.owner.root, unowned):
+                plan.notes.append(
+                    f"No foreign key ties {some(rules, 20)} to the scope, which may have rows there all the same. "
+                    f"Take them with rules such as --rule '{next(iter(rules.values()))}'"
+                )
         dated = plan.cut.get("time_columns", {})
         plan.left_out += [
             LeftOut("rows", label, f"any with no time in {dated[label]}")
@@ -148,7 +172,8 @@ class Planner:
 
     def _restorable(self, label: str, parents: Parents) -> Table:
         table = self.rows.tables[label]
-        keys = tuple(key for key in table.foreign_keys if Link(label, key) not in parents.severed)
+        severed = {(link.key.columns, link.parent) for link in parents.severed if link.child == label}
+        keys = tuple(key for key in table.foreign_keys if (key.columns, key.parent) not in severed)
         table = replace(table, foreign_keys=keys)
         if self.owner:
             table, left_out = without_private_indexes(table, self._owning_columns(label, self.owner))

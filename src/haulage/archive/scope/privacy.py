@@ -1,7 +1,7 @@
 """What a scope must not carry besides other owners' rows: secrets, and what the schema tells of others."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from haulage.archive.scope.rows import Rows
 from haulage.archive.scope.sql import ALWAYS
 from haulage.engine.feed import Feed
 from haulage.errors import HaulageError
-from haulage.schema import Catalog, LeftOut, Table
+from haulage.schema import Catalog, Column, Enum, LeftOut, Table
 from haulage.schema import Sequence as Counter
 from haulage.source import Scan
 from haulage.values.sql_text import literal, mentioned
@@ -33,12 +33,11 @@ _HOLDS_THE_SECRET = re.compile(r"(^|_)(key|value|hash|hashed|digest|data|encrypt
 _TELLING = ("large objects", "policy")  # a count of everyone's, and names that often name an owner
 
 
-def refuse_secrets(feeds: Sequence[Feed], allowed: Container[str]) -> None:
+def refuse_secrets(shown: Iterable[tuple[Table, str]], allowed: Mapping[str, Container[str]]) -> None:
     found = [
-        name
-        for feed in feeds
-        for column in _shown(feed)
-        if (name := f"{feed.label}.{column}") not in allowed and looks_secret(feed.stored, column)
+        f"{table.label}.{name}"
+        for table, name in shown
+        if name not in allowed.get(table.label, ()) and looks_secret(table, name)
     ]
     if found:
         raise HaulageError(
@@ -72,13 +71,24 @@ def without_private_indexes(table: Table, owning: set[str]) -> tuple[Table, list
     return replace(table, indexes=tuple(index for index in table.indexes if index not in private)), left_out
 
 
-def trimmed(catalog: Catalog, feeds: Sequence[Feed], rows: Rows) -> Catalog:
+def trimmed(catalog: Catalog, feeds: Sequence[Feed], rows: Rows, root: Table) -> Catalog:
     """With only the types and sequences that the tables use, and no count of other owners' rows."""
     columns = [(feed, column) for feed in feeds for column in feed.table().visible().columns]
     used = {column.source_type.rstrip("[]") for _, column in columns}
     for domain in reversed(catalog.domains):
         if domain.name in used:
             used.add(domain.base_type.rstrip("[]"))
+    owners = {
+        root.column(name).source_type for key in root.keys if len(key.columns) == 1 for name in key.columns
+    }
+    owners -= {domain.base_type.rstrip("[]") for domain in catalog.domains}
+    enums = [
+        _own_labels(enum, [use for use in columns if use[1].source_type.rstrip("[]") == enum.name], rows)
+        if enum.name in owners
+        else enum
+        for enum in catalog.enums
+        if enum.name in used
+    ]
     labels = {feed.label for feed in feeds}
     sequences = []
     for sequence in catalog.sequences:
@@ -91,7 +101,7 @@ def trimmed(catalog: Catalog, feeds: Sequence[Feed], rows: Rows) -> Catalog:
     left_out = (replace(item, name="all") if item.kind in _TELLING else item for item in catalog.left_out)
     return replace(
         catalog,
-        enums=tuple(enum for enum in catalog.enums if enum.name in used),
+        enums=tuple(enums),
         domains=tuple(domain for domain in catalog.domains if domain.name in used),
         sequences=tuple(sequences),
         left_out=tuple(dict.fromkeys(left_out)),
@@ -113,11 +123,24 @@ def _last_value(sequence: Counter, users: Sequence[tuple[Feed, str]], rows: Rows
     return (max if sequence.increment > 0 else min)(values, default=None)
 
 
-def _shown(feed: Feed) -> list[str]:
-    """The source's columns that reach the output, under any name."""
+def shown_columns(feed: Feed) -> Iterator[tuple[Table, str]]:
+    """Those that reach the output under any name, or the manifest as a file's first and last values."""
     names, selection = feed.stored.visible().names, feed.selection
-    asked = mentioned(selection.columns, names) if selection.columns else names
-    return [name for name in asked if name not in selection.excluded]
+    asked = (
+        mentioned(f"{selection.columns}, {selection.order_by or ''}", names) if selection.columns else names
+    )
+    return ((feed.stored, name) for name in asked if name not in selection.excluded)
+
+
+def _own_labels(enum: Enum, users: Sequence[tuple[Feed, Column]], rows: Rows) -> Enum:
+    """An enum that tells the owners apart is a list of them all. The schema's own SQL keeps those it names."""
+    if any(column.source_type != enum.name for _, column in users):  # arrays, which `keys` cannot list
+        return enum
+    used = {key[0] for f, c in users for key in rows.keys(f.label, [c.name], f.selection.where or ALWAYS)}
+    sql = [part for f, c in users for part in (c.default, *(check.sql for check in f.stored.checks))]
+    sql += [index.where for feed, _ in users for index in feed.stored.indexes]
+    named = " ".join(filter(None, sql))
+    return replace(enum, labels=tuple(x for x in enum.labels if literal(x) in used or literal(x) in named))
 
 
 def _names_a_secret(words: str) -> bool:

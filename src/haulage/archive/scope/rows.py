@@ -45,14 +45,24 @@ class Rows:
         self.tables = {table.label: table for table in tables}
         # The engine filters files itself, in DuckDB, whichever database they came from.
         self.sql = Dialect(tables[0].dialect if source.filters and tables else "duckdb")
-        self.links = [
-            Link(table.label, key)
-            for table in tables
-            for key in table.foreign_keys
-            if key.parent in self.tables
-            and len(key.columns) == len(key.parent_columns)
-            and set(key.parent_columns) <= set(self.tables[key.parent].names)
-        ]
+        self.links: list[Link] = []
+        self._ties: set[tuple[object, ...]] = set()
+        for table in tables:
+            for key in table.foreign_keys:
+                self.add_link(Link(table.label, key))
+
+    def add_link(self, link: Link) -> None:
+        """Unless it is known already, or one of its ends is not part of the read."""
+        ends = ((link.child, link.key.columns), (link.parent, link.key.parent_columns))
+        if (
+            ends not in self._ties
+            and len(link.key.columns) == len(link.key.parent_columns)
+            and all(
+                label in self.tables and set(names) <= set(self.tables[label].names) for label, names in ends
+            )
+        ):
+            self._ties.add(ends)
+            self.links.append(link)
 
     def read(
         self,
@@ -92,16 +102,7 @@ class Rows:
 
     def parent_keys(self, link: Link, where: str) -> set[Key] | None:
         """The few keys of these parent rows, if the child's columns compare them as the parent's do."""
-        child, parent = self.tables[link.child], self.tables[link.parent]
-        pairs = zip(
-            map(child.column, link.key.columns), map(parent.column, link.key.parent_columns), strict=True
-        )
-        alike = all(
-            (a.type == b.type or (pa.types.is_integer(a.type) and pa.types.is_integer(b.type)))
-            and (a.collation, a.form) == (b.collation, b.form)
-            for a, b in pairs
-        )
-        if alike or not self.source.filters:
+        if self._is_alike(link) or not self.source.filters:
             return self.few_keys(link.parent, link.key.parent_columns, where)
         return None
 
@@ -114,14 +115,27 @@ class Rows:
 
     def children_by_subquery(self, link: Link, where: str) -> str:
         parent, key = self.tables[link.parent], link.key
-        return self.sql.within(key.columns, parent, key.parent_columns, where, upward=False)
+        return self.sql.within(key.columns, parent, key.parent_columns, where, False, self._is_alike(link))
 
     def parents(self, link: Link, where: str) -> str:
         """The condition on the parent's rows, that these rows of the child refer to them."""
         key = link.key
         if where == NEVER or not self.source.filters:
             return self.sql.among(key.parent_columns, self.keys(link.child, key.columns, where))
-        return self.sql.within(key.parent_columns, self.tables[link.child], key.columns, where, upward=True)
+        child = self.tables[link.child]
+        return self.sql.within(key.parent_columns, child, key.columns, where, True, self._is_alike(link))
+
+    def _is_alike(self, link: Link) -> bool:
+        child, parent = self.tables[link.child], self.tables[link.parent]
+        pairs = zip(
+            map(child.column, link.key.columns), map(parent.column, link.key.parent_columns), strict=True
+        )
+        return all(
+            (a.type == b.type or (pa.types.is_integer(a.type) and pa.types.is_integer(b.type)))
+            # In SQLite, a column with no declared type may hold 7 in one row and '7' in the next.
+            and (a.collation, a.form, not a.source_type) == (b.collation, b.form, not b.source_type)
+            for a, b in pairs
+        )
 
     def _keys(self, label: str, columns: Sequence[str], where: str, most: int | None) -> set[Key] | None:
         def collect(scan: Scan) -> set[Key] | None:

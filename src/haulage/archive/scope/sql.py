@@ -16,6 +16,17 @@ Key = tuple[str, ...]  # SQL literals, one for each column
 NEVER, ALWAYS = "1 = 0", "1 = 1"
 _LONGEST_CHAIN = 50  # SQLite parses a chain of ORs into a tree as deep as the chain is long
 _MOST_LIKES = 16  # each is tried in turn, where a list of equally long prefixes is one look-up
+_EXACTLY = {  # text, so that only the same text equals it
+    "postgres": 'CAST({} AS text) COLLATE "C"',
+    "sqlite": "{} COLLATE BINARY",
+    "mysql": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
+    "tsql": "{} COLLATE Latin1_General_BIN2",
+}
+
+
+def is_lenient(column: Column) -> bool:
+    """Whether the column may take two different texts for the same."""
+    return column.type == pa.string() and bool(column.collation or "citext" in column.source_type)
 
 
 def any_of(conditions: Iterable[str]) -> str:
@@ -96,11 +107,19 @@ class Dialect:
         )
 
     def within(
-        self, columns: Sequence[str], other: Table, other_columns: Sequence[str], where: str, upward: bool
+        self,
+        columns: Sequence[str],
+        other: Table,
+        other_columns: Sequence[str],
+        where: str,
+        upward: bool,
+        alike: bool = True,
     ) -> str:
         """`columns` equal `other_columns` in some row of `other`. `upward`: those may have no index."""
         ours, theirs = list(map(self.quote, columns)), list(map(self.quote, other_columns))
         rows = f"FROM {self.table(other)} WHERE {where}"
+        if self.name == "sqlite" and not alike:  # with a +, the child's values take the parent's affinity
+            (theirs if upward else ours)[:] = [f"+{name}" for name in (theirs if upward else ours)]
         if self.name == "sqlite" and not upward:  # a foreign key compares by its parent's collation
             collations = (other.column(name).collation or "BINARY" for name in other_columns)
             ours = [f"{name} COLLATE {quote(kind)}" for name, kind in zip(ours, collations, strict=True)]
@@ -114,12 +133,19 @@ class Dialect:
         equal = each_of(*(f"_haulage_{place} = {name}" for place, name in enumerate(ours)))
         return f"EXISTS (SELECT 1 FROM (SELECT {renamed} {rows}) _haulage_keys WHERE {equal})"
 
+    def equals(self, column: Column, texts: Collection[str]) -> str:
+        """Exactly, whatever the column's collation. The plain comparison is for its index."""
+        plain = self.among([column.name], {(self.value(text),) for text in texts})
+        if not is_lenient(column) or self.name == "duckdb":
+            return plain
+        return each_of(plain, self._exactly_among(self.quote(column.name), texts))
+
     def starts_with(self, column: Column, prefixes: Collection[str]) -> str:
         """Exactly, whatever the column's collation."""
         name = self.quote(column.name)
         if self.name == "postgres":
             is_plain = column.source_type == "text" or column.source_type.startswith("character varying")
-            name = name if is_plain and not column.collation else f'CAST({name} AS text) COLLATE "C"'
+            name = name if is_plain and not column.collation else _EXACTLY[self.name].format(name)
             if len(prefixes) <= _MOST_LIKES:
                 escaped = (p.replace("!", "!!").replace("%", "!%").replace("_", "!_") for p in prefixes)
                 return any_of(f"{name} LIKE {literal(start + '%')} ESCAPE '!'" for start in sorted(escaped))
@@ -128,14 +154,13 @@ class Dialect:
         by_length = defaultdict(list)
         for prefix in sorted(prefixes):
             length = len(prefix.encode("utf-16-le")) // 2 if self.name == "tsql" else len(prefix)
-            by_length[length].append(self.value(prefix.encode() if self.name == "mysql" else prefix))
-        start = {
-            "mysql": "CAST(CONVERT(LEFT({}, {}) USING utf8mb4) AS BINARY)",
-            "tsql": "LEFT({}, {}) COLLATE Latin1_General_BIN2",
-        }.get(self.name, "substr({}, 1, {})")
-        return any_of(
-            f"{start.format(name, length)} IN ({', '.join(values)})" for length, values in by_length.items()
-        )
+            by_length[length].append(prefix)
+        start = "LEFT({}, {})" if self.name in ("mysql", "tsql") else "substr({}, 1, {})"
+        return any_of(self._exactly_among(start.format(name, n), texts) for n, texts in by_length.items())
+
+    def _exactly_among(self, sql: str, texts: Iterable[str]) -> str:
+        values = (self.value(text.encode() if self.name == "mysql" else text) for text in sorted(texts))
+        return f"{_EXACTLY.get(self.name, '{}').format(sql)} IN ({', '.join(values)})"
 
     def _text(self, text: str) -> str:
         if self.name == "mysql" and "\\" in text:  # what a backslash means depends on the server's mode
