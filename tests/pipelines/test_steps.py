@@ -163,11 +163,13 @@ class Batches(list):
         max_size=30,
     ),
     st.sampled_from([300, 1 << 20]),
+    st.sampled_from([1, 7]),
 )
-def test_merge_takes_each_columns_last_value_across_batches(rows, buffer_bytes):
+def test_merge_takes_each_columns_last_value_across_batches(rows, buffer_bytes, size):
     table = Table("t", (Column("k", pa.int64()), Column("a", pa.int64()), Column("b", pa.string())))
     records = [dict(zip("kab", row, strict=True)) for row in rows]
-    parts = [Batches([pa.RecordBatch.from_pylist([record], table.arrow_schema)]) for record in records]
+    batches = pa.Table.from_pylist(records, table.arrow_schema).to_batches(size)
+    parts = [Batches([batch]) for batch in batches]
     expected = {}
     for record in sorted((r for r in records if r["k"] is not None), key=lambda record: record["k"]):
         expected.setdefault(record["k"], dict(record)).update(
@@ -338,3 +340,27 @@ def test_hundreds_of_steps_do_not_nest(run):
         )
     )
     assert column_in("out.jsonl", "n") == [3, 1, 4, 2]
+
+
+def test_merge_by_two_keys_that_repeat(run):
+    pairs = [("a", 1), ("b", 1), ("a", None), ("a", 2)]
+    put("in.jsonl", *({"s": s, "n": n, "v": at if at < 9 else None} for at, (s, n) in enumerate(pairs * 3)))
+    run("{read: in.jsonl, steps: [merge: 's, n', write: out.jsonl]}")
+    assert [tuple(row.values()) for row in rows_in("out.jsonl")] == [
+        ("a", 1, 8), ("a", 2, 7), ("a", None, 2), ("a", None, 6), ("a", None, None), ("b", 1, 5),
+    ]  # fmt: skip
+
+
+def test_a_select_spares_the_source_the_other_columns(run, pg):
+    pg.run("""CREATE TABLE t AS SELECT 'a' AS "Tag Name", 1 AS n, true AS kept, 2 AS place;
+              CREATE VIEW v AS SELECT *, 1 / (n - 1) AS fails FROM t""")
+    steps = "[filter: kept, derive: {m: n + 1}, sort: place DESC, select: 'Tag Name AS tag, m'"
+    run(f"{{read: {{source: '{pg.url}', table: v}}, steps: {steps}, write: out.jsonl]}}")
+    assert rows_in("out.jsonl") == [{"tag": "a", "m": 2}]
+
+
+def test_derived_columns_see_those_before_them_and_a_failure_names_its_own(run):
+    run("{read: tags.jsonl, steps: [derive: {was: id, id: id * 10, b: ID + was, B: -b}, write: out.jsonl]}")
+    assert rows_in("out.jsonl")[0] == {"id": 30, "site": "b", "was": 3, "B": -33}
+    with pytest.raises(haulage.HaulageError, match="cannot evaluate site::INT: "):
+        run("{read: tags.jsonl, steps: [derive: {a: id + 1, b: 'site::INT'}, write: bad.jsonl]}")

@@ -12,12 +12,12 @@ from haulage.engine.context import Context
 from haulage.engine.spill import SpilledPart, as_batch, spool
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, ForeignKey, Table
-from haulage.source import Part, Scan
-from haulage.values.arrays import concatenate, first_true, indices, no_rows
+from haulage.source import BATCH_BYTES, Part, Scan
+from haulage.values.arrays import concatenate, first_true, indices, no_rows, regrouped
 from haulage.values.sql_text import quote
 from haulage.values.text import to_json, to_text
 
-_KEY, _PLACE = Column("#lookup key", TEXT, hidden=True), Column("#lookup place", pa.int64(), hidden=True)
+_KEY, _PLACE = "#lookup key", "#lookup place"
 Sort = Callable[[Scan, str, Context], Scan]
 
 
@@ -35,15 +35,21 @@ class Lookup:
     def applied(self, scan: Scan, context: Context, sort: Sort) -> Scan:
         """Each task holds a small parent whole. With a large one, both sides are sorted by key and merged."""
         table = scan.table.refitted(self.added)
-        parents = _keyed(self.parents, self.parents.table.names[: len(self.key.columns)])
-        match = _Match(self.key, self.added, self._may_differ(scan.table))
+        theirs = self.parents.table.columns[: len(self.key.columns)]
+        is_number = len(theirs) == 1 and all(
+            pa.types.is_signed_integer(column.type)
+            for column in (*theirs, scan.table.column(self.key.columns[0]))
+        )
+        ours = _Key(self.key.columns, pa.int64() if is_number else TEXT)
+        parents = _Key([column.name for column in theirs], ours.type).added_to(self.parents)
+        match = _Match(ours, self.key.parent, self.added, self._may_differ(scan.table))
         pages = (page for part in self.parents.parts if isinstance(part, SpilledPart) for page in part.pages)
         if sum(size for _, size in pages) <= context.buffer_bytes // 2:
             return replace(scan, table=table, parts=[_Held(part, parents, match) for part in scan.parts])
-        parents = spool(sort(parents, quote(_KEY.name), context), context)
-        rows = sort(_keyed(scan, self.key.columns), f"{quote(_KEY.name)} NULLS FIRST", context)
+        parents = spool(sort(parents, quote(_KEY), context), context)
+        rows = sort(ours.added_to(scan), f"{quote(_KEY)} NULLS FIRST", context)
         merged = replace(rows, table=rows.table.refitted(self.added), parts=[_Merged(rows, parents, match)])
-        ordered = sort(spool(merged, context), quote(_PLACE.name), context)
+        ordered = sort(spool(merged, context), quote(_PLACE), context)
         return spool(Scan(table, [_Only(ordered, table.names)]), context)
 
     def _may_differ(self, table: Table) -> bool:
@@ -60,45 +66,61 @@ class Lookup:
         return self.dialect in ("mysql", "tsql")
 
 
-def _key_text(rows: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
-    texts = [to_text(rows.column(name)) for name in columns]
-    return texts[0] if len(texts) == 1 else concatenate(*map(to_json, texts))
+@dataclass(frozen=True)
+class _Key:
+    """One value that is equal on both sides where the key is: the number itself, or else text."""
 
+    columns: Sequence[str]
+    type: pa.DataType
 
-def _keyed(scan: Scan, columns: Sequence[str]) -> Scan:
-    return replace(scan, table=scan.table.refitted([_KEY, _PLACE]), parts=[_Keyed(scan, columns)])
+    def of(self, rows: pa.RecordBatch) -> pa.Array:
+        if self.type != TEXT:
+            return rows.column(self.columns[0]).cast(self.type)
+        texts = [to_text(rows.column(name)) for name in self.columns]
+        return texts[0] if len(texts) == 1 else concatenate(*map(to_json, texts))
+
+    def added_to(self, scan: Scan) -> Scan:
+        added = [Column(_KEY, self.type, hidden=True), Column(_PLACE, pa.int64(), hidden=True)]
+        return replace(scan, table=scan.table.refitted(added), parts=[_Keyed(scan, self)])
 
 
 @dataclass(frozen=True)
 class _Keyed:
     scan: Scan
-    columns: Sequence[str]
+    key: _Key
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         done = 0
         for batch in self.scan.batches():
-            keyed = batch.append_column(_KEY.name, _key_text(batch, self.columns))
-            yield keyed.append_column(_PLACE.name, indices(np.arange(done, done := done + len(batch))))
+            keyed = batch.append_column(_KEY, self.key.of(batch))
+            yield keyed.append_column(_PLACE, indices(np.arange(done, done := done + len(batch))))
 
 
 @dataclass(frozen=True)
 class _Match:
-    key: ForeignKey
+    key: _Key
+    parent: str
     added: Sequence[Column]
     is_strict: bool
 
-    def __call__(self, rows: pa.RecordBatch, parents: pa.RecordBatch) -> pa.RecordBatch:
+    def __call__(self, rows: pa.RecordBatch, parents: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """A key that is NULL, or has no parent, gives NULLs."""
-        keys = _key_text(rows, self.key.columns)
-        places = pc.index_in(keys, parents.column(_KEY.name), skip_nulls=True)
+        keys = self.key.of(rows)
+        places = pc.index_in(keys, parents.column(_KEY), skip_nulls=True)
         if self.is_strict and (lost := first_true(pc.and_(keys.is_valid(), places.is_null()))) is not None:
             raise DataError(
-                f"no key of {self.key.parent} is spelled exactly as {', '.join(self.key.columns)} = "
+                f"no key of {self.parent} is spelled exactly as {', '.join(self.key.columns)} = "
                 f"{keys[lost].as_py()!r}; join the tables with --query"
             )
-        for column in self.added:
-            rows = rows.append_column(column.name, parents.column(column.name).take(places))
-        return rows
+        # Every row may have the same wide parent, so the results are cut to the size of a batch.
+        row_bytes = rows.nbytes // max(len(rows), 1) + parents.nbytes // max(len(parents), 1)
+        step = BATCH_BYTES // max(row_bytes, 1) + 1
+        for start in range(0, len(rows), step):
+            some = rows.slice(start, step)
+            for column in self.added:
+                values = parents.column(column.name).take(places.slice(start, step))
+                some = some.append_column(column.name, values)
+            yield some
 
 
 @dataclass(frozen=True)
@@ -109,7 +131,9 @@ class _Held:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         parents = as_batch(pa.Table.from_batches(self.parents.batches(), self.parents.table.arrow_schema))
-        return (self.match(batch, parents) for batch in self.part.batches())
+        # Arrow hashes the parents' keys for each call, so a call takes about as many bytes of rows.
+        for rows in regrouped(self.part.batches(), max(parents.nbytes, BATCH_BYTES)):
+            yield from self.match(as_batch(rows), parents)
 
 
 @dataclass(frozen=True)
@@ -119,17 +143,17 @@ class _Merged:
     match: _Match
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        pages = (page.filter(page.column(_KEY.name).is_valid()) for page in self.parents.batches())
+        pages = (page.filter(page.column(_KEY).is_valid()) for page in self.parents.batches())
         pages = (page for page in pages if len(page))
         none = as_batch(no_rows(self.parents.table.arrow_schema))
         page = next(pages, none)
         for rows in self.rows.batches():
             while len(rows):
                 progress.advance(0)
-                keys = rows.column(_KEY.name)
-                beyond = first_true(pc.greater(keys, page.column(_KEY.name)[-1])) if len(page) else None
+                keys = rows.column(_KEY)
+                beyond = first_true(pc.greater(keys, page.column(_KEY)[-1])) if len(page) else None
                 if beyond != 0:
-                    yield self.match(rows.slice(0, beyond), page)
+                    yield from self.match(rows.slice(0, beyond), page)
                 if beyond is None:
                     break
                 rows, page = rows.slice(beyond), next(pages, none)

@@ -197,7 +197,7 @@ def _records(pipe: Pipe, load: Load, known: Sequence[Known], context: Context) -
     stored = {column.name for column in scan.table.columns if _is_stored(column)}
     places = {each.column.name: place for place, each in enumerate(known) if each.column.name in stored}
     if load.delete_when:
-        scan = derived(scan, _DELETE, f"CAST(({load.delete_when}\n) AS BOOLEAN)", hidden=True)
+        scan = derived(scan, {_DELETE: f"CAST(({load.delete_when}\n) AS BOOLEAN)"}, hidden=True)
     if pipe.selection.order_by:
         scan = numbered(scan)
     columns = [Column("key", TEXT), Column("content", pa.binary())]

@@ -16,6 +16,8 @@ from haulage.values.sql_text import case_twins, mentioned, plain_column, renamed
 
 _per_thread = threading.local()
 _TWIN = "\u2063"  # an invisible mark that tells "A" from "a" for DuckDB
+_AS_CONDITION = re.compile(r"CAST\(\((.*)\n\) AS BOOLEAN\)", re.DOTALL)
+_LONGEST_SHOWN = 400
 
 
 def connect(**settings: Any) -> Any:
@@ -71,6 +73,8 @@ def select(rows: pa.RecordBatch | pa.Table, items: Sequence[str]) -> pa.Table:
         relation = _per_thread.connection.from_arrow(table).project(sql)
         result = from_duckdb(relation.to_arrow_table(1 << 20), relation.types)
     except duckdb.Error as error:
+        for item in items if len(items) > 1 else ():  # to name the one that is wrong
+            select(rows, [item])
         raise HaulageError(_explain(str(error), items, names)) from None
     if len(result) != len(rows):
         raise HaulageError(f"{', '.join(items)} does not give one value per row; use --query for that")
@@ -103,4 +107,9 @@ def _refuse_whole_table_expressions(items: Sequence[str]) -> None:
 def _explain(message: str, items: Sequence[str], names: Sequence[str]) -> str:
     if missing := re.search(r'Referenced (?:column|table) "?([^"\n]+?)"? (?:was )?not found', message):
         return unknown("column", missing[1], names)
-    return f"cannot evaluate {', '.join(items)}: {message.splitlines()[0]}"
+    shown = ", ".join(match[1] if (match := _AS_CONDITION.fullmatch(item)) else item for item in items)
+    return f"cannot evaluate {_shortened(shown)}: {_shortened(message.splitlines()[0])}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."

@@ -17,11 +17,13 @@ from haulage.engine.steps.rowwise import derived, reshaped, with_arrays
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, Table, type_name
 from haulage.source import Scan
-from haulage.values.arrays import Numbers, from_numbers, plain, present
+from haulage.values.arrays import Numbers, from_numbers, indices, numbers, plain, present
 from haulage.values.masks import as_mask
 from haulage.values.parse import Unparsable, is_number, parse
 from haulage.values.sql_text import quote_all, split_list
 from haulage.values.text import to_text
+
+_SAMPLED, _MOSTLY = 2000, 0.8  # a key that is mostly new in so many rows repeats too little to hash
 
 
 def in_turn(scans: Sequence[Scan], named: Table) -> Scan:
@@ -82,10 +84,28 @@ def merged(scan: Scan, key: str, context: Context) -> Scan:
     """Rows with a NULL in their key belong to no other, and pass as they are."""
     table = narrowed(scan.table, set(scan.table.names))
     keys = {f"#merge {number}": sql for number, sql in enumerate(split_list(key))}
-    for name, sql in keys.items():
-        scan = derived(scan, name, sql, hidden=True)
+    scan = derived(scan, keys, hidden=True)
+    scan = each_batch(scan, scan.table, partial(_thinned, tuple(keys)))
     part = _Merged(in_order(scan, quote_all(keys), context), tuple(keys))
     return replace(reshaped(replace(scan, parts=[part], rows=None), table.columns), table=table)
+
+
+def _thinned(keys: tuple[str, ...], batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Where keys repeat a lot, merging each batch first leaves far fewer rows to sort."""
+    groups, alone = np.zeros(len(batch), np.int64), np.zeros(len(batch), np.bool_)
+    for key in map(plain, batch.select(keys).columns):
+        sample = key[:_SAMPLED]
+        if pa.types.is_floating(key.type) or len(sample.unique()) > len(sample) * _MOSTLY:
+            return batch  # a hash would tell 0.0 from -0.0, and take every NaN for the same
+        codes = key.dictionary_encode(null_encoding="encode")
+        groups = _numbered(groups * len(codes.dictionary) + numbers(codes.indices, np.int32))
+        alone |= ~present(key)
+    return _last_values(batch, _numbered(np.where(alone, -1 - np.arange(len(batch)), groups)))
+
+
+def _numbered(values: Numbers) -> Numbers:
+    """Equal values get one number, from 0 in the order in which they first come."""
+    return numbers(indices(values).dictionary_encode().indices, np.int32).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -105,15 +125,20 @@ class _Merged:
         continues = np.ones(len(rows) - 1, np.bool_)
         for key in map(plain, rows.select(self.keys).columns):
             continues &= as_mask(pc.equal(key[1:], key[:-1]))
-        if not continues.any():
-            return rows
-        starts = np.flatnonzero(np.append(True, ~continues))
-        return pa.RecordBatch.from_arrays(
-            [_last(array, starts) for array in rows.columns], schema=rows.schema
-        )
+        return _last_values(rows, np.cumsum(np.append(False, ~continues))) if continues.any() else rows
 
 
-def _last(array: pa.Array, starts: Numbers) -> pa.Array:
-    """Of each run of values, the last that is not NULL."""
-    places = np.maximum.reduceat(np.where(present(array), np.arange(len(array)), -1), starts)
-    return array.take(from_numbers(pa.int64(), places, places >= 0))
+def _last_values(rows: pa.RecordBatch, groups: Numbers) -> pa.RecordBatch:
+    """A row for each group, with each column's last value that is not NULL."""
+
+    def last_places(candidates: Numbers) -> pa.Array:
+        places = np.full(groups.max() + 1, -1)
+        np.maximum.at(places, groups[candidates], candidates)
+        return from_numbers(pa.int64(), places, places >= 0)
+
+    of_rows = last_places(np.arange(len(rows)))
+    arrays = [
+        array.take(last_places(np.flatnonzero(present(array))) if array.null_count else of_rows)
+        for array in rows.columns
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=rows.schema)

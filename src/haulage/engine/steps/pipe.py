@@ -21,7 +21,16 @@ from haulage.job.steps import INDEX, Derive, Filter, MayLack, Merge, Pin, Select
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Misfit, Scan
 from haulage.values.column_rules import names_by_rule
-from haulage.values.sql_text import all_of, mentioned, plain_column, quote_all, split_list
+from haulage.values.sql_text import (
+    all_of,
+    mentioned,
+    order_terms,
+    plain_column,
+    quote,
+    quote_all,
+    split_alias,
+    split_list,
+)
 
 
 @dataclass
@@ -95,6 +104,8 @@ class Pipe(Feed):
         pipe = copy.copy(self.settled() if self.lacks_types else self)
         pipe._steps, pipe._is_settled = (*pipe._steps, (step, place)), False
         pipe._apply(len(pipe._steps) - 1)
+        if isinstance(step, Select):
+            pipe._read_only_what_is_used()
         return pipe
 
     def settled(self) -> Self:
@@ -146,6 +157,23 @@ class Pipe(Feed):
 
     def _reader(self) -> Feed:
         return Feed(self.source, self.stored, Selection(order_by=self.selection.order_by), self.context)
+
+    def _read_only_what_is_used(self) -> None:
+        """After a select, and only once the steps have been checked against all of the columns."""
+        origin = self._origin
+        if not isinstance(origin, Feed):
+            return
+        chosen = origin.selection
+        if chosen.columns or chosen.nest or chosen.schema or chosen.limit is not None:
+            return
+        names = origin.table().visible().names
+        expressions = [sql for step, _ in self._steps for sql in _sql_of(step)]
+        expressions += [term.expression for term in order_terms(chosen.order_by)]
+        used = {name for sql in expressions for name in mentioned(sql, names)}
+        if used and used != set(names):
+            self._origin = copy.copy(origin)
+            self._origin.selection = replace(chosen, columns=quote_all(n for n in names if n in used))
+            self._start_over()
 
     def _start_over(self) -> None:
         self.selection = self._origin.selection
@@ -201,8 +229,7 @@ class Pipe(Feed):
     def _derive(self, step: Derive | Pin) -> None:
         if mentioned(self.selection.order_by or "", step.values):
             self._finish_sort()
-        for name, sql in step.values.items():
-            self.rows = rowwise.derived(self.rows, name, sql, hidden=isinstance(step, Pin))
+        self.rows = rowwise.derived(self.rows, step.values, hidden=isinstance(step, Pin))
         self._changes(step.values)
 
     def _sort(self, order_by: str) -> None:
@@ -228,6 +255,24 @@ class Pipe(Feed):
         """
         self.selection = replace(self.selection, where=None)
         self.rows = replace(self.rows, table=replace(self.stored, kind="query", query=None))
+
+
+def _sql_of(step: Transform) -> list[str]:
+    """Expressions that name every column whose presence makes a difference to the step."""
+    match step:
+        case Filter():
+            return [step.where]
+        case Select():
+            items = split_list(step.columns or "*")
+            return [*items, *(split_alias(item)[0] for item in items)]
+        case Derive() | Pin():
+            return list(step.values.values())
+        case MayLack():
+            return list(map(quote, step.names))
+        case Sort():
+            return [term.expression for term in order_terms(step.order_by)]
+        case Merge():
+            return split_list(step.key)
 
 
 def _project(projection: Projection, step: int, batch: pa.RecordBatch) -> pa.RecordBatch:

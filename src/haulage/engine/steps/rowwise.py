@@ -38,16 +38,24 @@ def filtered(scan: Scan, condition: str) -> Scan:
     return replace(each_batch(scan, scan.table, partial(keep_matching, condition=condition)), rows=None)
 
 
-def derived(scan: Scan, name: str, sql: str, hidden: bool = False) -> Scan:
-    if copied := plain_column(sql, scan.table.names):  # text that stands for numbers still sorts as them
-        original = scan.table.column(copied)
-        column = Column(name, original.type, form=original.form, near=original.near)
-    elif len(result := select(no_rows(scan.table.arrow_schema), [sql]).schema) == 1:
-        column = Column(name, result.types[0])
-    else:
+def derived(scan: Scan, values: Mapping[str, str], hidden: bool = False) -> Scan:
+    """Each expression sees those before it. Those that do not need to share one query."""
+    table, together = scan.table, dict[str, str]()
+    for name, sql in values.items():
+        if mentioned(sql, together) or mentioned(quote(name), together):
+            scan, together = each_batch(scan, table, partial(_derive, table, together)), {}
+        table = with_column(table, replace(_column_of(table, name, sql), hidden=hidden, pinned=hidden))
+        together[name] = sql
+    return each_batch(scan, table, partial(_derive, table, together))
+
+
+def _column_of(table: Table, name: str, sql: str) -> Column:
+    if copied := plain_column(sql, table.names):  # text that stands for numbers still sorts as them
+        original = table.column(copied)
+        return Column(name, original.type, form=original.form, near=original.near)
+    if len(result := select(no_rows(table.arrow_schema), [sql]).schema) != 1:
         raise UsageError(f"{sql} must give one value, not {len(result)}")
-    table = with_column(scan.table, replace(column, hidden=hidden, pinned=hidden))
-    return each_batch(scan, table, partial(_derive, table, name, sql))
+    return Column(name, result.types[0])
 
 
 def with_column(table: Table, column: Column) -> Table:
@@ -60,8 +68,8 @@ def with_column(table: Table, column: Column) -> Table:
     return narrowed(replace(table, columns=columns), {name})
 
 
-def _derive(table: Table, name: str, sql: str, batch: pa.RecordBatch) -> pa.RecordBatch:
-    return with_arrays(batch, table, {name: evaluate(batch, [sql])[0]})
+def _derive(table: Table, values: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
+    return with_arrays(batch, table, dict(zip(values, evaluate(batch, list(values.values())), strict=True)))
 
 
 def padded(scan: Scan, names: Iterable[str]) -> Scan:
