@@ -16,15 +16,18 @@ from hypothesis import strategies as st
 import haulage
 from haulage.engine import sort, spill
 from haulage.engine.context import Context
+from haulage.engine.ordering import Ordering
+from haulage.engine.write import large
 from haulage.engine.write.segments import folded, segments
+from haulage.schema import Column, Table
 
 from support import duck, haul
 
 RANDOM = np.random.default_rng(7)
 
 
-@pytest.fixture
-def little_memory(monkeypatch):
+@pytest.fixture(params=["by one worker", "shared out"])
+def little_memory(monkeypatch, request):
     """Small buffers and parts, so that a few rows take every path that many would."""
     enter = Context.__enter__
 
@@ -36,6 +39,8 @@ def little_memory(monkeypatch):
     monkeypatch.setattr(spill, "PART_BYTES", 300_000)
     monkeypatch.setattr(spill, "BATCH_BYTES", 50_000)
     monkeypatch.setattr(sort, "_FAN_IN", 4)
+    if request.param == "shared out":
+        monkeypatch.setattr(large, "SHARE_COST", 200_000)
 
 
 def files(folder):
@@ -157,6 +162,45 @@ def test_a_partition_larger_than_memory_sorts_as_duckdb_does(tmp_path, little_me
     haulage.export(rows, tmp_path / "out.parquet", order_by=order)
     expected = duck(f"SELECT id FROM '{tmp_path}/in.parquet' ORDER BY {order}, id")
     assert values(tmp_path / "out.parquet") == [n for (n,) in expected]
+
+
+@pytest.mark.parametrize("caps", [{}, {"max_rows": 7001}, {"files": 3}, {"max_bytes": 60_000}])
+@pytest.mark.parametrize("order", [None, "id", "n DESC"])
+def test_a_dominant_partition_keeps_its_order_and_caps_and_is_kept_by_an_update(
+    tmp_path, little_memory, order, caps
+):
+    random = np.random.default_rng(1)
+    keys = np.where(np.arange(40_000) < 9000, random.integers(0, 200, 40_000), 0)
+    rows = pa.table({"id": range(40_000), "k": keys, "n": random.integers(0, 500, 40_000)})
+    pq.write_table(rows, tmp_path / "in.pq")
+    options = {"partition_by": "k = 0 AS big, k % 5 AS rest", "order_by": order, "workers": 1, **caps}
+    haulage.export(rows, tmp_path / "out", **options)
+    paths = [path for path in files(tmp_path) if "big=true" in str(path)]
+    expected = duck(
+        f"SELECT id FROM read_parquet('{tmp_path}/in.pq') WHERE k = 0 ORDER BY {order or 'id'}, id"
+    )
+    assert [n for path in paths for n in values(path)] == [n for (n,) in expected]
+    assert (len(paths) > 1) == bool(caps)
+    assert all(len(values(path)) <= caps.get("max_rows", 40_000) for path in paths)
+    assert all(path.stat().st_size <= caps.get("max_bytes", 1 << 30) for path in paths)
+
+    before = [path.stat().st_ino for path in paths]
+    grown = pa.concat_tables([pa.table({"id": [-1] * 777, "k": [1] * 777, "n": [0] * 777}), rows])
+    haulage.export(grown, tmp_path / "out", update=True, **options)
+    assert [path.stat().st_ino for path in paths] == before
+
+
+@given(
+    st.lists(
+        st.integers(-(2**63), 2**63 - 1) | st.integers(-3, 3) | st.integers(2**62, 2**62 + 3), min_size=1
+    ),
+    st.booleans(),
+)
+def test_integers_of_any_range_sort_stably(numbers, descending):
+    rows = pa.table({"n": pa.array(numbers, pa.int64())})
+    ordering = Ordering("n DESC" if descending else "n", Table("t", (Column("n", pa.int64()),)))
+    expected = sorted(range(len(numbers)), key=numbers.__getitem__, reverse=descending)
+    assert ordering.positions(rows).to_pylist() == expected
 
 
 def test_skewed_partitions_lose_no_row(tmp_path, little_memory):

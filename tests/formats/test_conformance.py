@@ -19,6 +19,7 @@ import haulage
 from haulage.errors import HaulageError, UsageError
 from haulage.files import streams
 from haulage.formats import WRITERS, open_format
+from haulage.formats.base import Piece
 from haulage.formats.notes import note
 from haulage.job.file_output import FileOutput
 from haulage.job.options import build
@@ -189,7 +190,7 @@ def test_pieces_from_several_workers_join_in_order(tmp_path, name):
         for start in (0, 10, 20):
             piece = pickle.loads(pickle.dumps(encoder)).encode(rows.slice(start, 10), {})
             bound = assembler.size_with(piece)
-            assembler.add(pickle.loads(pickle.dumps(piece)))
+            assembler.add(Piece(bytes(piece.data), piece.rows, pickle.loads(pickle.dumps(piece.note))))
         assembler.finish()
         assert file.tell() <= bound
     assert ids_in(tmp_path / f"f{encoder.extension}", name) == rows["id"].to_pylist()

@@ -22,7 +22,7 @@ from haulage.engine.spill import as_batch, spool
 from haulage.errors import HaulageError
 from haulage.schema import Column, Table
 from haulage.source import Misfit, Part, Scan, Source
-from haulage.values.arrays import no_rows
+from haulage.values.arrays import no_rows, stretch
 from haulage.values.clock import volatile
 from haulage.values.expressions import keep_matching
 from haulage.values.sql_text import (
@@ -292,12 +292,7 @@ class _First:
     limit: int
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        room = self.limit
-        for batch in (batch for part in self.parts for batch in part.batches()) if room else ():
-            yield batch.slice(0, room)
-            room -= len(batch)
-            if room <= 0:
-                return
+        return stretch((batch for part in self.parts for batch in part.batches()), 0, self.limit)
 
 
 @dataclass(frozen=True)

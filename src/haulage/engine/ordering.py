@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from haulage.errors import UsageError
 from haulage.schema import JSON, TEXT, Table
-from haulage.values.arrays import plain
+from haulage.values.arrays import Numbers, indices, numbers, plain
 from haulage.values.expressions import evaluate, result_types
 from haulage.values.sql_text import dotted_names, literal, order_terms, plain_column, quote
 from haulage.values.text import to_text
@@ -67,16 +67,19 @@ class Ordering:
     def key_text(self, row: pa.Table) -> tuple[str | None, ...]:
         return tuple(to_text(row[name])[0].as_py() for name in self.shown)
 
-    def positions(self, rows: pa.Table, more: Sequence[SortKey] = ()) -> pa.Array:
+    def positions(self, rows: pa.Table) -> pa.Array:
         """Where each row of the stable sort comes from."""
         arrays, directions = [], []
-        for name, direction, nulls in (*self.keys, *more):
+        for name, direction, nulls in self.keys:
             array = plain(rows[name])
             if pa.types.is_floating(array.type):  # Arrow would put NaN beside the NULLs
                 arrays.append(pc.is_nan(array))
                 directions.append((direction, nulls))
             arrays.append(array)
             directions.append((direction, nulls))
+        if len(arrays) == 1 and _is_integer(arrays[0].type) and len(rows) and not arrays[0].null_count:
+            values = numbers(arrays[0], f"i{arrays[0].type.byte_width}").astype(np.int64, copy=False)
+            return indices(_integer_positions(values if direction == "ascending" else ~values))
         keys = pa.RecordBatch.from_arrays(arrays, [str(place) for place in range(len(arrays))])
         return pc.sort_indices(keys, [(str(place), *direction) for place, direction in enumerate(directions)])
 
@@ -102,6 +105,23 @@ class Ordering:
         name = f"#order {len(self._computed)}"
         self._computed[name] = expression
         return name
+
+
+def _is_integer(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_signed_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _integer_positions(values: Numbers) -> Numbers:
+    """numpy sorts plain numbers many times faster than it sorts positions, so each carries its own."""
+    packed = (values - values.min()).view(np.uint64)
+    place_bits = len(values).bit_length()
+    lost_bits = max(int(packed.max()).bit_length() + place_bits - 64, 0)
+    packed = (packed >> lost_bits << place_bits) | np.arange(len(values), dtype=np.uint64)
+    packed.sort()
+    order: Numbers = packed & ((1 << place_bits) - 1)
+    if lost_bits:  # what is left to do is little, and the stable sort is quick on that
+        order = order.take(np.argsort(values.take(order.view(np.int64)), kind="stable"))
+    return order
 
 
 def _json_order(table: Table, expression: str) -> list[str]:

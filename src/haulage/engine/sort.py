@@ -1,9 +1,15 @@
-"""A stable sort of any number of rows, in a fixed amount of memory and two open files."""
+"""A stable sort of any number of rows in a fixed amount of memory, which workers can share.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+Rows are sorted a load at a time into runs of pages. Pages are then read in the order of their first
+rows: all that precedes the latest such row is final. A stretch of the result needs only some pages.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,89 +17,155 @@ import pyarrow.compute as pc
 
 from haulage import progress
 from haulage.engine.ordering import Ordering
-from haulage.engine.spill import Page, PageWriter, new_name, page_rows, read_page
+from haulage.engine.spill import PageWriter, as_batch, new_name, page_rows, read_page
+from haulage.engine.workers import RunTasks, in_turn
 from haulage.storage import Store
-from haulage.values.arrays import indices, regrouped
+from haulage.values.arrays import Numbers, indices, regrouped, stretch
 
 _FAN_IN = 128
-_ARRIVAL = "#arrival"
-_BY_ARRIVAL = [(_ARRIVAL, "ascending", "at_end")]
+_PAGE_BYTES_PER_COLUMN = 1 << 10  # in a smaller page, the description of the columns outweighs them
+_PAGE = np.dtype([("run", "i4"), ("offset", "i8"), ("size", "i8"), ("rows", "i8")])
+Rows = Iterable[pa.Table | pa.RecordBatch]
 
 
 @dataclass(frozen=True)
-class _Run:
-    pages: list[Page]
+class Run:
+    file: str
+    schema: pa.Schema
+    pages: Numbers
     first_keys: pa.Table  # of each page
 
 
 @dataclass(frozen=True)
 class Sorter:
+    """The rows must have the ordering's keys."""
+
     ordering: Ordering
     store: Store
     buffer_bytes: int
 
-    def sorted(
-        self, batches: Iterable[pa.Table | pa.RecordBatch], limit: int | None = None
-    ) -> Iterator[pa.Table]:
-        """The rows must have the ordering's keys. With a `limit`, rows past it may be missing."""
-        loads = regrouped(batches, self.buffer_bytes // 2)  # two are held, and a sorted copy
+    def sorted(self, batches: Rows, limit: int | None = None) -> Iterator[pa.Table]:
+        """With a `limit`, rows past it may be missing."""
+        loads = self._loads(batches)
         first_two = list(islice(loads, 2))
         if len(first_two) < 2:
             yield from map(self.ordering.sort, first_two)
             return
-        loads = chain((first_two.pop(0) for _ in range(2)), loads)
-        name, schema, runs = self._write(self._sorted_loads(loads, limit))
-        while len(runs) > _FAN_IN:
-            groups = [runs[start : start + _FAN_IN] for start in range(0, len(runs), _FAN_IN)]
-            with self.store.open(name) as file:
-                merged_name, _, runs = self._write(self._merge(file, schema, group) for group in groups)
-            self.store.delete(name)
-            name = merged_name
-        with self.store.open(name) as file:
-            for rows in self._merge(file, schema, runs):
-                yield rows.drop_columns(_ARRIVAL)
-        self.store.delete(name)
+        merge = self.merged(self.runs(chain((first_two.pop(0) for _ in range(2)), loads), limit))
+        yield from merge.tables()
+        merge.delete()
 
-    def _sorted_loads(self, loads: Iterable[pa.Table], limit: int | None) -> Iterator[list[pa.Table]]:
-        done = 0
-        for load in loads:
-            rows = load.take(self.ordering.positions(load)[:limit])
-            del load
-            yield [rows.append_column(_ARRIVAL, indices(np.arange(done, done + len(rows))))]
-            done += len(rows)
+    def runs(self, batches: Rows, limit: int | None = None) -> list[Run]:
+        def in_order(load: pa.Table) -> list[pa.Table]:
+            return [load.take(self.ordering.positions(load)[:limit])]
 
-    def _write(self, runs: Iterable[Iterable[pa.Table]]) -> tuple[str, pa.Schema, list[_Run]]:
+        return self._write(map(in_order, self._loads(batches)))
+
+    def merged(self, runs: Sequence[Run], run_tasks: RunTasks = in_turn) -> "Merge":
+        """Of runs in the order in which their rows came. Too many are first merged into fewer."""
+        most = max(4, self.buffer_bytes // 4 // self._page_bytes(runs[0].schema))
+        while len(runs) > most:
+            groups = [self._merge(runs[start : start + most]) for start in range(0, len(runs), most)]
+            runs = [*chain.from_iterable(run_tasks(partial(self._rewrite, group) for group in groups))]
+            for group in groups:
+                group.delete()
+        return self._merge(runs)
+
+    def _loads(self, batches: Rows) -> Iterator[pa.Table]:
+        return regrouped(batches, self.buffer_bytes // 2)  # two may be held, and a sorted copy
+
+    def _page_bytes(self, schema: pa.Schema) -> int:
+        return max(self.buffer_bytes // (4 * _FAN_IN), len(schema) * _PAGE_BYTES_PER_COLUMN)
+
+    def _rewrite(self, merge: "Merge") -> list[Run]:
+        return self._write([merge.tables()])
+
+    def _write(self, runs: Iterable[Iterable[pa.Table]]) -> list[Run]:
         name, written = new_name(), []
-        key_names = list(dict.fromkeys(key[0] for key in (*self.ordering.keys, *_BY_ARRIVAL)))
-        first = indices(np.zeros(1, np.int32))
+        key_names = list(dict.fromkeys(key[0] for key in self.ordering.keys))
         with self.store.create(name) as file:
             writer = PageWriter(file)
             for run in runs:
                 pages, first_keys = [], []
-                for rows in regrouped(run, self.buffer_bytes // (4 * _FAN_IN)):
-                    pages.append(writer.write_rows(rows))
-                    first_keys.append(rows.select(key_names).slice(0, 1).take(first))  # a copy, not a view
+                for rows in map(as_batch, run):
                     schema = rows.schema
-                written.append(_Run(pages, pa.concat_tables(first_keys).combine_chunks()))
-                progress.advance(0)
-        return name, schema, written
+                    starts = self._page_starts(rows)
+                    for start, count in zip(starts.tolist(), np.diff(starts, append=len(rows)), strict=True):
+                        pages.append((0, *writer.write(rows.slice(start, count).serialize()), count))
+                    first_keys.append(rows.select(key_names).take(indices(starts)))
+                    progress.advance(0)
+                    del rows  # before the next are read
+                del run
+                written.append(Run(name, schema, np.array(pages, _PAGE), pa.Table.from_batches(first_keys)))
+        return written
 
-    def _merge(self, file: BinaryIO, schema: pa.Schema, runs: list[_Run]) -> Iterator[pa.Table]:
-        """Read pages in the order of their first rows: all that precedes the latest such row is final."""
-        pages = [page for run in runs for page in run.pages]
-        order = self.ordering.positions(pa.concat_tables(run.first_keys for run in runs), _BY_ARRIVAL)
-        held, size = [], 0
-        for number, place in enumerate(order.to_pylist(), 1):
-            held.append(pa.Table.from_batches([page_rows(read_page(file, pages[place]), schema)]))
-            size += pages[place][1]
-            if size < self.buffer_bytes // 4 and number < len(pages):
-                continue
-            latest = sum(map(len, held[:-1]))
-            rows = pa.concat_tables(held).combine_chunks()
-            held.clear()
-            positions = self.ordering.positions(rows, _BY_ARRIVAL)
-            final = len(rows) if number == len(pages) else pc.index(positions, latest).as_py()
-            held, size = [rows.take(positions[final:])], 0
-            rows = rows.take(positions[:final])
-            progress.advance(0)
-            yield rows
+    def _page_starts(self, rows: pa.RecordBatch) -> Numbers:
+        return np.arange(
+            0, len(rows), max(1, len(rows) * self._page_bytes(rows.schema) // max(rows.nbytes, 1))
+        )
+
+    def _merge(self, runs: Sequence[Run]) -> "Merge":
+        pages = np.concatenate([run.pages for run in runs])
+        pages["run"] = np.repeat(np.arange(len(runs)), [len(run.pages) for run in runs])
+        order = self.ordering.positions(pa.concat_tables(run.first_keys for run in runs)).to_numpy()
+        return Merge(self, [run.file for run in runs], runs[0].schema, pages[order], int(pages["rows"].sum()))
+
+
+@dataclass(frozen=True)
+class Merge:
+    """Sorted rows, or a stretch of them. It is pickled to workers."""
+
+    sorter: Sorter
+    files: Sequence[str]  # of each run
+    schema: pa.Schema
+    pages: Numbers  # in the order of their first rows
+    count: int
+    skipped: int = 0
+
+    def between(self, start: int, end: int) -> Self:
+        """Of all pages before the last that may begin by `start`, only each run's latest can reach it."""
+        counts, runs = self.pages["rows"], self.pages["run"]
+        before = np.cumsum(counts) - counts
+        first = int(before.searchsorted(start, "right")) - 1
+        latest = np.full(len(self.files), -1)
+        np.maximum.at(latest, runs[:first], np.arange(first))
+        reaching = np.sort(latest[latest >= 0])
+        last = int(before.searchsorted(end + len(self.files) * counts.max()))
+        pages = np.concatenate([self.pages[reaching], self.pages[first:last]])
+        skipped = start - int(before[first] - counts[reaching].sum())
+        return replace(self, pages=pages, count=end - start, skipped=skipped)
+
+    def tables(self) -> Iterator[pa.Table]:
+        return stretch(self._windows(), self.skipped, self.count)
+
+    def delete(self) -> None:
+        for name in set(self.files):
+            self.sorter.store.delete(name)
+
+    def _windows(self) -> Iterator[pa.Table]:
+        held: dict[tuple[int, int], pa.RecordBatch] = {}  # what is left of each page
+        filled = 0
+        with ExitStack() as opened:
+            file_of = cache(lambda name: opened.enter_context(self.sorter.store.open(name)))
+            for number, (run, offset, size, _) in enumerate(self.pages.tolist(), 1):
+                page = page_rows(read_page(file_of(self.files[run]), (offset, size)), self.schema)
+                held[run, offset] = page
+                filled += size
+                if number == len(self.pages) or filled >= self.sorter.buffer_bytes // 4:
+                    filled = 0
+                    progress.advance(0)
+                    yield self._final(held, None if number == len(self.pages) else (run, offset))
+
+    def _final(self, held: dict[tuple[int, int], pa.RecordBatch], latest: tuple[int, int] | None) -> pa.Table:
+        """Takes out of `held` the rows before the first of its `latest` page or, with none, all."""
+        places = sorted(held)  # so that ties stay in the order in which they came
+        counts = [len(held[place]) for place in places]
+        rows = pa.Table.from_batches([pa.concat_batches([held[place] for place in places])])
+        positions = self.sorter.ordering.positions(rows)
+        if latest:
+            positions = positions[: pc.index(positions, sum(counts[: places.index(latest)])).as_py()]
+        owners = np.repeat(np.arange(len(places)), counts).take(positions.to_numpy().view(np.int64))
+        for place, used in zip(places, np.bincount(owners, minlength=len(places)).tolist(), strict=True):
+            if len(rest := held.pop(place).slice(used)):
+                held[place] = rest
+        return rows.take(positions)

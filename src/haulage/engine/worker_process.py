@@ -27,7 +27,7 @@ class WorkerProcess:
         self._killer: threading.Timer | None = None
 
     def prepare(self) -> None:
-        self.call(_warm_up)
+        self.call(int)
 
     def call(self, task: Callable[[], Any]) -> Any:
         from haulage.engine.parcel import UNPICKLABLE, result_of
@@ -89,6 +89,7 @@ def serve() -> None:
     try:
         from haulage.engine.parcel import outcome_of  # loads pyarrow, so it comes after the tuning
 
+        importlib.import_module("haulage.engine.feed")  # which nearly every task needs
         while True:
             send(outcome_of(partial(pickle.loads, requests.get())))
     finally:
@@ -107,7 +108,3 @@ def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[bytes]") -> None:
             requests.put(pickle.load(pipe))
     finally:
         os._exit(0)
-
-
-def _warm_up() -> None:
-    importlib.import_module("haulage.values.arrays")

@@ -13,9 +13,14 @@ from haulage.source import RunLocally
 
 R = TypeVar("R")
 Task = Callable[[], R]
+RunTasks = Callable[[Iterable[Task[Any]]], Iterable[Any]]
 
 _PATIENCE_SECONDS = 0.05  # tasks that wait longer than this are worth another process
 _POLL_SECONDS = 0.1  # how often a caller that waits looks for a cancellation
+
+
+def in_turn(tasks: Iterable[Task[R]]) -> Iterable[R]:
+    return (task() for task in tasks)
 
 
 class Helper(Protocol):
@@ -66,6 +71,7 @@ class Workers:
         self._threads: set[threading.Thread] = set()  # one for each helper
         self._helpers: set[Helper] = set()
         self._changed = threading.Condition()
+        self._early: Helper | None = None  # until a thread takes it
         self._closed = False
 
     def run(self, tasks: Iterable[Task[R]], local: bool = False) -> Generator[R, None, None]:
@@ -76,7 +82,7 @@ class Workers:
         tasks = list(tasks)
         if local or (len(tasks) == 1 and not self._remote):
             self.ran_here += len(tasks) * self._remote
-            yield from (task() for task in tasks)
+            yield from in_turn(tasks)
             return
         count = len(tasks)
         round = _Round(dict(enumerate(tasks)), deque(range(count)), progress.listener.get())
@@ -92,6 +98,12 @@ class Workers:
                 yield round.results.pop(number)
         finally:
             self._abandon(round)
+
+    def hire_early(self) -> None:
+        """A helper that gets ready while the caller does."""
+        if self._helpers_wanted and not self._remote:
+            with suppress(OSError):
+                self._early = self._new_helper()
 
     def resize(self, count: int) -> None:
         """From any thread. A worker that is no longer wanted finishes its task first."""
@@ -109,6 +121,8 @@ class Workers:
                 self._abandon(round)
             for helper in self._helpers:
                 helper.stop()
+            if self._early:
+                self._early.close()
             self._changed.wait_for(lambda: not self._helpers)
 
     @property
@@ -163,10 +177,12 @@ class Workers:
         helper = None
         try:
             with self._changed:
-                self._changed.wait_for(lambda: self._closed, 0 if self._remote else _PATIENCE_SECONDS)
+                patience = 0 if self._remote or self._early else _PATIENCE_SECONDS
+                self._changed.wait_for(lambda: self._closed, patience)
                 if self._closed or not self._next_round():
                     return
-                self._helpers.add(helper := self._new_helper())
+                helper, self._early = self._early or self._new_helper(), None
+                self._helpers.add(helper)
             helper.prepare()  # meanwhile, the other workers go on taking tasks
             while self._do_next(helper):
                 pass

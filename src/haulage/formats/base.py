@@ -23,9 +23,9 @@ _SHOWN_CHARACTERS = 40
 
 @dataclass(frozen=True)
 class Piece:
-    data: bytes
+    data: bytes | memoryview
     rows: int
-    note: Any = None  # whatever else the format's assembler needs; picklable
+    note: Any = None  # whatever else the format's assembler needs; small, and picklable
 
 
 class Sink(Protocol):

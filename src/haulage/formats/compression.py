@@ -19,7 +19,7 @@ _FAST_DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
 
 
 class Chunk(NamedTuple):
-    data: bytes
+    data: bytes | memoryview
     crc: int
     size: int  # before compression
 
@@ -48,7 +48,7 @@ class Compression:
             return deflate(data, self.level)
         if self.name == "zstd":
             return Chunk(pa.Codec("zstd", self.level).compress(data, asbytes=True), 0, len(data))
-        return Chunk(bytes(data), 0, len(data))
+        return Chunk(data, 0, len(data))
 
 
 class ChunkStream:

@@ -70,7 +70,7 @@ class Parquet(Format):
                 f"partition.{name}": value for name, value in partition.items() if value is not None
             }:
                 writer.add_key_value_metadata(values)
-        return Piece(sink.getvalue().to_pybytes(), len(rows))
+        return Piece(memoryview(sink.getvalue()).cast("B"), len(rows))
 
     def assembler(self, sink: Sink) -> "_ParquetFile":
         return _ParquetFile(self, sink)
@@ -139,4 +139,4 @@ class _ParquetFile:
 
 def _split(piece: Piece) -> tuple[memoryview, bytes]:
     footer_start = -8 - struct.unpack("<I", piece.data[-8:-4])[0]
-    return memoryview(piece.data)[len(_MAGIC) : footer_start], piece.data[footer_start:-8]
+    return memoryview(piece.data)[len(_MAGIC) : footer_start], bytes(piece.data[footer_start:-8])

@@ -30,11 +30,16 @@ class UsedColumns(Format):
         with pa.ipc.new_stream(sink, rows.schema) as writer:
             writer.write_table(rows)
         used = {name for name in self.names if rows[name].null_count < len(rows)}
-        return Piece(sink.getvalue().to_pybytes(), len(rows), (used, self.full.encode(rows, partition)))
+        full, arrow = self.full.encode(rows, partition), sink.getvalue()
+        return Piece(b"".join([arrow, full.data]), len(rows), (used, len(arrow), full.note))
 
     def assembler(self, sink: Sink) -> "_NarrowedFile":
         self.full.scratch = self.scratch
         return _NarrowedFile(self.full, sink)
+
+
+def _in_full(piece: Piece) -> Piece:
+    return Piece(piece.data[piece.note[1] :], piece.rows, piece.note[2])
 
 
 class _Nowhere:
@@ -51,12 +56,12 @@ class _NarrowedFile:
         self.used: set[str] = set()
 
     def size_with(self, piece: Piece) -> int:
-        return self.measure.size_with(piece.note[1])
+        return self.measure.size_with(_in_full(piece))
 
     def add(self, piece: Piece) -> None:
         self.used |= piece.note[0]
-        self.measure.add(piece.note[1])
-        self.places.append(self.spool.hold(piece.data))
+        self.measure.add(_in_full(piece))
+        self.places.append(self.spool.hold(piece.data[: piece.note[1]]))
 
     def finish(self) -> None:
         full, used = self.full, self.used or self.full.names

@@ -1,17 +1,33 @@
 """A folder on a disk."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 _SYNC_THREADS = 16  # a journalling file system commits syncs that wait together as one
+_EAGER_BYTES = 256 << 10
+
+
+class _EagerWriter(io.BufferedWriter):
+    """Has the disk work while the job does, so that the sync at the end finds little left."""
+
+    _sent = 0
+
+    def write(self, data: Any, /) -> int:
+        count = super().write(data)
+        if count > _EAGER_BYTES // 8 and (unsent := self.tell() - self._sent) > _EAGER_BYTES:
+            os.posix_fadvise(self.fileno(), self._sent, unsent, os.POSIX_FADV_DONTNEED)  # does not wait
+            self._sent += unsent
+        return count
 
 
 class LocalStore:
-    def __init__(self, root: str | Path) -> None:
+    def __init__(self, root: str | Path, will_sync: bool = False) -> None:
+        self._writer = _EagerWriter if will_sync and hasattr(os, "posix_fadvise") else io.BufferedWriter
         self.root = Path(root).absolute()
 
     def url(self, path: str = "") -> str:
@@ -26,7 +42,7 @@ class LocalStore:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         self.delete(path)  # it may be a hard link to a published file
         try:
-            with open(target, "wb") as file:
+            with self._writer(io.FileIO(target, "wb")) as file:
                 yield file
         except BaseException:
             self.delete(path)

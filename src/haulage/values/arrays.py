@@ -120,6 +120,20 @@ def regrouped(
         yield pa.concat_tables(held)
 
 
+def stretch(batches: Iterable[Any], skipped: int, count: int) -> Iterator[Any]:
+    """Of tables or batches, `count` rows after the first `skipped`. It reads no further."""
+    for batch in batches if count else ():
+        length = len(batch)
+        if skipped < length:
+            batch = batch.slice(skipped, count) if skipped or count < length else batch
+            count -= len(batch)
+            yield batch
+        if not count:
+            return
+        skipped = max(skipped - length, 0)
+        del batch  # before the next is read
+
+
 def no_rows(schema: pa.Schema) -> pa.Table:
     """`Schema.empty_table` fails on JSON or UUIDs inside a list."""
     return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)

@@ -58,7 +58,7 @@ class _Folder:
     def __init__(self, dest: Path, partial: Path) -> None:
         self.dest = dest
         self.new, self.old = partial / "new", partial / "old"
-        self.store: Store = LocalStore(self.new)
+        self.store: Store = LocalStore(self.new, will_sync=True)
         self.journal: Journal = _DiskJournal(LocalStore(partial), "receipts", new=self.new, published=dest)
         self.earlier: Manifest | None = None
 
@@ -129,7 +129,7 @@ def export_folder(dest: Path) -> Iterator[ExportPublication]:
 class _PlainFiles:
     def __init__(self, folder: Path, partial: Path, overwrite: bool) -> None:
         self.folder, self.new, self.overwrite = folder, partial / "new", overwrite
-        self.store: Store = LocalStore(self.new)
+        self.store: Store = LocalStore(self.new, will_sync=True)
         self.journal = Journal()
 
     def publish(self, files: Sequence[DataFile]) -> bool:

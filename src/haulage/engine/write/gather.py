@@ -1,9 +1,9 @@
 """Plans and runs the second half of a write: each partition's rows, in order, into its files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +11,13 @@ import pyarrow as pa
 from haulage.engine.sort import Sorter
 from haulage.engine.write.files import DataFile, FileWriter, Partition
 from haulage.engine.write.journal import Ending
+from haulage.engine.write.large import FILE_COST, LargeWrite, cost_of, is_large
 from haulage.engine.write.partitioner import key_hash
-from haulage.engine.write.shuffle import SMALL_PAGE, Scattered, Shuffle, pages_within
+from haulage.engine.write.shuffle import SMALL_PAGE, Scattered, Shuffle, Spilled, pages_within
 from haulage.engine.write.template import PartitionKey
 from haulage.source import PART_BYTES
 from haulage.values.arrays import Numbers, indices, regrouped
 
-_FILE_COST = 64 << 10  # making a file takes about as long as writing this many bytes
 _TINY_ROWS = 200
 
 
@@ -26,15 +26,7 @@ class _Member:
     hash: int
     key: PartitionKey
     partition: Partition
-
-
-@dataclass(frozen=True)
-class _Share:
-    """Some of the files of a partition that is too large for one task."""
-
-    first_file: int
-    file_rows: Sequence[int]
-    skipped_rows: int  # of the task's first page
+    cost: int
 
 
 @dataclass(frozen=True)
@@ -46,58 +38,28 @@ class Gather:
     files: Sequence[str]
     pages: Numbers
     groups: Sequence[Sequence[_Member]]
-    share: _Share | None = None
 
     def __call__(self) -> list[DataFile]:
         return self.writer.journal.noted(self.writer.format.table.label, self._files())
 
     def _files(self) -> Iterator[Ending]:
-        sizes, number = (self.share.file_rows, self.share.first_file) if self.share else ((), 0)
         for group in self.groups:
             for member, rows in self._split(group) if len(group) > 1 else [(group[0], None)]:
-                yield from self.writer.write(
-                    partial(self._restored, member, rows), member.partition, sizes, number
-                )
+                yield from self.writer.write(partial(self._restored, member, rows), member.partition)
 
     def _restored(self, member: _Member, held: pa.Table | None) -> Iterator[pa.Table]:
         tables = self._ordered(member) if held is None else [held]
         return (self.shuffle.restored(rows, member.key) for rows in tables)
 
-    def _read(self, member: _Member) -> Iterator[pa.Table]:
-        fetched = self.shuffle.fetch(self.files, self.pages, member.hash, member.hash)
-        batches: Iterator[pa.RecordBatch] = (batch for batch, _ in fetched)
-        if self.share:
-            batches = _between(batches, self.share.skipped_rows, sum(self.share.file_rows))
-        room, rows = self.shuffle.buffer_bytes, self._rows_at_once(member.partition)
-        # Measuring costs more than copying, and only a large partition's rows need it.
-        groups = regrouped(batches, room if member.partition.bytes > room else None, rows)
-        return (group.combine_chunks() for group in groups)
-
-    def _rows_at_once(self, partition: Partition) -> int:
-        room = self.shuffle.buffer_bytes
-        return (
-            partition.rows
-            if partition.bytes <= room
-            else max(1, partition.rows * room // 4 // partition.bytes)
-        )
-
     def _ordered(self, member: _Member) -> Iterator[pa.Table]:
-        ordering = self.shuffle.within_partition
-        if member.partition.bytes <= self.shuffle.buffer_bytes:
-            return map(ordering.sort, self._read(member))
-        if not ordering or self._is_in_order(member):
-            return self._read(member)
-        sorter = Sorter(ordering, self.shuffle.store, self.shuffle.buffer_bytes)
-        return regrouped(sorter.sorted(self._read(member)), None, self._rows_at_once(member.partition))
-
-    def _is_in_order(self, member: _Member) -> bool:
-        """Reading twice is cheap beside a sort, and rows often lie in the order that is wanted."""
-        previous: list[pa.Table] = []
-        for rows in self._read(member):
-            if not self.shuffle.within_partition.holds(pa.concat_tables([*previous, rows])):
-                return False
-            previous = [rows.slice(len(rows) - 1)]
-        return True
+        ordering, room = self.shuffle.within_partition, self.shuffle.buffer_bytes
+        spilled = Spilled(self.shuffle, self.files, self.pages, member.hash, member.partition.rows)
+        if member.partition.bytes <= room:
+            return iter([ordering.sort(pa.Table.from_batches([pa.concat_batches([*spilled.tables()])]))])
+        tables = spilled.tables()
+        if ordering and not spilled.is_in_order():
+            tables = Sorter(ordering, self.shuffle.store, room).sorted(tables)
+        return (rows.combine_chunks() for rows in regrouped(tables, room // 4))
 
     def _split(self, group: Sequence[_Member]) -> Iterator[tuple[_Member, pa.Table]]:
         batches, headers = zip(
@@ -123,39 +85,56 @@ def plan(
     scattered: Scattered,
     partitions: dict[PartitionKey, Partition],
     workers: int,
-) -> list[Gather]:
-    """Tasks of about equal size, the largest first."""
-    members = [_Member(key_hash(key), key, partition) for key, partition in partitions.items()]
+) -> tuple[list[Gather], list[LargeWrite]]:
+    """Tasks of about equal size, the largest first, and the partitions that are too large for one."""
+    members = [_Member(key_hash(key), key, each, cost_of(writer, each)) for key, each in partitions.items()]
     members.sort(key=lambda member: member.hash)
-    pages = np.concatenate(scattered.pages)
+    if any(one.hash == other.hash for one, other in pairwise(members)):
+        raise AssertionError("two partitions' keys have the same hash")
+    pages, total = np.concatenate(scattered.pages), _cost(members)
     # Alone, a partition with only a few rows in each of its pages would read all the rest for nothing.
     small = min(shuffle.buffer_bytes // 2, max(8, len(scattered.pages) // 2) * SMALL_PAGE)
-    task_cost = max(1 << 20, min(PART_BYTES, _cost(members) // (8 * workers)))
+    task_cost = max(1 << 20, min(PART_BYTES, total // (8 * workers)))
     bundles: list[list[list[_Member]]] = []
+    large: list[_Member] = []
     room = 0
-    for group in _groups(members, small, min(task_cost, shuffle.buffer_bytes // 2)):
-        if (cost := _cost(group)) > room:
-            bundles.append([])
-            room = task_cost
-        bundles[-1].append(group)
-        room -= cost
-    tasks = []
-    for groups in sorted(bundles, key=lambda groups: -sum(map(_cost, groups))):
-        own_pages = pages_within(pages, groups[0][0].hash, groups[-1][-1].hash)
-        for share_pages, share in _shares(writer, groups, own_pages, task_cost):
-            tasks.append(Gather(shuffle, writer, scattered.files, share_pages, groups, share))
-    return tasks
+    for is_apart, neighbours in groupby(members, lambda member: is_large(member.cost, total)):
+        if is_apart:
+            large += neighbours
+            continue
+        for group in _groups(neighbours, small, min(task_cost, shuffle.buffer_bytes // 2)):
+            if (cost := _cost(group)) > room:
+                bundles.append([])
+                room = task_cost
+            bundles[-1].append(group)
+            room -= cost
+    tasks = [
+        Gather(
+            shuffle,
+            writer,
+            scattered.files,
+            pages_within(pages, groups[0][0].hash, groups[-1][-1].hash),
+            groups,
+        )
+        for groups in sorted(bundles, key=lambda groups: -sum(map(_cost, groups)))
+    ]
+    return tasks, [
+        LargeWrite(
+            writer, each.key, each.partition, Spilled.counted(shuffle, scattered.files, pages, each.hash)
+        )
+        for each in large
+    ]
 
 
 def _cost(members: Sequence[_Member]) -> int:
-    return sum(member.partition.bytes + _FILE_COST for member in members)
+    return sum(member.cost for member in members)
 
 
-def _groups(members: Sequence[_Member], small: int, capacity: int) -> Iterator[list[_Member]]:
+def _groups(members: Iterable[_Member], small: int, capacity: int) -> Iterator[list[_Member]]:
     group: list[_Member] = []
     room = 0
     for member in members:
-        size = member.partition.bytes + (_FILE_COST // 16 if member.partition.bytes < small else capacity)
+        size = member.partition.bytes + (FILE_COST // 16 if member.partition.bytes < small else capacity)
         if size > room and group:
             yield group
         if size > room:
@@ -163,32 +142,3 @@ def _groups(members: Sequence[_Member], small: int, capacity: int) -> Iterator[l
         group.append(member)
         room -= size
     yield group
-
-
-def _shares(
-    writer: FileWriter, groups: list[list[_Member]], pages: Numbers, task_cost: int
-) -> Iterator[tuple[Numbers, _Share | None]]:
-    """An unordered partition that is cut by row count can be shared out, since each file's rows are known."""
-    layout, partition = writer.layout, groups[0][0].partition
-    is_alone = len(groups) == len(groups[0]) == 1 and (pages["keys"] == 1).all()
-    if writer.ordering or layout.max_bytes or not (layout.max_rows or layout.files) or not is_alone:
-        yield pages, None
-        return
-    page_ends = np.cumsum(pages["rows"], dtype=np.int64)
-    sizes = writer.file_rows(partition)
-    files_per_task = max(1, task_cost // (_FILE_COST + partition.bytes * sizes[0] // partition.rows))
-    start = first_file = 0
-    while start < partition.rows:
-        file_rows = sizes[first_file : first_file + files_per_task]
-        end = start + sum(file_rows)
-        first, last = page_ends.searchsorted(start, "right"), page_ends.searchsorted(end)
-        skipped = start - int(page_ends[first]) + int(pages["rows"][first])
-        yield pages[first : last + 1], _Share(first_file, file_rows, skipped)
-        start, first_file = end, first_file + len(file_rows)
-
-
-def _between(batches: Iterator[pa.RecordBatch], skipped: int, count: int) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        kept = batch.slice(skipped, count)
-        skipped, count = 0, count - len(kept)
-        yield kept

@@ -8,9 +8,9 @@ value throughout the buffer, which are not stored. Only the list of pages stays 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -24,7 +24,7 @@ from haulage.engine.write.partitioner import Partitioner, key_hash
 from haulage.engine.write.template import PartitionKey
 from haulage.source import Part
 from haulage.storage import Store
-from haulage.values.arrays import Numbers, indices, is_uniform, plain, regrouped, spans, whole
+from haulage.values.arrays import Numbers, indices, is_uniform, plain, regrouped, spans, stretch, whole
 
 PAGE = np.dtype(
     [
@@ -177,6 +177,46 @@ class Shuffle:
         ):
             result.rows[keys[place]] += count
             result.bytes[keys[place]] += int(size + dropped * count)
+
+
+@dataclass(frozen=True)
+class Spilled:
+    """One partition's rows in the source's order, or a stretch of them."""
+
+    shuffle: Shuffle
+    files: Sequence[str]
+    pages: Numbers
+    hash: int
+    count: int
+    skipped: int = 0
+
+    @classmethod
+    def counted(cls, shuffle: Shuffle, files: Sequence[str], pages: Numbers, hash: int) -> Self:
+        """With each page's count of its own rows, which `between` needs."""
+        pages = pages_within(pages, hash, hash)
+        for place in np.flatnonzero(pages["keys"] > 1).tolist():
+            own = shuffle.fetch(files, pages[place : place + 1], hash, hash)
+            pages["rows"][place] = sum(len(batch) for batch, _ in own)
+        return cls(shuffle, files, pages, hash, int(pages["rows"].sum()))
+
+    def between(self, start: int, end: int) -> Self:
+        ends = np.cumsum(self.pages["rows"], dtype=np.int64)
+        first, last = ends.searchsorted(start, "right"), ends.searchsorted(end)
+        skipped = start - int(ends[first]) + int(self.pages["rows"][first])
+        return replace(self, pages=self.pages[first : last + 1], count=end - start, skipped=skipped)
+
+    def tables(self) -> Iterator[pa.RecordBatch]:
+        fetched = self.shuffle.fetch(self.files, self.pages, self.hash, self.hash)
+        return stretch((batch for batch, _ in fetched), self.skipped, self.count)
+
+    def is_in_order(self) -> bool:
+        """Reading twice is cheap beside a sort, and rows often lie in the order that is wanted."""
+        previous: list[pa.Table] = []
+        for rows in regrouped(self.tables(), _LARGE_PAGE):
+            if not self.shuffle.within_partition.holds(pa.concat_tables([*previous, rows])):
+                return False
+            previous = [rows.slice(len(rows) - 1)]
+        return True
 
 
 def _uniform(rows: pa.Table, names: Sequence[str]) -> Uniform:

@@ -1,33 +1,28 @@
 """Writes one feed as files."""
 
-import hashlib
-import pickle
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
 
 from haulage.engine.context import Context
-from haulage.engine.feed import Feed, counted
+from haulage.engine.feed import Feed
 from haulage.engine.ordering import Ordering
-from haulage.engine.spill import new_name
 from haulage.engine.write import gather
-from haulage.engine.write.files import Encoded, FileWriter, Partition
-from haulage.engine.write.journal import DataFile, Ending, Journal, without_run
+from haulage.engine.write.files import FileWriter, Partition
+from haulage.engine.write.joined import write_joined
+from haulage.engine.write.journal import DataFile, Journal, without_run
 from haulage.engine.write.partitioner import Partitioner
 from haulage.engine.write.shuffle import Scattered, Shuffle
 from haulage.engine.write.template import PartitionKey, Template
-from haulage.errors import HaulageError
 from haulage.formats import open_format
 from haulage.formats.base import Format
 from haulage.job.write import Layout
 from haulage.schema import Table
 from haulage.source import Part, Scan
 from haulage.storage import Store
-from haulage.values.digest import combined
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ class TableWrite:
         if self.template.islands or ordering or layout.max_rows or layout.files or layout.max_bytes:
             writing = self._shuffled(scan, writer, context)
         else:
-            writing = (file for file in self._direct(scan, writer, context))
+            writing = self._direct(scan, writer, context)
         files = []
         with closing(writing):
             for file in chain(writing, self.untouched):
@@ -121,31 +116,10 @@ class TableWrite:
             for key, rows in scattered.rows.items()
         }
 
-    def _direct(self, scan: Scan, writer: FileWriter, context: Context) -> list[DataFile]:
-        """One file in the source's order: workers encode its pieces, and one joins them.
-
-        The pieces wait until the rows are known to differ from an earlier file's, which spares a second read.
-        """
-        partition, store = replace(self._whole, earlier=()), context.spill_store()
+    def _direct(self, scan: Scan, writer: FileWriter, context: Context) -> Generator[DataFile, None, None]:
+        """One file in the source's order."""
         parts: Sequence[Part] = [scan] if scan.local or len(scan.parts) < 2 else scan.parts
-        if len(parts) == 1 and not self.earlier:
-            with closing(writer.encode(counted(scan.batches()), partition)) as pieces:
-                return writer.journal.noted(self.feed.label, writer.assemble(pieces, partition))
-        tasks = [
-            partial(_encode_part, writer, partition, part, store, bool(context.cluster)) for part in parts
-        ]
-        with closing(context.run(tasks, scan.local)) as results:
-            if not self.earlier and not context.cluster:
-                return _join(writer, partition, store, results)
-            encoded = list(results)
-        content = combined(part.content for part in encoded)
-        kept = next(
-            filter(None, (writer.journal.keep(f) for f in self.earlier if f.content == content)), None
-        )
-        (files,) = [[kept]] if kept else context.run([partial(_join, writer, partition, store, encoded)])
-        for part in encoded:
-            store.delete(part.name)
-        return files
+        yield from write_joined(writer, self._whole, parts, context, scan.local)
 
     def _shuffled(self, scan: Scan, writer: FileWriter, context: Context) -> Generator[DataFile, None, None]:
         partitioner = Partitioner(self.template, scan.table)
@@ -157,11 +131,11 @@ class TableWrite:
         if scattered.rows:
             shuffle = replace(shuffle, uniform=scattered.uniform or {})
             context.progress.stage(f"{self.feed.label}: writing", scattered.rows.total())
-            tasks = gather.plan(
+            tasks, large = gather.plan(
                 shuffle, writer, scattered, self._partitions(scattered), context.workers.count
             )
             with closing(context.run(tasks)) as results:
-                for file in chain.from_iterable(results):
+                for file in chain.from_iterable(chain(results, (each.run(context) for each in large))):
                     written += file.rows
                     yield file
         elif not self.template.islands:
@@ -170,52 +144,3 @@ class TableWrite:
             shuffle.store.delete(name)
         if written != scattered.rows.total():
             raise AssertionError(f"{self.feed.label}: read {scattered.rows.total()} rows but wrote {written}")
-
-
-class _EncodedPart(NamedTuple):
-    name: str
-    pieces: list[tuple[int, bytes]]  # each one's size and checksum
-    content: str
-    rows: int
-
-
-def _encode_part(
-    writer: FileWriter, partition: Partition, part: Part, store: Store, is_shared: bool
-) -> _EncodedPart:
-    """Others can write to a cluster's store, and a pickle is code, so there each piece has a checksum."""
-    name, pieces, rows, digest = new_name(), [], 0, writer.digest(partition, 0)
-    with store.create(name) as file:
-        for encoded in writer.encode(counted(part.batches()), partition):
-            digest.add(encoded.rows)
-            rows += encoded.piece.rows
-            data = pickle.dumps(encoded._replace(rows=None))
-            file.write(data)
-            pieces.append((len(data), hashlib.sha256(data).digest() if is_shared else b""))
-            del encoded, data  # before the next is made
-    return _EncodedPart(name, pieces, digest.text(), rows)
-
-
-def _join(
-    writer: FileWriter, partition: Partition, store: Store, parts: Iterable[_EncodedPart]
-) -> list[DataFile]:
-    joined: list[_EncodedPart] = []
-
-    def pieces() -> Iterator[Encoded]:
-        for part in parts:
-            with store.open(part.name) as file:
-                for size, checksum in part.pieces:
-                    data = file.read(size)
-                    if checksum and hashlib.sha256(data).digest() != checksum:
-                        raise HaulageError(f"{store.url(part.name)} changed while the job ran")
-                    yield pickle.loads(data)
-            joined.append(part)
-            if not isinstance(parts, list):  # as a task, this may run twice
-                store.delete(part.name)
-
-    def whole(ending: Ending) -> Ending:
-        """The digest is the table's, so it is no use for a file that holds only some of it."""
-        is_whole = ending.file.rows == sum(part.rows for part in joined)
-        ending.file.content = combined(part.content for part in joined) if is_whole else ""
-        return ending
-
-    return writer.journal.noted(writer.format.table.label, map(whole, writer.assemble(pieces(), partition)))

@@ -35,7 +35,7 @@ class Package:
         self.position = 0
         self.directory: list[bytes] = []
 
-    def add(self, name: str, totals: Totals, chunks: Iterable[bytes]) -> None:
+    def add(self, name: str, totals: Totals, chunks: Iterable[bytes | memoryview]) -> None:
         offset, packed = self.position, totals.packed + len(LAST_DEFLATE_BLOCK)
         is_large = max(totals.size, packed, offset) >= ZIP64_FROM
         sizes = (_SEE_ZIP64, _SEE_ZIP64) if is_large else (packed, totals.size)
@@ -59,6 +59,6 @@ class Package:
             start = _SEE_ZIP64
         self._write(struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, count, count, len(directory), start, 0))
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | memoryview) -> None:
         self.sink.write(data)
         self.position += len(data)

@@ -130,7 +130,7 @@ class Workbook:
             package.add(*member)
         package.finish()
 
-    def _add_run(self, run: Run, data: bytes) -> None:
+    def _add_run(self, run: Run, data: bytes | memoryview) -> None:
         sheet = self._with_room(run.sheet)
         if sheet.rows + run.rows <= self.plan.rows:
             self._hold(sheet, run.rows, data, run.crc, run.size)
@@ -155,7 +155,7 @@ class Workbook:
                 )
         return group[-1]
 
-    def _hold(self, sheet: _Sheet, rows: int, data: bytes, crc: int, size: int) -> None:
+    def _hold(self, sheet: _Sheet, rows: int, data: bytes | memoryview, crc: int, size: int) -> None:
         sheet.rows += rows
         sheet.totals.add(crc, size, len(data))
         sheet.places.append(self.spool.hold(data))
