@@ -3,6 +3,7 @@
 import sqlite3
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 
 import haulage
@@ -11,7 +12,7 @@ from haulage.engine.context import Context
 from haulage.engine.pushdown import pushed_down
 from haulage.job import Read, Runtime
 
-from support.pipelines import query, script
+from support.pipelines import query, rows_in, script
 
 SHOP = """
 CREATE TABLE country (code text PRIMARY KEY, name text);
@@ -137,3 +138,38 @@ def test_only_terms_that_mean_the_same_reach_the_database():
         "id > 3 AND (label IS NOT DISTINCT FROM 'a') AND label < 'b' AND label = 'c\\' AND (id = 1 OR id = 2)"
     )
     assert pushed_down(terms, table) == "`id` > 3 AND `label` = 'a'"
+
+
+SCORES = [3.4, 10.000000000000002, "n/a", 3, 2**62 + 1, None]
+
+
+@pytest.mark.parametrize(
+    ("condition", "ids"),
+    [
+        ("m.s > 3", [0, 1, 4]),
+        ("3 < M.s AND m.s < 11", [0, 1]),
+        ("m.s = 3", [3]),
+        ("m.s BETWEEN 3 AND 4", [0, 3]),
+        (f"m.s IN ({2**62}, 3)", [3]),
+        ("m.s = 'n/a' AND 'm.s > 3' LIKE 'm.s%'", [2]),
+        ("""m.s = '"n/a"' """, [2]),
+        ("m.s LIKE 'n%'", [2]),
+        ('"m.s" > 3', [0, 1, 4]),
+    ],
+)
+def test_a_json_value_compares_as_the_scalar_that_it_holds(condition, ids):
+    records = [{"id": id, "m": {"s": score}} for id, score in enumerate(SCORES)]
+    assert rows(records, columns="id", filter=condition) == [(id,) for id in ids]
+
+
+def test_json_numbers_sort_by_value_and_stay_json_inside_a_new_object():
+    records = [{"id": id, "m": {"s": score}} for id, score in enumerate(SCORES)]
+    assert rows(records, columns="id", order_by='"m.s"') == [(3,), (0,), (1,), (4,), (2,), (5,)]
+    haulage.export(records[:1], "out.jsonl", columns="{'all': [m]} AS o")
+    assert rows_in("out.jsonl") == [{"o": {"all": [{"s": 3.4}]}}]
+
+
+def test_a_number_in_a_path_picks_from_a_list():
+    columns = '"l.0", "l.-1.v" AS v, "l.9" AS beyond'
+    assert rows([{"l": [7, {"v": 8}]}, {"l": {"0": 9}}], columns=columns) == [(7, 8, None), (9, None, None)]
+    assert rows(pa.table({"l": [["a", "b"], [], None]}), columns='"l.1"') == [("b",), (None,), (None,)]

@@ -138,6 +138,8 @@ def _json_order(table: Table, expression: str) -> list[str]:
 def _text_order(table: Table, name: str) -> list[str]:
     """Keys that put numbers and times that are held as text in their own order."""
     described, column = table.column(name), quote(name)
+    if described.type == JSON:
+        return [f"TRY_CAST({column}::VARCHAR AS {kind})" for kind in ("DOUBLE", "BIGINT")]
     near = pa.float64() if described.form == "literal" else described.near
     if described.form == "text" and re.fullmatch(r"interval[ a-z(0-9)]*", described.source_type):
         spans = (

@@ -15,6 +15,7 @@ from haulage.values import json_paths
 from haulage.values.arrays import no_rows, whole
 from haulage.values.expressions import select
 from haulage.values.sql_text import dotted_names, mentioned, plain_column, quote, split_alias, split_list
+from haulage.values.text import to_json
 
 UNSEEN = "json path"  # the source type of a path's column until a value has been met there
 
@@ -119,7 +120,11 @@ class Projection:
         while steps and pa.types.is_struct(kind):
             fields.append(match_name(steps.pop(0), kind.names, "field", name))
             kind = kind.field(fields[-1]).type
-        if steps and kind not in (JSON, TEXT):
+        if (
+            steps
+            and kind not in (JSON, TEXT)
+            and not (pa.types.is_list(kind) and steps[0].lstrip("-").isdigit())
+        ):
             raise HaulageError(f"cannot follow {name}: {root.name!r} is neither nested nor JSON")
         column = Column(name, TEXT, UNSEEN) if steps else Column(name, kind)
         self._outputs.append((column, _Path(root.name, tuple(fields), tuple(steps))))
@@ -132,7 +137,7 @@ def _follow(batch: pa.RecordBatch, path: _Path, column: Column) -> pa.Array:
     if not path.keys:
         return array
     try:
-        values = json_paths.extract(array, path.keys)
+        values = json_paths.extract(to_json(array) if pa.types.is_list(array.type) else array, path.keys)
     except msgspec.DecodeError as error:
         raise DataError(
             f"cannot follow {column.name}: a value of {path.column!r} is not JSON ({error})"

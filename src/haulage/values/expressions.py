@@ -12,7 +12,14 @@ from haulage.schema import JSON, UUID
 from haulage.values.arrays import no_rows, whole
 from haulage.values.normal import normal_array, normal_type
 from haulage.values.parse import parse
-from haulage.values.sql_text import case_twins, mentioned, plain_column, renamed, without_quoted
+from haulage.values.sql_text import (
+    case_twins,
+    comparing_scalars,
+    mentioned,
+    plain_column,
+    renamed,
+    without_quoted,
+)
 
 _per_thread = threading.local()
 _TWIN = "\u2063"  # an invisible mark that tells "A" from "a" for DuckDB
@@ -63,8 +70,8 @@ def select(rows: pa.RecordBatch | pa.Table, items: Sequence[str]) -> pa.Table:
     used = list(dict.fromkeys(name for item in items for name in mentioned(item, names))) or names[:1]
     table = pa.Table.from_batches([rows]) if isinstance(rows, pa.RecordBatch) else rows
     twins = {name: name + _TWIN * number for number, name in enumerate(case_twins(used), 1)}
-    sql = "\n, ".join(items) + "\n"
     table = table.select(used)
+    sql = comparing_scalars("\n, ".join(items) + "\n", [f.name for f in table.schema if f.type == JSON])
     if twins:
         table, sql = table.rename_columns(twins), renamed(sql, twins)
     try:
@@ -89,10 +96,19 @@ def from_duckdb(result: pa.Table, duckdb_types: Sequence[Any]) -> pa.Table:
         if str(duckdb_type) == "UUID":
             arrays.append(parse(array, UUID))
         else:
-            arrays.append(
-                normal_array(array, JSON if str(duckdb_type) == "JSON" else normal_type(array.type, name))
-            )
+            arrays.append(normal_array(array, _with_json(normal_type(array.type, name), duckdb_type)))
     return pa.Table.from_arrays(arrays, result.schema.names)
+
+
+def _with_json(kind: pa.DataType, duckdb_type: Any) -> pa.DataType:
+    if "JSON" not in str(duckdb_type):
+        return kind
+    if pa.types.is_struct(kind):
+        members = zip(kind, duckdb_type.children, strict=True)
+        return pa.struct({field.name: _with_json(field.type, member) for field, (_, member) in members})
+    if pa.types.is_list(kind):
+        return pa.list_(_with_json(kind.value_type, duckdb_type.children[0][1]))
+    return JSON if str(duckdb_type) == "JSON" else kind
 
 
 def _refuse_whole_table_expressions(items: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Follows a dotted path into JSON text. DuckDB could, but it rounds long numbers on the way."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,9 +26,19 @@ def extract(documents: pa.Array, path: Sequence[str]) -> pa.Array:
     for key in path:
         holder = msgspec.defstruct("Holder", [("value", msgspec.Raw, _NULL)], rename={"value": key}, gc=False)
         decode = msgspec.json.Decoder(holder | list[msgspec.Raw] | str | float | int | bool | None).decode
-        values = [getattr(decode(value), "value", _NULL) for value in values]
+        if re.fullmatch(r"-?[0-9]+", key):
+            values = [_item(decode(value), int(key)) for value in values]
+        else:
+            values = [getattr(decode(value), "value", _NULL) for value in values]
     text = pa.array(list(map(bytes, values)), pa.binary()).cast(TEXT)
     return pc.if_else(pc.equal(text, "null"), None, text)
+
+
+def _item(value: Any, index: int) -> Any:
+    """A number picks from a list, from 0, and names a key of an object."""
+    if isinstance(value, list):
+        return value[index] if -len(value) <= index < len(value) else _NULL
+    return getattr(value, "value", _NULL)
 
 
 def narrowest_type(json: pa.Array, so_far: pa.DataType | None) -> pa.DataType | None:
