@@ -78,6 +78,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+def test_the_flags_that_pages_mention_exist():
+    flags = {flag for subparser in build_parser()[1].values() for flag in subparser._option_string_actions}
+    # The pages about other tools also name those tools' flags.
+    pages = [page for page in PAGES if not page.name.startswith(("from-", "speed"))]
+    named = {(page.name, flag) for page in pages for flag in re.findall(r"`(--[a-z-]+)", page.read_text())}
+    assert {(page, flag) for page, flag in named if flag not in flags} == set()
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [name for name in manual.pages("docs/*.md") if name not in readme] == []
