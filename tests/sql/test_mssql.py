@@ -47,7 +47,7 @@ class Script:
             "^SELECT (CASE WHEN EXISTS|count|SCHEMA_ID|IDENT_CURRENT|HAS_PERMS)": [(0,)],
             r"^SELECT count\(\*\), sum": [(0, 0, 0)],
             r"^SELECT count\(\*\) FROM .*_chunks": [(1,)],
-            "sp_getapplock": [(0,)],
+            "sp_getapplock": [(1,)],
             "XACT_STATE": [(1, 1)],
             "snapshot_isolation_state": [(1, "16.0")],
             r"SELECT CONVERT\(nvarchar\(23\), SYSUTCDATETIME": [("2031-01-01T00:00:00",)],

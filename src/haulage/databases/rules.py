@@ -1,6 +1,6 @@
 """What a column would round, cut or refuse, beyond what its Arrow type says."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.errors import DataError
-from haulage.schema import Column
+from haulage.results import some
+from haulage.schema import TEXT, Column
 from haulage.values.arrays import Numbers, numbers, plain, present
+from haulage.values.json_tokens import from_pieces
 from haulage.values.masks import as_mask
 
 
@@ -30,6 +32,23 @@ class Slot:
     column: Column
     rules: tuple[Rule, ...] = ()
     respell: Callable[[pa.Array], pa.Array] | None = None
+
+
+def not_null() -> Rule:
+    return Rule(_is_null, "is not allowed")
+
+
+def between(low: int, high: int, reason: str) -> Rule:
+    """For dates and times, by the number that Arrow stores."""
+    return Rule(partial(_outside, low, high), reason)
+
+
+def at_least_bytes(length: int) -> Rule:
+    return Rule(partial(_shorter, length), f"would be padded to {length:,} bytes")
+
+
+def one_of(labels: Sequence[str]) -> Rule:
+    return Rule(partial(_unlisted, labels), f"is not one of {some(map(repr, labels))}")
 
 
 def at_most_characters(length: int) -> Rule:
@@ -61,6 +80,10 @@ def no_nan(engine: str) -> Rule:
 
 def finite(engine: str) -> Rule:
     return Rule(_is_not_finite, f"is a number that {engine} cannot hold")
+
+
+def no_negative_zero(place: str) -> Rule:
+    return Rule(_is_negative_zero, f"would lose its sign in {place} (add 0 to it in --columns to allow that)")
 
 
 def refuse_mixed(column: Column, engine: str) -> None:
@@ -97,9 +120,32 @@ def _is_not_finite(floats: pa.Array) -> Numbers:
     return as_mask(pc.invert(pc.is_finite(floats)))
 
 
+def _is_negative_zero(floats: pa.Array) -> Numbers:
+    bits = numbers(floats, f"i{floats.type.byte_width}")
+    return (bits == np.iinfo(bits.dtype).min) & present(floats)  # type: ignore[no-any-return]
+
+
 def _any_item(broken: Callable[[pa.Array], Numbers], lists: pa.Array) -> Numbers:
     marked = np.zeros(len(lists), bool)
     if len(items := lists.flatten()):
         lengths = numbers(pc.list_value_length(lists).fill_null(0), np.int32)
         marked[np.repeat(np.arange(len(lists)), lengths)[broken(items)]] = True
     return marked
+
+
+def _is_null(values: pa.Array) -> Numbers:
+    return ~present(values)
+
+
+def _outside(low: int, high: int, values: pa.Array) -> Numbers:
+    stored = numbers(values, f"i{values.type.byte_width}")
+    return ((stored < low) | (stored > high)) & present(values)
+
+
+def _shorter(length: int, values: pa.Array) -> Numbers:
+    return as_mask(pc.less(pc.binary_length(values), length))
+
+
+def _unlisted(labels: Sequence[str], text: pa.Array) -> Numbers:
+    listed = from_pieces([label.encode() for label in labels]) if labels else pa.nulls(0, TEXT)
+    return ~as_mask(pc.is_in(text, listed)) & present(text)

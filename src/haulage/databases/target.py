@@ -295,7 +295,7 @@ class Target(ABC):
         return f"{self.quote(column.name)} {column.source_type}{collation}"
 
     def own_columns_sql(self, stage: Table) -> str:
-        key = [f"PRIMARY KEY ({self.quote_all(stage.primary_key.columns)})"] if stage.primary_key else []
+        key = [f"PRIMARY KEY ({self.quote_all(stage.key_columns)})"] if stage.primary_key else []
         unique = [f"UNIQUE ({self.quote_all(each.columns)})" for each in stage.unique_keys]
         return ", ".join([*map(self.column_sql, stage.columns), *key, *unique])
 
@@ -340,12 +340,19 @@ class Target(ABC):
             return error
         return None
 
-    def keep_waiting(self, began: float, place: str) -> None:
-        """Between tries for a lock. `began` is by `time.monotonic`."""
-        if self.address.timeout and time.monotonic() - began > self.address.timeout:
-            raise HaulageError(f"another import is still loading {place}. Allow more time with --timeout")
-        progress.advance(0)
-        time.sleep(0.05)
+    def waiting(self, place: str) -> Iterator[None]:
+        """Yields for each try for a lock, until the time is up."""
+        began = time.monotonic()
+        while True:
+            yield
+            if self.address.timeout and time.monotonic() - began > self.address.timeout:
+                raise HaulageError(f"another import is still loading {place}. Allow more time with --timeout")
+            progress.advance(0)
+            time.sleep(0.05)
+
+    def wait_for_lock(self, sql: str, place: str) -> None:
+        """`sql` tries to take it, and gives true if it did."""
+        any(self.value(sql) for _ in self.waiting(place))
 
     def value(self, sql: str) -> Any:
         rows = self.fetch(sql)

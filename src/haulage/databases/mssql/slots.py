@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.databases import rules
-from haulage.databases.bounds import at_least_bytes, between
 from haulage.databases.mssql.types import NANOSECONDS, family_of, sizes_of, travels_as, typed_column
-from haulage.databases.rules import Rule, Slot, refuse_mixed
+from haulage.databases.rules import Rule, Slot, at_least_bytes, between, refuse_mixed
 from haulage.errors import DataError
 from haulage.schema import END_DAY, JSON, TEXT, Column, type_name
 from haulage.values.arrays import Numbers, numbers, present

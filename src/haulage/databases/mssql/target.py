@@ -6,7 +6,6 @@ to the stage in the transaction that records it.
 
 import itertools
 import re
-import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -75,10 +74,9 @@ class SqlServerTarget(Target):
 
     def lock(self, tables: Sequence[Table]) -> None:
         for label in sorted({table.label.casefold() for table in tables}):
-            lock, began = _LOCK.format(short_name(label)), time.monotonic()
+            lock = _LOCK.format(short_name(label))
             asked = f"EXEC @answer = sp_getapplock {lock}, @LockMode = 'Exclusive', @LockTimeout = 0"
-            while self.value(f"DECLARE @answer int; {asked}; SELECT @answer") < 0:
-                self.keep_waiting(began, label)
+            self.wait_for_lock(f"DECLARE @answer int; {asked}; SELECT IIF(@answer < 0, 0, 1)", label)
             self._locks.append(lock)
 
     def begin(self) -> None:

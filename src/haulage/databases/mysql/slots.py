@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.databases import rules
-from haulage.databases.bounds import at_least_bytes, between, not_null, one_of
 from haulage.databases.mysql.types import INTEGER_BITS, TEXTS, Spelled, typed_column
-from haulage.databases.rules import Rule, Slot, refuse_mixed
+from haulage.databases.rules import Rule, Slot, at_least_bytes, between, not_null, one_of, refuse_mixed
 from haulage.schema import JSON, TEXT, UUID, Column, type_name
 from haulage.values.arrays import Numbers, numbers, plain, present
 from haulage.values.masks import as_mask
@@ -89,8 +88,7 @@ def _rules(column: Column, spelled: Spelled, kind: pa.DataType, is_mariadb: bool
         return [at_least_bytes(size or 1)]
     if pa.types.is_floating(kind):
         rounded = [] if spelled.scale is None else [_places(spelled.scale)]
-        unsigned = Rule(_is_negative_zero, "would lose its sign in MariaDB; add 0 to it in --columns")
-        return [rules.finite("MySQL"), *rounded, *[unsigned] * is_mariadb]
+        return [rules.finite("MySQL"), *rounded, *[rules.no_negative_zero("MariaDB")] * is_mariadb]
     if family == "year":
         return [Rule(_no_year, "is not a year from 1901 to 2155")]
     if family == "json" and not is_mariadb:
@@ -126,11 +124,6 @@ def _has_more_places(scale: int, floats: pa.Array) -> Numbers:
     values = numbers(floats, f"f{floats.type.byte_width}")
     with np.errstate(all="ignore"):
         return (values.astype(float).round(scale).astype(values.dtype) != values) & present(floats)  # type: ignore[no-any-return]
-
-
-def _is_negative_zero(floats: pa.Array) -> Numbers:
-    values = numbers(floats, f"f{floats.type.byte_width}")
-    return (values == 0) & np.signbit(values) & present(floats)  # type: ignore[no-any-return]
 
 
 def _no_year(years: pa.Array) -> Numbers:

@@ -3,7 +3,6 @@
 DDL commits, so a new table is built under a hidden name. All new tables take their own in one rename.
 """
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -83,11 +82,8 @@ class MysqlTarget(Target):
 
     def lock(self, tables: Sequence[Table]) -> None:
         for name in sorted({table.name.casefold() for table in tables}):
-            began = time.monotonic()
-            while not self.value(
-                f"SELECT GET_LOCK('haulage {short_name(f'{self.connection.database}.{name}')}', 0)"
-            ):
-                self.keep_waiting(began, name)
+            lock = short_name(f"{self.connection.database}.{name}")
+            self.wait_for_lock(f"SELECT GET_LOCK('haulage {lock}', 0)", name)
         self._locked = {table.name.casefold() for table in tables}
         for relation in list_relations(self.connection).values():
             if relation.name.casefold() in self._locked and not relation.is_transactional:

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlencode
 import asyncpg
 
 from haulage import progress
+from haulage.databases import CONNECT_SECONDS
 from haulage.errors import HaulageError
 from haulage.schema import Table
 from haulage.secrets import redact, scrub
@@ -20,7 +21,6 @@ from haulage.values.sql_text import literal, quote
 
 T = TypeVar("T")
 DEFAULT_SCHEMA = "public"
-_CONNECT_SECONDS = 30
 _PATIENCE_SECONDS = 0.25
 # The password runs to the first "@" that a whole address follows.
 _URL = re.compile(
@@ -151,7 +151,7 @@ def for_driver(url: str) -> tuple[str, float | None]:
     for name in _UNSUPPORTED:
         if given.pop(name, None) == "require":
             raise ValueError(f"{name}=require is not supported; use sslmode=verify-full in its place")
-    timeout = float(given.pop("connect_timeout", _CONNECT_SECONDS))
+    timeout = float(given.pop("connect_timeout", CONNECT_SECONDS))
     settings = urlencode({name: value for name, value in given.items() if not _TUNING.fullmatch(name)})
     return f"postgresql://{login}{login and '@'}{found['place']}?{settings}", timeout if timeout > 0 else None
 

@@ -7,9 +7,9 @@ import pyarrow as pa
 from haulage.databases.postgres.create import owned_by
 from haulage.databases.target import Target
 from haulage.schema import Catalog, Column, Table
-from haulage.values.sql_text import literal, quote
+from haulage.values.sql_text import STRING, literal, quote
 
-_NEXT_VALUE = re.compile(r"nextval\('((?:[^']|'')+)'::regclass\)")
+_NEXT_VALUE = re.compile(rf"nextval\(({STRING})::regclass\)")
 _MOST_DRAWN = 20_000_000  # by a role that may use a sequence, but not set it
 _STATE = """
 SELECT seqincrement, seqstart, seqmin, seqmax, has_sequence_privilege(seqrelid, 'UPDATE'),
@@ -24,7 +24,7 @@ def sequence_of(target: Target, table: Table, column: Column) -> str | None:
         arguments = f"{literal(target.name(table))}, {literal(column.name)}"
         return str(target.value(f"SELECT pg_get_serial_sequence({arguments})"))
     found = _NEXT_VALUE.search(column.default or "")
-    return found[1].replace("''", "'") if found else None
+    return found[1][1:-1].replace("''", "'") if found else None
 
 
 def advance_all(target: Target, table: Table, catalog: Catalog) -> list[str]:

@@ -41,17 +41,13 @@ _NEAREST = {  # a value that these cannot hold exactly is refused
     "timestamptz_ns": TIMESTAMPTZ,
 }
 _MODIFIERS = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
-_NAME_BYTES = 63
+NAME_BYTES = 63
 
 
 def column_for(column: Column) -> Column:
     if column.form != "native" and column.near and is_number(column.near):
         return replace(column, source_type="numeric", form="text")
-    if column.form == "literal":
-        raise DataError(
-            f"column {column.name!r} holds values of several kinds, and no PostgreSQL type keeps them apart. "
-            "Create the table first, with the type that they should all have"
-        )
+    rules.refuse_mixed(column, "PostgreSQL")
     name, kind = _holder(column.type)
     if pa.types.is_decimal(kind) and kind.precision > 38:
         return replace(column, source_type=name, type=TEXT, form="text")
@@ -96,7 +92,7 @@ def _rules(base_type: str, as_text: bool) -> tuple[Rule, ...]:
     if base_type.startswith("character") and size and not as_text:
         return (rules.at_most_characters(size),)  # the server would drop trailing spaces
     if base_type in ("name", '"char"'):
-        return (rules.at_most_bytes(_NAME_BYTES if base_type == "name" else 1),)
+        return (rules.at_most_bytes(NAME_BYTES if base_type == "name" else 1),)
     if base_type.startswith("numeric") and size and scale < 0:
         return (Rule(partial(_off_the_step, -scale), f"would be rounded to a multiple of {10**-scale:,}"),)
     if base_type.startswith("numeric") and size and as_text:

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -25,7 +24,6 @@ from haulage.source import RunLocally
 from haulage.values.sql_text import literal, quote
 
 _TEMPORARY = "pg_temp"
-_NAME_BYTES = 63
 _ROW_FAULTS = ("22", "23", "27", "44", "54000", "P0")  # SQLSTATE classes; the last is a trigger's RAISE
 _SERVER_FAULTS = ("25", "40", "42501", "42P01", "53", "55", "57", "58")
 _TIMED_OUT, _FOREIGN_KEY = "57014", "23503"
@@ -75,9 +73,7 @@ class PostgresTarget(Target):
         with suppress(PostgresError):  # so that the server stops working for a client that was killed
             self.connection.execute("SET client_connection_check_interval = 1000")
         for label in sorted({table.label.casefold() for table in tables}):
-            began = time.monotonic()
-            while not self.value(f"SELECT pg_try_advisory_lock({_lock_key(label)})"):
-                self.keep_waiting(began, label)
+            self.wait_for_lock(f"SELECT pg_try_advisory_lock({_lock_key(label)})", label)
 
     def begin(self) -> None:
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -110,9 +106,9 @@ class PostgresTarget(Target):
         if re.match(r"pg_|information_schema$", table.namespace or ""):
             raise HaulageError(f"{table.label} is in one of the server's own schemas; use --rename")
         for name in (table.namespace or "", table.name, *table.visible().names):
-            if len(name.encode()) > _NAME_BYTES:
+            if len(name.encode()) > slots.NAME_BYTES:
                 raise DataError(
-                    f"PostgreSQL would cut the name {name!r} to {_NAME_BYTES} bytes; use --rename"
+                    f"PostgreSQL would cut the name {name!r} to {slots.NAME_BYTES} bytes; use --rename"
                 )
         return replace(table, namespace=None) if table.namespace == DEFAULT_SCHEMA else table
 

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 
 from haulage.databases import rules
 from haulage.databases.rules import Rule, Slot
-from haulage.databases.sqlite.values import declared_type, moment_text
+from haulage.databases.sqlite.values import EXACT_DIGITS, declared_type, moment_text
 from haulage.schema import JSON, TEXT, Column, type_name
 from haulage.values.arrays import Numbers, numbers, plain, present
 from haulage.values.masks import matches
 from haulage.values.parse import parse_each
 from haulage.values.text import to_text
 
-_EXACT_DIGITS = 15  # of a number that is stored as a float
 # Where a column holds SQL literals, a first byte tells a blob from text that is not UTF-8.
 UNTAGGED = (
     "CASE WHEN typeof({0}) <> 'blob' THEN {0} WHEN substr({0}, 1, 1) = X'74' THEN CAST(substr({0}, 2) AS TEXT) "
@@ -39,7 +38,7 @@ def column_for(column: Column) -> Column:
 def handier_column(column: Column) -> Column | None:
     """Numbers that sort and add up as numbers, where `column_for` must allow for more digits than they keep."""
     kind = pa.decimal128(20, 0) if column.type == pa.uint64() else column.type
-    if not (pa.types.is_decimal(kind) and _EXACT_DIGITS < kind.precision <= 38):
+    if not (pa.types.is_decimal(kind) and EXACT_DIGITS < kind.precision <= 38):
         return None
     return replace(column, source_type=f"NUMERIC({kind.precision},{kind.scale})", type=kind)
 
@@ -59,7 +58,7 @@ def slot(column: Column, given: Column, same_dialect: bool) -> Slot:
     found: tuple[Rule, ...] = ()
     if pa.types.is_floating(kind):
         found = (rules.no_nan("SQLite"),)
-    elif takes == "numeric" and pa.types.is_decimal(kind) and kind.precision > _EXACT_DIGITS:
+    elif takes == "numeric" and pa.types.is_decimal(kind) and kind.precision > EXACT_DIGITS:
         found = (Rule(_beyond_a_float, "has more digits than SQLite keeps of a fraction"),)
     elif takes == "numeric" and kind == TEXT:
         found = (Rule(_respelled, f"would become a number in a {column.source_type} column"),)
@@ -87,7 +86,7 @@ def stored_values(array: pa.Array, column: Column) -> Any:
 
 def _declared(kind: pa.DataType) -> str:
     if pa.types.is_decimal(kind):
-        return f"{'NUMERIC' if kind.precision <= _EXACT_DIGITS else 'DECIMAL_TEXT'}({kind.precision},{kind.scale})"
+        return f"{'NUMERIC' if kind.precision <= EXACT_DIGITS else 'DECIMAL_TEXT'}({kind.precision},{kind.scale})"
     if kind == JSON or pa.types.is_nested(kind):
         return "JSON_TEXT"
     if pa.types.is_integer(kind):

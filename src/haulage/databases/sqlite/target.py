@@ -22,12 +22,12 @@ from haulage.databases.sqlite.connection import connect, path_of
 from haulage.databases.target import Address, Refused, Target
 from haulage.errors import DataError, HaulageError
 from haulage.schema import Catalog, Column, ForeignKey, IndexTerm, Table
-from haulage.values.sql_text import literal, quote, unquote
+from haulage.values.sql_text import QUOTED, STRING, literal, quote, unquote
 
 _STAGE = "stage"  # the attached file's name in SQL
 _BOUND_VALUES = 30_000  # for each statement
 _STEPS_BETWEEN_LOOKS = 100_000
-_BARE_DEFAULT = re.compile(r'''[+-]?[\w.]+|[xX]?'(?:[^']|'')*'|"(?:[^"]|"")*"''')
+_BARE_DEFAULT = re.compile(rf"[+-]?[\w.]+|[xX]?{STRING}|{QUOTED}")
 
 
 class SqliteTarget(Target):
@@ -76,10 +76,8 @@ class SqliteTarget(Target):
         if not self.address.dry_run:
             if not self.path.absolute().parent.is_dir():
                 raise HaulageError(f"there is no folder {self.path.parent} for {self.path.name}")
-            began = time.monotonic()
-            while not (lock := _try_lock(Path(f"{self._stage_path}-lock"))):
-                self.keep_waiting(began, str(self.path))
-            self._lock, self._is_new = lock, not self.path.exists()
+            tries = (_try_lock(Path(f"{self._stage_path}-lock")) for _ in self.waiting(str(self.path)))
+            self._lock, self._is_new = next(filter(None, tries)), not self.path.exists()
             # Stages are not synced to disk, so one from before the machine started may be damaged.
             if (
                 self._stage_path.exists()

@@ -24,7 +24,7 @@ TEXT_TYPES = {
     "UUID": UUID,
     "JSON_TEXT": JSON,
 }
-_EXACT_DIGITS = 15  # a float keeps any decimal of this many digits
+EXACT_DIGITS = 15  # a float keeps any decimal of this many digits
 
 
 class BrokenText(bytes):
@@ -116,7 +116,7 @@ def _numeric(values: Sequence[Any], kind: pa.DataType, classes: set[type]) -> pa
         return array
     valid = present(array)
     floats = np.where(valid, numbers(array, np.float64), 0)
-    if not (np.abs(floats) < 10.0 ** (min(kind.precision, _EXACT_DIGITS) - kind.scale)).all():
+    if not (np.abs(floats) < 10.0 ** (min(kind.precision, EXACT_DIGITS) - kind.scale)).all():
         return None
     unscaled = np.rint(floats * 10.0**kind.scale).astype(np.int64)
     if not (unscaled / 10.0**kind.scale == floats).all():

@@ -110,7 +110,7 @@ class Designer:
 
 def unique_columns(table: Table) -> list[tuple[str, ...]]:
     """Each list of columns that the table keeps unique, the primary key first."""
-    keys = [key.columns for key in (table.primary_key, *table.unique_keys) if key]
+    keys = [key.columns for key in table.keys]
     whole = [i for i in table.indexes if i.unique and not i.where and all(term.column for term in i.terms)]
     return keys + [tuple(str(term.column) for term in index.terms) for index in whole]
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from haulage.errors import UsageError, unknown
 from haulage.schema import Table, match_name
 from haulage.source import table_named
-from haulage.values.sql_text import dotted_names, plain_column, quote, split_list, unquote
+from haulage.values.sql_text import QUOTED, STRING, dotted_names, plain_column, quote, split_list, unquote
 
-_SQL_WORD = re.compile(r"""'(?:[^']|'')*'|::\s*\w+|\w+\s*\(|("(?:[^"]|"")*"|\w+)""")
+_SQL_WORD = re.compile(rf"{STRING}|::\s*\w+|\w+\s*\(|({QUOTED}|\w+)")
 
 
 class Mapping:

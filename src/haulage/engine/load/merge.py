@@ -346,4 +346,4 @@ def first_counts(staged: Staged) -> TableCounts:
 
 
 def _is_deferred(table: Table) -> bool:
-    return any(key.deferrable for key in (table.primary_key, *table.unique_keys) if key)
+    return any(key.deferrable for key in table.keys)

@@ -153,12 +153,10 @@ def _key(request: Request, table: Table, written: list[str]) -> tuple[str, ...]:
         for name in set(key) - set(written):
             raise UsageError(f"--key: the input has no column {name!r} for {table.label}")
         return key
-    own = request.named.primary_key
-    offered = tuple(column_in(table, name) or "" for name in own.columns) if own else ()
-    primary = table.primary_key.columns if table.primary_key else ()
+    offered = tuple(column_in(table, name) or "" for name in request.named.key_columns)
     # A unique column that may be NULL identifies only some rows.
     sure = [key for key in unique_columns(table) if not any(table.column(name).nullable for name in key)]
-    candidates = [primary, offered if is_enforced(table, offered) else (), *sure, offered]
+    candidates = [table.key_columns, offered if is_enforced(table, offered) else (), *sure, offered]
     return next((key for key in candidates if key and set(key) <= set(written)), ())
 
 

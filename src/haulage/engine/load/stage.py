@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.databases import OWN_PREFIX
-from haulage.databases.target import Address, Refused, Target
+from haulage.databases.target import Address, Refused, Target, short_name
 from haulage.engine.context import Context
 from haulage.engine.load.ledger import HASH, Digest, content_hashes
 from haulage.engine.load.plan import Plan
@@ -82,7 +82,7 @@ class Stage:
             own = {NUMBER: pa.int64(), DELETES: pa.int16(), **({} if plan.key else {HASH: pa.int64()})}
             columns = [*written.values(), *(target.own_column(name, kind) for name, kind in own.items())]
         key, traits = (plan.table.primary_key, plan.table.traits) if is_bare else (Key((NUMBER,)), ())
-        name = f"{_prefix(plan.table)}{_short_hash(repr((columns, key, traits)))}"
+        name = f"{_prefix(plan.table)}{short_name(repr((columns, key, traits)))[:12]}"
         listed = [target.own_column(name, pa.int64()) for name in _CHUNK_KEY] + [
             target.own_column("digest", TEXT)
         ]
@@ -287,8 +287,4 @@ def _gains_by_order(plan: Plan, scan: Scan, target: Target, context: Context) ->
 
 
 def _prefix(table: Table) -> str:
-    return f"{OWN_PREFIX}_stage_{_short_hash(table.label)}_"
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return f"{OWN_PREFIX}_stage_{short_name(table.label)[:12]}_"
