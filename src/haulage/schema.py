@@ -153,7 +153,8 @@ class Table:
         return self.columns[self.names.index(match_name(name, self.names, "column", self.label))]
 
     def visible(self) -> Self:
-        return replace(self, columns=tuple(column for column in self.columns if not column.hidden))
+        columns = tuple(column for column in self.columns if not column.hidden)
+        return self if len(columns) == len(self.columns) else replace(self, columns=columns)
 
     def refitted(self, columns: Iterable[Column]) -> Self:
         """With these columns in place of their namesakes; new ones come last."""

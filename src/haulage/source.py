@@ -1,8 +1,10 @@
 """What the engine asks of anything that it reads: databases, files, exports and Python objects."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
@@ -13,6 +15,8 @@ from haulage.schema import Catalog, Column, LeftOut, Table, match_table
 BATCH_BYTES = 2 << 20  # about how much a batch should hold, unless one row is larger
 PART_BYTES = 64 << 20  # about how much a part should hold, where the source can be split
 EXCLUDED = "left out with --exclude"
+C = TypeVar("C")
+_shared: ContextVar[tuple[ExitStack, dict[str, Any]] | None] = ContextVar("shared", default=None)
 
 
 class Part(Protocol):
@@ -55,6 +59,27 @@ class Source(Protocol):
         """What a manifest records of the snapshot."""
 
     def close(self) -> None: ...
+
+
+@contextmanager
+def sharing_connections() -> Iterator[None]:
+    """Parts that are read within this, one after another, need not each connect anew."""
+    with ExitStack() as closing:
+        token = _shared.set((closing, {}))
+        try:
+            yield
+        finally:
+            _shared.reset(token)
+
+
+def connected(key: str, connect: Callable[[], AbstractContextManager[C]]) -> AbstractContextManager[C]:
+    """A connection for one part: its own or, while they are shared, the one for `key`."""
+    if not (shared := _shared.get()):
+        return connect()
+    closing, connections = shared
+    if key not in connections:
+        connections[key] = closing.enter_context(connect())
+    return nullcontext(connections[key])
 
 
 class Misfit(Exception):

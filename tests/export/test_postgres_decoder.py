@@ -59,7 +59,7 @@ def test_rows_equal_the_drivers(database, rows, copies, block):
             for row in rows * copies:
                 copy.write_row(row)
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("_FIRST_BLOCK", "_BLOCK_BYTES", "_LARGEST_BLOCK"):
+        for name in ("_BLOCK_BYTES", "_LARGEST_BLOCK"):
             patch.setattr(wire, name, block * (copies // 6 + 1))
         read = haulage.read(database.url, table="t").read_all()
     assert [tuple(row.values()) for row in read.to_pylist()] == database.run("TABLE t")

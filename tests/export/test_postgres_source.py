@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import haulage
-from haulage.databases.postgres import split
+from haulage.databases.postgres import source, split
 from haulage.progress import Progress
 
 from support import duck, haul
@@ -178,6 +178,25 @@ def test_all_tables_and_workers_read_one_moment(pg, tmp_path, small_parts):
     change = When("b", lambda: pg.run("UPDATE b SET id = -id; DELETE FROM a"))
     haulage.export(pg.url, tmp_path / "out", workers=2, progress=change)
     assert ids(tmp_path / "out", "b") == list(range(1, 200001))
+    assert ids(tmp_path / "out", "a") == [1] and not pg.run("SELECT FROM a")
+
+
+def test_small_tables_go_to_workers_whole_at_the_same_moment(pg, tmp_path, monkeypatch):
+    pg.run("; ".join(f"CREATE TABLE t{n} AS SELECT {n} AS id, 1.5::numeric(5, 1) AS v" for n in range(40)))
+    pg.run("INSERT INTO t7 VALUES (7, 'NaN')")
+    connections, connect = [], source._Part._connect
+    monkeypatch.setattr(source._Part, "_connect", lambda part: connections.append(part) or connect(part))
+
+    def read_as_a_worker_does():
+        source._open.clear()
+        pg.run("; ".join(f"DELETE FROM t{n}" for n in range(40)))
+
+    haulage.export(
+        pg.url, tmp_path / "out", workers=1, progress=When("40 small tables", read_as_a_worker_does)
+    )
+    assert [ids(tmp_path / "out", f"t{n}") for n in range(40)] == [[n] * (1 + (n == 7)) for n in range(40)]
+    assert column(tmp_path / "out", "t7", "v") == ["1.5", "NaN"]
+    assert 0 < len(connections) < 10
 
 
 def test_a_waiting_truncate_neither_empties_nor_blocks_the_export(pg, tmp_path, small_parts):

@@ -27,6 +27,7 @@ from haulage.engine.context import Context
 from haulage.engine.write.journal import DataFile, without_run
 from haulage.engine.write.segments import folded, segments
 from haulage.engine.write.table import TableWrite, Written
+from haulage.engine.write.tables import write_tables
 from haulage.engine.write.template import Template, template_of
 from haulage.errors import HaulageError, UsageError
 from haulage.formats import named_by
@@ -81,7 +82,9 @@ def write_step(
         finished = publication.begin()
         for entry in updated.tables if updated else ():
             finished[entry.name] = [*entry.files, *finished.get(entry.name, ())]
-        pending: Iterable[TableWrite] = (replace(w, earlier=finished.get(w.feed.label, ())) for w in writes)
+        pending: Iterable[TableWrite] = (
+            replace(w, earlier=files) if (files := finished.get(w.feed.label)) else w for w in writes
+        )
         if updated and covered.spans:
             from haulage.archive.splice import Splicer
 
@@ -146,10 +149,10 @@ def _run(
         context.progress.file_done(dest.url(file.path))
 
     written = []
-    for each in writes:
-        written.append(each.run(publication.store, publication.journal, done))
+    for each, result in write_tables(writes, publication.store, publication.journal, done, context):
+        written.append(result)
         if observe:
-            observe(each, written[-1], dest)
+            observe(each, result, dest)
     paths = [file.path for table in written for file in table.files]
     _refuse_shared_paths(map(without_run, paths) if publication.journal.run else paths)
     return written

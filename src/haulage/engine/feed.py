@@ -127,16 +127,20 @@ class Feed:
         """Reads every row of one of its scans, on all workers."""
         return sum(self.context.run([partial(count_rows, part) for part in scan.parts], scan.local))
 
-    def consume(self, action: Callable[[Scan], R], carried: Sequence[str] = ()) -> R:
+    def consume(
+        self, action: Callable[[Scan], R], carried: Sequence[str] = (), scan: Scan | None = None
+    ) -> R:
         """Call `action`, and call it again whenever a late value changes a column's type.
 
         `carried` are expressions that it evaluates: columns that only they use come along, hidden.
+        `scan` is for the first call, if one was made already.
         """
         while True:
             try:
-                return action(self.scan(carried))
+                return action(scan or self.scan(carried))
             except Misfit as misfit:
                 self.refit(misfit.columns, misfit.derived)
+                scan = None
 
     def refit(self, columns: Sequence[Column], derived: bool = False) -> None:
         if derived:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from haulage.errors import UsageError
 from haulage.schema import JSON, TEXT, Table
-from haulage.values.arrays import Numbers, indices, numbers, plain
+from haulage.values.arrays import Numbers, indices, numbers, plain, whole
 from haulage.values.expressions import evaluate, result_types
 from haulage.values.sql_text import dotted_names, literal, order_terms, plain_column, quote
 from haulage.values.text import to_text
@@ -64,8 +64,11 @@ class Ordering:
             rows = rows.append_column(name, array)
         return rows
 
-    def key_text(self, row: pa.Table) -> tuple[str | None, ...]:
-        return tuple(to_text(row[name])[0].as_py() for name in self.shown)
+    def end_keys(self, rows: pa.Table) -> tuple[tuple[str | None, ...], tuple[str | None, ...]]:
+        """The first row's key and the last's, as text."""
+        ends = (pa.concat_arrays([whole(rows[name][:1]), whole(rows[name][-1:])]) for name in self.shown)
+        texts = [to_text(both).to_pylist() for both in ends]
+        return tuple(first for first, _ in texts), tuple(last for _, last in texts)
 
     def positions(self, rows: pa.Table) -> pa.Array:
         """Where each row of the stable sort comes from."""

@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeVar
 
 from haulage import progress
 from haulage.errors import Cancelled, HaulageError
-from haulage.source import RunLocally
 
 R = TypeVar("R")
 Task = Callable[[], R]
@@ -199,6 +198,8 @@ class Workers:
 
     def _do_next(self, helper: Helper) -> bool:
         """Whether the helper goes on."""
+        from haulage.source import RunLocally  # loads pyarrow, which must come after `hire_early`
+
         with self._changed:
             while (is_wanted := len(self._threads) <= self._helpers_wanted) and not self._next_round():
                 self._changed.wait()

@@ -47,9 +47,10 @@ class Binary(Format):
         parts = []
         for name in self.content:
             column = whole(rows[name])
-            self.refuse(
-                rows, ~present(column), name, "a file cannot hold NULL; leave such rows out with --where"
-            )
+            if column.null_count:
+                self.refuse(
+                    rows, ~present(column), name, "a file cannot hold NULL; leave such rows out with --where"
+                )
             parts.append((column if column.type == pa.binary() else to_text(column))[0].as_buffer())
         return Piece(b"".join(parts), 1)
 

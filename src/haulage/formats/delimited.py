@@ -12,7 +12,7 @@ from haulage.errors import UsageError
 from haulage.formats.text import TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.schema import JSON, TEXT, Table
-from haulage.values.arrays import Numbers, concatenate, flags, present, spans
+from haulage.values.arrays import Numbers, concatenate, flags, from_spans, present, spans
 from haulage.values.json_tokens import first_bytes, from_pieces
 from haulage.values.masks import as_mask, matches, only, picked, replaced
 from haulage.values.parse import parse_each
@@ -162,7 +162,8 @@ class Delimited(TextFormat):
         for character in dict.fromkeys([escape, quote]):
             if (spans(text)[0] == ord(character)).any():
                 text = pc.replace_substring(text, character, escape + character)
-        mark = pc.if_else(flags(needed), quote, "")
+        offsets = np.concatenate([[0], np.cumsum(needed)]) * len(quote.encode())
+        mark = from_spans(TEXT, quote.encode() * int(needed.sum()), offsets)
         return concatenate(mark, text, mark)
 
 

@@ -27,7 +27,8 @@ class Parquet(Format):
 
     def __init__(self, name: str, table: Table, options: FileOutput) -> None:
         super().__init__(name, table, options)
-        self.piece_bytes = options.row_group_size or 8 << 20
+        # Each column has a cost in each row group, so a wide table gets larger ones.
+        self.piece_bytes = options.row_group_size or min(8 + len(self.names) // 16, 20) << 20
         self.schema = table.visible().arrow_schema
         self.compression = (options.compression or "zstd").lower()
         if self.compression not in _COMPRESSIONS:
@@ -38,14 +39,14 @@ class Parquet(Format):
         return ".parquet"
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
-        rows = rows.select(self.schema.names)
-        encodings = (
-            {name: _encoding(rows[name]) for name in self.schema.names} if len(rows) > _SAMPLE // 8 else {}
-        )
+        rows = rows.select(self.names)
+        encodings = {name: _encoding(rows[name]) for name in self.names} if len(rows) > _SAMPLE // 8 else {}
         if self.options.parquet_version == 1:
             encodings = {name: encoding for name, encoding in encodings.items() if encoding == "dictionary"}
-        for name in (name for name, encoding in encodings.items() if encoding == "dictionary"):
-            rows = rows.set_column(self.schema.get_field_index(name), name, _coded_if_constant(rows[name]))
+        columns = zip(self.names, rows.columns, strict=True)
+        rows = pa.table(
+            {n: _coded_if_constant(c) if encodings.get(n) == "dictionary" else c for n, c in columns}
+        )
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(
             sink,

@@ -4,6 +4,7 @@ A footer is a Thrift struct in the compact protocol. Field numbers are those of 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _NUM_ROWS, _ROW_GROUPS = 3, 4
@@ -20,7 +21,7 @@ def moved_row_group(footer: bytes, distance: int, ordinal: int) -> bytes:
 
     page_offsets = dict.fromkeys((9, 10, 11), moved)
     edits: Edits = {1: {2: moved, 3: page_offsets}, 5: moved, 7: lambda _: min(ordinal, 0x7FFF)}
-    start = next(start for number, start, _ in _fields(footer) if number == _ROW_GROUPS)
+    start = next(start for number, start in _fields(footer) if number == _ROW_GROUPS)
     output = bytearray()
     _copy(footer, start + 1, _STRUCT, edits, output)
     return bytes(output)
@@ -28,7 +29,7 @@ def moved_row_group(footer: bytes, distance: int, ordinal: int) -> bytes:
 
 def extended(footer: bytes, row_groups: Sequence[bytes], rows: int) -> bytes:
     """A footer of one row group, with more after it."""
-    spans = {number: (start, end) for number, start, end in _fields(footer)}
+    spans = {number: (start, end - 1) for (number, start), (_, end) in pairwise(_fields(footer))}
     (rows_start, rows_end), (groups_start, groups_end) = spans[_NUM_ROWS], spans[_ROW_GROUPS]
     count = len(row_groups) + 1
     list_header = bytes([count << 4 | _STRUCT]) if count < 15 else bytes([0xF0 | _STRUCT]) + _varint(count)
@@ -38,14 +39,14 @@ def extended(footer: bytes, row_groups: Sequence[bytes], rows: int) -> bytes:
     )
 
 
-def _fields(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The outermost struct's field numbers, each with where its value starts and ends."""
+def _fields(data: bytes) -> Iterator[tuple[int, int]]:
+    """The outermost struct's field numbers, each with where its value starts. The last is its end."""
     position = number = 0
     while header := data[position]:
         number += header >> 4
-        start = position + 1
-        position = _copy(data, start, header & 15, {}, bytearray())
-        yield number, start, position
+        yield number, position + 1
+        position = _copy(data, position + 1, header & 15, {}, bytearray())
+    yield 0, position + 1
 
 
 def _copy(data: bytes, start: int, kind: int, edit: "Callable[[int], int] | Edits", output: bytearray) -> int:

@@ -31,18 +31,22 @@ class LocalStore:
         self.root = Path(root).absolute()
 
     def url(self, path: str = "") -> str:
-        return str(self.root / path)
+        return self._place(path) if path else str(self.root)
 
     def open(self, path: str) -> BinaryIO:
-        return open(self.root / path, "rb")
+        return open(self._place(path), "rb")
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        target = os.path.join(self.root, path)
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        self.delete(path)  # it may be a hard link to a published file
+        target = self._place(path)
         try:
-            with self._writer(io.FileIO(target, "wb")) as file:
+            raw = io.FileIO(target, "xb")
+        except (FileNotFoundError, FileExistsError):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            self.delete(path)  # it may be a hard link to a published file
+            raw = io.FileIO(target, "xb")
+        try:
+            with self._writer(raw) as file:
                 yield file
         except BaseException:
             self.delete(path)
@@ -62,7 +66,10 @@ class LocalStore:
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            os.unlink(os.path.join(self.root, path))
+            os.unlink(self._place(path))
+
+    def _place(self, path: str) -> str:
+        return os.path.join(self.root, path)
 
 
 def sync(path: str | Path) -> None:

@@ -108,6 +108,10 @@ def regrouped(
     for batch in batches:
         table = pa.Table.from_batches([batch]) if isinstance(batch, pa.RecordBatch) else batch
         share = max(table.nbytes / max(len(table), 1) / size if size else 0, 1 / rows)
+        if len(table) and filled + (len(table) + 1) * share < 1:
+            held.append(table)
+            filled += len(table) * share
+            continue
         while len(table):
             room = max(1, round((1 - filled) / share))
             held.append(table.slice(0, room))
@@ -117,7 +121,7 @@ def regrouped(
                 full, held, filled = pa.concat_tables(held), [], 0.0
                 yield full
     if held:
-        yield pa.concat_tables(held)
+        yield pa.concat_tables(held) if len(held) > 1 else held.pop()
 
 
 def stretch(batches: Iterable[Any], skipped: int, count: int) -> Iterator[Any]:

@@ -130,26 +130,26 @@ class _PlainFiles:
     def __init__(self, folder: Path, partial: Path, overwrite: bool) -> None:
         self.folder, self.new, self.overwrite = folder, partial / "new", overwrite
         self.store: Store = LocalStore(self.new, will_sync=True)
-        self.journal = Journal()
+        self.journal = Journal(checksums=False)
 
     def publish(self, files: Sequence[DataFile]) -> bool:
         """A file that is already there with the same bytes is done, so a rerun finishes a killed one."""
+        new, folder = f"{self.new}/", f"{self.folder}/"  # joining Paths would cost more than moving the files
         paths = [file.path for file in files]
-        standing = {path for path in paths if os.path.lexists(self.folder / path)}
-        same = {path for path in standing if filecmp.cmp(self.folder / path, self.new / path, shallow=False)}
-        if blocked := [
-            p for p in sorted(standing - same) if not self.overwrite or (self.folder / p).is_dir()
-        ]:
+        standing = {path for path in paths if os.path.lexists(folder + path)}
+        same = {path for path in standing if filecmp.cmp(folder + path, new + path, shallow=False)}
+        if blocked := [p for p in sorted(standing - same) if not self.overwrite or os.path.isdir(folder + p)]:
             raise already_there(str(self.folder / path) for path in blocked)
         moving = [path for path in paths if path not in same]
-        sync_all(self.new / path for path in moving)
-        folders = {self.folder / parent for path in moving for parent in Path(path).parents}
-        for folder in folders:
-            folder.mkdir(parents=True, exist_ok=True)
+        sync_all(new + path for path in moving)
+        parents = set(map(Path, {path.rpartition("/")[0] for path in moving}))
+        folders = {self.folder / each for parent in parents for each in (parent, *parent.parents)}
+        for each in folders:
+            each.mkdir(parents=True, exist_ok=True)
         for path in moving:
             if path in standing:
-                shutil.copymode(self.folder / path, self.new / path)
-            os.replace(self.new / path, self.folder / path)
+                shutil.copymode(folder + path, new + path)
+            os.replace(new + path, folder + path)
         sync_all(folders)
         return bool(moving)
 
@@ -172,7 +172,7 @@ class StandardOutput:
     """Nothing is printed until all is written, so a failure cannot pass for a short result."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.journal = store, Journal()
+        self.store, self.journal = store, Journal(checksums=False)
 
     def publish(self, files: Sequence[DataFile]) -> bool:
         sys.stdout.flush()

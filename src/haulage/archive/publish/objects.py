@@ -171,4 +171,4 @@ def plain_files(dest: Store, lock: str, overwrite: bool) -> Iterator[PlainPublic
     assert isinstance(dest, ObjectStore)
     with Lease(dest, lock):
         store = dest if overwrite else _InPlace(dest.url(), dest.credentials)
-        yield _PlainObjects(store, Journal(largest_file=dest.largest_file, uploads=UPLOADS))
+        yield _PlainObjects(store, Journal(largest_file=dest.largest_file, uploads=UPLOADS, checksums=False))

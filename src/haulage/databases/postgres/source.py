@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.results import some
 from haulage.schema import Catalog, Table
-from haulage.source import EXCLUDED, RunLocally, Scan, choose
+from haulage.source import EXCLUDED, RunLocally, Scan, choose, connected
 from haulage.values.sql_text import all_of, literal
 
 _READ_SETTINGS = {"default_transaction_read_only": "on", "synchronize_seqscans": "off"}
@@ -46,8 +46,8 @@ _ADVICE = {
 _LOCK_NOT_AVAILABLE, _TOO_MANY_CONNECTIONS = "55P03", "53300"
 _WORKER_LOCK_WAIT = "500ms"
 
-# The sources open in this process. Their parts read through them; anywhere else, a part connects.
-_open: dict[str, "PostgresSource"] = {}
+# The connections of the sources open in this process. Their parts read through them; anywhere else, a part connects.
+_open: dict[str, wire.Reader] = {}
 
 
 class PostgresSource:
@@ -57,9 +57,7 @@ class PostgresSource:
         self.url: str = read.source
         self.token = uuid.uuid4().hex
         self.snapshot: str | None = None
-        self._statement: wire.Statement | None = None
-        self._connection = Connection(self.url, _READ_SETTINGS)
-        _open[self.token] = self
+        self._reader = _open[self.token] = wire.Reader(Connection(self.url, _READ_SETTINGS))
         try:
             self._begin(read)
         except BaseException:
@@ -68,10 +66,8 @@ class PostgresSource:
 
     @property
     def connection(self) -> Connection:
-        """The one that holds the snapshot, once it has seen out any read that was abandoned."""
-        if self._statement:
-            self._statement.finish()
-        return self._connection
+        """The one that holds the snapshot."""
+        return self._reader.connection
 
     def catalog(self) -> Catalog:
         return self._catalog
@@ -81,7 +77,7 @@ class PostgresSource:
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         conditions: Any = [None]
-        rows = None
+        rows, is_portable = None, False
         if table.query:
             origin = f"({table.query}\n) AS query"
         else:
@@ -90,6 +86,7 @@ class PostgresSource:
             where = all_of(where, own_rows)
             if relation.kind in "rpm" and limit is None:
                 conditions, rows = self._split(table, relation, origin, where)
+                is_portable = len(conditions) > 1 or (relation.oid in self._small and not where)
         parts = [
             _Part(
                 self.url,
@@ -100,15 +97,11 @@ class PostgresSource:
             )
             for part in conditions
         ]
-        return Scan(table, parts, rows, local=len(parts) == 1)
-
-    def start(self, sql: str, binary: list[bool]) -> wire.Statement:
-        self._statement = wire.run(self.connection, sql, binary)
-        return self._statement
+        return Scan(table, parts, rows, local=not is_portable)
 
     def close(self) -> None:
         _open.pop(self.token, None)
-        self._connection.close()
+        self._reader.close()
 
     def _begin(self, read: Read) -> None:
         """A snapshot does not hide a TRUNCATE or a rewrite, so the locks must come before it."""
@@ -218,24 +211,24 @@ class _Part:
     def batches(self) -> Iterator[pa.RecordBatch]:
         binary = [is_binary(column) for column in self.table.columns]
         try:
-            if source := _open.get(self.token):
-                yield from self._decoded(source.start(self.sql, binary))
-            else:
-                with closing(self._connect()) as connection:
-                    yield from self._decoded(wire.run(connection, self.sql, binary))
+            own = _open.get(self.token)
+            with (
+                nullcontext(own) if own else connected(self.token, lambda: closing(self._connect())) as reader
+            ):
+                yield from self._decoded(reader.start(self.sql, binary))
         except PostgresError as error:
             if self.token not in _open and error.sqlstate in (_LOCK_NOT_AVAILABLE, _TOO_MANY_CONNECTIONS):
                 raise RunLocally from None
             raise _explained(error, self.table.label) from None
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> wire.Reader:
         if not self.snapshot:
-            return Connection(self.url, _READ_SETTINGS)
+            return wire.Reader(Connection(self.url, _READ_SETTINGS))
         # Behind a statement that waits for the coordinator's locks, a worker would wait for ever.
         own = {"lock_timeout": _WORKER_LOCK_WAIT, "max_parallel_workers_per_gather": "0"}
         connection = Connection(self.url, _READ_SETTINGS | own)
         connection.execute(f"{_BEGIN}; SET TRANSACTION SNAPSHOT {literal(self.snapshot)}")
-        return connection
+        return wire.Reader(connection)
 
     def _decoded(self, statement: wire.Statement) -> Iterator[pa.RecordBatch]:
         schema = self.table.arrow_schema

@@ -17,7 +17,7 @@ from haulage.databases.postgres.fields import PADDING, Block
 from haulage.values.arrays import Numbers
 
 _BLOCK_BYTES = 4 << 20
-_FIRST_BLOCK = 256 << 10
+_FIRST_BYTES_PER_COLUMN = 32 << 10
 _BLOCK_ROWS = 2048  # wide rows get larger blocks, since decoding has a cost per column and block
 _LARGEST_BLOCK = 8 << 20
 _SMALL_READ = 128 << 10
@@ -45,39 +45,68 @@ def describe(connection: Connection, sql: str) -> list[Field]:
     return fields
 
 
-def run(connection: Connection, sql: str, binary: Sequence[bool]) -> "Statement":
-    """Start one statement, with each column in binary or as text."""
-    bind = _message(b"B", struct.pack(f">6xH{len(binary)}H", len(binary), *binary))
-    return Statement(connection, _parse(sql) + bind + _message(b"E", bytes(5)), len(binary))
+class Reader:
+    """A connection on which one statement after another is read."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._statement: Statement | None = None
+
+    @property
+    def connection(self) -> Connection:
+        """Back with its driver, once it has seen out any read that was abandoned."""
+        if statement := self._statement:
+            self._statement = None
+            statement.finish()
+        return self._connection
+
+    def start(self, sql: str, binary: Sequence[bool]) -> "Statement":
+        """With each column in binary or as text."""
+        bind = _message(b"B", struct.pack(f">6xH{len(binary)}H", len(binary), *binary))
+        is_free = self._statement and self._statement.has_ended  # so the driver need not have it back first
+        connection = self._connection if is_free else self.connection
+        self._statement = Statement(connection, _parse(sql) + bind + _message(b"E", bytes(5)), len(binary))
+        return self._statement
+
+    def close(self) -> None:
+        self._connection.close()
 
 
 class Statement:
-    """Has the connection until its blocks run out or `finish` is called."""
+    """Has the connection until `finish` is called."""
 
     def __init__(self, connection: Connection, request: bytes, columns: int) -> None:
         self.replies: dict[bytes, bytes] = {}
-        self._receiver = _Receiver(connection.driver)
+        self._receiver = _Receiver(
+            connection.driver, min(max(columns, 8) * _FIRST_BYTES_PER_COLUMN, _LARGEST_BLOCK)
+        )
         self.blocks = self._read(request + _message(b"S", b""), columns)
 
+    @property
+    def has_ended(self) -> bool:
+        return b"Z" in self.replies
+
     def finish(self) -> None:
-        for _ in self.blocks:
-            pass
+        try:
+            for _ in self.blocks:
+                pass
+        finally:
+            if self.has_ended:
+                wait(self._receiver.hand_back(), cancellable=False)
 
     def _read(self, request: bytes, columns: int) -> Iterator[tuple[Block, Numbers]]:
         """Each block with where its rows' first fields begin. A block is overwritten by the next."""
         receiver = self._receiver
-        while b"Z" not in self.replies:
+        while not self.has_ended:
             wait(receiver.fill(request))
             request = b""
             block = Block(receiver.buffer)
             rows, used = split_messages(block, receiver.end, columns, self.replies)
-            if b"Z" in self.replies:
-                wait(receiver.hand_back())
             if len(rows):
                 yield block, rows + 7
             wanted = min(max(used * _BLOCK_ROWS // max(len(rows), 1), _BLOCK_BYTES), _LARGEST_BLOCK)
-            receiver.discard(used, 0 if b"Z" in self.replies else wanted)
-            if receiver.lost and b"Z" not in self.replies:
+            receiver.discard(used, 0 if self.has_ended else wanted)
+            if receiver.lost and not self.has_ended:
                 self.replies.setdefault(b"E", b"Mthe connection was lost")
                 break
         if b"E" in self.replies:
@@ -119,10 +148,10 @@ def split_messages(block: Block, end: int, columns: int, replies: dict[bytes, by
 class _Receiver(asyncio.BufferedProtocol):
     """Stands in for the driver's protocol, and reads only while a block is being waited for."""
 
-    def __init__(self, driver: Any) -> None:
+    def __init__(self, driver: Any, room: int) -> None:
         self.transport = driver._transport
         self.driver_protocol = driver._protocol
-        self.buffer = np.empty(_FIRST_BLOCK + PADDING, np.uint8)
+        self.buffer = np.empty(room + PADDING, np.uint8)
         self.end = 0
         self.lost = driver.is_closed()
         self.filled = asyncio.Event()

@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
+from itertools import repeat
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
@@ -35,6 +36,14 @@ class Encoded(NamedTuple):
     first: OrderKey = ()
     last: OrderKey = ()
     rows: pa.Table | None = None
+
+
+class _NoDigest(Digest):
+    def add(self, rows: pa.Table) -> None:
+        pass
+
+
+_NO_DIGEST = _NoDigest(b"")
 
 
 @dataclass(frozen=True)
@@ -85,9 +94,10 @@ class FileWriter:
         """
         sizes = sizes or self.file_rows(partition) or [0]
         rows, skipped = _Rows(read), 0
-        for count, file in list(self._compared(_Rows(read), partition, sizes, number)):
+        compared = self._compared(_Rows(read), partition, sizes, number) if partition.earlier else None
+        for count, file in list(compared or zip(sizes, repeat(None))):
             if file and file in self._earlier(partition, number) and (kept := self.journal.keep(file)):
-                endings: Iterable[Ending] = [Ending(kept)]
+                endings: Iterable[Ending] = [Ending(self.format.table.label, kept)]
                 skipped += count
                 progress.advance(count)
             else:
@@ -99,7 +109,14 @@ class FileWriter:
         if not skipped and rows.remain():
             raise AssertionError(f"{partition.path} has more rows than were counted")
 
+    def stream(self, batches: Iterable[pa.RecordBatch], partition: Partition) -> Iterator[Ending]:
+        """For rows that have not been counted, and can be read only once."""
+        with closing(self.encode(batches, partition)) as pieces:
+            yield from self.assemble(pieces, partition)
+
     def digest(self, partition: Partition, number: int) -> Digest:
+        if not self.journal.checksums:
+            return _NO_DIGEST
         context = (self._encoding, self._path(partition, number), partition.values)
         return Digest(msgspec.json.encode(context))
 
@@ -122,7 +139,9 @@ class FileWriter:
                 self.journal.name(name), 0, 0, "", partition.values, waiting.first if waiting else ()
             )
             with ExitStack() as opened:
-                sink = Checksummed(opened.enter_context(self.store.create(file.path)), name)
+                sink = Checksummed(
+                    opened.enter_context(self.store.create(file.path)), name, self.journal.checksums
+                )
                 assembler = self.format.assembler(sink)
                 while waiting and not (file.rows and self._exceeds_cap(assembler, waiting.piece)):
                     assembler.add(waiting.piece)
@@ -133,7 +152,7 @@ class FileWriter:
                     waiting = next(pieces, None)
                 assembler.finish()
                 file.bytes, file.sha256, file.content = sink.size, sink.sha256.hexdigest(), digest.text()
-                ending = Ending(file, opened.pop_all())
+                ending = Ending(self.format.table.label, file, opened.pop_all())
             yield ending
             if not waiting:
                 return
@@ -149,8 +168,7 @@ class FileWriter:
         except DataError as error:
             raise DataError(f"writing {partition.path or self.format.table.label}: {error}") from None
         if not self.layout.max_bytes or not self._exceeds_cap(self.format.assembler(BytesIO()), piece):
-            keys = [self.ordering.key_text(rows.slice(place, 1)) for place in sorted({0, len(rows) - 1})]
-            yield Encoded(piece, keys[0], keys[-1], rows)
+            yield Encoded(piece, *self.ordering.end_keys(rows), rows)
         elif len(rows) > 1:
             yield from self._fitting(rows.slice(0, len(rows) // 2), partition)
             yield from self._fitting(rows.slice(len(rows) // 2), partition)
@@ -238,7 +256,8 @@ class FileWriter:
 
 
 class Checksummed:
-    def __init__(self, file: BinaryIO | None, name: str) -> None:
+    def __init__(self, file: BinaryIO | None, name: str, is_wanted: bool = True) -> None:
+        self.is_wanted = is_wanted
         self.name = name
         self.file = file
         self.sha256 = hashlib.sha256()
@@ -247,7 +266,8 @@ class Checksummed:
     def write(self, data: bytes | memoryview, /) -> None:
         if self.file:
             self.file.write(data)
-        self.sha256.update(data)
+        if self.is_wanted:
+            self.sha256.update(data)
         self.size += len(data)
 
 
@@ -256,13 +276,11 @@ class _Rows:
 
     def __init__(self, read: Callable[[], Iterator[pa.Table]]) -> None:
         self._read = read
+        self._tables: Iterator[pa.Table] | None = None
         self._rest: pa.Table | None = None
 
-    @cached_property
-    def _tables(self) -> Iterator[pa.Table]:
-        return filter(len, self._read())
-
     def remain(self) -> bool:
+        self._tables = self._tables or filter(len, self._read())
         self._rest = self._rest or next(self._tables, None)
         return bool(self._rest)
 
@@ -271,7 +289,7 @@ class _Rows:
             assert self._rest
             end = min(skipped + count, len(self._rest))
             start = min(skipped, end)
-            taken = self._rest.slice(start, end - start)
+            taken = self._rest if end - start == len(self._rest) else self._rest.slice(start, end - start)
             self._rest = self._rest.slice(end) if end < len(self._rest) else None
             skipped, count = skipped - start, count - len(taken)
             progress.advance(0)

@@ -40,7 +40,7 @@ class Gather:
     groups: Sequence[Sequence[_Member]]
 
     def __call__(self) -> list[DataFile]:
-        return self.writer.journal.noted(self.writer.format.table.label, self._files())
+        return self.writer.journal.noted(self._files())
 
     def _files(self) -> Iterator[Ending]:
         for group in self.groups:

@@ -29,8 +29,7 @@ def write_joined(
     """The pieces wait until the rows are known to differ from an earlier file's, which spares a second read."""
     store, earlier, partition = context.spill_store(), partition.earlier, replace(partition, earlier=())
     if len(parts) == 1 and not earlier:
-        with closing(writer.encode(counted(parts[0].batches()), partition)) as pieces:
-            return writer.journal.noted(writer.format.table.label, writer.assemble(pieces, partition))
+        return writer.journal.noted(writer.stream(counted(parts[0].batches()), partition))
     tasks = [partial(_encode_part, writer, partition, part, store) for part in parts]
     with closing(context.run(tasks, local)) as results:
         if not earlier and not context.cluster:
@@ -86,4 +85,4 @@ def _join(
         ending.file.content = combined(digests) if ending.file.rows == rows else ""
         return ending
 
-    return writer.journal.noted(writer.format.table.label, map(whole, writer.assemble(pieces(), partition)))
+    return writer.journal.noted(map(whole, writer.assemble(pieces(), partition)))

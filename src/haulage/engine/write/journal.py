@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import groupby
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -46,16 +47,17 @@ class Unchanged(Exception):
 class Ending(NamedTuple):
     """A file whose bytes are all written, and which may still have to be closed."""
 
+    table: str
     file: DataFile
     opened: ExitStack | None = None
 
-    def end(self) -> DataFile:
+    def end(self) -> Self:
         try:
             if self.opened:
                 self.opened.close()
         except Unchanged:
             self.file.kept = True
-        return self.file
+        return self
 
 
 class _Receipt(msgspec.Struct):
@@ -72,6 +74,7 @@ class Journal:
     run: str = ""  # goes into the name of each new file
     largest_file: int | None = None  # that the destination takes
     uploads: int = 0  # how many files may be on their way there at once
+    checksums: bool = True  # a file that no manifest will list has no use for any
 
     def name(self, path: str) -> str:
         return with_suffix(path, f"-{self.run}") if self.run else path
@@ -83,22 +86,22 @@ class Journal:
         """Make an earlier file part of this run's result. False if it is damaged or gone."""
         return True
 
-    def noted(self, table: str, files: Iterable[Ending]) -> list[DataFile]:
+    def noted(self, files: Iterable[Ending]) -> list[DataFile]:
         """Runs a task's files to their end."""
-        done: list[DataFile] = []
+        done: list[Ending] = []
         noted, last = 0, time.monotonic()
         try:
             for file in self._ended(files):
-                done.append(file)
+                done.append(file._replace(opened=None))
                 if time.monotonic() - last >= NOTE_SECONDS:
-                    self._write(table, done[noted:])
+                    self._write(done[noted:])
                     noted, last = len(done), time.monotonic()
         except BaseException:
             with suppress(HaulageError, OSError):
-                self._write(table, done[noted:])
+                self._write(done[noted:])
             raise
-        self._write(table, done[noted:])
-        return done
+        self._write(done[noted:])
+        return [ending.file for ending in done]
 
     def finished(self) -> defaultdict[str, list[DataFile]]:
         """The files that earlier runs noted, by table."""
@@ -110,12 +113,12 @@ class Journal:
     def is_empty(self) -> bool:
         return not (self.store and any(self.store.list(self.folder)))
 
-    def _ended(self, files: Iterable[Ending]) -> Iterator[DataFile]:
+    def _ended(self, files: Iterable[Ending]) -> Iterator[Ending]:
         """A distant store takes longer to accept a small file than the next takes to encode."""
         if not self.uploads:
             yield from (ending.end() for ending in files)
             return
-        sending: deque[tuple[int, Future[DataFile]]] = deque()
+        sending: deque[tuple[int, Future[Ending]]] = deque()
         with ThreadPoolExecutor(self.uploads) as threads:
             for ending in files:
                 sending.append((ending.file.bytes, threads.submit(ending.end)))
@@ -127,16 +130,18 @@ class Journal:
                     yield sending.popleft()[1].result()
             yield from (sent.result() for _, sent in sending)
 
-    def _write(self, table: str, files: list[DataFile]) -> None:
-        if self.store and (new := [file for file in files if not file.kept]):
-            with self.store.create(f"{self.folder}/{uuid.uuid4().hex}") as receipt:
-                receipt.write(msgspec.json.encode(_Receipt(table, new)))
+    def _write(self, endings: list[Ending]) -> None:
+        if self.store and (new := [ending for ending in endings if not ending.file.kept]):
+            by_table = groupby(new, lambda ending: ending.table)
+            receipts = [_Receipt(table, [ending.file for ending in own]) for table, own in by_table]
+            with self.store.create(f"{self.folder}/{uuid.uuid4().hex}") as file:
+                file.write(msgspec.json.Encoder().encode_lines(receipts))
 
     def _receipts(self) -> Iterator[_Receipt]:
         for path, _ in self.store.list(self.folder) if self.store else ():
             assert self.store
             with self.store.open(path) as file, suppress(msgspec.MsgspecError):  # cut short by a kill
-                yield msgspec.json.decode(file.read(), type=_Receipt)
+                yield from msgspec.json.Decoder(_Receipt).decode_lines(file.read())
 
 
 def new_run() -> str:

@@ -118,6 +118,4 @@ def _digest(writer: FileWriter, partition: Partition, share: _Share) -> str:
 def _write(
     writer: FileWriter, partition: Partition, share: _Share, sizes: Sequence[int], first: int
 ) -> list[DataFile]:
-    return writer.journal.noted(
-        writer.format.table.label, writer.write(share.batches, partition, sizes, first)
-    )
+    return writer.journal.noted(writer.write(share.batches, partition, sizes, first))

@@ -1,7 +1,7 @@
 """Writes one feed as files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -53,6 +53,17 @@ class TableWrite:
     def carried(self) -> list[str]:
         return [*(island.expression for island in self.template.islands), *self.layout.expressions]
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether it makes one file in the source's order, for which no row need be set aside."""
+        layout = self.layout
+        caps = layout.max_rows or layout.files or layout.max_bytes
+        return not (self.template.islands or self.feed.selection.order_by or caps)
+
+    @property
+    def whole(self) -> Partition:
+        return Partition(self._place(self.template.texts[0]), earlier=self.earlier)
+
     def format(self, table: Table) -> Format:
         name = self.template.texts[-1] if self.template.names_files else self.layout.file_name or ""
         return open_format(table, self.layout, name)
@@ -68,37 +79,42 @@ class TableWrite:
             path if self.template.names_files else f"{path}/{self.layout.file_name or 'part-*' + extension}"
         )
 
-    def run(self, store: Store, journal: Journal, done: Callable[[DataFile], None]) -> Written:
-        """`done` hears of each file soon after it is finished."""
-        return self.feed.consume(partial(self._attempt, store, journal, done), self.carried)
+    def run(
+        self, store: Store, journal: Journal, done: Callable[[DataFile], None], scan: Scan | None = None
+    ) -> Written:
+        """`done` hears of each file soon after it is finished. `scan` is the feed's, if one was begun."""
+        return self.feed.consume(partial(self._attempt, store, journal, done), self.carried, scan)
+
+    def writer(self, store: Store, journal: Journal, scan: Scan) -> FileWriter:
+        format = self.format(scan.table)
+        format.scratch = str(self.feed.context.scratch)
+        ordering = Ordering(self.feed.selection.order_by, scan.table)
+        return FileWriter(store, format, self.layout, self.template, ordering, journal)
+
+    def finish(
+        self, writer: FileWriter, new: Iterable[DataFile], done: Callable[[DataFile], None]
+    ) -> Written:
+        files = []
+        for file in chain(new, self.untouched):
+            done(file)
+            files.append(file)
+        files.sort(key=lambda file: without_run(file.path))
+        return Written(writer.format.table.visible(), writer.format, files)
 
     def _attempt(
         self, store: Store, journal: Journal, done: Callable[[DataFile], None], scan: Scan
     ) -> Written:
         """A `Misfit` can only come while the source is read, and then no file is finished yet."""
-        context, layout = self.feed.context, self.layout
-        ordering = Ordering(self.feed.selection.order_by, scan.table)
-        writer = FileWriter(store, self.format(scan.table), layout, self.template, ordering, journal)
-        writer.format.scratch = str(context.scratch)
+        context, writer = self.feed.context, self.writer(store, journal, scan)
         context.progress.stage(self.feed.label, scan.rows)
-        if self.template.islands or ordering or layout.max_rows or layout.files or layout.max_bytes:
-            writing = self._shuffled(scan, writer, context)
-        else:
-            writing = self._direct(scan, writer, context)
-        files = []
-        with closing(writing):
-            for file in chain(writing, self.untouched):
-                done(file)
-                files.append(file)
-        files.sort(key=lambda file: without_run(file.path))
-        return Written(scan.table.visible(), writer.format, files)
+        if self.is_direct:
+            parts: Sequence[Part] = [scan] if scan.local or len(scan.parts) < 2 else scan.parts
+            return self.finish(writer, write_joined(writer, self.whole, parts, context, scan.local), done)
+        with closing(self._shuffled(scan, writer, context)) as files:
+            return self.finish(writer, files, done)
 
     def _place(self, path: str) -> str:
         return f"{self.folder}/{path}".strip("/")
-
-    @property
-    def _whole(self) -> Partition:
-        return Partition(self._place(self.template.texts[0]), earlier=self.earlier)
 
     def _partitions(self, scattered: Scattered) -> dict[PartitionKey, Partition]:
         paths = self.template.paths([*scattered.rows, *(file.key for file in self.untouched)])
@@ -115,11 +131,6 @@ class TableWrite:
             )
             for key, rows in scattered.rows.items()
         }
-
-    def _direct(self, scan: Scan, writer: FileWriter, context: Context) -> Generator[DataFile, None, None]:
-        """One file in the source's order."""
-        parts: Sequence[Part] = [scan] if scan.local or len(scan.parts) < 2 else scan.parts
-        yield from write_joined(writer, self._whole, parts, context, scan.local)
 
     def _shuffled(self, scan: Scan, writer: FileWriter, context: Context) -> Generator[DataFile, None, None]:
         partitioner = Partitioner(self.template, scan.table)
@@ -139,7 +150,7 @@ class TableWrite:
                     written += file.rows
                     yield file
         elif not self.template.islands:
-            yield from writer.journal.noted(self.feed.label, writer.write(lambda: iter(()), self._whole))
+            yield from writer.journal.noted(writer.write(lambda: iter(()), self.whole))
         for name in scattered.files:
             shuffle.store.delete(name)
         if written != scattered.rows.total():
