@@ -30,7 +30,6 @@ PLAIN = 'id,name,day\n1,Zoë,2024-03-15\n2,"Smith, Bob",\n'
         PLAIN.rstrip(),
         codecs.BOM_UTF8 + PLAIN.encode(),
         "\n" + PLAIN.replace("\n2", "\n\n  \n2") + "\n\n",
-        PLAIN + ",,\n,,\n",
         "id;name;day\n1;Zoë;2024-03-15\n2;Smith, Bob;\n",
         "sep=;\nid;name;day\n1;Zoë;2024-03-15\n2;Smith, Bob;\n",
         "id\tname\tday\n1\tZoë\t2024-03-15\n2\tSmith, Bob\t\n",
@@ -51,6 +50,11 @@ def test_every_way_of_saving_gives_the_same_table(read, content):
     [
         ("Report,,\n,,\n" + PLAIN, "line 1: .*title.*--skip-rows 2", {"skip_rows": 2}),
         ("# a\n# b\n" + PLAIN, "line 1: .*title.*--skip-rows 2", {"skip_rows": 2}),
+        (
+            PLAIN + ",,\n\n,,\n",
+            "line 4: the last 2 rows are empty.*--empty-rows skip",
+            {"empty_rows": "skip"},
+        ),
         (PLAIN + "Total,3,\n", "line 4: .*totals.*--skip-footer 1", {"skip_footer": 1}),
         (PLAIN + "\n(2 rows)\n\n", "line 5: the row has 1 field.*--skip-footer", {"skip_footer": 1}),
         (f"```csv\n{PLAIN}```\n", "line 1: .*Markdown", {"skip_rows": 1, "skip_footer": 1}),
@@ -92,7 +96,13 @@ def test_rows_of_nulls_survive(read):
     assert read("t.csv", "a\n\nx\n\n\n") == {"a": ("text", None, "x", None, None)}
     assert read("t.csv", "a,b\n,\n1,2\n,\n")["a"] == ("int64", None, "1", None)
     assert read("t.csv", "a,b\n1,2\n,\n,\n", skip_footer=0)["a"] == ("int64", "1", None, None)
-    assert read("t.csv", "a,b\n") == {"a": ("text",), "b": ("text",)}
+    assert read("t.csv", "a,b\n1,2\n,\n,\n", empty_rows="keep")["a"] == ("int64", "1", None, None)
+    assert read("t.csv", "a,b\n1,2\nNA,NA\nNA,NA\n", input_null="NA")["a"] == ("int64", "1", None, None)
+    assert read("t.csv", 'a,b\nx,y\n"",""\n"",""\n')["a"] == ("text", "x", "", "")
+    assert read("t.csv", ",\n1,2\n", header_rows=0)["column_1"] == ("int64", None, "1")
+    assert read("t.csv", "\n1\n", header_rows=0)["column_1"] == ("int64", None, "1")
+    assert read("t.csv", "a\n\nx\n\n", empty_rows="skip") == {"a": ("text", "x")}
+    assert read("t.csv", "a,b\n", empty_rows="skip") == {"a": ("text",), "b": ("text",)}
 
 
 def test_a_quote_inside_a_bare_value_is_a_character(read):

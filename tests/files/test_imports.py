@@ -67,11 +67,6 @@ def test_codes_with_an_e_are_not_floats(read):
     }
 
 
-def test_empty_rows_at_the_end_are_not_left_out_in_silence(read, caplog):
-    assert read("t.csv", "a,b\n1,2\n,\n,\n")["a"] == ("int64", "1")
-    assert caplog.text.count("line 3: the empty rows from here on are left out") == 1
-
-
 def test_a_query_does_not_confuse_names_that_differ_in_case(tmp_path):
     with pytest.raises(HaulageError, match="cannot tell the column 'A'"):
         read_table(put(tmp_path, {"t.csv": "a,A\n1,2\n"}), query='SELECT "A" FROM t')

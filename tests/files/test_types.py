@@ -33,6 +33,14 @@ def column(values):
         (["1.5", "2", "1e-7"], "float64", ["1.5", "2.0", "1e-7"]),
         (["-0", "1"], "float64", ["-0.0", "1.0"]),
         (["1.50", "-20.25"], "decimal(18,2)", None),
+        (["19.90", "0", "5.25"], "decimal(18,2)", ["19.90", "0.00", "5.25"]),
+        (["1.10", "1.1"], "text", None),
+        (["1.9", "1.10", "2"], "text", None),
+        (["1.0", "2.25"], "float64", None),
+        (["1.10", "-1.5"], "float64", ["1.1", "-1.5"]),
+        (["40.712800", "51.5"], "float64", ["40.7128", "51.5"]),
+        (["12E5", "3E1"], "text", None),
+        (["1E-30", "1.5e+20", "0.25"], "float64", ["1e-30", "1.5e+20", "0.25"]),
         (["0.5", BIG], "decimal(18,1)", ["0.5", BIG + ".0"]),
         (["0.7000000000000000000000000009"], "decimal(38,28)", None),
         (["0.1000000000000000055511151231257827"], "decimal(38,34)", None),
@@ -161,6 +169,7 @@ def test_types_can_be_given(read):
         (["1,234.50", "2.25"], {"decimal_mark": "."}, ("decimal(18,2)", "1234.50", "2.25")),
         (["1,23"], {"decimal_mark": "."}, ("text", "1,23")),
         (["1.5", "2"], {"prefer_decimal": True}, ("decimal(18,1)", "1.5", "2.0")),
+        (["19.90", "5.5"], {"decimal_mark": "."}, ("float64", "19.9", "5.5")),
         (["1.5"], {"all_text": True}, ("text", "1.5")),
     ],
 )
@@ -181,11 +190,12 @@ def test_json_options(read):
 
 
 def test_text_that_is_plainly_a_date_or_a_number_gets_a_hint(read, caplog):
-    read("t.csv", "a;b;c;d\n31/01/2024;1,5;n/a;00450\n01/02/2024;2,25;3;12\n")
+    read("t.csv", "a;b;c;d;e\n31/01/2024;1,5;n/a;00450;1.10\n01/02/2024;2,25;3;12;1.1\n")
     assert [message.split("--")[-1] for message in caplog.messages] == [
         "date-format",
         "decimal-mark ,",
         "input-null",
+        "decimal-mark .",
     ]
 
 

@@ -1,15 +1,18 @@
 """What a source asks of the reader of one format."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from haulage.files.streams import InputFile
 from haulage.job.file_input import FileInput
 from haulage.schema import Column
 from haulage.values.arrays import Numbers, spans
+from haulage.values.masks import only
 from haulage.values.parse import parse_each
 
 MAX_KEYS = 2000  # columns made from JSON keys or XML names: the most that SQLite takes
@@ -23,8 +26,22 @@ class Cells:
     text: pa.Array
     strings: Numbers | None = None  # marks what the file itself calls a string, so never a number
     nested: Numbers | None = None  # marks arrays and objects, whose text is JSON
-    tokens: pa.Array | None = None  # in a JSON file, each value as it stood there
+    tokens: Callable[[], pa.Array] | None = None  # in a JSON file, gives each value as it stood there
     _parsed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def without_empties(self) -> "Cells":
+        """A writer that quotes every field has only "" for a missing number or date."""
+        return self._with_nulls or self
+
+    @cached_property
+    def _with_nulls(self) -> "Cells | None":
+        if self.tokens is not None:
+            return None
+        offsets = spans(self.text)[1]
+        filled = offsets[1:] > offsets[:-1]
+        has_none = np.count_nonzero(filled) == len(filled) - self.text.null_count
+        return None if has_none else replace(self, text=only(self.text, filled))
 
     def parsed(self, kind: pa.DataType) -> tuple[pa.Array, Numbers]:
         """As `parse_each`, and only once, since finding a type and delivering it both need it."""
@@ -43,9 +60,11 @@ class Block:
 
     @property
     def size(self) -> int:
-        """About how many bytes of text it came from."""
-        texts = [cells.text for cells in self.columns.values()] if self.raw is None else [self.raw]
-        return sum(len(spans(text)[0]) + len(text) for text in texts)
+        """About how many bytes it came from."""
+        return sum(
+            len(spans(values.text)[0]) + len(values.text) if isinstance(values, Cells) else values.nbytes
+            for values in (self.columns.values() if self.raw is None else [self.raw])
+        )
 
 
 def batch_of(arrays: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
@@ -73,6 +92,7 @@ class Reader:
     has_raw: ClassVar[bool] = False  # it can give each record's own text
     has_sheets: ClassVar[bool] = False
     declares: ClassVar[bool] = False  # the file states its columns and their types
+    joins: ClassVar[bool] = False  # it can read small files as one text
     line_word: ClassVar[str] = "line"
 
     def __init__(self, name: str, file: InputFile, options: FileInput, sheet: str | None = None) -> None:
@@ -95,6 +115,13 @@ class Reader:
 
     def blocks(self, span: Any, needs: Needs) -> Iterator[Block]:
         """Raises `DataError`, naming the line, at a malformed record."""
+        raise NotImplementedError
+
+    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+        """With `joins`: the blocks of small files, this one first, and each row's place among `texts`.
+
+        If it gives None or raises `DataError`, the files are read in smaller runs, and at last alone.
+        """
         raise NotImplementedError
 
     def place(self, line: int) -> str:

@@ -55,7 +55,7 @@ def convert(values: Cells | pa.Array, column: Column, options: FileInput) -> pa.
     if meant == JSON and (tokens := _json_text(values)) is not None:
         return typed(tokens, kind)
     if meant != TEXT:
-        values = spelling.without_empties(values)
+        values = values.without_empties
     if is_number(meant):
         values = spelling.as_numbers(values, options)
     elif pa.types.is_date(meant) or pa.types.is_timestamp(meant):
@@ -73,8 +73,8 @@ def _json_text(cells: Cells) -> pa.Array | None:
         return (
             None if cells.nested is None else pc.if_else(flags(cells.nested), cells.text, to_json(cells.text))
         )
-    if not holds_any(cells.tokens, b"\n"):
-        return cells.tokens
-    indented = cells.tokens.view(pa.binary()).drop_null().to_pylist()
+    if not holds_any(tokens := cells.tokens(), b"\n"):
+        return tokens
+    indented = tokens.view(pa.binary()).drop_null().to_pylist()
     compact = from_pieces([msgspec.json.format(value, indent=-1) for value in indented])
-    return replaced(cells.tokens, present(cells.tokens), compact)
+    return replaced(tokens, present(tokens), compact)

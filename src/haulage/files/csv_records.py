@@ -14,7 +14,17 @@ import pyarrow as pa
 import pyarrow.csv
 
 from haulage.errors import DataError
-from haulage.files.streams import CHUNK_BYTES, CR, LF, InputFile, Window, check_utf8, find, line_ends
+from haulage.files.streams import (
+    CHUNK_BYTES,
+    CR,
+    LF,
+    InputFile,
+    Window,
+    check_utf8,
+    count_lines,
+    find,
+    line_ends,
+)
 from haulage.schema import TEXT
 from haulage.values.arrays import Numbers, whole
 
@@ -27,6 +37,11 @@ class Dialect:
     quote: str = '"'  # empty if nothing is quoted
     null: str = ""  # unquoted
     padded: bool = False  # spaces follow each delimiter
+
+    @cached_property
+    def blanks(self) -> bytes:
+        """All that an empty row holds."""
+        return f" \t\r\n{self.delimiter}".encode()
 
     @cached_property
     def quoted(self) -> re.Pattern[bytes]:
@@ -46,6 +61,21 @@ class Dialect:
             rf"(?<![^{delimiter}\r\n]){' *+' * self.padded}({quoted}[^{delimiter}\r\n]*)".encode()
         )
 
+    def ends_in_quotes(self, lines: bytes, begins_in_quotes: bool) -> bool:
+        """Reads backwards, as far as a quote that cannot open a value. Doubled ones change nothing."""
+        quote, end, flipped = self.quote.encode(), len(lines), False
+        while quote and (last := lines.rfind(quote, 0, end)) >= 0:
+            end = last
+            while lines.endswith(quote, 0, end):
+                end -= 1
+            if (last - end) % 2 == 0:
+                while self.padded and lines.endswith(b" ", 0, end):
+                    end -= 1
+                if end and lines[end - 1] not in (CR, LF, ord(self.delimiter)):
+                    return flipped
+                flipped = not flipped
+        return begins_in_quotes != flipped
+
     def count_fields(self, record: bytes) -> int:
         return self.quoted.sub(b"", record).count(self.delimiter.encode()) + 1
 
@@ -59,6 +89,13 @@ class Records:
     def __iter__(self) -> Iterator[bytes]:
         bounds = self.bounds.tolist()
         return (self.data[start:end].rstrip(b"\r\n") for start, end in pairwise(bounds))
+
+    def filled(self, dialect: Dialect) -> "Records":
+        """Without the empty rows."""
+        view, sizes = np.frombuffer(self.data, np.uint8), np.diff(self.bounds)
+        kept = np.logical_or.reduceat(~np.isin(view, list(dialect.blanks), kind="table"), self.bounds[:-1])
+        bounds = np.append(0, np.cumsum(sizes[kept]))
+        return self if kept.all() else Records(view[kept.repeat(sizes)].tobytes(), bounds, self.lines[kept])
 
     def before(self, count: int) -> "Records":
         return Records(self.data[: self.bounds[count]], self.bounds[: count + 1], self.lines[:count])
@@ -87,10 +124,12 @@ def record_blocks(window: Window, dialect: Dialect) -> Iterator[Records]:
 def _is_inside_one_value(window: Window, dialect: Dialect) -> bool:
     """Spares listing every line end behind a quote that is not closed yet."""
     data = window.data
-    if window.at_end or not (first := dialect.quoted.search(data, 0, CHUNK_BYTES)):
+    quote = data.find(dialect.quote.encode(), 0, CHUNK_BYTES) if dialect.quote else -1
+    if window.at_end or quote < 0 or count_lines(data[:quote]):
         return False
-    whole_value = dialect.quoted.match(data, first.start())
-    return bool(whole_value and not whole_value[1] and not len(line_ends(data[: first.start()])))
+    first = dialect.quoted.search(data, 0, quote + 1)
+    value = first and dialect.quoted.match(data, first.start())
+    return bool(value and not value[1])
 
 
 def _quote_edges(window: Window, dialect: Dialect, ends: Numbers) -> Numbers:
@@ -132,7 +171,7 @@ def fields(
 
     With `least`, a row may end after that many fields or go on with empty ones, and may be blank.
     """
-    check_utf8(records.data, file, int(records.lines[0]))
+    check_utf8(records.data, file, int(records.lines[0]) if records.data else 1)
     try:
         columns = _split(records.data, dialect, width, wanted, len(records.lines))
         return columns[: len(wanted)], records.lines

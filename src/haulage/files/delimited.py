@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from haulage.files import grid
 from haulage.files.base import Block, Cells, Needs, Reader
 from haulage.files.csv_records import Dialect, Records, cells_of, fields, record_blocks
 from haulage.files.streams import Span, Window, check_utf8, chunks, line_ends, split, worth_splitting
 from haulage.formats.delimited import unguarded
-from haulage.schema import TEXT
+from haulage.values.arrays import Numbers
 from haulage.values.json_tokens import from_pieces
 
 _DELIMITERS = ",;\t|"
@@ -31,6 +30,8 @@ class _Layout:
 
 
 class Delimited(Reader):
+    joins = True
+
     def _window(self, span: Span) -> Window:
         return Window(self.file, self.options, chunks(self.file, self.options, span), span)
 
@@ -48,6 +49,7 @@ class Delimited(Reader):
             delimiter = delimiter or hint[1].decode("latin-1")
             window.take(hint.end(), 1)
         dialect = self._dialect(window, delimiter)
+        top = Span(window.offset, None, window.line)
         rows, starts = self._first_rows(window, dialect)
         if not rows:
             return None
@@ -57,7 +59,7 @@ class Delimited(Reader):
         count = grid.header_rows(options)
         if dialect.delimiter == ";" and not (options.decimal_mark or options.all_text):
             self._refuse_doubtful_points(header.names, rows[count:], starts[count:])
-        return _Layout(dialect, header, starts[min(count, len(starts) - 1)])
+        return _Layout(dialect, header, starts[min(count, len(starts) - 1)] if count else top)
 
     def _refuse_doubtful_points(self, names: Sequence[str], rows: list[grid.Row], starts: list[Span]) -> None:
         """Where semicolons separate fields, a point usually separates thousands."""
@@ -131,45 +133,94 @@ class Delimited(Reader):
     def spans(self) -> Sequence[Span | None]:
         if not worth_splitting(self.file, self.options) or not (layout := self._layout):
             return [None]
-        return split(
-            self.file, self.options, layout.body, lambda window: record_blocks(window, layout.dialect)
-        )
+        return split(self.file, self.options, layout.body, layout.dialect.ends_in_quotes)
 
     def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
         if not (layout := self._layout):
             return
-        span = span or layout.body
-        blocks = self._blocks(layout, span, needs if span.end else replace(needs, wanted=None))
-        for block in blocks if span.end else grid.without_padding(self, blocks):
-            yield grid.named(block, layout.header)
+        span, options = span or layout.body, self.options
+        window = self._window(span)
+        window.suit(len(layout.header.names))
+        blocks = record_blocks(window, layout.dialect)
+        if span.end is None and options.skip_footer:
+            blocks = _without_last(blocks, options.skip_footer, layout.dialect)
+        elif span.end is None and options.skip_footer is None:
+            blocks = self._with_checked_end(blocks, layout)
+        nothing = Records(b"", np.zeros(1, np.int64), np.empty(0, np.int64))
+        yield self._block(next(blocks, nothing), layout, needs)
+        yield from (self._block(records, layout, needs) for records in blocks)
 
-    def _blocks(self, layout: _Layout, span: Span, needs: Needs) -> Iterator[Block]:
-        names = layout.header.names
+    def _block(self, records: Records, layout: _Layout, needs: Needs) -> Block:
+        names, unnamed = layout.header.names, layout.header.unnamed
         places = [place for place, name in enumerate(names) if needs.takes(name)]
-        least = max(
-            (place for place, name in enumerate(names, 1) if name not in layout.header.unnamed), default=1
-        )
-        blocks = record_blocks(self._window(span), layout.dialect)
-        if self.options.skip_footer and span.end is None:
-            blocks = _without_last(blocks, self.options.skip_footer, layout.dialect)
+        least = max((place for place, name in enumerate(names, 1) if name not in unnamed), default=1)
+        if self.options.empty_rows == "skip":
+            records = records.filled(layout.dialect)
+        columns, lines = fields(records, layout.dialect, len(names), places, self.file, least)
+        if self.name == "csv-excel":
+            columns = list(map(unguarded, columns))
+        cells = {names[place]: Cells(text) for place, text in zip(places, columns, strict=True)}
+        return grid.named(Block(cells, lines), layout.header)
+
+    def _with_checked_end(self, blocks: Iterator[Records], layout: _Layout) -> Iterator[Records]:
+        """Spreadsheets pad a file with rows of bare delimiters, which is also how rows of NULLs look."""
+        dialect, last, last_line, empty, first_empty = layout.dialect, b"", 0, 0, 0
         for records in blocks:
-            columns, lines = fields(records, layout.dialect, len(names), places, self.file, least)
-            if self.name == "csv-excel":
-                columns = list(map(unguarded, columns))
-            yield Block(
-                {names[place]: Cells(text) for place, text in zip(places, columns, strict=True)}, lines
-            )
-        if span.end is None:
-            empty = Cells(pa.nulls(0, TEXT))
-            yield Block(dict.fromkeys(names, empty), np.empty(0, np.int64))
+            if size := len(records.data.rstrip(dialect.blanks)):
+                row = int(np.searchsorted(records.bounds, size)) - 1
+                last, last_line = records.data[records.bounds[row] : size], records.lines[row]
+                below, empty = records.after(row + 1), 0
+            else:
+                below = records
+            bare = [line for row, line in zip(below, below.lines, strict=True) if row.strip(b" ")]
+            first_empty, empty = bare[0] if bare and not empty else first_empty, empty + len(bare)
+            yield records
+        grid.refuse_total(self, cells_of(last, dialect, self.file, last_line), last_line)
+        if empty > 1 and len(layout.header.names) > 1 and not self.options.empty_rows:
+            hint = "give --empty-rows skip to leave them out, or --empty-rows keep to read them as NULLs"
+            raise self.file.error(first_empty, f"the last {empty:,} rows are empty; {hint}")
+
+    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+        """If they begin with the same bytes, and are plain below those."""
+        layout = self._layout
+        if not layout or layout.header.unnamed or len(layout.header.names) < 2 or self.options.skip_footer:
+            return None
+        head, bodies = texts[0][: layout.body.start], []
+        if layout.dialect.padded or f"{layout.dialect.delimiter} ".encode() in head or head[-1:] not in b"\n":
+            return None
+        for text in texts:
+            body = text[len(head) :]
+            if not text.startswith(head) or (body and not self._is_plain(body, layout.dialect)):
+                return None
+            bodies.append(body if body.endswith(b"\n") or not body else body + b"\n")
+        window = Window(self.file, self.options, [b"".join(bodies)])
+        found, starts = list(record_blocks(window, layout.dialect)), np.cumsum([0, *map(len, bodies)])
+        if len(found) != 1 or not np.isin(starts, found[0].bounds).all():  # a quote runs into the next file
+            return None
+        first_lines = np.append(found[0].lines, window.line)[np.searchsorted(found[0].bounds, starts)]
+        block = self._block(found[0], layout, needs)
+        owners = np.searchsorted(first_lines, block.lines, "right") - 1
+        return [replace(block, lines=block.lines - first_lines[owners] + layout.body.line)], owners
+
+    def _is_plain(self, body: bytes, dialect: Dialect) -> bool:
+        """False if the rows under a header may hold what a file is refused for."""
+        text = body.decode("latin-1").replace("\r", "\n").strip("\n")
+        first, last = text.partition("\n")[0], text.rpartition("\n")[2]
+        return not (
+            grid.may_be_units([cell.strip('" ') for cell in first.split(dialect.delimiter)])
+            or not last.strip(dialect.blanks.decode())
+            or "total" in last.lower()
+            or (dialect.delimiter == ";" and not self.options.decimal_mark and _THOUSANDS.search(text))
+        )
 
 
 def _without_last(blocks: Iterator[Records], count: int, dialect: Dialect) -> Iterator[Records]:
     """Cuts a footer off before its fields are counted. Blank rows in it and below it go with it."""
-    blank = f" \t{dialect.delimiter}".encode()
     held: list[tuple[Records, list[int]]] = []  # each with its last few rows that are not blank
     for records in blocks:
-        held.append((records, [row for row, record in enumerate(records) if record.strip(blank)][-count:]))
+        held.append(
+            (records, [row for row, record in enumerate(records) if record.strip(dialect.blanks)][-count:])
+        )
         while sum(len(rows) for _, rows in held[1:]) >= count:
             yield held.pop(0)[0]
     if held and (rows := held[0][1][-(count - sum(len(rows) for _, rows in held[1:])) :]) and rows[0]:

@@ -117,11 +117,11 @@ class Workbook(Reader):
         header = grid.read_header(self, texts, [number for number, _ in sample])
         body, ahead = tee(chain(sample[count:], rows))
         kept = (row for row, _ in zip(body, islice(ahead, self.options.skip_footer or 0, None), strict=False))
-        for block in grid.without_padding(self, self._blocks(kept, header.names)):
+        for block in self._blocks(kept, header.names):
             yield grid.named(block, header)
 
     def _blocks(self, rows: Iterator[tuple[int, list[Any]]], names: tuple[str, ...]) -> Iterator[Block]:
-        null = self.options.input_null
+        null, last = self.options.input_null, None
         while True:
             some = list(islice(rows, 1 + _CELLS_IN_A_BLOCK // len(names)))
             columns = {}
@@ -133,7 +133,10 @@ class Workbook(Reader):
             progress.advance(0)
             yield Block(columns, np.array([number for number, _ in some], np.int64))
             if not some:
-                return
+                break
+            last = some[-1]
+        if last:
+            grid.refuse_total(self, [_spelled(cell).decode() for cell in last[1] if cell != null], last[0])
 
     def _refuse_lost_dates(self, name: str, values: list[Any], rows: list[tuple[int, list[Any]]]) -> None:
         """LibreOffice saves a date before 1900 as a number below 1, which calamine takes for a time."""

@@ -3,20 +3,15 @@
 Clutter is never guessed away. It is refused, naming the option that says what it is.
 """
 
-import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import zip_longest
-
-import numpy as np
-import pyarrow as pa
 
 from haulage.errors import DataError
 from haulage.files.base import Block, Cells, Reader
 from haulage.job.file_input import FileInput
-from haulage.values.arrays import Numbers, present, spans
+from haulage.values.arrays import spans
 
 SAMPLE_ROWS = 30
 _FIGURE = re.compile(r"-?\d[\d.,:/T -]*")  # a number or a date
@@ -94,6 +89,11 @@ def _refuse_odd_header(reader: Reader, rows: list[list[str]], lines: Sequence[in
         )
 
 
+def may_be_units(row: Row) -> bool:
+    """Whether the first row under a header needs a closer look."""
+    return not all(row) and not any(_FIGURE.fullmatch(cell.strip()) for cell in row if cell)
+
+
 def _is_unit(column: Sequence[str]) -> bool:
     """Whether the cell under the name is a word above figures."""
     word, below = column[1], [cell for cell in column[2:] if cell]
@@ -103,69 +103,19 @@ def _is_unit(column: Sequence[str]) -> bool:
 
 def named(block: Block, header: Header) -> Block:
     """Without the unnamed columns that are empty."""
-    columns = {
-        n: cells for n, cells in block.columns.items() if n not in header.unnamed or _filled(cells).any()
-    }
+    columns = {n: cells for n, cells in block.columns.items() if n not in header.unnamed or _filled(cells)}
     return Block(columns, block.lines)
 
 
-def without_padding(reader: Reader, blocks: Iterable[Block]) -> Iterator[Block]:
-    """For the blocks that end a file. Spreadsheets pad one with rows of bare separators."""
-    if reader.options.skip_footer is not None:
-        yield from blocks
-        return
-    held: list[Block] = []  # only the first may hold a value
-    for block in blocks:
-        if _used_rows(block):
-            yield from held
-            held = []
-        held.append(block)
-    if not held:
-        return
-    if used := _used_rows(held[0]):
-        _refuse_total(reader, held[0], used - 1)
-    # A single empty row is taken for a row of NULLs, as is every one in a file of one column.
-    is_padded = sum(len(block.lines) for block in held) - used > 1 and len(held[0].columns) > 1
-    if is_padded and not reader.has_sheets:
-        _say_passed_over(reader.place(np.concatenate([block.lines for block in held])[used]))
-    yield from [_first_rows(held[0], used)] if is_padded else held
+def _filled(cells: Cells) -> bool:
+    return bool(len(spans(cells.text.drop_null())[0]))
 
 
-@lru_cache(maxsize=1024)  # a file is read once for its types and once for its rows
-def _say_passed_over(place: str) -> None:
-    logging.getLogger("haulage").warning(
-        f"{place}: the empty rows from here on are left out; --skip-footer 0 reads them as NULLs"
-    )
-
-
-def _filled(cells: Cells) -> Numbers:
-    return (np.diff(spans(cells.text)[1]) > 0) & present(cells.text)
-
-
-def _used_rows(block: Block) -> int:
-    """How many rows come before the empty ones at its end."""
-    used = 0
-    for cells in block.columns.values():
-        used = max(used, int(np.flatnonzero(_filled(cells)).max(initial=-1)) + 1)
-        if used == len(block.lines):
-            break
-    return used
-
-
-def _first_rows(block: Block, rows: int) -> Block:
-    if rows >= len(block.lines):
-        return block
-    columns: dict[str, Cells | pa.Array] = {
-        name: Cells(cells.text[:rows], None if cells.strings is None else cells.strings[:rows])
-        for name, cells in block.columns.items()
-    }
-    return Block(columns, block.lines[:rows])
-
-
-def _refuse_total(reader: Reader, block: Block, row: int) -> None:
-    label, *rest = [text for cells in block.columns.values() if (text := cells.text[row].as_py())] or [""]
-    if _TOTAL.fullmatch(label.strip()) and rest and all(_FIGURE.fullmatch(cell.strip()) for cell in rest):
+def refuse_total(reader: Reader, last_row: Row, line: int) -> None:
+    label, *rest = [cell.strip() for cell in last_row if cell] or [""]
+    is_total = _TOTAL.fullmatch(label) and rest and all(map(_FIGURE.fullmatch, rest))
+    if is_total and reader.options.skip_footer is None:
         raise DataError(
-            f"{reader.place(block.lines[row])}: this looks like a row of totals; give --skip-footer 1 to "
+            f"{reader.place(line)}: this looks like a row of totals; give --skip-footer 1 to "
             "leave it out, or --skip-footer 0 to read it as data"
         )

@@ -1,24 +1,24 @@
 """Reads JSON and JSON Lines."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain, takewhile
 
-import pyarrow as pa
+import numpy as np
 
-from haulage.files.base import Block, Cells, Needs, Reader
+from haulage.files.base import MAX_DEPTH, Block, Needs, Reader
 from haulage.files.json_habits import made_strict, strict_chunks
 from haulage.files.json_members import members
-from haulage.files.json_records import Records, from_document, from_lines, is_json, line_blocks
-from haulage.files.streams import WHOLE, Span, Window, chunks, split, worth_splitting
-from haulage.values.json_tokens import first_bytes, token_text
-from haulage.values.masks import only
+from haulage.files.json_records import Records, even_items, from_document, from_lines, is_json
+from haulage.files.streams import WHOLE, Span, Window, check_utf8, chunks, split, worth_splitting
+from haulage.values.arrays import Numbers
 
 _CELLS_IN_A_BLOCK = 1 << 20  # sparse records take room for every key of every other
-_FIRST_ROWS = 500
+_FIRST_ROWS = 200
 
 
 class Json(Reader):
-    has_raw = True
+    has_raw = joins = True
 
     def _window(self, span: Span = WHOLE) -> Window:
         return Window(self.file, self.options, chunks(self.file, self.options, span), span)
@@ -40,47 +40,68 @@ class Json(Reader):
         return complete and bool(rest.strip()) and (self.name == "jsonl" or first.startswith(b"{"))
 
     def spans(self) -> Sequence[Span]:
-        return (
-            split(self.file, self.options, WHOLE, line_blocks)
-            if worth_splitting(self.file, self.options) and self._by_line
-            else [WHOLE]
-        )
+        if worth_splitting(self.file, self.options) and self._by_line and not self.options.line_separator:
+            return split(self.file, self.options)
+        return [WHOLE]
 
     def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
-        names = dict.fromkeys(needs.known)
-        for records in self._records(span or WHOLE):
-            if needs.wanted is not None and not needs.wanted:
-                records.decoded()
-                records.check_depth()
-                yield Block({}, records.lines, records.text if needs.raw else None)
-                continue
-            start = 0
-            while start < len(records):
-                some = records[start : start + (_CELLS_IN_A_BLOCK // len(names) if names else _FIRST_ROWS)]
-                start += len(some)
-                columns = members(some, list(names))
-                some.check_depth()
-                names |= dict.fromkeys(columns)
-                cells = {name: _cells(tokens) for name, tokens in columns.items() if needs.takes(name)}
-                yield Block(cells, some.lines, some.text if needs.raw else None)
-
-    def _records(self, span: Span) -> Iterator[Records]:
-        window, habits = self._window(span), self.options.json_allow
+        window, habits = self._window(span or WHOLE), self.options.json_allow
         if self._by_line:
-            for records in from_lines(window):
-                yield _repaired(records, habits) if habits else records
+            found = map(partial(_repaired, habits), from_lines(window)) if habits else from_lines(window)
         else:
-            strict = Window(self.file, self.options, strict_chunks(window, habits)) if habits else window
-            yield from from_document(strict, self.options.records)
+            window = Window(self.file, self.options, strict_chunks(window, habits)) if habits else window
+            found = from_document(window, self.options.records)
+        for block in _blocks(found, needs):
+            window.suit(len(block.columns))
+            yield block
+
+    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+        options = self.options
+        if options.records or options.line_separator or max(map(len, texts)) > options.max_record_bytes:
+            return None
+        check_utf8(b"\n".join(texts), self.file, 1)
+        if len(found := list(takewhile(bool, map(self._plain_records, texts)))) < len(texts):
+            return None
+        items, lines = zip(*found, strict=True)
+        records = Records(self.file, list(chain(*items)), np.fromiter(chain(*lines), np.int64))
+        return list(_blocks([records], needs)), np.repeat(np.arange(len(texts)), list(map(len, items)))
+
+    def _plain_records(self, text: bytes) -> tuple[list[bytes], Iterable[int]] | None:
+        """The records and lines of a small file that is one array, one object, or an object on each line."""
+        if self.options.input_format not in ("jsonl", "ndjson") and text:
+            value = text.rstrip(b" \t\r\n")
+            if value.startswith(b"[") and value.endswith(b"]") and self.name == "json":
+                records = even_items(value[1:-1], self.file, 1)
+                return None if records is None else (records.items, records.lines.tolist())
+            if not value.startswith(b"{"):
+                return None
+            if self.name == "json" and is_json(value):
+                return [value], [1]
+        items = text.splitlines()
+        return items, range(1, len(items) + 1)
 
 
-def _repaired(records: Records, habits: Sequence[str]) -> Records:
+def _blocks(found: Iterable[Records], needs: Needs) -> Iterator[Block]:
+    names = dict.fromkeys(needs.known)
+    for records in found:
+        if needs.wanted is not None and not needs.wanted:
+            records.decoded()
+            records.check_depth()
+            yield Block({}, records.lines, records.text if needs.raw else None)
+            continue
+        start = 0
+        while start < len(records):
+            some = records[start : start + (_CELLS_IN_A_BLOCK // len(names) if names else _FIRST_ROWS)]
+            start += len(some)
+            values = members(some, list(names))
+            if values.longest >= 2 * MAX_DEPTH:
+                some.check_depth()
+            names |= dict.fromkeys(values.places)
+            cells = {name: values.cells(name) for name in values.places if needs.takes(name)}
+            yield Block(cells, some.lines, some.text if needs.raw else None)
+
+
+def _repaired(habits: Sequence[str], records: Records) -> Records:
     items = [item if is_json(item) else made_strict(item, habits) for item in records.items]
     filled = [row for row, item in enumerate(items) if item.strip()]  # a line may be only a comment
     return Records(records.file, [items[row] for row in filled], records.lines[filled])
-
-
-def _cells(tokens: pa.Array) -> Cells:
-    first = first_bytes(tokens)
-    text = token_text(only(tokens, first != ord("n")), first == ord('"'))
-    return Cells(text, first == ord('"'), (first == ord("{")) | (first == ord("[")), tokens)

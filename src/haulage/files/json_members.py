@@ -11,32 +11,77 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from haulage.files.base import MAX_KEYS
+from haulage.files.base import MAX_KEYS, Cells
 from haulage.files.json_records import Records
 from haulage.files.streams import find
 from haulage.schema import TEXT
-from haulage.values.arrays import from_numbers, from_spans, spans
-from haulage.values.json_tokens import first_bytes, from_pieces
+from haulage.values.arrays import Numbers, from_numbers, from_spans
+from haulage.values.json_tokens import first_bytes, from_pieces, unescaped
+from haulage.values.masks import picked, replaced
 
 VALUE = "value"  # the column of records that are not objects
-_STRUCT_KEYS = 200  # msgspec looks through a struct's names one by one
+_STRUCT_KEYS = 200  # msgspec looks through a struct's names one by one, from the last that it met
+_QUOTE = ord('"')
 
 
-def members(records: Records, expected: Sequence[str]) -> dict[str, pa.Array]:
-    """NULL where a record lacks the key. It is twice as fast if every key is `expected`."""
-    columns = _by_struct(records, tuple(expected))
-    if columns is None:
+class Members:
+    """The values of some records. `places` tells which of them are each key's."""
+
+    def __init__(self, data: bytes, places: dict[str, Numbers]) -> None:
+        """`data` is the values, each ended by a NUL, which JSON never holds. An empty one is missing."""
+        self.data, self.places = data, places
+        ends = find(data, 0)
+        self._bounds = np.zeros(2 * len(ends) + 1, np.int32)  # of the values and the gaps between them
+        self._bounds[1::2], self._bounds[2::2] = ends, ends + 1
+        self._first = np.frombuffer(data, np.uint8).take(self._bounds[:-1:2])
+        self._has_escapes = b"\\" in data
+        self.count = np.count_nonzero(self._first)
+
+    @property
+    def longest(self) -> int:
+        return int(np.diff(self._bounds).max(initial=0))
+
+    @functools.cached_property
+    def _unquoted(self) -> pa.Array:
+        bounds, strings = self._bounds.copy(), self._first == _QUOTE
+        bounds[:-1:2] += strings
+        bounds[1::2] -= strings
+        return from_spans(TEXT, self.data, bounds)
+
+    def tokens(self, name: str) -> pa.Array:
+        places = self.places[name]
+        return _taken(from_spans(TEXT, self.data, self._bounds), places, self._first.take(places) != 0)
+
+    def cells(self, name: str) -> Cells:
+        places = self.places[name]
+        first = self._first.take(places)
+        strings, valid = first == _QUOTE, (first != 0) & (first != ord("n"))
+        text = _taken(self._unquoted, places, valid)
+        if self._has_escapes and (count := np.count_nonzero(strings)):
+            is_mixed = count < len(text) - text.null_count
+            text = replaced(text, strings, unescaped(picked(text, strings))) if is_mixed else unescaped(text)
+        return Cells(text, strings, first | 0x20 == ord("{"), functools.partial(self.tokens, name))
+
+
+def _taken(values_and_gaps: pa.Array, places: Numbers, valid: Numbers) -> pa.Array:
+    return values_and_gaps.take(from_numbers(pa.int32(), places * 2, None if valid.all() else valid))
+
+
+def members(records: Records, expected: Sequence[str]) -> Members:
+    """It is twice as fast if every key is `expected`."""
+    found = _by_struct(records, tuple(expected))
+    if found is None:
         most_keys = max(MAX_KEYS, len(expected))
         try:
-            columns = _by_dict(records, records.decoded(dict[str, msgspec.Raw]), most_keys)
+            found = _by_dict(records, records.decoded(dict[str, msgspec.Raw]), most_keys)
         except msgspec.ValidationError:
             values = records.decoded()
             is_object = first_bytes(from_pieces(values)) == ord("{")
             decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
             objects = [decode(v) if keyed else {VALUE: v} for v, keyed in zip(values, is_object, strict=True)]
-            columns = _by_dict(records, objects, most_keys)
-    _refuse_repeated_keys(records, columns)
-    return columns
+            found = _by_dict(records, objects, most_keys)
+    _refuse_repeated_keys(records, found)
+    return found
 
 
 @functools.lru_cache(16)
@@ -49,55 +94,44 @@ def _struct(names: tuple[str, ...]) -> Any:
         return None
 
 
-def _by_struct(records: Records, names: tuple[str, ...]) -> dict[str, pa.Array] | None:
-    if not 0 < len(names) <= _STRUCT_KEYS or not (struct := _struct(names)):
+def _by_struct(records: Records, names: tuple[str, ...]) -> Members | None:
+    is_sparse = len(names) > max(_STRUCT_KEYS, 2 * bytes(records.items[0]).count(b":"))
+    if not names or is_sparse or not (struct := _struct(names)):
         return None
     try:
         data = records.decoded(struct, _joined)
     except msgspec.ValidationError:
         return None
-    ends = find(data, 0)
-    offsets = np.zeros(2 * len(ends) + 1, np.int32)
-    offsets[1::2], offsets[2::2] = ends, ends + 1
-    values_and_gaps = from_spans(TEXT, data, offsets)
-    places = np.arange(0, len(offsets) - 1, 2, dtype=np.int32).reshape(len(records), -1).T
-    filled = (offsets[1::2] > offsets[:-1:2]).reshape(len(records), -1).T
-    return {
-        name: values_and_gaps.take(from_numbers(pa.int32(), own, None if valid.all() else valid))
-        for name, own, valid in zip(names, places, filled, strict=True)
-    }
+    places = np.arange(len(records) * len(names), dtype=np.int32).reshape(len(records), -1).T
+    return Members(data, dict(zip(names, places, strict=True)))
 
 
 def _joined(rows: Iterator[Any]) -> bytes:
-    """Every value, ended by a NUL, which JSON never holds. One search then beats a length for each."""
     return b"\0".join([*map(b"\0".join, map(msgspec.structs.astuple, rows)), b""])
 
 
-def _by_dict(records: Records, objects: list[dict[str, msgspec.Raw]], most_keys: int) -> dict[str, pa.Array]:
+def _by_dict(records: Records, objects: list[dict[str, msgspec.Raw]], most_keys: int) -> Members:
     keys = list(chain.from_iterable(objects))
     codes = {name: code for code, name in enumerate(dict.fromkeys(keys))}
     if len(codes) > most_keys:
         raise records.file.error(records.lines[0], f"the records from here on have over {MAX_KEYS:,} keys")
-    tokens = from_pieces(list(chain.from_iterable(map(dict.values, objects))))
-    places = np.full((len(codes), len(objects)), -1, np.int32)
+    data = b"\0".join([*chain.from_iterable(map(dict.values, objects)), b"", b""])
+    places = np.full((len(codes), len(objects)), len(keys), np.int32)  # the empty value at the end
     rows = np.repeat(np.arange(len(objects)), list(map(len, objects)))
     places[list(map(codes.__getitem__, keys)), rows] = np.arange(len(keys))
-    return {
-        name: tokens.take(from_numbers(pa.int32(), places[c], places[c] >= 0)) for name, c in codes.items()
-    }
+    return Members(data, dict(zip(codes, places, strict=True)))
 
 
-def _refuse_repeated_keys(records: Records, columns: dict[str, pa.Array]) -> None:
+def _refuse_repeated_keys(records: Records, found: Members) -> None:
     """Decoders keep only the last of two values. It shows in quotes that no column accounts for."""
 
-    def quotes(text: pa.Array) -> int:
-        return int(np.count_nonzero(spans(text)[0] == ord('"')))
+    def quotes(text: bytes) -> int:
+        return int(np.count_nonzero(np.frombuffer(text, np.uint8) == _QUOTE))
 
-    kept = sum(quotes(tokens) + 2 * (len(tokens) - tokens.null_count) for tokens in columns.values())
-    if kept == quotes(records.text):
+    if quotes(found.data) + 2 * found.count == quotes(b"".join(records.items)):
         return
     for item, line in zip(records.items, records.lines.tolist(), strict=True):
-        pairs = json.loads(item, object_pairs_hook=tuple, parse_int=str, parse_float=str)
+        pairs = json.loads(bytes(item), object_pairs_hook=tuple, parse_int=str, parse_float=str)
         if isinstance(pairs, tuple) and len(dict(pairs)) < len(pairs):
             name = Counter(name for name, _ in pairs).most_common(1)[0][0]
             raise records.file.error(

@@ -1,5 +1,6 @@
 """Cuts JSON text into records, a line at a time or out of one large document, without decoding them."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,16 +13,20 @@ import pyarrow as pa
 from haulage.errors import DataError, unknown
 from haulage.files.base import MAX_DEPTH
 from haulage.files.json_habits import advice
-from haulage.files.streams import CHUNK_BYTES, LF, InputFile, Window, check_utf8, find, line_ends
+from haulage.files.streams import CHUNK_BYTES, InputFile, Window, check_utf8, count_lines, find, line_ends
 from haulage.values.arrays import Numbers, spans
 from haulage.values.json_tokens import from_pieces
 
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+_POINT = "point to the records with --records"
 _SPACE = b" \t\r\n"
 _END = 0
 _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT, _COMMA, _COLON = b"[]{},:"
 _IS_MARK = bytes(byte in b"[]{},:" for byte in range(256))
 _STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_GAP = re.compile(rb"\s*,\s*")
+_OPENING = re.compile(rb'\s*(?:\{\s*"[^"]*"|.)')
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _check = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -30,7 +35,7 @@ class Records:
     """Each is UTF-8, and not yet known to be JSON."""
 
     file: InputFile
-    items: list[bytes]
+    items: list[Any]  # bytes, or other buffers
     lines: Numbers
 
     def __len__(self) -> int:
@@ -51,7 +56,7 @@ class Records:
             raise
         except (msgspec.DecodeError, RecursionError):
             for item, line in zip(self.items, self.lines.tolist(), strict=True):
-                check_json(item, self.file, line)
+                check_json(bytes(item), self.file, line)
             raise
 
     def check_depth(self) -> None:
@@ -59,7 +64,7 @@ class Records:
         if np.diff(offsets).max(initial=0) > 2 * MAX_DEPTH:
             opened = np.diff(np.searchsorted(np.flatnonzero(data | 0x20 == _OPEN_OBJECT), offsets))
             for row in np.flatnonzero(opened > MAX_DEPTH):
-                if marks_of(self.items[row], 0)[2].max(initial=0) > MAX_DEPTH:
+                if marks_of(bytes(self.items[row]), 0)[2].max(initial=0) > MAX_DEPTH:
                     raise self.file.error(self.lines[row], _TOO_DEEP)
 
 
@@ -86,7 +91,7 @@ def check_json(text: bytes, file: InputFile, line: int) -> None:
         ) from None
 
 
-def line_blocks(window: Window) -> Iterator[tuple[bytes, int]]:
+def _line_blocks(window: Window) -> Iterator[tuple[bytes, int]]:
     """Runs of whole lines, each with its first line's number."""
     separator = (window.options.line_separator or "").encode()
     while window.fill("check that each record has a line of its own"):
@@ -95,7 +100,7 @@ def line_blocks(window: Window) -> Iterator[tuple[bytes, int]]:
             rest = data.split(separator)
             size, count = len(data) - len(rest[-1]), len(rest) - 1
         elif b"\r" not in data:
-            size, count = data.rfind(b"\n") + 1, int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+            size, count = data.rfind(b"\n") + 1, count_lines(data)
         else:
             ends = line_ends(data)
             size, count = int(ends[-1]) + 1 if len(ends) else 0, len(ends)
@@ -106,7 +111,7 @@ def line_blocks(window: Window) -> Iterator[tuple[bytes, int]]:
 def from_lines(window: Window) -> Iterator[Records]:
     """A record for each line that is not blank."""
     file, options = window.file, window.options
-    for data, line in line_blocks(window):
+    for data, line in _line_blocks(window):
         check_utf8(data, file, line)
         if options.line_separator:
             items = data.split(options.line_separator.encode())
@@ -130,17 +135,35 @@ def from_document(window: Window, pointer: str | None, depth: int | None = MAX_D
     items: list[bytes] = []
     lines: list[int] = []
     size = 0
-    for item, line in _Walk(window, pointer, depth).records():
-        if len(item) > window.options.max_record_bytes:
-            raise window.file.too_long(line, window.options)
-        items.append(item)
-        lines.append(line)
-        size += len(item)
-        if size >= CHUNK_BYTES:
+    for found in _Walk(window, pointer, depth).records():
+        if not isinstance(found, Records):
+            if len(found[0]) > window.options.max_record_bytes:
+                raise window.file.too_long(found[1], window.options)
+            items.append(found[0])
+            lines.append(found[1])
+            size += len(found[0])
+        if items and (isinstance(found, Records) or size >= max(CHUNK_BYTES, window.least)):
             yield Records(window.file, items, np.array(lines))
             items, lines, size = [], [], 0
+        if isinstance(found, Records):
+            yield found
     if items:
         yield Records(window.file, items, np.array(lines))
+
+
+def even_items(text: bytes, file: InputFile, line: int) -> Records | None:
+    """The items of an array whose inside is `text`, if they are sound and evenly spaced."""
+    try:
+        items = _items(b"[%b]" % text)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    start = len(text) - len(text.lstrip(_SPACE))
+    lengths = np.fromiter(map(len, items), np.int64, len(items))
+    gap = spaced[0] if items and (spaced := _GAP.match(text, start + lengths[0])) else b""
+    if not text.startswith(gap.join(items), start):
+        return None
+    starts = start + np.cumsum(lengths + len(gap)) - lengths - len(gap)
+    return Records(file, items, line + np.searchsorted(line_ends(text), starts))
 
 
 def _without_escapes(data: bytes) -> bytes:
@@ -158,6 +181,9 @@ def marks_of(data: bytes, depth: int) -> tuple[Numbers, Numbers, Numbers]:
     return places, marks, depth + np.cumsum(steps) + (steps < 0)
 
 
+_Found = Iterator[tuple[bytes, int] | Records]  # a record with its line, or a run of them
+
+
 class _Walk:
     """Follows the punctuation down to the records. Anything deeper is a stretch of text between marks."""
 
@@ -168,17 +194,15 @@ class _Walk:
         steps = (pointer or "").removeprefix("/").split("/") if pointer not in (None, "", "/") else []
         self.path = [step.replace("~1", "/").replace("~0", "~") for step in steps]
         self.tokens = self._tokens()
-        self.text, self.mark, self.line = (
-            b"",
-            _END,
-            1,
-        )  # the text comes before the mark, and begins on the line
+        # The text comes before the mark, and begins on the line.
+        self.text, self.mark, self.line = b"", _END, 1
+        self.ahead = 0  # tokens that are out of the window, and not yet used
         self.found = False
         self.keys: dict[str, None] = {}  # some of the pointers that would have been right
 
     def _tokens(self) -> Iterator[tuple[bytes, int, int]]:
         window, depth = self.window, 0
-        while window.fill("point to the records with --records"):
+        while window.fill(_POINT):
             places, marks, levels = self._shallow_marks(depth)
             if len(places):
                 depth = int(levels[-1]) - int(_STEP[marks[-1]] < 0)
@@ -189,7 +213,10 @@ class _Walk:
                 texts = [
                     data[start:end] for start, end in zip(starts.tolist(), places.tolist(), strict=False)
                 ]
-                yield from zip(texts, marks.tolist(), lines.tolist(), strict=False)
+                self.ahead = len(texts)
+                for token in zip(texts, marks.tolist(), lines.tolist(), strict=False):
+                    self.ahead -= 1
+                    yield token
         check_utf8(window.data, window.file, window.line)
         yield window.data, _END, window.line
 
@@ -230,7 +257,7 @@ class _Walk:
         hint = advice(text) if text else advice(b"[0,]") if self.mark in b"]}" and wanted == "a value" else ""
         return self.window.file.error(self.line, f"bad JSON: expected {wanted}, not {found!r}{hint}")
 
-    def records(self) -> Iterator[tuple[bytes, int]]:
+    def records(self) -> _Found:
         self._advance()
         while self.mark != _END or self.text.strip(_SPACE):
             line = self.line + self.text.count(b"\n")
@@ -240,7 +267,7 @@ class _Walk:
                 wanted = "/" + "/".join(self.path)
                 raise self.window.file.error(line, f"--records: {unknown('place', wanted, self.keys)}")
 
-    def _value(self, path: list[str] | None) -> Iterator[tuple[bytes, int]]:
+    def _value(self, path: list[str] | None) -> _Found:
         """`path` is what is left of the pointer, or None away from it."""
         text, line = self._take()
         self.found |= path == []
@@ -259,7 +286,7 @@ class _Walk:
         else:
             yield from self._members(path)
 
-    def _members(self, path: list[str] | None) -> Iterator[tuple[bytes, int]]:
+    def _members(self, path: list[str] | None) -> _Found:
         is_object = self.mark == _OPEN_OBJECT
         closing = _CLOSE_OBJECT if is_object else _CLOSE_ARRAY
         self._advance()
@@ -278,9 +305,28 @@ class _Walk:
                 raise self._unexpected(f"',' or '{closing:c}'")
             if self.mark == closing:
                 break
+            if path == [] and not self.ahead:
+                yield from self._runs()
             self._advance()
             position += 1
         self._advance()
+
+    def _runs(self) -> Iterator[Records]:
+        """After a comma in the array of records. Guesses where a later one begins, and lets the decoder judge."""
+        window = self.window
+        while window.fill(_POINT):
+            opening = _OPENING.match(window.data)
+            end = window.data.rfind(b"," + opening[0]) if opening else -1
+            text = window.data[: max(end, 0)]
+            fits = len(window.data) // 2 < end <= window.options.max_record_bytes
+            if not fits or not (records := even_items(text, window.file, window.line)):
+                window.keep()
+                return
+            check_utf8(text, window.file, window.line)
+            window.take(end + 1, count_lines(text))
+            if window.at_end:
+                window.keep()
+            yield records
 
     def _key(self) -> str:
         text, line = self._take()
@@ -299,8 +345,6 @@ class _Walk:
                 check_json(bytes(record), self.window.file, line)
             record.append(self.mark)
             if len(record) > self.window.options.max_record_bytes:
-                raise self.window.file.too_long(
-                    line, self.window.options, "point to the records with --records"
-                )
+                raise self.window.file.too_long(line, self.window.options, _POINT)
         self._advance()
         return bytes(record)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,9 @@ _MOST_ROWS = 1 << 17
 class RowGroups:
     numbers: range
     first_row: int
+
+
+_columns = lru_cache(16)(columns_of)  # the files of a table have few schemas
 
 
 class Parquet(Reader):
@@ -56,7 +60,7 @@ class Parquet(Reader):
 
     def columns(self) -> Sequence[Column]:
         with self._opened() as parquet:
-            return columns_of(parquet.schema_arrow)
+            return _columns(parquet.schema_arrow)
 
     def spans(self) -> Sequence[RowGroups | None]:
         if self.file.size <= _UNSPLIT_BYTES or self.file.member or self.file.compression:

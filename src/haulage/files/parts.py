@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from haulage.errors import DataError
-from haulage.files.base import MAX_KEYS, Block, Cells, Needs, batch_of
+from haulage.files.base import MAX_KEYS, Cells, Needs, batch_of
 from haulage.files.conversion import convert
-from haulage.files.inference import Evidence, observe
+from haulage.files.evidence import Evidence
+from haulage.files.inference import observe
 from haulage.files.pieces import Gathered, Piece, gathered
 from haulage.job.file_input import FILE, LINE, RAW, FileInput
 from haulage.schema import Column, Table, type_name
@@ -42,8 +44,8 @@ class Census:
 
 def take_census(pieces: Sequence[Piece], known: Mapping[str, Evidence]) -> Census:
     census = Census(dict(known))
-    for reader in (piece.reader for piece in pieces if piece.reader.declares):
-        stated = {c.name: [] if c.source_type == "null" else [c.type] for c in reader.columns()}
+    for columns, _ in groupby(piece.reader.columns() for piece in pieces if piece.reader.declares):
+        stated = {c.name: [] if c.source_type == "null" else [c.type] for c in columns}
         census.add(Census({name: Evidence(stated=frozenset(types)) for name, types in stated.items()}))
     for rows in gathered([piece for piece in pieces if not piece.reader.declares], Needs(known=list(known))):
         census.add_rows(rows)
@@ -76,25 +78,25 @@ class FilePart:
         own = {name for name in names if name in self.known or name not in (FILE, LINE, RAW)}
         needs = Needs(own, list(self.known), raw=RAW in names and RAW not in own)
         seen = dict(self.known)
+        inferred = {column.name: column.type for column in self.table.columns if is_as_inferred(column)}
         for rows in gathered(self.pieces, needs):
             if own and not self.settled:
-                self._check(rows.block, seen, rows.pieces[0].reader.options)
+                _check(rows, seen, inferred)
             if len(rows.owners):
                 arrays = [_values(c, rows) if c.name in own else _origin(c, rows) for c in self.table.columns]
                 yield batch_of(arrays, schema, len(rows.owners))
 
-    def _check(self, block: Block, seen: dict[str, Evidence], options: FileInput) -> None:
-        """Raises `Misfit` if the block shows that a column is missing or too narrow."""
-        scanned = {column.name: column for column in self.table.columns}
-        wider = []
-        for name, cells in block.columns.items():
-            if name not in seen or (name in scanned and is_as_inferred(scanned[name])):
-                is_new = name not in seen
-                seen[name] = observe(cells, seen.get(name, Evidence()), options)
-                if is_new or seen[name].type(options) != scanned[name].type:
-                    wider.append(column_of(name, seen[name], options))
-        if wider:
-            raise Misfit(wider)
+
+def _check(rows: Gathered, seen: dict[str, Evidence], inferred: Mapping[str, pa.DataType]) -> None:
+    """Raises `Misfit` if the rows show that a column is missing or too narrow."""
+    wider, options = [], rows.pieces[0].reader.options
+    for name, cells in rows.block.columns.items():
+        if (is_new := name not in seen) or name in inferred:
+            seen[name] = observe(cells, seen.get(name, Evidence()), options)
+            if is_new or seen[name].type(options) != inferred[name]:
+                wider.append(column_of(name, seen[name], options))
+    if wider:
+        raise Misfit(wider)
 
 
 def _values(column: Column, rows: Gathered) -> pa.Array:

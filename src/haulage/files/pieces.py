@@ -1,19 +1,23 @@
 """Reads a run of files as blocks, joining small ones, since each block costs milliseconds to type."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from haulage.errors import DataError
 from haulage.files.base import Block, Cells, Needs, Reader
+from haulage.files.streams import chunks
 from haulage.values.arrays import Numbers
 
 _SMALL_ROWS = 500
 _SMALL_FILE_BYTES = 64 << 10
 _JOINED_BYTES = 1 << 20
-_JOINED_FILES = 200
+_FEW_FILES = 8
 
 
 @dataclass(frozen=True)
@@ -36,43 +40,89 @@ class Gathered:
 
 
 def gathered(pieces: Sequence[Piece], needs: Needs) -> Iterator[Gathered]:
-    held: list[tuple[Block, Piece]] = []
-    kind, size = None, 0
-    for piece in pieces:
+    for (_, are_small), run in groupby(pieces, lambda piece: (piece.reader.name, _is_small(piece))):
+        for some, texts in _texts(run) if are_small else [(list(run), [])]:
+            yield from _as_one_text(some, texts, needs) if texts else _block_by_block(some, needs)
+
+
+def _is_small(piece: Piece) -> bool:
+    return piece.reader.file.size < _SMALL_FILE_BYTES
+
+
+def _texts(run: Iterable[Piece]) -> Iterator[tuple[list[Piece], list[bytes]]]:
+    """Runs of small files with their text, or with none if they must be read one by one."""
+    pieces: list[Piece] = []
+    texts: list[bytes] = []
+    size = 0
+    for piece in run:
         reader = piece.reader
-        for block in reader.blocks(piece.span, needs):
-            small = (
-                not reader.declares
-                and reader.file.size < _SMALL_FILE_BYTES
-                and len(block.lines) < _SMALL_ROWS
-            )
-            alike = (type(reader), tuple(block.columns)) if small else None
-            if held and (alike != kind or size > _JOINED_BYTES or len(held) >= _JOINED_FILES):
+        pieces.append(piece)
+        if not reader.joins:
+            continue
+        text, *more = list(islice(chunks(reader.file, reader.options), 2)) or [b""]
+        if more:  # it was tightly packed
+            yield from [(pieces[:-1], texts), ([piece], [])]
+        else:
+            texts.append(text)
+            if (size := size + len(text)) < _JOINED_BYTES:
+                continue
+            yield pieces, texts
+        pieces, texts, size = [], [], 0
+    yield pieces, texts
+
+
+def _as_one_text(pieces: list[Piece], texts: list[bytes], needs: Needs) -> Iterator[Gathered]:
+    """A file that is odd or faulty ends up alone, where it gets its own checks and messages."""
+    joined = None
+    if len(pieces) > 1:
+        with suppress(DataError):
+            joined = pieces[0].reader.together(texts, needs)
+    if joined:
+        blocks, owners = joined
+        for block in blocks:
+            yield Gathered(block, pieces, owners[: len(block.lines)])
+            owners = owners[len(block.lines) :]
+    elif len(pieces) <= _FEW_FILES:
+        yield from _block_by_block(pieces, needs)
+    else:
+        half = len(pieces) // 2
+        yield from _as_one_text(pieces[:half], texts[:half], needs)
+        yield from _as_one_text(pieces[half:], texts[half:], needs)
+
+
+def _block_by_block(pieces: Sequence[Piece], needs: Needs) -> Iterator[Gathered]:
+    held: list[tuple[Block, Piece]] = []
+    layout, size = None, 0
+    for piece in pieces:
+        for block in piece.reader.blocks(piece.span, needs):
+            small = _is_small(piece) and len(block.lines) < _SMALL_ROWS
+            alike = [(name, getattr(values, "type", None)) for name, values in block.columns.items()]
+            if held and not (small and alike == layout and size < _JOINED_BYTES):
                 yield _joined(held)
                 held, size = [], 0
-            if not small:
-                yield Gathered(block, [piece], np.zeros(len(block.lines), np.int32))
-            else:
+            if small:
                 held.append((block, piece))
-                packed = reader.file.compression or reader.file.member
-                kind, size = alike, size + (block.size if packed else reader.file.size)
+                layout, size = alike, size + block.size
+            else:
+                yield Gathered(block, [piece], np.zeros(len(block.lines), np.int32))
     if held:
         yield _joined(held)
 
 
 def _joined(held: list[tuple[Block, Piece]]) -> Gathered:
     blocks, pieces = zip(*held, strict=True)
-
-    def join(arrays: list[Any]) -> Any:
-        if arrays[0] is None:
-            return None
-        return np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(arrays)
-
-    columns: dict[str, Cells | pa.Array] = {}
-    for name in blocks[0].columns:
-        parts = [block.columns[name] for block in blocks]
-        columns[name] = Cells(
-            *(join([getattr(p, a) for p in parts]) for a in ("text", "strings", "nested", "tokens"))
-        )
-    block = Block(columns, join([block.lines for block in blocks]), join([block.raw for block in blocks]))
+    columns = {name: _join([block.columns[name] for block in blocks]) for name in blocks[0].columns}
+    block = Block(columns, _join([block.lines for block in blocks]), _join([block.raw for block in blocks]))
     return Gathered(block, pieces, np.repeat(np.arange(len(blocks)), [len(one.lines) for one in blocks]))
+
+
+def _join(parts: list[Any]) -> Any:
+    first = parts[0]
+    if first is None or len(parts) == 1:
+        return first
+    if isinstance(first, Cells):
+        fields = ("text", "strings", "nested", "tokens")
+        return Cells(*(_join([getattr(part, field) for part in parts]) for field in fields))
+    if callable(first):
+        return lambda: _join([part() for part in parts])
+    return np.concatenate(parts) if isinstance(first, np.ndarray) else pa.concat_arrays(parts)

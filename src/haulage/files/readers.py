@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterable
+from functools import cache, lru_cache
 
 from haulage.errors import UsageError, unknown
 from haulage.files.base import Reader
@@ -28,6 +29,7 @@ _BY_FIRST_BYTES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0
 _BY_FIRST_CHARACTER = {b"{": "json", b"[": "json", b"<": "xml"}
 
 
+@lru_cache(1 << 16)  # listing and grouping ask several times for each file
 def split_name(path: str) -> tuple[str, str | None, str | None]:
     """A file's name without its extensions, and the format and compression that they stand for."""
     name = path.rpartition("/")[2]
@@ -56,5 +58,9 @@ def open_reader(file: InputFile, options: FileInput) -> Reader:
         name = "haulage-xlsx" if untouched_stamp(file, options) else name
     if name not in READERS:
         raise UsageError(unknown("input format", name, READERS))
-    reader: type[Reader] = pkgutil.resolve_name(f"{__package__}.{READERS[name][0]}")
-    return reader(name, file, options)
+    return _reader_class(name)(name, file, options)
+
+
+@cache
+def _reader_class(name: str) -> type[Reader]:
+    return pkgutil.resolve_name(f"{__package__}.{READERS[name][0]}")  # type: ignore[no-any-return]

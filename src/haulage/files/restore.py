@@ -10,7 +10,7 @@ import pyarrow as pa
 from haulage.errors import DataError, unknown
 from haulage.files.base import batch_of
 from haulage.files.json_members import members
-from haulage.files.json_records import from_document, from_lines, line_blocks
+from haulage.files.json_records import from_document, from_lines
 from haulage.files.streams import WHOLE, InputFile, Window, chunks, split
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
@@ -116,14 +116,16 @@ class ParquetFile(WrittenFile):
 
 class JsonFile(WrittenFile):
     def spans(self) -> Sequence[Any]:
-        return split(self.file, UNLIMITED, WHOLE, line_blocks) if self.options.format == "jsonl" else [WHOLE]
+        return split(self.file, UNLIMITED) if self.options.format == "jsonl" else [WHOLE]
 
     def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
         window = self.window(span)
+        window.suit(len(self.stored_names))
         for records in (
             from_lines(window) if self.options.format == "jsonl" else from_document(window, None, None)
         ):
-            columns = members(records, self.stored_names)
+            found = members(records, self.stored_names)
+            columns = {name: found.tokens(name) for name in found.places}
             for name in columns.keys() - set(self.stored_names):
                 raise self.file.error(records.lines[present(columns[name]).argmax()], f"unknown key {name!r}")
             absent = pa.nulls(len(records), TEXT)

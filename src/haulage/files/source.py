@@ -11,8 +11,9 @@ import pyarrow as pa
 from haulage.errors import DataError, HaulageError, UsageError, unknown
 from haulage.files import Run
 from haulage.files.conversion import convert, named_type
+from haulage.files.evidence import Evidence
 from haulage.files.grouping import Member, group, is_mentioned, members_of
-from haulage.files.inference import Evidence, observe
+from haulage.files.inference import observe
 from haulage.files.listing import Listing
 from haulage.files.parts import column_of, text_cells
 from haulage.files.table import FileTable

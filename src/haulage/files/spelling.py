@@ -3,14 +3,13 @@
 import re
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.files.base import Cells
 from haulage.job.file_input import FileInput
 from haulage.schema import TIMESTAMP, TIMESTAMPTZ
-from haulage.values.arrays import present, spans, whole
+from haulage.values.arrays import whole
 from haulage.values.masks import as_mask, matches, only, picked, replaced
 from haulage.values.parse import parse_each
 from haulage.values.text import to_text
@@ -23,12 +22,6 @@ _GROUPED = {
 _LIKE_A_DATE = (
     r"(?:\d\d?[-/. ](?:\d\d?|\pL{3,9})[-/. ]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?)(?:[ T,]+\d+:.*)?"
 )
-
-
-def without_empties(cells: Cells) -> Cells:
-    """A writer that quotes every field has only "" for a missing number or date."""
-    empty = (np.diff(spans(cells.text)[1]) == 0) & present(cells.text)
-    return replace(cells, text=only(cells.text, ~empty)) if cells.tokens is None and empty.any() else cells
 
 
 def as_numbers(cells: Cells, options: FileInput) -> Cells:
@@ -81,7 +74,7 @@ def suggestion(cells: Cells, options: FileInput) -> str | None:
     if cells.nested is not None and cells.nested.any():
         is_list = len(cells.text) == 1 and matches(cells.text, r'(?s)(?:\{"[^"]*":)?\[\s*\{.*')[0]
         return "to read its items as the rows, point to them with --records" if is_list else None
-    text = without_empties(cells).text.drop_null()[:1000]
+    text = cells.without_empties.text.drop_null()[:1000]
     if not len(text):
         return None
     if options.date_format or options.timestamp_format:

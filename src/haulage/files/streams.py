@@ -7,7 +7,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from haulage.values.arrays import Numbers
 CHUNK_BYTES = BATCH_BYTES // 2
 UNPACKED_BYTES = 1 << 30
 UNPACKED_RATIO = 200
+_COLUMNS_IN_A_CHUNK, _MOST_CHUNKS = 32, 4
+_LONGEST_SPLIT_LINE = 16 << 20
 _ZIP_HEADER_BYTES = 26  # before the sizes of a member's name and extra field
 CR, LF = b"\r\n"
 
@@ -54,7 +57,7 @@ class InputFile:
     def member(self) -> str | None:
         return self.entry.filename if self.entry else None
 
-    @property
+    @cached_property
     def url(self) -> str:
         return (self.label or self.store.url(self.path)) + (f"/{self.member}" if self.member else "")
 
@@ -170,10 +173,14 @@ def worth_splitting(file: InputFile, options: FileInput) -> bool:
     return file.size >= PART_BYTES * 1.5 and _has_ranges(file, options)
 
 
+def _mark_size(stream: IO[bytes]) -> int:
+    return len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
+
+
 def _ranged(file: InputFile, span: Span) -> Iterator[bytes]:
     """Stops at the size that was listed, so a log that grows gives the same rows each time."""
     with file.store.open(file.path) as stream:
-        mark = len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
+        mark = _mark_size(stream)
         stream.seek(mark + span.start)
         left = (file.size - mark if span.end is None else span.end) - span.start
         while left > 0:
@@ -217,6 +224,10 @@ def line_ends(data: bytes) -> Numbers:
     return np.union1d(feeds, alone) if len(alone) else feeds
 
 
+def count_lines(data: bytes) -> int:
+    return len(line_ends(data)) if CR in data else int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+
+
 class Window:
     """The part of a text that has been read and not yet used up, and its place in the file."""
 
@@ -228,14 +239,23 @@ class Window:
         self.data = b""
         self.offset, self.line = span.start, span.line
         self.at_end = False
+        self.least = 0  # bytes that `fill` reads
         self._peeked = False
 
     def peek(self, lines: int = 1) -> bytes:
         """The start of the text, with that many line ends if it has them. The next `fill` keeps it."""
         while self.fill() and len(line_ends(self.data)) < lines:
             pass
-        self._peeked = True
+        self.keep()
         return self.data
+
+    def keep(self) -> None:
+        """Make the next `fill` leave the text as it is."""
+        self._peeked = True
+
+    def suit(self, columns: int) -> None:
+        """Read more at a time of a wide table, since each column of each block has its price."""
+        self.least = CHUNK_BYTES * min(columns // _COLUMNS_IN_A_CHUNK, _MOST_CHUNKS)
 
     def fill(self, hint: str = "") -> bool:
         """Read on. False once all is used up. `hint` is what may help if a record never ends."""
@@ -248,6 +268,7 @@ class Window:
             raise self.file.too_long(self.line, self.options, hint)
         # Doubling keeps the rescans of one long record linear.
         held, wanted = [self.data], min(len(self.data), self.options.max_record_bytes - len(self.data))
+        wanted = max(wanted, self.least - 1)
         while wanted >= 0 and not self.at_end:
             held.append(next(self.pieces, b""))
             wanted -= len(held[-1])
@@ -265,18 +286,25 @@ class Window:
 
 
 def split(
-    file: InputFile, options: FileInput, whole: Span, blocks: Callable[[Window], Iterable[Any]]
+    file: InputFile,
+    options: FileInput,
+    whole: Span = WHOLE,
+    ends_in_quotes: Callable[[bytes, bool], bool] = lambda lines, begins_in_quotes: False,
 ) -> list[Span]:
     """Spans for several workers. Only reading from the start tells where records begin, and on what line."""
     if not worth_splitting(file, options):
         return [whole]
-    window = Window(file, options, chunks(file, options, whole), whole)
     share = file.size / round(file.size / PART_BYTES)
-    found, start, line = [], whole.start, whole.line
-    for _ in blocks(window):
-        if window.offset - start >= share and file.size - window.offset > share / 4:
-            found.append(Span(start, window.offset, line))
-            start, line = window.offset, window.line
-            if file.size - start < share * 1.25:
+    found, offset, line, in_quotes = [whole], whole.start, whole.line, False
+    with file.store.open(file.path) as stream:
+        stream.seek(_mark_size(stream) + offset)
+        while file.size - found[-1].start >= share * 1.25:
+            is_due = 0 <= offset - found[-1].start - share < _LONGEST_SPLIT_LINE  # and still in quotes
+            lines = stream.read(0 if is_due else CHUNK_BYTES // 4) + stream.readline(_LONGEST_SPLIT_LINE)
+            offset, line = offset + len(lines), line + count_lines(lines)
+            if not lines.endswith(b"\n") or file.size - offset <= share / 4:
                 break
-    return [*found, Span(start, None, line)]
+            progress.advance(0)
+            if not (in_quotes := ends_in_quotes(lines, in_quotes)) and offset - found[-1].start >= share:
+                found[-1:] = [replace(found[-1], end=offset), Span(offset, None, line)]
+    return found

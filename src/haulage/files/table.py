@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from haulage.files import Run, spelling
 from haulage.files.base import Needs
+from haulage.files.evidence import Evidence
 from haulage.files.grouping import Member
-from haulage.files.inference import Evidence
 from haulage.files.parts import Census, FilePart, column_of, is_as_inferred, take_census
 from haulage.files.pieces import Piece, gathered
 from haulage.job.file_input import FILE, LINE, RAW, FileInput
@@ -41,6 +41,7 @@ class FileTable:
         self.settled = self.is_raw  # the census covers the whole input
         self._estimate: int | None = None
         self._scans = 0
+        self._advised = False
         self._hints: dict[str, str | None] = {}
         if any(member.reader.declares for member in members):
             self.settle()
@@ -80,10 +81,18 @@ class FileTable:
             lone = (
                 column.type == JSON and self.settled and self.census.rows == 1 and not self.options.one_table
             )
-            if (hint := self._hints.pop(column.name, None)) and (column.type == TEXT or lone):
+            hint = self._hints.pop(column.name, None)
+            if (
+                self.census.columns.get(column.name, Evidence()).may_be_versions(self.options)
+                and not self._advised
+            ):
+                hint = "like 1.10 beside 1.9, these may be versions or codes; if not, give --decimal-mark ."
+            if hint and (column.type == TEXT or lone):
                 logging.getLogger("haulage").warning(
                     f"column {column.name!r} of {self.name} is {column.source_type}: {hint}"
                 )
+
+        self._advised = True
 
     def table(self) -> Table:
         columns = {

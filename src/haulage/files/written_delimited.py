@@ -38,9 +38,7 @@ class DelimitedExport(WrittenFile):
         options = self.options
         if options.output_encoding or options.output_escape or options.used_columns or self.swap:
             return [WHOLE]
-        return split(
-            self.file, UNLIMITED, WHOLE, lambda window: csv_records.record_blocks(window, self.dialect)
-        )
+        return split(self.file, UNLIMITED, WHOLE, self.dialect.ends_in_quotes)
 
     def window(self, span: Any) -> Window:
         pieces = chunks(self.file, replace(UNLIMITED, encoding=self.options.output_encoding), span)
@@ -48,7 +46,9 @@ class DelimitedExport(WrittenFile):
             pieces = _with_doubled_quotes(pieces, self.spelling.escape.encode(), self.spelling.quote.encode())
         if self.swap:
             pieces = (piece.translate(self.swap) for piece in pieces)
-        return Window(self.file, UNLIMITED, pieces, span)
+        window = Window(self.file, UNLIMITED, pieces, span)
+        window.suit(len(self.stored_names))
+        return window
 
     def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
         names = self.stored_names

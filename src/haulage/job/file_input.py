@@ -87,6 +87,9 @@ class FileInput:
     skip_footer: int | None = option(
         None, "Rows at the end to pass over, such as totals.", "N", parse=not_negative
     )
+    empty_rows: Literal["keep", "skip"] | None = option(
+        None, "Read rows of bare delimiters as NULLs (keep), or pass over them (skip).", "WHAT"
+    )
     json_allow: tuple[JsonHabit, ...] = option(
         (), "Accept JSON with comments, trailing-commas, non-finite numbers, single-quotes...", "HABIT"
     )

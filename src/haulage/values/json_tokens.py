@@ -61,16 +61,22 @@ def token_text(tokens: pa.Array, strings: Numbers | None = None) -> pa.Array:
 
 
 def _unquoted(strings: pa.Array) -> pa.Array:
-    data = spans(strings)[0]
-    escaped = data[np.flatnonzero(data == ord("\\")) + 1]
-    if (escaped == ord('"')).all():
-        inner = pc.binary_slice(strings.view(pa.binary()), 1, -1).view(TEXT)
-        return pc.replace_substring(inner, "\\", "") if len(escaped) else inner
+    return unescaped(pc.binary_slice(strings.view(pa.binary()), 1, -1).view(TEXT))
+
+
+def unescaped(insides: pa.Array) -> pa.Array:
+    """What JSON strings hold, given what stands between their quotes."""
+    data, offsets = spans(insides)
+    if not len(escapes := np.flatnonzero(data == ord("\\"))):
+        return insides
+    if (data.take(escapes + 1, mode="clip") == ord('"')).all():
+        kept = data.tobytes().replace(b"\\", b"")
+        return from_spans(TEXT, kept, offsets - np.searchsorted(escapes, offsets), present(insides))
     if len(data) > _ARROW_JSON_BYTES:
-        return from_texts([token and msgspec.json.decode(token) for token in strings.to_pylist()])
+        return from_texts([text and msgspec.json.decode(f'"{text}"') for text in insides.to_pylist()])
     import pyarrow.json
 
-    lines = spans(concatenate('{"":', strings, "}\n").fill_null("{}\n"))[0]
+    lines = spans(concatenate('{"":"', insides, '"}\n').fill_null("{}\n"))[0]
     table = pyarrow.json.read_json(
         pa.BufferReader(pa.py_buffer(lines)),
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),

@@ -197,9 +197,12 @@ def _floats(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if holds_any(text, b"eE"):
         size = np.abs(numbers(values, limits.dtype))
         doubtful |= (size < limits.tiny) | (size > limits.max)
+    if not doubtful.any():
+        return values
     places = np.flatnonzero(doubtful & present(text))
     given, read = text.take(indices(places)), values.take(indices(places))
-    shortest = read.cast(TEXT)
+    if given.equals(shortest := read.cast(TEXT)):
+        return values
     differing = np.flatnonzero(as_mask(pc.not_equal(given, shortest)))
     columns = (array.take(indices(differing)).to_pylist() for array in (given, shortest, read))
     keep = np.ones(len(text), bool)
