@@ -47,6 +47,10 @@ def test_records_are_found_by_pointer(read):
         read("t.json", content, records="/items")
 
 
+def test_an_empty_array_is_a_table_with_no_rows(read):
+    assert read("t.json", "[]") == read("t.json", '{"items": []}', records="/items") == {}
+
+
 def test_records_that_are_not_objects_go_into_one_column(read):
     assert read("t.json", "[1, 2]") == {"value": ("int64", "1", "2")}
     assert read("t.jsonl", '[1]\n{"a":2}\n') == {"value": ("json", "[1]", None), "a": ("int64", None, "2")}
@@ -74,7 +78,7 @@ def test_records_that_are_not_objects_go_into_one_column(read):
         ("t.json", '[{"a":1}]\nrest', "line 2: bad JSON"),
         ("t.json", '// note\n[{"a":1}]', "line 1: .*--json-allow comments"),
         ("t.json", '{\n"a":1,\n"b":', "cut short"),
-        ("t.json", "[]", "is empty"),
+        ("t.json", "\n", "is empty"),
         ("t.jsonl", json.dumps(dict.fromkeys(map(str, range(2001)), 1)), "over 2,000 keys"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else None,

@@ -92,6 +92,7 @@ def test_standard_input(monkeypatch, tmp_path, content):
         ({"sales_2024.csv": ORDERS, "people.csv": PEOPLE}, {}, {"sales_2024": 3, "people": 2}),
         ({"o-2024-01.csv": ORDERS, "o-2024-02.csv": ORDERS, "p.csv": PEOPLE}, {}, {"o": 6, "p": 2}),
         ({"part-0.csv": PEOPLE, "part-1.csv": "name,id,age\nCy,3,9\n", "_SUCCESS": ""}, {}, {"in": 3}),
+        ({"part-00000.csv": PEOPLE}, {}, {"in": 2}),
         ({"table1.csv": PEOPLE, "table2.csv": ORDERS}, {}, {"table1": 2, "table2": 3}),
         ({"2024/01/a.csv": PEOPLE, "2024/02/a.csv": PEOPLE}, {}, {"a": 4}),
         ({"u/1.json": '{"a":1}', "u/2.json": '{"a":2}', "v/x.json": '[{"b":1}]'}, {}, {"u": 2, "v": 1}),
@@ -108,6 +109,18 @@ def test_standard_input(monkeypatch, tmp_path, content):
 def test_a_folder_is_one_table_or_several(tmp_path, files, options, tables):
     put(tmp_path / "in", files)
     assert counts(tmp_path / "in", **options) == tables
+
+
+def test_a_name_that_the_user_gives_may_have_a_schema(tmp_path):
+    path = put(tmp_path, {"a.b.csv": PEOPLE})
+    for given, placed in (
+        ("raw.people", ("raw", "people")),
+        ('"x.y"', (None, "x.y")),
+        ("a.b", (None, "a.b")),
+    ):
+        (table,) = (source := source_of(path, tables=given)).catalog().tables
+        assert (table.namespace, table.name) == placed
+        assert len(scanned(source, table)[0]) == 2
 
 
 def test_nothing_is_skipped_or_merged_in_silence(tmp_path):

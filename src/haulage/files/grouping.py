@@ -19,6 +19,7 @@ from haulage.source import table_named
 
 _COMPARED = 24  # files opened to compare their columns
 _NOTES = re.compile(r"(?i)read ?me|notes?|about|info|instructions|cover|contents")
+_PART = re.compile(r"part-\d|data_\d+$")  # as Haulage, Spark and DuckDB name the files in a table's folder
 _SERIAL = re.compile(
     r"""[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}
       | (?<![^\W_])(?:part|chunk|copy|snappy|zstd|gz|gzip|[0-9a-f]*\d[0-9a-f]*)(?![^\W_])
@@ -118,7 +119,7 @@ def _by_name(members: Sequence[Member], everything: str) -> dict[str, list[Membe
             name = str(member.reader.sheet)
         elif len(own) > len(shared):
             name = own[len(shared)]
-        elif len(members) == 1 and not member.found.values:
+        elif len(members) == 1 and not member.found.values and not _PART.match(member.stem):
             name = member.stem
         else:
             name = _series(member.stem) or (shared[-1] if shared else everything)

@@ -47,7 +47,10 @@ def open_reader(file: InputFile, options: FileInput) -> Reader:
         head = next(chunks(file, options), b"")
         name = _BY_FIRST_BYTES.get(head[:4]) or _BY_FIRST_CHARACTER.get(head.lstrip()[:1], "csv")
         if name == "csv" and b"\0" in head[:1024] and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise file.error(None, f"its format is unknown; Haulage reads {', '.join(READERS)}")
+            if head.startswith(b"SQLite format 3"):
+                raise file.error(None, f"this is a SQLite database; name it as sqlite:///{file.url}")
+            known = [name for name, (_, extensions) in READERS.items() if extensions]
+            raise file.error(None, f"its format is unknown; Haulage reads {', '.join(known)}")
     if name == "xml" and not (given or options.records):
         from haulage.files.written_xml import special_format
 

@@ -16,13 +16,14 @@ from haulage.files.grouping import Member, group, is_mentioned, members_of
 from haulage.files.inference import observe
 from haulage.files.listing import Listing
 from haulage.files.parts import column_of, text_cells
+from haulage.files.streams import chunks
 from haulage.files.table import FileTable
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, LeftOut, Table, table_label, type_name
 from haulage.source import Scan, choose
 from haulage.values.parse import Unparsable
-from haulage.values.sql_text import all_of
+from haulage.values.sql_text import all_of, split_label
 
 
 class FileSource:
@@ -55,7 +56,7 @@ class FileSource:
     def tables(self) -> dict[str, FileTable]:
         """The chosen tables, by label."""
         read = self.read
-        names = {table_label(None, name): name for name in self.groups}
+        names = {table_label(*self._placed(name)): name for name in self.groups}
         chosen, left_out = self._chosen(names)
         self.left_out += left_out
         tables = {label: self._table(names[label]) for label in chosen}
@@ -72,14 +73,21 @@ class FileSource:
         for label, table in list(tables.items()):
             if settle or not table.census.columns:
                 table.settle()
-            if not (table.census.columns or table.census.rows or table.is_raw or read.one_table):
-                if len(tables) == 1:
-                    raise DataError(
-                        f"{table.members[0].found.file.url} is empty: it has no header and no record"
-                    )
+            if table.census.columns or table.census.rows or table.is_raw or read.one_table:
+                continue
+            file = table.members[0].found.file
+            if len(tables) > 1:
                 self.left_out.append(LeftOut("table", tables.pop(label).name, "it is empty"))
+            elif not (table.is_json and next(chunks(file, self.options), b"").strip()):  # [] is an answer
+                raise DataError(f"{file.url} is empty: it has no header and no record")
         self._apply_types(list(tables.values()))
         return tables
+
+    def _placed(self, name: str) -> tuple[str | None, str]:
+        """A name that --table gives may have a schema. One that a file or sheet gives has none."""
+        first = self.groups[name][0]
+        is_own = name in (first.stem, first.reader.sheet) or len(self.groups) > 1
+        return split_label(name) if self.read.tables == (name,) and not is_own else (None, name)
 
     def _chosen(self, names: dict[str, str]) -> tuple[list[str], list[LeftOut]]:
         if query := self.read.query:
@@ -103,7 +111,7 @@ class FileSource:
 
             # Where the files have the column too, their values decide.
             members = kept(values.drop_columns(list(kept(values)[0].shape & set(values.schema.names))))
-        return FileTable(name, members, columns, self.options, self.run)
+        return FileTable(*self._placed(name), members, columns, self.options, self.run)
 
     def _path_columns(self, members: Sequence[Member]) -> tuple[list[Column], pa.Table]:
         """The columns that paths give, and their values for each file."""

@@ -25,13 +25,14 @@ _PACKED_RATIO = 5  # roughly, for sharing work out
 class FileTable:
     def __init__(
         self,
+        namespace: str | None,
         name: str,
         members: Sequence[Member],
         path_columns: Sequence[Column],
         options: FileInput,
         run: Run,
     ) -> None:
-        self.name, self.options, self.run = name, options, run
+        self.namespace, self.name, self.options, self.run = namespace, name, options, run
         self.members = members
         self.is_json = all(member.reader.name in ("json", "jsonl") for member in members)
         self.is_raw = options.raw_records and self.is_json
@@ -86,7 +87,7 @@ class FileTable:
                 self.census.columns.get(column.name, Evidence()).may_be_versions(self.options)
                 and not self._advised
             ):
-                hint = "like 1.10 beside 1.9, these may be versions or codes; if not, give --decimal-mark ."
+                hint = "1.10 and 1.1 may be different codes; for numbers, give --type or --decimal-mark ."
             if hint and (column.type == TEXT or lone):
                 logging.getLogger("haulage").warning(
                     f"column {column.name!r} of {self.name} is {column.source_type}: {hint}"
@@ -106,7 +107,7 @@ class FileTable:
         if self.members[0].reader.has_raw:
             hidden.append(Column(RAW, TEXT, "json" if self.is_json else "", hidden=True))
         columns |= {column.name: column for column in hidden if column.name not in columns}
-        return Table(self.name, tuple(columns.values()))
+        return Table(self.name, tuple(columns.values()), namespace=self.namespace)
 
     def scan(self, table: Table, limit: int | None) -> Scan:
         """The first scan trusts the start of the input. Another means that a value did not fit."""

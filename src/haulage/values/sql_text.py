@@ -76,6 +76,14 @@ def dotted_names(expression: str) -> list[str] | None:
     return [unquote(name) for name in re.findall(_NAME, expression)]
 
 
+def split_label(label: str) -> tuple[str | None, str]:
+    """`schema.name` or `name`, as a user types it."""
+    if not label:
+        raise UsageError("a table's name cannot be empty")
+    parts = dotted_names(label) or ([label] if label.count(".") != 1 else label.split("."))
+    return (parts[0], parts[1]) if len(parts) == 2 else (None, parts[0] if len(parts) == 1 else label)
+
+
 def plain_column(expression: str, names: Iterable[str]) -> str | None:
     """The column that the expression is, if it is no more than that. Quotes may be left off."""
     names = list(names)

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from haulage.databases.target import Target
-from haulage.engine.load.mapping import column_in, split_label
+from haulage.engine.load.mapping import column_in
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.statements import Statements
 from haulage.errors import UsageError
 from haulage.job.load import Load
 from haulage.schema import TEXT, TIMESTAMPTZ, Column, Table
+from haulage.values.sql_text import split_label
 
 _CHANGE, _CHANGED_AT, _OLD = "_change", "_changed_at", "_old_"
 

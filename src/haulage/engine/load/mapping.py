@@ -8,7 +8,7 @@ from dataclasses import replace
 from haulage.errors import UsageError, unknown
 from haulage.schema import Table, match_name
 from haulage.source import table_named
-from haulage.values.sql_text import QUOTED, STRING, dotted_names, plain_column, quote, split_list, unquote
+from haulage.values.sql_text import QUOTED, STRING, plain_column, quote, split_label, split_list, unquote
 
 _SQL_WORD = re.compile(rf"{STRING}|::\s*\w+|\w+\s*\(|({QUOTED}|\w+)")
 
@@ -100,14 +100,6 @@ class Mapping:
     def _unqualified(self, name: str, label: str) -> str | None:
         dots = [place for place, mark in enumerate(name) if mark == "."]
         return next((name[dot + 1 :] for dot in dots if self._label_meant(name[:dot]) == label), None)
-
-
-def split_label(label: str) -> tuple[str | None, str]:
-    """`schema.name` or `name`, as a user types it."""
-    if not label:
-        raise UsageError("a table's name cannot be empty")
-    parts = dotted_names(label) or ([label] if label.count(".") != 1 else label.split("."))
-    return (parts[0], parts[1]) if len(parts) == 2 else (None, parts[0] if len(parts) == 1 else label)
 
 
 def column_in(table: Table, name: str) -> str | None:

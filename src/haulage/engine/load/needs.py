@@ -6,9 +6,10 @@ from dataclasses import replace
 from haulage import schema
 from haulage.databases.target import Target
 from haulage.engine.load.design import Designer
-from haulage.engine.load.mapping import column_in, split_label
+from haulage.engine.load.mapping import column_in
 from haulage.engine.load.plan import Plan, Request
 from haulage.schema import Catalog, Domain, ForeignKey, Table
+from haulage.values.sql_text import split_label
 
 Link = tuple[ForeignKey, Table]  # with its parent
 

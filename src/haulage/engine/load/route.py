@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from haulage import progress
 from haulage.engine.context import Context
-from haulage.engine.load.mapping import split_label
 from haulage.engine.spill import Page, PageWriter, SpilledPart, new_name
 from haulage.engine.write.template import Island, pieces
 from haulage.errors import DataError, UsageError
@@ -18,7 +17,7 @@ from haulage.schema import Table
 from haulage.source import PART_BYTES, Scan
 from haulage.values.arrays import indices, numbers
 from haulage.values.expressions import evaluate
-from haulage.values.sql_text import QUOTED, literal
+from haulage.values.sql_text import QUOTED, literal, split_label
 
 MOST_TABLES = 1000
 
