@@ -47,6 +47,16 @@ def test_records_are_found_by_pointer(read):
         read("t.json", content, records="/items")
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_long_array_is_cut_between_records_and_not_at_their_lookalikes(tmp_path, tiny_blocks, indent):
+    records = [{"a": [{"a": n}, {"a": '}, {"a"'}] if n % 7 == 0 else n} for n in range(200)]
+    path = put(tmp_path, {"t.json": json.dumps(records, indent=indent)})
+    whole = read_table(path, hidden=True)
+    assert list(map(json.loads, whole["#raw"].to_pylist())) == records
+    tiny_blocks(150)
+    assert read_table(path, hidden=True) == whole
+
+
 def test_an_empty_array_is_a_table_with_no_rows(read):
     assert read("t.json", "[]") == read("t.json", '{"items": []}', records="/items") == {}
 

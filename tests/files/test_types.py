@@ -84,7 +84,7 @@ def test_text_is_typed_alike_in_one_block_or_many(read, tiny_blocks, values, kin
         (["8", '"8"', "[8]", "null"], ("json", "8", '"8"', "[8]", "null")),
         (["true", "1"], ("json", "true", "1")),
         (["null", "1.5", '"NaN"', '"-Infinity"'], ("float64", None, "1.5", "NaN", "-Infinity")),
-        (["1e999999", "1"], ("json", "1e999999", "1")),
+        (["1.2345678e999999", "1"], ("json", "1.2345678e999999", "1")),
         (['{"n": 0.10000000000000000000001}'], ("json", '{"n": 0.10000000000000000000001}')),
         (["null"], ("text", None)),
     ],

@@ -11,9 +11,9 @@ from haulage.files import spelling
 from haulage.files.base import Cells
 from haulage.job.file_input import FileInput
 from haulage.schema import JSON, TEXT, Column, type_from_spec
-from haulage.values.arrays import flags, holds_any, present, typed
+from haulage.values.arrays import flags, holds_any, typed
 from haulage.values.json_tokens import from_pieces
-from haulage.values.masks import replaced
+from haulage.values.masks import as_mask, picked, replaced
 from haulage.values.normal import normal_array, normal_type
 from haulage.values.parse import Unparsable, is_number, why_unparsable
 from haulage.values.text import to_json, to_text
@@ -75,6 +75,8 @@ def _json_text(cells: Cells) -> pa.Array | None:
         )
     if not holds_any(tokens := cells.tokens(), b"\n"):
         return tokens
-    indented = tokens.view(pa.binary()).drop_null().to_pylist()
-    compact = from_pieces([msgspec.json.format(value, indent=-1) for value in indented])
-    return replaced(tokens, present(tokens), compact)
+    indented = as_mask(pc.match_substring(tokens, "\n"))
+    values = picked(tokens, indented).view(pa.binary()).to_pylist()
+    return replaced(
+        tokens, indented, from_pieces([msgspec.json.format(value, indent=-1) for value in values])
+    )

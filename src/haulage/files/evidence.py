@@ -22,7 +22,7 @@ _CODE_PLACES = 4  # no version or code has more digits after its point
 class Evidence(NamedTuple):
     facts: frozenset[str] = frozenset()  # the kinds of value that were met, and what else bears on the type
     whole_digits: int = 0
-    scales: frozenset[int] = frozenset()  # of the numbers that have a fraction
+    scales: frozenset[int] = frozenset()  # of the numbers that are not integers
     stated: frozenset[pa.DataType] = frozenset()  # by files that declare their columns
 
     @classmethod

@@ -37,7 +37,7 @@ def _in_json(cells: Cells, known: Evidence, options: FileInput) -> list[Evidence
     found, quoted = [], np.count_nonzero(cells.strings)
     if quoted < len(cells.text) - cells.text.null_count:
         found.append(_examined(_among(cells, ~cells.strings) if quoted else cells, known, options))
-        if found == [_TEXT]:  # a number whose exponent no type holds
+        if "text" in found[0].facts:  # a number whose exponent no type holds
             found = [Evidence(frozenset({"number", "fraction", "beyond float"}), whole_digits=10_000)]
     if quoted and "text" not in known.facts:
         strings = _among(cells, cells.strings)
@@ -105,8 +105,8 @@ def _examined(cells: Cells, known: Evidence, options: FileInput) -> Evidence:
     values, bad = cells.parsed(kind := found.type(options))
     if bad.any() or not pa.types.is_temporal(kind):
         return _TEXT
-    if pa.types.is_time(kind) or "nanoseconds" in found.facts:
+    if pa.types.is_time(kind):
         return found
-    day = 1 if pa.types.is_date(kind) else 86_400_000_000
+    day = 1 if pa.types.is_date(kind) else 86_400 * (10**9 if kind.unit == "ns" else 10**6)
     farthest = max(abs(extreme.value // day) for extreme in pc.min_max(values).values())
     return found | Evidence.of("distant") if farthest > _NANOSECOND_DAYS else found

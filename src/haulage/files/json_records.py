@@ -135,18 +135,22 @@ def from_document(window: Window, pointer: str | None, depth: int | None = MAX_D
     items: list[bytes] = []
     lines: list[int] = []
     size = 0
-    for found in _Walk(window, pointer, depth).records():
-        if not isinstance(found, Records):
-            if len(found[0]) > window.options.max_record_bytes:
-                raise window.file.too_long(found[1], window.options)
-            items.append(found[0])
-            lines.append(found[1])
-            size += len(found[0])
-        if items and (isinstance(found, Records) or size >= max(CHUNK_BYTES, window.least)):
-            yield Records(window.file, items, np.array(lines))
-            items, lines, size = [], [], 0
-        if isinstance(found, Records):
-            yield found
+    try:
+        for found in _Walk(window, pointer, depth).records():
+            if not isinstance(found, Records):
+                if len(found[0]) > window.options.max_record_bytes:
+                    raise window.file.too_long(found[1], window.options)
+                items.append(found[0])
+                lines.append(found[1])
+                size += len(found[0])
+            if items and (isinstance(found, Records) or size >= max(CHUNK_BYTES, window.least)):
+                yield Records(window.file, items, np.array(lines))
+                items, lines, size = [], [], 0
+            if isinstance(found, Records):
+                yield found
+    except DataError:
+        Records(window.file, items, np.array(lines)).decoded()  # a fault in an earlier record is the cause
+        raise
     if items:
         yield Records(window.file, items, np.array(lines))
 

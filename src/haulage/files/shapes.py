@@ -74,7 +74,7 @@ def _of_shape(shape: str) -> Evidence:
         "maybe too precise": len(whole + fraction) > 17,
     }
     power = int(exponent or 0)
-    scales = frozenset({max(len(fraction) - power, 0)} - {0})
+    scales = frozenset([max(len(fraction) - power, 0)] if facts["fraction"] else [])
     return Evidence(frozenset(filter(facts.get, facts)), max(len(whole) + power, 0), scales)
 
 
