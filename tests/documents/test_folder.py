@@ -68,9 +68,29 @@ def test_uris_that_would_share_a_file_are_refused(lines, uris):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize("mode", ["add", "upsert"])
+@pytest.mark.parametrize(
+    "uris", [("Red", "RED"), ("A/x", "a/X"), ("a", "A/b/c"), ("a/b/c", "a/B"), ("é", "É")]
+)
+def test_a_later_load_cannot_share_a_file_either(lines, uris, mode):
+    haulage.import_(lines({"id": uris[0]}), "out", uri_template="{id}")
+    before = held()
+    with pytest.raises(DataError, match=f"the URI '{uris[1]}' and .*out/.*(one file|a file and a folder)"):
+        haulage.import_(lines({"id": "other"}, {"id": uris[1]}), "out", uri_template="{id}", mode=mode)
+    assert held() == before
+
+
+def test_folders_may_differ_only_in_case(lines):
+    for uris in (["A/1", "a/2"], ["a/2", "a/3", "b/1"]):
+        haulage.import_(lines(*({"id": uri} for uri in uris)), "out", uri_template="{id}")
+    assert sorted(path.lower() for path in held()) == ["a/1", "a/2", "a/3", "b/1"]
+
+
 def test_an_object_store_is_a_folder(lines, s3):  # noqa: F811
     source = lines({"id": 1}, {"id": 2})
     haulage.import_(source, f"{s3.url}/docs", **BY_ID)
     assert sorted(s3.keys("docs")) == ["docs/pump/1.json", "docs/pump/2.json"]
     assert s3.get("docs/pump/2.json") == b'{"id": 2}'
     assert haulage.import_(source, f"{s3.url}/docs", **BY_ID).unchanged == 2
+    with pytest.raises(DataError, match="docs/pump/..json would be one file"):
+        haulage.import_(source, f"{s3.url}/docs", uri_template="/Pump/{id}.json")
