@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 
 if TYPE_CHECKING:
-    from haulage.api.batch import BatchExportSpec, BatchImportSpec, start_export, start_import
+    from haulage.api.batch import BatchExportSpec, BatchImportSpec, Filter, start_export, start_import
     from haulage.api.copy import copy
     from haulage.api.jobs import find_job, start
     from haulage.api.pipeline import run
@@ -18,6 +18,7 @@ __all__ = [
     "BatchImportSpec",
     "Cancelled",
     "DataError",
+    "Filter",
     "HaulageError",
     "UsageError",
     "copy",

@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import Self
 
 from haulage.secrets import scrub
 
@@ -13,6 +14,13 @@ class HaulageError(Exception):
     """The job failed, and left nothing that looks finished."""
 
     exit_code = 1
+    place = ""  # in a pipeline or script
+
+    def at(self, place: str) -> Self:
+        """With the place before its message, unless it has a more exact one already."""
+        if place and not self.place and not isinstance(self, Cancelled):
+            self.args, self.place = (f"{place}: {self}",), place
+        return self
 
 
 class UsageError(HaulageError):
@@ -27,6 +35,15 @@ class DataError(HaulageError):
 
 class Cancelled(HaulageError):
     """The job was stopped on request."""
+
+
+@contextmanager
+def placed(place: str) -> Iterator[None]:
+    try:
+        yield
+    except HaulageError as error:
+        error.at(place)
+        raise
 
 
 @contextmanager
@@ -60,7 +77,7 @@ def unknown(kind: str, name: str, known: Iterable[str], place: str = "") -> str:
     message = f"unknown {kind} {name!r}" + (f" in {place}" if place else "")
     if meant := nearest(name, names):
         return f"{message}; did you mean {meant!r}?"
-    return f"{message}; there is {', '.join(names[:12]) or 'none'}{', ...' if len(names) > 12 else ''}"
+    return f"{message}; there is {', '.join(names[:12])}{', ...' * (len(names) > 12)}" if names else message
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
@@ -75,4 +92,4 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise HaulageError(f"{error}. Install Haulage with its extra: pip install '.[{extra}]'") from None
+        raise HaulageError(f"{error}. Install Haulage's extra: pip install 'haulage[{extra}]'") from None

@@ -14,6 +14,7 @@ def _patterns(character: str) -> list[re.Pattern[str]]:
     """People paste passwords unescaped, so one runs to the last "@", or to the next NAME=."""
     patterns = (
         rf"://[^\s:/]*:({character}+)@",
+        rf"(?:^|[\s'\"])(?!waypoint:)[\w.@-]{{2,}}:(?!//|\s)({character}+)@[\w.-]+:\d",  # without its scheme
         rf"[?&]{_NAME}((?:(?!&[\w-]+=){character})+)",
         rf"(?:^|[;\s]){_NAME}({_QUOTED}(?:(?!;\s*(?:[\w -]+=|$)){character})*)",
     )

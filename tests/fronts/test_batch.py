@@ -5,13 +5,14 @@ import random
 import re
 import runpy
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import haulage
-from haulage import BatchExportSpec, BatchImportSpec
+from haulage import BatchExportSpec, BatchImportSpec, Filter
 from haulage.dialects.batch.expressions import condition, ordering
 
 from support import duck, haul
@@ -172,6 +173,26 @@ def test_actions():
     export(jsonInclude="id, meta", limit=1)
     load(targetAction=calls.append)
     assert calls[-1] == [{"id": "WTG-1", "meta": {"created": "2023-03-01", "createdBy": "survey"}}]
+
+
+def test_the_filter_builder_keeps_values_as_values():
+    def ids(filter):
+        return [each["id"] for each in objects(export(filter=filter, order="id"))]
+
+    assert ids(Filter.eq("maker.name", "Zephyr").or_().startsWith("id", "MAST")) == ["MAST-1", "WTG-2"]
+    assert ids(Filter().intersects("id", ["WTG-1", "WTG-3"]).and_().not_(Filter.exists("maker"))) == ["WTG-3"]
+    assert ids(Filter.ge("meta.created", date(2023, 9, 1)).contains("id", "WTG").ne("site", None)) == [
+        "WTG-3"
+    ]
+    assert ids(Filter.eq("id", 'x" || true || "\\')) == []
+    with pytest.raises(haulage.UsageError, match="no field"):
+        Filter.eq("true || id", 1)
+
+
+def test_text_in_a_field_of_mixed_types():
+    source = [{"id": 1, "m": {"v": "Oak"}}, {"id": 2, "m": {"v": 2.4}}]
+    for text, id in {"m.v == 'Oak'": 1, "startsWith(lowerCase(m.v), 'o')": 1, "m.v > 2": 2}.items():
+        assert haulage.read(source, filter=condition(text)).read_all()["id"].to_pylist() == [id]
 
 
 def test_the_filter_language(pg):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -22,8 +24,10 @@ EXPORT = ["export", "farm.sqlite", "out", "-t", "Maker"]
         ([*EXPORT, "--where", "id = 'gale'", "--where", "true"], "--where is given twice; join conditions"),
         ([*EXPORT, "--columns", "id", "--columns", "name"], "give one list"),
         ([*EXPORT, "--where", ""], "--where is empty"),
-        (["export", "", "out"], "source '': is empty"),
-        (["verify", "out", "--loaded", ""], "--loaded '': is empty"),
+        (["export", "", "out"], "source is empty"),
+        (["verify", "out", "--loaded", ""], "--loaded is empty"),
+        (["export", "host=db dbname=shop", "out"], "source is neither a path nor a URL"),
+        (["export", "farm.sqlite", "jdbc:postgresql://db/shop"], "dest is neither a path nor a URL"),
         ([*EXPORT, "--limit", "ten"], "--limit 'ten': expected a whole number"),
         ([*EXPORT, "--limit", "1e30"], "is too large"),
         ([*EXPORT, "--max-rows", "1.5"], "expected a whole number"),
@@ -57,6 +61,14 @@ def test_a_name_that_is_not_utf8(capsys):
     assert run(["export", "farm.sqlite", "\udcff.csv", "-t", "Maker", "--json"]) == 1
     assert "not UTF-8" in json.loads(capsys.readouterr().out)["error"]
     assert run(["jobs", "--json"]) == 0
+
+
+def test_a_connection_is_no_source():
+    with (
+        closing(sqlite3.connect("farm.sqlite")) as connection,
+        pytest.raises(haulage.UsageError, match="URL or path"),
+    ):
+        haulage.export(connection, "out")
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

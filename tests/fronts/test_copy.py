@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import os
 import random
@@ -15,7 +16,7 @@ from haulage.api.pipeline import pipeline_job
 from haulage.cli import run
 
 from support import duck, haul
-from support.pipelines import files_in, query, script
+from support.pipelines import files_in, put, query, script
 
 JSON = 'WITH {"format": "json"}'
 _KEYS = {
@@ -159,6 +160,61 @@ def test_queries(depot):
            WHERE a.device.label = 'crane'""": [(103,)],
     }  # fmt: skip
     assert {sql: selected(sql, depot) for sql in cases} == cases
+
+
+KITS = [
+    {"id": 1, "tags": ["a", "b"], "box": {"parts": [{"n": 1.5, "of": "Tin"}, {"n": 10, "of": "oak"}]}},
+    {"id": 2, "tags": [], "box": {"parts": "none", "mark": 7}},
+    {"id": 3, "tags": ["c"], "box": {"mark": "Seven"}},
+]
+
+
+@pytest.fixture(params=["folder", "sqlite", "postgres"])
+def kits(request):
+    if request.param == "folder":
+        return put("kits.jsonl", *KITS)
+    target = "kits.sqlite" if request.param == "sqlite" else request.getfixturevalue("pg").url
+    haulage.import_(put("kits.jsonl", *KITS), target, key="id")
+    return target
+
+
+def test_variables_arrays_and_objects(kits):
+    cases = {
+        "SELECT k.tags[0], k.tags[-1], k.box.parts[1].n FROM kits k": [("a", "b", 10), (None,) * 3, ("c", "c", None)],
+        "SELECT id FROM kits k WHERE k.box.parts[0].n > 1 AND k.tags[1] = 'b'": [(1,)],
+        "SELECT id, d FROM kits k LET n = k.id + 1, d = n * 2, b = k.box WHERE b.mark = 7 OR d > 7 ORDER BY d DESC": [
+            (3, 8), (2, 6),
+        ],
+        'SELECT VALUE {"id": id, "o": {"t": k.tags, "m": [k.box.mark, "x"]}} FROM kits k WHERE id = 2': [
+            (2, {"t": [], "m": [7, "x"]}),
+        ],
+        "SELECT k.id, t FROM kits k UNNEST k.tags t ORDER BY k.id, to_string(t)": [(1, "a"), (1, "b"), (3, "c")],
+        "SELECT k.id, p.`of` FROM kits k, k.box.parts AS p WHERE p.n > 1.2 ORDER BY to_double(p.n) DESC": [
+            (1, "oak"), (1, "Tin"),
+        ],
+        "SELECT k.id, count(p.n) FROM kits k LEFT OUTER UNNEST k.box.parts p GROUP BY k.id ORDER BY k.id": [
+            (1, 2), (2, 0), (3, 0),
+        ],
+        "SELECT DISTINCT k.tags[-1] AS last FROM kits k WHERE k.id = 1": [("b",)],
+    }  # fmt: skip
+    assert {sql: selected(sql, kits) for sql in cases} == cases
+
+
+@pytest.mark.parametrize("select", ["SELECT", "SELECT DISTINCT"], ids=["in the engine", "in the source"])
+def test_operators_mean_the_same_everywhere(kits, select):
+    cases = {
+        'k.id FROM kits k WHERE k.box.mark = "Seven"': [(3,)],
+        'k.id FROM kits k WHERE k.box.mark LIKE "s%" OR k.box.mark NOT LIKE "S_ven"': [(2,)],
+        'lower(k.box.mark) || "\\u00e9" FROM kits k WHERE k.id = 3': [("sevené",)],
+        "k.id / (k.id - 1), k.id / 2 FROM kits k WHERE k.id = 1": [(None, 0.5)],
+    }
+    assert {sql: selected(f"{select} {sql}", kits) for sql in cases} == cases
+
+
+def test_a_script_from_standard_input_and_in_utf16(monkeypatch):
+    script = f'COPY Maker TO localfs PATH("out") {JSON}'.encode("utf-16")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(script)))
+    assert haulage.copy("-", "farm.sqlite").steps[0].rows == 2
 
 
 def test_times_held_as_text_compare_as_times():

@@ -82,7 +82,7 @@ def sorted_by(key):
         (sorted_by("{{ @a.toLowr }}"), "3, column 18: unknown function 'toLowr'; did you mean 'toLower'"),
         (sorted_by("&& {{ @a > 1 }}"), "3, column 29: unexpected '>'"),
         (sorted_by("{{ @a greater than 1 }}"), "3, column 18: unexpected 'greater'"),
-        (sorted_by("{{ @a.left }}"), "3, column 18: left takes another number"),
+        (sorted_by("{{ @a.left }}"), "3, column 18: left is given too few values"),
         (sorted_by("{{ @a or }}"), "3, column 21: the expression ends too soon"),
         (sorted_by("x {{ 'a }}"), "3, column 14: this {{ has no }}"),
         (sorted_by("{{ $site }}"), "3, column 15: unknown variable 'site'.*HAULAGE_VAR_SITE"),
@@ -205,3 +205,12 @@ def test_misspelt_metadata_do_not_delete_every_record():
     write = f'<write><waypoint folder="w" key="{{{{ @a }}}}" delete="{rule}" /></write>'
     with pytest.raises(haulage.UsageError, match="line 4.*#chnaged; did you mean #changed"):
         translate(pipeline(READ, pin, write).encode(), "p.xml", {})
+
+
+def test_eiwm_datasets():
+    Path("in.csv").write_text("ID,Flow,Colour\nP-1,12,red\n")
+    eiwm = '<eiwm><dataset class="DUTY" columns="Flow" /></eiwm>'
+    Path("job.xml").write_text(pipeline(READ, f'<write><file file="out.xml">{eiwm}</file></write>'))
+    haulage.run("job.xml")
+    _, dataset = Path("out.xml").read_text().split("<ClassID>DUTY</ClassID>")
+    assert "Flow" in dataset and "Colour" not in dataset

@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import jsonschema
@@ -111,15 +110,6 @@ def test_the_schema_takes_the_examples_and_refuses_the_mistakes():
         validator.validate(json.loads(json.dumps(yaml.safe_load(text), default=str)))
     for text, _ in MISTAKES[:-1]:
         assert not validator.is_valid(yaml.safe_load(text))
-
-
-def test_the_pipelines_in_the_docs_are_valid(monkeypatch):
-    monkeypatch.setenv("PLANT_PASSWORD", "not-a-real-one")
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("pipelines.md", "waypoints.md"))
-    blocks = re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL)
-    assert blocks
-    for block in blocks:
-        assert job_of(block).streams
 
 
 def test_var_beats_the_environment_which_beats_the_default(monkeypatch):

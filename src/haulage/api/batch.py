@@ -6,13 +6,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from haulage.api.jobs import start
+from haulage.dialects.batch.filter import Filter
 from haulage.dialects.batch.spec import BatchExportSpec, BatchImportSpec
 from haulage.errors import explained
 from haulage.job.options import location
 from haulage.runs.record import JobStatus
 from haulage.runs.running import RunningJob
 
-__all__ = ["BatchExportSpec", "BatchImportSpec", "start_export", "start_import"]
+__all__ = ["BatchExportSpec", "BatchImportSpec", "Filter", "start_export", "start_import"]
 _STATES = {"done": "completed", "cancelled": "canceled", "dead": "failed"}
 
 

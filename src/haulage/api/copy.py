@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from haulage.api.jobs import run_job
+from haulage.api.pipeline import script_at
 from haulage.errors import UsageError, explained
 from haulage.job import Job, Load
 from haulage.job.options import location
@@ -40,18 +41,13 @@ def copy_jobs(statement: str | os.PathLike[str], source: Any = None, **options: 
     from haulage.dialects.syntax import Text
 
     with explained():
-        text, name = os.fspath(statement), "the statement"
-        if os.path.isfile(text) or isinstance(statement, os.PathLike) or re.fullmatch(r"[^\s{]+", text):
-            if not os.path.exists(text):
-                raise UsageError(f"there is no script at {text}")
-            with Path(name := text).open(encoding="utf-8-sig") as file:
-                try:
-                    text = file.read(_LONGEST_SCRIPT + 1)
-                except UnicodeDecodeError:
-                    raise UsageError(f"{name} is not text in UTF-8") from None
-        if len(text) > _LONGEST_SCRIPT:
-            raise UsageError(f"{name} is longer than a script may be ({_LONGEST_SCRIPT:,} characters)")
-        return translate(Text(text, name), location(source), options)
+        script = Text(text := os.fspath(statement), "the statement")
+        is_name = isinstance(statement, os.PathLike) or re.fullmatch(r"[^\s{]+|[^{(\n]+\.sql\w*", text)
+        if is_name or os.path.isfile(text):
+            script = Text.decoded(script_at(Path(text), "script", _LONGEST_SCRIPT), text)
+        if len(script.text) > _LONGEST_SCRIPT:
+            raise UsageError(f"the statement is longer than a script may be ({_LONGEST_SCRIPT:,} characters)")
+        return translate(script, location(source), options)
 
 
 def _for_an_export(job: Job) -> Job:

@@ -2,7 +2,9 @@
 
 import os
 import pkgutil
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,7 @@ from haulage.progress import Progress
 from haulage.results import JobResult
 
 # By extension; any other file is YAML. Each has `translate(data, file_name, variables) -> Job`.
-_FRONTS = {
-    ".xml": "gateway",
-    ".json": "batch",
-}
+_FRONTS = {".xml": "gateway", ".json": "batch"}
 _LARGEST_FILE = 4 << 20
 
 Variables = Mapping[str, object] | Sequence[str]
@@ -44,20 +43,24 @@ def run(
 
 
 def pipeline_job(pipeline: str | os.PathLike[str], variables: Variables = (), **options: Any) -> Job:
-    path = Path(pipeline)
     with explained():
-        if not path.exists():
-            raise UsageError(f"there is no pipeline at {path}")
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
-        if len(data) > _LARGEST_FILE:
-            raise UsageError(f"{path} is larger than a pipeline may be ({_LARGEST_FILE >> 20} MiB)")
+        data = script_at(path := Path(pipeline), "pipeline")
         front = _FRONTS.get(path.suffix.lower(), "pipeline")
         job: Job = pkgutil.resolve_name(f"haulage.dialects.{front}:translate")(
             data, str(path), _as_texts(variables)
         )
         (runtime,) = build_each(to_plain(job.runtime) | options, Runtime)
         return replace(job, runtime=runtime)
+
+
+def script_at(path: Path, kind: str, largest: int = _LARGEST_FILE) -> bytes:
+    """`-` is standard input, which keeps a script's credentials off the disk and the command line."""
+    if str(path) != "-" and (not path.exists() or path.is_dir()):
+        raise UsageError(f"there is no {kind} at {path}{', which is a folder' * path.is_dir()}")
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+        if len(data := file.read(largest + 1)) > largest:
+            raise UsageError(f"{path} is larger than a {kind} may be ({largest >> 20} MiB)")
+    return data
 
 
 def _overwriting(stream: Stream) -> Stream:

@@ -2,6 +2,7 @@
 """The `haul` command."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ def run(arguments: Sequence[str]) -> int:
         from haulage.cli.parser import parse
 
         for argument in arguments:
-            if "://" in argument or ";" in argument:
+            if re.search("://|;|:.*@", argument):
                 redact(argument)  # which notes a password with spaces, in case an error quotes the argument
         with explained():
             command, values = parse(arguments)

@@ -1,6 +1,7 @@
 """Builds the command line from the options' own declarations."""
 
 import argparse
+import inspect
 import os
 import typing
 from collections.abc import Callable, Sequence
@@ -58,7 +59,7 @@ def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
         flag = extra[0].partition("=")[0]
         if meant := nearest(flag, parser._option_string_actions):
             raise UsageError(f"unknown option {flag!r}; did you mean {meant!r}?")
-        parser.error(f"unknown option {flag!r}")
+        parser.error(f"unknown option {flag if flag.startswith('--') else flag[:2]!r}")  # as in -pPASSWORD
     if extra:
         parser.error(f"unexpected argument {extra[0]!r}; quote a pattern or an expression with spaces")
     return command, {
@@ -96,12 +97,20 @@ def _parser_of(command: Command, make: Callable[..., Parser]) -> Parser:
         command.add_arguments(parser)
     for heading, group in command.groups:
         section = parser.add_argument_group(heading)
-        for item in options_of(group).values():
+        for item in _listed_under(group, command):
             if item.flags:
                 section.add_argument(
                     *item.flags, dest=item.name, default=None, help=_help(item), **_taking(item)
                 )
     return parser
+
+
+def _listed_under(group: type, command: Command) -> list[Option]:
+    """Its own options and then those that it inherits, unless they have a heading of their own."""
+    bases = (other for _, other in command.groups if other is not group and issubclass(group, other))
+    elsewhere = {name for base in bases for name in options_of(base)}
+    names = dict.fromkeys(name for kind in group.__mro__ for name in inspect.get_annotations(kind))
+    return [options_of(group)[name] for name in names if name not in elsewhere]
 
 
 def _taking(item: Option) -> dict[str, Any]:

@@ -1,12 +1,18 @@
-"""What the fronts with a grammar of their own share: places in a text, and parsing with them."""
+"""What the fronts with a grammar of their own share: places in a text, parsing with them, strings and calls."""
 
 import functools
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import lark
 
-from haulage.errors import UsageError
+from haulage.errors import UsageError, unknown
 
+T = TypeVar("T")
 LONGEST_SQL = 500_000  # of one expression, whose translation may repeat its parts
 
 
@@ -20,10 +26,20 @@ class Text:
     text: str
     name: str
 
-    def error(self, message: str, position: int | None) -> UsageError:
+    @classmethod
+    def decoded(cls, data: bytes, name: str) -> Self:
+        try:
+            return cls(data.decode(json.detect_encoding(data)), name)
+        except UnicodeDecodeError:
+            raise UsageError(f"{name} is not text in UTF-8 or UTF-16") from None
+
+    def place(self, position: int | None) -> str:
         before = self.text[: position or 0]
         line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
-        return UsageError(f"{self.name}, line {line}, column {column}: {message}")
+        return f"{self.name}, line {line}, column {column}"
+
+    def error(self, message: str, position: int | None) -> UsageError:
+        return UsageError(message).at(self.place(position))
 
     def parse(self, grammar: str) -> lark.Tree[lark.Token]:
         """A failure quotes nothing, since what stands there may be a secret."""
@@ -41,3 +57,27 @@ class Text:
             is_end = isinstance(error, lark.UnexpectedToken) and error.token.type == "$END"
             message = f"{'it ends too soon; ' * is_end}expected {' or '.join(expected) or 'the end'}"
             raise self.error(message, len(self.text.rstrip()) if is_end else error.pos_in_stream) from None
+
+
+def unescaped(string: str) -> str:
+    """What stands between a string's quotes, with JSON's escapes and \\' read. Any other backslash stays."""
+    escapes = r"""(?:\\u[0-9a-fA-F]{4})+|\\[bfnrt/"\\]|\\(')"""
+    return re.sub(escapes, lambda escape: escape[1] or json.loads(f'"{escape[0]}"'), string[1:-1])
+
+
+def as_text(value: str) -> str:
+    """DuckDB's SQL for a value of any type as text. A JSON string loses its quotes."""
+    return f"CASE WHEN typeof({value}) = 'JSON' THEN CAST({value} AS JSON) ->> '$' ELSE CAST({value} AS TEXT) END"
+
+
+def called(functions: Mapping[str, Callable[..., T]], name: str, values: Sequence[object]) -> T:
+    """The translation of a call, whose name may be in any letter case."""
+    function = next((f for known, f in functions.items() if known.lower() == name.lower()), None)
+    if not function:
+        raise UsageError(unknown("function", str(name), functions))
+    try:
+        inspect.signature(function).bind(*values)
+    except TypeError as error:
+        wrong = "few" if "missing" in str(error) else "many"
+        raise UsageError(f"{name} is given too {wrong} values: {len(values)}") from None
+    return function(*values)

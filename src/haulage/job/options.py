@@ -18,6 +18,10 @@ from haulage.secrets import MASK, PUBLIC_SETTING, redact, remember
 T = TypeVar("T")
 REQUIRED: Any = dataclasses.MISSING
 _LARGEST = 2**63 - 1
+# As JDBC and libpq spell a database, and a URL without its scheme.
+_NO_URL = re.compile(
+    r"jdbc:|(?=\w+=[^/ ]* +\w+=).*\b(?:host|dbname)=|(?!waypoint:)[\w.@-]{2,}:(?!//).*@[\w\[]", re.DOTALL
+)
 _EXPECTED = {bool: "true or false", float: "a number", str: "text"}
 
 
@@ -202,21 +206,30 @@ def convert(item: Option, value: Any) -> Any:
         for name, secret in value.items() if isinstance(value, Mapping) else [("", value)]:
             if not (item.name.endswith("credentials") and PUBLIC_SETTING.search(name)):
                 remember(str(secret))
+    label = item.flags[-1] if item.flags else item.name
+    if item.declared.location or item.declared.metavar in ("FILE", "DIR"):
+        value = _place(location(value), label)
     try:
-        if item.declared.location or item.declared.metavar in ("FILE", "DIR"):
-            value = _path(location(value))
         return item.declared.parse(value) if item.declared.parse else _as_type(location(value), item.type)
     except (ValueError, TypeError) as error:
         shown = "" if item.declared.secret else f" {redact(repr(value))}"
-        raise UsageError(f"{item.flags[-1] if item.flags else item.name}{shown}: {error}") from None
+        raise UsageError(f"{label}{shown}: {error}") from None
 
 
-def _path(value: Any) -> Any:
-    """An unset variable must not stand for the working folder, nor `~/out` make a folder called ~."""
+def _place(value: Any, label: str) -> Any:
+    """Refuses what would pass for a path, or a function, and is none. A message shows none of it."""
+    if hasattr(type(value), "cursor") or hasattr(type(value), "raw_connection"):
+        raise UsageError(
+            f"{label} is a connection; give the database's URL or path, since each worker opens its own"
+        )
     if not isinstance(value, str):
         return value
-    if not value:
-        raise ValueError("is empty")
+    if not value:  # as from an unset variable; it must not stand for the working folder
+        raise UsageError(f"{label} is empty")
+    if _NO_URL.match(value) and not os.path.exists(value):
+        raise UsageError(
+            f"{label} is neither a path nor a URL; write it as in postgresql://user@host:5432/database"
+        )
     return os.path.expanduser(value) if value.startswith("~/") else value
 
 

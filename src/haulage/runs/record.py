@@ -44,6 +44,9 @@ class JobStatus(Result):
     urls: list[str] = field(default_factory=list)  # of the files done, which stand there once the job is
     result: Any = None  # as its command's --json gives it
 
+    def __str__(self) -> str:
+        return "\n".join(self.summary())
+
     def summary(self) -> list[str]:
         expected = f" of about {self.expected_rows:,}" if self.expected_rows else ""
         facts = [

@@ -20,7 +20,7 @@ from haulage.runs.stored import store
 from haulage.secrets import redact, scrub
 
 CANCEL, WORKERS = "cancel", "workers"  # the files that hold requests
-_TICK_SECONDS = 0.1
+_TICK_SECONDS, _SAVE_SECONDS = 0.1, 0.5  # replacing a file makes some file systems flush
 _GRACE_SECONDS = 1.0  # for the job to notice a cancellation by itself
 _VERBS = {"dest": "export", "target": "import", "export": "verify"}
 
@@ -116,7 +116,8 @@ class Recorder(Progress):
         while not self._ended.wait(_TICK_SECONDS):
             with suppress(OSError):
                 self._serve_requests()
-                self._save()
+                if time.monotonic() - self._began >= self.status.seconds + _SAVE_SECONDS:
+                    self._save()
 
     def _serve_requests(self) -> None:
         if self.record.read(CANCEL) is not None:
@@ -126,6 +127,7 @@ class Recorder(Progress):
         asked = int(self.record.read(WORKERS) or 0)
         if asked and asked != self.status.workers_asked and self._resize:
             self.status.workers, self.status.workers_asked = self._resize(asked), asked
+            self._save()
 
     def _interrupt(self) -> None:
         """As Ctrl-C would, for a job that waits on a server. Only the main thread can be reached so."""

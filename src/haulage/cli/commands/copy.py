@@ -8,7 +8,7 @@ from haulage.job.options import options_of
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("statement", metavar="STATEMENT", help="COPY statements, or a file of them.")
+    parser.add_argument("statement", metavar="STATEMENT", help="COPY statements, a file of them, or -.")
     parser.add_argument("--source", metavar="SOURCE", help="The database or folder that holds the datasets.")
     for name in ("overwrite", "update", "loose"):
         parser.add_argument(f"--{name}", action="store_true", help=options_of(Write)[name].declared.help)

@@ -2,9 +2,14 @@
 
 from haulage.cli.command import Command, calling
 from haulage.job import Load, Read, Runtime, Write
+from haulage.job.documents import Documents
+from haulage.job.file_input import FileInput
+from haulage.job.file_output import FileOutput
+from haulage.job.scope import Scope
 from haulage.job.verify import Verify
 
 READ, RUNTIME = ("reading", Read), ("running", Runtime)
+MORE_READ = (("scope and time", Scope), ("input files", FileInput))
 
 
 COMMANDS = [
@@ -14,7 +19,7 @@ COMMANDS = [
         'export shop.sqlite lake -t orders --path "{placed_at:%Y-%m}.parquet" --order-by placed_at',
         calling("export"),
         ("source", "dest"),
-        (READ, ("writing", Write), RUNTIME),
+        (READ, ("writing", Write), ("output files", FileOutput), *MORE_READ, RUNTIME),
     ),
     Command(
         "verify",
@@ -30,7 +35,7 @@ COMMANDS = [
         "import orders.csv shop.sqlite --key id --mode upsert",
         calling("import_"),
         ("source", "target"),
-        (READ, ("loading", Load), RUNTIME),
+        (READ, ("loading", Load), ("documents", Documents), *MORE_READ, RUNTIME),
     ),
     Command(
         "inspect",
@@ -38,6 +43,6 @@ COMMANDS = [
         "inspect shop.sqlite -t orders",
         calling("inspect"),
         ("source",),
-        (READ, RUNTIME),
+        (READ, *MORE_READ, RUNTIME),
     ),
 ]

@@ -20,13 +20,13 @@ def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
     from haulage.dialects.batch.jobs import Application
     from haulage.dialects.syntax import Text
 
+    text = Text.decoded(data, file)
     try:
-        text = Text(data.decode(json.detect_encoding(data)), file)
         fields = json.loads(text.text)
     except json.JSONDecodeError as error:
         raise text.error(error.msg, error.pos) from None
     except (ValueError, RecursionError):
-        raise UsageError(f"{file} is not JSON in UTF-8, or is nested too deep") from None
+        raise UsageError(f"{file} is nested too deep, or has a number of thousands of digits") from None
     if not isinstance(fields, dict) or fields.keys() & {"read", "streams"}:  # JSON is YAML too
         return pipeline.translate(data, file, given)
     if not (spec := _SPECS.get(str(fields.pop("type", None)))):

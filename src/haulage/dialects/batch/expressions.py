@@ -1,6 +1,5 @@
 """C3 AI's filters, orders and includes as DuckDB SQL."""
 
-import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,8 +7,8 @@ from typing import Any, Literal
 
 import lark
 
-from haulage.dialects.syntax import LONGEST_SQL, Text
-from haulage.errors import UsageError, unknown
+from haulage.dialects.syntax import LONGEST_SQL, Text, as_text, called, unescaped
+from haulage.errors import UsageError
 from haulage.values.sql_text import literal, quote
 
 _GRAMMAR = r"""
@@ -48,6 +47,8 @@ class _Sql:
     def text(self) -> str:
         if self.kind == "item":
             return f"({self.code} ->> '$')"
+        if self.kind == "field":
+            return as_text(self.code)
         return self.code if self.kind == "text" else f"CAST({self.code} AS TEXT)"
 
     @property
@@ -153,10 +154,7 @@ def _translated(text: Text, tree: Any, subject: _Sql | None = None, depth: int =
 def _node(node: list[Any], subject: _Sql | None, inner: _Sql) -> _Sql:
     match node:
         case "string", token:
-            escapes = {"n": "\n", "t": "\t", "r": "\r"}
-            return _Sql(
-                literal(re.sub(r"\\([ntr'\"\\])", lambda m: escapes.get(m[1], m[1]), token[1:-1])), "text"
-            )
+            return _Sql(literal(unescaped(token)), "text")
         case "number", token:
             return _Sql(str(token), "number")
         case "name", ("null" | "true" | "false") as word:
@@ -177,11 +175,7 @@ def _node(node: list[Any], subject: _Sql | None, inner: _Sql) -> _Sql:
                 f"[{', '.join(f'to_json({m.code})' for m in members)}]", "items", members=tuple(members)
             )
         case "call", name, *values:
-            if name not in _FUNCTIONS:
-                raise UsageError(unknown("function", str(name), _FUNCTIONS))
-            if len(values) != (count := len(inspect.signature(_FUNCTIONS[name]).parameters)):
-                raise UsageError(f"{name} takes {count} argument{'s' * (count - 1)}")
-            return _FUNCTIONS[name](*values)
+            return called(_FUNCTIONS, name, values)
         case "comparison", left, operator, right if "items" not in (left.kind, right.kind):
             spelled = {"==": "IS NOT DISTINCT FROM", "!=": "IS DISTINCT FROM"}.get(operator, operator)
             return _Sql(f"({left.like(right)} {spelled} {right.like(left)})", "truth")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+from haulage.dialects.batch.filter import FilterBuilder
 from haulage.errors import UsageError
 from haulage.job.options import REQUIRED, build, convert, option, options, options_of, positive, whole_number
 
@@ -83,6 +84,12 @@ def _content_encoding(value: str) -> str | None:
     return None if name == "identity" else name
 
 
+def _filter(value: Any) -> str:
+    if not isinstance(value, str | FilterBuilder):
+        raise ValueError("expected text, or a Filter")
+    return str(value)
+
+
 def _limit(value: int | str) -> int | None:
     return None if (limit := whole_number(value, least=-1)) == -1 else limit
 
@@ -97,7 +104,7 @@ class BatchExportSpec(_Transfer):
     contentEncoding: str | None = _field("gzip or zstd.", parse=_content_encoding)
     deleteExisting: bool = _field("Delete the prefix's earlier files, once the new ones are complete.", True)
     failIfUrlNotEmpty: bool = _field("Fail if the prefix has files already.", False)
-    filter: str | None = _field("Only the objects that match this expression.")
+    filter: str | None = _field("Only the objects that match this expression, or Filter.", parse=_filter)
     order: str | None = _field("Their order, such as descending(power), id.")
     limit: int | None = _field("At most this many objects; -1 is all.", parse=_limit)
     csvHeader: str | None = _field("The columns of CSV, as dotted paths. CSV needs it.")

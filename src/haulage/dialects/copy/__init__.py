@@ -12,9 +12,10 @@ from sqlglot import exp
 from haulage.databases import back_end_of
 from haulage.dialects.copy.datasets import Datasets
 from haulage.dialects.copy.grammar import GRAMMAR, TYPES, value_of
+from haulage.dialects.copy.parser import Field, function_name
 from haulage.dialects.copy.query import Rows, order_term, rows_of
 from haulage.dialects.copy.settings import ADAPTERS, Settings, truth
-from haulage.dialects.copy.sql import Fragment, Resolve, function_name, is_aggregated, plain
+from haulage.dialects.copy.sql import Fragment, Resolve, is_aggregated, plain, spelled
 from haulage.dialects.syntax import Text
 from haulage.errors import UsageError, unknown
 from haulage.job import Job, Load, Write, single_step_job
@@ -41,8 +42,7 @@ def translate(script: Text, source: Any, options: Mapping[str, Any]) -> list[Job
         except RecursionError:
             raise script.error("this statement is nested too deep", tree.meta.start_pos) from None
         except UsageError as error:
-            is_placed = str(error).startswith(f"{script.name}, line ")
-            raise error if is_placed else script.error(str(error), tree.meta.start_pos) from None
+            raise error.at(script.place(tree.meta.start_pos)) from None
     if not jobs:
         raise script.error("there is no COPY statement", 0)
     for kind, names in _OWN_OPTIONS.items():
@@ -76,7 +76,8 @@ class _Statement:
         options |= rows.options | self.datasets.reading(rows.dataset, name)
         variables: dict[str, exp.Expr] = {}
 
-        def resolve(steps: list[str], holder: exp.Expr | None) -> exp.Expr:
+        def resolve(field: Field) -> exp.Expr:
+            steps = field.steps
             if len(steps) == 1 and steps[0] in variables:
                 return variables[steps[0]]
             return rows.outer(steps[1:] if steps[0] == name and steps[1:] else steps)
@@ -181,7 +182,7 @@ class _Statement:
         terms = order.expressions if (order := fragment.tree.args.get("order")) else []
         if any(isinstance(term.this, exp.Literal) for term in terms):
             raise self.script.error("ORDER BY takes fields, not constants", group.meta.start_pos)
-        sql = [plain(key.sql("duckdb", identify=True, comments=False)) for key in keys]
+        sql = [plain(spelled(key)) for key in keys]
         return sql, [order_term(fragment.translated(term, resolve)) for term in terms]
 
     def _path(self, group: Tree, resolve: Resolve) -> tuple[str, str]:
@@ -189,10 +190,12 @@ class _Statement:
         if len(group.children) == 2:
             return "", ""
         fragment = self._fragment(group, "SELECT ")
-        if fragment.tree.args.get("order") or fragment.tree.find(exp.Alias, exp.Star):
+        if fragment.tree.args.get("order") or any(
+            not item.meta.get("is_bare") for item in fragment.tree.expressions
+        ):
             raise self.script.error("PATH takes expressions, with commas between them", group.meta.start_pos)
         folder, template = "", ""
-        for piece in (piece for item in fragment.tree.expressions for piece in (*_pieces(item), None)):
+        for piece in (piece for item in fragment.tree.expressions for piece in (*_pieces(item.this), None)):
             if isinstance(piece, exp.Null):
                 raise self.script.error("a path cannot be null or missing", group.meta.start_pos)
             if piece is None or isinstance(piece, exp.Literal):

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haulage.databases import back_end_of
+from haulage.dialects.pipeline.variables import sql_dialect
 from haulage.errors import UsageError, unknown
 from haulage.job import Read, Runtime
 from haulage.job.options import location
 
-_DIALECTS = {"postgres": "postgres", "sqlite": "sqlite", "mysql": "mysql", "mssql": "tsql"}
 _SCHEMAS = "SELECT schema_name FROM information_schema.schemata"
 
 
@@ -23,7 +22,7 @@ class Datasets:
 
     @property
     def dialect(self) -> str:
-        return _DIALECTS.get(back_end_of(self.source) or "", "duckdb")
+        return sql_dialect(self.source)
 
     def table_name(self, names: list[str]) -> list[str]:
         dataverse = ".".join(names[:-1]) or self.dataverse
@@ -44,13 +43,15 @@ class Datasets:
             raise UsageError("name the database or folder that holds the datasets, with --source")
         if not isinstance(source, str) or not os.path.isdir(source):
             return {"source": source, "tables": ".".join(self.table_name(names)) if names else alias}
-        folder = Path(source, ".".join((names or [])[:-1]) or self.dataverse)
+        folder = Path(source, dataverse := ".".join((names or [])[:-1]) or self.dataverse)
         folder = folder if folder.is_dir() else Path(source)
         if not names or (folder / "SHA256SUMS").exists():
             return {"source": str(folder), "tables": names[-1] if names else alias}
         entries = sorted(folder.iterdir())
         found = [str(entry) for entry in entries if entry.name.partition(".")[0] == names[-1]]
         if not found and folder.resolve().name != names[-1]:
+            if dataverse and folder == Path(source) and (known := [e.name for e in entries if e.is_dir()]):
+                raise UsageError(f"{source} has no {names[-1]}, and {unknown('dataverse', dataverse, known)}")
             raise UsageError(
                 unknown("dataset", names[-1], [e.name.partition(".")[0] for e in entries], str(folder))
             )

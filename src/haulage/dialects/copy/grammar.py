@@ -1,8 +1,8 @@
 """The outline of a script of COPY statements. Queries and expressions stay text, for sql.py."""
 
-import json
-import re
 from typing import Any
+
+from haulage.dialects.syntax import unescaped
 
 GRAMMAR = r"""
     start: ";"* (statement (";"+ statement)* ";"*)?
@@ -47,12 +47,4 @@ TYPES = {
 
 def value_of(token: Any) -> str:
     """A token without its quotes and escapes."""
-    if token.type != "STRING":
-        return str(token).strip("`")
-
-    def unescaped(match: re.Match[str]) -> str:
-        return str(json.loads(f'"{match[0]}"'))
-
-    return re.sub(
-        r"""(?:\\u[0-9a-fA-F]{4})+|\\[bfnrt/"\\]|\\(')""", lambda m: m[1] or unescaped(m), token[1:-1]
-    )
+    return unescaped(token) if token.type == "STRING" else str(token).strip("`")

@@ -1,30 +1,25 @@
 """What a COPY ... TO reads. A query of one dataset runs in the engine, and any other in the source."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import sqlglot
 from sqlglot import exp
 
-from haulage.dialects.copy.sql import Fragment, field, function_name, is_aggregated, plain, steps_of
+from haulage.dialects.copy.parser import Field, function_name
+from haulage.dialects.copy.sql import CONVERSIONS, Fragment, column, is_aggregated, plain, spelled, takes_text
 from haulage.errors import UsageError, unknown
 from haulage.values.sql_text import literal, quote
 
 _PLAIN_CLAUSES = {"expressions", "from_", "where", "order", "limit"}
-_TAKING_TEXT = (
-    "datetime",
-    "tostring",
-    "tobigint",
-    "todouble",
-    "lower",
-    "upper",
-    "trim",
-    "contains",
-    "startswith",
-    "endswith",
-)
+_EXACT_DIGITS = 15  # of a double
+# The items of an array, in a column called value. Anything else has none.
+_UNNEST = {
+    "duckdb": "LATERAL (SELECT unnest(CAST(CASE WHEN json_type({0}) = 'ARRAY' THEN {0} END AS JSON[])) AS value)",
+    "postgres": "LATERAL jsonb_array_elements(CASE WHEN jsonb_typeof({0}) = 'array' THEN {0} END)",
+    "sqlite": "json_each(CASE WHEN json_type({0}) = 'array' THEN {0} END)",
+}
 
 
 @dataclass(frozen=True)
@@ -36,46 +31,23 @@ class Rows:
     def outer(self, steps: list[str]) -> exp.Expr:
         """A field of the result, or something inside it."""
         if self.fields is None or (steps[0] not in self.fields and "*" in self.fields):
-            return field(steps)
+            return column(steps)
         if steps[0] not in self.fields:
             raise UsageError(unknown("field", steps[0], self.fields, "the query"))
-        return field([*(self.fields[steps[0]] or steps[:1]), *steps[1:]] if steps[1:] else steps)
+        return column([*(self.fields[steps[0]] or steps[:1]), *steps[1:]] if steps[1:] else steps)
 
 
 def rows_of(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> Rows:
     """`locate` gives the source's name for a dataset."""
-    tree = query.tree
-    for select in tree.find_all(exp.Select):
-        _spell_out(select, query)
-    origin = tree.args.get("from_")
-    is_plain = origin and isinstance(origin.this, exp.Table) and not is_aggregated(tree)
-    if is_plain and {name for name, value in tree.args.items() if value} <= _PLAIN_CLAUSES:
-        return (
-            _of_one_dataset(query)
-            if len(list(tree.find_all(exp.Query))) == 1
-            else _any(query, dialect, locate)
-        )
-    return _any(query, dialect, locate)
-
-
-def _spell_out(select: exp.Select, query: Fragment) -> None:
-    """Gives each item its SQL++ name. `SELECT VALUE alias` has been read as a field called VALUE."""
-    origin, unnamed = select.args.get("from_"), 0
-    for item in list(select.expressions):
-        if (
-            isinstance(item, exp.Alias)
-            and item.this.sql().upper() == "VALUE"
-            and len(select.expressions) == 1
-        ):
-            if origin and item.alias == origin.this.alias_or_name:
-                item.replace(exp.column(exp.Star(), item.alias))
-        elif function_name(item) == "value":
-            raise query.error("SELECT VALUE takes only the dataset's alias; list the fields instead", item)
-        elif not (item.is_star or isinstance(item, exp.Alias)):
-            unnamed += not isinstance(item, exp.Column | exp.Dot)
-            item.replace(
-                exp.alias_(item, item.name if isinstance(item, exp.Column | exp.Dot) else f"${unnamed}")
-            )
+    tree, origin = query.tree, query.tree.args.get("from_")
+    is_plain = (
+        origin
+        and isinstance(origin.this, exp.Table)
+        and {name for name, value in tree.args.items() if value} <= _PLAIN_CLAUSES
+        and not is_aggregated(tree)
+        and len(list(tree.find_all(exp.Query))) == 1
+    )
+    return _of_one_dataset(query) if is_plain else _any(query, dialect, locate)
 
 
 def _of_one_dataset(query: Fragment) -> Rows:
@@ -84,24 +56,22 @@ def _of_one_dataset(query: Fragment) -> Rows:
     def within(steps: list[str]) -> list[str]:
         return steps[1:] if steps[0] == table.alias_or_name and steps[1:] else steps
 
-    def resolve(steps: list[str], holder: exp.Expr | None) -> exp.Expr:
-        if steps[-1] == "*" and len(within(steps)) > 1:
+    def resolve(field: Field) -> exp.Expr:
+        if field.steps[-1] == "*" and len(within(field.steps)) > 1:
             raise UsageError("only the dataset's alias takes .*; list the nested fields instead")
-        return field(within(steps))
+        return column(within(field.steps))
 
     fields = {
-        item.alias or "*": within(steps_of(item.this))
-        if isinstance(item.this, exp.Column | exp.Dot)
-        else None
+        item.alias or "*": within(item.this.steps) if isinstance(item.this, Field) else None
         for item in tree.expressions
     }
 
-    def in_order(steps: list[str], holder: exp.Expr | None) -> exp.Expr:
+    def in_order(field: Field) -> exp.Expr:
         """A bare name is the result's if it has one, and so is any name that the engine meets."""
-        name, *deeper = within(steps)
-        if name != steps[0] and not deeper and fields.get(name, [name]) != [name]:
+        name, *deeper = within(field.steps)
+        if name != field.steps[0] and not deeper and fields.get(name, [name]) != [name]:
             raise UsageError(f"the result has another field called {name}; give that a name of its own")
-        return resolve(steps, holder)
+        return resolve(field)
 
     where, order, limit = (tree.args.get(name) for name in ("where", "order", "limit"))
     if limit and not limit.expression.is_int:
@@ -113,11 +83,11 @@ def _of_one_dataset(query: Fragment) -> Rows:
         "order_by": order and ", ".join(order_term(query.translated(t, in_order)) for t in order.expressions),
         "limit": limit and int(limit.expression.name),
     }
-    return Rows(steps_of(table), options, fields)
+    return Rows([part.name for part in table.parts], options, fields)
 
 
 def order_term(term: exp.Expr) -> str:
-    subject = plain(term.this.sql("duckdb", identify=True, comments=False))
+    subject = plain(spelled(term.this))
     return (
         subject + " DESC" * bool(term.args.get("desc")) + " NULLS FIRST" * bool(term.args.get("nulls_first"))
     )
@@ -126,35 +96,91 @@ def order_term(term: exp.Expr) -> str:
 def _any(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> Rows:
     tree = query.tree
     own = {cte.alias for cte in tree.find_all(exp.CTE)}
-    for table in list(tree.find_all(exp.Table)):
-        if not isinstance(table.this, exp.Identifier):
-            raise query.error("only a dataset or a subquery can follow FROM", table)
-        if table.name not in own:
-            *schemas, name = locate(steps_of(table))
-            table.replace(exp.table_(name, next(iter(schemas), None), alias=table.alias_or_name))
-    aliases = {alias.name for alias in tree.find_all(exp.TableAlias)}
-    return Rows(None, {"query": query.sql(tree, partial(_in_source, aliases, dialect), dialect)})
+    names = _InSource(dialect, {alias.name for alias in tree.find_all(exp.TableAlias)}, set())
+    for table in list(tree.find_all(exp.Table, bfs=False)):
+        if not all(isinstance(part, exp.Identifier) for part in table.parts):
+            raise query.error(
+                "only a dataset, a subquery or a field that holds an array can stand here", table
+            )
+        steps, alias = [part.name for part in table.parts], table.alias_or_name
+        if steps[0] in names.aliases - {alias} and (steps[1:] or steps[0] in names.items):
+            _unnest(query, table, steps, names)
+        elif table.name not in own:
+            *schemas, name = locate(steps)
+            table.replace(exp.table_(name, next(iter(schemas), None), alias=alias))
+        names.aliases.add(alias)
+    return Rows(None, {"query": query.sql(tree, names.resolve, dialect)})
 
 
-def _in_source(aliases: set[str], dialect: str, steps: list[str], holder: exp.Expr | None) -> exp.Expr:
-    """The source does not know a nested field's type, so what holds the field must say."""
-    table = steps.pop(0) if steps[1:] and steps[0] in aliases else None
-    column = exp.column(exp.Star() if steps[0] == "*" else steps[0], table, quoted=True)
-    if not steps[1:]:
-        return column
-    is_text = holder is not None and (
-        function_name(holder) in _TAKING_TEXT
-        or isinstance(holder, exp.Like | exp.DPipe | exp.Is)
-        or (isinstance(holder, exp.Predicate) and any(other.is_string for other in holder.iter_expressions()))
+def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_InSource") -> None:
+    join, select = table.parent, table.parent_select
+    if names.dialect not in _UNNEST or not isinstance(join, exp.Join):
+        raise query.error("an array's items can follow a dataset of files, PostgreSQL or SQLite", table)
+    if select and any(isinstance(item, exp.Star) for item in select.expressions):
+        raise query.error("with UNNEST, list the fields in place of *", table)
+    array = names.json(*names.split(steps), is_text=False)
+    names.items.add(alias := table.alias_or_name)
+    table.replace(
+        exp.Table(
+            this=exp.Var(this=_UNNEST[names.dialect].format(array)),
+            alias=exp.TableAlias(this=exp.to_identifier(alias)),
+        )
     )
-    if dialect not in ("duckdb", "postgres", "sqlite") or not all(step.isidentifier() for step in steps[1:]):
-        raise UsageError("this nested field can be used only in a query of one dataset, without groups")
-    if not (is_text or isinstance(holder, exp.Alias | exp.Group)):
-        raise UsageError(f"give {'.'.join(steps)} a type here, with to_string, to_bigint or to_double")
-    name, path = ".".join(map(quote, filter(None, (table, steps[0])))), literal(".".join(["$", *steps[1:]]))
-    if dialect == "sqlite":
-        return sqlglot.parse_one(f"({name} ->> {path})", dialect)
-    if dialect == "postgres":
-        keys = literal("{" + ",".join(map(quote, steps[1:])) + "}")
-        return sqlglot.parse_one(f"(CAST({name} AS JSONB) {'#>>' if is_text else '#>'} {keys})", dialect)
-    return sqlglot.parse_one(f"(CAST({name} AS JSON) {'->>' if is_text else '->'} {path})", dialect)
+    join.set("kind", None if join.side else "INNER")  # a comma or CROSS would take no ON
+    join.set("on", join.args.get("on") or exp.true())
+
+
+@dataclass(frozen=True)
+class _InSource:
+    """Paths in the source's own SQL."""
+
+    dialect: str
+    aliases: set[str]
+    items: set[str]  # the aliases that stand for an array's items
+
+    def resolve(self, field: Field) -> exp.Expr:
+        """The source does not know a nested field's type, so what holds the field must say."""
+        (value, steps), holder = self.split(field.steps), field.parent
+        if not steps and (field.steps[0] not in self.items or self.dialect == "sqlite"):
+            return value
+        constants = list(holder.iter_expressions()) if isinstance(holder, exp.Predicate) else []
+        text = self.json(value, steps, is_text=True)
+        if any(part.is_number and len(part.sql()) <= _EXACT_DIGITS for part in constants):
+            return exp.Var(this=CONVERSIONS[self.dialect]["to_double"].replace(":a", text))
+        if (
+            takes_text(holder)
+            or function_name(holder) in ("tostring", "tobigint", "todouble", "count")
+            or isinstance(holder, exp.Like | exp.Is)
+            or any(part.is_string for part in constants)
+        ):
+            return exp.Var(this=text)
+        if isinstance(holder, exp.Alias | exp.Group | exp.Array):
+            return exp.Var(this=self.json(value, steps, is_text=self.dialect == "sqlite"))
+        path = ".".join(field.steps[field.steps[0] in self.aliases - self.items :])
+        raise UsageError(f"give {path} a type here, with to_string, to_bigint or to_double")
+
+    def split(self, steps: list[str]) -> tuple[exp.Column, list[str]]:
+        """A column, and the steps inside it."""
+        if steps[0] in self.items:
+            return exp.column("value", steps[0], quoted=True), steps[1:]
+        table = steps[0] if steps[1:] and steps[0] in self.aliases else None
+        name, *rest = steps[1:] if table else steps
+        return exp.column(exp.Star() if name == "*" else name, table, quoted=True), rest
+
+    def json(self, value: exp.Column, steps: list[str], is_text: bool) -> str:
+        if "*" in steps:
+            raise UsageError("only a dataset's alias takes .*; list the nested fields instead")
+        if self.dialect not in _UNNEST or not all(re.fullmatch(r"\w+|-[0-9]+", step) for step in steps):
+            raise UsageError("this nested field can be used only in a query of one dataset, without groups")
+        name, arrow = spelled(value, self.dialect), ">>" if is_text else ">"
+        if self.dialect == "postgres":  # only to_jsonb takes an array, and only a cast reads text as JSON
+            whole = f"CAST({name} AS JSONB)" if steps and not _is_index(steps[0]) else f"to_jsonb({name})"
+            return f"({whole} #{arrow} {literal('{' + ','.join(map(quote, steps)) + '}')})"
+        path = "".join(
+            f"[{step.replace('-', '#-')}]" if _is_index(step) else f".{quote(step)}" for step in steps
+        )
+        return f"({name if self.dialect == 'sqlite' else f'CAST({name} AS JSON)'} -{arrow} {literal(f'${path}')})"
+
+
+def _is_index(step: str) -> bool:
+    return bool(re.fullmatch("-?[0-9]+", step))

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 import sqlglot
 from sqlglot import exp
 
-from haulage.dialects.syntax import LONGEST_SQL, Text
+from haulage.dialects.copy.parser import Field, function_name, parse, position
+from haulage.dialects.syntax import LONGEST_SQL, Text, as_text
 from haulage.errors import UsageError, unknown
 from haulage.values.sql_text import quote
 
-_TEXT = "CASE WHEN typeof(:a) = 'JSON' THEN CAST(:a AS JSON) ->> '$' ELSE CAST(:a AS TEXT) END"
+_TEXT = as_text(":a")
 _INTEGER = (
     f"CASE WHEN regexp_full_match({_TEXT}, '[+-]?[0-9]+') THEN TRY_CAST(:a AS BIGINT) "
     "ELSE TRY_CAST(trunc(TRY_CAST(:a AS DOUBLE)) AS BIGINT) END"
@@ -21,7 +21,7 @@ _PG_NUMBER = (
 )
 _SQLITE_NUMBER = "CASE WHEN CAST(:a AS REAL) = :a OR CAST(:a AS INTEGER) = :a THEN :a END"
 # In each dialect's own SQL. As in SQL++, a value that is no number gives NULL.
-_CONVERSIONS = {
+CONVERSIONS = {
     "duckdb": {"to_string": _TEXT, "to_bigint": _INTEGER, "to_double": "TRY_CAST(:a AS DOUBLE)"},
     "postgres": {
         "to_string": "CAST(:a AS TEXT)",
@@ -49,29 +49,10 @@ _OF_TIMES = {  # only where the source has a type for them that sqlglot spells
     "date": "CAST(:a AS DATE)",
     "datetime": "CAST(:a AS TIMESTAMPTZ)",
 }
-_SYNTAX = """
-    Select From Where Group Having Order Ordered Limit Offset Join Table TableAlias Subquery With CTE Union Distinct
-    Alias Column Dot Identifier Star Literal Null Boolean Paren Anonymous Case If Exists In Between Like Is
-    And Or Not EQ NEQ GT GTE LT LTE Add Sub Mul Div Mod Neg DPipe
-""".split()  # noqa: SIM905
-Resolve = Callable[
-    [list[str], exp.Expr | None], exp.Expr
-]  # what a dotted name stands for, given what holds it
-
-
-class _SqlPlusPlus(sqlglot.Dialect):
-    class Tokenizer(sqlglot.Tokenizer):
-        QUOTES: ClassVar[Any] = ["'", '"']
-        IDENTIFIERS: ClassVar[Any] = ["`"]
-        STRING_ESCAPES: ClassVar[Any] = ["\\"]
-        COMMENTS: ClassVar[Any] = ["--", "//", ("/*", "*/")]
-        KEYWORDS: ClassVar[Any] = sqlglot.Tokenizer.KEYWORDS | dict.fromkeys(
-            ("MISSING", "UNKNOWN"), sqlglot.TokenType.NULL
-        )
-
-    class Parser(sqlglot.Parser):
-        FUNCTIONS: ClassVar[Any] = {}
-        FUNCTION_PARSERS: ClassVar[Any] = {}
+_OF_TEXT = ("lower", "upper", "length", "trim", "contains", "startswith", "endswith", "date", "datetime")
+# SQLite's LIKE ignores letter case, and its GLOB does not.
+_AS_GLOB = (("[", "[[]"), ("*", "[*]"), ("?", "[?]"), ("%", "*"), ("_", "?"))
+Resolve = Callable[[Field], exp.Expr]  # what a path stands for
 
 
 @dataclass(frozen=True)
@@ -79,97 +60,118 @@ class Fragment:
     """A query, or a list of expressions read as one."""
 
     script: Text
-    offset: int  # of the parsed text in the script
     tree: exp.Query
 
     @classmethod
     def parse(cls, script: Text, start: int, end: int, prefix: str = "") -> "Fragment":
-        sql, offset = prefix + script.text[start:end], start - len(prefix)
-        try:
-            tree = sqlglot.parse_one(sql, dialect=_SqlPlusPlus)
-        except sqlglot.errors.SqlglotError as error:
-            detail = (getattr(error, "errors", None) or [{}])[0]
-            before = "".join(sql.splitlines(keepends=True)[: (detail.get("line") or 1) - 1])
-            place = offset + len(before) + (detail.get("col") or 0) - len(detail.get("highlight") or "")
-            raise script.error("Haulage cannot read this as SQL++", max(place, start)) from None
-        if not isinstance(tree, exp.Query) or not all(
-            select.expressions for select in tree.find_all(exp.Select)
-        ):
-            raise script.error("expected a SELECT", start)
-        fragment = cls(script, offset, tree)
-        for node in tree.walk():
-            if type(node).__name__ not in _SYNTAX:
-                raise fragment.error(f"{type(node).__name__.upper()} is not supported in COPY", node)
+        tree = parse(script, start, end, prefix)
         for call in list(tree.find_all(exp.Anonymous)):  # JSON and SQLite hold times as text
             if function_name(call) in ("date", "datetime") and isinstance(call.parent, exp.Predicate):
                 for other in list(call.parent.iter_expressions()):
-                    if isinstance(other, exp.Column | exp.Dot):
+                    if isinstance(other, Field):
                         other.replace(exp.Anonymous(this="datetime", expressions=[other.copy()]))
-        return fragment
+        return cls(script, tree)
 
     def error(self, message: str, node: exp.Expr) -> UsageError:
-        starts = (part.meta["start"] for part in node.walk() if "start" in part.meta)
-        return self.script.error(message, self.offset + min(starts, default=0))
+        return self.script.error(message, position(node))
 
     def sql(self, node: exp.Expr, resolve: Resolve, dialect: str = "duckdb") -> str:
-        return self.translated(node, resolve, dialect).sql(dialect, identify=True, comments=False)
+        return spelled(self.translated(node, resolve, dialect), dialect)
 
     def translated(self, node: exp.Expr, resolve: Resolve, dialect: str = "duckdb") -> exp.Expr:
-        holder = node.parent
+        """A copy, made from the leaves up so that a long chain of ORs is not too deep."""
+        done: dict[int, exp.Expr] = {}
+        for part in reversed(list(node.walk())):
+            arguments = {
+                name: [done.pop(id(v), v) for v in value]
+                if isinstance(value, list)
+                else done.pop(id(value), value)
+                for name, value in part.args.items()
+            }
+            try:
+                done[id(part)] = _translated(part, type(part)(**arguments), resolve, dialect)
+            except UsageError as error:
+                raise error.at(self.script.place(position(part))) from None
+        return done[id(node)]
 
-        def change(part: exp.Expr) -> exp.Expr:
-            if isinstance(part, exp.Column | exp.Dot):
-                if not all(
-                    isinstance(step, exp.Column | exp.Dot | exp.Identifier | exp.Star) for step in part.walk()
-                ):
-                    raise self.error("only a field can have fields", part)
-                try:
-                    return resolve(steps_of(part), part.parent or holder).copy()
-                except UsageError as error:
-                    raise self.error(str(error), part) from None
-            if isinstance(part, exp.Anonymous):
-                return self._call(part, resolve, dialect)
-            return part
 
-        return node.transform(change)
+def _translated(original: exp.Expr, node: exp.Expr, resolve: Resolve, dialect: str) -> exp.Expr:
+    """`node` is the `original` with its parts translated."""
+    match node:
+        case Field():
+            assert isinstance(original, Field)
+            value = resolve(original).copy()
+            is_untyped = dialect == "duckdb" and isinstance(value, exp.Column)  # it may be JSON
+            return _filled(_TEXT, dialect, value) if is_untyped and takes_text(original.parent) else value
+        case exp.Anonymous():
+            return _call(node, dialect)
+        case exp.Div() | exp.Mod() if not (node.expression.is_number and node.expression.to_py()):
+            node.set("expression", exp.Nullif(this=node.expression, expression=exp.Literal.number(0)))
+        case exp.Like() if dialect == "sqlite":
+            pattern = node.expression
+            for old, new in _AS_GLOB:
+                pattern = exp.Anonymous(
+                    this="replace", expressions=[pattern, *map(exp.Literal.string, (old, new))]
+                )
+            matches = exp.Glob(this=node.this, expression=pattern)
+            return exp.not_(matches) if node.args.get("negate") else matches
+        case exp.Struct() | exp.Array():
+            return _constructed(node, dialect)
+    return node
 
-    def _call(self, call: exp.Anonymous, resolve: Resolve, dialect: str) -> exp.Expr:
-        conversions = _CONVERSIONS.get(dialect, {})
-        known = _FUNCTIONS | conversions | (_OF_TIMES if dialect in ("duckdb", "postgres") else {})
-        name = next((name for name in known if name.replace("_", "") == function_name(call)), None)
-        if not name:
-            raise self.error(unknown("function", call.name, known), call)
-        if len(call.expressions) != (count := 1 + (":b" in known[name])):
-            raise self.error(f"{call.name} takes {count} argument{'s' * (count - 1)}", call)
-        values = dict(
-            zip("ab", (self.translated(v, resolve, dialect) for v in call.expressions), strict=False)
+
+def _call(call: exp.Anonymous, dialect: str) -> exp.Expr:
+    conversions = CONVERSIONS.get(dialect, {})
+    known = _FUNCTIONS | conversions | (_OF_TIMES if dialect in ("duckdb", "postgres") else {})
+    name = next((name for name in known if name.replace("_", "") == function_name(call)), None)
+    if not name:
+        raise UsageError(unknown("function", call.name, known))
+    if len(call.expressions) != (count := 1 + (":b" in known[name])):
+        raise UsageError(f"{call.name} takes {count} argument{'s' * (count - 1)}")
+    if len(call.expressions[0].sql()) * known[name].count(":a") > LONGEST_SQL // 10:
+        raise UsageError("this expression is too involved")
+    return _filled(known[name], dialect if name in conversions else "duckdb", *call.expressions)
+
+
+def _filled(template: str, dialect: str, *values: exp.Expr) -> exp.Expr:
+    bracketed = (exp.paren(v) if isinstance(v, exp.Binary | exp.Unary) else v for v in values)
+    by_name = dict(zip("ab", bracketed, strict=False))
+    return sqlglot.parse_one(template.replace(":", ""), dialect).transform(
+        lambda part: by_name[part.name].copy() if isinstance(part, exp.Column) else part
+    )
+
+
+def _constructed(node: exp.Expr, dialect: str) -> exp.Expr:
+    is_list, members = isinstance(node, exp.Array), node.expressions
+    if dialect == "postgres":
+        values = (
+            members if is_list else [part for m in members for part in (exp.Literal.string(m.alias), m.this)]
         )
-        if len(values["a"].sql()) * known[name].count(":a") > LONGEST_SQL // 10:
-            raise self.error("this expression is too involved", call)
-        values = {
-            key: exp.paren(v) if isinstance(v, exp.Binary | exp.Unary) else v for key, v in values.items()
-        }
-        template = sqlglot.parse_one(
-            known[name].replace(":", ""), dialect if name in conversions else "duckdb"
+        return exp.Anonymous(this=f"jsonb_build_{'array' if is_list else 'object'}", expressions=values)
+    if dialect != "duckdb":
+        raise UsageError(
+            "from this database, only a query of one dataset, without groups, can make objects and arrays"
         )
-        return template.transform(
-            lambda part: values[part.name].copy() if isinstance(part, exp.Column) else part
-        )
+    if is_list:  # whose members may be of several types
+        return exp.Array(expressions=[exp.Anonymous(this="to_json", expressions=[m]) for m in members])
+    return exp.Struct(
+        expressions=[exp.PropertyEQ(this=exp.Literal.string(m.alias), expression=m.this) for m in members]
+    )
 
 
-def function_name(node: exp.Expr) -> str:
-    return node.name.lower().replace("_", "") if isinstance(node, exp.Anonymous) else ""
+def takes_text(holder: exp.Expr | None) -> bool:
+    return function_name(holder) in _OF_TEXT or isinstance(holder, exp.DPipe)
 
 
 def is_aggregated(tree: exp.Expr) -> bool:
     return any(function_name(call) in _AGGREGATES for call in tree.find_all(exp.Anonymous))
 
 
-def steps_of(path: exp.Expr) -> list[str]:
-    return [part.name for part in path.parts]  # type: ignore[attr-defined]
+def spelled(node: exp.Expr, dialect: str = "duckdb") -> str:
+    return node.sql(dialect, identify=True, comments=False)
 
 
-def field(steps: list[str], holder: exp.Expr | None = None) -> exp.Expr:
+def column(steps: list[str]) -> exp.Expr:
     """As the engine takes it: a path is quoted whole."""
     if len(steps) > 1 and any("." in step for step in steps):
         raise UsageError("a nested field's name cannot have a dot in it")

@@ -28,7 +28,7 @@ class Setting:
         return f"{self.file}, line {line}, column {column}"
 
     def error(self, message: str, position: int = 0) -> UsageError:
-        return UsageError(f"{self.place(position)}: {message}")
+        return UsageError(message).at(self.place(position))
 
     @property
     def with_line_breaks(self) -> str:
@@ -46,7 +46,7 @@ class Element:
     body: Setting | None = None
 
     def error(self, message: str) -> UsageError:
-        return UsageError(f"{self.place}: {message}")
+        return UsageError(message).at(self.place)
 
     def allow(self, attributes: Collection[str] = (), children: Collection[str] = ()) -> None:
         """Whatever else it has is refused. Any element may have a name, as a label."""

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from haulage.databases import back_end_of, waypoint
 from haulage.dialects.gateway.document import Element, Setting
 from haulage.dialects.gateway.functions import Sql
-from haulage.dialects.gateway.settings import Settings, at, template
+from haulage.dialects.gateway.settings import Settings, template
 from haulage.dialects.pipeline.variables import as_location, as_sql, refuse_secrets, sql_dialect
-from haulage.errors import unknown
+from haulage.errors import placed, unknown
 from haulage.job import Load, Read, Step, Write
 from haulage.job.file_output import Style
 from haulage.job.options import build
@@ -43,6 +43,7 @@ _WRITING = {
     "binary": {},
 }
 _BY_RULE = {"text": ("template", "header"), "excel": ("sheet", "header"), "binary": ("include-attribute",)}
+_CHILDREN = {"excel": ("style",), "eiwm": ("dataset",)}
 _MERGING = {
     "timeout": "timeout",
     "buffer-size": "buffer_rows",
@@ -78,7 +79,7 @@ def read_of(element: Element, settings: Settings) -> tuple[Read, list[Step]]:
     if not query.body:
         raise query.error("<query> is empty")
     pieces = settings.fixed(query.body)
-    with at(query):
+    with placed(query.place):
         refuse_secrets(pieces)
         sql = as_sql(pieces, sql_dialect(source)).strip()
     keeps_bytes = settings.flag(element, "include-binary", default=True)
@@ -138,11 +139,12 @@ def _merge(element: Element, settings: Settings) -> Load:
 
 
 def _encoding(form: Element, settings: Settings) -> dict[str, Any]:
-    form.allow([*_WRITING[form.tag], *_BY_RULE.get(form.tag, ())], ("style",) if form.tag == "excel" else ())
+    form.allow([*_WRITING[form.tag], *_BY_RULE.get(form.tag, ())], _CHILDREN.get(form.tag, ()))
     options: dict[str, Any] = {
         "format": _format(form, settings),
         "no_header": not settings.flag(form, "header", default=True),
-        "styles": [_style(style, settings) for style in form.children] or None,
+        "styles": [_style(style, settings) for style in form.each("style")] or None,
+        "eiwm_datasets": dict(_dataset(dataset, settings) for dataset in form.each("dataset")) or None,
         **_options(form, _WRITING[form.tag], settings),
     }
     if rule := form.attributes.get("include-attribute"):
@@ -161,6 +163,11 @@ def _style(element: Element, settings: Settings) -> Style:
     return _built(
         Style, element, when=when and settings.condition(when), **_options(element, _STYLING, settings)
     )
+
+
+def _dataset(element: Element, settings: Settings) -> tuple[str, str]:
+    element.allow(("class", "columns"))
+    return settings.text(element.required("class")), settings.text(element.required("columns"))
 
 
 def _format(form: Element, settings: Settings) -> str:
@@ -199,7 +206,7 @@ def _waypoint(element: Element, settings: Settings) -> str:
 def _connection(element: Element, settings: Settings) -> str:
     setting: Setting = element.required("connection-string")
     pieces = settings.fixed(setting)
-    with at(setting):
+    with placed(setting.place()):
         location = as_location(pieces)
     if back_end_of(location) in (None, "waypoint"):
         raise setting.error("expected Server=...;Database=...; or a database's URL")
@@ -211,5 +218,5 @@ def _options(element: Element, names: Mapping[str, str], settings: Settings) -> 
 
 
 def _built(group: type[T], element: Element, **values: Any) -> T:
-    with at(element):
+    with placed(element.place):
         return build(group, values)

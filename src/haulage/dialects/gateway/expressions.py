@@ -1,6 +1,5 @@
 """A setting is text with {{ expressions }} in it. Each becomes SQL, or a value if it needs no row."""
 
-import inspect
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -13,8 +12,8 @@ from haulage.dialects.gateway import functions
 from haulage.dialects.gateway.document import Setting
 from haulage.dialects.gateway.functions import FUNCTIONS, Sql
 from haulage.dialects.pipeline.variables import Variable
-from haulage.dialects.syntax import parser_of
-from haulage.errors import HaulageError, unknown
+from haulage.dialects.syntax import LONGEST_SQL, called, parser_of
+from haulage.errors import HaulageError, UsageError
 from haulage.job.steps import INDEX, TEMPORARY
 from haulage.secrets import remember
 from haulage.values.sql_text import literal, quote
@@ -52,7 +51,7 @@ _ISLAND = re.compile(
 )
 _WORDS = {"true": Sql("true", "truth"), "false": Sql("false", "truth"), "null": Sql("CAST(NULL AS VARCHAR)")}
 _OF_A_WAYPOINT = {"waypoint.key": waypoint.KEY, "waypoint.updated": waypoint.UPDATED}
-_LONGEST_EXPRESSION, _LONGEST_SQL = 20_000, 500_000
+_LONGEST_EXPRESSION = 20_000
 
 Piece = str | Variable | Sql  # a setting's own text, an expression's value, or one that depends on the row
 
@@ -139,7 +138,7 @@ class _Island:
         for node in tree.iter_subtrees():
             parts = [done.pop(id(child), child) for child in node.children]
             done[id(node)] = sql = self._node(str(node.data), parts)
-            if isinstance(sql, Sql) and len(sql.code) > _LONGEST_SQL:
+            if isinstance(sql, Sql) and len(sql.code) > LONGEST_SQL:
                 raise self._error("this expression is too involved; pin its parts first")
         assert isinstance(sql, Sql)
         return sql
@@ -173,15 +172,10 @@ class _Island:
         return parts
 
     def _call(self, name: lark.Token, values: list[Sql]) -> Sql:
-        function = next((f for known, f in FUNCTIONS.items() if known.lower() == name.lower()), None)
-        if not function:
-            raise self._error(unknown("function", str(name), FUNCTIONS), name.start_pos)
         try:
-            inspect.signature(function).bind(*values)
-        except TypeError:
-            given = f"{len(values)}, counting the one before the dot"
-            raise self._error(f"{name} takes another number of values than {given}", name.start_pos) from None
-        return function(*values)
+            return called(FUNCTIONS, name, values)
+        except UsageError as error:
+            raise self._error(str(error), name.start_pos) from None
 
     def _variable(self, token: lark.Token) -> Sql:
         name = _name(token)

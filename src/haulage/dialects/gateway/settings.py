@@ -2,24 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 
 from haulage.dialects.gateway.document import Element, Setting
 from haulage.dialects.gateway.expressions import Piece, Translator
 from haulage.dialects.gateway.functions import Sql, concat
 from haulage.dialects.pipeline.variables import Pieces, Variable, as_text, refuse_secrets
-from haulage.errors import UsageError, unknown
+from haulage.errors import UsageError, placed, unknown
 from haulage.secrets import remember
 from haulage.values.sql_text import literal
-
-
-@contextmanager
-def at(setting: Setting | Element) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise setting.error(str(error)) from None
 
 
 class Settings:
@@ -53,7 +44,7 @@ class Settings:
 
     def text(self, setting: Setting) -> str:
         pieces = self.fixed(setting)
-        with at(setting):
+        with placed(setting.place()):
             refuse_secrets(pieces)
         return as_text(pieces)
 
@@ -67,7 +58,7 @@ class Settings:
     def pieces(self, setting: Setting, scope: Collection[str] = ("row",)) -> list[str | Sql]:
         """Text, and the expressions that depend on the row."""
         pieces: list[Piece] = Translator(self._lookup, scope, self.columns).pieces(setting)
-        with at(setting):
+        with placed(setting.place()):
             refuse_secrets([piece for piece in pieces if not isinstance(piece, Sql)])
         values = (piece.value if isinstance(piece, Variable) else piece for piece in pieces)
         return [value for value in values if value != ""]

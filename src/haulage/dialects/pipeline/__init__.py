@@ -2,13 +2,12 @@
 
 import dataclasses
 import typing
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from haulage.dialects.pipeline.nodes import Node, parse
 from haulage.dialects.pipeline.variables import Declared, Variable, fill, pieces_of, resolve, sql_dialect
-from haulage.errors import UsageError, unknown
+from haulage.errors import UsageError, placed, unknown
 from haulage.job import STEPS, Job, Load, Read, Runtime, Step, Stream, Write
 from haulage.job.options import Option, build, convert, options_of, spellings
 from haulage.job.steps import PinFile
@@ -55,7 +54,7 @@ def _variables(node: Node | None, given: Mapping[str, str], file: str) -> dict[s
         declared = _Translator(variables).group(Declared, member)
         if member.looks_like in _TYPES and _is_plain_number(declared.default or ""):
             declared = build(Declared, {"default": declared.default, "type": _TYPES[member.looks_like]})
-        with _at(member):
+        with placed(member.place):
             variables[name] = resolve(name, declared, given)
     return variables
 
@@ -64,14 +63,6 @@ def _is_plain_number(text: str) -> bool:
     """YAML also takes 00450 and 12:30 for numbers."""
     whole, _, fraction = text.removeprefix("-").partition(".")
     return (whole + fraction).isdecimal() and bool(whole) and (whole == "0" or whole[0] != "0")
-
-
-@contextmanager
-def _at(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise node.error(str(error)) from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,10 +120,10 @@ class _Translator:
             value = self.value(given[name], item, item.type, "duckdb" if name == "delete_when" else dialect)
             dialect = sql_dialect(value) if name in _DATABASES else dialect
             if value is not None:
-                with _at(given[name]):
+                with placed(given[name].place):
                     convert(item, value)
                 values[name] = value
-        with _at(node):
+        with placed(node.place):
             return build(group, defaults | values)
 
     def value(self, node: Node, item: Option, hint: Any, dialect: str) -> Any:
@@ -147,6 +138,6 @@ class _Translator:
             return {key: self.value(member, item, inner, dialect) for key, member in node.value.items()}
         if dataclasses.is_dataclass(inner) and "${" in node.value:  # a value could add to the text's settings
             raise node.error(f"to use a variable in {item.name}, write it as a mapping")
-        with _at(node):
+        with placed(node.place):
             text = fill(pieces_of(node.value, self.variables), item, dialect)
         return _BOOLEANS.get(text.lower(), text) if hint is bool else text

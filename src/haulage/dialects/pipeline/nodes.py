@@ -18,7 +18,7 @@ class Node:
     looks_like: str = "str"  # what YAML would make of it: int, float, bool...
 
     def error(self, message: str) -> UsageError:
-        return UsageError(f"{self.place}: {message}")
+        return UsageError(message).at(self.place)
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):

@@ -1,13 +1,12 @@
 """Changes a scan's batches as they are read, and says which step of a pipeline failed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from haulage import progress
-from haulage.errors import Cancelled, HaulageError
+from haulage.errors import placed
 from haulage.schema import Table
 from haulage.source import Part, Scan
 
@@ -24,17 +23,6 @@ def blamed(scan: Scan, place: str) -> Scan:
     """A step does its work while a later one reads. All that has no place yet is the work of this one."""
     parts = [replace(part, places=part.padded_places(place)) for part in map(_Changed.of, scan.parts)]
     return replace(scan, parts=parts)
-
-
-@contextmanager
-def placed(place: str) -> Iterator[None]:
-    """Says where in a pipeline's file the failing step stands."""
-    try:
-        yield
-    except HaulageError as error:
-        if place and not isinstance(error, Cancelled) and "place" not in vars(error):
-            error.args, vars(error)["place"] = (f"{place}: {error}",), place
-        raise
 
 
 @dataclass(frozen=True)

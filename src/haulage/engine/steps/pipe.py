@@ -14,8 +14,9 @@ from haulage.engine.ordering import Ordering
 from haulage.engine.projection import UNSEEN, Projection
 from haulage.engine.spill import spool
 from haulage.engine.steps import rowwise
-from haulage.engine.steps.changes import blamed, each_batch, placed
+from haulage.engine.steps.changes import blamed, each_batch
 from haulage.engine.steps.combine import merged
+from haulage.errors import placed
 from haulage.job.options import to_plain
 from haulage.job.steps import INDEX, Derive, Filter, MayLack, Merge, Pin, Select, Sort, Transform
 from haulage.schema import Catalog, Column, Table
