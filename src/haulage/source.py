@@ -1,10 +1,10 @@
 """What the engine asks of anything that it reads: databases, files, exports and Python objects."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -15,8 +15,7 @@ from haulage.schema import Catalog, Column, LeftOut, Table, match_table
 BATCH_BYTES = 2 << 20  # about how much a batch should hold, unless one row is larger
 PART_BYTES = 64 << 20  # about how much a part should hold, where the source can be split
 EXCLUDED = "left out with --exclude"
-C = TypeVar("C")
-_shared: ContextVar[tuple[ExitStack, dict[str, Any]] | None] = ContextVar("shared", default=None)
+_idle: ContextVar[dict[str, Any] | None] = ContextVar("idle", default=None)
 
 
 class Part(Protocol):
@@ -64,22 +63,28 @@ class Source(Protocol):
 @contextmanager
 def sharing_connections() -> Iterator[None]:
     """Parts that are read within this, one after another, need not each connect anew."""
-    with ExitStack() as closing:
-        token = _shared.set((closing, {}))
-        try:
-            yield
-        finally:
-            _shared.reset(token)
+    idle: dict[str, Any] = {}
+    token = _idle.set(idle)
+    try:
+        yield
+    finally:
+        _idle.reset(token)
+        for connection in idle.values():
+            connection.close()
 
 
-def connected(key: str, connect: Callable[[], AbstractContextManager[C]]) -> AbstractContextManager[C]:
-    """A connection for one part: its own or, while they are shared, the one for `key`."""
-    if not (shared := _shared.get()):
-        return connect()
-    closing, connections = shared
-    if key not in connections:
-        connections[key] = closing.enter_context(connect())
-    return nullcontext(connections[key])
+@contextmanager
+def connected(key: str, connect: Callable[[], Any]) -> Iterator[Any]:
+    """A connection for one part. While they are shared, the next with this `key` gets it, if all went well."""
+    idle = _idle.get()
+    connection = (idle or {}).pop(key, None) or connect()
+    is_kept = False
+    try:
+        yield connection
+        is_kept = idle is not None and idle.setdefault(key, connection) is connection
+    finally:
+        if not is_kept:
+            connection.close()
 
 
 class Misfit(Exception):

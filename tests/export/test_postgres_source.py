@@ -199,6 +199,24 @@ def test_small_tables_go_to_workers_whole_at_the_same_moment(pg, tmp_path, monke
     assert 0 < len(connections) < 10
 
 
+def test_a_worker_connects_once_for_a_table_and_then_lets_go_of_it(pg, tmp_path, small_parts):
+    pg.run("CREATE TABLE a AS SELECT generate_series(1, 600000) AS id; CREATE VIEW b AS SELECT 1 AS id")
+    sessions = "SELECT sessions FROM pg_stat_database WHERE datname = current_database()"
+    holders = "SELECT count(*) FROM pg_locks WHERE relation = 'a'::regclass"
+
+    def await_the_workers_leaving():
+        deadline = time.monotonic() + 30
+        while pg.run(holders) != [(1,)]:
+            assert time.monotonic() < deadline
+            time.sleep(0.5)
+
+    before = pg.run(sessions)[0][0]
+    watcher = When("b", await_the_workers_leaving)
+    haulage.export(pg.url, tmp_path / "out", tables=["a", "b"], workers=2, progress=watcher)
+    assert ids(tmp_path / "out", "a") == list(range(1, 600001))
+    assert pg.run(sessions)[0][0] - before < 30  # of over 300 parts
+
+
 def test_a_waiting_truncate_neither_empties_nor_blocks_the_export(pg, tmp_path, small_parts):
     pg.run("CREATE TABLE b AS SELECT generate_series(1, 400000) AS id")
     truncate = threading.Thread(target=pg.run, args=["TRUNCATE b"])

@@ -116,6 +116,9 @@ class _Seat:
         progress.advance(rows)
         return result
 
+    def rest(self) -> None:
+        """Its tasks share nothing, since they run wherever there is room."""
+
     def stop(self) -> None:
         self._stopped = True
         self._news.set()

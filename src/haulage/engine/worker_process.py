@@ -10,7 +10,7 @@ import queue
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -19,6 +19,7 @@ from haulage.errors import HaulageError
 from haulage.process import launch, tune_process
 
 _GRACE_SECONDS = 2  # for a stopped task to abort its upload and remove its file
+_shared = ExitStack()  # in a worker: what its tasks have in common
 
 
 class WorkerProcess:
@@ -27,7 +28,7 @@ class WorkerProcess:
         self._killer: threading.Timer | None = None
 
     def prepare(self) -> None:
-        self.call(int)
+        self.call(_rest)
 
     def call(self, task: Callable[[], Any]) -> Any:
         from haulage.engine.parcel import UNPICKLABLE, result_of
@@ -53,6 +54,9 @@ class WorkerProcess:
                 ) from None
             raise
         return result_of(pickle.loads(reply))
+
+    def rest(self) -> None:
+        self.call(_rest)
 
     def stop(self) -> None:
         if not self._killer:
@@ -94,6 +98,14 @@ def serve() -> None:
             send(outcome_of(partial(pickle.loads, requests.get())))
     finally:
         os._exit(1)
+
+
+def _rest() -> None:
+    """Connecting for each part would cost a tenth of the time that reading it does."""
+    from haulage.source import sharing_connections
+
+    _shared.close()
+    _shared.enter_context(sharing_connections())
 
 
 def _unwind(*_: object) -> None:

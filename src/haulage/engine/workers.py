@@ -31,6 +31,9 @@ class Helper(Protocol):
     def call(self, task: Task[R]) -> R:
         """Raises `RunLocally` if the task cannot run there. However this ends, the task has stopped."""
 
+    def rest(self) -> None:
+        """Let go of what the tasks of one round have shared."""
+
     def stop(self) -> None:
         """From another thread: make the current or next call end soon. None follows it."""
 
@@ -46,6 +49,7 @@ class _Round:
     report: Callable[[int], None]
     sent_back: deque[int] = field(default_factory=deque)  # only the caller can run these
     helpers: list[Helper] = field(default_factory=list)  # at work on it
+    spent: list[Helper] = field(default_factory=list)  # at work when it failed, so perhaps stopped
     results: dict[int, Any] = field(default_factory=dict)
     failure: BaseException | None = None
 
@@ -128,6 +132,10 @@ class Workers:
     def _helpers_wanted(self) -> int:
         return 0 if self._closed else self.count - (not self._remote)
 
+    @property
+    def _is_overstaffed(self) -> bool:
+        return len(self._threads) > self._helpers_wanted
+
     def _work_until(self, round: _Round, wanted: int) -> bool:
         """Whether that task is done. If not, this runs one task or waits a moment."""
         with self._changed:
@@ -183,8 +191,12 @@ class Workers:
                 helper, self._early = self._early or self._new_helper(), None
                 self._helpers.add(helper)
             helper.prepare()  # meanwhile, the other workers go on taking tasks
-            while self._do_next(helper):
-                pass
+            while round := self._await_round():
+                while self._do_next(helper, round):
+                    pass
+                if helper in round.spent:
+                    break
+                helper.rest()
         except (OSError, HaulageError):  # the machine has no room for more
             with self._changed:
                 self.count = min(self.count, len(self._threads))
@@ -196,15 +208,21 @@ class Workers:
                 self._threads.discard(threading.current_thread())
                 self._changed.notify_all()
 
-    def _do_next(self, helper: Helper) -> bool:
-        """Whether the helper goes on."""
+    def _await_round(self) -> _Round | None:
+        """None if this thread's helper is no longer wanted."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_overstaffed or self._next_round())
+            if not self._is_overstaffed:
+                return self._next_round()
+            self._threads.discard(threading.current_thread())  # at once, or the others would leave too
+            return None
+
+    def _do_next(self, helper: Helper, round: _Round) -> bool:
+        """Whether the helper ran one of the round's tasks, and may go on to another."""
         from haulage.source import RunLocally  # loads pyarrow, which must come after `hire_early`
 
         with self._changed:
-            while (is_wanted := len(self._threads) <= self._helpers_wanted) and not self._next_round():
-                self._changed.wait()
-            if not is_wanted or not (round := self._next_round()):
-                self._threads.discard(threading.current_thread())  # at once, or the others would leave too
+            if self._is_overstaffed or self._next_round() is not round:
                 return False
             number = round.waiting.popleft()
             round.helpers.append(helper)
@@ -224,4 +242,6 @@ class Workers:
                 round.results[number] = result
             round.helpers.remove(helper)
             self._changed.notify_all()
-            return not round.failure  # if there is one, the helper may have been stopped
+            if round.failure:
+                round.spent.append(helper)
+            return not round.failure

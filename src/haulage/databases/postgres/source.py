@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -212,9 +212,7 @@ class _Part:
         binary = [is_binary(column) for column in self.table.columns]
         try:
             own = _open.get(self.token)
-            with (
-                nullcontext(own) if own else connected(self.token, lambda: closing(self._connect())) as reader
-            ):
+            with nullcontext(own) if own else connected(self.token, self._connect) as reader:
                 yield from self._decoded(reader.start(self.sql, binary))
         except PostgresError as error:
             if self.token not in _open and error.sqlstate in (_LOCK_NOT_AVAILABLE, _TOO_MANY_CONNECTIONS):
