@@ -89,7 +89,7 @@ def test_verify_checks_an_index_against_the_files(sqlite):
         export.path / "history/_other/z/2026-01.parquet",
     )
     february.write_bytes(other.read_bytes())
-    assert "indexes/history.partitions.csv" in [damage.path for damage in resigned(export).damage]
+    assert [damage.problem.partition(":")[0] for damage in resigned(export).damage] == ["wrong partition"]
 
 
 def test_spreadsheets_hold_the_exported_rows_and_no_formula(sqlite):

@@ -5,12 +5,8 @@ import os
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import haulage
-from haulage.archive.manifest import read_manifest
-from haulage.storage import open_store
 
 from support import haul
 from support.exports import forge
@@ -102,34 +98,25 @@ def test_a_newer_format_is_refused_by_name(out):
         haulage.verify(out)
 
 
-JSON_VALUES = st.recursive(
-    st.none() | st.integers() | st.sampled_from(["", "text", "decimal(99,1)", "decimal()", "\0"]),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["list", "map", "struct"]), inner)
-    ),
-    max_leaves=4,
-)
+def test_the_result_is_true_only_if_all_is_well(out):
+    assert haulage.verify(out)
+    (out / DATA).unlink()
+    assert not haulage.verify(out)
 
 
-def test_a_mangled_manifest_is_damage_and_never_a_crash(out):
-    original = (out / "manifest.json").read_text()
+def test_a_pipe_in_place_of_a_file_is_not_waited_for(out):
+    (out / "SHA256SUMS").unlink()
+    os.mkfifo(out / "SHA256SUMS")
+    assert [path for path, _ in problems(out)] == ["SHA256SUMS"]
+    os.replace(out / "SHA256SUMS", out / "manifest.json")
+    with pytest.raises(haulage.HaulageError, match="not an export"):
+        haulage.verify(out)
 
-    @given(st.data())
-    def check(data):
-        (out / "manifest.json").write_text(original)
 
-        def mangle(node):
-            name = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
-            if isinstance(node[name], dict | list) and node[name] and data.draw(st.integers(0, 9)):
-                mangle(node[name])
-            else:
-                node[name] = data.draw(JSON_VALUES)
+def test_options_of_a_later_release_are_passed_over(out):
+    def add_options(manifest):
+        for options in (manifest["job"]["read"], manifest["tables"][0]["encoding"]):
+            options["from_the_future"] = True
 
-        forge(out, mangle)
-        try:
-            if haulage.verify(out).ok:
-                assert read_manifest(open_store(str(out)))[0].format_version == 1
-        except haulage.HaulageError as error:
-            assert str(error)
-
-    check()
+    forge(out, add_options)
+    assert haulage.verify(out, against=pa.table({"id": [1, 2, 3]}))

@@ -52,7 +52,7 @@ def inspect(source: Any, *, progress: Progress | None = None, **options: Any) ->
     from haulage.engine.context import Context
 
     read, runtime = _reading(source, options)
-    with explained(), Context(runtime, progress) as context, select(read, context) as selected:
+    with explained(), Context(runtime, progress) as context, select(read, context, glance=True) as selected:
         return inspect(selected)
 
 

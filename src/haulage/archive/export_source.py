@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from haulage.archive.integrity import bundles, find_damage
+from haulage.archive.integrity import bundles, find_damage, listing_damage
 from haulage.archive.manifest import Manifest, TableEntry, read_manifest
+from haulage.archive.publish import as_published
 from haulage.engine.context import Context
 from haulage.engine.write.files import DataFile
 from haulage.engine.write.template import PartitionKey
@@ -47,11 +48,16 @@ class ExportSource:
         pass
 
 
-def open_export(read: Read, context: Context) -> Source:
-    """Refuses a damaged export before a row of it is used."""
+def open_export(read: Read, context: Context, glance: bool) -> Source:
+    """Refuses a damaged export before a row of it is used. For a `glance`, its files are only listed."""
     store = open_store(read.source, read.source_credentials)
     manifest, text = read_manifest(store)
-    if damage := find_damage(store, manifest, text, context, text_contents=False):
+    published = as_published(store, manifest)
+    if damage := (
+        listing_damage(published, manifest, text)
+        if glance
+        else find_damage(published, manifest, text, context, text_contents=False)
+    ):
         raise DataError(
             f"the export {store.url()} is damaged: {some((f'{d.path} is {d.problem}' for d in damage), 3)}"
         )
@@ -94,11 +100,12 @@ def stored_scan(store: Store, entry: TableEntry, table: Table) -> Scan:
     """`table` is the entry's definition, perhaps with fewer columns."""
     if not entry.restorable:
         raise HaulageError(
-            f"{entry.name} was written as {entry.encoding['format']}, which does not read back exactly"
+            f"{entry.name} was written as {entry.file_output.format}, which does not read back exactly"
         )
     parts: list[Part] = []
+    options = entry.file_output
     for bundle in bundles(entry.files, size=_STORED_PART_BYTES):
-        stored = _StoredFiles(store, bundle, table, entry.definition.names, entry.file_output)
+        stored = _StoredFiles(store, bundle, table, entry.definition.names, options)
         shares = stored.parts_of(bundle[-1]) if bundle[-1].bytes > 2 * _STORED_PART_BYTES else ()
         if len(shares) < 2:
             parts.append(stored)
@@ -111,4 +118,4 @@ def stored_scan(store: Store, entry: TableEntry, table: Table) -> Scan:
 def why_not_comparable(entry: TableEntry, damaged: Container[str]) -> str | None:
     if any(file.path in damaged for file in entry.files):
         return "some of its files are damaged"
-    return None if entry.restorable else f"{entry.encoding['format']} does not read back exactly"
+    return None if entry.restorable else f"{entry.file_output.format} does not read back exactly"

@@ -1,13 +1,12 @@
 """A look at a source: its tables, columns, types, counts and first rows."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from haulage.archive.export_result import left_out_lines
 from haulage.archive.export_source import ExportSource
 from haulage.archive.manifest import to_builtins
-from haulage.archive.selection import Selected
+from haulage.archive.selection import Selected, counted_rows
 from haulage.engine.feed import Feed
 from haulage.results import Result, aligned, count
 from haulage.schema import LeftOut, Table, type_name
@@ -86,18 +85,18 @@ def _view(feed: Feed) -> TableView:
     selection, estimate = feed.selection, feed.estimate()
     is_known = isinstance(feed.source, ExportSource) and not (selection.where or selection.filter)
     is_exact = not (feed.source.filters and (estimate or 0) > _EXACT_UP_TO)
-    rows = feed.consume(partial(_count, feed)) if is_exact and not is_known else estimate or 0
+    if is_known or not is_exact:
+        rows = estimate or 0
+    else:
+        feed.context.progress.stage(feed.label, estimate)
+        # A server declares its types. Those of files and SQLite are settled only by reading every value.
+        is_typed = feed.source.filters and feed.stored.dialect != "sqlite"
+        rows = counted_rows(feed) if is_typed else feed.consume(feed.count)
     feed.selection = replace(selection, limit=min(_FIRST_ROWS, rows))
     table, first_rows = feed.consume(_as_text)
     columns = [ColumnView(c.name, type_name(c.type), c.source_type, c.nullable) for c in table.columns]
     key = list(table.primary_key.columns) if table.primary_key else []
     return TableView(table.label, rows, is_exact, key, columns, first_rows)
-
-
-def _count(feed: Feed, scan: Scan) -> int:
-    """Reading every row also settles the types."""
-    feed.context.progress.stage(feed.label, scan.rows)
-    return feed.count(scan)
 
 
 def _as_text(scan: Scan) -> tuple[Table, list[list[str | None]]]:

@@ -1,21 +1,23 @@
 """Checks an export's files against its manifest and SHA256SUMS."""
 
 import hashlib
+import os
+import stat
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from haulage import progress
 from haulage.archive.manifest import CHECKSUMS, MANIFEST, Manifest, OtherFile, checksum_lines
-from haulage.archive.publish import as_published, is_litter
+from haulage.archive.publish import is_litter
 from haulage.engine.context import Context
-from haulage.engine.write.files import DataFile
+from haulage.engine.write.journal import DataFile
 from haulage.errors import HaulageError
 from haulage.job.file_output import FileOutput
-from haulage.schema import Table, type_name
+from haulage.schema import Column, Table, type_name
 from haulage.source import PART_BYTES
 from haulage.storage import Store
 from haulage.storage.local import LocalStore
@@ -23,6 +25,7 @@ from haulage.values.normal import columns_of
 
 File = TypeVar("File", bound=DataFile | OtherFile)
 _FILE_COST = 64 << 10  # opening a file takes about as long as reading this many bytes
+_READ_WHOLE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -31,39 +34,41 @@ class Damage:
     problem: str
 
 
+def listing_damage(store: Store, manifest: Manifest, text: bytes) -> list[Damage]:
+    """All that shows without opening a data file. `store` is the export `as_published`."""
+    found, listed = dict(store.list()), manifest.paths()
+    problems = dict.fromkeys(listed - found.keys(), "missing")
+    problems |= {
+        path: "extra: the manifest does not list it" for path in found.keys() - listed if not is_litter(path)
+    }
+    if isinstance(store, LocalStore):
+        links = (path for path in found if not stat.S_ISREG(os.lstat(os.path.join(store.root, path)).st_mode))
+        problems |= dict.fromkeys(links, "a link or device, not a file of the export's own")
+    if CHECKSUMS not in problems:
+        problems = _checksum_list_problems(store, checksum_lines(manifest, text)) | problems
+    for entry in manifest.tables:
+        if entry.rows != (rows := sum(file.rows for file in entry.files)):
+            problems[MANIFEST] = f"wrong row count: {entry.name} has {entry.rows:,}, and its files {rows:,}"
+        for file in entry.files:
+            if found.get(file.path) != file.bytes:
+                problems.setdefault(file.path, "changed: its size differs")
+    return [Damage(*item) for item in sorted(problems.items())]
+
+
 def find_damage(
     store: Store, manifest: Manifest, text: bytes, context: Context, text_contents: bool = True
 ) -> list[Damage]:
     """Only Parquet states its columns and row count. A caller that will read the rows anyway can spare
     the other formats' `text_contents`.
     """
-    store = as_published(store, manifest)
-    found = dict(store.list())
-    damage = [Damage(path, "missing") for path in manifest.paths() - found.keys()]
-    damage += [
-        Damage(path, "extra: the manifest does not list it")
-        for path in found.keys() - manifest.paths()
-        if not is_litter(path)
-    ]
-    if isinstance(store, LocalStore):
-        links = {
-            path for path in found if (store.root / path).is_symlink() or not (store.root / path).is_file()
-        }
-        damage += [Damage(path, "a link or device, not a file of the export's own") for path in links]
-        found = {path: size for path, size in found.items() if path not in links}
-    if CHECKSUMS in found:
-        damage += _checksum_list_damage(store, checksum_lines(manifest, text))
-    tasks = [partial(_check_files, store, files, None) for files in bundles(manifest.other_files, found)]
+    damage = listing_damage(store, manifest, text)
+    sound = manifest.paths() - {item.path for item in damage}
+    tasks = [partial(_check_files, store, files, None) for files in bundles(manifest.other_files, sound)]
     for entry in manifest.tables:
-        if entry.rows != (listed := sum(file.rows for file in entry.files)):
-            damage.append(
-                Damage(
-                    MANIFEST, f"wrong row count: {entry.name} has {entry.rows:,}, and its files {listed:,}"
-                )
-            )
-        is_opened = entry.restorable and (text_contents or entry.file_output.format == "parquet")
-        expected = (entry.definition, entry.file_output) if is_opened else None
-        tasks += [partial(_check_files, store, files, expected) for files in bundles(entry.files, found)]
+        options = entry.file_output
+        is_opened = entry.restorable and (text_contents or options.format == "parquet")
+        contents = _Contents(entry.definition, options) if is_opened else None
+        tasks += [partial(_check_files, store, files, contents) for files in bundles(entry.files, sound)]
     context.progress.stage("checking files", sum(entry.rows for entry in manifest.tables))
     damage += [item for items in context.run(tasks) for item in items]
     return sorted(damage, key=lambda item: item.path)
@@ -86,31 +91,62 @@ def bundles(
         yield bundle
 
 
-def _checksum_list_damage(store: Store, expected: bytes) -> list[Damage]:
+def _checksum_list_problems(store: Store, expected: bytes) -> dict[str, str]:
     with store.open(CHECKSUMS) as file:
         actual = file.read(2 * len(expected))
+    if actual == expected:
+        return {}
     differing = set(actual.splitlines()) ^ set(expected.splitlines())
     if any(line.endswith(b"  " + MANIFEST.encode()) for line in differing):
-        return [Damage(MANIFEST, f"changed: its checksum is not the one in {CHECKSUMS}")]
-    return [Damage(CHECKSUMS, "changed: it does not agree with the manifest")] if actual != expected else []
+        return {MANIFEST: f"changed: its checksum is not the one in {CHECKSUMS}"}
+    return {CHECKSUMS: "changed: it does not agree with the manifest"}
+
+
+@dataclass
+class _Contents:
+    """What a table's files must hold."""
+
+    table: Table
+    options: FileOutput
+    _accepted: pa.Schema | None = None
+
+    def problem(self, store: Store, file: DataFile, opened: Any) -> str | None:
+        if self.options.format == "parquet":
+            import pyarrow.parquet as pq
+
+            parquet = pq.ParquetReader()
+            parquet.open(opened, arrow_extensions_enabled=True)
+            if problem := self._schema_problem(parquet.schema_arrow) or _stamp_problem(
+                parquet.metadata, file
+            ):
+                return problem
+            rows = parquet.metadata.num_rows
+        else:
+            from haulage.files.restore import restore_parts
+
+            parts = restore_parts(store, file.path, file.bytes, self.table, self.table.names, self.options)
+            rows = sum(len(batch) for part in parts for batch in part.batches())
+        return (
+            None if rows == file.rows else f"wrong row count: it has {rows:,}, and the manifest {file.rows:,}"
+        )
+
+    def _schema_problem(self, schema: pa.Schema) -> str | None:
+        if self._accepted is None or not schema.equals(self._accepted):
+            found, expected = _outline(columns_of(schema)), _outline(self.table.columns)
+            if found != expected:
+                return f"wrong schema: it has ({found}), and the manifest ({expected})"
+            self._accepted = schema
+        return None
 
 
 def _check_files(
-    store: Store, files: Sequence[DataFile | OtherFile], expected: tuple[Table, FileOutput] | None
+    store: Store, files: Sequence[DataFile | OtherFile], contents: _Contents | None
 ) -> list[Damage]:
     damage = []
     for file in files:
         try:
-            with store.open(file.path) as opened:
-                digest = hashlib.file_digest(opened, "sha256").hexdigest()  # type: ignore[call-overload]
-                problem = (
-                    None
-                    if (digest, opened.tell()) == (file.sha256, file.bytes)
-                    else "changed: its checksum differs"
-                )
-            if not problem and expected and isinstance(file, DataFile):
-                problem = _content_problem(store, file, *expected)
-        except (OSError, pa.ArrowException, HaulageError) as error:
+            problem = _problem(store, file, contents)
+        except (OSError, UnicodeError, pa.ArrowException, HaulageError) as error:
             progress.advance(0)  # a cancellation is no damage
             problem = f"unreadable: {error}"
         if problem:
@@ -119,23 +155,29 @@ def _check_files(
     return damage
 
 
-def _content_problem(store: Store, file: DataFile, table: Table, options: FileOutput) -> str | None:
-    if options.format == "parquet":
-        import pyarrow.parquet as pq
-
-        with store.open(file.path) as opened:
-            parquet = pq.ParquetFile(opened, arrow_extensions_enabled=True)
-        found = replace(table, columns=columns_of(parquet.schema_arrow))
-        if _outline(found) != _outline(table):
-            return f"wrong schema: it has {_outline(found)}, and the manifest {_outline(table)}"
-        rows = parquet.metadata.num_rows
-    else:
-        from haulage.files.restore import restore_parts  # the readers, which no export needs
-
-        parts = restore_parts(store, file.path, file.bytes, table, table.names, options)
-        rows = sum(len(batch) for part in parts for batch in part.batches())
-    return None if rows == file.rows else f"wrong row count: it has {rows:,}, and the manifest {file.rows:,}"
+def _problem(store: Store, file: DataFile | OtherFile, contents: _Contents | None) -> str | None:
+    with store.open(file.path) as opened:
+        start = opened.read(min(max(file.bytes, 0), _READ_WHOLE))
+        digest = hashlib.sha256(start)
+        while block := opened.read(_READ_WHOLE // 16):
+            digest.update(block)
+        if (digest.hexdigest(), opened.tell()) != (file.sha256, file.bytes):
+            return "changed: its checksum differs"
+        if not (contents and isinstance(file, DataFile)):
+            return None
+        return contents.problem(store, file, pa.BufferReader(start) if len(start) == file.bytes else opened)
 
 
-def _outline(table: Table) -> str:
-    return "(" + ", ".join(f"{column.name} {type_name(column.type)}" for column in table.columns) + ")"
+def _stamp_problem(footer: Any, file: DataFile) -> str | None:
+    """A Parquet file says which partition it is. A list's elements are joined there, and so not compared."""
+    stamps = footer.metadata or {}
+    for name, value in file.partition.items():
+        stamp = stamps.get(f"partition.{name}".encode())
+        found = None if stamp is None else stamp.decode()
+        if found != value and not isinstance(value, tuple):
+            return f"wrong partition: its {name} is {found!r}, and the manifest's {value!r}"
+    return None
+
+
+def _outline(columns: Iterable[Column]) -> str:
+    return ", ".join(f"{column.name} {type_name(column.type)}" for column in columns)

@@ -4,8 +4,8 @@ import dataclasses
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -13,13 +13,17 @@ import pyarrow as pa
 from haulage import schema
 from haulage.engine.feed import Selection
 from haulage.engine.write.files import DataFile
-from haulage.errors import DataError, HaulageError
+from haulage.engine.write.template import Template, template_of
+from haulage.errors import DataError, HaulageError, UsageError
 from haulage.job.file_output import FileOutput
-from haulage.job.options import build
+from haulage.job.options import build, options_of
+from haulage.job.scope import instant
+from haulage.job.write import Layout
 from haulage.schema import Catalog, LeftOut, Table, type_from_spec, type_spec
 from haulage.storage import Store
 from haulage.storage.local import LocalStore
 
+T = TypeVar("T")
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS, README = "manifest.json", "SHA256SUMS", "README.md"
 LARGEST_MANIFEST = 1 << 30  # about three million files
@@ -43,7 +47,11 @@ class TableEntry(msgspec.Struct, omit_defaults=True, kw_only=True):
 
     @property
     def file_output(self) -> FileOutput:
-        return build(FileOutput, self.encoding)
+        return recorded(FileOutput, self.encoding)
+
+    @property
+    def template(self) -> Template:
+        return template_of(recorded(Layout, self.layout))
 
 
 class OtherFile(msgspec.Struct, omit_defaults=True):
@@ -107,6 +115,11 @@ class Manifest(msgspec.Struct, omit_defaults=True, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(to_builtins(self)), indent=1) + b"\n"
 
 
+def recorded(group: Callable[..., T], values: Mapping[str, Any]) -> T:
+    """Options as a manifest has them. Those that only a later release knows are passed over."""
+    return build(group, {name: value for name, value in values.items() if name in options_of(group)})
+
+
 def to_builtins(value: Any) -> Any:
     """JSON values, without the fields that hold their default."""
     if isinstance(value, pa.DataType):
@@ -163,7 +176,15 @@ def read_manifest(store: Store) -> tuple[Manifest, bytes]:
         raise HaulageError(f"{store.url()} is not an export: it has no {MANIFEST}") from None
     try:
         return parse_manifest(text), text
-    except (ValueError, TypeError, RecursionError, OverflowError, msgspec.MsgspecError, DataError) as error:
+    except (
+        ValueError,
+        TypeError,
+        RecursionError,
+        OverflowError,
+        msgspec.MsgspecError,
+        DataError,
+        UsageError,
+    ) as error:
         raise DamagedManifest(f"{store.url(MANIFEST)} is damaged: {error}") from None
 
 
@@ -179,11 +200,39 @@ def parse_manifest(text: bytes) -> Manifest:
         if _UNSAFE_PATH.search(file.path) or file.path in seen:
             raise ValueError(f"the path {file.path!r} is repeated, or leads outside the export")
         seen.add(file.path)
+    labels = [entry.name for entry in manifest.tables]
+    if len(set(labels)) < len(labels):
+        raise ValueError("it has two tables of one name")
     for entry in manifest.tables:
-        names = entry.definition.names
-        if entry.name != entry.definition.label or not names or len(set(names)) < len(names):
-            raise ValueError(f"the definition of {entry.name!r} is not valid")
+        _check_table(entry)
+    cut, snapshots = (
+        msgspec.convert(manifest.cut, _Cut),
+        [manifest.snapshot, *(s.snapshot for s in manifest.spans)],
+    )
+    times = [msgspec.convert(snapshot, _Snapshot).at for snapshot in snapshots]
+    times += [cut.since, cut.until, *(time for span in manifest.spans for time in (span.since, span.until))]
+    for time in (manifest.created, *filter(None, times)):
+        instant(time)
+    for file in manifest.other_files:
+        msgspec.convert(file.details, _Details)
     return manifest
+
+
+def _check_table(entry: TableEntry) -> None:
+    """What the rest of Haulage takes for granted of a table that a source describes."""
+    table, names = entry.definition, entry.definition.names
+    islands = list(dict.fromkeys(island.name for island in entry.template.islands))
+    faults = {
+        "name": entry.name != table.label,
+        "columns": not names
+        or len(set(names)) < len(names)
+        or any(column.hidden for column in table.columns),
+        "key": not set(table.key_columns) <= set(names),
+        "format": not entry.file_output.format,
+        "partitions": any(list(file.partition) != islands for file in entry.files),
+    }
+    for what in filter(faults.__getitem__, faults):
+        raise ValueError(f"the table {entry.name!r} has no valid {what}")
 
 
 def checksum_lines(manifest: Manifest, manifest_text: bytes) -> bytes:
@@ -200,3 +249,22 @@ def add_file(store: Store, path: str, data: bytes, kind: str) -> OtherFile:
 
 class _Versioned(msgspec.Struct):
     format_version: int
+
+
+# The keys that Haulage reads of a manifest's open-ended parts.
+class _Snapshot(msgspec.Struct):
+    engine: str = ""
+    at: str | None = None
+
+
+class _Cut(msgspec.Struct):
+    since: str | None = None
+    until: str | None = None
+    time_columns: dict[str, str] = {}
+    owned: dict[str, str | None] = {}
+
+
+class _Details(msgspec.Struct):
+    triples: int = 0
+    prefixes: list[str] = []
+    subjects: list[str] = []

@@ -1,10 +1,11 @@
 """Works out which rows and columns of a source a read takes."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -63,19 +64,19 @@ class Selected:
 
     def planned_rows(self, feed: Feed) -> int | None:
         """For a dry run: counted in a scope or span, and otherwise the source's estimate."""
-        if feed.label not in self.why:
-            return feed.estimate()
-        narrowest = min(
-            feed.stored.visible().columns, key=lambda column: not pa.types.is_primitive(column.type)
-        )
-        selection = Selection(feed.selection.where, quote(narrowest.name), limit=feed.selection.limit)
-        return Feed(feed.source, feed.stored, selection, feed.context).consume(feed.count)
+        return counted_rows(feed) if feed.label in self.why else feed.estimate()
+
+
+def counted_rows(feed: Feed) -> int:
+    """By reading one narrow column."""
+    narrowest = min(feed.stored.visible().columns, key=lambda column: not pa.types.is_primitive(column.type))
+    narrow = feed.reselected(columns=quote(narrowest.name), excluded=(), order_by=None, nest=False, schema={})
+    return narrow.consume(narrow.count)
 
 
 @contextmanager
-def select(read: Read, context: Context) -> Iterator[Selected]:
-    read.check_scope()
-    with closing(_open(read, context)) as source:
+def select(read: Read, context: Context, glance: bool = False) -> Iterator[Selected]:
+    with closing(_open(read, partial(open_source, context=context, glance=glance))) as source:
         yield _selected(read, source, context)
 
 
@@ -84,19 +85,19 @@ def recorded_sql(read: Read) -> list[str]:
     return [*(read.root[1:] if read.scope else ()), *(r.where for r in read.rules.values() if r.where)]
 
 
-def _open(read: Read, context: Context) -> Source:
+def _open(read: Read, opener: Callable[[Read], Source]) -> Source:
     """A table that is not exported can still say whose a row is, so a scope sees all that it may."""
     if read.query and read.filter:
         raise UsageError("give a query or a filter, not both: the query can hold the condition")
     if not read.scope or read.query:
-        return _open_with_parents(read, context)
+        return _open_with_parents(read, opener)
     every_table = replace(read, tables=()) if _has_tables(read) else read
     try:
-        return open_source(replace(every_table, exclude=()), context)
+        return opener(replace(every_table, exclude=()))
     except HaulageError as error:
         if not read.exclude or "--exclude" not in str(error):
             raise
-    return open_source(every_table, context)  # the excluded tables may be ones that the role cannot read
+    return opener(every_table)  # the excluded tables may be ones that the role cannot read
 
 
 def _has_tables(read: Read) -> bool:
@@ -104,12 +105,12 @@ def _has_tables(read: Read) -> bool:
     return bool(back_end_of(read.source)) or is_export(read)
 
 
-def _open_with_parents(read: Read, context: Context) -> Source:
+def _open_with_parents(read: Read, opener: Callable[[Read], Source]) -> Source:
     """Opened again for each foreign key that a path follows, so that one snapshot holds all of the tables."""
     tables = read.tables
     while True:
         with ExitStack() as opened:
-            source = opened.enter_context(closing(open_source(replace(read, tables=tables), context)))
+            source = opened.enter_context(closing(opener(replace(read, tables=tables))))
             if not (absent := _parents(read, source.catalog()) - set(tables)):
                 opened.pop_all()
                 return source

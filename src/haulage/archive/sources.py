@@ -14,15 +14,22 @@ from haulage.source import Source
 from haulage.storage import open_store
 
 
-def open_source(read: Read, context: Context) -> Source:
+def open_source(read: Read, context: Context, glance: bool = False) -> Source:
+    """A `glance` reads a few rows, and so spares an export's checksums."""
     if isinstance(read.source, str):
         redact(read.source)  # which notes a password with spaces, in case an error quotes the source
     if back_end_of(read.source):
         return open_database(read)
-    if not (opener := _opener(read)):
-        return open_files(read, context.scratch, context.run)
     whole = replace(read, query=None, tables=()) if read.query else read
-    source: Source = pkgutil.resolve_name(opener)(whole, context)
+    source: Source
+    if is_export(read):
+        from haulage.archive.export_source import open_export
+
+        source = open_export(whole, context, glance)
+    elif opener := _opener(read):
+        source = pkgutil.resolve_name(opener)(whole, context)
+    else:
+        return open_files(read, context.scratch, context.run)
     if read.query:
         from haulage.files.query import query_over
 
@@ -46,8 +53,6 @@ def _opener(read: Read) -> str | None:
     location = read.source
     if isinstance(location, str) and location.startswith("marklogic://"):
         return "haulage.documents.marklogic:open_source"
-    if is_export(read):
-        return "haulage.archive.export_source:open_export"
     paths = location if isinstance(location, list | tuple) and location else [location]
     is_files = all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths)
     return None if is_files else "haulage.engine.objects:ObjectSource"

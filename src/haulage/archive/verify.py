@@ -9,7 +9,7 @@ from typing import Any
 from haulage.archive import companions
 from haulage.archive.export_source import stored_scan, why_not_comparable
 from haulage.archive.integrity import Damage, find_damage
-from haulage.archive.manifest import MANIFEST, DamagedManifest, Manifest, TableEntry, read_manifest
+from haulage.archive.manifest import MANIFEST, DamagedManifest, Manifest, TableEntry, read_manifest, recorded
 from haulage.archive.publish import as_published
 from haulage.archive.publish.unfinished import RunView
 from haulage.archive.selection import Selected, recorded_sql, select
@@ -21,10 +21,9 @@ from haulage.engine.compare.matching import KINDS, Kind
 from haulage.engine.context import Context
 from haulage.engine.feed import Feed
 from haulage.engine.write.partitioner import Partitioner
-from haulage.engine.write.template import Template, template_of
+from haulage.engine.write.template import Template
 from haulage.errors import HaulageError, UsageError
-from haulage.job import Layout, Read
-from haulage.job.options import build
+from haulage.job import Read
 from haulage.job.scope import instant
 from haulage.job.verify import Verify
 from haulage.results import count, some
@@ -79,7 +78,7 @@ def verify(request: Verify, context: Context) -> VerifyResult:
 def is_current(store: Store, selected: Selected, context: Context) -> bool:
     """Whether the export is intact, and has the rows that the selection would give now."""
     manifest, text = read_manifest(store)
-    if find_damage(store, manifest, text, context, text_contents=False):
+    if find_damage(as_published(store, manifest), manifest, text, context, text_contents=False):
         return False
     reports = _against(store, manifest, selected, ())
     tables_match = all(report.compared and not report.differs for report in reports)
@@ -102,7 +101,7 @@ def _recorded_read(manifest: Manifest, request: Verify) -> Read:
             "a pipeline's steps made this export's rows, so the source alone cannot give them; "
             "run the pipeline again to check that the export is current"
         )
-    read = build(Read, {**manifest.job.get("read", {}), "source": request.against})
+    read = recorded(Read, {**manifest.job.get("read", {}), "source": request.against})
     read = replace(read, graph=None, graph_subjects=(), source_credentials={}, trust_sql=request.trust_sql)
     dialect = _dialect(read)
     if dialect != "duckdb":  # in which an expression sees only its row, with no access to files
@@ -122,7 +121,7 @@ def _as_exported(read: Read, manifest: Manifest) -> Read:
     """Last week is the week before the export. A database's clock is that of its snapshot."""
     dialect = _dialect(read)
     columns = [column for entry in manifest.tables for column in entry.definition.columns]
-    at = manifest.created if dialect == "duckdb" else manifest.snapshot.get("at", manifest.created)
+    at = manifest.created if dialect == "duckdb" else manifest.snapshot.get("at") or manifest.created
     moment = datetime.fromisoformat(instant(at))
 
     def then(sql: str | None, dialect: str = dialect) -> str | None:
@@ -198,7 +197,7 @@ def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
 
 
 def _compare_feed(store: Store, entry: TableEntry, feed: Feed, kinds: tuple[Kind, ...]) -> TableReport:
-    template = template_of(build(Layout, entry.layout))
+    template = entry.template
     carried = [island.expression for island in template.islands]
     try:
         return feed.consume(partial(_compare_scan, store, entry, template, kinds, feed.context), carried)

@@ -71,6 +71,9 @@ class VerifyResult(Result):
     def __post_init__(self) -> None:
         self.ok = not self._differs and all(table.compared for table in self.tables)
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     @property
     def exit_code(self) -> int:
         return 0 if self.ok else 3 if self._differs else 1

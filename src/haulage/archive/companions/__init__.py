@@ -83,7 +83,7 @@ def is_current(store: Store, manifest: Manifest, selected: Selected, context: Co
 def summary(manifest: Manifest) -> list[str]:
     kinds = Counter(file.kind for file in manifest.other_files)
     parts = [
-        f"a graph of {count(f.details['triples'], 'triple')}"
+        f"a graph of {count(f.details.get('triples', 0), 'triple')}"
         for f in manifest.other_files
         if f.kind == "graph"
     ]

@@ -19,13 +19,10 @@ from haulage.archive.manifest import Manifest, TableEntry, to_builtins
 from haulage.engine.context import Context
 from haulage.engine.write.journal import DataFile
 from haulage.engine.write.segments import segments
-from haulage.engine.write.template import Value, template_of
 from haulage.files.restore import restore_parts
-from haulage.job.options import build
-from haulage.job.write import Layout
 from haulage.schema import TEXT, Column, Table, type_name
 from haulage.storage import Store
-from haulage.values.parse import parse
+from haulage.values.parse import parse_each
 from haulage.values.sql_text import order_terms, plain_column
 from haulage.values.text import to_text
 
@@ -37,7 +34,7 @@ class _Index:
 
     def __init__(self, entry: TableEntry) -> None:
         self.entry = entry
-        template = template_of(build(Layout, entry.layout))
+        template = entry.template
         self.names = [island.name for island in template.islands]
         self.folder_names = [
             name
@@ -75,7 +72,7 @@ class _Index:
         texts = pa.array(
             [key[0] for file in files for key in (file.first, file.last) if key], TEXT
         ).drop_null()
-        order = pc.sort_indices(parse(texts, self.span.type)).to_pylist()
+        order = pc.sort_indices(parse_each(texts, self.span.type)[0]).to_pylist()
         ends = [texts[order[place]].as_py() for place in (0, -1)] if order else [None, None]
         return ends[::-1] if self.is_descending else ends
 
@@ -139,7 +136,7 @@ def _described(entry: TableEntry) -> dict[str, Any]:
 def _as_found(
     store: Store, entry: TableEntry, span: Column | None, files: Sequence[DataFile]
 ) -> list[DataFile]:
-    """The files' descriptions, with the rows, spans and partition values that are in them."""
+    """The files' descriptions, with the rows and spans that are in them."""
     if not entry.restorable:
         return list(files)
     table = replace(entry.definition, columns=(span or entry.definition.columns[0],))
@@ -153,20 +150,8 @@ def _as_found(
             first, last = to_text(batch.column(0).take([0, len(batch) - 1])).to_pylist()
             ends = [(ends or [(first,)])[0], (last,)]
         keys = dict(zip(("first", "last"), ends, strict=False))
-        found.append(msgspec.structs.replace(file, rows=rows, partition=_stamped(store, entry, file), **keys))
+        found.append(msgspec.structs.replace(file, rows=rows, **keys))
     return found
-
-
-def _stamped(store: Store, entry: TableEntry, file: DataFile) -> dict[str, Value]:
-    """A Parquet file says which partition it is. A list's elements are joined there, and so not compared."""
-    if entry.file_output.format != "parquet":
-        return file.partition
-    import pyarrow.parquet as pq
-
-    with store.open(file.path) as opened:
-        stamps = pq.read_metadata(opened).metadata or {}
-    texts = {key.decode(errors="replace"): value.decode(errors="replace") for key, value in stamps.items()}
-    return {n: v if isinstance(v, tuple) else texts.get(f"partition.{n}") for n, v in file.partition.items()}
 
 
 def _as_table(rows: list[list[Any]]) -> tuple[Table, pa.Table]:

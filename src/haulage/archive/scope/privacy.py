@@ -41,8 +41,8 @@ def refuse_secrets(shown: Iterable[tuple[Table, str]], allowed: Mapping[str, Con
     ]
     if found:
         raise HaulageError(
-            f"the scope would include columns that look like secrets: {', '.join(found)}. Leave each out with "
-            f"--exclude {found[0]}, or let it through with --allow-secret {found[0]}"
+            f"the scope would include columns that look like secrets: {', '.join(found)}. Leave them out with "
+            f"--exclude {' --exclude '.join(found)}, or let each through with --allow-secret {found[0]}"
         )
 
 

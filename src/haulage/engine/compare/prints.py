@@ -1,10 +1,11 @@
 """Reads one side once, and keeps a small fixed-size print of each row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from haulage import progress
 from haulage.engine.compare.alike import CommonForm
@@ -12,13 +13,16 @@ from haulage.engine.spill import Page, PageWriter, new_name, read_page
 from haulage.engine.write.partitioner import Partitioner, key_hash
 from haulage.engine.write.template import PartitionKey
 from haulage.schema import Column
-from haulage.source import Part
+from haulage.source import BATCH_BYTES, Part
 from haulage.storage import Store
-from haulage.values.arrays import Numbers
-from haulage.values.hashing import row_hashes
+from haulage.values.arrays import Numbers, flags, from_numbers, plain, present, spans
+from haulage.values.hashing import row_hashes, value_hashes
 
 BUCKET_BITS = 12
 BUCKETS = 1 << BUCKET_BITS
+_COLUMN_BYTES = 32 << 10
+_LONG_VALUE = 160
+_Placed = tuple[PartitionKey, pa.RecordBatch]
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Printer:
 
     def hashes(self, batch: pa.RecordBatch) -> tuple[Numbers, Numbers]:
         """Of each row's key, and of the whole row."""
-        arrays = self.arrays(batch)
+        arrays = [_shortened(array, self.seed) for array in self.arrays(batch)]
         if not 0 < self.key_length < len(arrays):
             return (rows := row_hashes(arrays, self.seed)), rows
         keys = row_hashes(arrays[: self.key_length], self.seed)
@@ -63,16 +67,12 @@ def take_prints(printer: Printer, part: Part, store: Store) -> Prints:
     prints = Prints(new_name())
     with store.create(prints.name) as file:
         writer = PageWriter(file)
-        for batch, places, partitions in _placed(printer, part):
+        for batch, partitions in _placed(printer.partitioner, part, prints.partitions):
             keys, rows = printer.hashes(batch)
             buckets = bucket_of(keys)
             prints.totals[0] += np.bincount(buckets, minlength=BUCKETS).astype(np.uint64)
             np.add.at(prints.totals[1], buckets, rows)
-            hashes = [key_hash(key) for key in partitions]
-            prints.partitions.update(zip(hashes, partitions, strict=True))
-            prints.pages.append(
-                writer.write(keys.data, rows.data, np.array(hashes, np.uint64).take(places).data)
-            )
+            prints.pages.append(writer.write(keys.data, rows.data, partitions.data))
     return prints
 
 
@@ -80,14 +80,56 @@ def bucket_of(keys: Numbers) -> Numbers:
     return (keys >> (64 - BUCKET_BITS)).view(np.int64)
 
 
-def _placed(printer: Printer, part: Part) -> Iterator[tuple[pa.RecordBatch, Numbers, list[PartitionKey]]]:
-    """Each batch with its partitions, and each row's place among them."""
-    for partition, batch in partitioned_batches(part):
+def _placed(
+    partitioner: Partitioner | None, part: Part, known: dict[int, PartitionKey]
+) -> Iterator[tuple[pa.RecordBatch, Numbers]]:
+    """Each batch, with the hash of each row's partition. `known` learns what those stand for."""
+    hashes: dict[PartitionKey, int] = {}
+
+    def hashed(keys: Sequence[PartitionKey]) -> Numbers:
+        hashes.update((key, key_hash(key)) for key in keys if key not in hashes)
+        return np.array([hashes[key] for key in keys], np.uint64)
+
+    for group in _groups(partitioned_batches(part)):
+        keys, batches = zip(*group, strict=True)
+        batch = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+        if partitioner:
+            places, distinct = partitioner.group(batch)
+            yield batch, hashed(distinct).take(places)
+        else:
+            yield batch, hashed(keys).repeat(list(map(len, batches)))
+    known.update((hash, key) for key, hash in hashes.items())
+
+
+def _groups(batches: Iterable[_Placed]) -> Iterator[list[_Placed]]:
+    """Hashing has a price for each column of a batch, which small files and wide tables would pay too often."""
+    group, size = [], 0
+    for partition, batch in batches:
         progress.advance(len(batch))
-        if len(batch) and printer.partitioner:
-            yield batch, *printer.partitioner.group(batch)
-        elif len(batch):
-            yield batch, np.zeros(len(batch), np.int64), [partition]
+        if len(batch):
+            group.append((partition, batch))
+            size += batch.get_total_buffer_size()
+        if size > min(_COLUMN_BYTES * batch.num_columns, 4 * BATCH_BYTES):
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _shortened(array: pa.Array, seed: int) -> pa.Array:
+    """With hashes for values, if any is so long that a call of its own hashes it sooner than numpy would."""
+    if plain(array).type not in (pa.string(), pa.binary()):
+        return array
+    data, offsets = spans(array := plain(array))
+    is_long = np.diff(offsets) >= _LONG_VALUE
+    if not is_long.any():
+        return array
+    is_long &= present(array)
+    hashes, view = np.empty(len(array), np.uint64), data.data
+    bounds = zip(offsets[:-1][is_long].tolist(), offsets[1:][is_long].tolist(), strict=True)
+    hashes[is_long] = [xxh3_64_intdigest(view[start:end], seed) for start, end in bounds]
+    hashes[~is_long] = value_hashes(array.filter(flags(~is_long)), seed)
+    return from_numbers(pa.uint64(), hashes)
 
 
 def partitioned_batches(part: Part) -> Iterator[tuple[PartitionKey, pa.RecordBatch]]:
