@@ -5,7 +5,7 @@ import random
 import pytest
 
 from haulage.errors import DataError
-from haulage.files import xml_files, xml_flat
+from haulage.files import xml_files, xml_runs
 
 from support.files import put, read_table
 
@@ -103,22 +103,51 @@ def test_a_record_of_countless_small_elements_is_refused(read, monkeypatch):
         read("t.xml", f"<r><x/>\n<x>{'<a/>' * 70}</x></r>", records="x")
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_flat_records_read_as_they_do_element_by_element(tmp_path, tiny_blocks, monkeypatch, seed):
+@pytest.mark.parametrize("seed", range(8))
+def test_runs_of_records_read_as_they_do_element_by_element(tmp_path, tiny_blocks, monkeypatch, seed):
     pick = random.Random(seed).choice
-    texts = ["", "1", " é ", "a>b", '"q"', "x\r\ny\rz", "&amp;lt;&#233;", "&#x26;amp;", "&lt;&apos;&amp;"]
+    texts = [
+        "",
+        "1",
+        " é ",
+        "a>b",
+        "\\\t",
+        '"q"',
+        "x\r\ny\rz",
+        "&amp;lt;&#233;",
+        "&#x26;amp;",
+        "&lt;&apos;&amp;",
+    ]
     odd = ["<a>1</a>", "<!-- <r/> -->", "<e><![CDATA[<r/>]]></e>", '<e u="1"/>', "word", *[""] * 60]
+    odd += [
+        '<n xsi:nil="true"/>',
+        '<n xsi:nil="false"/>',
+        '<n xsi:nil="1" u="1"/>',
+        '<n><m xsi:nil="1"/></n>',
+    ]
+    texts += ["<![CDATA[<b>&amp;]]]>", "a<![CDATA[]]><![CDATA[\r\n]]>"]
+
+    def attributes(*names):
+        return "".join(pick(["", f' {n}="{pick(["", "7", "&quot;é /"])}"']) for n in names)
+
+    def element(name, depth):
+        tag = name + (attributes("u", pick("vvvvvvvva")) if seed % 3 else "")
+        inside = members(depth + 1) if seed % 2 and depth < 3 and pick([0, 0, 1]) else pick(texts)
+        return pick([f"<{tag} />", *[f"\n <{tag}>{inside}</{name}>"] * 2])
+
+    def members(depth):
+        counts = [0, 0, 1, 1, 2, 3] if seed % 2 else [0, 1]
+        return "".join(element(name, depth) for name in ("a", "r", "ü") for _ in range(pick(counts)))
 
     def record():
-        attributes = "".join(pick(["", f' {n}="{pick(["", "7", "&quot;é"])}"']) for n in ("id", "p:q"))
-        cells = "".join(pick(["", f"<{n} />", f"\n <{n}>{pick(texts)}</{n}>"]) for n in ("a", "r", "ü"))
-        return pick([f"<row{attributes}/>", *[f"<row{attributes}>{cells}{pick(odd)}</row>"] * 3])
+        tag = "row" + attributes("id", "p:q")
+        return pick([f"<{tag}/>", *[f"<{tag}>{members(1)}{pick(odd)}</row>"] * 3])
 
     content = "".join(record() + pick(["", "\r\n", "\n "]) for _ in range(150))
     path = put(tmp_path, {"t.xml": f"<all>{content}</all>"})
-    tiny_blocks(chunk=400)
+    tiny_blocks(chunk=900)
     cuts = []
-    monkeypatch.setattr(xml_files, "cut", lambda *given: cuts.append(xml_flat.cut(*given)) or cuts[-1])
+    monkeypatch.setattr(xml_files, "cut", lambda *given: cuts.append(xml_runs.cut(*given)) or cuts[-1])
     found = read_table(path, hidden=True, records="row")
     assert any(cuts)
     monkeypatch.setattr(xml_files, "cut", lambda *_: None)

@@ -14,7 +14,7 @@ from haulage.files.declared import SelfDescribed, declared_columns
 from haulage.files.restore import UNLIMITED
 from haulage.files.streams import InputFile
 from haulage.files.xml_files import Element, Parser, Xml
-from haulage.files.xml_flat import Flat
+from haulage.files.xml_runs import Run
 from haulage.formats import eiwm, markup, xml
 from haulage.job.file_input import FileInput
 from haulage.schema import Column
@@ -46,11 +46,11 @@ class XmlExport(SelfDescribed):
     def read(self, reader: Xml) -> Iterator[tuple[pa.RecordBatch, Block]]:
         """Each batch, with a block that has its rows' lines and text."""
         tags = dict(zip(self.stored_names, xml.tags(list(self.stored_names)), strict=True))
-        for rows in Parser(self.file, reader.options, ["", "*", "*"]).runs(reader.text_chunks()):
-            if isinstance(rows, Flat):
+        for rows in Parser(self.file, reader.options, ["", "*", "*"]).runs(reader.text_chunks(), flat=True):
+            if isinstance(rows, Run):
                 for name in rows.places.keys() - tags.values():
                     self._refuse(name, rows.lines[(rows.places[name] >= 0).argmax()])
-                texts = [rows.text(tags[name]) for name in self.table.names]
+                texts = [rows.cells(tags[name]).text for name in self.table.names]
                 block = Block({}, rows.lines, rows.markup)
             else:
                 columns = self._columns(rows, tags.values())

@@ -15,12 +15,11 @@ import numpy as np
 
 from haulage.files.base import MAX_DEPTH, MAX_KEYS, Block, Cells, Needs, Reader
 from haulage.files.streams import InputFile, chunks, line_ends, unpacked
-from haulage.files.xml_flat import Flat, cut
+from haulage.files.xml_runs import OWN_TEXT, Run, cut
 from haulage.job.file_input import FileInput
 from haulage.values.json_tokens import from_pieces
 from haulage.values.masks import only
 
-_TEXT = "#text"
 _DECLARED = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 _TAG = re.compile(rb"""<(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""")
 _ROWS_IN_A_BLOCK = 2000
@@ -75,22 +74,22 @@ class Parser:
         self.expat.EndElementHandler = self._end if on else None
         self.expat.CharacterDataHandler = self._text if on else None
 
-    def runs(self, pieces: Iterable[bytes]) -> Iterator[list[Element] | Flat]:
-        """All the records. Those that are flat, and follow one of their name, are not built."""
+    def runs(self, pieces: Iterable[bytes], flat: bool = False) -> Iterator[list[Element] | Run]:
+        """All the records. Most that follow one of their name are not built; with `flat`, nested ones are."""
         for chunk in pieces:
             while chunk and not self.last:
                 yield from self._built(chunk[:_GLANCE_BYTES])
                 chunk = chunk[_GLANCE_BYTES:]
             if self.last and not self.has_dtd:
-                name = self.last.name.encode()
-                start = re.compile(b"<%s[\\s/>]" % re.escape(name))
+                name = self.last.name
+                start = re.compile(b"<%s[\\s/>]" % re.escape(name.encode()))
                 first, final = start.search(chunk), re.match(b"(?s).*(?=%s)" % start.pattern, chunk)
                 if first and final:
                     head, middle = chunk[: first.start()].rstrip(), final[0].rstrip()
                     yield from self._built(head)
-                    flat = self._flat(middle[len(head) :], name)
-                    yield from [flat] if flat else []
-                    chunk = chunk[len(middle if flat else head) :]
+                    run = self._cut(middle[len(head) :], name, flat)
+                    yield from [run] if run else []
+                    chunk = chunk[len(middle if run else head) :]
             yield from self._built(chunk)
         yield from filter(None, [self.feed(b"")])
 
@@ -99,17 +98,19 @@ class Parser:
         for start in range(0, len(records), _ROWS_IN_A_BLOCK):
             yield records[start : start + _ROWS_IN_A_BLOCK]
 
-    def _flat(self, run: bytes, name: bytes) -> Flat | None:
+    def _cut(self, text: bytes, name: str, flat: bool) -> Run | None:
         last = self.last
-        if not last or last.start + len(last.markup) != self.offset + len(self.data):
+        if not last or last.name != name or last.start + len(last.markup) != self.offset + len(self.data):
             return None
-        line = last.line + len(line_ends(last.markup))
-        if last.name.encode() == name and (flat := cut(run, name, line, self.options.max_record_bytes)):
-            self._listen(False)
-            self.feed(run)
-            self._listen(True)
-            return flat
-        return None
+        run = cut(
+            text, name, last.line + len(line_ends(last.markup)), self.options.max_record_bytes, self.nils
+        )
+        if not run or (flat and not run.is_flat):
+            return None
+        self._listen(False)
+        self.feed(text)
+        self._listen(True)
+        return run
 
     def _refuse(self, problem: str) -> NoReturn:
         raise self.file.error(self.expat.CurrentLineNumber, problem)
@@ -282,7 +283,7 @@ class Xml(Reader):
             return
         parser = Parser(self.file, self.options, self._steps, exclusive=not self.options.records)
         for records in parser.runs(self.text_chunks()):
-            yield _flat_block(records, needs) if isinstance(records, Flat) else self._block(records, needs)
+            yield _run_block(records, needs) if isinstance(records, Run) else self._block(records, needs)
         if self.options.records and not parser.last:
             raise self.file.error(None, f"--records: there is no element {self.options.records}")
 
@@ -296,11 +297,8 @@ class Xml(Reader):
         return Block(columns, np.array([record.line for record in records]), raw)
 
 
-def _flat_block(records: Flat, needs: Needs) -> Block:
-    nested = np.zeros(len(records.lines), bool)
-    columns: dict[str, Any] = {
-        n: Cells(records.text(n), nested=nested) for n in records.places if needs.takes(n)
-    }
+def _run_block(records: Run, needs: Needs) -> Block:
+    columns: dict[str, Any] = {name: records.cells(name) for name in records.places if needs.takes(name)}
     return Block(columns, records.lines, records.markup if needs.raw else None)
 
 
@@ -324,7 +322,9 @@ def _row(record: Element) -> dict[str, Any]:
     value = _value(record)
     if not isinstance(value, dict):
         return {record.name: value} if value else {}
-    return {record.name if key == _TEXT and record.name not in value else key: v for key, v in value.items()}
+    return {
+        record.name if key == OWN_TEXT and record.name not in value else key: v for key, v in value.items()
+    }
 
 
 def _value(element: Element) -> Any:
@@ -337,12 +337,12 @@ def _value(element: Element) -> Any:
         return None
     groups: dict[str, list[Any]] = {}
     if not element.children:
-        groups = {_TEXT: [element.text]} if element.text else {}
+        groups = {OWN_TEXT: [element.text]} if element.text else {}
     elif element.text.strip():  # only the markup itself keeps the order of words and elements
         inside = _TAG.sub(b"", element.markup, count=1).rpartition(b"</")[0].decode()
         if not element.attributes:
             return inside
-        groups = {_TEXT: [inside]}
+        groups = {OWN_TEXT: [inside]}
     else:
         for child in element.children:
             groups.setdefault(child.name, []).append(_value(child))
