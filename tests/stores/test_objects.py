@@ -341,3 +341,20 @@ def test_a_given_azure_signature_wins_over_the_environments_key(monkeypatch):
     with pytest.raises(HaulageError, match="Check the credentials") as raised, store.create("new"):
         pass
     assert signature.partition("sig=")[2][:8] not in str(raised.value)
+
+
+def test_a_strangers_file_in_the_working_folder_is_neither_passed_nor_deleted(readings, s3):
+    haulage.export(readings.path, f"{s3.url}/out")
+    s3.put("out/.haulage/notes.txt", b"mine")
+    assert [item.path for item in haulage.verify(f"{s3.url}/out").damage] == [".haulage/notes.txt"]
+    with pytest.raises(HaulageError, match="no export lists"):
+        haulage.export(readings.path, f"{s3.url}/out", overwrite=True)
+    assert s3.get("out/.haulage/notes.txt") == b"mine"
+
+
+def test_verify_mentions_what_a_killed_run_left(readings, s3):
+    haulage.export(readings.path, f"{s3.url}/out")
+    s3.put("out/.haulage/runs/r0123abcd/claims", b"")
+    s3.put("out/readings/part-00000-r0123abcd.parquet", b"rows")
+    result = haulage.verify(f"{s3.url}/out")
+    assert result.ok and "An unfinished run has 2 files" in result.notes[0]

@@ -20,6 +20,7 @@ from haulage.storage.local import LocalStore
 
 WORK = ".haulage"
 LOCK, RECEIPTS, RUNS = f"{WORK}/lock", f"{WORK}/receipts", f"{WORK}/runs"
+_RECORDS = (f"{RECEIPTS}/", f"{RUNS}/", f"{WORK}/exchange-")
 
 
 def claims_of(run: str) -> str:
@@ -37,7 +38,7 @@ def written_by_runs(store: Store) -> Callable[[str], bool]:
     for run in runs:
         with suppress(FileNotFoundError), store.open(claims_of(run)) as file:
             claimed.update(file.read().decode(errors="replace").split("\n"))
-    return lambda path: path.startswith(f"{WORK}/") or path in claimed or run_of(path) in runs
+    return lambda path: path == LOCK or path.startswith(_RECORDS) or path in claimed or run_of(path) in runs
 
 
 @dataclass(frozen=True)
