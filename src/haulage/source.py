@@ -14,7 +14,7 @@ from haulage.schema import Catalog, Column, LeftOut, Table, match_table
 
 BATCH_BYTES = 2 << 20  # about how much a batch should hold, unless one row is larger
 PART_BYTES = 64 << 20  # about how much a part should hold, where the source can be split
-EXCLUDED = "left out with --exclude"
+EXCLUDED, NOT_NAMED = "left out with --exclude", "not named with --table"
 _idle: ContextVar[dict[str, Any] | None] = ContextVar("idle", default=None)
 
 
@@ -115,7 +115,7 @@ def choose(kinds: Mapping[str, str], read: Read) -> tuple[list[str], list[LeftOu
     left_out = [LeftOut(kinds[label], label, EXCLUDED) for label in sorted(excluded)]
     for label, kind in kinds.items():
         if label not in wanted and label not in excluded and kind != "partition":
-            left_out.append(LeftOut(kind, label, "not named with --table"))
+            left_out.append(LeftOut(kind, label, NOT_NAMED))
     return [label for label in wanted if label not in excluded], left_out
 
 

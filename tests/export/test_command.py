@@ -59,6 +59,7 @@ def test_standard_output_holds_only_the_data(shop):
         (["--format", "cvs"], 2, "did you mean 'csv'"),
         (["--max-bytes", "big"], 2, "such as 500MB"),
         (["--path", "{id"], 2, "--path"),
+        (["--partition-by", "note"], 1, "items: unknown column 'note'"),
         (["-t", "orders", "--where", "nope = 1"], 1, "no such column: nope"),
     ],
 )

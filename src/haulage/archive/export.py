@@ -187,7 +187,10 @@ def _table_writes(write: Write, selected: Selected) -> list[TableWrite]:
             layout, folder = replace(layout, path=layout.path.replace("{table}", folder)), ""
         elif (layout.path and feed.label in own) or ((layout.path or write.loose) and len(labels) == 1):
             folder = ""
-        writes.append(TableWrite(feed, layout, template_of(layout), folder))
+        try:
+            writes.append(TableWrite(feed, layout, template_of(layout), folder))
+        except HaulageError as error:
+            raise type(error)(f"{feed.label}: {error}") if len(labels) > 1 else error from None
     return writes
 
 

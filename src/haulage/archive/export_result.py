@@ -13,6 +13,7 @@ from haulage.engine.write.table import TableWrite
 from haulage.results import Result, aligned, byte_size, count, some
 from haulage.schema import LeftOut, Table
 from haulage.secrets import redact
+from haulage.source import NOT_NAMED
 from haulage.storage import Store
 
 TABLES_SHOWN = 20
@@ -127,5 +128,7 @@ class ExportResult(Result):
 
 
 def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
-    by_kind = groupby(sorted(left_out, key=lambda item: item.kind), lambda item: item.kind)
+    """A table is left unnamed only by someone who named others, and so knows."""
+    news = (item for item in left_out if (item.kind, item.reason) != ("table", NOT_NAMED))
+    by_kind = groupby(sorted(news, key=lambda item: item.kind), lambda item: item.kind)
     return [f"Not included ({kind}): {some(item.name for item in items)}" for kind, items in by_kind]

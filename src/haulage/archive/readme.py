@@ -28,7 +28,8 @@ _OTHER_FILES = {
 }
 _PATHS = (
     "Where a folder or file is named after a value, special characters are percent-encoded and "
-    "`__HIVE_DEFAULT_PARTITION__` stands for NULL. `manifest.json` gives each file's exact values."
+    "`__HIVE_DEFAULT_PARTITION__` stands for NULL. `manifest.json` gives each file's exact values. "
+    "The values are in the files too, so give pyarrow or pandas `partitioning=None` to read a whole folder."
 )
 
 

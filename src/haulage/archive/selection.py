@@ -20,7 +20,7 @@ from haulage.job.options import to_plain
 from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
-from haulage.source import EXCLUDED, Source, choose, table_named
+from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
 from haulage.values.sql_text import mentioned, quote
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     if (read.exclude or read.rules) and ".*" in (read.columns or "") and any(followed):
         raise UsageError("with --exclude or rules, list the parent's columns in --columns in place of .*")
     if not read.scope and (parents := _parents(read, catalog)):
-        passed = [LeftOut("table", label, "not named with --table") for label in sorted(parents)]
+        passed = [LeftOut("table", label, NOT_NAMED) for label in sorted(parents)]
         named = tuple(table for table in catalog.tables if table.label not in parents)
         catalog = replace(catalog, tables=named, left_out=(*catalog.left_out, *passed))
     tables = {table.label: table for table in catalog.tables if table.columns}

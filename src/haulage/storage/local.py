@@ -1,7 +1,9 @@
 """A folder on a disk."""
 
+import ctypes
 import io
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 _SYNC_THREADS = 16  # a journalling file system commits syncs that wait together as one
+_MANY_FILES = 1000
 _EAGER_BYTES = 256 << 10
 
 
@@ -85,6 +88,11 @@ def sync(path: str | Path) -> None:
 
 def sync_all(paths: Iterable[str | Path]) -> None:
     paths = list(paths)
+    if len(paths) > _MANY_FILES and sys.platform == "linux":
+        # All of a file system at once is far quicker, but only a file's own sync is sure to report a failure.
+        descriptor = os.open(paths[0], os.O_RDONLY)
+        ctypes.CDLL(None).syncfs(descriptor)
+        os.close(descriptor)
     shares = [paths[start::_SYNC_THREADS] for start in range(min(_SYNC_THREADS, len(paths)))]
     with ThreadPoolExecutor(_SYNC_THREADS) as threads:
         list(threads.map(lambda share: list(map(sync, share)), shares))

@@ -23,6 +23,7 @@ _SECONDS = (
     | dict.fromkeys("HIp", 3600)
     | {"M": 60, "R": 60, "S": 1, "T": 1}
 )
+_FEW_STEPS = 64
 _PER_SECOND = {"us": 10**6, "ns": 10**9}
 _FIRST_SECOND, _END_SECOND = FIRST_DAY * _DAY, END_DAY * _DAY
 
@@ -54,6 +55,8 @@ class Partitioner:
             codes, values = _times(array, island, step) if step else _values(array)
             if len(keys) == 1:
                 places, keys = codes, [(*keys[0], value) for value in values]
+            elif len(values) == 1:
+                keys = [(*key, *values) for key in keys]
             else:
                 places, pairs = _distinct(places * np.int64(len(values)) + codes, len(keys) * len(values))
                 keys = [(*keys[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()]
@@ -112,22 +115,31 @@ def _values(array: pa.Array) -> tuple[Numbers, list[Value]]:
 
 def _times(array: pa.Array, island: Island, step: int) -> tuple[Numbers, list[Value]]:
     if pa.types.is_date(array.type):
-        steps = numbers(array, np.int32).astype(np.int64) * (_DAY // step)
+        ticks, per_step = numbers(array, np.int32).astype(np.int64) * _DAY, step
     else:
-        steps = numbers(array, np.int64) // (step * _PER_SECOND[array.type.unit])
+        ticks, per_step = numbers(array, np.int64), step * _PER_SECOND[array.type.unit]
     if array.null_count:
         valid = present(array)
-        steps = np.where(valid, steps, steps[valid].min(initial=0) - 1)
-    low = int(steps.min())
-    codes, distinct = _distinct(steps - low, int(steps.max()) - low + 1)
-    seconds = (distinct + low) * step
-    moments = from_numbers(pa.timestamp("s"), seconds.clip(_FIRST_SECOND, _END_SECOND - 1))
-    values = pc.strftime(moments, island.time_format).to_pylist()
-    for place in np.flatnonzero((seconds < _FIRST_SECOND) | (seconds >= _END_SECOND)).tolist():
-        values[place] = "before-0001" if seconds[place] < 0 else "after-9999"
+        ticks = np.where(valid, ticks // per_step, ticks[valid].min(initial=0) // per_step - 1)
+        per_step = 1
+    low, high = int(ticks.min()) // per_step, int(ticks.max()) // per_step
+    if high - low < _FEW_STEPS and not array.null_count:  # rows often lie in the order of their times
+        values = _formatted(np.arange(low, high + 1) * step, island)
+        if len(set(values)) == 1:
+            return np.zeros(len(array), np.int64), values[:1]
+    codes, distinct = _distinct(ticks // per_step - low, high - low + 1)
+    values = _formatted((distinct + low) * step, island)
     if array.null_count:
         values[0] = None
     return _merged(codes, values)
+
+
+def _formatted(seconds: Numbers, island: Island) -> list[Value]:
+    moments = from_numbers(pa.timestamp("s"), seconds.clip(_FIRST_SECOND, _END_SECOND - 1))
+    values: list[Value] = pc.strftime(moments, island.time_format).to_pylist()
+    for place in np.flatnonzero((seconds < _FIRST_SECOND) | (seconds >= _END_SECOND)).tolist():
+        values[place] = "before-0001" if seconds[place] < 0 else "after-9999"
+    return values
 
 
 def _distinct(values: Numbers, bound: int) -> tuple[Numbers, Numbers]:
