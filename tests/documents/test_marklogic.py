@@ -8,13 +8,14 @@ from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+import httpx
 import pytest
 import trustme
 from marklogic import Client
 from marklogic.documents import DefaultMetadata, Document
 
 import haulage
-from haulage.documents.marklogic import connection
+from haulage.documents.marklogic import connection, multipart
 from haulage.errors import DataError, HaulageError
 
 from support.marklogic import PASSWORD, ROLE, TOKEN, USER, Refused
@@ -237,6 +238,31 @@ def test_refused_documents_go_to_rejects_with_their_lines(marklogic, lines):
     marklogic.check = refusing()
     assert haulage.import_("in.jsonl", marklogic.url, rejects="r.jsonl", **BY_ID).inserted == 1
     assert not Path("r.jsonl").read_text()
+
+
+def test_a_number_that_the_server_rounds_fails_the_job(marklogic, lines):
+    """The stand-in keeps integers, and makes doubles of the rest."""
+    kept = ['{"id":1,"n":9007199254740993,"x":0.30000000000000004}', '{"id":2,"code":"1.2.3.4.5.6.7.8.9"}']
+    assert haulage.import_(lines(*kept), marklogic.url, **BY_ID).inserted == 2
+    with pytest.raises(HaulageError, match="/pump/3.json: it is stored with a number rounded"):
+        haulage.import_(lines(*kept, '{"id":3,"x":0.10000000000000000001}'), marklogic.url, **BY_ID)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        b'"\xb2"\r\n\r\n',
+        b'"a"; category=metadata\r\n\r\n{"permissions":[{}]}',
+        b'"a"; category=metadata\r\n\r\n[',
+    ],
+)
+def test_a_garbled_answer_is_an_error(part):
+    body = b"--B\r\nContent-Disposition: attachment; filename=" + part + b"\r\n--B--"
+    headers = {"Content-Type": "multipart/mixed; boundary=B"}
+    with pytest.raises(HaulageError, match="did not answer with whole documents"):
+        multipart.decode(
+            httpx.Response(200, headers=headers, content=body, request=httpx.Request("GET", "/"))
+        )
 
 
 def test_abort_on_write_failure_and_then_finish(marklogic, lines):

@@ -69,7 +69,8 @@ class Script:
             setattr(cursor, name, _like(getattr(mssql_python.Cursor, name), cursor))
         state = SimpleNamespace(rows=[])
 
-        def execute(sql):
+        def execute(sql, use_prepare):
+            assert not use_prepare
             self.statements.append(sql)
             found = next((pattern for pattern in reversed(self.answers) if re.search(pattern, sql)), None)
             state.rows = self.answers.get(found, [])

@@ -6,10 +6,13 @@ import uuid
 from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
+from unittest import mock
 
+import pyarrow as pa
 import pytest
 
 from haulage import DataError, HaulageError, export, import_, verify
+from haulage.databases.mysql import catalog
 from haulage.databases.mysql.connection import Connection
 
 from support.targets import killed_at
@@ -262,3 +265,58 @@ def test_a_large_table_needs_an_index_on_its_key(maria, csv):
         import_(file, maria.url, key="code")
     maria.run(str(raised.value).partition("Run: ")[2])
     assert import_(file, maria.url, key="code").inserted == 1
+
+
+@pytest.fixture
+def as_mysql(maria, monkeypatch):
+    """MariaDB, taken for MySQL by all but the catalog. Its JSON is not MySQL's: these tests respell it."""
+    connect, read = Connection.__init__, catalog.read_catalog
+
+    def connect_as_mysql(self, *arguments):
+        connect(self, *arguments)
+        self.engine, self.is_mariadb = "MySQL", False
+
+    def read_as_mariadb(connection, relations):
+        with mock.patch.object(connection, "is_mariadb", True):
+            return read(connection, relations)
+
+    monkeypatch.setattr(Connection, "__init__", connect_as_mysql)
+    monkeypatch.setitem(catalog.EXACT_COLLATION, False, catalog.EXACT_COLLATION[True])
+    for module in ("source", "target"):
+        monkeypatch.setattr(f"haulage.databases.mysql.{module}.read_catalog", read_as_mariadb)
+    return maria
+
+
+def documents(*texts):
+    return pa.table({"id": range(len(texts)), "doc": pa.array(texts, pa.json_())})
+
+
+def test_json_that_mysql_respells_is_verified_by_value(as_mysql, tmp_path):
+    export(documents('{"bb":1.50,"a":[1e2,"\\u00e9"]}', None), tmp_path / "out", table="items")
+    import_(tmp_path / "out", as_mysql.url)
+    for stored, is_same in [
+        ('{"a": [100.0, "é"], "bb": 1.5}', True),
+        ('{"a": [100.0, "é"], "bb": 1.6}', False),
+    ]:
+        as_mysql.run("UPDATE items SET doc = %s WHERE id = 0", [stored])
+        assert verify(tmp_path / "out", loaded=as_mysql.url).ok == is_same
+
+
+def test_json_that_mariadb_keeps_is_verified_as_text(maria, tmp_path):
+    export(documents('{"a":1.50}'), tmp_path / "out", table="items")
+    import_(tmp_path / "out", maria.url)
+    maria.run("""UPDATE items SET doc = '{"a":1.5}'""")
+    assert not verify(tmp_path / "out", loaded=maria.url).ok
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a":{"k":1,"k":2}}', "18446744073709551616", "[0.30000000000000004]", "1.23e-30", "1e400"]
+)
+def test_json_that_mysql_would_change_is_refused_or_kept_as_text(as_mysql, text):
+    kept = '{"n":18446744073709551615,"x":[4499.142857142857,-1.5e-7],"k":{"k":"0.30000000000000004"}}'
+    import_(documents(kept), as_mysql.url, table="typed", key="id")
+    with pytest.raises(DataError, match="LONGTEXT"):
+        import_(documents(kept, text), as_mysql.url, table="typed")
+    import_(documents(kept, text), as_mysql.url, table="plain", key="id")
+    assert as_mysql.run("SELECT doc FROM plain ORDER BY id") == [(kept,), (text,)]
+    assert "json" not in as_mysql.run("SHOW CREATE TABLE plain")[0][1]

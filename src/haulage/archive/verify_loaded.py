@@ -21,8 +21,8 @@ from haulage.errors import UsageError
 from haulage.job import Read
 from haulage.job.verify import Verify
 from haulage.results import some
-from haulage.schema import TEXT, Column, Table
-from haulage.source import Part, Scan, table_named
+from haulage.schema import JSON, TEXT, Column, Table
+from haulage.source import Part, Scan, Source, table_named
 from haulage.storage import Store
 
 
@@ -53,9 +53,17 @@ def check_loaded(
                 ours = _as_loaded(
                     stored_scan(store, entry, entry.definition), mapping.table(entry.definition), constants
                 )
-                feed = Feed(target, target.catalog().table(existing.label), Selection(), context)
+                feed = Feed(target, _as_held(target, existing.label), Selection(), context)
                 reports.append(feed.consume(partial(_compare_table, entry, ours, context)))
     return reports
+
+
+def _as_held(target: Source, label: str) -> Table:
+    """MySQL, unlike MariaDB, keeps JSON in a spelling of its own. In that form it is compared by value."""
+    table = target.catalog().table(label)
+    if not target.moment().get("engine", "").startswith("MySQL"):
+        return table
+    return table.refitted(replace(column, form="text") for column in table.columns if column.type == JSON)
 
 
 def _compare_table(entry: TableEntry, ours: Scan, context: Context, theirs: Scan) -> TableReport:

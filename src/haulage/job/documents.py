@@ -30,7 +30,7 @@ def replacements(text: str) -> list[tuple[re.Pattern[str], str]]:
         try:
             pairs.append((re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", regex), re.ASCII), written))
             pairs[-1][0].sub(written, "")
-        except (re.error, IndexError) as error:
+        except (re.error, IndexError, OverflowError) as error:
             raise ValueError(f"{regex},{quoted}: {error}") from None
     return pairs
 
@@ -38,7 +38,7 @@ def replacements(text: str) -> list[tuple[re.Pattern[str], str]]:
 def template_pieces(template: str) -> list[str]:
     """Literal text at even places, and the fields between at odd ones."""
     pieces = re.split(r"\{([^{}]+)\}", template)
-    if any("{" in text or "}" in text for text in pieces[::2]):
+    if not template or any("{" in text or "}" in text for text in pieces[::2]):
         raise ValueError("braces must each enclose a key or a pointer, as in /order/{id}.json")
     return pieces
 

@@ -1,5 +1,6 @@
 """The load step for documents: into a table, a folder or MarkLogic."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -62,6 +63,8 @@ def _check(load: Load, selected: Selected) -> None:
         return
     if not isinstance(target, str) or target == "-" or (named_by(target)[0] and not is_marklogic(target)):
         raise UsageError("documents go to a database, a folder or MarkLogic; for one file, use haul export")
+    if os.path.isfile(target):
+        raise UsageError(f"{target} is a file; documents go to a database, a folder or MarkLogic")
     if load.mode not in ("add", "skip", "upsert"):
         raise UsageError(
             f"--mode {load.mode} needs one transaction, and {redact(target)} takes documents a few at a time; "

@@ -75,7 +75,7 @@ UNION ALL SELECT 'index', name FROM sys.indexes WHERE object_id IN ({0}) AND typ
 UNION ALL SELECT 'rows', OBJECT_NAME(target_object_id) FROM sys.security_predicates
 WHERE target_object_id IN ({0}) AND predicate_type = 0
 UNION ALL SELECT 'values', OBJECT_NAME(object_id) + '.' + name FROM sys.masked_columns
-WHERE object_id IN ({0}) AND HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'UNMASK') = 0
+WHERE object_id IN ({0}) AND HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 0
 UNION ALL SELECT 'definitions', name FROM sys.objects
 WHERE object_id IN ({0})
   AND HAS_PERMS_BY_NAME(QUOTENAME(SCHEMA_NAME(schema_id)) + '.' + QUOTENAME(name), 'OBJECT', 'VIEW DEFINITION') = 0

@@ -109,7 +109,7 @@ class Connection:
     def close(self, farewell: str = "") -> None:
         """The driver pools sessions, so whatever this one holds is given up first."""
         with suppress(mssql_python.Error, RuntimeError):
-            cursor = self._new_cursor().execute(f"{ROLLBACK}; {farewell}")
+            cursor = self._new_cursor().execute(f"{ROLLBACK}; {farewell}", use_prepare=False)
             while cursor.nextset():
                 pass
         with suppress(mssql_python.Error, RuntimeError):
@@ -119,7 +119,8 @@ class Connection:
     def _start(self, sql: str) -> Any:
         if "\0" in sql:
             raise SqlServerError("SQL cannot hold a NUL character")
-        return self._wait(self._wait(self._new_cursor).execute, sql)
+        # Not prepared, or its settings, transactions and temporary tables would end with the statement.
+        return self._wait(self._wait(self._new_cursor).execute, sql, use_prepare=False)
 
     def _new_cursor(self) -> Any:
         if self._cursor:

@@ -196,13 +196,10 @@ class SqlServerTarget(Target):
         names: Iterable[str] = self._temporary
         if not self.is_private(table):
             space = f"SCHEMA_ID({literal(table.namespace or DEFAULT_SCHEMA)})"
-            # Another import's new tables are locked until it commits.
-            names = [
-                n
-                for (n,) in self.fetch(
-                    f"SELECT name FROM sys.tables WITH (READPAST) WHERE schema_id = {space}"
-                )
-            ]
+            # Another import's new tables are locked until it commits. READPAST alone is an error
+            # under READ_COMMITTED_SNAPSHOT, which Azure SQL turns on.
+            sql = f"SELECT name FROM sys.tables WITH (READPAST, READCOMMITTEDLOCK) WHERE schema_id = {space}"
+            names = [name for (name,) in self.fetch(sql)]
         return [name for name in names if name.startswith(table.name)]
 
     def create_own(self, stage: Table) -> None:

@@ -45,9 +45,12 @@ SELECT table_name, index_name, non_unique, index_type, column_name, sub_part, co
 FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name IN ({}) ORDER BY seq_in_index
 """
 _CHECKS = {
-    True: "SELECT table_name, constraint_name, check_clause, 'YES' FROM information_schema.check_constraints",
+    True: "SELECT table_name, constraint_name, check_clause, 'YES' FROM information_schema.check_constraints "
+    "WHERE TRUE",
+    # A key may have the name of another table's check.
     False: "SELECT table_name, constraint_name, check_clause, enforced FROM information_schema.check_constraints "
-    "JOIN information_schema.table_constraints USING (constraint_schema, constraint_name)",
+    "JOIN information_schema.table_constraints USING (constraint_schema, constraint_name) "
+    "WHERE constraint_type = 'CHECK'",
 }
 _LINKS = """
 SELECT table_schema, table_name, constraint_name, referenced_table_schema, referenced_table_name,
@@ -119,7 +122,7 @@ def read_catalog(connection: Connection, relations: Sequence[Relation]) -> Catal
     indexes = grouped(connection.fetch(_INDEXES.format("NULL" if is_mariadb else "expression", names)))
     checks = grouped(
         connection.fetch(
-            f"{_CHECKS[is_mariadb]} WHERE constraint_schema = DATABASE() AND table_name IN ({names})"
+            f"{_CHECKS[is_mariadb]} AND constraint_schema = DATABASE() AND table_name IN ({names})"
         )
     )
     links = _foreign_keys(connection, names)

@@ -1,8 +1,11 @@
 """Which MySQL type holds other engines' values, and what each type would change without a word."""
 
+import json
 import re
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +16,6 @@ from haulage.databases.mysql.types import INTEGER_BITS, TEXTS, Spelled, typed_co
 from haulage.databases.rules import Rule, Slot, at_least_bytes, between, not_null, one_of, refuse_mixed
 from haulage.schema import JSON, TEXT, UUID, Column, type_name
 from haulage.values.arrays import Numbers, numbers, plain, present
-from haulage.values.masks import as_mask
 
 _NAMES = {
     "bool": "tinyint(1)",
@@ -32,21 +34,18 @@ _NAMES = {
 _TEXT_BYTES = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1}
 _MOST_DIGITS, _MOST_PLACES = 65, 30
 _LAST_INSTANT = 2**31 * 10**6 - 1  # in microseconds
-_NOT_A_DOUBLE = r"\d[\d.]{15,}[1-9]|\d{19}|[eE][+-]?\d{3}"
+_EXACT_POWER = 22  # of ten, in a double
 
 
-def column_for(column: Column) -> Column:
+def column_for(column: Column, json_type: str = "json") -> Column:
     refuse_mixed(column, "MySQL")
     kind = column.type
     if pa.types.is_decimal(kind):
         fits = kind.precision <= _MOST_DIGITS and 0 <= kind.scale <= min(_MOST_PLACES, kind.precision)
         name = f"decimal({kind.precision},{kind.scale})" if fits else "longtext"
     else:
-        name = (
-            "json"
-            if kind == JSON or pa.types.is_nested(kind)
-            else _NAMES[type_name(kind).removesuffix("_ns")]
-        )
+        is_json = kind == JSON or pa.types.is_nested(kind)
+        name = json_type if is_json else _NAMES[type_name(kind).removesuffix("_ns")]
     held = typed_column(column.name, name)
     return replace(column, source_type=name, type=held.type, form=held.form, near=held.near)
 
@@ -64,9 +63,8 @@ def slot(column: Column, given: Column, same_dialect: bool, is_mariadb: bool) ->
     if spelled.family == "binary" and spelled.size == 16 and meant == UUID:
         kind = UUID
     is_copy = same_dialect and given.source_type == column.source_type
-    found += (
-        [] if is_copy and spelled.family not in ("enum", "set") else _rules(column, spelled, kind, is_mariadb)
-    )
+    if not is_copy or spelled.family in ("enum", "set", "json"):
+        found += _rules(column, spelled, kind, is_mariadb)
     return Slot(replace(column, type=kind, form="native" if spelled.kind else "text"), tuple(found))
 
 
@@ -92,9 +90,8 @@ def _rules(column: Column, spelled: Spelled, kind: pa.DataType, is_mariadb: bool
     if family == "year":
         return [Rule(_no_year, "is not a year from 1901 to 2155")]
     if family == "json" and not is_mariadb:
-        return [
-            Rule(_has_long_number, "has a number that MySQL's JSON may round; load it into a LONGTEXT column")
-        ]
+        reason = "has a key twice, or a number that MySQL's JSON may round; load it into a LONGTEXT column"
+        return [Rule(_changed_as_json, reason)]
     if family in ("time", "datetime", "timestamp"):
         reason = "is outside the years 1970 to 2038 of a TIMESTAMP; load it in UTC into a DATETIME column"
         return [
@@ -131,8 +128,31 @@ def _no_year(years: pa.Array) -> Numbers:
     return (values != 0) & ((values < 1901) | (values > 2155)) & present(years)  # type: ignore[no-any-return]
 
 
-def _has_long_number(documents: pa.Array) -> Numbers:
-    """Integers of up to 18 digits are kept, and a double keeps 15 of any other number."""
-    bare = pc.replace_substring_regex(plain(documents), r'"(?:[^"\\]|\\.)*"', "")
-    bare = pc.replace_substring_regex(bare, r"(^|[^\d.])\d{1,18}([^\d.eE]|$)", r"\1 \2")
-    return as_mask(pc.match_substring_regex(bare, _NOT_A_DOUBLE))
+def _changed_as_json(documents: pa.Array) -> Numbers:
+    """MySQL keeps the last of two equal keys, and 64-bit integers. Any other number becomes a double by one
+    multiplication, which is sure to be right only if both of its factors are exact.
+    """
+
+    def members(pairs: list[tuple[str, Any]]) -> None:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError
+
+    def integer(text: str) -> None:
+        if not -(2**63) <= int(text) < 2**64:
+            raise ValueError
+
+    def fraction(text: str) -> None:
+        digits, _, power = text.lower().partition("e")
+        whole, _, places = digits.partition(".")
+        is_exact = abs(int(whole + places)) < 2**53 and abs(int(power or 0) - len(places)) <= _EXACT_POWER
+        if not is_exact or Decimal(repr(float(text))) != Decimal(text):
+            raise ValueError
+
+    decoder = json.JSONDecoder(object_pairs_hook=members, parse_int=integer, parse_float=fraction)
+    changed = np.zeros(len(documents), bool)
+    for row, text in enumerate(plain(documents).to_pylist()):
+        try:
+            decoder.decode(text or "null")
+        except (ValueError, RecursionError):
+            changed[row] = True
+    return changed

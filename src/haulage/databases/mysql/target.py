@@ -167,7 +167,12 @@ class MysqlTarget(Target):
         return False
 
     def column_for(self, column: Column) -> Column:
-        return slots.column_for(column)
+        return slots.column_for(column, "json" if self.connection.is_mariadb else "longtext")
+
+    def handier_column(self, column: Column) -> Column | None:
+        """MySQL's JSON does not hold every number."""
+        handier = slots.column_for(column)
+        return None if handier == self.column_for(column) else handier
 
     def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
         return slots.slot(column, given, same_dialect, self.connection.is_mariadb)

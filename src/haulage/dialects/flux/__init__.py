@@ -100,6 +100,8 @@ def _marklogic_url(given: FluxTarget) -> str:
         raise UsageError("give --connection-string, or --host and --port, or --target")
     if not re.fullmatch(r"[\w.-]+|\[[\da-fA-F:]+\]", host):
         raise UsageError("--host takes a host's name alone")
+    if port and port > 65535:
+        raise UsageError(f"{port} is no port")
     settings = {
         "auth": given.auth_type != "digest" and given.auth_type,
         "base_path": given.base_path,

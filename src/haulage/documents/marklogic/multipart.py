@@ -43,12 +43,19 @@ def check(document: Document) -> None:
 
 def decode(response: httpx.Response) -> dict[str, Document]:
     """The documents of a bulk read, by URI. With no match, the body is empty."""
-    if not response.content:
-        return {}
+    try:
+        return _documents(response) if response.content else {}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise HaulageError(
+            f"{response.url.host} did not answer with whole documents, as MarkLogic would"
+        ) from None
+
+
+def _documents(response: httpx.Response) -> dict[str, Document]:
     boundary = _parameters(response.headers.get("Content-Type", "")).get("boundary", "")
     _, *parts = (b"\r\n" + response.content).split(f"\r\n--{boundary}".encode())
     if not boundary or not parts or not parts.pop().startswith(b"--"):
-        raise HaulageError(f"{response.url.host} did not answer with whole documents, as MarkLogic would")
+        raise ValueError
     documents: dict[str, Document] = {}
     for part in parts:
         head, _, content = part.partition(b"\r\n\r\n")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -27,6 +28,7 @@ R = TypeVar("R")
 _REQUEST_BYTES = 4 << 20
 _URL_BYTES = 6000  # proxies refuse much longer ones
 _OWN_FAULT = (400, 409, 412, 413, 415, 500)  # what one bad document can cause
+_LONG_NUMBER = re.compile(rb"[\d.]{16,}(?:[eE][+-]?\d+)?|[\d.]+[eE][+-]?\d{3,}")
 _BAD_PERMISSIONS = ("XDMP-MUSTHAVEUPDATE", "Role does not exist")
 
 
@@ -103,10 +105,22 @@ class MarkLogicTarget:
         else:
             if not _confirms(response.content):
                 raise HaulageError(f"{response.url.host} did not confirm the write, as MarkLogic would")
-            return []
+            return [] if self.load.transform else self._rounded(documents)
         del body
         half = len(documents) // 2
         return self.write(documents[:half]) + self.write(documents[half:])
+
+    def _rounded(self, documents: Sequence[Document]) -> list[Failure]:
+        """The server keeps numbers parsed, so those that a double would change are read back."""
+        doubtful = [
+            each for each in documents if each.content_type.endswith("json") and _beyond_doubles(each)
+        ]
+        held = self._held(doubtful, ["content"])
+        return [
+            Failure(each, "it is stored with a number rounded; make that value a string")
+            for each in doubtful
+            if each.uri in held and not _means_the_same(each, held[each.uri])
+        ]
 
     def _held(self, documents: Sequence[Document], categories: list[str]) -> dict[str, Document]:
         groups: list[list[str]] = []
@@ -148,12 +162,24 @@ class MarkLogicTarget:
 
     def _same(self, document: Document, there: Document) -> bool:
         """The server spells documents its own way, and may add metadata of its own."""
-        if not _within(document.details, there.details):
-            return False
-        try:
-            return document.content == there.content or _meaning(document) == _meaning(there)
-        except (ValueError, ParseError, RecursionError):
-            return False
+        return _within(document.details, there.details) and _means_the_same(document, there)
+
+
+def _beyond_doubles(document: Document) -> bool:
+    """Digits inside a string may count too."""
+    try:
+        return any(
+            Decimal(repr(float(n))) != Decimal(n.decode()) for n in _LONG_NUMBER.findall(document.content)
+        )
+    except (ValueError, ArithmeticError):
+        return True
+
+
+def _means_the_same(ours: Document, theirs: Document) -> bool:
+    try:
+        return ours.content == theirs.content or _meaning(ours) == _meaning(theirs)
+    except (ValueError, ArithmeticError, ParseError, RecursionError):
+        return False
 
 
 def _confirms(reply: bytes) -> bool:
