@@ -18,6 +18,7 @@ from haulage import HaulageError, UsageError, export, verify
 from haulage.databases import open_database
 from haulage.databases.mysql import source as mysql_source
 from haulage.databases.mysql import wire
+from haulage.databases.url import split_url
 from haulage.job.read import Read
 
 from support import haul, mariadb
@@ -246,3 +247,8 @@ def test_rows_travel_encrypted_to_a_server_that_is_checked(tmp_path):
         assert rows(url, query=cipher) != [("",)]
         with pytest.raises(HaulageError, match="certificate verify failed"):
             rows(f"{url}?ssl_mode=verify_ca")
+
+
+def test_a_port_out_of_range_is_not_taken_for_another():
+    with pytest.raises(HaulageError, match="99999 is no port"):
+        split_url("mysql://reader@db.invalid:99999/shop")

@@ -32,4 +32,6 @@ def split_url(url: str) -> Url:
         unquote(found[part] or "") for part in ("user", "password", "host", "database")
     )
     port = int(found["port"]) if found["port"] else None
+    if port and port > 65535:  # which would wrap round to another
+        raise UsageError(f"{redact(url)}: {port} is no port")
     return Url(user, password, host.strip("[]"), port, database, dict(parse_qsl(found["settings"] or "")))

@@ -195,6 +195,9 @@ def _connect(location: str) -> Any:
 def _encryption(mode: str, settings: dict[str, str]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = mode == "verify_identity"
+    for name in ("ssl_ca", "ssl_cert", "ssl_key"):
+        if name in settings and not os.path.isfile(settings[name]):
+            raise UsageError(f"{name}: there is no file {settings[name]}")
     if not mode.startswith("verify"):
         context.verify_mode = ssl.CERT_NONE
     elif "ssl_ca" in settings:
