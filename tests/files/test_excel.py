@@ -2,15 +2,19 @@
 
 import datetime as dt
 import io
+import re
 import shutil
+import sqlite3
 import subprocess
-from pathlib import Path
+import zipfile
+from contextlib import closing
 
 import openpyxl
 import pytest
 
+import haulage
 from haulage.errors import DataError, HaulageError
-from haulage.files import excel, xlsx_slices
+from haulage.files import excel, xlsx_slices, xlsx_strings
 
 from support.files import put, source_of
 
@@ -82,39 +86,111 @@ def test_each_sheet_is_a_table(tmp_path, read):
 
 
 def test_what_a_workbook_does_not_hold_or_cannot_be_held_is_refused(read):
-    with pytest.raises(DataError, match="formula in B2 has no saved result"):
+    with pytest.raises(DataError, match="sheet 's': the formula in B2 has no saved result"):
         read("t.xlsx", workbook(s=[["a", "b"], [1, "=A2*2"]]))
-    with pytest.raises(DataError, match="over 100,000,000 cells"):
-        read("t.xlsx", workbook(s=[["a"], *[[]] * 7000, {"XFD": 1}]))
     with pytest.raises(DataError, match="--max-unpacked-bytes"):
         read("t.xlsx", workbook(s=TABLE), max_unpacked_bytes=1000)
     with pytest.raises(DataError, match="cannot be read as a workbook"):
         read("t.xlsx", workbook(s=TABLE)[:2000])
 
 
-def test_a_long_sheet_is_read_in_slices_to_the_same_result(read, monkeypatch):
-    rows = [[None, number, f"n{number}", dt.date(2024, 1, 1)][: 4 - number // 100] for number in range(300)]
+def rewritten(content, change):
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(data := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name).decode()))
+    return data.getvalue()
+
+
+def shared(content):
+    """As spreadsheets save it, with each cell's text in one list."""
+    strings = []
+
+    def moved(cell):
+        strings.append(f"<si>{cell[1]}</si>")
+        return f't="s"><v>{len(strings) - 1}</v>'
+
+    content = rewritten(content, lambda _, text: re.sub('t="inlineStr"><is>(.*?)</is>', moved, text))
+    with zipfile.ZipFile(data := io.BytesIO(content), "a") as book:
+        book.writestr("xl/sharedStrings.xml", f"<sst>{''.join(strings)}</sst>")
+    return data.getvalue()
+
+
+def prefixed(name, text):
+    is_changed = "worksheets/" in name or "shared" in name
+    return re.sub(r"<(/?)", r"<\1x:", text).replace("xmlns=", "xmlns:x=") if is_changed else text
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        bytes,
+        shared,
+        lambda content: rewritten(shared(content), prefixed),
+        lambda content: rewritten(shared(content), lambda _, text: text.replace('t="s"', "t='s'")),
+        lambda content: rewritten(content, lambda _, text: re.sub(r'<row r="\d+"', "<row", text)),
+    ],
+)
+def test_a_long_sheet_is_read_in_slices_to_the_same_result(read, monkeypatch, spelled):
+    rows = [[None, n, f'<si> "{n}" é', dt.date(2024, 1, 1)][: 4 - n // 100] for n in range(300)]
     rows[170], rows[250] = [], ["left", 250, None, None, None, "right"]
     content = workbook(other=TABLE, s=[[], [None, "id", "name", "day"], *rows])
     whole = read("t.xlsx", content, sheet="s", hidden=True)
-    assert {"column_1", "id", "day", "column_6"} < set(whole)
+    assert {"column_0", "id", "day", "column_5"} < set(whole)
+    assert whole["name"][1:3] == ('<si> "0" é', '<si> "1" é')
     monkeypatch.setattr(xlsx_slices, "SLICE_BYTES", 1000)
+    monkeypatch.setattr(xlsx_slices, "_SLICE_CELLS", 100)
+    monkeypatch.setattr(xlsx_strings, "_FEW_BYTES", 100)
+    monkeypatch.setattr(xlsx_strings, "_MOST_INLINED_BYTES", 100)
     books, load = [], excel._loaded
     monkeypatch.setattr(excel, "_loaded", lambda book: books.append(book) or load(book))
-    assert read("t.xlsx", content, sheet="s", hidden=True) == whole
-    assert sum(isinstance(book, Path) for book in books) > 3
+    assert read("t.xlsx", spelled(content), sheet="s", hidden=True) == whole
+    assert len(books) > 50
 
 
-def test_a_date_before_1900_is_not_taken_for_midnight(read):
-    with pytest.raises(DataError, match="row 3: column 'born' has a date before 1900"):
-        read("t.xlsx", workbook(s=[["born"], [dt.date(1950, 1, 1)], [dt.date(1850, 1, 1)]]))
+def test_a_stray_cell_far_from_the_table_is_read(read):
+    found = read("t.xlsx", workbook(s=[*TABLE, *[[3, "c"]] * 40, *[[]] * 70_000, {"XFD": 1}]))
+    assert list(found) == ["id", "name", "column_16384"]
+    assert found["column_16384"][-2:] == (None, "1")
+
+
+def test_a_date_before_1900_is_not_taken_for_a_time(read):
+    rows = [
+        ["born", "at", "clock", "n"],
+        [dt.date(1850, 1, 1), dt.datetime(1850, 1, 1, 10, 30), dt.time(), -1e21],
+    ]
+    assert read("t.xlsx", workbook(s=rows)) == {
+        "born": ("date", "1850-01-01"),
+        "at": ("timestamp", "1850-01-01T10:30:00.000000"),
+        "clock": ("time", "00:00:00.000000"),
+        "n": ("float64", "-1e+21"),
+    }
+    with pytest.raises(DataError, match="row 3: column 'born' may have a date before 1900"):
+        read("t.xlsx", workbook(s=[["born"], [dt.date(1950, 1, 1)], [dt.date(1899, 12, 30)]]))
+
+
+def test_a_refused_row_is_named_with_its_sheet(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "t.db")) as database:
+        database.execute("CREATE TABLE b (id INTEGER, name TEXT NOT NULL)")
+    path = put(tmp_path, {"t.xlsx": workbook(a=TABLE, b=[*TABLE, [3]])})
+    with pytest.raises(DataError, match="t.xlsx, sheet 'b', row 4"):
+        haulage.import_(path, tmp_path / "t.db")
 
 
 @pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
 @pytest.mark.parametrize("kind", ["xls", "ods"])
-def test_other_kinds_of_workbook_read_alike(tmp_path, read, kind):
-    content = workbook(s=[["id", "zip", "day", "sum"], [1, "00450", dt.date(2024, 3, 15), 0.25]])
+def test_other_kinds_of_workbook_read_alike(tmp_path, read, monkeypatch, kind):
+    rows = [["id", "zip", "day", "sum"], [1, "00450", dt.date(2024, 3, 15), 0.25]]
+    content = workbook(s=rows, early=[["born"], [dt.date(1850, 1, 1)]])
     profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
     convert = ["soffice", profile, "--headless", "--convert-to", kind, put(tmp_path, {"t.xlsx": content})]
     subprocess.run(convert, cwd=tmp_path, check=True, capture_output=True, timeout=120)
-    assert read(f"u.{kind}", (tmp_path / f"t.{kind}").read_bytes()) == read("t.xlsx", content)
+    saved = (tmp_path / f"t.{kind}").read_bytes()
+    assert read(f"u.{kind}", saved, sheet="s") == read("t.xlsx", content, sheet="s")
+    if kind == "ods":
+        assert read("u.ods", saved, sheet="early") == {"born": ("date", "1850-01-01")}
+    else:
+        with pytest.raises(DataError, match="row 2: column 'born' may have a date before 1900"):
+            read("u.xls", saved, sheet="early")
+    monkeypatch.setattr(excel, "_WHOLE_BYTES", 1000)
+    with pytest.raises(DataError, match="is read whole.*--max-unpacked-bytes"):
+        read(f"u.{kind}", saved)

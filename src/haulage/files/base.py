@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from haulage.errors import DataError
 from haulage.files.streams import InputFile
 from haulage.job.file_input import FileInput
 from haulage.schema import Column
@@ -124,5 +125,12 @@ class Reader:
         """
         raise NotImplementedError
 
+    @property
+    def label(self) -> str:
+        return self.file.url + (f", sheet {self.sheet!r}" if self.sheet else "")
+
     def place(self, line: int) -> str:
-        return f"{self.file.url}{f', sheet {self.sheet!r}' if self.sheet else ''}, {self.line_word} {line}"
+        return f"{self.label}, {self.line_word} {line}"
+
+    def refusal(self, problem: str) -> DataError:
+        return DataError(f"{self.label}: {problem}")

@@ -1,32 +1,37 @@
-"""Reads workbooks. Calamine holds every cell between a sheet's corners, so its extent is checked first."""
+"""Reads workbooks with calamine: an .xlsx sheet in slices, and any other kind whole."""
 
 import datetime as dt
-import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice, tee
-from pathlib import Path
+from itertools import chain, islice, repeat, tee, zip_longest
 from typing import IO, Any
+from xml.etree import ElementTree
 
+import msgspec
 import numpy as np
+import pyarrow.compute as pc
 import python_calamine as calamine
 
 from haulage import progress
 from haulage.errors import DataError, unknown
 from haulage.files import grid
 from haulage.files.base import Block, Cells, Needs, Reader
-from haulage.files.streams import CHUNK_BYTES, seekable, unpacking_errors
-from haulage.files.xlsx_slices import column_number, long_sheet, slices
-from haulage.values.json_tokens import from_pieces
+from haulage.files.streams import LF, find, seekable, unpacking_errors
+from haulage.files.xlsx_slices import BOOK, STYLES, Slices, packed
+from haulage.schema import TEXT
+from haulage.values.arrays import from_spans, holds_any, indices
+from haulage.values.json_tokens import unescaped
+from haulage.values.masks import as_mask, only, picked, replaced
 
-MAX_CELLS = 100_000_000
+_WHOLE_BYTES = 256 << 20  # the most that a workbook may unpack to, if it cannot be read in slices
 _CELLS_IN_A_BLOCK = 100_000
 _MIDNIGHT = dt.time()
-_FAR_COLUMN = re.compile(rb'c r="([A-Z]{2,3})\d')
-_ROW = re.compile(rb'row r="(\d+)"')
-_UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+_DAMAGE = (calamine.CalamineError, ElementTree.ParseError, LookupError, ValueError, OverflowError)
+_encode = msgspec.json.Encoder(enc_hook=str).encode_lines
+
+Rows = Iterator[tuple[int, list[Any]]]  # each with its number
 
 
 class Workbook(Reader):
@@ -34,44 +39,26 @@ class Workbook(Reader):
     line_word = "row"
 
     @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
+    def _opened(self) -> Iterator[zipfile.ZipFile | IO[bytes]]:
+        """An archive if it is .xlsx."""
         with seekable(self.file, self.options) as stream:
             try:
-                yield stream
-            except (calamine.CalamineError, *unpacking_errors()) as error:
-                raise self.file.error(None, f"cannot be read as a workbook: {error}") from None
-
-    def _check_size(self, stream: IO[bytes]) -> None:
-        with zipfile.ZipFile(stream) as archive:
-            self.file.check_unpacked(sum(entry.file_size for entry in archive.infolist()), self.options)
-            for name in archive.namelist():
-                if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
-                    with archive.open(name) as sheet:
-                        self._check_sheet(sheet)
-
-    def _check_sheet(self, sheet: IO[bytes]) -> None:
-        height, width, text = 1, 26, b""
-        while chunk := sheet.read(CHUNK_BYTES):
-            text = text[-200:] + chunk
-            height = max([height, *map(int, _ROW.findall(text))])
-            width = max([width, *map(column_number, set(_FAR_COLUMN.findall(text)))])
-            for formula in _UNCALCULATED.finditer(text):
-                cell = text[text.rfind(b"<c ", 0, formula.start()) : formula.start()]
-                if b't="str"' not in cell and (place := re.search(rb'r="(\w+)"', cell)):
-                    problem = f"the formula in {place[1].decode()} has no saved result"
-                    raise self.file.error(None, f"{problem}; open the workbook in a spreadsheet and save it")
-        if height * width > MAX_CELLS:
-            problem = f"a sheet spans {height:,} rows by {width:,} columns, which is over {MAX_CELLS:,} cells"
-            raise self.file.error(
-                None, f"{problem}; delete stray cells far from the table, or save it as CSV"
-            )
+                archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
+                size = sum(entry.file_size for entry in archive.infolist()) if archive else stream.seek(0, 2)
+                self.file.check_unpacked(size, self.options)
+                names = archive.namelist() if archive else []
+                self._kind = "xlsx" if BOOK in names else "ods" if "content.xml" in names else "binary"
+                if self._kind != "xlsx" and size > (limit := self.options.max_unpacked_bytes or _WHOLE_BYTES):
+                    problem = f"this kind of workbook is read whole, and it unpacks to over {limit:,} bytes"
+                    raise self.refusal(f"{problem}; save it as .xlsx or CSV, or raise --max-unpacked-bytes")
+                yield archive if archive and self._kind == "xlsx" else stream
+            except (*_DAMAGE, *unpacking_errors()) as error:
+                raise self.refusal(f"cannot be read as a workbook: {error}") from None
 
     def sheets(self) -> dict[str, bool]:
-        with self._opened() as stream:
-            if zipfile.is_zipfile(stream):
-                self._check_size(stream)
-            with _loaded(stream) as workbook:
-                sheets = [s for s in workbook.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
+        with self._opened() as book:
+            listed = _loaded(packed(book, {}) if isinstance(book, zipfile.ZipFile) else book).sheets_metadata
+        sheets = [sheet for sheet in listed if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in sheets]
         if (wanted := self.options.sheet) is None:
             return {sheet.name: sheet.visible == calamine.SheetVisibleEnum.Visible for sheet in sheets}
@@ -82,87 +69,131 @@ class Workbook(Reader):
             raise self.file.error(None, unknown("sheet", wanted, names))
         return dict.fromkeys(alike, True)
 
-    def _rows(self) -> Iterator[tuple[int, list[Any]]]:
-        """Each row that holds something, with its number."""
-        with self._opened() as stream:
-            archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
-            if not (archive and (long := long_sheet(archive, str(self.sheet)))):
-                yield from self._rows_of(stream)
+    def _rows(self) -> Rows:
+        with self._opened() as book, tempfile.TemporaryFile(dir=self.file.local_scratch) as spare:
+            if not isinstance(book, zipfile.ZipFile):
+                yield from self._rows_of(book)
                 return
-            with tempfile.TemporaryDirectory(dir=self.file.local_scratch) as folder:
-                for path in slices(archive, long[0], Path(folder, "slice.xlsx")):
-                    yield from self._rows_of(path, long[1])
+            for parts in (slices := Slices(book, self, spare)):
+                rows = self._rows_of(packed(book, parts, STYLES))
+                if b"v>-" in parts[slices.part]:
+                    rows = _with_early_dates(rows, self._rows_of(packed(book, parts)), slices.from_1904)
+                yield from rows
 
-    def _rows_of(
-        self, book: Path | IO[bytes], columns: range | None = None
-    ) -> Iterator[tuple[int, list[Any]]]:
-        """A slice's rows are padded to the `columns` of its whole sheet."""
+    def _rows_of(self, book: IO[bytes]) -> Rows:
+        """Each row that holds something, from the sheet's first column on."""
         with _loaded(book) as workbook:
             sheet: Any = workbook.get_sheet_by_name(str(self.sheet), load_merged_cells=False)
-        if sheet.start is None:
-            return
-        if columns and not (sheet.start[1] in columns and sheet.end[1] in columns):
-            raise self.file.error(None, "some cells do not give their places; save it again in a spreadsheet")
-        after = [""] * (columns[-1] - sheet.end[1] if columns else 0)
-        first = max(self.options.skip_rows or 0, sheet.start[0])
-        for number, row in enumerate(islice(sheet.iter_rows(preserve_errors=True), first, None), first + 1):
-            if row.count("") < len(row):
-                yield number, ([""] * len(columns) + row + after)[-len(columns) :] if columns else row
+        top, left = sheet.start or (0, 0)
+        if sheet.height < top:  # iterating would make each empty row above
+            rows = sheet.to_python(preserve_errors=True)
+        else:
+            rows = islice(sheet.iter_rows(preserve_errors=True), top, None) if sheet.start else []
+        for number, row in enumerate(rows, top + 1):
+            if number > (self.options.skip_rows or 0) and (row[0] != "" or row.count("") < len(row)):
+                yield number, [""] * left + row if left else row
 
     def blocks(self, span: None, needs: Needs) -> Iterator[Block]:
         rows, count = self._rows(), grid.header_rows(self.options)
         if not (sample := list(islice(rows, count + grid.SAMPLE_ROWS))):
             return
-        texts = [[_spelled(cell).decode() for cell in row] for _, row in sample]
-        header = grid.read_header(self, texts, [number for number, _ in sample])
+        columns = list(_columns(sample))
+        used = [place for place, values in enumerate(columns) if values.count("") < len(values)]
+        texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
+        header = grid.read_header(self, list(zip(*texts, strict=True)), [number for number, _ in sample])
         body, ahead = tee(chain(sample[count:], rows))
         kept = (row for row, _ in zip(body, islice(ahead, self.options.skip_footer or 0, None), strict=False))
-        for block in self._blocks(kept, header.names):
-            yield grid.named(block, header)
+        names = dict(enumerate(header.names, used[0]))
+        last_row: tuple[grid.Row, int] = [], 0
+        for some in _in_blocks(kept):
+            yield grid.named(block := self._block(some, names), header)
+            last_row = [cells.text[-1].as_py() for cells in block.columns.values()], some[-1][0]
+        grid.refuse_total(self, *last_row)
+        if not last_row[0]:
+            yield grid.named(self._block([], names), header)
 
-    def _blocks(self, rows: Iterator[tuple[int, list[Any]]], names: tuple[str, ...]) -> Iterator[Block]:
-        null, last = self.options.input_null, None
-        while True:
-            some = list(islice(rows, 1 + _CELLS_IN_A_BLOCK // len(names)))
-            columns = {}
-            for place, name in enumerate(names):
-                values = ["" if row[place] == null else row[place] for _, row in some]
-                self._refuse_lost_dates(name, values, some)
-                strings = np.array([type(value) is str for value in values], bool)
-                columns[name] = Cells(from_pieces(list(map(_spelled, values)), empty=None), strings)
-            progress.advance(0)
-            yield Block(columns, np.array([number for number, _ in some], np.int64))
-            if not some:
-                break
-            last = some[-1]
-        if last:
-            grid.refuse_total(self, [_spelled(cell).decode() for cell in last[1] if cell != null], last[0])
+    def _block(self, rows: Sequence[tuple[int, list[Any]]], names: dict[int, str]) -> Block:
+        """`names` are by place. A value outside them gets a column of its own."""
+        progress.advance(0)
+        found = dict(enumerate(_columns(rows)))
+        columns: dict[str, Any] = {}
+        for place in sorted(found.keys() | names.keys()):
+            values = found.get(place) or ("",) * len(rows)
+            if not (name := names.get(place, "")) and values.count("") == len(values):
+                continue
+            while not name or (place not in names and name in names.values()):
+                name = f"{name}_" if name else f"column_{place - min(names) + 1}"
+            self._refuse_lost_dates(name, values, rows)
+            columns[name] = _cells(values, self.options.input_null)
+        return Block(columns, np.array([number for number, _ in rows], np.int64))
 
-    def _refuse_lost_dates(self, name: str, values: list[Any], rows: list[tuple[int, list[Any]]]) -> None:
-        """LibreOffice saves a date before 1900 as a number below 1, which calamine takes for a time."""
-        is_lost = _MIDNIGHT in values and any(isinstance(value, dt.date) for value in values)
-        if is_lost and name not in self.options.types:
+    def _refuse_lost_dates(self, name: str, values: Sequence[Any], rows: Sequence[tuple[int, Any]]) -> None:
+        """Calamine takes any number below 1 for a time of day. In .xlsx, only 0 is left so."""
+        kinds = set(map(type, values))
+        if dt.time not in kinds or self._kind == "ods" or name in self.options.types:
+            return
+        times = [value for value in values if isinstance(value, dt.time)]
+        has_dates = bool(kinds & {dt.date, dt.datetime})
+        if self._kind == "xlsx":
+            lost = _MIDNIGHT if has_dates and _MIDNIGHT in times else None
+        else:
+            lost = times[0] if has_dates or set(times) == {_MIDNIGHT} else None
+        if lost is not None:
             raise DataError(
-                f"{self.place(rows[values.index(_MIDNIGHT)][0])}: column {name!r} has a date before 1900, "
-                f"which cannot be read; save it as .ods or CSV, or give --type {name}=text to get 00:00:00"
+                f"{self.place(rows[values.index(lost)][0])}: column {name!r} may have a date before 1900, which "
+                f"cannot be read; save it as .ods or CSV, or give --type {name}=text to get {lost}"
             )
 
 
-def _loaded(book: Path | IO[bytes]) -> calamine.CalamineWorkbook:
-    if isinstance(book, Path):
-        return calamine.CalamineWorkbook.from_path(book)
+def _loaded(book: IO[bytes]) -> calamine.CalamineWorkbook:
     book.seek(0)
     return calamine.CalamineWorkbook.from_filelike(book)
 
 
-def _spelled(value: Any) -> bytes:
-    if type(value) is str:
-        return value.encode()
-    if type(value) is float:
-        return repr(value).removesuffix(".0").encode()
-    if type(value) is bool:
-        return b"true" if value else b"false"
-    if isinstance(value, dt.timedelta):
-        hours, rest = divmod(abs(value), dt.timedelta(hours=1))
-        return f"{'-' * (value.days < 0)}{hours:02}{str(rest)[1:]}".encode()
-    return (value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)).encode()
+def _with_early_dates(rows: Rows, unstyled: Rows, from_1904: bool) -> Rows:
+    """Calamine drops the days of a negative date. Without its style, the cell gives its number."""
+    zero = dt.datetime(1904, 1, 1) if from_1904 else dt.datetime(1899, 12, 30)
+    held = list(rows)
+    if dt.time in set(map(type, chain.from_iterable(row for _, row in held))):
+        for (_, row), (_, numbers) in zip(held, unstyled, strict=True):
+            for place, number in enumerate(numbers):
+                if type(row[place]) is dt.time and type(number) is float and number < 0:
+                    moment = zero + dt.timedelta(milliseconds=round(number * 86_400_000))
+                    row[place] = moment.date() if number.is_integer() else moment
+    yield from held
+
+
+def _in_blocks(rows: Rows) -> Iterator[list[tuple[int, list[Any]]]]:
+    some, width = [], 0
+    for row in rows:
+        some.append(row)
+        if len(some) * (width := max(width, len(row[1]))) >= _CELLS_IN_A_BLOCK:
+            yield some
+            some, width = [], 0
+    yield from [some] if some else []
+
+
+def _columns(rows: Iterable[tuple[int, list[Any]]]) -> Iterator[tuple[Any, ...]]:
+    return zip_longest(*(row for _, row in rows), fillvalue="")
+
+
+def _cells(values: Sequence[Any], null: str = "") -> Cells:
+    """By way of JSON, whose encoder spells all kinds of value without a step of Python for each."""
+    strings = np.fromiter(map(isinstance, values, repeat(str)), bool, len(values))
+    if dt.timedelta in set(map(type, values)):
+        values = [_duration(value) if isinstance(value, dt.timedelta) else value for value in values]
+    view = np.frombuffer(data := _encode(values), np.uint8)
+    ends = find(data, LF)
+    quoted, is_whole = view[ends - 1] == ord('"'), (view[ends - 2] == ord(".")) & (view[ends - 1] == ord("0"))
+    starts, ends = np.append(0, ends + 1)[:-1] + quoted, ends - quoted - 2 * is_whole
+    text = from_spans(TEXT, data, np.append(np.stack([starts, ends], 1), len(data)))
+    text = unescaped(text.take(indices(np.arange(len(values)) * 2)))
+    if not quoted.all() and holds_any(numbers := picked(text, ~quoted), b"e"):  # 1e21 would pass for a code
+        text = replaced(text, ~quoted, pc.replace_substring_regex(numbers, r"(\d)e(\d)", r"\1e+\2"))
+    is_null = strings & as_mask(pc.equal(text, null)) if null else False
+    return Cells(only(text, (ends > starts) & np.logical_not(is_null)), strings)
+
+
+def _duration(value: dt.timedelta) -> str:
+    hours, rest = divmod(abs(value), dt.timedelta(hours=1))
+    return f"{'-' * (value.days < 0)}{hours:02}{str(rest)[1:]}"

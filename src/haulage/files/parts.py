@@ -13,7 +13,7 @@ from haulage.files.conversion import convert
 from haulage.files.evidence import Evidence
 from haulage.files.inference import observe
 from haulage.files.pieces import Gathered, Piece, gathered
-from haulage.job.file_input import FILE, LINE, RAW, FileInput
+from haulage.job.file_input import FILE, LINE, RAW, SHEET, FileInput
 from haulage.schema import Column, Table, type_name
 from haulage.source import Misfit
 from haulage.values.arrays import indices
@@ -75,7 +75,7 @@ class FilePart:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         names, schema = self.table.names, self.table.arrow_schema
-        own = {name for name in names if name in self.known or name not in (FILE, LINE, RAW)}
+        own = {name for name in names if name in self.known or name not in (FILE, LINE, RAW, SHEET)}
         needs = Needs(own, list(self.known), raw=RAW in names and RAW not in own)
         seen = dict(self.known)
         inferred = {column.name: column.type for column in self.table.columns if is_as_inferred(column)}
@@ -117,8 +117,11 @@ def _values(column: Column, rows: Gathered) -> pa.Array:
 
 
 def _origin(column: Column, rows: Gathered) -> pa.Array:
-    if column.name == FILE:
-        return text_cells([piece.reader.file.url for piece in rows.pieces]).text.take(indices(rows.owners))
+    if column.name in (FILE, SHEET):
+        names = [
+            piece.reader.file.url if column.name == FILE else piece.reader.sheet for piece in rows.pieces
+        ]
+        return from_texts(names).take(indices(rows.owners))
     if column.name == LINE:
         return indices(rows.block.lines.astype(np.int64))
     return pa.nulls(len(rows.owners), column.type) if rows.block.raw is None else rows.block.raw

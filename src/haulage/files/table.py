@@ -12,7 +12,7 @@ from haulage.files.evidence import Evidence
 from haulage.files.grouping import Member
 from haulage.files.parts import Census, FilePart, column_of, is_as_inferred, take_census
 from haulage.files.pieces import Piece, gathered
-from haulage.job.file_input import FILE, LINE, RAW, FileInput
+from haulage.job.file_input import FILE, LINE, RAW, SHEET, FileInput
 from haulage.schema import JSON, TEXT, Column, Table, type_name
 from haulage.source import PART_BYTES, Misfit, Scan
 
@@ -59,9 +59,12 @@ class FileTable:
                 if name not in self._hints and self.census.columns[name].facts & {"text", "nested"}:
                     self._hints[name] = spelling.suggestion(cells, self.options)
             size += rows.block.size
-            if size > _LOOK_BYTES and not rows.pieces[0].reader.has_sheets:  # a sheet is slow to read again
+            if size > _LOOK_BYTES:
                 files = [member.found.file for member in self.members]
-                if not any(file.compression or file.member for file in files):
+                if (
+                    not any(file.compression or file.member for file in files)
+                    and not self.members[0].reader.sheet
+                ):
                     self._estimate = self.census.rows * sum(file.size for file in files) // size
                 return
         self.settled = len(self.members) <= _LOOK_FILES
@@ -104,6 +107,8 @@ class FileTable:
         columns |= {column.name: column for column in self.path_columns if column.name not in columns}
         columns |= {name: Column(name, kind, type_name(kind)) for name, kind in self.given.items()}
         hidden = [Column(FILE, TEXT, hidden=True), Column(LINE, pa.int64(), hidden=True)]
+        if self.members[0].reader.has_sheets:
+            hidden.append(Column(SHEET, TEXT, hidden=True))
         if self.members[0].reader.has_raw:
             hidden.append(Column(RAW, TEXT, "json" if self.is_json else "", hidden=True))
         columns |= {column.name: column for column in hidden if column.name not in columns}

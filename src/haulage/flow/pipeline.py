@@ -20,7 +20,7 @@ from haulage.errors import HaulageError, UsageError, placed
 from haulage.flow.waypoints import Waypoints
 from haulage.formats import named_by
 from haulage.job import Job, Load, Read, Step, Stream, Write
-from haulage.job.file_input import FILE, LINE
+from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.job.options import to_plain
 from haulage.job.steps import Pin, PinFile, Transform
 from haulage.results import Result
@@ -124,7 +124,7 @@ class Pipeline:
     def _metadata(self, feed: Feed) -> list[str]:
         """The hidden columns to read: a waypoint's, any that a step names, and a load's for messages."""
         text = str([to_plain(step) for step in self.steps])
-        wanted = (FILE, LINE) if self.loads else ()
+        wanted = (FILE, LINE, SHEET) if self.loads else ()
         hidden = (column for column in feed.stored.columns if column.hidden)
         return [quote(c.name) for c in hidden if c.pinned or c.name in text or c.name in wanted]
 

@@ -9,6 +9,7 @@ from haulage.job.options import not_negative, option, options, size
 # The hidden columns that say where a record came from. A scan gives them if its table has them.
 FILE = "#file"  # the file's path or URL
 LINE = "#line"  # the line on which the record begins; the row, in a worksheet or a Parquet file
+SHEET = "#sheet"  # in a workbook
 RAW = "#raw"  # the record's own text, in JSON and XML
 
 JsonHabit = Literal[

@@ -24,7 +24,7 @@ from haulage.engine.load.stage import Stage, Stager, Tally
 from haulage.engine.load.transaction import Transaction
 from haulage.engine.spill import spool
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
-from haulage.job.file_input import FILE, LINE
+from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.job.load import Load
 from haulage.results import count
 from haulage.schema import TEXT, Catalog, Column, LeftOut, Table
@@ -86,7 +86,7 @@ class _Loader:
         )
         self.designer, self.clock = Designer(target), Clock.of(load)
         self.deletes = load.mode in ("sync", "replace")
-        self.carried = [quote(FILE), quote(LINE), *filter(None, [load.delete_when])]
+        self.carried = [quote(FILE), quote(LINE), quote(SHEET), *filter(None, [load.delete_when])]
         self.carried += [name_expression(load.target_table)[1]] if load.target_table else []
         self.mapping = Mapping(load.rename, load.set, [feed.table(self.carried) for feed in inputs.feeds])
         self._stages: dict[str, Stage] = {}

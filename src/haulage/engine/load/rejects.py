@@ -15,7 +15,7 @@ from haulage import progress
 from haulage.engine.load.convert import shown, value_text
 from haulage.engine.spill import new_name, spill
 from haulage.errors import DataError, HaulageError
-from haulage.job.file_input import FILE, LINE
+from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.schema import TEXT, Table
 from haulage.source import Part
 from haulage.storage import Store
@@ -51,11 +51,13 @@ class Refuser:
 
     def places(self, rows: pa.RecordBatch) -> list[str]:
         if LINE in rows.schema.names and not rows.column(LINE).null_count:
+            sheets = rows.column(SHEET).to_pylist() if SHEET in rows.schema.names else [None] * len(rows)
+            files, lines = rows.column(FILE).to_pylist(), rows.column(LINE).to_pylist()
             return [
-                f"{file}, {'row' if file.lower().endswith(('.parquet', '.xlsx', '.xls', '.ods')) else 'line'} {line}"
-                for file, line in zip(
-                    rows.column(FILE).to_pylist(), rows.column(LINE).to_pylist(), strict=True
-                )
+                f"{file}, sheet {sheet!r}, row {line}"
+                if sheet
+                else f"{file}, {'row' if file.lower().endswith('.parquet') else 'line'} {line}"
+                for file, sheet, line in zip(files, sheets, lines, strict=True)
             ]
         names = self.key or self.table.visible().names[:_VALUES_SHOWN]
         return [f"{self.table.label}, the row with {values}" for values in self.values(rows, names)]
