@@ -23,12 +23,12 @@ def exported(bench, shape):
         rows = _ROWS.format(keys=keys, rows={"tables": 200, "keys": 40 * keys, "100": 100}[shape])
         database, tables = bench.new_database(), [f"t{n}" for n in range(500 if shape == "tables" else 1)]
         database.run("; ".join(f"CREATE TABLE {table} AS {rows}" for table in tables))
-    bench.haul("export", database.url, "out", *(["--partition-by", "k"] if shape == "keys" else []))
+    bench.haul("export", database.url, "out", *(["--path", "t/{k}"] if shape == "keys" else []))
     return database, tables
 
 
 def files_of(table):
-    return f"FROM read_parquet('out/{table}/**/*.parquet', hive_partitioning = false)"
+    return f"FROM 'out/{table}/**/*.parquet'"
 
 
 def checks_of(shape):
@@ -62,8 +62,8 @@ def rows_of(shape, flag, share):
         )
         sides = [(files_of(table), f"FROM pg.{table}") for table in tables]
         sides += [pair[::-1] for pair in sides] if flag == "against" else []
-        counts = (f"INSERT INTO found SELECT count(*) FROM ({a} EXCEPT ALL {b});" for a, b in sides)
-        sql = f"{attach(database.url)} CREATE TABLE found (n BIGINT); {''.join(counts)} SELECT sum(n) FROM found"
+        counts = (f"INSERT INTO d SELECT count(*) FROM ({a} EXCEPT ALL {b});" for a, b in sides)
+        sql = f"{attach(database.url)} CREATE TABLE d (n BIGINT); {''.join(counts)} SELECT sum(n) FROM d"
         peer = bench.duckdb(sql, "postgres_scanner")
         found = sum(table["missing"] + table["extra"] for table in json.loads(ours.output)["tables"])
         if found != int(peer.output):

@@ -129,7 +129,7 @@ def test_every_row_differing_is_counted_in_small_shares(readings, tmp_path, monk
 ROWS = st.lists(
     st.tuples(
         st.sampled_from([None, "", "a", "a\0", "ab"]),
-        st.sampled_from([None, "", "b", "0" * 159, "0" * 160, "0" * 160 + "1"]),
+        st.sampled_from([None, "", "b", "0" * 255, "0" * 256, "0" * 256 + "1"]),
     )
 )
 

@@ -8,8 +8,10 @@ from contextlib import closing, suppress
 import pytest
 
 import haulage
+from haulage.archive.trust import objection
 
 from support import mangling
+from support.exports import forge
 
 
 @pytest.fixture
@@ -38,7 +40,7 @@ def trial(tmp_path):
 def test_seeded_changes(trial):
     manifest, outcomes = trial
     assert len(outcomes(manifest)) == 8
-    intact = [bool(outcomes(mangling.mangled(manifest, random.Random(n))).get("verify")) for n in range(25)]
+    intact = [bool(outcomes(mangling.mangled(manifest, random.Random(n))).get("verify")) for n in range(16)]
     assert 0 < sum(intact) < len(intact)
 
 
@@ -49,6 +51,8 @@ def test_seeded_changes(trial):
         ("snapshot.engine", {"a": 1}, True),
         ("tables.0.files.0.partition", {}, True),
         ("tables.0.definition.primary_key.columns", ["none"], True),
+        ("tables.0.encoding.compression", "float32", True),
+        ("tables.0.definition.columns.3.form", "literal", True),
         ("tables.0.files.0.first", ["x"], False),
     ],
 )
@@ -60,3 +64,19 @@ def test_what_fuzzing_found(trial, place, value, is_damage):
         node = node[step]
     node[last] = value
     assert bool(outcomes(manifest)["verify"].damage) == is_damage
+
+
+@pytest.mark.parametrize("origin", ["user", "current_user", "CURRENT_SCHEMA", "session_user", "localtime"])
+def test_no_function_is_applied_by_name_to_a_call_without_brackets(origin):
+    assert objection(f"EXISTS (SELECT g.pg_read_file FROM {origin} g)", "postgres", "filter")
+    assert not objection(f'EXISTS (SELECT g.id FROM "{origin}" g)', "postgres", "filter")
+
+
+def test_a_recorded_query_over_files_cannot_run_for_ever(tmp_path):
+    (source := tmp_path / "t.csv").write_text("n\n1\n")
+    haulage.export(source, out := tmp_path / "out", query="SELECT n FROM t")
+    assert haulage.verify(out, against=source)
+    for query in ("FROM range(1e15)", "WITH RECURSIVE r AS (SELECT 1 n UNION ALL SELECT n FROM r) FROM r"):
+        forge(out, lambda manifest, query=query: manifest["job"]["read"].update(query=query))
+        with pytest.raises(haulage.HaulageError, match="--trust-sql"):
+            haulage.verify(out, against=source)

@@ -27,6 +27,7 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS, README = "manifest.json", "SHA256SUMS", "README.md"
 LARGEST_MANIFEST = 1 << 30  # about three million files
+_PACKINGS = ("none", "gzip", "zstd")
 _UNSAFE_PATH = re.compile(r"(^|/)\.{0,2}(/|$)|[\\:\x00-\x1f]")
 
 
@@ -220,7 +221,7 @@ def parse_manifest(text: bytes) -> Manifest:
 
 def _check_table(entry: TableEntry) -> None:
     """What the rest of Haulage takes for granted of a table that a source describes."""
-    table, names = entry.definition, entry.definition.names
+    table, names, options = entry.definition, entry.definition.names, entry.file_output
     islands = list(dict.fromkeys(island.name for island in entry.template.islands))
     faults = {
         "name": entry.name != table.label,
@@ -228,7 +229,9 @@ def _check_table(entry: TableEntry) -> None:
         or len(set(names)) < len(names)
         or any(column.hidden for column in table.columns),
         "key": not set(table.key_columns) <= set(names),
-        "format": not entry.file_output.format,
+        "types": any(column.form == "literal" and column.type != schema.TEXT for column in table.columns),
+        "encoding": not options.format
+        or (options.format != "parquet" and (options.compression or "none").lower() not in _PACKINGS),
         "partitions": any(list(file.partition) != islands for file in entry.files),
     }
     for what in filter(faults.__getitem__, faults):

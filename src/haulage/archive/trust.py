@@ -46,6 +46,9 @@ _FORBIDDEN = frozenset(
     """alter attach call copy create declare delete drop exec execute grant insert into lateral lock merge next
     openquery openrowset pragma procedure recursive returning revoke set shutdown table truncate update waitfor""".split()  # noqa: SIM905
 )
+_BARE_CALL = re.compile(
+    r"(current|session|system)_(user|role|schema|catalog|date|time\w*)|user|localtime\w*", re.I
+)
 _QUERY_WORDS = frozenset(("select", "with", "values"))
 _ACTIONS = ("NO ACTION", "RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT")
 _LONGEST = 16 << 20
@@ -219,6 +222,8 @@ def _check_query(sql: str, dialect: str) -> None:
     for origin in tree.find_all(exp.From, exp.Join):
         source = origin.this  # in FROM, a function's result can have any other function applied by name
         is_table = isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier)
+        if is_table and dialect == "postgres" and not (source.db or source.this.quoted):
+            is_table = not _BARE_CALL.fullmatch(source.name)  # FROM current_user is a call
         is_query = isinstance(source, exp.Subquery) and isinstance(source.unnest(), exp.Query)
         if not (is_table or is_query or isinstance(source, exp.Values)):
             raise _Harmful("reads from something other than a table")

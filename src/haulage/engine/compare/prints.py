@@ -21,7 +21,7 @@ from haulage.values.hashing import row_hashes, value_hashes
 BUCKET_BITS = 12
 BUCKETS = 1 << BUCKET_BITS
 _COLUMN_BYTES = 32 << 10
-_LONG_VALUE = 160
+_LONG_VALUE = 256
 _Placed = tuple[PartitionKey, pa.RecordBatch]
 
 
