@@ -51,7 +51,7 @@ def test_after_a_kill_the_same_command_loads_each_row_once(db, csv, sent, place,
     file = csv(*LINES)
     assert killed_at(place, nth, file, db.url, after, buffer_rows=2).returncode == -9
     assert db.rows("items") in ([], ROWS)
-    import_(file, db.url, buffer_rows=2)
+    import_(file, db.url, buffer_rows=2, workers=1)
     assert (db.rows("items"), sent, db.stages()) == (ROWS, resent, [])
 
 
@@ -135,10 +135,10 @@ def test_a_dropped_connection_fails_the_load_and_the_rerun_resumes(postgres, csv
         patch.setattr(
             stage, "_commit_chunk", lambda *a: (a[2][1] == 2 and drop_connections(postgres)) or commit(*a)
         )
-        import_(csv(*LINES), postgres.url, buffer_rows=2)
+        import_(csv(*LINES), postgres.url, buffer_rows=2, workers=1)
     assert postgres.user_tables() == []
     sent.clear()
-    import_(csv(*LINES), postgres.url, buffer_rows=2)
+    import_(csv(*LINES), postgres.url, buffer_rows=2, workers=1)
     assert (postgres.rows("items"), sent) == (ROWS, [2, 3, 4])
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from haulage import DataError, HaulageError, UsageError, export, import_
+from haulage.engine.load import shortcut, stage
 
 INPUT = ("id,name", "1,one", "2,TWO", "3,three")
 
@@ -249,3 +250,45 @@ def test_a_function_is_a_target(csv):
 def test_a_folder_is_no_target(csv, tmp_path):
     with pytest.raises(UsageError, match="haul export"):
         import_(csv(*INPUT), tmp_path / "out")
+
+
+def test_sync_leaves_a_table_with_no_key_alone_if_it_has_the_same_rows(db, csv):
+    import_(csv("site,n", "1,1", "1,1", "1,", "2,5"), db.url)
+    for lines, counts in ((["1,", "1,1", "1,1"], (0, 0, 3)), (["1,", "1,", "1,1"], (3, 3, 0))):
+        result = import_(csv("site,n", *lines), db.url, mode="sync", delete_within="site = 1")
+        assert (result.inserted, result.deleted, result.unchanged) == counts
+    assert db.rows("items") == [(1, 1), (1, None), (1, None), (2, 5)]
+
+
+def test_sync_empties_one_table_of_a_database_but_not_all(new_db):
+    source, target = new_db(), new_db()
+    for name in ("a", "b"):
+        source.run(f"CREATE TABLE {name} (id integer PRIMARY KEY)")
+        source.insert(name, [(1,)])
+    import_(source.url, target.url)
+    source.run("DELETE FROM b")
+    assert import_(source.url, target.url, mode="sync").deleted == 1
+    source.run("DELETE FROM a")
+    with pytest.raises(DataError, match="will not empty"):
+        import_(source.url, target.url, mode="sync")
+    assert (target.rows("a"), target.rows("b")) == ([(1,)], [])
+
+
+def test_a_large_sync_stages_only_what_may_differ(db, monkeypatch):
+    sent, commit = [], stage._commit_chunk
+    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 10)
+    monkeypatch.setattr(stage, "_commit_chunk", lambda *given: sent.append(len(given[4])) or commit(*given))
+    rows = [{"id": number, "n": number % 7} for number in range(400)]
+    import_(rows, db.url, key="id")
+    sent.clear()
+    db.insert("data", [(-1, 0), (-2, 99)])
+    rows[5:7] = [{"id": 5, "n": -1}, {"id": 999, "n": 0}]
+    result = import_(rows, db.url, mode="sync", delete_within="n < 99")
+    assert (result.inserted, result.updated, result.deleted, result.unchanged) == (1, 1, 2, 398)
+    assert db.rows("data") == sorted([(-2, 99), *(tuple(row.values()) for row in rows)], key=repr)
+    assert (sum(sent) < 50, db.stages()) == (True, [])
+
+
+def test_a_filter_sees_a_files_own_types(items, csv):
+    import_(csv("id,name", "3,three", "10,ten"), items.url, filter="id > 5")
+    assert items.rows("items", "id") == [(1,), (10,), (2,)]

@@ -323,3 +323,38 @@ class TestCompressionPolicy:
         postgres.run("UPDATE timescaledb_information.jobs SET scheduled = false WHERE job_id = 1")
         import_(csv("id", "1"), postgres.url)
         assert self.policy(postgres) == (False, {"compress_after": "7 days"})
+
+
+@pytest.mark.parametrize("key", ["id", None])
+def test_a_table_with_most_of_the_columns_that_it_can_have_is_merged(postgres, key):
+    def rows(*values):
+        return pa.table({"id": [1, 2][: len(values)], **{f"c{n}": values for n in range(840)}})
+
+    import_(rows(0.5), postgres.url, key=key)
+    assert import_(rows(0.5, 1.5), postgres.url).inserted == 1
+    if key:
+        with pytest.raises(DataError, match="id = 2.*other values in c0"):
+            import_(rows(0.5, 2.5), postgres.url)
+
+
+@pytest.mark.parametrize("timing", ["DEFERRED", "IMMEDIATE"])
+def test_a_key_that_can_be_deferred_names_its_culprit_and_lets_rows_swap(postgres, csv, rejects, timing):
+    postgres.run(
+        f"CREATE TABLE items (id int PRIMARY KEY, place int UNIQUE DEFERRABLE INITIALLY {timing}); "
+        "INSERT INTO items VALUES (1, 1), (2, 2), (3, 3)"
+    )
+    file = csv("id,place", "1,2", "2,1", "4,3", "3,3", "5,5", "6,5", "7,", "8,")
+    with pytest.raises(DataError, match=r"line 4: another row of items has the same \(place\)"):
+        import_(file, postgres.url, mode="upsert")
+    import_(file, postgres.url, mode="upsert", rejects=rejects.path)
+    assert [record["row"]["id"] for record in rejects.records()] == ["4", "6"]
+    assert postgres.rows("items") == [(1, 2), (2, 1), (3, 3), (5, 5), (7, None), (8, None)]
+
+
+def test_sync_deletes_from_a_table_whose_domain_takes_no_null(postgres, csv):
+    postgres.run(
+        "CREATE DOMAIN word AS text NOT NULL; CREATE TABLE items (id int PRIMARY KEY, name word); "
+        "INSERT INTO items VALUES (1, 'a'), (2, 'b')"
+    )
+    assert import_(csv("id,name", "1,a"), postgres.url, mode="sync").deleted == 1
+    assert import_(csv("id,name", "1,"), postgres.url, delete_when="name IS NULL").deleted == 1

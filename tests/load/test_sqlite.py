@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from haulage import DataError, HaulageError, export, import_
@@ -176,3 +178,35 @@ def test_sync_deletes_only_a_scopes_own_rows_of_its_span(emptied_postgres, reque
     assert import_(tmp_path / "out", target.url, mode="sync").deleted == 1
     assert target.rows("readings", "id") == [(2,), (3,), (4,), (5,)]
     assert (target.rows("sites"), target.rows("units")) == ([(7,), (8,)], [(1,), (2,)])
+
+
+def test_a_negative_zero_is_kept_or_refused(sqlite, rejects):
+    import_([{"id": 1, "a": 1.5, "b": 1.5}, {"id": 2, "a": -0.0, "b": 0.0}], sqlite.url, key="id")
+    assert repr(sqlite.rows("data")) == "[(1, 1.5, 1.5), (2, -0.0, 0.0)]"
+    assert import_([{"id": 2, "a": 0.0}], sqlite.url, mode="upsert").updated == 1
+    with pytest.raises(DataError, match="column 'b'.*would lose its sign in a REAL column"):
+        import_([{"id": 2, "b": -0.0}], sqlite.url, mode="upsert")
+    import_([{"a": 1.5}, {"a": float("nan")}], sqlite.url, table="other", rejects=rejects.path)
+    assert sqlite.run("SELECT type FROM pragma_table_info('other')") == [("REAL",)]
+
+
+def test_a_new_table_has_its_rows_in_the_inputs_order_with_plain_row_ids(sqlite, csv, tmp_path):
+    (tmp_path / "items").mkdir()
+    for part in range(3):
+        pq.write_table(pa.table({"n": [9 - part, None]}), tmp_path / f"items/{part}.parquet")
+    import_(tmp_path / "items", sqlite.url)
+    assert sqlite.run("SELECT rowid, n FROM items") == list(enumerate([9, None, 8, None, 7, None], 1))
+    import_(csv("_ROWID_", "5", "5", "3", name="odd.csv"), sqlite.url)
+    assert sqlite.run("SELECT * FROM odd") == [(5,), (5,), (3,)]
+
+
+def test_postgres_spellings_of_a_list_of_values_are_restated(postgres, sqlite):
+    postgres.run(
+        """CREATE TABLE t (a text CHECK (a IN ('x', 'y')), b varchar(5) CHECK (b IN ('x', 'y')),
+            c int CHECK (c NOT IN (1, 2)), padded char(3) CHECK (padded IN ('x', 'y')));
+        INSERT INTO t VALUES ('x', 'y', 3, 'x')"""
+    )
+    assert [item.name for item in import_(postgres.url, sqlite.url).left_out] == ["t (t_padded_check)"]
+    for change in ("a = 'z'", "b = 'z'", "c = 2"):
+        with pytest.raises(sqlite3.IntegrityError, match="CHECK"):
+            sqlite.run(f"UPDATE t SET {change}")

@@ -63,7 +63,7 @@ class Target(ABC):
 
     dialect: ClassVar[str]
     transactional_ddl: ClassVar[bool] = True  # if not, tables are made first and dropped after a failure
-    adopts_stages: ClassVar[bool] = False  # it has `create_bare` and `adopt`
+    row_id: ClassVar[str | None] = None  # a bare stage's hidden column, by which `adopt` orders the rows
     pours: ClassVar[bool] = False  # `send` also fills a user's table, in the merge's transaction
     keeps_orphans: ClassVar[bool] = False  # a restored table may break its foreign keys, as its source did
     is_remote: ClassVar[bool] = True  # another machine can connect
@@ -129,6 +129,10 @@ class Target(ABC):
         for statement in statements:
             self.execute(statement)
 
+    def check_deferred(self) -> None:
+        """Raise now what constraints would raise at the commit."""
+        return
+
     def loading(self, tables: Sequence[Table]) -> AbstractContextManager[None]:
         """Surrounds the whole load into these existing tables."""
         return nullcontext()
@@ -191,12 +195,16 @@ class Target(ABC):
         """Move a loaded table's sequences past its rows and the catalog's values. Returns warnings."""
         return []
 
+    def can_adopt(self, table: Table) -> bool:
+        """Whether this new table can be made of a bare stage. Then `add_foreign_keys` must check its rows."""
+        return False
+
     def create_bare(self, stage: Table) -> None:
         """An own table that is durable, with NOT NULL and generated columns."""
         raise NotImplementedError
 
     def adopt(self, stage: Table, table: Table) -> None:
-        """As `create`, by renaming a bare stage that holds the rows."""
+        """As `create`, with the rows of a bare stage."""
         raise NotImplementedError
 
     # Haulage's own tables
@@ -204,6 +212,11 @@ class Target(ABC):
     @abstractmethod
     def own_namespace(self, beside: Table, ledger: str | None = None) -> str | None:
         """Where to keep a table's stages, or else the ledger of this name. A dry run's stages are private."""
+
+    @property
+    def private_namespace(self) -> str | None:
+        """Where temporary tables go, if they cost less than others and this role may make them."""
+        return None
 
     def is_private(self, own: Table) -> bool:
         """Whether it is temporary, for want of a right to create tables: no other connection sees it."""
@@ -228,10 +241,11 @@ class Target(ABC):
     def send(self, stage: Table, encoded: Any) -> None:
         """Bulk-load rows, which have the `type` and `form` of the stage's columns that are not generated."""
 
-    def commit_chunk(self, stage: Table, encoded: Any, note: str) -> None:
+    def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> None:
         """Run the statement `note` and send the rows, in a transaction of their own."""
         with self.transaction():
-            self.execute(note)
+            if note:
+                self.execute(note)
             self.send(stage, encoded)
 
     def index_stage(self, stage: Table, columns: Sequence[str]) -> None:
@@ -263,6 +277,10 @@ class Target(ABC):
     def comparable(self, column: Column, sql: str) -> list[str]:
         """Expressions that are all equal only for the very same value, whatever the collation."""
         return [sql]
+
+    def packed(self, terms: list[str]) -> list[str]:
+        """Fewer expressions that tell the same rows apart as these from `comparable`."""
+        return terms
 
     def exact_text(self, column: Column, sql: str) -> str:
         """A text column, so that it equals only the very same literal."""

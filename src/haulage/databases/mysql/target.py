@@ -39,7 +39,6 @@ _SERVER_IS_FULL, _DEADLOCK = (1040, 1203, 1226), 1213
 class MysqlTarget(Target):
     dialect = "mysql"
     transactional_ddl = False
-    adopts_stages = True
     keeps_orphans = True
 
     def __init__(self, address: Address) -> None:
@@ -184,6 +183,9 @@ class MysqlTarget(Target):
             table, create.bare_sql(self, table), "IF NOT EXISTS " * table.name.startswith(OWN_PREFIX)
         )
         self._complete(table)
+
+    def can_adopt(self, table: Table) -> bool:
+        return not table.foreign_keys  # they would come too late to refuse a row
 
     def create_bare(self, stage: Table) -> None:
         self._create(stage, create.bare_sql(self, stage))

@@ -17,14 +17,14 @@ def bare_columns(target: Target, table: Table) -> str:
     )
 
 
-def completion(target: Target, table: Table, taken: set[str]) -> Iterator[str]:
+def completion(target: Target, table: Table, taken: set[str], first: list[str]) -> Iterator[str]:
     """What makes a whole table of a bare one. The server names each index whose own name is `taken`."""
     name = target.name(table)
     keys = [(table.primary_key, "PRIMARY KEY")] if table.primary_key else []
     keys += [
         (key, "UNIQUE" if key.nulls_distinct else "UNIQUE NULLS NOT DISTINCT") for key in table.unique_keys
     ]
-    changes = [change for column in table.columns for change in _column_changes(column)]
+    changes = first + [change for column in table.columns for change in _column_changes(column)]
     changes += [f"ADD {_key_sql(target, key, kind, taken)}" for key, kind in keys]
     changes += [f"ADD {check_sql(target, check)}" for check in table.checks if check.validated]
     if changes:

@@ -19,7 +19,7 @@ from haulage.databases.postgres.timescale import compression_paused
 from haulage.databases.rules import Slot
 from haulage.databases.target import Address, Disconnected, Refused, Target
 from haulage.errors import DataError, HaulageError
-from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Table
+from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Index, Key, Table
 from haulage.source import RunLocally
 from haulage.values.sql_text import literal, quote
 
@@ -47,7 +47,6 @@ ORDER BY nspname <> {wanted}, c.oid IS NULL, nspname LIMIT 1
 
 class PostgresTarget(Target):
     dialect = "postgres"
-    adopts_stages = True
     pours = True
     keeps_order = False
 
@@ -56,6 +55,7 @@ class PostgresTarget(Target):
         settings = {"statement_timeout": str(round((address.timeout or 0) * 1000))}
         settings["synchronous_commit"] = "off"  # until the merge: what a crash loses of a stage is sent again
         self.connection = Connection(address.location, settings)
+        self._homes: dict[str, str] = {}
 
     def execute(self, sql: str) -> int:
         with _translated():
@@ -98,6 +98,9 @@ class PostgresTarget(Target):
         counts = ", ".join(f"(SELECT count(*) FROM _haulage_{n})" for n in range(len(statements)))
         self.fetch(f"WITH {parts} SELECT ARRAY[{counts}]")
         return None
+
+    def check_deferred(self) -> None:
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def loading(self, tables: Sequence[Table]) -> AbstractContextManager[None]:
         return compression_paused(self, tables)
@@ -142,10 +145,7 @@ class PostgresTarget(Target):
         return slots.column_for(column)
 
     def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
-        base_type = column.source_type
-        if "." in base_type:  # not built in, so perhaps a domain
-            base_type = self.value(_BASE_TYPE.format(f"{literal(base_type)}::text"))
-        return slots.slot(column, base_type, given, same_dialect)
+        return slots.slot(column, self._base_type(column), given, same_dialect)
 
     def prepare(self, tables: Sequence[Table], catalog: Catalog) -> list[str]:
         plain = {(t.label, c.name) for t in tables for c in t.columns if not c.identity}
@@ -179,15 +179,20 @@ class PostgresTarget(Target):
         return undo
 
     def create(self, table: Table) -> None:
-        self.create_bare(table)
-        self._complete(table)
+        self.execute(f"CREATE TABLE {self.name(table)} ({create.bare_columns(self, table)})")
+        self._complete(table, [])
+
+    def can_adopt(self, table: Table) -> bool:
+        return self.own_namespace(table) == (table.namespace or DEFAULT_SCHEMA)
 
     def create_bare(self, stage: Table) -> None:
-        self.execute(f"CREATE TABLE {self.name(stage)} ({create.bare_columns(self, stage)})")
+        """A vacuum would compete with the load, and then hold up the rename."""
+        columns = create.bare_columns(self, stage)
+        self.execute(f"CREATE TABLE {self.name(stage)} ({columns}) WITH (autovacuum_enabled = off)")
 
     def adopt(self, stage: Table, table: Table) -> None:
         self.execute(f"ALTER TABLE {self.name(stage)} RENAME TO {quote(table.name)}")
-        self._complete(table)
+        self._complete(table, ["RESET (autovacuum_enabled)"])
 
     def add_foreign_keys(self, table: Table, keys: Iterable[tuple[ForeignKey, Table]]) -> None:
         """Checks that were never validated come now too, since the rows may break them."""
@@ -214,15 +219,23 @@ class PostgresTarget(Target):
         if self.address.dry_run and not ledger:
             return _TEMPORARY
         wanted = literal(beside.namespace or DEFAULT_SCHEMA)
-        return str(self.value(_HOME.format(ledger=literal(ledger or ""), wanted=wanted)) or _TEMPORARY)
+        sql = _HOME.format(ledger=literal(ledger or ""), wanted=wanted)
+        if sql not in self._homes:
+            self._homes[sql] = self.value(sql) or _TEMPORARY
+        return self._homes[sql]
+
+    @cached_property
+    def private_namespace(self) -> str | None:
+        return _TEMPORARY if self.value("SELECT has_database_privilege(current_database(), 'TEMP')") else None
 
     def is_private(self, own: Table) -> bool:
         return own.namespace == _TEMPORARY
 
     def names_like(self, table: Table) -> list[str]:
         space = f"to_regnamespace({literal(quote(table.namespace or DEFAULT_SCHEMA))})"
+        first, last = literal(table.name), literal(f"{table.name}~")  # a range, so that the index serves
         rows = self.fetch(
-            f"SELECT relname FROM pg_class WHERE relkind = 'r' AND starts_with(relname, {literal(table.name)}) "
+            f"SELECT relname FROM pg_class WHERE relkind = 'r' AND relname BETWEEN {first} AND {last} "
             f"AND relnamespace = {'pg_my_temp_schema()' if self.is_private(table) else space}"
         )
         return [name for (name,) in rows]
@@ -230,7 +243,9 @@ class PostgresTarget(Target):
     def create_own(self, stage: Table) -> None:
         """Unlogged: a crash empties a stage together with its list of chunks."""
         kind = "" if self.is_private(stage) else "UNLOGGED"
-        columns = self.own_columns_sql(replace(stage, primary_key=None))
+        columns = self.own_columns_sql(
+            replace(stage, columns=tuple(map(self._nullable, stage.columns)), primary_key=None)
+        )
         self.execute(f"CREATE {kind} TABLE {self.name(stage)} ({columns}) WITH (autovacuum_enabled = off)")
 
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
@@ -248,11 +263,11 @@ class PostgresTarget(Target):
         with _translated(copying=True):
             wait(_copy(self.connection.driver, stage, *encoded))
 
-    def commit_chunk(self, stage: Table, encoded: Any, note: str) -> None:
+    def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> None:
         """In one call to the driver's thread, since the server is idle between calls."""
 
         async def commit(driver: Any) -> None:
-            await driver.execute(f"BEGIN; {note}")
+            await driver.execute(f"BEGIN; {note or ''}")
             await _copy(driver, stage, *encoded)
             await driver.execute("COMMIT")
 
@@ -281,6 +296,10 @@ class PostgresTarget(Target):
             return [sql, f"({sql} = 0 AND {sql}::text <> '0')"]
         return [f'{sql}::text COLLATE "C"' if column.type == TEXT else sql]
 
+    def packed(self, terms: list[str]) -> list[str]:
+        groups = (terms[start : start + 1000] for start in range(0, len(terms), 1000))
+        return [f'ROW({", ".join(group)})::text COLLATE "C"' for group in groups]
+
     def insert_sql(self, table: Table, names: Sequence[str], select: str) -> str:
         return super().insert_sql(table, names, f"OVERRIDING SYSTEM VALUE {select}")
 
@@ -291,16 +310,31 @@ class PostgresTarget(Target):
             [relation for relation in list_relations(self.connection) if (relation.oid,) in oids]
         )
 
+    def _base_type(self, column: Column) -> str:
+        if "." not in column.source_type:  # built in, so no domain
+            return column.source_type
+        return str(self.value(_BASE_TYPE.format(f"{literal(column.source_type)}::text")))
+
+    def _nullable(self, column: Column) -> Column:
+        """A staged row that only names a key to delete has NULLs, which a domain may forbid."""
+        try:
+            if "." in column.source_type:
+                self.fetch(f"SELECT NULL::{column.source_type}")
+        except Refused:
+            return replace(column, source_type=self._base_type(column))
+        return column
+
     def _read(self, relations: Sequence[Relation]) -> list[Table]:
         return list(read_catalog(self.connection, relations).tables) if relations else []
 
-    def _complete(self, table: Table) -> None:
-        names = [item.name or "" for item in (table.primary_key, *table.unique_keys, *table.indexes) if item]
-        taken = self.fetch(
-            f"SELECT name FROM unnest(ARRAY[{', '.join(map(literal, names))}]::text[]) name WHERE name = '' OR "
+    def _complete(self, table: Table, changes: list[str]) -> None:
+        indexed: list[Key | Index] = [*table.keys, *table.indexes]
+        names = ", ".join(literal(item.name) for item in indexed if item.name)
+        taken = names and self.fetch(
+            f"SELECT name FROM unnest(ARRAY[{names}]) name WHERE "
             f"to_regclass(format('%I.%I', {literal(table.namespace or DEFAULT_SCHEMA)}, name)) IS NOT NULL"
         )
-        for sql in create.completion(self, table, {name for (name,) in taken}):
+        for sql in create.completion(self, table, {row[0] for row in taken}, changes):
             self.execute(sql)
             progress.advance(0)
 

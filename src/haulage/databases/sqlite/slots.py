@@ -17,6 +17,7 @@ from haulage.values.masks import matches
 from haulage.values.parse import parse_each
 from haulage.values.text import to_text
 
+_NULL = np.array(np.nan, object)  # SQLite binds NaN as NULL, and Python binds it far sooner than None
 # Where a column holds SQL literals, a first byte tells a blob from text that is not UTF-8.
 UNTAGGED = (
     "CASE WHEN typeof({0}) <> 'blob' THEN {0} WHEN substr({0}, 1, 1) = X'74' THEN CAST(substr({0}, 2) AS TEXT) "
@@ -31,12 +32,16 @@ def affinity(declared: str) -> str:
 
 
 def column_for(column: Column) -> Column:
+    if pa.types.is_floating(column.type):  # only a column with no type keeps the sign of -0.0
+        return replace(column, source_type="", type=pa.float64(), form="native", near=None)
     declared = _declared(column.type)
     return replace(column, source_type=declared, type=declared_type(declared), form="native", near=None)
 
 
 def handier_column(column: Column) -> Column | None:
-    """Numbers that sort and add up as numbers, where `column_for` must allow for more digits than they keep."""
+    """The usual types for numbers, where `column_for` must allow for values that those would change."""
+    if pa.types.is_floating(column.type):
+        return replace(column, source_type="REAL", type=pa.float64(), form="native", near=None)
     kind = pa.decimal128(20, 0) if column.type == pa.uint64() else column.type
     if not (pa.types.is_decimal(kind) and EXACT_DIGITS < kind.precision <= 38):
         return None
@@ -57,7 +62,7 @@ def slot(column: Column, given: Column, same_dialect: bool) -> Slot:
         kind = pa.int64()
     found: tuple[Rule, ...] = ()
     if pa.types.is_floating(kind):
-        found = (rules.no_nan("SQLite"),)
+        found = (rules.no_nan("SQLite"), rules.no_negative_zero(f"a {column.source_type} column"))
     elif takes == "numeric" and pa.types.is_decimal(kind) and kind.precision > EXACT_DIGITS:
         found = (Rule(_beyond_a_float, "has more digits than SQLite keeps of a fraction"),)
     elif takes == "numeric" and kind == TEXT:
@@ -79,9 +84,12 @@ def stored_values(array: pa.Array, column: Column) -> Any:
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.binary()):
         array = to_text(array)
     if array.type in (TEXT, pa.binary()):
-        return plain(array).to_numpy(zero_copy_only=False)
-    values = numbers(array, array.type.to_pandas_dtype()).astype(object)
-    return np.where(present(array), values, np.array(None)) if array.null_count else values
+        values = plain(array).to_numpy(zero_copy_only=False)
+    else:
+        values = numbers(array, array.type.to_pandas_dtype()).astype(object)
+    if array.null_count:
+        values[~present(array)] = _NULL
+    return values
 
 
 def _declared(kind: pa.DataType) -> str:
@@ -91,7 +99,7 @@ def _declared(kind: pa.DataType) -> str:
         return "JSON_TEXT"
     if pa.types.is_integer(kind):
         return "DECIMAL_TEXT(20,0)" if kind == pa.uint64() else "INTEGER"
-    usual = {"bool": "BOOLEAN", "float32": "REAL", "float64": "REAL", "bytes": "BLOB"}
+    usual = {"bool": "BOOLEAN", "bytes": "BLOB"}
     return usual.get(type_name(kind), type_name(kind).upper())
 
 

@@ -25,7 +25,9 @@ from haulage.schema import Catalog, Column, ForeignKey, IndexTerm, Table
 from haulage.values.sql_text import QUOTED, STRING, literal, quote, unquote
 
 _STAGE = "stage"  # the attached file's name in SQL
+_REPR = "_haulage_repr"
 _BOUND_VALUES = 30_000  # for each statement
+_MERGE_CACHE_KB = 48_000  # keys that come in no order touch pages all over an index
 _STEPS_BETWEEN_LOOKS = 100_000
 _BARE_DEFAULT = re.compile(rf"[+-]?[\w.]+|[xX]?{STRING}|{QUOTED}")
 
@@ -34,6 +36,7 @@ class SqliteTarget(Target):
     dialect = "sqlite"
     keeps_orphans = True
     is_remote = False
+    row_id = "_rowid_"
     insert_verb = "INSERT OR ABORT INTO"  # whatever the table's own ON CONFLICT would silently do
 
     def __init__(self, address: Address) -> None:
@@ -95,6 +98,7 @@ class SqliteTarget(Target):
 
     def begin_merge(self, written: Sequence[Table], held: Sequence[Table]) -> None:
         self.execute(f"PRAGMA foreign_keys = {bool(written)}")
+        self.execute(f"PRAGMA main.cache_size = -{_MERGE_CACHE_KB}")
         self.execute("BEGIN" if self.address.dry_run else "BEGIN IMMEDIATE")
         self.execute("PRAGMA defer_foreign_keys = ON")
 
@@ -132,7 +136,7 @@ class SqliteTarget(Target):
     def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
         return slots.slot(column, given, same_dialect)
 
-    def create(self, table: Table) -> None:
+    def create(self, table: Table, stage: Table | None = None) -> None:
         key = table.primary_key
         counted = key.columns[0] if key and "AUTOINCREMENT" in table.traits else None
         parts = [
@@ -145,11 +149,29 @@ class SqliteTarget(Target):
         parts += [self.foreign_key_sql(each, Table(unquote(each.parent), ())) for each in table.foreign_keys]
         traits = ", ".join(trait for trait in ("STRICT", "WITHOUT ROWID") if trait in table.traits)
         self.execute(f"CREATE TABLE {self.name(table)} (\n  " + ",\n  ".join(parts) + f"\n) {traits}")
+        if stage:
+            names = self.quote_all(column.name for column in table.columns if not column.generated)
+            # Only with a star does SQLite copy whole records, without taking them apart.
+            into, items = (f"({names})", names) if any(c.generated for c in table.columns) else ("", "*")
+            self.execute(
+                f"{self.insert_verb} {self.name(table)} {into} SELECT {items} FROM {self.name(stage)}"
+            )
         for index in table.indexes:
             name = index.name or f"{table.name}_index"
             while self.any_row(f"main.sqlite_master WHERE name = {literal(name)} COLLATE NOCASE"):
                 name = f"{table.name}_{name}"
             self.execute(self.index_sql(table, index, name))
+
+    def can_adopt(self, table: Table) -> bool:
+        return not table.foreign_keys and self.row_id not in map(str.lower, table.names)
+
+    def create_bare(self, stage: Table) -> None:
+        self.execute(
+            f"CREATE TABLE {self.name(stage)} ({', '.join(map(self._definition, stage.visible().columns))})"
+        )
+
+    def adopt(self, stage: Table, table: Table) -> None:
+        self.create(table, stage)
 
     def add_foreign_keys(self, table: Table, keys: Iterable[tuple[ForeignKey, Table]]) -> None:
         """`create` has declared them, as SQLite cannot add one later."""
@@ -172,12 +194,12 @@ class SqliteTarget(Target):
         return self.address.dry_run and own.namespace == _STAGE
 
     def names_like(self, table: Table) -> list[str]:
-        rows = self.fetch(f"SELECT name FROM {table.namespace or 'main'}.sqlite_master WHERE type = 'table'")
-        return [name for (name,) in rows if name.startswith(table.name)]
+        listed = f"SELECT name FROM {table.namespace or 'main'}.sqlite_master WHERE type = 'table'"
+        return [name for (name,) in self.fetch(f"{listed} AND name GLOB {literal(table.name + '*')}")]
 
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
-        values = np.empty((len(rows), len(stage.columns)), object)
-        for place, column in enumerate(stage.columns):
+        values = np.empty((len(rows), rows.num_columns), object)
+        for place, column in enumerate(column for column in stage.columns if not column.generated):
             try:
                 values[:, place] = slots.stored_values(rows.column(place), column)
             except ValueError as error:
@@ -208,8 +230,9 @@ class SqliteTarget(Target):
         return str(self.connection.execute("SELECT quote(?)", [stored]).fetchone()[0])
 
     def comparable(self, column: Column, sql: str) -> list[str]:
-        is_typeless = slots.affinity(column.source_type) == "none"  # where 1 and 1.0 are two values
-        return [f"{sql} COLLATE BINARY", *([f"typeof({sql})"] if is_typeless else [])]
+        is_typeless = slots.affinity(column.source_type) == "none"  # where 1 and 1.0, or 0.0 and -0.0, differ
+        kind = f"CASE WHEN {sql} = 0 THEN {_REPR}({sql}) ELSE typeof({sql}) END"
+        return [f"{sql} COLLATE BINARY", *([kind] if is_typeless else [])]
 
     def differ(self, left: str, right: str) -> str:
         return f"{left} IS NOT {right}"
@@ -232,6 +255,7 @@ class SqliteTarget(Target):
         if not dry_run or self.path.exists():
             self.connection = connect(self.address.location, "rw" if dry_run else "rwc")
         self.connection.text_factory = lambda data: data.decode(errors="replace")
+        self.connection.create_function(_REPR, 1, repr, deterministic=True)
         if self.address.timeout:
             self.execute(f"PRAGMA busy_timeout = {round(self.address.timeout * 1000)}")
             self.connection.set_progress_handler(
@@ -252,14 +276,17 @@ class SqliteTarget(Target):
         return " ".join(words)
 
     def _insert(self, stage: Table, rows: int) -> str:
-        values = "VALUES " + ", ".join([f"({', '.join('?' * len(stage.columns))})"] * rows)
-        if any(column.form == "literal" for column in stage.columns):
+        columns = [column for column in stage.columns if not column.generated]
+        values = "VALUES " + ", ".join([f"({', '.join('?' * len(columns))})"] * rows)
+        if any(column.form == "literal" for column in columns):
             items = [
                 (slots.UNTAGGED if column.form == "literal" else "{}").format(f"column{place}")
-                for place, column in enumerate(stage.columns, 1)
+                for place, column in enumerate(columns, 1)
             ]
             values = f"SELECT {', '.join(items)} FROM ({values})"
-        return f"INSERT INTO {self.name(stage)} {values}"
+        return (
+            f"INSERT INTO {self.name(stage)} ({self.quote_all(column.name for column in columns)}) {values}"
+        )
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -20,8 +20,8 @@ class Designer:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.left_out: dict[LeftOut, None] = {}
-        # By table and column: true while it has the target's handier type, and false once a value broke that.
-        self.tentative: dict[tuple[str, str], bool] = {}
+        # By table and column, while it has the target's handier type: what it becomes if a value breaks that.
+        self.tentative: dict[tuple[str, str], Column | None] = {}
 
     def table(self, table: Table, key: tuple[str, ...], is_renamed: bool) -> Table:
         """Without its foreign keys: see `foreign_keys`."""
@@ -44,13 +44,14 @@ class Designer:
             return replace(column, default=None, identity="default") if is_serial and is_renamed else column
         try:
             bare = Column(column.name, column.type, "", column.nullable, column.form, column.near)
-            handier = self.target.handier_column(bare)
-            is_tried = self.tentative.get((table.label, column.name), True) and handier is not None
-            designed = replace((is_tried and handier) or self.target.column_for(bare), comment=column.comment)
+            designed = self.target.column_for(bare)
         except DataError as error:
             raise DataError(f"{table.label}: {error}") from None
-        if is_tried:
-            self.tentative[table.label, column.name] = True
+        if self.tentative.get((table.label, column.name), True) and (
+            handier := self.target.handier_column(bare)
+        ):
+            self.tentative[table.label, column.name], designed = designed, handier
+        designed = replace(designed, comment=column.comment)
         place = f"{table.label}.{column.name}"
         if (is_serial or column.identity) and pa.types.is_integer(designed.type):
             designed = replace(designed, identity="default", nullable=False)

@@ -31,6 +31,8 @@ from haulage.schema import TEXT, Catalog, Column, LeftOut, Table
 from haulage.source import Misfit, Scan
 from haulage.values.sql_text import mentioned, quote
 
+_BRIEF_ROWS = 10_000  # sending so few again costs less than keeping a list of their chunks
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -90,6 +92,7 @@ class _Loader:
         self.carried += [name_expression(load.target_table)[1]] if load.target_table else []
         self.mapping = Mapping(load.rename, load.set, [feed.table(self.carried) for feed in inputs.feeds])
         self._stages: dict[str, Stage] = {}
+        self._witness: str | None = None  # the first staged table: its list of chunks proves the commit
         self._undo: list[str] = []
         self._notes: list[str] = []
         self._catalog = inputs.catalog  # once the tables are planned, only what they need
@@ -125,7 +128,11 @@ class _Loader:
             return self._load(list(zip(entries, existing, strict=True)))
 
     def _load(self, entries: Sequence[tuple[_Entry, Table | None]]) -> Outcome:
-        staged = [self._stage_entry(entry, existing) for entry, existing in entries]
+        staged = []
+        for entry, existing in entries:
+            staged.append(each := self._stage_entry(entry, existing))
+            if each.stage and not self._witness:
+                self._witness = each.stage.label
         if self.inputs.release:
             self.inputs.release()
         self._refuse_empty_input(staged)
@@ -195,10 +202,12 @@ class _Loader:
 
     def _as_text(self, feed: Feed, plan: Plan) -> list[Column]:
         selection, stored = feed.selection, feed.stored
-        expressions = filter(
-            None, (selection.where, selection.columns, selection.order_by, self.load.delete_when)
-        )
-        used = {name for sql in expressions for name in mentioned(sql, stored.names)}
+        expressions = (selection.where, selection.filter, selection.columns, selection.order_by)
+        used = {
+            name
+            for sql in filter(None, (*expressions, self.load.delete_when))
+            for name in mentioned(sql, stored.names)
+        }
         added = {column.name for column in plan.added}
         return [
             replace(each.given, type=TEXT, form="text", near=each.slot.column.type, inferred=False)
@@ -216,7 +225,7 @@ class _Loader:
                 try:
                     return self._stage_scan(entry, existing, scan)
                 except TooNarrow as narrow:
-                    self.designer.tentative[entry.placed.label, narrow.args[0]] = False
+                    self.designer.tentative[entry.placed.label, narrow.args[0]] = None
 
         return stage(entry.scan) if entry.scan else entry.feed.consume(stage, self.carried)
 
@@ -242,7 +251,7 @@ class _Loader:
         staged = Staged(plan, scan, None, Tally(), Refuser(scan.table, key, store, advice), within)
         held = None
         if not (plan.is_new or plan.added or load.delete_when or load.mode in ("append", "replace")):
-            held = shortcut.compare(plan, scan, self._shaper(plan), target, self.context)
+            held = shortcut.compare(plan, scan, self._shaper(plan), bool(within), target, self.context)
         if held and held.same.all():
             return replace(staged, tally=Tally(held.rows, held.rows))
         is_simple = not (plan.request.is_ordered or load.history_table or load.delete_when or plan.on_insert)
@@ -252,19 +261,26 @@ class _Loader:
             if poured := pour(staged, self._shaper(plan), self._catalog, target):
                 self._notes += poured[1]
                 return replace(staged, tally=Tally(poured[0]))
-        may_be_bare = plan.is_new and target.adopts_stages and is_simple and bool(plan.key or not store)
-        if plan.request.named.foreign_keys and not target.transactional_ddl:
-            may_be_bare = False  # its foreign keys would come too late to refuse a row
-        return self._fill(staged, may_be_bare, held if plan.key and not within else None)
+        is_bare = plan.is_new and is_simple and bool(plan.key or not store)
+        is_bare = is_bare and target.can_adopt(
+            replace(plan.table, foreign_keys=plan.request.named.foreign_keys)
+        )
+        return self._fill(staged, is_bare, held)
 
     def _restaged(self, staged: Staged) -> Staged:
         return self._fill(staged, False, None)
 
-    def _fill(self, staged: Staged, may_be_bare: bool, held: shortcut.Held | None) -> Staged:
+    def _fill(self, staged: Staged, is_bare: bool, held: shortcut.Held | None) -> Staged:
         plan, target = staged.plan, self.target
-        stage = None
+        stage, label, rows = None, plan.table.label, staged.scan.rows
+        if (earlier := self._stages.get(label)) and not earlier.chunks:
+            earlier.drop(target)
         if not (plan.is_new and target.address.dry_run):  # its types may not exist yet
-            stage = self._stages[plan.table.label] = Stage.of(plan, target, may_be_bare)
+            is_small = rows is not None and rows <= _BRIEF_ROWS and len(staged.scan.parts) < 2
+            is_brief = is_small and self._witness not in (None, label) and not self.load.buffer_rows
+            stage = self._stages[label] = Stage.of(
+                plan, target, is_bare, is_brief, bool(held and held.doubtful)
+            )
         stager = Stager(
             target.address, stage, self._shaper(plan), staged.refuser, held, self.load.buffer_rows
         )
@@ -277,11 +293,12 @@ class _Loader:
         return Shaper(plan.fields, plan.key, self.load.delete_when)
 
     def _refuse_empty_input(self, staged: Sequence[Staged]) -> None:
-        """One table of several may be empty, as long as it is in the target too."""
+        """One table of several may be empty if a database says so, or if it is in the target too."""
         is_all_empty = not any(each.tally.rows for each in staged)
         for each in staged if self.deletes else ():
             rows = f"{self.target.name(each.plan.table)} WHERE {each.within}"
-            if is_all_empty or (each.within and not each.tally.rows and self.target.any_row(rows)):
+            is_doubtful = each.within and not each.tally.rows and each.plan.request.given.dialect == "duckdb"
+            if is_all_empty or (is_doubtful and self.target.any_row(rows)):
                 raise DataError(
                     f"the input has no rows for {each.plan.table.label}, and --mode {self.load.mode} will not "
                     "empty a table. Delete its rows yourself if that is meant, or --exclude it"

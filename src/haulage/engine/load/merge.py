@@ -18,7 +18,7 @@ from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import Refuser, rows_numbered
 from haulage.engine.load.result import TableCounts
 from haulage.engine.load.stage import NUMBER, Stage, Tally
-from haulage.engine.load.statements import Statements
+from haulage.engine.load.statements import MOST_TERMS, Statements
 from haulage.errors import DataError
 from haulage.job.load import Load
 from haulage.results import some
@@ -74,6 +74,10 @@ class TableMerge:
         plan, sql, target = self.plan, self.sql, self.target
         is_empty = plan.is_new or not target.any_row(sql.table)
         self.only_inserts |= is_empty
+        if self.swaps and self.load.mode == "sync" and not is_empty and self._holds_the_input():
+            self.swaps, self._is_sifted = False, True
+            target.execute(f"DELETE FROM {sql.stage}")
+            return
         if self.ledger and (is_empty or (self.swaps and self.staged.within == EVERYTHING)):
             self.ledger.forget()
         if self.stage.is_bare:
@@ -90,7 +94,9 @@ class TableMerge:
             self.drop_repeats()
         if self.staged.within and not self.only_inserts:
             is_keyed = " AND ".join(f"{target.quote(name)} IS NOT NULL" for name in plan.key)
-            target.execute(sql.stage_missing_keys(f"{self.staged.within} AND {is_keyed}"))
+            target.execute(
+                sql.stage_missing_keys(f"{self.staged.within} AND {is_keyed}", self.stage.doubtful)
+            )
         for child, key in () if self.only_inserts else self.children:
             referred = f"SELECT s.{sql.number} FROM {sql.referred_to(child, key)} WHERE s.{sql.deletes} > 0"
             target.execute(sql.mark(referred, LATE))
@@ -114,7 +120,7 @@ class TableMerge:
 
     def count(self) -> None:
         """Also refuses the rows that `add` finds with other values."""
-        sql, target, counts = self.sql, self.target, self.counts
+        sql, counts = self.sql, self.counts
         offered = counts.rows - counts.repeated - counts.rejected
         if self.stage.is_bare:
             counts.inserted = offered
@@ -127,11 +133,7 @@ class TableMerge:
             else self._count(f"{sql.stage} AS s WHERE {sql.is_row}")
         )
         if not self.only_inserts:
-            differing = f"count(CASE WHEN {sql.differs(sql.values)} THEN 1 END)"
-            is_unique = is_enforced(self.plan.table, self.plan.key)
-            keys = "count(*)" if is_unique else f"count(DISTINCT s.{sql.number})"
-            found = target.fetch(f"SELECT count(*), {keys}, {differing} FROM {sql.joined} WHERE {sql.is_row}")
-            pairs, matched, changed = found[0]
+            pairs, matched, changed = self._count_matches()
             if pairs > matched:
                 key = ", ".join(self.plan.key)
                 raise DataError(
@@ -237,6 +239,19 @@ class TableMerge:
                 found |= self._refuse_all(f"{self._pending()} AND s.{sql.number} IN ({numbers})", reason)
         return found
 
+    def refuse_clashes(self) -> bool:
+        """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
+        sql, swapped = self.sql, self._swapped()
+        staying = f"CASE WHEN {swapped} THEN 1 ELSE 0 END = 0" if swapped else EVERYTHING
+        return any(
+            self._refuse_all(
+                f"{sql.stage} AS s WHERE s.{sql.number} IN ({sql.clashes(key, self.updates, self.only_inserts, staying)})",
+                f"another row of {self.counts.name} has the same ({', '.join(key.columns)})",
+            )
+            for key in self.plan.table.keys
+            if key.deferrable and set(key.columns) <= set(self.plan.names)
+        )
+
     def refuse(self, reasons: Mapping[int, str]) -> None:
         numbers = sorted(reasons)
         each = (reasons[number] for number in numbers)
@@ -260,6 +275,28 @@ class TableMerge:
             if not self.stage.is_bare and (self._is_sifted or self.counts.rejected):
                 added = Digest.within(self.sql.stage, self.target)
             self.ledger.record(self._known + added, added, self.plan.clock.moment.isoformat())
+
+    def _holds_the_input(self) -> bool:
+        """With no key: whether the rows that would be swapped are the very same."""
+        sql, within, rows = self.sql, self.staged.within or EVERYTHING, self.counts.rows
+        return (
+            not self.plan.added
+            and self._count(f"{sql.table} WHERE {within}") == rows
+            and self._count(f"({sql.already_there([], within)}) AS a") == rows
+        )
+
+    def _count_matches(self) -> tuple[int, ...]:
+        """Pairs of rows with one key, the staged rows among them, and the pairs that differ."""
+        sql, plan = self.sql, self.plan
+        keys = "count(*)" if is_enforced(plan.table, plan.key) else f"count(DISTINCT s.{sql.number})"
+        pairs, differs = f"{sql.joined} WHERE {sql.is_row}", sql.differs(sql.values)
+        is_wide = 2 * len(plan.names) > MOST_TERMS  # then both sides' columns must not leave the join
+        changed = (
+            f"(SELECT count(*) FROM {pairs} AND {differs})"
+            if is_wide
+            else f"count(CASE WHEN {differs} THEN 1 END)"
+        )
+        return self.target.fetch(f"SELECT count(*), {keys}, {changed} FROM {pairs}")[0]
 
     def _swapped(self) -> str | None:
         """The rows that are deleted without a key to name them."""
@@ -300,9 +337,8 @@ class TableMerge:
             self._refuse_all(conflicts, f"{self.counts.name} has this key with other values")
             return
         tests = ", ".join(f"CASE WHEN {sql.differs([name])} THEN 1 ELSE 0 END" for name in sql.values)
-        number, *marks = target.fetch(
-            target.first(f"SELECT s.{sql.number}, {tests} FROM {conflicts} ORDER BY 1", 1)
-        )[0]
+        number = target.value(f"SELECT min(s.{sql.number}) FROM {conflicts}")
+        marks = target.fetch(f"SELECT {tests} FROM {sql.joined} WHERE s.{sql.number} = {number}")[0]
         row = next(self._input_rows([number]))
         columns = some(name for name, differs in zip(sql.values, marks, strict=True) if differs)
         raise DataError(

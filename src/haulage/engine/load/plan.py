@@ -26,7 +26,7 @@ class Field:
     given: Column  # as the input has it
     slot: Slot
     constant: pa.Array | None = None  # the one value that --set gives it
-    is_tentative: bool = False  # see `Designer.tentative`
+    wider: Slot | None = None  # what the column can fall back on: see `Designer.tentative`
 
     @property
     def name(self) -> str:
@@ -113,7 +113,8 @@ def plan_table(request: Request, load: Load, target: Target, designer: Designer,
             fields.append(Field(given, slot, convert_one(constants[column.name], slot, f"--set {name}")))
         elif not column.generated:
             slot = target.slot(column, given, named.dialect == target.dialect)
-            fields.append(Field(given, slot, None, designer.tentative.get((named.label, name), False)))
+            wider = designer.tentative.get((named.label, name))
+            fields.append(Field(given, slot, None, target.slot(wider, given, False) if wider else None))
     names = [field.name for field in fields]
     _refuse_twins(table.label, names)
     if not names:

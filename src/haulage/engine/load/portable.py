@@ -64,9 +64,11 @@ class _Restater:
             is_not = " NOT" * bool(node.args.get("negate"))
             return f"{self.target.quote(self._column(node.this).name)} IS{is_not} NULL"
         if kind == "in" and node.expressions:
-            column = self._column(node.this)
-            values = ", ".join(self.constant(item, column) for item in node.expressions)
-            return f"{self._exact(column)} IN ({values})"
+            return self._among(node.this, node.expressions)
+        if kind == "eq" and node.expression.key == "any":  # as PostgreSQL spells IN
+            return self._among(node.this, _items(node.expression.this))
+        if kind == "neq" and node.expression.name.upper() == "ALL" and len(node.expression.expressions) == 1:
+            return f"NOT ({self._among(node.this, _items(node.expression.expressions[0]))})"
         if kind == "between" and not node.args.get("symmetric"):
             ends = (("gte", node.args["low"]), ("lte", node.args["high"]))
             return "(" + " AND ".join(self._compare(way, node.this, end) for way, end in ends) + ")"
@@ -86,6 +88,10 @@ class _Restater:
         slot = self.target.slot(column, Column("", TEXT), False)
         return self.target.constant(convert_one(text, slot, column.name), slot.column)
 
+    def _among(self, left: Any, items: list[Any]) -> str:
+        column = self._column(left)
+        return f"{self._exact(column)} IN ({', '.join(self.constant(item, column) for item in items)})"
+
     def _compare(self, way: str, left: Any, right: Any) -> str:
         column = self._column(left)
         if way in ("eq", "neq"):
@@ -100,11 +106,15 @@ class _Restater:
         return f"{self.target.quote(column.name)} {_OPERATORS[way]} {self.constant(right, column)}"
 
     def _column(self, node: Any) -> Column:
-        while node.key == "paren":
-            node = node.this
-        if node.key != "column" or not (name := column_in(self.table, node.name)):
+        bare = node.unnest()
+        if is_cast := bare.key == "cast" and bare.to.sql() == "TEXT":  # as PostgreSQL spells a varchar
+            bare = bare.this.unnest()
+        if bare.key != "column" or not (name := column_in(self.table, bare.name)):
             raise _NotPortable
-        return self.table.column(name)
+        column = self.table.column(name)
+        if is_cast and (column.type, column.form) != (TEXT, "native"):
+            raise _NotPortable
+        return column
 
     def _exact(self, column: Column) -> str:
         name = self.target.quote(column.name)
@@ -112,10 +122,19 @@ class _Restater:
         return self.target.exact_text(column, name) if is_plain_text else name
 
 
+def _items(array: Any) -> list[Any]:
+    array = array.unnest()
+    if array.key == "cast" and array.to.sql() == "ARRAY<TEXT>":
+        array = array.this.unnest()
+    if array.key != "array" or not array.expressions:
+        raise _NotPortable
+    return list(array.expressions)
+
+
 def _keeps_value(cast: Any, column: Column) -> bool:
     """A cast that only states a constant's type, unlike `'2.5'::int` or `'... 10:00'::date`."""
     kind, text = cast.to.this.name, cast.this.unnest().name
-    if cast.to.expressions:
+    if cast.to.expressions or re.search("BPCHAR|CITEXT", cast.to.sql().upper()):  # unlike text can be equal
         return False
     if "INT" in kind:
         return bool(re.fullmatch(r"-?\d+", text))

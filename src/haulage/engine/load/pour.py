@@ -1,6 +1,5 @@
 """Fills an empty table without a stage, which halves the server's work. The table's own key finds repeats."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from haulage.databases.target import Refused, Target
 from haulage.engine.feed import counted
 from haulage.engine.load import shortcut
 from haulage.engine.load.design import is_enforced
+from haulage.engine.load.lanes import Lanes
 from haulage.engine.load.merge import Staged
 from haulage.engine.load.shape import Shaper
 from haulage.engine.load.stage import CHUNK_BYTES
@@ -53,16 +53,11 @@ def pour(staged: Staged, shaper: Shaper, catalog: Catalog, target: Target) -> tu
 def _send_all(staged: Staged, shaper: Shaper, target: Target) -> int:
     sink = replace(staged.plan.table, columns=tuple(field.slot.column for field in shaper.fields))
     rows = 0
-    sending: Future[None] | None = None
-    with ThreadPoolExecutor(1) as sender:
+    with Lanes[None](target, 1, lambda _: None) as lanes:
         for chunk in map(as_batch, regrouped(counted(staged.scan.batches()), CHUNK_BYTES)):
             if (shaped := shaper.shape(chunk)).bad.any():
                 staged.refuser.refuse(chunk.filter(flags(shaped.bad)), shaped.reasons)
             encoded = target.encode(sink, pa.RecordBatch.from_arrays(shaped.arrays, sink.names))
-            if sending:
-                sending.result()
-            sending = sender.submit(target.send, sink, encoded)
+            lanes.start(type(target).send, sink, encoded)
             rows += len(chunk)
-        if sending:
-            sending.result()
     return rows

@@ -43,11 +43,16 @@ class Shaper:
                 arrays.append(field.constant.take(indices(np.zeros(len(batch), np.int32))))
                 found = []
             else:
-                converted = convert(batch.column(field.given.name), field.given, field.slot)
+                given = batch.column(field.given.name)
+                converted = convert(given, field.given, field.slot)
                 arrays.append(converted.values)
                 found = converted.faults
-            if found and field.is_tentative:
-                raise TooNarrow(field.name)
+                if (
+                    found
+                    and field.wider
+                    and len(convert(given, field.given, field.wider).faults) < len(found)
+                ):
+                    raise TooNarrow(field.name)
             if field.name in self.key and arrays[-1].null_count:
                 found.append((~present(arrays[-1]), lambda _: "cannot be part of a key"))
             for mask, reason in found:

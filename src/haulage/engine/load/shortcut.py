@@ -1,7 +1,7 @@
 """Finds the rows that a large table holds already by comparing digests, so that a rerun sends nothing."""
 
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,19 +14,21 @@ from haulage.engine.context import Context
 from haulage.engine.feed import counted
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.shape import Shaper
+from haulage.engine.spill import spool
 from haulage.errors import Cancelled, HaulageError
 from haulage.job.read import Read
+from haulage.schema import Table
 from haulage.source import Misfit, Part, Scan
-from haulage.values.arrays import Numbers
+from haulage.values.arrays import Numbers, flags
 from haulage.values.hashing import row_hashes
 
 FEWEST_ROWS = 100_000  # below this, staging them all is as quick
-_BUCKET_BITS = 16
+_MOST_BITS = 18  # of a bucket's number
 _SIZE_RATIO = 1.5  # estimates further apart than this leave no bucket the same
 
 
 class _Unfit(Exception):
-    """Some row cannot be loaded. Staging will report it."""
+    """The two cannot be compared. If some row cannot be loaded, staging will report it."""
 
 
 @dataclass(frozen=True)
@@ -35,48 +37,78 @@ class Held:
 
     same: Numbers
     rows: int  # of the input
+    doubtful: Scan | None = None  # for a load that deletes: the table's keys in the other buckets
 
     def covers(self, key: list[pa.Array]) -> Numbers:
-        return self.same[_buckets(row_hashes(key))]
+        return self.same[_buckets(row_hashes(key), len(self.same).bit_length() - 1)]
 
 
-def compare(plan: Plan, scan: Scan, shaper: Shaper, target: Target, context: Context) -> Held | None:
-    """None if it is not worth trying, or the table cannot be read as the input is."""
-    is_large = len(scan.parts) > 1 if scan.rows is None else scan.rows >= FEWEST_ROWS
-    columns = tuple(plan.table.column(name) for name in plan.names)
-    is_alike = all(c.type == f.slot.column.type for c, f in zip(columns, plan.fields, strict=True))
-    # Where unlike keys can be equal, one key's rows could fall into two buckets.
-    is_exact = not any(c.collation or c.form != "native" for c in columns if c.name in plan.key)
-    if not (
-        is_large and is_alike and is_exact and target.is_remote and target.any_row(target.name(plan.table))
-    ):
+@dataclass(frozen=True)
+class _Doubtful:
+    keys: Part
+    held: Held
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return (batch.filter(flags(~self.held.covers(batch.columns))) for batch in self.keys.batches())
+
+
+def compare(
+    plan: Plan, scan: Scan, shaper: Shaper, deletes: bool, target: Target, context: Context
+) -> Held | None:
+    """None if it is not worth trying, or spares too little, or the table cannot be read as the input is."""
+    if len(scan.parts) < 2 if scan.rows is None else scan.rows < FEWEST_ROWS:
         return None
+    table = replace(plan.table, columns=tuple(map(plan.table.column, plan.names)))
+    key = replace(table, columns=tuple(column for column in table.columns if column.name in plan.key))
+    is_alike = all(c.type == f.slot.column.type for c, f in zip(table.columns, plan.fields, strict=True))
+    # Where unlike keys can be equal, one key's rows could fall into two buckets.
+    is_exact = not any(column.collation or column.form != "native" for column in key.columns)
+    if not (is_alike and is_exact and target.any_row(target.name(table))):
+        return None
+    bits = min((scan.rows // 4).bit_length(), _MOST_BITS) if scan.rows else _MOST_BITS
     try:
-        with closing(
-            open_database(Read(source=target.address.location, tables=(plan.table.label,)))
-        ) as source:
-            stored = source.scan(replace(plan.table, columns=columns))
+        with _reading(table, target) as stored:
             if scan.rows and stored.rows and not 1 / _SIZE_RATIO < stored.rows / scan.rows < _SIZE_RATIO:
                 return None
-            context.progress.stage(f"comparing {plan.table.label}", scan.rows and 2 * scan.rows)
-            theirs, _ = _total(
-                context.run([partial(_digest, p, shaper, False) for p in stored.parts], stored.local)
-            )
+            context.progress.stage(f"comparing {table.label}", scan.rows and 2 * scan.rows)
+            theirs, _ = _digest_all(stored, shaper, False, bits, context)
+        ours, rows = _digest_all(scan, shaper, True, bits, context)
+        held = Held(ours == theirs, rows)
+        if held.same.all() or (plan.key and not deletes):
+            return held
+        if not plan.key or held.same.mean() < 0.5:
+            return None
+        with _reading(key, target) as keys:
+            doubtful = replace(keys, parts=[_Doubtful(part, held) for part in keys.parts])
+            return replace(held, doubtful=spool(doubtful, context))
+    except _Unfit:
+        return None
+
+
+@contextmanager
+def _reading(table: Table, target: Target) -> Iterator[Scan]:
+    try:
+        with closing(open_database(Read(source=target.address.location, tables=(table.label,)))) as source:
+            yield source.scan(table)
     except Cancelled:
         raise
     except (Misfit, HaulageError):
-        return None
-    try:
-        ours, rows = _total(
-            context.run([partial(_digest, part, shaper, True) for part in scan.parts], scan.local)
-        )
-    except _Unfit:
-        return None
-    return Held(ours == theirs, rows)
+        raise _Unfit from None
 
 
-def _digest(part: Part, shaper: Shaper, is_input: bool) -> tuple[Numbers, int]:
-    sums, count = np.zeros(1 << _BUCKET_BITS, np.uint64), 0
+def _digest_all(
+    scan: Scan, shaper: Shaper, is_input: bool, bits: int, context: Context
+) -> tuple[Numbers, int]:
+    sums, count = np.zeros(1 << bits, np.uint64), 0
+    tasks = [partial(_digest, part, shaper, is_input, bits) for part in scan.parts]
+    for more, rows in context.run(tasks, scan.local):
+        sums += more
+        count += rows
+    return sums, count
+
+
+def _digest(part: Part, shaper: Shaper, is_input: bool, bits: int) -> tuple[Numbers, int]:
+    sums, count = np.zeros(1 << bits, np.uint64), 0
     for batch in counted(part.batches()):
         arrays = batch.columns
         if is_input:
@@ -84,19 +116,11 @@ def _digest(part: Part, shaper: Shaper, is_input: bool) -> tuple[Numbers, int]:
                 raise _Unfit
             arrays = shaped.arrays
         key, rest = shaper.split(arrays)
-        buckets = _buckets(hashes := row_hashes(key))
+        buckets = _buckets(hashes := row_hashes(key), bits)
         np.add.at(sums, buckets, row_hashes(rest, 0, hashes) if rest else hashes)
         count += len(batch)
     return sums, count
 
 
-def _total(digests: Iterable[tuple[Numbers, int]]) -> tuple[Numbers, int]:
-    sums, count = np.zeros(1 << _BUCKET_BITS, np.uint64), 0
-    for more, rows in digests:
-        sums += more
-        count += rows
-    return sums, count
-
-
-def _buckets(hashes: Numbers) -> Numbers:
-    return (hashes >> (64 - _BUCKET_BITS)).view(np.int64)
+def _buckets(hashes: Numbers, bits: int) -> Numbers:
+    return (hashes >> (64 - bits)).view(np.int64)

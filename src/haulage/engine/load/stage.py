@@ -4,9 +4,7 @@ A rerun reads the input again, and sends only the chunks that are missing. If on
 another digest, the input or the command has changed, and the stage starts anew.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,11 +13,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_128
 
 from haulage import progress
 from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Address, Refused, Target, short_name
 from haulage.engine.context import Context
+from haulage.engine.load.lanes import Lanes
 from haulage.engine.load.ledger import HASH, Digest, content_hashes
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import ROW_BITS, Refuser
@@ -38,6 +38,7 @@ DELETES = f"{OWN_PREFIX}_deletes"  # not 0: the row only names a key to delete
 CHUNK_BYTES = 6 << 20
 _CHUNK_VALUES = 200_000  # where each value is a Python object for a moment
 _CHUNK_KEY = ("part", "number")
+_MOST_LANES = 4  # each holds a chunk in memory
 
 # The coordinator's connection, which a task in its process borrows.
 _lent: dict[str, Target] = {}
@@ -67,55 +68,62 @@ class Tally:
 @dataclass(frozen=True)
 class Stage:
     table: Table
-    chunks: Table
+    chunks: Table | None  # None: it is brief, and a rerun fills it anew
+    doubtful: Table | None  # see `Held`
+    home: Table  # where the stages of its table are kept, and what their names begin with
     label: str  # of the table that it serves
     is_bare: bool  # it has only the new table's own columns, and will become that table
 
     @classmethod
-    def of(cls, plan: Plan, target: Target, may_be_bare: bool) -> "Stage":
-        space = target.own_namespace(plan.table)
-        is_bare = may_be_bare and target.name(replace(plan.table, namespace=space)) == target.name(plan.table)
+    def of(cls, plan: Plan, target: Target, is_bare: bool, is_brief: bool, has_doubts: bool) -> "Stage":
+        prefix = f"{OWN_PREFIX}_stage_{short_name(plan.table.label)[:12]}_"
+        home = Table(prefix, (), target.own_namespace(plan.table))
         written = {each.name: each.slot.column for each in plan.fields}
         if is_bare:
             columns = [written.get(column.name, column) for column in plan.table.columns]
+            columns += [Column(target.row_id, pa.int64(), hidden=True)] if target.row_id else []
         else:
             own = {NUMBER: pa.int64(), DELETES: pa.int16(), **({} if plan.key else {HASH: pa.int64()})}
             columns = [*written.values(), *(target.own_column(name, kind) for name, kind in own.items())]
         key, traits = (plan.table.primary_key, plan.table.traits) if is_bare else (Key((NUMBER,)), ())
-        name = f"{_prefix(plan.table)}{short_name(repr((columns, key, traits)))[:12]}"
-        listed = [target.own_column(name, pa.int64()) for name in _CHUNK_KEY] + [
-            target.own_column("digest", TEXT)
-        ]
-        return cls(
-            Table(name, tuple(columns), space, primary_key=key, traits=traits),
-            Table(f"{name}_chunks", tuple(listed), space, unique_keys=(Key(_CHUNK_KEY),)),
-            plan.table.label,
-            is_bare,
-        )
+        name = prefix + short_name(repr((columns, key, traits)))[:12]
+        space = (is_brief and not is_bare and target.private_namespace) or home.namespace
+        listed = [target.own_column(name, pa.int64()) for name in _CHUNK_KEY]
+        listed.append(target.own_column("digest", TEXT))
+        chunks = Table(f"{name}_chunks", tuple(listed), space, unique_keys=(Key(_CHUNK_KEY),))
+        table = Table(name, tuple(columns), space, primary_key=key, traits=traits)
+        keys = tuple(column for column in columns if column.name in plan.key)
+        doubtful = Table(f"{name}_keys", keys, home.namespace) if has_doubts else None
+        return cls(table, None if is_brief else chunks, doubtful, home, plan.table.label, is_bare)
 
-    def open(self, plan: Plan, target: Target, keep: bool) -> None:
+    def open(self, target: Target, keep: bool) -> None:
         """Makes the stage, unless an earlier run left this very one. Drops the table's other stages."""
-        found = target.names_like(replace(self.table, name=_prefix(plan.table)))
-        wanted = {self.table.name, self.chunks.name}
+        found = target.names_like(self.home)
+        wanted = {self.table.name, self.chunks.name if self.chunks else None}
         keep = keep and wanted <= set(found) and not self.is_merged(target)
-        for name in sorted(
-            set(found) - wanted if keep else found, reverse=True
-        ):  # a list of chunks goes first
-            target.drop(replace(self.table, name=name))
+        for name in sorted(set(found) - wanted if keep else found, reverse=True):  # lists of chunks go first
+            target.drop(replace(self.home, name=name))
         if not keep:
             (target.create_bare if self.is_bare else target.create_own)(self.table)
+        if self.chunks and not keep:
             (target.create if self.is_bare else target.create_own)(self.chunks)
+
+    def holds(self, chunks: int, target: Target) -> bool:
+        return not self.chunks or target.value(f"SELECT count(*) FROM {target.name(self.chunks)}") == chunks
 
     def mark_merged(self, target: Target) -> None:
         """In the merge's transaction, so that the mark tells whether it committed."""
-        target.execute(f"INSERT INTO {target.name(self.chunks)} VALUES (-1, -1, '')")
+        if self.chunks:
+            target.execute(f"INSERT INTO {target.name(self.chunks)} VALUES (-1, -1, '')")
 
     def is_merged(self, target: Target) -> bool:
+        if not (self.chunks and target.exists(self.chunks)):
+            return False
         return target.any_row(f"{target.name(self.chunks)} WHERE {target.quote('part')} = -1")
 
     def drop(self, target: Target) -> None:
-        target.drop(self.chunks)
-        target.drop(self.table)
+        for table in filter(None, (self.chunks, self.doubtful, self.table)):
+            target.drop(table)
 
 
 @dataclass(frozen=True)
@@ -129,66 +137,61 @@ class Stager:
     token: str = field(default_factory=new_name)
 
     def fill(self, plan: Plan, scan: Scan, target: Target, context: Context) -> Tally:
-        is_local = scan.local or bool(self.stage and target.is_private(self.stage.table))
-        is_local |= bool(context.runtime.cluster) and not target.is_remote
-        is_local |= bool(self.stage and self.stage.is_bare) and _gains_by_order(plan, scan, target, context)
+        stage = self.stage
+        is_alone = bool(stage and (not stage.chunks or target.is_private(stage.table)))
+        is_alone |= bool(stage and stage.is_bare) and _gains_by_order(plan, scan, target, context)
+        is_local = is_alone or scan.local or (bool(context.runtime.cluster) and not target.is_remote)
+        # Workers that have no part to read lend their connections to those that do.
+        spare = context.workers.count // (1 if is_local else max(len(scan.parts), 1))
+        lanes = 1 if is_alone or target.keeps_order else max(1, min(spare, _MOST_LANES))
         for keep in (True, False):
             context.progress.stage(f"staging {plan.table.label}", scan.rows)
-            if self.stage:
-                self.stage.open(plan, target, keep)
+            if stage:
+                stage.open(target, keep)
             total = Tally()
             _lent[self.token] = target
             try:
-                for tally in context.run(
-                    [partial(self.send, *each) for each in enumerate(scan.parts)], is_local
-                ):
+                tasks = [partial(self.send, place, part, lanes) for place, part in enumerate(scan.parts)]
+                for tally in context.run(tasks, is_local):
                     total.add(tally)
             except _Stale:
                 continue
             finally:
                 _lent.pop(self.token, None)
-            if (
-                not self.stage
-                or target.value(f"SELECT count(*) FROM {target.name(self.stage.chunks)}") == total.chunks
-            ):
+            if not stage or stage.holds(total.chunks, target):
+                self._send_doubts(target)
                 return total
         raise HaulageError(
             f"the stage of {plan.table.label} changed while it was being filled; run this again"
         )
 
-    def send(self, place: int, part: Part) -> Tally:
-        """One chunk is on its way while the next is read."""
-        tally = Tally()
-        with self._connection() as target, ThreadPoolExecutor(1) as sender:
+    def send(self, place: int, part: Part, most_lanes: int) -> Tally:
+        tally, only_first = Tally(), not self.refuser.store
+        with self._connection() as target, Lanes(target, most_lanes, partial(self._refuse, tally)) as lanes:
             staged = self._staged_digests(target, place)
-            sending: Future[list[tuple[pa.RecordBatch, str]]] | None = None
             most = self.chunk_rows or (
                 1 << 20 if target.is_remote else _CHUNK_VALUES // len(self.shaper.fields)
             )
             for chunk in map(as_batch, regrouped(part.batches(), CHUNK_BYTES, most)):
                 given, rows = self._rows(chunk, place << ROW_BITS | tally.rows, tally)
                 if self.stage and len(rows):
-                    mark = (place, tally.chunks, hashlib.sha256(rows.serialize()).hexdigest())
+                    mark = (place, tally.chunks, xxh3_128(rows.serialize()).hexdigest())
                     if tally.chunks not in staged:
                         encoded = target.encode(self.stage.table, rows)
-                        self._note_refused(sending, tally)
-                        sending = sender.submit(
-                            _commit_chunk,
-                            target,
-                            self.stage,
-                            mark,
-                            given,
-                            rows,
-                            encoded,
-                            not self.refuser.store,
-                        )
+                        lanes.start(_commit_chunk, self.stage, mark, given, rows, encoded, only_first)
                     elif staged[tally.chunks] != mark[2]:
                         raise _Stale
                     tally.kept += tally.chunks in staged
                     tally.chunks += 1
                 progress.advance(len(chunk))
-            self._note_refused(sending, tally)
         return tally
+
+    def _send_doubts(self, target: Target) -> None:
+        if self.stage and (table := self.stage.doubtful) and self.held and self.held.doubtful:
+            target.create_own(table)
+            for keys in regrouped(self.held.doubtful.batches(), CHUNK_BYTES, _CHUNK_VALUES):
+                target.commit_chunk(table, target.encode(table, as_batch(keys)), None)
+            target.index_stage(table, table.names)
 
     def _rows(self, chunk: pa.RecordBatch, first: int, tally: Tally) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         """The rows to send: as the input has them, and for the stage."""
@@ -215,19 +218,20 @@ class Stager:
         columns: Sequence[Column] = (
             [c for c in self.stage.table.columns if not c.generated] if self.stage else []
         )
-        rows = pa.RecordBatch.from_arrays([arrays[c.name] for c in columns], [c.name for c in columns])
+        values = [arrays[NUMBER if column.hidden else column.name] for column in columns]
+        rows = pa.RecordBatch.from_arrays(values, [column.name for column in columns])
         if wanted.all() or not columns:
             return chunk, rows
         return chunk.filter(flags(wanted)), rows.filter(flags(wanted))
 
-    def _note_refused(self, sending: Future[list[tuple[pa.RecordBatch, str]]] | None, tally: Tally) -> None:
-        if refused := sending and sending.result():
+    def _refuse(self, tally: Tally, refused: list[tuple[pa.RecordBatch, str]]) -> None:
+        if refused:
             rows = as_batch(pa.Table.from_batches([row for row, _ in refused]))
             tally.rejects += self.refuser.refuse(rows, [reason for _, reason in refused])
             tally.rejected += len(rows)
 
     def _staged_digests(self, target: Target, place: int) -> dict[int, str]:
-        if not self.stage:
+        if not (self.stage and self.stage.chunks):
             return {}
         columns, chunks = target.quote_all(["number", "digest"]), target.name(self.stage.chunks)
         return dict(target.fetch(f"SELECT {columns} FROM {chunks} WHERE {target.quote('part')} = {place}"))
@@ -249,15 +253,16 @@ def _commit_chunk(
     encoded: Any, only_first: bool,
 ) -> list[tuple[pa.RecordBatch, str]]:  # fmt: skip
     """Returns each row that the database refused, as the input has it, with the reason."""
-    note = f"INSERT INTO {target.name(stage.chunks)} VALUES ({mark[0]}, {mark[1]}, "
+    note = f"INSERT INTO {target.name(stage.chunks)} VALUES ({mark[0]}, {mark[1]}, " if stage.chunks else None
     with suppress(Refused):
-        target.commit_chunk(stage.table, encoded, f"{note}'{mark[2]}')")
+        target.commit_chunk(stage.table, encoded, note and f"{note}'{mark[2]}')")
         return []
     refused: list[tuple[pa.RecordBatch, str]] = []
     spans = [(0, len(rows))]
     with target.transaction():
         try:
-            target.execute(f"{note}'')")  # no digest: a rerun would not know of the rows that it lost
+            if note:  # no digest: a rerun would not know of the rows that it lost
+                target.execute(f"{note}'')")
         except Refused:  # the same task is running elsewhere too
             raise _Stale from None
         while spans and not (refused and only_first):
@@ -284,7 +289,3 @@ def _gains_by_order(plan: Plan, scan: Scan, target: Target, context: Context) ->
         return False
     first = pa.Table.from_batches(islice(scan.parts[0].batches(), 1), scan.table.arrow_schema)
     return Ordering(quote_all(each.given.name for each in key), scan.table.visible()).holds(first)
-
-
-def _prefix(table: Table) -> str:
-    return f"{OWN_PREFIX}_stage_{short_name(table.label)[:12]}_"

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 
 from haulage.databases.target import Target
+from haulage.engine.load.bounds import EVERYTHING
+from haulage.engine.load.design import is_enforced
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.stage import DELETES, NUMBER
-from haulage.schema import ForeignKey, Table
+from haulage.schema import ForeignKey, Key, Table
+
+MOST_TERMS = 1500  # in a select list: PostgreSQL allows 1,664, and SQLite 2,000
 
 
 class Statements:
@@ -64,14 +68,19 @@ class Statements:
     def delete(self, turn: int) -> str:
         return self.target.delete_sql(self.plan.table, self._stage, self.on, f"s.{self.deletes} = {turn}")
 
-    def stage_missing_keys(self, within: str) -> str:
-        """Adds to the stage, for deletion, the keys that only the table has."""
+    def stage_missing_keys(self, within: str, doubtful: Table | None) -> str:
+        """Adds to the stage, for deletion, the keys that only the table has. Those are among any `doubtful`."""
         key, keys = self.plan.key, ", ".join(self.of("t", self.plan.key))
-        inside = f"SELECT DISTINCT {self.target.quote_all(key)} FROM {self.table} WHERE {within}"
+        distinct = "" if is_enforced(self.plan.table, key) else "DISTINCT"
+        inside = f"SELECT {distinct} {self.target.quote_all(key)} FROM {self.table} WHERE {within}"
+        among = ""
+        if doubtful:
+            listed = f"{self.target.name(doubtful)} AS d WHERE {self.equal('d', key, 't', key)}"
+            among = f" AND EXISTS (SELECT 1 FROM {listed})"
         return (
             f"INSERT INTO {self.stage} ({self.target.quote_all([*key, NUMBER, DELETES])}) "
             f"SELECT {keys}, -ROW_NUMBER() OVER (ORDER BY {keys}), 1 FROM ({inside}) AS t "
-            f"LEFT JOIN {self.stage} AS s ON {self.on} WHERE s.{self.number} IS NULL"
+            f"LEFT JOIN {self.stage} AS s ON {self.on} WHERE s.{self.number} IS NULL{among}"
         )
 
     def unstage(self, numbers: str) -> str:
@@ -99,10 +108,34 @@ class Statements:
         place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.quote_all(self.plan.key)} ORDER BY {self.number} DESC)"
         return f"SELECT {self.number} FROM (SELECT {self.number}, {place} AS place FROM {self.stage}) AS r WHERE place > 1"
 
-    def already_there(self, never_null: Sequence[str]) -> str:
+    def clashes(self, unique: Key, updates: bool, only_inserts: bool, staying: str) -> str:
+        """The staged rows whose new values in a unique key are those of a row that stays, or of an earlier one.
+
+        `staying` are the table's rows that are not deleted without a key.
+        """
+        names, number = unique.columns, self.number
+        moves = self.differs(names) if updates else "1 = 0"
+        kept = f"(SELECT * FROM {self.table} WHERE {staying}) AS t"
+        arrives = f"{self.stage} AS s WHERE {self.is_row}"
+        if not only_inserts:
+            leaves = f"SELECT 1 FROM {self.stage} AS s WHERE {self.on} AND (s.{self.deletes} > 0 OR {moves})"
+            kept += f" WHERE NOT EXISTS ({leaves})"
+            arrives = f"{self.outer} WHERE {self.is_row} AND ({self.is_missing} OR {moves})"
+        both = (
+            f"SELECT s.{number}, {', '.join(self.of('s', names))} FROM {arrives} "
+            f"UNION ALL SELECT -1, {', '.join(self.of('t', names))} FROM {kept}"
+        )
+        place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.quote_all(names)} ORDER BY {number})"
+        counts = [f"{sql} IS NOT NULL" for sql in self.of("b", names) if unique.nulls_distinct] or ["1 = 1"]
+        placed = f"SELECT {number}, {place} AS place FROM ({both}) AS b WHERE {' AND '.join(counts)}"
+        return f"SELECT {number} FROM ({placed}) AS p WHERE place > 1"
+
+    def already_there(self, never_null: Sequence[str], within: str = EVERYTHING) -> str:
         """With no key: the staged rows that the table has too, each as often as the table has it."""
         names = [name for name in self.plan.names if name not in self._unborn]
         ours, theirs = self.comparable("s", names), self.comparable("t", names)
+        if len(ours) > MOST_TERMS:
+            ours, theirs = map(self.target.packed, (ours, theirs))
         values = ", ".join(f"v{place}" for place in range(len(ours)))
         named = ", ".join(f"{sql} AS v{place}" for place, sql in enumerate(ours))
         hints = [name for name in never_null if name in names][:3]  # these spare sorting the whole table
@@ -110,9 +143,10 @@ class Statements:
             f"{self.comparable('t', [name])[0]} IN (SELECT {self.comparable('s', [name])[0]} FROM {self.stage} AS s)"
             for name in hints
         )
+        table = self.table if within == EVERYTHING else f"(SELECT * FROM {self.table} WHERE {within})"
         both = (
             f"SELECT s.{self.number}, 1 AS staged, {named} FROM {self.stage} AS s UNION ALL "
-            f"SELECT 0, 0, {', '.join(theirs)} FROM {self.table} AS t WHERE {likely or '1 = 1'}"
+            f"SELECT 0, 0, {', '.join(theirs)} FROM {table} AS t WHERE {likely or '1 = 1'}"
         )
         counted = (
             f"SELECT {self.number}, staged, sum(1 - staged) OVER (PARTITION BY {values}) AS held, "

@@ -143,14 +143,14 @@ class Transaction:
                 self.target.execute(statement)
             progress.advance(0)
         self.target.run_together([sql for merge in children_first for sql in merge.late_deletes(self.merges)])
+        self.target.check_deferred()
 
     def _refuse_culprits(self) -> bool:
         """After a statement failed: whether rows were found to blame. Without --rejects, the first raises."""
         merges = [merge for group, _ in self._parents_first() for merge in group if not merge.stage.is_bare]
-        if sum(merge.drop_repeats() for merge in merges) or sum(
-            merge.refuse_plain_faults() for merge in merges
-        ):
-            return True
+        for find in (TableMerge.drop_repeats, TableMerge.refuse_plain_faults, TableMerge.refuse_clashes):
+            if sum(map(find, merges)):
+                return True
         for merge in merges:
             merge.prepare_probes()
         found: list[tuple[TableMerge, dict[int, str]]] = []
@@ -209,10 +209,10 @@ class Transaction:
         return groups + ([([self.merges[label] for label in waiting], True)] if waiting else [])
 
     def _commit(self) -> None:
-        stage = next(iter(self.merges.values())).stage
+        stage = next(merge.stage for merge in self.merges.values() if merge.stage.chunks)
 
         def has_landed(other: Target) -> bool:
-            return not other.is_private(stage.table) and other.exists(stage.chunks) and stage.is_merged(other)
+            return not other.is_private(stage.table) and stage.is_merged(other)
 
         commit_surely(self.target, [merge.plan.table for merge in self.merges.values()], has_landed)
 
