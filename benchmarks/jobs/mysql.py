@@ -28,12 +28,68 @@ ANALYZE TABLE orders
 """
 
 
+_KINDS = {
+    "bigint": "seq * {0}",
+    "double": "seq / {0}.5e0",
+    "varchar(12)": "CONCAT('v', seq MOD {0})",
+    "date": "DATE '2020-01-01' + INTERVAL seq MOD {0} DAY",
+    "int": "NULLIF(seq MOD {0}, 1)",
+}
+_WIDE = list(enumerate(list(_KINDS) * 60))
+_PIECES = "(SELECT GROUP_CONCAT({} SEPARATOR '{}') FROM seq_1_to_{} AS k WHERE k.seq + n.seq > 0)"
+
+
+def table(name, columns, values):
+    definition = f"CREATE TABLE {name} (n int PRIMARY KEY, {columns})"
+    return f"{definition}; INSERT INTO {name} SELECT seq, {values} FROM seq_1_to_{{rows}} AS n"
+
+
+# By what follows M1 and M2 in a job's name: a description, rows, the SQL that makes them, and the target.
+SHAPES = {
+    "": ("orders", 3_000_000, ORDERS, 2),
+    "-wide": (
+        "300 columns",
+        100_000,
+        table(
+            "t",
+            ", ".join(f"c{n} {kind}" for n, kind in _WIDE),
+            ", ".join(_KINDS[kind].format(n + 2) for n, kind in _WIDE),
+        ),
+        1,
+    ),
+    "-text": (
+        "4 kB of text in each row",
+        100_000,
+        table("t", "body text", _PIECES.format("MD5(n.seq * 200 + k.seq)", " ", 120)),
+        1,
+    ),
+    "-blobs": (
+        "1 MB blobs",
+        500,
+        table("t", "body longblob", _PIECES.format("RANDOM_BYTES(1000)", "", 1000)),
+        1,
+    ),
+    "-tables": (
+        "500 small tables",
+        200,
+        "; ".join(table(f"t{n}", "body char(32), at datetime(6)", "MD5(seq), NOW(6)") for n in range(500)),
+        1,
+    ),
+}
+
+
 @functools.cache
-def source(scale):
-    server = ExitStack()
-    atexit.register(server.close)
-    database = mariadb.Database(server.enter_context(mariadb.running_server(**SETTINGS)))
-    database.run(ORDERS.format(rows=round(3_000_000 * scale)))
+def server():
+    running = ExitStack()
+    atexit.register(running.close)
+    return running.enter_context(mariadb.running_server(**SETTINGS))
+
+
+@functools.cache
+def source(shape, scale):
+    _, rows, sql, _ = SHAPES[shape]
+    database = mariadb.Database(server())
+    database.run(sql.format(rows=round(rows * scale)))
     return database
 
 
@@ -46,17 +102,20 @@ def dump(bench, database):
     return pipeline(bench, f"mariadb-dump {client} --single-transaction {database.name} | gzip > peer.sql.gz")
 
 
-@job("M1", "orders from MariaDB to an export", 2)
-def export(bench):
-    database = source(bench.scale)
+def checksums(database):
+    names = ", ".join(name for (name,) in database.run("SHOW TABLES"))
+    return tuple(checksum for _, checksum in database.run(f"CHECKSUM TABLE {names}"))
+
+
+def export(shape, bench):
+    database = source(shape, bench.scale)
     ours, peer = bench.haul("export", database.url, "ours"), dump(bench, database)
     bench.haul("verify", "ours", "--against", database.url)
     return Comparison(ours, peer, PEER, size(bench.folder / "ours"), size(bench.folder / "peer.sql.gz"))
 
 
-@job("M2", "that export into a fresh MariaDB database", 2)
-def restore(bench):
-    database = source(bench.scale)
+def restore(shape, bench):
+    database = source(shape, bench.scale)
     bench.haul("export", database.url, "ours")
     dump(bench, database)
     first, second = mariadb.Database(database.port), mariadb.Database(database.port)
@@ -64,8 +123,15 @@ def restore(bench):
     peer = pipeline(
         bench, f"gunzip < peer.sql.gz | mariadb {CLIENT.format(port=database.port)} {second.name}"
     )
-    if len({each.run("CHECKSUM TABLE orders")[0][1] for each in (database, first, second)}) > 1:
+    if len(set(map(checksums, (database, first, second)))) > 1:
         raise RuntimeError("the restored tables hold different rows")
     first.drop()
     second.drop()
     return Comparison(ours, peer, "mariadb")
+
+
+for suffix, (what, _, _, target) in SHAPES.items():
+    job(f"M1{suffix}", f"{what} from MariaDB to an export", target)(functools.partial(export, suffix))
+    job(f"M2{suffix}", f"that export of {what} into a fresh MariaDB database", target)(
+        functools.partial(restore, suffix)
+    )

@@ -34,9 +34,8 @@ def digests(texts: pa.Array) -> Numbers:
     """The first 16 bytes of each text's SHA-256, a row for each. Stored URIs depend on this."""
     sha256 = hashlib.sha256
     values = plain(texts).view(pa.binary()).to_numpy(zero_copy_only=False)
-    return np.frombuffer(b"".join([sha256(value).digest() for value in values]), np.uint8).reshape(-1, 32)[
-        :, :16
-    ]
+    whole = b"".join([sha256(value).digest() for value in values])
+    return np.frombuffer(whole, np.uint8).reshape(-1, 32)[:, :16]
 
 
 def place(records: pa.RecordBatch, row: int) -> str:

@@ -5,7 +5,7 @@ Every record is read, checked and set aside first, so that a target sees nothing
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from haulage.engine.context import Context
 from haulage.engine.feed import Feed, in_order
 from haulage.engine.repeats import find_repeats, marked, row_at
 from haulage.engine.spill import spool
+from haulage.engine.steps.changes import each_batch
 from haulage.errors import DataError, UsageError
 from haulage.formats.markup import element_name
 from haulage.job.documents import Documents, keeps_text
@@ -28,7 +29,7 @@ from haulage.job.file_input import FILE, LINE, RAW
 from haulage.job.read import Read
 from haulage.results import count
 from haulage.schema import JSON
-from haulage.source import Part, Scan
+from haulage.source import Scan
 from haulage.values.arrays import Numbers, numbers
 from haulage.values.sql_text import quote
 
@@ -149,14 +150,8 @@ def _distinct(documents: Scan, last_wins: bool, context: Context) -> Scan:
         _warn(
             f"{count(merged, 'record')} gave way to {'a later' if last_wins else 'an equal'} one with the same URI"
         )
-    return Scan(documents.table, [_Current(part) for part in flagged.parts], (documents.rows or 0) - merged)
+    return replace(each_batch(flagged, documents.table, _current), rows=(documents.rows or 0) - merged)
 
 
-@dataclass(frozen=True)
-class _Current:
-    part: Part
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.part.batches():
-            if len(kept := batch.filter(pc.equal(batch[_SUPERSEDED], 0)).drop_columns(_SUPERSEDED)):
-                yield kept
+def _current(documents: pa.RecordBatch) -> pa.RecordBatch:
+    return documents.filter(pc.equal(documents[_SUPERSEDED], 0)).drop_columns(_SUPERSEDED)

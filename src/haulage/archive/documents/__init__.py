@@ -16,15 +16,16 @@ from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI
 from haulage.engine.context import Context
 from haulage.engine.documents import make_documents
 from haulage.engine.feed import Feed, Selection
+from haulage.engine.steps.pipe import ScanSource
+from haulage.engine.steps.rowwise import reshaped
 from haulage.errors import HaulageError, UsageError
 from haulage.formats import named_by
 from haulage.job.documents import Delivery, Documents, is_marklogic
 from haulage.job.load import Load
 from haulage.job.read import Read
 from haulage.results import Result
-from haulage.schema import JSON, Catalog, Column, Table
+from haulage.schema import JSON, Column, Table
 from haulage.secrets import redact
-from haulage.source import Part, Scan, Source
 
 _HARMLESS = ("--batch-size", "--thread-count", "--abort-on-write-failure")  # where all commits at once
 
@@ -93,11 +94,14 @@ def _into_table(load: Load, selected: Selected, context: Context) -> Result:
     bounds = (bounds_of(selected, feed) for feed in selected.feeds)
     if deletes and any(each.conditions or each.unknown or each.is_shared for each in bounds):
         table = replace(table, kind="query")  # sync and replace then ask which documents they may delete
-    source = _Made(replace(documents, table=table), selected.source)
-    feed = Feed(source, table, Selection(), context)
-    return load_step(
-        load.for_tables(), Selected(Read(source=read.source), source, source.catalog(), [feed]), context
+    if back_end_of(read.source) == "sqlite":
+        selected.source.close()  # it may be the target itself
+    rows = replace(reshaped(documents, table.columns), table=table)
+    source = ScanSource(rows)
+    made = Selected(
+        Read(source=read.source), source, source.catalog(), [Feed(source, table, Selection(), context)]
     )
+    return load_step(load.for_tables(), made, context)
 
 
 def _makes_table(load: Load, table: Table) -> bool:
@@ -114,38 +118,3 @@ def _for_postgres(table: Table) -> Table:
     if table.column(DOC).type == JSON:
         columns.append(replace(table.column(DOC), source_type="json"))
     return replace(table.refitted(columns), dialect="postgres")
-
-
-class _Made:
-    """Documents, as the source of an ordinary load."""
-
-    filters = False
-
-    def __init__(self, documents: Scan, origin: Source) -> None:
-        self.documents, self.origin = documents, origin
-
-    def catalog(self) -> Catalog:
-        return Catalog((self.documents.table,))
-
-    def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
-        return Scan(
-            table, [_Fitted(part, table.arrow_schema) for part in self.documents.parts], self.documents.rows
-        )
-
-    def moment(self) -> dict[str, object]:
-        return {}
-
-    def close(self) -> None:
-        self.origin.close()  # it may be the target itself
-
-
-@dataclass(frozen=True)
-class _Fitted:
-    part: Part
-    schema: pa.Schema
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.part.batches():
-            held = batch.schema.names
-            arrays = [batch[f.name] if f.name in held else pa.nulls(len(batch), f.type) for f in self.schema]
-            yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)

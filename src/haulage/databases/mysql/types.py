@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -48,10 +49,11 @@ class Spelled(NamedTuple):
     scale: int | None
     is_unsigned: bool
 
-    @classmethod
-    def of(cls, source_type: str) -> "Spelled":
+    @staticmethod
+    @cache
+    def of(source_type: str) -> "Spelled":
         found: Any = re.match(r"(\w*)(?:\((\d+)(?:,(\d+))?\))?( unsigned)?", source_type)
-        return cls(found[1], found[2] and int(found[2]), found[3] and int(found[3]), bool(found[4]))
+        return Spelled(found[1], found[2] and int(found[2]), found[3] and int(found[3]), bool(found[4]))
 
     @property
     def is_long(self) -> bool:

@@ -19,6 +19,7 @@ from haulage.values.arrays import Numbers, from_numbers, from_spans
 _FULL = 0xFFFFFF  # a packet of this length goes on in the next
 _NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF
 _END_BYTES = 9
+_COLUMNS_TO_A_BATCH = 64
 _PADDING = 16  # spare bytes after a block, so that looking past its end is harmless
 _WIDTHS = np.array([0] * 0xFC + [2, 3, 8, 0])  # of a long value's length, by the byte before it
 
@@ -61,6 +62,8 @@ class Result:
         self._columns = int.from_bytes(first[1:] or first, "little")
         for _ in range(self._columns + 1):  # their descriptions, and an end
             self._packet()
+        if more := min(self._columns // _COLUMNS_TO_A_BATCH, 3):  # decoding has a cost per column and block
+            self._buffer = np.concatenate([self._buffer, np.empty(more * BATCH_BYTES, np.uint8)])
         while not self.is_finished:
             self._fill(len(self._buffer) - _PADDING, is_needed=False)
             starts, used = find_rows(self._buffer, self._end)
