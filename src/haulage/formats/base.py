@@ -47,7 +47,6 @@ class Assembler(Protocol):
 class Format:
     """One table's encoder. It is pickled to workers."""
 
-    piece_bytes = 2 << 20  # of rows in memory, per piece
     takes: ClassVar[tuple[str, ...]] = ("compression", "compression_level")  # any other option is refused
     restorable = True  # its files can be read back exactly, given the table
     scratch: str | None = None  # a folder for unnamed temporary files
@@ -57,6 +56,8 @@ class Format:
         self.table = table  # may have hidden columns: they arrive with the rows, and are not written
         self.options = options
         self.names = table.visible().names
+        # Of rows in memory, per piece. Each column has a cost in each piece, so wide rows get larger ones.
+        self.piece_bytes = min(2 + len(self.names) // 50, 8) << 20
 
     @property
     def extension(self) -> str:

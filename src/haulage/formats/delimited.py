@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,9 +13,9 @@ from haulage.errors import UsageError
 from haulage.formats.text import TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.schema import JSON, TEXT, Table
-from haulage.values.arrays import Numbers, concatenate, flags, from_spans, present, spans
+from haulage.values.arrays import Numbers, bytes_held, concatenate, present, spans
 from haulage.values.json_tokens import first_bytes, from_pieces
-from haulage.values.masks import as_mask, matches, only, picked, replaced
+from haulage.values.masks import as_mask, marks, matches, only, picked, replaced
 from haulage.values.parse import parse_each
 from haulage.values.text import to_text
 
@@ -110,10 +111,8 @@ class Delimited(TextFormat):
     def lines(self, rows: pa.Table) -> pa.Array:
         spelling = self.spelling
         fields = [self._field(rows, name) for name in self.names]
-        fields[-1] = concatenate(fields[-1], spelling.line_end).fill_null(spelling.null + spelling.line_end)
-        return pc.binary_join_element_wise(
-            *fields, spelling.delimiter, null_handling="replace", null_replacement=spelling.null
-        )
+        joined = partial(pc.binary_join_element_wise, null_handling="replace", null_replacement=spelling.null)
+        return joined(*fields[:-1], joined(fields[-1], spelling.line_end, ""), spelling.delimiter)
 
     def _header(self) -> str:
         names = from_pieces([name.encode() for name in self.names])
@@ -148,11 +147,13 @@ class Delimited(TextFormat):
         if self.options.force_quote:
             return np.ones(len(text), bool)
         data, offsets = spans(text)
-        is_special = np.zeros(len(data), bool)
-        for byte in self.spelling.special.encode():
-            is_special |= data == byte
-        needed: Numbers = np.diff(np.flatnonzero(is_special).searchsorted(offsets)) > 0
-        needed |= as_mask(pc.equal(text, self.spelling.null)) if self.spelling.null else np.diff(offsets) == 0
+        is_empty = np.diff(offsets) == 0
+        needed = as_mask(pc.equal(text, self.spelling.null)) if self.spelling.null else is_empty
+        if found := bytes_held(text, self.spelling.special.encode()):
+            is_special = np.zeros(len(data) + 1, bool)
+            for byte in found:
+                is_special[:-1] |= data == byte
+            needed = needed | (np.logical_or.reduceat(is_special, offsets[:-1]) & ~is_empty)
         return needed | as_mask(pc.starts_with(text, _BYTE_ORDER_MARK)) if may_begin_file else needed
 
     def _quoted(self, text: pa.Array, needed: Numbers) -> pa.Array:
@@ -160,10 +161,9 @@ class Delimited(TextFormat):
             return text
         quote, escape = self.spelling.quote, self.spelling.escape
         for character in dict.fromkeys([escape, quote]):
-            if (spans(text)[0] == ord(character)).any():
+            if bytes_held(text, character.encode()):
                 text = pc.replace_substring(text, character, escape + character)
-        offsets = np.concatenate([[0], np.cumsum(needed)]) * len(quote.encode())
-        mark = from_spans(TEXT, quote.encode() * int(needed.sum()), offsets)
+        mark = marks(needed, quote)
         return concatenate(mark, text, mark)
 
 
@@ -174,7 +174,7 @@ def guarded(text: pa.Array) -> pa.Array:
         return text
     values = picked(text, suspect)
     is_formula = matches(values, _FORMULA) & ~matches(values, _NEGATIVE_NUMBER)
-    return replaced(text, suspect, concatenate(pc.if_else(flags(is_formula), "'", ""), values))
+    return replaced(text, suspect, concatenate(marks(is_formula, "'"), values))
 
 
 def unguarded(text: pa.Array) -> pa.Array:

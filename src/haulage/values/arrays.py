@@ -81,10 +81,14 @@ def concatenate(*parts: pa.Array | str, separator: str = "") -> pa.Array:
     return pc.binary_join_element_wise(*parts, separator)
 
 
-def holds_any(array: pa.Array, characters: bytes) -> bool:
-    """A quick look at all of a text array's bytes, to skip escaping that nothing needs."""
+def bytes_held(array: pa.Array, wanted: bytes) -> bytes:
+    """Those that any value holds: a quick look, to skip escaping that nothing needs."""
     data = spans(array)[0].tobytes()
-    return any(character in data for character in characters)
+    return bytes(byte for byte in wanted if byte in data)
+
+
+def holds_any(array: pa.Array, characters: bytes) -> bool:
+    return bool(bytes_held(array, characters))
 
 
 def is_uniform(column: pa.Array | pa.ChunkedArray) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.values.arrays import Numbers, flags, from_numbers, present
+from haulage.values.arrays import Numbers, flags, from_numbers, from_spans, present
 
 
 def as_mask(truths: pa.Array) -> Numbers:
@@ -17,6 +17,12 @@ def as_mask(truths: pa.Array) -> Numbers:
 def matches(text: pa.Array, pattern: str) -> Numbers:
     """Which values the pattern covers from end to end."""
     return as_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def marks(mask: Numbers, mark: str) -> pa.Array:
+    """`mark` wherever the mask is true, and otherwise the empty string."""
+    offsets = np.concatenate([[0], np.cumsum(mask)]) * len(mark.encode())
+    return from_spans(pa.string(), mark.encode() * np.count_nonzero(mask), offsets)
 
 
 def picked(array: pa.Array, mask: Numbers) -> pa.Array:

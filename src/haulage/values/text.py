@@ -1,6 +1,7 @@
 """Spells any column as text or as JSON, so that it reads back exactly."""
 
 import binascii
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from haulage.errors import DataError
 from haulage.schema import END_DAY, FIRST_DAY, JSON, TEXT, UUID
 from haulage.values.arrays import (
+    bytes_held,
     concatenate,
     from_spans,
     holds_any,
@@ -20,8 +22,8 @@ from haulage.values.arrays import (
     spans,
     whole,
 )
+from haulage.values.masks import as_mask, marks
 
-_UUID_DIGITS = np.array([place for place in range(36) if place not in (8, 13, 18, 23)])
 _NON_FINITE = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -71,11 +73,15 @@ def to_json(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         )
         return concatenate("[", pc.binary_join(items, ","), "]")
     text = to_text(array)
-    if kind == UUID or pa.types.is_temporal(kind):
+    if _is_json_string(kind):
         return concatenate('"', text, '"')
     if pa.types.is_floating(kind) and not _all_finite(array):
         return pc.if_else(pc.is_finite(array), text, concatenate('"', text, '"'))
     return text
+
+
+def _is_json_string(kind: pa.DataType) -> bool:
+    return kind in (TEXT, UUID) or pa.types.is_temporal(kind)
 
 
 def list_offsets(lists: pa.Array) -> pa.Array:
@@ -93,8 +99,8 @@ def json_objects(names: list[str], columns: list[pa.Array], length: int, end: st
         if column.type == JSON and column.null_count:
             parts += [text, concatenate(key, to_json(column)).fill_null("")]
             text = ""
-        elif column.type == TEXT and not column.null_count:
-            parts += [text + key + '"', json_escaped(plain(column))]
+        elif _is_json_string(column.type) and not column.null_count:
+            parts += [text + key + '"', json_escaped(column) if column.type == TEXT else to_text(column)]
             text = '"'
         else:
             values = to_json(column)
@@ -111,8 +117,8 @@ def json_objects(names: list[str], columns: list[pa.Array], length: int, end: st
 def json_escaped(text: pa.Array) -> pa.Array:
     """What goes between a JSON string's quotes."""
     data = spans(text)[0]
-    needed = [byte for byte in b'\\"' if (data == byte).any()] + np.unique(data[data < 0x20]).tolist()
-    for character in map(chr, needed):
+    controls = np.unique(data[data < 0x20]).tolist() if data.min(initial=0x20) < 0x20 else []
+    for character in map(chr, [*bytes_held(text, b'\\"'), *controls]):
         text = pc.replace_substring(text, character, msgspec.json.encode(character).decode()[1:-1])
     return text
 
@@ -132,7 +138,11 @@ def to_hex(array: pa.Array) -> pa.Array:
 def _uuid_text(array: pa.Array) -> pa.Array:
     digits = np.frombuffer(binascii.hexlify(numbers(array, np.uint8, 16).data), np.uint8)
     text = np.full((len(array), 36), ord("-"), np.uint8)
-    text[:, _UUID_DIGITS] = digits.reshape(-1, 32)
+    for dashes, (start, end) in enumerate(pairwise((0, 8, 12, 16, 20, 32))):
+        group = f"V{end - start}"
+        text[:, start + dashes : end + dashes].view(group)[:] = digits.reshape(-1, 32)[:, start:end].view(
+            group
+        )
     return from_spans(TEXT, text.reshape(-1), np.arange(len(array) + 1) * 36, present(array))
 
 
@@ -152,9 +162,12 @@ def _timestamp_text(array: pa.Array) -> pa.Array:
     # Arrow formats a zoned time through the zone database, ten times slower.
     text = array.view(pa.timestamp(array.type.unit)).cast(TEXT)
     data, offsets = spans(text)
-    data = np.where(data == ord(" "), np.uint8(ord("T")), data)
-    text = from_spans(TEXT, data, offsets, present(text))
-    return concatenate(text, "Z") if array.type.tz else text
+    moments = data.reshape(len(text) - text.null_count, -1)  # all are equally long
+    width = moments.shape[1]
+    spelled = np.full((len(moments), width + bool(array.type.tz)), ord("Z"), np.uint8)
+    spelled[:, :width] = moments
+    spelled[:, len("0000-00-00")] = ord("T")
+    return from_spans(TEXT, spelled.reshape(-1), offsets // width * spelled.shape[1], present(text))
 
 
 def _all_finite(array: pa.Array) -> bool:
@@ -166,8 +179,8 @@ def _float_text(array: pa.Array) -> pa.Array:
     # 2.0, not 2, so that a reader that infers types sees a float, and -0.0 keeps its sign.
     integral = pc.and_(pc.equal(pc.trunc(array), array), pc.is_finite(array))
     if pc.any(integral).as_py():
-        bare = pc.and_not(integral, pc.match_substring(text, "e"))
-        text = concatenate(text, pc.if_else(bare, ".0", ""))
+        bare = pc.and_not(integral, pc.match_substring(text, "e")) if holds_any(text, b"e") else integral
+        text = concatenate(text, marks(as_mask(bare), ".0"))
     if not _all_finite(array):
         for spelled, standard in _NON_FINITE.items():
             text = pc.if_else(pc.equal(text, spelled), standard, text)
