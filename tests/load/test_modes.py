@@ -292,3 +292,11 @@ def test_a_large_sync_stages_only_what_may_differ(db, monkeypatch):
 def test_a_filter_sees_a_files_own_types(items, csv):
     import_(csv("id,name", "3,three", "10,ten"), items.url, filter="id > 5")
     assert items.rows("items", "id") == [(1,), (10,), (2,)]
+
+
+def test_an_input_with_no_rows_and_no_columns_loads_nothing(items, csv):
+    file = csv("[]", name="items.json")
+    assert import_(file, items.url, mode="upsert", key="id").rows == 0
+    with pytest.raises(HaulageError):
+        import_(file, items.url, mode="sync")
+    assert len(items.rows("items")) == 2

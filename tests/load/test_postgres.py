@@ -142,6 +142,8 @@ def test_a_role_with_no_right_to_create_loads_a_cycle(emptied_postgres, postgres
         ("mood", "meh", "invalid input value for enum"),
         ("inet", "10.1", "invalid input syntax"),
         ("jsonb", '"""\\u0000"""', "unsupported Unicode"),
+        ("jsonb", '"[{""a"": 1, ""b"": {""k"": 1, ""k"": 2}}]"', "has a key twice"),
+        ("jsonb", '"{""k"": 1, ""k"": ""\\u003A""}"', "has a key twice"),
         ("jsonb", "{oops", "not a valid json"),
     ],
 )

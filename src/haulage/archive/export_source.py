@@ -106,7 +106,8 @@ def stored_scan(store: Store, entry: TableEntry, table: Table) -> Scan:
     options = entry.file_output
     for bundle in bundles(entry.files, size=_STORED_PART_BYTES):
         stored = _StoredFiles(store, bundle, table, entry.definition.names, options)
-        shares = stored.parts_of(bundle[-1]) if bundle[-1].bytes > 2 * _STORED_PART_BYTES else ()
+        size = max(bundle[-1].bytes, bundle[-1].rows * len(table.columns))  # however well it compresses
+        shares = stored.parts_of(bundle[-1]) if size > 2 * _STORED_PART_BYTES else ()
         if len(shares) < 2:
             parts.append(stored)
         else:

@@ -11,12 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.values.arrays import Numbers, numbers, plain, present, spans
+from haulage.values.arrays import Numbers, from_spans, indices, numbers, plain, present, spans
 from haulage.values.text import to_json
 
 _STEP = 0x9E3779B97F4A7C15
 _NULL = 0x6A09E667F3BCC908
 _SAMPLE = 1024  # text this repetitive at its start is hashed once per distinct value
+_LONG_WORDS = 256  # values this long are quicker to take one by one
+_CACHED_WORDS = 1 << 14
+# A value's last word holds up to seven bytes, and their count in the eighth.
+_ENDINGS = from_spans(
+    pa.binary(),
+    b"".join(bytes([*[0] * (7 - spare), spare]) for spare in range(8)),
+    np.cumsum([0, *range(8, 0, -1)]),
+)
 
 
 def row_hashes(
@@ -37,11 +45,10 @@ def row_hashes(
 def value_hashes(column: pa.Array | pa.ChunkedArray, seed: int = 0) -> Numbers | np.uint64:
     """64 bits per value, or one value for a column of NULLs. Not mixed: `row_hashes` does that."""
     array = plain(column)
-    null = _mix(np.array([_NULL ^ seed], np.uint64))[0]
-    if array.null_count == len(array):
-        return np.uint64(null)
-    values = _words(array, seed)
-    return np.where(present(array), values, null) if array.null_count else values
+    if len(array) and not array.null_count:
+        return _words(array, seed)
+    null = np.uint64(_mix(np.array([_NULL ^ seed], np.uint64))[0])
+    return null if array.null_count == len(array) else np.where(present(array), _words(array, seed), null)
 
 
 def _words(array: pa.Array, seed: int) -> Numbers:
@@ -52,7 +59,7 @@ def _words(array: pa.Array, seed: int) -> Numbers:
     if pa.types.is_nested(kind):
         return _text_hashes(to_json(array), seed)
     if pa.types.is_string(kind) or pa.types.is_binary(kind):
-        if len(array) > _SAMPLE and len(pc.unique(array.slice(0, _SAMPLE))) < _SAMPLE // 4:
+        if len(array) > 2 * _SAMPLE and len(pc.unique(array.slice(0, _SAMPLE))) < _SAMPLE // 4:
             return _words(array.dictionary_encode(), seed)
         return _text_hashes(array, seed)
     if pa.types.is_boolean(kind):
@@ -74,29 +81,33 @@ def _words(array: pa.Array, seed: int) -> Numbers:
 
 def _text_hashes(array: pa.Array, seed: int) -> Numbers:
     """Mixes every eight bytes with their place in the value, all at once, and sums them by value."""
-    data, offsets = spans(array)
-    padded = np.concatenate([data, np.zeros(8, np.uint8)])
-    word_at = np.ndarray((len(data) + 1,), "<u8", padded, strides=(1,))
-    lengths = np.diff(offsets).astype(np.int64)
-    counts = (lengths >> 3) + 1
-    ends = np.cumsum(counts)
-    firsts = ends - counts
-    places = np.arange(ends[-1]) - np.repeat(firsts, counts)
-    words = word_at[np.repeat(offsets[:-1], counts) + (places << 3)]
-    spare = (lengths & 7).astype(np.uint64)
-    # The last word holds up to seven bytes, and their count in the eighth.
-    words[ends - 1] = words[ends - 1] & ((np.uint64(1) << (spare * 8)) - np.uint64(1)) | (spare << 56)
-    words ^= _mix(np.arange(1, counts.max() + 1, dtype=np.uint64) * np.uint64(_STEP) + np.uint64(seed))[
-        places
-    ]
+    lengths = numbers(pc.binary_length(array), np.int32)
+    spare = (lengths * present(array) if array.null_count else lengths) & 7
+    endings = _ENDINGS.take(indices(spare))
+    data, offsets = spans(
+        pc.binary_join_element_wise(array.view(pa.binary()), endings, b"", null_handling="replace")
+    )
+    words, firsts, counts = (
+        np.require(data.view("<u8"), requirements="W"),
+        offsets[:-1] >> 3,
+        np.diff(offsets) >> 3,
+    )
+    keys = _mix(np.arange(1, counts.max() + 1, dtype=np.uint64) * np.uint64(_STEP) + np.uint64(seed))
+    if len(words) > _LONG_WORDS * len(array):
+        for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+            words[first : first + count] ^= keys[:count]
+    else:
+        words ^= keys.take(np.arange(len(words), dtype=np.int32) - np.repeat(firsts, counts))
     return np.add.reduceat(_mix(words), firsts)
 
 
 def _mix(words: Numbers) -> Numbers:
     """SplitMix64's finaliser, in place."""
-    words ^= words >> 30
-    words *= np.uint64(0xBF58476D1CE4E5B9)
-    words ^= words >> 27
-    words *= np.uint64(0x94D049BB133111EB)
-    words ^= words >> 31
+    for start in range(0, len(words), _CACHED_WORDS):
+        some = words[start : start + _CACHED_WORDS]
+        some ^= some >> 30
+        some *= np.uint64(0xBF58476D1CE4E5B9)
+        some ^= some >> 27
+        some *= np.uint64(0x94D049BB133111EB)
+        some ^= some >> 31
     return words

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from haulage.databases import rules
 from haulage.databases.postgres.encode import server_text
+from haulage.databases.repeated_keys import repeats_a_key
 from haulage.databases.rules import Rule, Slot
 from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column, type_name
@@ -63,6 +64,10 @@ def slot(column: Column, base_type: str, given: Column, same_dialect: bool) -> S
     is_array = family.endswith("[]")
     if column.form == "native" and not is_kin and not (is_array and given.type == TEXT):
         found = _rules(base_type, as_text=False)
+        if base_type == "jsonb" and not (same_dialect and given.source_type == column.source_type):
+            found = (
+                Rule(repeats_a_key, "has a key twice, and jsonb would drop one; load it into a json column"),
+            )
         return Slot(column, tuple(map(rules.for_items, found)) if is_array else found)
     if re.fullmatch(r"interval .*(year|month|day|hour|minute)(\[\])?", family):
         raise DataError(f"column {column.name!r} is an {base_type}, which would cut off finer parts unseen")

@@ -29,7 +29,7 @@ _SERVER_FAULTS = ("25", "40", "42501", "42P01", "53", "55", "57", "58")
 _TIMED_OUT, _FOREIGN_KEY = "57014", "23503"
 _UNDEFINED = ("42883", "42704")  # a function; a type or the like
 _BEFORE = 2  # in a trigger's type
-_SORT_MEMORY_KB = {"work_mem": 64 << 10, "maintenance_work_mem": 256 << 10}
+_SORT_MEMORY_KB = {"work_mem": 64 << 10, "maintenance_work_mem": 96 << 10}
 _BASE_TYPE = """
 WITH RECURSIVE chain (oid, spelled, depth) AS (
     SELECT to_regtype({0})::oid, {0}, 0

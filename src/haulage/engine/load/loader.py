@@ -61,6 +61,8 @@ class _Entry:
 
 
 def load_tables(load: Load, inputs: Inputs, context: Context) -> Outcome:
+    if load.mode not in ("sync", "replace") and all(map(_is_blank, inputs.feeds)):
+        return Outcome([TableCounts(feed.label) for feed in inputs.feeds])
     rejects = RejectsFile(load.rejects) if load.rejects else None
     with closing(Address(load.target, load.timeout, context.runtime.dry_run).open()) as target:
         loader = _Loader(load, inputs, target, context, rejects)
@@ -332,6 +334,11 @@ class _Loader:
             notes.append(f"Resumed: {count(kept, 'chunk')} had been staged by an earlier run")
         counts = [merged.get(each.plan.table.label) or first_counts(each) for each in staged]
         return Outcome(counts, notes, list(self.designer.left_out))
+
+
+def _is_blank(feed: Feed) -> bool:
+    """Such as `[]`, which has neither rows nor columns."""
+    return not feed.stored.visible().columns and not feed.consume(feed.count)
 
 
 def _refuse_shared_tables(labels: list[str]) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
@@ -84,7 +85,7 @@ class Plan:
     def is_new(self) -> bool:
         return self.request.existing is None
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 

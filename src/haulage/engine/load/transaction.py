@@ -1,7 +1,7 @@
 """Merges every staged table in one transaction."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -69,11 +69,9 @@ class Transaction:
 
     def _merge(self, made: list[Table]) -> None:
         target, merges = self.target, list(self.merges.values())
-        try:
-            if target.transactional_ddl:
+        if target.transactional_ddl:
+            with self._blaming_bare_stages():
                 self._create(made)
-        except Refused:
-            raise NeedsRowNumbers from None
         for merge in merges:
             merge.settle()
             progress.advance(0)
@@ -91,11 +89,16 @@ class Transaction:
         for merge in merges:
             merge.record()
             merge.stage.mark_merged(target)
-        try:
-            if target.transactional_ddl:
+        if target.transactional_ddl:
+            with self._blaming_bare_stages():
                 self._complete()
+
+    @contextmanager
+    def _blaming_bare_stages(self) -> Iterator[None]:
+        try:
+            yield
         except Refused:
-            if any(merge.stage.is_bare for merge in merges):
+            if any(merge.stage.is_bare for merge in self.merges.values()):
                 raise NeedsRowNumbers from None
             raise
 
