@@ -1,11 +1,8 @@
 """The load step for documents: into a table, a folder or MarkLogic."""
 
 import os
-from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
-
-import pyarrow as pa
+from dataclasses import replace
 
 from haulage.archive.bounds import bounds_of, refuse_limited
 from haulage.archive.documents.result import DocumentsResult
