@@ -120,3 +120,8 @@ def test_options_of_a_later_release_are_passed_over(out):
 
     forge(out, add_options)
     assert haulage.verify(out, against=pa.table({"id": [1, 2, 3]}))
+
+
+def test_a_compression_in_capitals_reads_back(tmp_path):
+    haulage.export(pa.table({"id": [1]}), tmp_path / "out", format="csv", compression="NONE")
+    assert haulage.verify(tmp_path / "out")

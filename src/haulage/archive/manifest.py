@@ -27,7 +27,7 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS, README = "manifest.json", "SHA256SUMS", "README.md"
 LARGEST_MANIFEST = 1 << 30  # about three million files
-_PACKINGS = ("none", "gzip", "zstd")
+_PACKINGS = (None, "none", "gzip", "zstd")
 _UNSAFE_PATH = re.compile(r"(^|/)\.{0,2}(/|$)|[\\:\x00-\x1f]")
 
 
@@ -48,7 +48,8 @@ class TableEntry(msgspec.Struct, omit_defaults=True, kw_only=True):
 
     @property
     def file_output(self) -> FileOutput:
-        return recorded(FileOutput, self.encoding)
+        options = recorded(FileOutput, self.encoding)
+        return dataclasses.replace(options, compression=options.compression and options.compression.lower())
 
     @property
     def template(self) -> Template:
@@ -231,7 +232,7 @@ def _check_table(entry: TableEntry) -> None:
         "key": not set(table.key_columns) <= set(names),
         "types": any(column.form == "literal" and column.type != schema.TEXT for column in table.columns),
         "encoding": not options.format
-        or (options.format != "parquet" and (options.compression or "none").lower() not in _PACKINGS),
+        or (options.format != "parquet" and options.compression not in _PACKINGS),
         "partitions": any(list(file.partition) != islands for file in entry.files),
     }
     for what in filter(faults.__getitem__, faults):
