@@ -1,5 +1,6 @@
 """Kills, lost connections and imports that race."""
 
+import itertools
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +10,13 @@ import pytest
 
 from haulage import Cancelled, HaulageError, import_
 from haulage.databases.postgres.target import PostgresTarget
+from haulage.databases.sqlite.target import SqliteTarget
 from haulage.databases.target import Disconnected
 from haulage.engine.load import stage
 from haulage.engine.load.transaction import Transaction
 
 from support import haul
-from support.targets import killed_at
+from support.targets import Sqlite, killed_at
 
 LINES = ("n,what", *(f"{number // 2},x" for number in range(10)))
 ROWS = [(number // 2, "x") for number in range(10)]
@@ -166,3 +168,52 @@ def test_when_a_commits_reply_is_lost_the_load_finds_out_what_happened(postgres,
         with pytest.raises(HaulageError, match="PostgreSQL"):
             import_(csv(*LINES), postgres.url, mode="append")
         assert postgres.rows("items") == []
+
+
+class Killed(BaseException):
+    """Nothing cleans up after it."""
+
+
+def stopped_at_statement(monkeypatch, nth, *arguments, **options):
+    """Whether the import got as far as its nth statement, after which its connection only closes."""
+    calls = itertools.count(1)
+
+    def fatal(original):
+        def execute(*given):
+            if next(calls) >= nth and given[1] != "ROLLBACK":
+                raise Killed
+            return original(*given)
+
+        return execute
+
+    with monkeypatch.context() as patch:
+        for kind in (PostgresTarget, SqliteTarget):
+            patch.setattr(kind, "execute", fatal(kind.execute))
+        try:
+            import_(*arguments, **options)
+        except Killed:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_several_tables_change_together_wherever_the_load_stops(request, monkeypatch, kind):
+    source, target = Sqlite(request), request.getfixturevalue(kind)
+    source.run(
+        """CREATE TABLE a (id INTEGER PRIMARY KEY, n INT); CREATE TABLE b (a INT REFERENCES a);
+        INSERT INTO a VALUES (1, 1), (2, 2); INSERT INTO b VALUES (1), (1), (2)"""
+    )
+    import_(source.url, target.url)
+    source.run(
+        """UPDATE a SET n = 9; DELETE FROM b WHERE a = 2; INSERT INTO a VALUES (3, 3);
+        CREATE TABLE c (n INT); INSERT INTO c VALUES (7), (7)"""
+    )
+
+    def state(db):
+        return {name: db.rows(name) for name in db.user_tables()}
+
+    before, nth = state(target), 1
+    while stopped_at_statement(monkeypatch, nth, source.url, target.url, mode="sync"):
+        assert state(target) in (before, state(source))
+        nth += 2
+    assert (state(target), target.stages(), nth > 20) == (state(source), [], True)

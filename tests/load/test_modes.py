@@ -300,3 +300,14 @@ def test_an_input_with_no_rows_and_no_columns_loads_nothing(items, csv):
     with pytest.raises(HaulageError):
         import_(file, items.url, mode="sync")
     assert len(items.rows("items")) == 2
+
+
+def test_replace_adds_no_row_twice_that_lies_outside_what_it_may_delete(db, csv):
+    db.run("CREATE TABLE items (id integer, site integer)")
+    db.insert("items", [(1, 1), (2, 1), (3, 2), (4, 2)])
+    file, options = csv("id,site", "1,1", "3,1", "5,2"), {"mode": "replace", "delete_within": "site = 1"}
+    with pytest.raises(DataError, match="1 row outside --delete-within"):
+        import_(file, db.url, **options)
+    for _ in range(2):
+        import_(file, db.url, key="id", **options)
+        assert db.rows("items") == [(1, 1), (3, 1), (4, 2), (5, 2)]

@@ -73,6 +73,7 @@ class Target(ABC):
     def __init__(self, address: Address) -> None:
         self.address = address
         self._attempts = itertools.count()
+        self._own_columns: dict[tuple[str, pa.DataType], Column] = {}
 
     # The connection
 
@@ -384,7 +385,9 @@ class Target(ABC):
         return own.name in self.names_like(own)
 
     def own_column(self, name: str, kind: pa.DataType) -> Column:
-        return self.column_for(Column(name, kind))
+        if (name, kind) not in self._own_columns:
+            self._own_columns[name, kind] = self.column_for(Column(name, kind))
+        return self._own_columns[name, kind]
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

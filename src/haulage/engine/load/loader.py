@@ -55,6 +55,7 @@ class _Entry:
     """One table of the target, and where its rows come from."""
 
     feed: Feed
+    given: Table  # as far as is known before staging
     placed: Table  # only its name counts
     scan: Scan | None = None  # its share of a feed that goes to many tables
     used: set[str] | None = None  # the columns in which that share has values
@@ -92,7 +93,8 @@ class _Loader:
         self.deletes = load.mode in ("sync", "replace")
         self.carried = [quote(FILE), quote(LINE), quote(SHEET), *filter(None, [load.delete_when])]
         self.carried += [name_expression(load.target_table)[1]] if load.target_table else []
-        self.mapping = Mapping(load.rename, load.set, [feed.table(self.carried) for feed in inputs.feeds])
+        self._unread = [feed.table(self.carried) for feed in inputs.feeds]
+        self.mapping = Mapping(load.rename, load.set, self._unread)
         self._stages: dict[str, Stage] = {}
         self._witness: str | None = None  # the first staged table: its list of chunks proves the commit
         self._undo: list[str] = []
@@ -101,7 +103,9 @@ class _Loader:
 
     def run(self) -> Outcome:
         target = self.target
-        entries = [entry for feed in self.inputs.feeds for entry in self._entries(feed)]
+        entries = [
+            e for pair in zip(self.inputs.feeds, self._unread, strict=True) for e in self._entries(*pair)
+        ]
         self.context.progress.stage("waiting for other imports", None)
         target.lock([entry.placed for entry in entries])
         existing = target.describe([entry.placed for entry in entries])
@@ -109,8 +113,7 @@ class _Loader:
             [(table or entry.placed).label for entry, table in zip(entries, existing, strict=True)]
         )
         requests = [
-            self._request(entry, entry.scan.table if entry.scan else entry.feed.table(self.carried), table)
-            for entry, table in zip(entries, existing, strict=True)
+            self._request(entry, entry.given, table) for entry, table in zip(entries, existing, strict=True)
         ]
         self.mapping.refuse_unused(self.load.key)
         catalog = self._catalog = needed_catalog(
@@ -159,15 +162,15 @@ class _Loader:
                 with closing(self.target.address.open()) as other:
                     drop_all(other)
 
-    def _entries(self, feed: Feed) -> list[_Entry]:
+    def _entries(self, feed: Feed, given: Table) -> list[_Entry]:
         template = self.load.target_table
         if not template:
-            return [_Entry(feed, self._placed(self.mapping.table(feed.table(self.carried))))]
+            return [_Entry(feed, given, self._placed(self.mapping.table(given)))]
         self.context.progress.stage(f"reading {feed.label}", None)
         shares = feed.consume(
             lambda scan: routed(self._ordered(feed, scan), template, self.context), self.carried
         )
-        return [_Entry(feed, self._placed(table), scan, used) for table, scan, used in shares]
+        return [_Entry(feed, scan.table, self._placed(table), scan, used) for table, scan, used in shares]
 
     def _placed(self, table: Table) -> Table:
         if table.name.casefold().startswith(OWN_PREFIX) or "\0" in table.label:

@@ -21,7 +21,7 @@ from haulage.engine.load.stage import NUMBER, Stage, Tally
 from haulage.engine.load.statements import MOST_TERMS, Statements
 from haulage.errors import DataError
 from haulage.job.load import Load
-from haulage.results import some
+from haulage.results import count, some
 from haulage.schema import ForeignKey, Table
 from haulage.source import Scan
 from haulage.values.sql_text import mentioned
@@ -73,6 +73,11 @@ class TableMerge:
         """Decide what is to be written, before any table changes."""
         plan, sql, target = self.plan, self.sql, self.target
         is_empty = plan.is_new or not target.any_row(sql.table)
+        if self.swaps and plan.key and self.staged.within != EVERYTHING:  # a row may move in from outside
+            outside = f"(SELECT * FROM {sql.table} WHERE {_unless(self.staged.within)}) AS t"
+            self.swaps = self.only_inserts = not target.any_row(
+                f"{sql.stage} AS s JOIN {outside} ON {sql.on}"
+            )
         self.only_inserts |= is_empty
         if self.swaps and self.load.mode == "sync" and not is_empty and self._holds_the_input():
             self.swaps, self._is_sifted = False, True
@@ -242,7 +247,7 @@ class TableMerge:
     def refuse_clashes(self) -> bool:
         """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
         sql, swapped = self.sql, self._swapped()
-        staying = f"CASE WHEN {swapped} THEN 1 ELSE 0 END = 0" if swapped else EVERYTHING
+        staying = _unless(swapped)
         return any(
             self._refuse_all(
                 f"{sql.stage} AS s WHERE s.{sql.number} IN ({sql.clashes(key, self.updates, self.only_inserts, staying)})",
@@ -267,6 +272,16 @@ class TableMerge:
     def prepare_probes(self) -> None:
         if not self.stage.is_bare:
             self.target.index_for_probes(self.stage.table, NUMBER)
+
+    def refuse_strays(self) -> None:
+        """With no key, a row that the next run would not delete would then be there twice."""
+        if self.swaps and self.load.delete_within and not self.plan.key:
+            strays = self.counts.inserted - self._count(f"{self.sql.table} WHERE {self.staged.within}")
+            if strays > 0:
+                raise DataError(
+                    f"{self.counts.name} has no key, and the input has {count(strays, 'row')} outside --delete-within, "
+                    "which each run would add again. Leave such rows out with --where, or name a key with --key"
+                )
 
     def record(self) -> None:
         """The rows that were refused are no part of the entry, so that they can come later."""
@@ -379,6 +394,11 @@ def first_counts(staged: Staged) -> TableCounts:
     return TableCounts(
         plan.table.label, plan.is_new, tally.rows, sent, 0, tally.held, rejected=tally.rejected
     )
+
+
+def _unless(condition: str | None) -> str:
+    """Unlike NOT, this holds where the condition is NULL."""
+    return f"CASE WHEN {condition} THEN 1 ELSE 0 END = 0" if condition else EVERYTHING
 
 
 def _is_deferred(table: Table) -> bool:

@@ -87,6 +87,7 @@ class Transaction:
                 if not self._refuse_culprits():
                     raise
         for merge in merges:
+            merge.refuse_strays()
             merge.record()
             merge.stage.mark_merged(target)
         if target.transactional_ddl:
