@@ -56,8 +56,11 @@ class Format:
         self.table = table  # may have hidden columns: they arrive with the rows, and are not written
         self.options = options
         self.names = table.visible().names
-        # Of rows in memory, per piece. Each column has a cost in each piece, so wide rows get larger ones.
-        self.piece_bytes = min(2 + len(self.names) // 50, 8) << 20
+
+    @property
+    def piece_bytes(self) -> int:
+        """Of rows in memory. Each column has a cost in each piece, so wide rows get larger ones."""
+        return min(2 + len(self.names) // 50, 8) << 20
 
     @property
     def extension(self) -> str:

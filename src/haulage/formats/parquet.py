@@ -19,6 +19,7 @@ _MAGIC = b"PAR1"
 _COMPRESSIONS = ("zstd", "snappy", "gzip", "none")
 _PAGE_ROWS = 1 << 16
 _SAMPLE = 2048
+_LONGEST_STATISTIC = 4096
 _COUNT_GROWTH = 32  # bytes by which the footer's row and group counts can lengthen
 
 
@@ -27,8 +28,6 @@ class Parquet(Format):
 
     def __init__(self, name: str, table: Table, options: FileOutput) -> None:
         super().__init__(name, table, options)
-        # Each column has a cost in each row group, so a wide table gets larger ones.
-        self.piece_bytes = options.row_group_size or min(8 + len(self.names) // 16, 20) << 20
         self.schema = table.visible().arrow_schema
         self.compression = (options.compression or "zstd").lower()
         if self.compression not in _COMPRESSIONS:
@@ -37,6 +36,10 @@ class Parquet(Format):
     @property
     def extension(self) -> str:
         return ".parquet"
+
+    @property
+    def piece_bytes(self) -> int:
+        return self.options.row_group_size or min(8 + len(self.names) // 16, 20) << 20
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
         rows = rows.select(self.names)
@@ -56,6 +59,7 @@ class Parquet(Format):
             use_dictionary=[name for name, encoding in encodings.items() if encoding == "dictionary"],
             column_encoding={name: e for name, e in encodings.items() if e not in ("dictionary", "PLAIN")}
             or None,
+            write_statistics=_with_statistics(rows),
             store_schema=False,
             store_decimal_as_integer=True,
             write_page_index=False,
@@ -89,6 +93,14 @@ def _encoding(column: pa.ChunkedArray) -> str:
     is_short_decimal = pa.types.is_decimal(kind) and kind.precision <= 18  # which is stored as an integer
     is_integer = is_short_decimal or pa.types.is_signed_integer(kind) or pa.types.is_temporal(kind)
     return "DELTA_BINARY_PACKED" if is_integer else "PLAIN"
+
+
+def _with_statistics(rows: pa.Table) -> bool | list[str]:
+    """The writer would copy the least and greatest of long values several times, and then leave them out."""
+    room = len(rows) * _LONGEST_STATISTIC
+    if rows.get_total_buffer_size() <= room or any(map(pa.types.is_nested, rows.schema.types)):
+        return True
+    return [name for name in rows.column_names if rows[name].nbytes <= room]
 
 
 def _coded_if_constant(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:

@@ -29,7 +29,6 @@ Matches = Sequence[tuple[Style, Numbers]]
 
 
 class Excel(Format):
-    piece_bytes = 1 << 20  # its XML is several times as large
     takes = (
         *("compression_level", "no_header", "used_columns", "cut_long_text"),
         *("sheet_name", "sheet_by", "sheet_rows", "freeze", "widths", "styles"),
@@ -73,6 +72,10 @@ class Excel(Format):
     @property
     def extension(self) -> str:
         return ".xlsx"
+
+    @property
+    def piece_bytes(self) -> int:
+        return super().piece_bytes // 2  # its XML is several times as large
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
         truths = map(as_mask, evaluate(rows, self.conditions))
