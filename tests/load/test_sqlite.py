@@ -210,3 +210,13 @@ def test_postgres_spellings_of_a_list_of_values_are_restated(postgres, sqlite):
     for change in ("a = 'z'", "b = 'z'", "c = 2"):
         with pytest.raises(sqlite3.IntegrityError, match="CHECK"):
             sqlite.run(f"UPDATE t SET {change}")
+
+
+def test_a_key_that_is_equal_but_spelled_otherwise_is_a_change(sqlite, csv):
+    sqlite.run(
+        "CREATE TABLE items (k TEXT COLLATE NOCASE PRIMARY KEY, n INT); INSERT INTO items VALUES ('Ab', 1)"
+    )
+    with pytest.raises(DataError, match="other values in k"):
+        import_(csv("k,n", "AB,1"), sqlite.url)
+    assert import_(csv("k,n", "AB,1"), sqlite.url, mode="sync").updated == 1
+    assert sqlite.rows("items") == [("AB", 1)]

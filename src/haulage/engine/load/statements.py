@@ -23,7 +23,13 @@ class Statements:
         self.is_missing = f"t.{target.quote(plan.key[0])} IS NULL" if plan.key else "1 = 1"
         self._unborn = {column.name for column in plan.added if target.address.dry_run}  # these count as NULL
         self.is_row = f"s.{self.deletes} = 0"
-        self.values = [name for name in plan.names if name not in plan.key]
+        # Equal keys may still be spelled differently: 'Ab' and 'AB' under a collation, or 1.0 and 1.00.
+        columns = (field.slot.column for field in plan.fields)
+        self.values = [
+            c.name
+            for c in columns
+            if c.name not in plan.key or c.collation not in (None, "C") or c.form == "text"
+        ]
 
     def equal(self, left: str, ours: Sequence[str], right: str, theirs: Sequence[str]) -> str:
         quote = self.target.quote
