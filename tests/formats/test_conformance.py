@@ -18,9 +18,8 @@ from lxml import etree
 import haulage
 from haulage.errors import HaulageError, UsageError
 from haulage.files import streams
-from haulage.formats import WRITERS, open_format
+from haulage.formats import WRITERS, describe, open_format
 from haulage.formats.base import Piece
-from haulage.formats.notes import note
 from haulage.job.file_output import FileOutput
 from haulage.job.options import build
 from haulage.schema import JSON, TIMESTAMPTZ, UUID, Table
@@ -242,7 +241,7 @@ def test_an_export_that_lost_something_is_not_loaded_as_if_whole(export, options
 
 
 def test_each_variant_has_words_of_its_own_for_the_readme():
-    notes = {name: note(build(FileOutput, options)) for name, options in VARIANTS.items()}
+    notes = {name: describe(build(FileOutput, options)) for name, options in VARIANTS.items()}
     assert "An unquoted `\\N` is NULL" in notes["csv, escaped"]
     assert "apostrophe" in notes["csv-excel"]
-    assert len({note(FileOutput(format=name)) for name in WRITERS}) == len(WRITERS)
+    assert len({describe(FileOutput(format=name)) for name in WRITERS}) == len(WRITERS)

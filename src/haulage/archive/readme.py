@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from haulage.archive.manifest import Manifest, TableEntry
-from haulage.formats.notes import note
+from haulage.formats import describe
 from haulage.results import byte_size, count, some
 from haulage.schema import Column, type_name
 
@@ -51,7 +51,7 @@ def _lines(manifest: Manifest) -> Iterator[str]:
         yield "Go by the files that `manifest.json` lists: one that is not there is left from another run."
     yield _INTRODUCTION
     yield "## Read it\n"
-    yield from dict.fromkeys(note(entry.file_output) + "\n" for entry in tables)
+    yield from dict.fromkeys(describe(entry.file_output) + "\n" for entry in tables)
     if any(file.partition for entry in tables for file in entry.files[:1]):
         yield _PATHS + "\n"
     if covered := list(_covered(manifest.cut)):

@@ -1,7 +1,9 @@
 """File formats. A new one is a module here and a line in `WRITERS`."""
 
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 
 from haulage.errors import UsageError, unknown
 from haulage.formats.base import Format
@@ -10,48 +12,45 @@ from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of
 from haulage.schema import Table
 
-WRITERS = {
-    "parquet": "parquet:Parquet",
-    "csv": "delimited:Delimited",
-    "csv-excel": "delimited:Delimited",
-    "tsv": "delimited:Delimited",
-    "jsonl": "json_text:JsonLines",
-    "json": "json_text:JsonArray",
-    "xlsx": "xlsx.rows:Excel",
-    "xml": "xml:Xml",
-    "eiwm": "eiwm:Eiwm",
-    "binary": "binary:Binary",
-    "table": "console:Console",
+# Each format's class, and the extensions that stand for it.
+WRITERS: dict[str, tuple[str, Iterable[str]]] = {
+    "parquet": ("parquet:Parquet", ["parquet"]),
+    "csv": ("delimited:Delimited", ["csv"]),
+    "csv-excel": ("delimited:Delimited", []),
+    "tsv": ("delimited:Delimited", ["tsv"]),
+    "jsonl": ("json_text:JsonLines", ["jsonl", "ndjson"]),
+    "json": ("json_text:JsonArray", ["json"]),
+    "xlsx": ("xlsx.rows:Excel", ["xlsx"]),
+    "xml": ("xml:Xml", ["xml"]),
+    "eiwm": ("eiwm:Eiwm", []),
+    "binary": ("binary:Binary", []),
+    "table": ("console:Console", []),
 }
-EXTENSIONS = {
-    "parquet": "parquet",
-    "csv": "csv",
-    "tsv": "tsv",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "json",
-    "xlsx": "xlsx",
-    "xml": "xml",
-}
-COMPRESSION_EXTENSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
+_BY_EXTENSION = {extension: name for name, (_, extensions) in WRITERS.items() for extension in extensions}
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
 _PACKED_INSIDE = {"parquet", "xlsx"}
+_CAVEATS = {
+    "no_header": "There is no header: the columns are in the order listed below.",
+    "used_columns": "A file leaves out the columns that are NULL in all of its rows.",
+    "empty_as_null": "Empty strings were written as NULL.",
+    "cut_long_text": "Text was cut at 32,767 characters.",
+}
 
 
 def named_by(file_name: str) -> tuple[str | None, str | None]:
     """The format and compression that a name's extensions stand for."""
     suffixes = file_name.replace("\\", "/").rpartition("/")[2].lower().split(".")[1:]
-    compression = COMPRESSION_EXTENSIONS.get(suffixes[-1]) if suffixes else None
+    compression = _COMPRESSIONS.get(suffixes[-1]) if suffixes else None
     if compression:
         suffixes.pop()
-    return (EXTENSIONS.get(suffixes[-1]) if suffixes else None), compression
+    return (_BY_EXTENSION.get(suffixes[-1]) if suffixes else None), compression
 
 
 def open_format(table: Table, options: FileOutput, file_name: str = "") -> Format:
     """The format that the options ask for or, failing that, `file_name` stands for."""
     implied, implied_compression = named_by(file_name)
     name = (options.format or implied or "parquet").lower()
-    if name not in WRITERS:
-        raise UsageError(unknown("format", name, WRITERS))
+    writer = _writer(name)
     if name == "binary":  # a name says what the row's content is, and not how to write it
         implied = implied_compression = None
     if implied and name != implied and _PACKED_INSIDE & {name, implied}:
@@ -65,13 +64,23 @@ def open_format(table: Table, options: FileOutput, file_name: str = "") -> Forma
     ):
         raise UsageError(f"--compression {options.compression} does not agree with the name {file_name!r}")
     options = replace(options, format=name, compression=options.compression or implied_compression)
-    writer: type[Format] = pkgutil.resolve_name(f"{__name__}.{WRITERS[name]}")
     for item in options_of(FileOutput).values():
-        is_given = getattr(options, item.name) != item.default and (item.name, options.compression) != (
-            "compression",
-            "none",
-        )
-        if is_given and item.name not in ("format", *writer.takes):
+        is_given = getattr(options, item.name) != item.default
+        is_harmless = item.name == "compression" and options.compression == "none"
+        if is_given and not is_harmless and item.name not in ("format", *writer.takes):
             raise UsageError(f"{item.flags[0]} does not apply to the format {name}")
     format = writer(name, table, options)
     return UsedColumns(format) if options.used_columns else format
+
+
+def describe(options: FileOutput) -> str:
+    """How to read files that were written with these options: one paragraph of Markdown."""
+    caveats = (caveat for name, caveat in _CAVEATS.items() if getattr(options, name))
+    return " ".join([_writer(str(options.format)).describe(options), *caveats])
+
+
+@cache
+def _writer(name: str) -> type[Format]:
+    if name not in WRITERS:
+        raise UsageError(unknown("format", name, WRITERS))
+    return pkgutil.resolve_name(f"{__name__}.{WRITERS[name][0]}")  # type: ignore[no-any-return]

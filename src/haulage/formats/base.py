@@ -47,6 +47,7 @@ class Assembler(Protocol):
 class Format:
     """One table's encoder. It is pickled to workers."""
 
+    description: ClassVar[str]  # for an export's README, in Markdown
     takes: ClassVar[tuple[str, ...]] = ("compression", "compression_level")  # any other option is refused
     restorable = True  # its files can be read back exactly, given the table
     scratch: str | None = None  # a folder for unnamed temporary files
@@ -61,6 +62,10 @@ class Format:
     def piece_bytes(self) -> int:
         """Of rows in memory. Each column has a cost in each piece, so wide rows get larger ones."""
         return min(2 + len(self.names) // 50, 8) << 20
+
+    @classmethod
+    def describe(cls, options: FileOutput) -> str:
+        return cls.description
 
     @property
     def extension(self) -> str:

@@ -17,6 +17,7 @@ _SHARED = "two rows have this one file; give each its own name with --path, such
 
 
 class Binary(Format):
+    description = "Each **binary** file holds the content of one row, byte for byte."
     takes = ("content", "content_rule")
     restorable = False  # the files have no place for the other columns
 

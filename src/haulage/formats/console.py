@@ -19,6 +19,7 @@ _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class Console(Format):
+    description = "**Text tables** are for reading by eye: their columns are lined up with spaces."
     takes = ("output_null", "no_header", "used_columns")
     restorable = False
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.errors import UsageError
-from haulage.formats.text import TextFormat
+from haulage.formats.text import NESTED_VALUES, TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.schema import JSON, TEXT, Table
 from haulage.values.arrays import Numbers, bytes_held, concatenate, present, spans
@@ -25,6 +25,7 @@ _IN_SCALARS = re.compile(r"[\w.:+-]")  # all that a number, time or UUID can hol
 # Leading apostrophes count, so that the one that is added can be told from a value's own.
 _FORMULA = r"(?s)'*(?:[\t\r\n]| *[-=+@＝＋－＠]).*"
 _FORMULA_STARTS = np.isin(np.arange(256), list(b"'\t\r\n -=+@\xef"))  # EF begins the full-width signs
+_NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "\n": "LF", "\r\n": "CR LF", "\r": "CR"}
 _NEGATIVE_NUMBER = r"-\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 
 
@@ -108,6 +109,26 @@ class Delimited(TextFormat):
         if not self.can_encode(self.head + spelling.null):
             raise UsageError(f"{asked} lacks a character of a column's name or of --output-null")
 
+    @classmethod
+    def describe(cls, options: FileOutput) -> str:
+        spelling = Spelling.of(options)
+        if not spelling.quote:
+            quoting = "Nothing is quoted."
+        elif spelling.quote == spelling.escape == '"':
+            quoting = 'Values are quoted as in RFC 4180, and `""` is the empty string.'
+        else:
+            quoting = (
+                f"Values are quoted with {_shown(spelling.quote)} and escaped with {_shown(spelling.escape)}."
+            )
+        guard = "Text that a spreadsheet would take for a formula has an apostrophe added in front. "
+        name = "TSV" if options.format == "tsv" else "CSV"
+        null = f"An unquoted {_shown(spelling.null)}" if spelling.null else "An empty field"
+        return (
+            f"**{name}** files are {(options.output_encoding or 'utf-8').upper()} text with "
+            f"{_shown(spelling.delimiter)} between fields and {_shown(spelling.line_end)} after each row. "
+            f"{quoting} {null} is NULL. {guard * spelling.for_excel}{NESTED_VALUES}"
+        )
+
     def lines(self, rows: pa.Table) -> pa.Array:
         spelling = self.spelling
         fields = [self._field(rows, name) for name in self.names]
@@ -165,6 +186,12 @@ class Delimited(TextFormat):
                 text = pc.replace_substring(text, character, escape + character)
         mark = marks(needed, quote)
         return concatenate(mark, text, mark)
+
+
+def _shown(text: str) -> str:
+    """As code, in which Markdown reads no markup."""
+    printable = "".join(c if c.isprintable() and c != "`" else f"<U+{ord(c):04X}>" for c in text)
+    return _NAMES.get(text, f"`{printable}`")
 
 
 def guarded(text: pa.Array) -> pa.Array:

@@ -59,6 +59,9 @@ class Roles:
 
 
 class Eiwm(TextFormat):
+    description = (
+        "**EIWM** is the XML that AVEVA Asset Information Management imports. Each row is an object."
+    )
     takes = (*TextFormat.takes, "eiwm_template", "eiwm_id", "eiwm_datasets")
     suffix = "xml"
     tail = "</Template>\n</vl:VNETList>\n"

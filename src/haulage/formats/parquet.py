@@ -24,6 +24,9 @@ _COUNT_GROWTH = 32  # bytes by which the footer's row and group counts can lengt
 
 
 class Parquet(Format):
+    description = (
+        "**Parquet** opens in DuckDB, pandas, Polars, Spark and R. In DuckDB: `SELECT * FROM 'FILE';`"
+    )
     takes = (*Format.takes, "row_group_size", "page_size", "parquet_version")
 
     def __init__(self, name: str, table: Table, options: FileOutput) -> None:

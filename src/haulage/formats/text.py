@@ -13,6 +13,9 @@ from haulage.schema import Table
 from haulage.values.arrays import spans
 from haulage.values.text import to_text
 
+VALUES = "Times are ISO 8601, in UTC where they end in `Z`, and binary values are `\\x` and hexadecimal."
+NESTED_VALUES = f"Arrays are written as JSON. {VALUES}"
+
 
 class TextFormat(Format):
     head = ""

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from haulage.errors import UsageError
 from haulage.formats import markup
-from haulage.formats.text import TextFormat
+from haulage.formats.text import NESTED_VALUES, TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table
 from haulage.values.arrays import flags
@@ -15,6 +15,11 @@ NAMESPACE = "urn:haulage:xml:1"  # of the attributes `columns`, on the root, and
 
 
 class Xml(TextFormat):
+    description = (
+        "**XML** files hold an element for each row, and in it one for each value that is not NULL. In a "
+        "name, and in a value marked `haulage:coded`, `_x0020_` stands for the character with that "
+        f"hexadecimal code. {NESTED_VALUES}"
+    )
     takes = (*TextFormat.takes, "xml_root", "xml_row")
 
     def __init__(self, name: str, table: Table, options: FileOutput) -> None:

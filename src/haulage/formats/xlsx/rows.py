@@ -29,6 +29,10 @@ Matches = Sequence[tuple[Style, Numbers]]
 
 
 class Excel(Format):
+    description = (
+        "**Excel** workbooks may hold a table on several sheets. An empty cell is NULL, and zoned times are"
+        " in UTC. A value that Excel would change, such as a number of over 15 digits, is written as text."
+    )
     takes = (
         *("compression_level", "no_header", "used_columns", "cut_long_text"),
         *("sheet_name", "sheet_by", "sheet_rows", "freeze", "widths", "styles"),
