@@ -130,7 +130,7 @@ def prefixed(name, text):
         lambda content: rewritten(content, lambda _, text: re.sub(r'<row r="\d+"', "<row", text)),
     ],
 )
-def test_a_long_sheet_is_read_in_slices_to_the_same_result(read, monkeypatch, spelled):
+def test_a_long_sheet_is_read_in_slices_to_the_same_result(tmp_path, read, monkeypatch, spelled):
     rows = [[None, n, f'<si> "{n}" é', dt.date(2024, 1, 1)][: 4 - n // 100] for n in range(300)]
     rows[170], rows[250] = [], ["left", 250, None, None, None, "right"]
     content = workbook(other=TABLE, s=[[], [None, "id", "name", "day"], *rows])
@@ -145,6 +145,8 @@ def test_a_long_sheet_is_read_in_slices_to_the_same_result(read, monkeypatch, sp
     monkeypatch.setattr(excel, "_loaded", lambda book: books.append(book) or load(book))
     assert read("t.xlsx", spelled(content), sheet="s", hidden=True) == whole
     assert len(books) > 50
+    source = source_of(tmp_path / "t.xlsx", sheet="s")
+    assert len(source.scan(source.catalog().tables[0]).parts) > 1
 
 
 def test_a_stray_cell_far_from_the_table_is_read(read):

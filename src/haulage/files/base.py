@@ -63,7 +63,9 @@ class Block:
     def size(self) -> int:
         """About how many bytes it came from."""
         return sum(
-            len(spans(values.text)[0]) + len(values.text) if isinstance(values, Cells) else values.nbytes
+            len(spans(values.text)[0]) + len(values.text)
+            if isinstance(values, Cells)
+            else values.get_total_buffer_size()
             for values in (self.columns.values() if self.raw is None else [self.raw])
         )
 

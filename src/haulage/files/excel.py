@@ -1,11 +1,12 @@
 """Reads workbooks with calamine: an .xlsx sheet in slices, and any other kind whole."""
 
 import datetime as dt
+import io
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice, repeat, tee, zip_longest
+from itertools import chain, dropwhile, islice, repeat, tee, zip_longest
 from typing import IO, Any
 from xml.etree import ElementTree
 
@@ -69,12 +70,19 @@ class Workbook(Reader):
             raise self.file.error(None, unknown("sheet", wanted, names))
         return dict.fromkeys(alike, True)
 
-    def _rows(self) -> Rows:
+    def spans(self) -> Sequence[range | None]:
+        with self._opened() as book:
+            if self.options.skip_footer or not isinstance(book, zipfile.ZipFile):
+                return [None]
+            shares = Slices(book, self, io.BytesIO()).shares()
+        return shares if len(shares) > 1 else [None]
+
+    def _rows(self, share: range | None = None) -> Rows:
         with self._opened() as book, tempfile.TemporaryFile(dir=self.file.local_scratch) as spare:
             if not isinstance(book, zipfile.ZipFile):
                 yield from self._rows_of(book)
                 return
-            for parts in (slices := Slices(book, self, spare)):
+            for parts in (slices := Slices(book, self, spare)).within(share):
                 rows = self._rows_of(packed(book, parts, STYLES))
                 if b"v>-" in parts[slices.part]:
                     rows = _with_early_dates(rows, self._rows_of(packed(book, parts)), slices.from_1904)
@@ -93,7 +101,7 @@ class Workbook(Reader):
             if number > (self.options.skip_rows or 0) and (row[0] != "" or row.count("") < len(row)):
                 yield number, [""] * left + row if left else row
 
-    def blocks(self, span: None, needs: Needs) -> Iterator[Block]:
+    def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
         rows, count = self._rows(), grid.header_rows(self.options)
         if not (sample := list(islice(rows, count + grid.SAMPLE_ROWS))):
             return
@@ -101,7 +109,10 @@ class Workbook(Reader):
         used = [place for place, values in enumerate(columns) if values.count("") < len(values)]
         texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
         header = grid.read_header(self, list(zip(*texts, strict=True)), [number for number, _ in sample])
-        body, ahead = tee(chain(sample[count:], rows))
+        if span:
+            top = sample[:count][-1][0] if count else 0
+            rows = dropwhile(lambda row: row[0] <= top, self._rows(span))
+        body, ahead = tee(rows if span else chain(sample[count:], rows))
         kept = (row for row, _ in zip(body, islice(ahead, self.options.skip_footer or 0, None), strict=False))
         names = dict(enumerate(header.names, used[0]))
         last_row: tuple[grid.Row, int] = [], 0

@@ -94,7 +94,7 @@ def _blocks(found: Iterable[Records], needs: Needs) -> Iterator[Block]:
             some = records[start : start + (_CELLS_IN_A_BLOCK // len(names) if names else _FIRST_ROWS)]
             start += len(some)
             values = members(some, list(names))
-            if values.longest >= 2 * MAX_DEPTH:
+            if values.longest_nested >= 2 * MAX_DEPTH:
                 some.check_depth()
             names |= dict.fromkeys(values.places)
             cells = {name: values.cells(name) for name in values.places if needs.takes(name)}

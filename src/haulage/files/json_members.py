@@ -38,8 +38,8 @@ class Members:
         self.count = np.count_nonzero(self._first)
 
     @property
-    def longest(self) -> int:
-        return int(np.diff(self._bounds).max(initial=0))
+    def longest_nested(self) -> int:
+        return int(np.diff(self._bounds)[::2].max(initial=0, where=self._first | 0x20 == ord("{")))
 
     @functools.cached_property
     def _unquoted(self) -> pa.Array:

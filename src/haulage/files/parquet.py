@@ -39,22 +39,22 @@ class Parquet(Reader):
     line_word = "row"
 
     @contextmanager
-    def _opened(self, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
+    def _opened(self, int96_unit: str = "us") -> Iterator[pq.ParquetReader]:
+        """Not a `ParquetFile`, which doubles the cost of a small file."""
         file = self.file
-        with ExitStack() as stack:
-            if file.is_plain:
-                stream = stack.enter_context(pa.OSFile(file.store.url(file.path)))
-            else:
-                stream = stack.enter_context(seekable(file, self.options))
-            small = file.size <= _SMALL_BYTES and not (file.member or file.compression)
+        small = file.size <= _SMALL_BYTES and not (file.member or file.compression)
+        is_native = file.is_plain and not small
+        with pa.OSFile(file.store.url(file.path)) if is_native else seekable(file, self.options) as stream:
             try:
-                yield pq.ParquetFile(
+                (parquet := pq.ParquetReader()).open(
                     pa.BufferReader(stream.read()) if small else stream,
                     pre_buffer=False,
                     buffer_size=0 if small else _BUFFER_BYTES if file.is_plain else 8 * _BUFFER_BYTES,
                     coerce_int96_timestamp_unit=int96_unit,
                     page_checksum_verification=True,
+                    arrow_extensions_enabled=True,
                 )
+                yield parquet
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 raise file.error(None, f"cannot be read as Parquet: {error}") from None
 
@@ -84,14 +84,16 @@ class Parquet(Reader):
     def blocks(self, span: RowGroups | None, needs: Needs) -> Iterator[Block]:
         row = span.first_row if span else 1
         with self._opened() as parquet, ExitStack() as stack:
-            names = [name for name in parquet.schema_arrow.names if needs.takes(name)]
-            # `parquet.schema` would make a cycle, which keeps each part's copy of the footer in memory.
-            leaves = pq.ParquetSchema(parquet.metadata)
+            stated = _columns(parquet.schema_arrow)
+            names = [column.name for column in stated if needs.takes(column.name)]
+            has_times = any(column.source_type.startswith("timestamp") for column in stated)
+            # `parquet.metadata.schema` would make a cycle, which keeps each part's copy of the footer in memory.
+            leaves = pq.ParquetSchema(parquet.metadata) if has_times else ()
             legacy = [leaf.path for leaf in leaves if leaf.physical_type == "INT96" and leaf.path in names]
             if legacy:
                 finer = _batches(stack.enter_context(self._opened("ns")), span, legacy, grow=False)
             for batch in _batches(parquet, span, names, grow=not legacy):
-                columns = {name: batch.column(name) for name in names}
+                columns = dict(zip(names, batch.columns, strict=True))
                 if legacy:
                     nanos = next(finer)
                     columns |= {name: self._exact(name, columns[name], nanos.column(name)) for name in legacy}
@@ -114,12 +116,12 @@ def _batches(parquet: Any, span: RowGroups | None, names: Sequence[str], grow: b
     if not parquet.num_row_groups:
         return
     groups = span.numbers if span else range(parquet.num_row_groups)
-    leaves = [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in names]
+    leaves = [leaf for leaf, path in enumerate(parquet.column_paths) if path[0] in names]
     first = parquet.metadata.row_group(groups[0])
     rows = min(_FIRST_ROWS, 1 + BATCH_BYTES * first.num_rows // max(first.total_byte_size, 1))
-    for batch in parquet.reader.iter_batches(rows, groups, column_indices=leaves, use_threads=False):
+    for batch in parquet.iter_batches(rows, groups, column_indices=leaves, use_threads=False):
         progress.advance(0)
         if grow:
             fitting = BATCH_BYTES * len(batch) // max(batch.get_total_buffer_size(), 1)
-            parquet.reader.set_batch_size(max(1, min(fitting, _MOST_ROWS)))
+            parquet.set_batch_size(max(1, min(fitting, _MOST_ROWS)))
         yield batch

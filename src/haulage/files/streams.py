@@ -169,8 +169,13 @@ def _has_ranges(file: InputFile, options: FileInput) -> bool:
     return file.is_plain and options.encoding in (None, "utf-8")
 
 
+def _share(file: InputFile) -> float:
+    """Text is slow enough to read that a middling file is worth several workers."""
+    return min(max(file.size / 8, PART_BYTES / 4), PART_BYTES)
+
+
 def worth_splitting(file: InputFile, options: FileInput) -> bool:
-    return file.size >= PART_BYTES * 1.5 and _has_ranges(file, options)
+    return file.size >= _share(file) * 1.5 and _has_ranges(file, options)
 
 
 def _mark_size(stream: IO[bytes]) -> int:
@@ -294,7 +299,7 @@ def split(
     """Spans for several workers. Only reading from the start tells where records begin, and on what line."""
     if not worth_splitting(file, options):
         return [whole]
-    share = file.size / round(file.size / PART_BYTES)
+    share = file.size / round(file.size / _share(file))
     found, offset, line, in_quotes = [whole], whole.start, whole.line, False
     with file.store.open(file.path) as stream:
         stream.seek(_mark_size(stream) + offset)

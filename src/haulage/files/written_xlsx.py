@@ -78,7 +78,10 @@ class HaulageWorkbook(Workbook):
     def columns(self) -> Sequence[Column]:
         return declared_columns(self._stamp.declaration, self.file, "xlsx")
 
-    def blocks(self, span: None, needs: Needs) -> Iterator[Block]:
+    def spans(self) -> Sequence[None]:
+        return [None]
+
+    def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
         written = WorkbookExport.declared(self.file, self.columns(), needs)
         line = 2
         for batch in written.batches(list(self._stamp.checksums).index(str(self.sheet))):

@@ -12,8 +12,9 @@ from haulage.files.base import Reader
 from haulage.files.xlsx_strings import SharedStrings
 
 BOOK, STYLES, _LINKS = "xl/workbook.xml", "xl/styles.xml", "xl/_rels/workbook.xml.rels"
-SLICE_BYTES = 4 << 20
+SLICE_BYTES = 2 << 20
 _SLICE_CELLS = 1 << 21  # between a slice's corners
+_MOST_SHARES = 4
 _MOST_CELLS = 100_000_000  # in what cannot be cut
 # Text holds none of these, since its < is escaped.
 _ROWS = re.compile(rb"<(\w+:|)sheetData>")
@@ -47,12 +48,22 @@ class Slices:
         self._strings = SharedStrings(archive, spare)
         self._prefix = self._head = b""
 
-    def __iter__(self) -> Iterator[dict[str, bytes]]:
-        count = 0
+    def shares(self) -> list[range]:
+        """Of the sheet's bytes. Few, since each is reached by unpacking all before it."""
+        size = self.archive.getinfo(self.part).file_size
+        count = min(size // (8 * SLICE_BYTES), _MOST_SHARES) or 1
+        return [
+            range(size * share // count, size * (share + 1) // count + (share + 1 == count))
+            for share in range(count)
+        ]
+
+    def within(self, share: range | None) -> Iterator[dict[str, bytes]]:
+        """The slices that begin in the share."""
+        count = offset = 0
         with self.archive.open(self.part) as stream:
             data = stream.read(SLICE_BYTES)
             if not (start := _ROWS.search(data)):  # the sheet is empty, or spelled in some rare way
-                yield from self._small(data + stream.read(), whole=True)
+                yield from () if share and share.start else self._small(data + stream.read(), whole=True)
                 return
             self._head, self._prefix, data = data[: start.end()], start[1], data[start.end() :]
             while True:
@@ -65,8 +76,11 @@ class Slices:
                     raise EOFError("the sheet is cut short")
                 end += len(self._tag(b"/row>")) * bool(more)
                 rows, data = data[:end], data[end:]
-                yield from self._small(self._numbered(rows, count))
-                if not more:
+                if share is None or offset in share:
+                    yield from self._small(self._numbered(rows, count))
+                progress.advance(0)
+                offset += len(rows)
+                if not more or (share and offset >= share.stop):
                     return
                 count += rows.count(self._tag(b"row"))
 
