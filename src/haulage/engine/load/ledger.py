@@ -51,8 +51,9 @@ def content_hashes(arrays: Mapping[str, pa.Array]) -> Numbers:
     """By the columns' names, in any order. A NULL counts as no column, so a log may gain a column as it grows."""
     sums = np.zeros(len(next(iter(arrays.values()))), np.uint64)
     for name, array in arrays.items():
-        hashes = row_hashes([array], zlib.crc32(name.encode()))
-        sums += hashes * present(array) if array.null_count else hashes
+        if array.null_count < len(array):
+            hashes = row_hashes([array], zlib.crc32(name.encode()))
+            sums += hashes * present(array) if array.null_count else hashes
     return (row_hashes([indices(sums)]) >> np.uint64(1)).view(np.int64)
 
 

@@ -149,6 +149,7 @@ class TableMerge:
                 return self.count()
             if self.may_delete:
                 counts.deleted = self._count(f"{sql.joined} WHERE s.{sql.deletes} > 0")
+            if self.may_delete and self.load.delete_when:
                 deleting = self._count(f"{sql.joined} WHERE s.{sql.deletes} > 0 AND s.{sql.number} >= 0")
         if swapped := self._swapped():
             counts.deleted = (0 if self.only_inserts else counts.deleted) + self._count(

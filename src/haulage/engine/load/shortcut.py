@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +20,12 @@ from haulage.errors import Cancelled, HaulageError
 from haulage.job.read import Read
 from haulage.schema import Table
 from haulage.source import Misfit, Part, Scan
-from haulage.values.arrays import Numbers, flags
+from haulage.values.arrays import Numbers, flags, indices
 from haulage.values.hashing import row_hashes
 
 FEWEST_ROWS = 100_000  # below this, staging them all is as quick
 _MOST_BITS = 18  # of a bucket's number
+_SAMPLE_ROWS = 64
 _SIZE_RATIO = 1.5  # estimates further apart than this leave no bucket the same
 
 
@@ -67,6 +69,8 @@ def compare(
         return None
     bits = min((scan.rows // 4).bit_length(), _MOST_BITS) if scan.rows else _MOST_BITS
     try:
+        if plan.key and _is_much_changed(table, scan, shaper, target):
+            return None
         with _reading(table, target) as stored:
             if scan.rows and stored.rows and not 1 / _SIZE_RATIO < stored.rows / scan.rows < _SIZE_RATIO:
                 return None
@@ -85,11 +89,32 @@ def compare(
         return None
 
 
+def _is_much_changed(table: Table, scan: Scan, shaper: Shaper, target: Target) -> bool:
+    """By a sample of the first rows. If one in eight differs, so do most buckets."""
+    for batch in islice(filter(len, scan.batches()), 1):
+        spread = np.unique(np.linspace(0, len(batch) - 1, _SAMPLE_ROWS, dtype=np.int64))
+        if (shaped := shaper.shape(batch.take(indices(spread)))).bad.any():
+            raise _Unfit
+        key = [
+            (c, array) for c, array in zip(table.columns, shaped.arrays, strict=True) if c.name in shaper.key
+        ]
+        listed = (
+            " AND ".join(
+                f"{target.quote(c.name)} = {target.constant(array.slice(row, 1), c)}" for c, array in key
+            )
+            for row in range(len(spread))
+        )
+        with _reading(table, target, " OR ".join(listed)) as stored:
+            theirs = {each for rows in stored.batches() for each in row_hashes(rows.columns).tolist()}
+        return len(set(row_hashes(shaped.arrays).tolist()) - theirs) > _SAMPLE_ROWS // 8
+    return False
+
+
 @contextmanager
-def _reading(table: Table, target: Target) -> Iterator[Scan]:
+def _reading(table: Table, target: Target, where: str | None = None) -> Iterator[Scan]:
     try:
         with closing(open_database(Read(source=target.address.location, tables=(table.label,)))) as source:
-            yield source.scan(table)
+            yield source.scan(table, where, _SAMPLE_ROWS if where else None)
     except Cancelled:
         raise
     except (Misfit, HaulageError):

@@ -37,6 +37,7 @@ NUMBER = f"{OWN_PREFIX}_number"  # see ROW_BITS
 DELETES = f"{OWN_PREFIX}_deletes"  # not 0: the row only names a key to delete
 CHUNK_BYTES = 6 << 20
 _CHUNK_VALUES = 200_000  # where each value is a Python object for a moment
+_MANY_COLUMNS = 100  # these get larger chunks, since each column of a chunk has a cost
 _CHUNK_KEY = ("part", "number")
 _MOST_LANES = 4  # each holds a chunk in memory
 
@@ -172,7 +173,8 @@ class Stager:
             most = self.chunk_rows or (
                 1 << 20 if target.is_remote else _CHUNK_VALUES // len(self.shaper.fields)
             )
-            for chunk in map(as_batch, regrouped(part.batches(), CHUNK_BYTES, most)):
+            size = CHUNK_BYTES * (2 if len(self.shaper.fields) > _MANY_COLUMNS else 1)
+            for chunk in map(as_batch, regrouped(part.batches(), size, most)):
                 given, rows = self._rows(chunk, place << ROW_BITS | tally.rows, tally)
                 if self.stage and len(rows):
                     mark = (place, tally.chunks, xxh3_128(rows.serialize()).hexdigest())
