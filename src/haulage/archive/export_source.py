@@ -1,6 +1,6 @@
 """An export as a source, with the types, keys and selections that its manifest records."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -114,9 +114,3 @@ def stored_scan(store: Store, entry: TableEntry, table: Table) -> Scan:
             parts += [replace(stored, files=bundle[:-1])] if len(bundle) > 1 else []
             parts += [replace(stored, files=bundle[-1:], share=share) for share in shares]
     return Scan(table, parts, entry.rows)
-
-
-def why_not_comparable(entry: TableEntry, damaged: Container[str]) -> str | None:
-    if any(file.path in damaged for file in entry.files):
-        return "some of its files are damaged"
-    return None if entry.restorable else f"{entry.file_output.format} does not read back exactly"

@@ -7,9 +7,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from haulage.archive.export_source import stored_scan, why_not_comparable
+from haulage.archive.export_source import stored_scan
 from haulage.archive.manifest import Manifest, TableEntry
-from haulage.archive.verify_result import PartitionReport, TableReport
+from haulage.archive.verify_result import PartitionReport, TableReport, uncomparable
 from haulage.databases import back_end_of, open_database
 from haulage.engine.compare.differences import compare
 from haulage.engine.compare.prints import partitioned_batches
@@ -47,8 +47,8 @@ def check_loaded(
                 reports.append(
                     TableReport(entry.name, False, problems=["the target does not have this table"])
                 )
-            elif reason := why_not_comparable(entry, damaged):
-                reports.append(TableReport(entry.name, False, notes=[f"not compared, since {reason}"]))
+            elif skipped := uncomparable(entry, damaged):
+                reports.append(skipped)
             else:
                 ours = _as_loaded(
                     stored_scan(store, entry, entry.definition), mapping.table(entry.definition), constants

@@ -1,10 +1,11 @@
 """What verify reports."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from haulage.archive.integrity import Damage
+from haulage.archive.manifest import TableEntry
 from haulage.engine.compare.differences import Differences, Example
 from haulage.engine.compare.matching import KINDS
 from haulage.engine.write.template import Value
@@ -54,6 +55,17 @@ class TableReport:
     @property
     def differs(self) -> bool:
         return bool(self.missing or self.extra or self.changed or self.problems)
+
+
+def uncomparable(entry: TableEntry, damaged: Container[str]) -> TableReport | None:
+    """The report of a table whose rows cannot be read."""
+    if any(file.path in damaged for file in entry.files):
+        reason = "some of its files are damaged"
+    elif not entry.restorable:
+        reason = f"{entry.file_output.format} does not read back exactly"
+    else:
+        return None
+    return TableReport(entry.name, False, notes=[f"not compared, since {reason}"])
 
 
 @dataclass(kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from haulage.archive.companions import documents, graph, indexes, sheets
 from haulage.archive.companions.adder import Adder
-from haulage.archive.companions.graph import check_graph, load_graph, verify_graph
+from haulage.archive.companions.graph import check_graph, load_graph
 from haulage.archive.export_source import ExportSource
 from haulage.archive.integrity import Damage
 from haulage.archive.manifest import Manifest
@@ -19,16 +19,7 @@ from haulage.results import count
 from haulage.schema import LeftOut
 from haulage.storage import Store
 
-__all__ = [
-    "check",
-    "check_graph",
-    "companion_damage",
-    "is_current",
-    "load_graph",
-    "summary",
-    "verify_graph",
-    "write_companions",
-]
+__all__ = ["check", "check_graph", "companion_damage", "load_graph", "summary", "write_companions"]
 
 
 def check(write: Write, selected: Selected, is_folder_export: bool, context: Context) -> None:
@@ -73,11 +64,6 @@ def companion_damage(
 ) -> list[Damage]:
     """What checksums cannot show. `damaged` are the paths that have failed those already."""
     return [*indexes.index_damage(store, manifest, damaged, context), *documents.misnamed(manifest)]
-
-
-def is_current(store: Store, manifest: Manifest, selected: Selected, context: Context) -> bool:
-    """The other companions are made from the tables, so they are current if those are."""
-    return not selected.read.graph or graph.is_current(store, manifest, selected, context)
 
 
 def summary(manifest: Manifest) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from haulage.archive.companions.adder import Adder
 from haulage.archive.export_source import ExportSource
-from haulage.archive.manifest import MANIFEST, Manifest, OtherFile
+from haulage.archive.manifest import Manifest, OtherFile
 from haulage.archive.selection import Selected
 from haulage.engine.context import Context
 from haulage.errors import DataError, HaulageError, UsageError, import_extra
@@ -63,7 +63,7 @@ def verify_graph(
         is_expected = _has_graph(manifest) and (request.against is not None or request.loaded)
         return [], ["The graph was not compared; add --graph URL to compare it"] if is_expected else []
     file = _graph_file(manifest, store)
-    if MANIFEST in damaged or file.path in damaged:
+    if file.path in damaged:
         return [], ["The graph was not compared, since the export is damaged"]
     differences = _differences(store, manifest, request.graph, context, bool(request.loaded))
     return differences, [] if differences else [
@@ -90,9 +90,11 @@ def _differences(
     ]
 
 
-def is_current(store: Store, manifest: Manifest, selected: Selected, context: Context) -> bool:
+def graph_is_current(store: Store, manifest: Manifest, selected: Selected, context: Context) -> bool:
+    if not selected.read.graph:
+        return True
     same_subjects = _subjects(_graph_file(manifest, store)) == selected.subjects
-    return same_subjects and not _differences(store, manifest, str(selected.read.graph), context)
+    return same_subjects and not _differences(store, manifest, selected.read.graph, context)
 
 
 def check_graph(selected: Selected, context: Context) -> None:
