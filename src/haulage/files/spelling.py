@@ -19,8 +19,10 @@ _GROUPED = {
     mark: rf"[-\x{{2212}}]?(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GROUP_MARKS}]\d{{3}})+)(?:[{mark}]\d+)?"
     for mark, other in (".,", ",.")
 }
-_LIKE_A_DATE = r"(?:\d\d?[-/. ](?:\d\d?|[^\x00-@]{3,9})[-/. ]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?)"
+_LIKE_A_DATE = (
+    r"(?:\d\d?[-/. ](?:\d\d?|[^\x00-@]{3,9})[-/. ]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?)"
     r"(?:[ T,]+\d+:.*)?"
+)
 
 
 def as_numbers(cells: Cells, options: FileInput) -> Cells:
