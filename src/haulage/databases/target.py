@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from haulage import progress
-from haulage.databases import module_of
+from haulage.databases import OWN_PREFIX, module_of
 from haulage.databases.rules import Slot
 from haulage.errors import DataError, HaulageError
 from haulage.schema import Catalog, Column, ForeignKey, Index, IndexTerm, Table
@@ -73,6 +73,7 @@ class Target(ABC):
     def __init__(self, address: Address) -> None:
         self.address = address
         self._attempts = itertools.count()
+        self._own_names: dict[str | None, list[str]] = {}
         self._own_columns: dict[tuple[str, pa.DataType], Column] = {}
 
     # The connection
@@ -205,7 +206,7 @@ class Target(ABC):
         raise NotImplementedError
 
     def adopt(self, stage: Table, table: Table) -> None:
-        """As `create`, with the rows of a bare stage."""
+        """As `create`, with the rows of a bare stage, which is then gone."""
         raise NotImplementedError
 
     # Haulage's own tables
@@ -383,6 +384,12 @@ class Target(ABC):
 
     def exists(self, own: Table) -> bool:
         return own.name in self.names_like(own)
+
+    def had_own(self, own: Table) -> bool:
+        """Whether a name began with this table's when its namespace was first looked at, which is after `lock`."""
+        if own.namespace not in self._own_names:
+            self._own_names[own.namespace] = self.names_like(Table(OWN_PREFIX, (), own.namespace))
+        return any(name.startswith(own.name) for name in self._own_names[own.namespace])
 
     def own_column(self, name: str, kind: pa.DataType) -> Column:
         if (name, kind) not in self._own_columns:

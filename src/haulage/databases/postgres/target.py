@@ -266,8 +266,11 @@ class PostgresTarget(Target):
     def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> None:
         """In one call to the driver's thread, since the server is idle between calls."""
 
+        if not note:
+            return self.send(stage, encoded)
+
         async def commit(driver: Any) -> None:
-            await driver.execute(f"BEGIN; {note or ''}")
+            await driver.execute(f"BEGIN; {note}")
             await _copy(driver, stage, *encoded)
             await driver.execute("COMMIT")
 

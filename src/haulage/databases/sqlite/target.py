@@ -172,6 +172,7 @@ class SqliteTarget(Target):
 
     def adopt(self, stage: Table, table: Table) -> None:
         self.create(table, stage)
+        self.drop(stage)
 
     def add_foreign_keys(self, table: Table, keys: Iterable[tuple[ForeignKey, Table]]) -> None:
         """`create` has declared them, as SQLite cannot add one later."""

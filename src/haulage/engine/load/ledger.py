@@ -64,13 +64,13 @@ class Ledger:
         self._target = target
         numbers = [target.own_column(name, pa.int64()) for name in _NUMBERS]
         columns = (*numbers, target.own_column("table_name", TEXT), target.own_column("loaded_at", TEXT))
-        self._table = Table(_NAME, columns, target.own_namespace(table, _NAME), primary_key=Key(("id",)))
-        self._is_kept = not target.is_private(self._table) and not target.address.dry_run
+        self.table = Table(_NAME, columns, target.own_namespace(table, _NAME), primary_key=Key(("id",)))
+        self._is_kept = not target.is_private(self.table) and not target.address.dry_run
         self._label = target.literal(table.label)
-        self._entries = f"{target.name(self._table)} WHERE {target.quote('table_name')} = {self._label}"
+        self._entries = f"{target.name(self.table)} WHERE {target.quote('table_name')} = {self._label}"
         self.inputs: list[Digest] = []  # oldest first
         self.added = Digest()  # by all of them
-        if target.exists(self._table):
+        if target.had_own(self.table):
             listed = (
                 f"SELECT {target.quote_all(_NUMBERS[1:])} FROM {self._entries} ORDER BY {target.quote('id')}"
             )
@@ -80,10 +80,10 @@ class Ledger:
 
     def create(self) -> None:
         target = self._target
-        if self._is_kept and not target.exists(self._table):
+        if self._is_kept and not target.exists(self.table):
             # Another import may be creating it too.
             with suppress(Refused), target.attempt() if target.transactional_ddl else nullcontext():
-                target.create(self._table)
+                target.create(self.table)
 
     def forget(self) -> None:
         if self._is_kept and self.inputs:
@@ -94,4 +94,4 @@ class Ledger:
         if self._is_kept and added.rows:
             values = [*map(str, (time.time_ns(), *astuple(whole), *astuple(added))), self._label]
             values.append(self._target.literal(moment))
-            self._target.execute(f"INSERT INTO {self._target.name(self._table)} VALUES ({', '.join(values)})")
+            self._target.execute(f"INSERT INTO {self._target.name(self.table)} VALUES ({', '.join(values)})")

@@ -151,7 +151,7 @@ class _Loader:
         def drop_all(target: Target) -> None:
             target.rollback()
             for stage in self._stages.values():
-                stage.drop(target)
+                stage.drop(target, succeeded)
             for statement in () if succeeded else self._undo:
                 target.execute(statement)
 

@@ -37,7 +37,6 @@ NUMBER = f"{OWN_PREFIX}_number"  # see ROW_BITS
 DELETES = f"{OWN_PREFIX}_deletes"  # not 0: the row only names a key to delete
 CHUNK_BYTES = 6 << 20
 _CHUNK_VALUES = 200_000  # where each value is a Python object for a moment
-_MANY_COLUMNS = 100  # these get larger chunks, since each column of a chunk has a cost
 _CHUNK_KEY = ("part", "number")
 _MOST_LANES = 4  # each holds a chunk in memory
 
@@ -79,6 +78,7 @@ class Stage:
     def of(cls, plan: Plan, target: Target, is_bare: bool, is_brief: bool, has_doubts: bool) -> "Stage":
         prefix = f"{OWN_PREFIX}_stage_{short_name(plan.table.label)[:12]}_"
         home = Table(prefix, (), target.own_namespace(plan.table))
+        is_brief = is_brief and not target.had_own(home)
         written = {each.name: each.slot.column for each in plan.fields}
         if is_bare:
             columns = [written.get(column.name, column) for column in plan.table.columns]
@@ -99,7 +99,7 @@ class Stage:
 
     def open(self, target: Target, keep: bool) -> None:
         """Makes the stage, unless an earlier run left this very one. Drops the table's other stages."""
-        found = target.names_like(self.home)
+        found = target.names_like(self.home) if self.chunks else []
         wanted = {self.table.name, self.chunks.name if self.chunks else None}
         keep = keep and wanted <= set(found) and not self.is_merged(target)
         for name in sorted(set(found) - wanted if keep else found, reverse=True):  # lists of chunks go first
@@ -122,8 +122,9 @@ class Stage:
             return False
         return target.any_row(f"{target.name(self.chunks)} WHERE {target.quote('part')} = -1")
 
-    def drop(self, target: Target) -> None:
-        for table in filter(None, (self.chunks, self.doubtful, self.table)):
+    def drop(self, target: Target, is_merged: bool = False) -> None:
+        is_adopted = is_merged and self.is_bare
+        for table in filter(None, (self.chunks, self.doubtful, None if is_adopted else self.table)):
             target.drop(table)
 
 
@@ -173,8 +174,7 @@ class Stager:
             most = self.chunk_rows or (
                 1 << 20 if target.is_remote else _CHUNK_VALUES // len(self.shaper.fields)
             )
-            size = CHUNK_BYTES * (2 if len(self.shaper.fields) > _MANY_COLUMNS else 1)
-            for chunk in map(as_batch, regrouped(part.batches(), size, most)):
+            for chunk in map(as_batch, regrouped(part.batches(), CHUNK_BYTES, most)):
                 given, rows = self._rows(chunk, place << ROW_BITS | tally.rows, tally)
                 if self.stage and len(rows):
                     mark = (place, tally.chunks, xxh3_128(rows.serialize()).hexdigest())

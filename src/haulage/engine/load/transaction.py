@@ -106,6 +106,8 @@ class Transaction:
     def _create(self, made: list[Table]) -> None:
         target = self.target
         histories: set[str] = set()
+        for ledger in {m.ledger.table.label: m.ledger for m in self.merges.values() if m.ledger}.values():
+            ledger.create()
         for label, merge in self.merges.items():
             table = merge.plan.table
             if merge.stage.is_bare:
@@ -115,8 +117,6 @@ class Transaction:
                 made.append(table)
             for column in merge.plan.added:
                 target.add_column(table, column)
-            if merge.ledger:
-                merge.ledger.create()
             if merge.history:
                 if merge.history.table.label in histories:
                     raise HaulageError(
