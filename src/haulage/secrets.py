@@ -33,7 +33,7 @@ known: set[str] = set()
 def remember(secret: str) -> str:
     """Have `scrub` hide this value from now on, wherever it turns up."""
     if len(secret) >= _SHORTEST_MASKED:
-        known.update((secret, unquote(secret)))
+        known.update((secret, unquote(secret), repr(secret)[1:-1]))
     return secret
 
 

@@ -1,5 +1,6 @@
 """A password planted in each kind of location reaches no output, job record, export or traceback."""
 
+import json
 import os
 import socket
 import traceback
@@ -11,8 +12,6 @@ import pytest
 import haulage
 from haulage import cli, secrets
 from haulage.storage import clouds
-
-from support import free_port
 
 # Neither end may show, whatever stands between them.
 ENDS = ("Zq7xV", "Kw9j")
@@ -29,6 +28,8 @@ LOCATIONS = [
     "marklogic://me:{raw}@{place}/db",
     "marklogic://{place}/db?auth=oauth&token={escaped}",
     "oracle://me:{raw}@{place}/db",
+    "me:{raw}@{place}/db",
+    "jdbc:postgresql://{place}/db?user=me&password={raw}",
     "s3://me:{raw}@bucket/folder",
     "s3://bucket/folder?X-Amz-Signature={escaped}",
 ]
@@ -37,7 +38,9 @@ LOCATIONS = [
 @pytest.fixture
 def port(monkeypatch, tmp_path):
     """A closed one. A misread password may pass for a host, so nothing else can be reached."""
-    closed = free_port()
+    held = socket.socket()  # bound, so that no server can take it, and not listening
+    held.bind(("127.0.0.1", 0))
+    closed = held.getsockname()[1]
     look_up, connect = socket.getaddrinfo, socket.socket.connect
 
     def only_loopback(host, *arguments, **settings):
@@ -61,7 +64,13 @@ def port(monkeypatch, tmp_path):
     monkeypatch.setitem(clouds.RETRIES, "max_retries", 0)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed}")
     monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
-    return closed
+    for scheme in ("http", "https"):  # the stores' client does not use Python's sockets
+        monkeypatch.setenv(f"{scheme}_proxy", f"http://127.0.0.1:{closed}")
+        monkeypatch.setenv(f"{scheme.upper()}_PROXY", f"http://127.0.0.1:{closed}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with held:
+        yield closed
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +108,7 @@ def failure(call, *arguments, **options):
 def assert_hidden(folder, capfd, *texts):
     files = [f"{path} {path.read_bytes() if path.is_file() else ''}" for path in folder.rglob("*")]
     lines = "\n".join([*capfd.readouterr(), *texts, *files]).lower().splitlines()
-    assert not [line for line in lines if any(end.lower() in line for end in ENDS)]
+    assert [line for line in lines if any(end.lower() in line for end in ENDS)] == []
 
 
 @pytest.mark.parametrize("template", LOCATIONS)
@@ -127,15 +136,113 @@ def test_a_graph_endpoint(template, port, folder, capfd):
         assert_hidden(folder, capfd, failure(haulage.export, "intact", "out", graph=location))
 
 
+def google_account(password, endpoint):
+    """With OAuth off, so that no token is fetched."""
+    key = {"private_key": password, "private_key_id": password, "client_email": "me"}
+    return json.dumps(key | {"gcs_base_url": endpoint, "disable_oauth": True})
+
+
 def test_store_credentials(port, folder, capfd):
+    """Each has a credential and an endpoint, so that none looks for a cloud's own."""
+    endpoint = f"http://127.0.0.1:{port}"
     for password in PASSWORDS:
-        keys = {"access_key_id": "me", "secret_access_key": password, "session_token": password}
-        azure = f"AccountName=me;BlobEndpoint=http://127.0.0.1:{port};AccountKey={password}"
-        for url, given in (("s3://bucket/out", keys), ("az://bucket/out", {"connection_string": azure})):
+        account, azure = google_account(password, endpoint), {"account_name": "me", "endpoint": endpoint}
+        for scheme, given in (
+            ("s3", {"access_key_id": "me", "secret_access_key": password, "session_token": password}),
+            ("s3", {"endpoint": spelled("http://me:{escaped}@{place}", password, port)}),
+            ("s3", {"proxy_url": spelled("http://me:{escaped}@{place}", password, port)}),
+            ("s3", {"secret_acess_key": password}),
+            ("az", {"connection_string": f"AccountName=me;BlobEndpoint={endpoint};AccountKey={password}"}),
+            ("az", azure | {"sas_key": spelled("sv=1&sig={escaped}", password, port)}),
+            ("gs", {"base_url": endpoint, "service_account_key": account}),
+            ("gs", {"base_url": endpoint, "service_account_key": account[:-1]}),
+            ("gs", {"base_url": endpoint, "service_account_key": json.dumps(account)}),
+            ("gs", {"base_url": endpoint, "service_account": account}),  # which takes a file's path
+        ):
+            url = f"{scheme}://bucket/out"
             written = failure(haulage.export, "intact", url, dest_credentials=given)
             assert_hidden(
                 folder, capfd, written, failure(haulage.export, url, "out", source_credentials=given)
             )
+
+
+def test_the_settings_of_a_copy_statement(port, folder, capfd):
+    endpoint = f"http://127.0.0.1:{port}"
+    for password in PASSWORDS:
+        for adapter, settings in (
+            ("s3", {"serviceEndpoint": endpoint, "accessKeyId": "me", "secretAccessKey": password}),
+            ("gcs", {"endpoint": endpoint, "jsonCredentials": google_account(password, endpoint)}),
+            ("azureblob", {"endpoint": endpoint, "accountName": "me", "accountKey": password}),
+            ("localfs", {"secretAccessKey": password}),
+        ):
+            clause = f'{adapter} PATH("a") WITH {json.dumps({"format": "json", "container": "b"} | settings)}'
+            codes = [
+                run("copy", f"COPY data TO {clause}", "--source", "intact", "--json"),
+                run("copy", f"COPY data FROM {clause}", "--source", "t.sqlite"),
+                run("copy", "USE a;", f"COPY data TO {clause}"),  # as a shell splits it without quotes
+            ]
+            assert set(codes) <= {1, 2}
+    assert_hidden(folder, capfd)
+
+
+def test_a_cluster_and_its_exchange(port, folder, capfd, monkeypatch):
+    monkeypatch.setattr("haulage.engine.cluster.CONNECT_SECONDS", 0.02)
+    for password in PASSWORDS[:4]:
+        exchange = spelled("s3://me:{raw}@bucket/x", password, port)
+        for template in ("tcp://me:{raw}@{place}", "me:{raw}@{place}", "ws://{place}/?token={escaped}"):
+            address = spelled(template, password, port)
+            assert run("export", "intact", "out", "--cluster", address, "--exchange", exchange, "--json") in (
+                1,
+                2,
+            )
+            assert_hidden(folder, capfd, failure(haulage.export, "intact", "out", cluster=address))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--connection-string me:{escaped}@{place}",
+        "--connection-string me:{raw}@{place}/db@",
+        "--target postgresql://me:{raw}@{place}/db",
+        "--host 127.0.0.1 --port {port} --username me --pass={raw}",
+        "--host 127.0.0.1 --port {port} --username me --password {raw} --password {raw}2",
+        "--host 127.0.0.1 --port {port} --auth-type oauth --oauth-token {raw}",
+        "--host 127.0.0.1 --port {port} --auth-type saml --saml-token {raw}",
+        "--host 127.0.0.1 --port {port} --auth-type cloud --cloud-api-key {raw} --base-path /x",
+        "--host 127.0.0.1 --port {port} --auth-type certificate --certificate-file in.json --certificate-password {raw}",
+        "--host 127.0.0.1 --port {port} --s3-secret-access-key={raw}",
+        "--target t.sqlite --spark-prop fs.s3a.secret.key={raw}",
+    ],
+)
+def test_the_options_of_flux(words, port, folder, capfd):
+    (folder / "in.json").write_text('{"id": 1}')
+    for password in PASSWORDS:
+        arguments = [spelled(word, password, port) for word in words.split()]
+        assert run("import-aggregate-json-files", "--path", "in.json", *arguments, "--json") in (1, 2)
+    assert_hidden(folder, capfd)
+
+
+def test_pipelines_specs_and_stray_arguments(port, folder, capfd):
+    url = f"postgresql://me:%s@127.0.0.1:{port}/db"
+    (folder / "a.yaml").write_text(f"variables: {{p: {{secret: true}}}}\nread: {url % '${p}'}\nwrite: out")
+    read = f"""<sqlserver connection-string="{url % "{{ $!p }}"}"><query>SELECT 1</query></sqlserver>"""
+    (folder / "a.xml").write_text(f"<pipeline><read>{read}</read><write><console /></write></pipeline>")
+    (folder / "a.json").write_text(
+        '{"type": "BatchExportSpec", "targetType": "t", "fileUrlOrEncodedPathPrefix": "t"}'
+    )
+    for password in PASSWORDS:
+        codes = [
+            run("run", "a.yaml", "--var", f"p={password}"),
+            run("run", "a.xml", "--var", f"p={password}"),
+            run("run", "a.yaml", "--var", "p", password),
+            run("run", "a.json", "--var", f"database={url % password}"),
+            run("export", "intact", "out", "--password", password),
+            run("export", "intact", "out", f"-p{password}"),
+            run(url % password),
+            run("jobs", "status", url % password),
+        ]
+        assert set(codes) <= {1, 2}
+    assert_hidden(folder, capfd)
 
 
 @pytest.mark.parametrize("template", LOCATIONS[0:3:2])

@@ -23,6 +23,7 @@ EXPORT = ["export", "farm.sqlite", "out", "-t", "Maker"]
     [
         ([*EXPORT, "--where", "id = 'gale'", "--where", "true"], "--where is given twice; join conditions"),
         ([*EXPORT, "--columns", "id", "--columns", "name"], "give one list"),
+        ([*EXPORT, "--output-null", "\udcff"], "--output-null has bytes that are not UTF-8"),
         ([*EXPORT, "--where", ""], "--where is empty"),
         (["export", "", "out"], "source is empty"),
         (["verify", "out", "--loaded", ""], "--loaded is empty"),
@@ -58,8 +59,10 @@ def test_an_error_is_no_record_of_the_data(capsys):
 
 
 def test_a_name_that_is_not_utf8(capsys):
-    assert run(["export", "farm.sqlite", "\udcff.csv", "-t", "Maker", "--json"]) == 1
-    assert "not UTF-8" in json.loads(capsys.readouterr().out)["error"]
+    assert run(["export", "farm.sqlite", "\udcff.csv", "-t", "Maker", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["dest"].endswith("\udcff.csv")
+    with pytest.raises(haulage.HaulageError, match="not UTF-8"):
+        haulage.export("farm.sqlite", "out.csv", table="Maker", output_null="\udcff")
     assert run(["jobs", "--json"]) == 0
 
 

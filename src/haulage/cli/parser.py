@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import os
+import re
 import typing
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from haulage.cli.commands import MODULES, command_named
 from haulage.errors import UsageError, nearest
 from haulage.job.options import REQUIRED, Option, options_of
 
+_PATHS = ("SOURCE", "DEST", "TARGET", "EXPORT", "PIPELINE", "FILE", "DIR")  # which may be any bytes
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 wrong usage, 3 verify found a difference, 4 done with rejects"
 
 
@@ -36,6 +38,8 @@ class _OneValue(argparse.Action):
             parser.error(f"{flag} is given twice{advice.get(str(self.metavar), '')}")
         if self.metavar in ("SQL", "LIST") and not value.strip():
             parser.error(f"{flag} is empty")
+        if re.search("[\ud800-\udfff]", str(value)) and self.metavar not in _PATHS:
+            parser.error(f"{flag or self.metavar} has bytes that are not UTF-8")
         setattr(given, self.dest, value)
 
 
@@ -61,7 +65,10 @@ def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
             raise UsageError(f"unknown option {flag!r}; did you mean {meant!r}?")
         parser.error(f"unknown option {flag if flag.startswith('--') else flag[:2]!r}")  # as in -pPASSWORD
     if extra:
-        parser.error(f"unexpected argument {extra[0]!r}; quote a pattern or an expression with spaces")
+        # Only a file's name is shown, since any other may be part of a secret.
+        place = [*arguments, extra[0]].index(extra[0]) + 1
+        shown = repr(extra[0]) if os.path.exists(extra[0]) else f"in place {place}"
+        parser.error(f"unexpected argument {shown}; quote a pattern or an expression with spaces")
     return command, {
         name: value for name, value in vars(given).items() if value is not None and name != "json"
     }
