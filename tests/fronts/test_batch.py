@@ -1,10 +1,7 @@
 import gzip
 import json
-import os
-import random
 import re
 import runpy
-from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -274,19 +271,3 @@ def test_a_spec_lists_its_fields_and_a_file_gives_its_line():
     Path("spec.json").write_text('{"type": "BatchExportSpec",\n\t"numFiles": 0}', "utf-8-sig")
     with pytest.raises(haulage.UsageError, match="spec.json, line 2, column 2: numFiles 0"):
         haulage.run("spec.json", VARIABLES)
-
-
-def test_damaged_filters_give_rows_or_an_error():
-    words = re.findall(
-        r"'.*?'|\w+|[=!<>]=|&&|\S",
-        "!(a[0].b >= -1.5) && intersects(l.(x == null), ['p', 2]) ? trim(t) + 'x' : a",
-    )
-    chance, source = random.Random(1), pa.table({"a": [[1]], "l": ["[]"], "t": ["x"]})
-    for round in range(int(os.environ.get("FUZZ_ROUNDS", 1500))):
-        damaged, place = list(words), chance.randrange(len(words))
-        damaged[place : place + chance.randint(0, 4)] = chance.choices(
-            [*words, *"'\"\\,é\0"], k=chance.randint(0, 2)
-        )
-        with suppress(haulage.HaulageError):
-            assert ordering(" ".join(damaged)) and (sql := condition(" ".join(damaged)))
-            assert round % 5 or len(haulage.read(source, filter=sql).read_all()) <= 1

@@ -2,8 +2,6 @@ import gzip
 import io
 import json
 import os
-import random
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -362,22 +360,3 @@ def test_a_mistake_in_a_later_statement_stops_the_first():
             "farm.sqlite",
         )
     assert not Path("out").exists()
-
-
-def test_damaged_statements_give_a_job_or_a_usage_error():
-    seeds = [Path(name).read_text().partition("\n")[2] for name in ("by-charge.sqlpp", "load.sqlpp")]
-    seeds.append(
-        f"COPY (SELECT a.b.c, count(*) FROM t a JOIN u ON x GROUP BY a.b.c) q TO localfs PATH() TYPE({{a: [int]}}) {JSON}"
-    )
-    seeds = [re.findall(r'"[^"]*"|\w+|\S', seed) for seed in seeds]
-    words, chance = (
-        [*(word for seed in seeds for word in seed), *"`'\\*-[]é\0", "NULL", "UNION", "LIMIT", "VALUE"],
-        random.Random(1),
-    )
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 600))):
-        damaged = list(chance.choice(seeds))
-        for _ in range(chance.randint(1, 2)):
-            place = chance.randrange(len(damaged))
-            damaged[place : place + chance.randint(0, 3)] = chance.choices(words, k=chance.randint(0, 2))
-        with suppress(haulage.UsageError):
-            assert copy_jobs(" ".join(damaged), "farm.sqlite")

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from haulage.errors import HaulageError, unknown
+from haulage.errors import HaulageError, UsageError, unknown
 from haulage.schema import JSON, UUID
 from haulage.values.arrays import no_rows, whole
 from haulage.values.normal import normal_array, normal_type
@@ -47,7 +47,10 @@ def evaluate(rows: pa.RecordBatch | pa.Table, expressions: Sequence[str]) -> lis
     """One array per expression. A plain column is passed through untouched."""
     columns = [plain_column(expression, rows.schema.names) for expression in expressions]
     computed = [expression for expression, column in zip(expressions, columns, strict=True) if not column]
-    results = iter(select(rows, computed).columns if computed else ())
+    arrays = select(rows, computed).columns if computed else []
+    if len(arrays) != len(computed):
+        raise UsageError(f"each of {_shortened(', '.join(computed))} must give one value")
+    results = iter(arrays)
     return [whole(rows.column(column) if column else next(results)) for column in columns]
 
 

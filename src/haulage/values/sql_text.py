@@ -12,15 +12,15 @@ STRING = r"'(?:[^']|'')*'"
 QUOTED = r'"(?:[^"]|"")*"'
 WORD = r"[^\W\d][\w$]*"
 _NAME = rf"(?:{QUOTED}|{WORD})"
-_TOKEN = re.compile(rf"{STRING}|--[^\n]*|/\*.*?\*/|{_NAME}|.", re.DOTALL)
-_ALIAS = re.compile(rf"(.+)\s+as\s+({_NAME})", re.IGNORECASE | re.DOTALL)
-_DIRECTION = re.compile(r"(.+?)(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?", re.IGNORECASE | re.DOTALL)
+_TOKEN = re.compile(rf"{STRING}|--[^\n]*|/\*.*?(?:\*/|\Z)|{_NAME}|.", re.DOTALL)
+_ALIAS = re.compile(rf"(.*\S)\s++as\s+({_NAME})", re.IGNORECASE | re.DOTALL)
+_DIRECTION = re.compile(r"(.*?\S)(?:\s++(asc|desc))?(?:\s++nulls\s+(first|last))?", re.IGNORECASE | re.DOTALL)
 _PATH = rf"{_NAME}(?:\.{_NAME})*+"
 _TEST = r"(?:[<>=!]=|<>|[<>=]|IS\s+(?:NOT\s+)?DISTINCT\s+FROM|(?:NOT\s+)?(?:I?LIKE|BETWEEN|IN\s*[(\[]))"
 # A name that is compared with a constant, on either side. All else that matches is only passed over.
 _COMPARED = (
     rf"(?P<left>{STRING}|[0-9][\w.]*+)(?:\s*{_TEST}\s*(?P<after>{_PATH})(?!\s*(?:[(\[.:]|->)))?"
-    rf"|(?P<before>{_PATH})(?=\s*{_TEST}[-+(\s]*+(?P<right>[0-9]|'.))|(?:\.|::)?{_PATH}|--[^\n]*|/\*.*?\*/"
+    rf"|(?P<before>{_PATH})(?=\s*{_TEST}[-+(\s]*+(?P<right>[0-9]|'.))|(?:\.|::)?{_PATH}|--[^\n]*|/\*.*?(?:\*/|\Z)"
 )
 # SQL whose value depends on when it runs, or on chance.
 VOLATILE = re.compile(

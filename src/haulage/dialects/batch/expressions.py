@@ -49,6 +49,8 @@ class _Sql:
             return f"({self.code} ->> '$')"
         if self.kind == "field":
             return as_text(self.code)
+        if self.kind == "number" and re.fullmatch("0|[1-9][0-9]*", self.code):
+            return literal(self.code)
         return self.code if self.kind == "text" else f"CAST({self.code} AS TEXT)"
 
     @property
@@ -78,7 +80,16 @@ def _intersects(left: _Sql, right: _Sql) -> _Sql:
             return f"CAST([{', '.join(member.text for member in value.members)}] AS TEXT[])"
         return f"list_transform({value.items}, lambda one: one ->> '$')"
 
-    return _Sql(f"list_has_any({texts(left)}, {texts(right)})", "truth")
+    value, listed = (right, left) if left.members else (left, right)
+    overlap = f"list_has_any({texts(value)}, {texts(listed)})"
+    if not listed.members or value.kind != "field":
+        return _Sql(overlap, "truth")
+    # For one value, IN is far quicker than comparing lists.
+    is_in = f"coalesce({value.text} IN ({', '.join(member.text for member in listed.members)}), false)"
+    return _Sql(
+        f"CASE WHEN json_type(TRY_CAST({value.code} AS JSON)) = 'ARRAY' THEN {overlap} ELSE {is_in} END",
+        "truth",
+    )
 
 
 _FUNCTIONS: dict[str, Callable[..., _Sql]] = {

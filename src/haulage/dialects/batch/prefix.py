@@ -45,7 +45,9 @@ class Prefix:
 
     def files(self, pattern: str) -> list[str]:
         store = open_store(self.folder)
-        names = [path for path, _ in store.list() if re.fullmatch(pattern, path)]
+        # A store lists every subfolder too, which on a disk may be most of it.
+        paths = os.listdir(self.folder) if os.path.isdir(self.folder) else (path for path, _ in store.list())
+        names = [path for path in paths if re.fullmatch(pattern, path)]
         return [store.url(name) for name in sorted(names, key=lambda name: (len(name), name))]
 
 

@@ -7,7 +7,8 @@ from sqlglot import TokenType, exp
 
 from haulage.dialects.syntax import Text, unescaped
 
-_MOST_NODES = 20_000  # once each LET stands wherever it is used
+_MOST_VARIABLES, _MOST_NODES = 100, 20_000  # the second once each LET stands wherever it is used
+_MOST_TRIES = 5000  # at reading a join; each one without ON doubles them
 _SYNTAX = """
     Select From Where Group Having Order Ordered Limit Offset Join Table TableAlias Subquery With CTE Union Distinct
     Alias Field Identifier Star Literal Null Boolean Paren Anonymous Case If Exists In Between Like Is Struct Array
@@ -41,6 +42,7 @@ class _SqlPlusPlus(sqlglot.Dialect):
         }
 
     class Parser(sqlglot.Parser):
+        tries = 0
         FUNCTIONS: ClassVar[Any] = {}
         FUNCTION_PARSERS: ClassVar[Any] = {}
         PRIMARY_PARSERS: ClassVar[Any] = sqlglot.Parser.PRIMARY_PARSERS | {
@@ -63,6 +65,12 @@ class _SqlPlusPlus(sqlglot.Dialect):
             if not (value := name and self._match(mark) and self._parse_disjunction()):
                 self.raise_error("expected a name and a value")
             return exp.Alias(this=value, alias=name)
+
+        def _parse_join(self, *arguments: Any, **options: Any) -> Any:
+            self.tries += 1
+            if self.tries > _MOST_TRIES:
+                raise RecursionError
+            return super()._parse_join(*arguments, **options)
 
         def _parse_projections(self) -> Any:
             opens_value = self._next and self._next.token_type in (
@@ -162,6 +170,8 @@ def _put_in_variables(select: exp.Select, script: Text) -> None:
     while variables := select.args.get("let"):
         variable, room = variables.pop(0), _MOST_NODES - len(list(select.walk()))
         size = len(list(variable.walk()))
+        if len(variables) >= _MOST_VARIABLES:
+            raise script.error(f"LET takes at most {_MOST_VARIABLES} variables", position(variable))
         for field in list(select.find_all(Field)):
             first, *rest = field.steps
             is_result = first in results and not rest and isinstance(field.parent, exp.Ordered)

@@ -8,6 +8,7 @@ from haulage.dialects.gateway.document import Element, parse
 from haulage.dialects.gateway.endpoints import DATABASES, read_of, steps_of
 from haulage.dialects.gateway.expressions import FILE_NAME, FILE_PATH, metadata_column
 from haulage.dialects.gateway.settings import Settings
+from haulage.errors import placed
 from haulage.job import Job, Read, Step, Stream
 from haulage.job.steps import INDEX, TEMPORARY, MayLack, Merge, Pin, PinFile, Select, Sort
 from haulage.values.sql_text import quote
@@ -23,7 +24,8 @@ def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
     root.allow(("id",), ("variable", "read", "pin", "sort", "merge", "select", "write"))
     builder = _Builder(Settings(given), root.attributes["id"].text if "id" in root.attributes else "rows")
     for element in root.children:
-        getattr(builder, element.tag)(element)
+        with placed(element.place):
+            getattr(builder, element.tag)(element)
     builder.settings.refuse_unused(file)
     builder.refuse_misspelt_metadata()
     acting = [element for element in root.children if element.tag != "variable"]

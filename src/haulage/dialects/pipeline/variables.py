@@ -15,6 +15,7 @@ from haulage.values.sql_text import top_level
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _PATTERNS = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?([eE][-+]?\d+)?", "boolean": "true|false"}
+_MOST_REFERENCES, _LONGEST_TEXT = 1000, 4_000_000
 _SQL_DIALECTS = {"postgres": "postgres", "sqlite": "sqlite", "mysql": "mysql", "mssql": "tsql"}
 
 
@@ -60,6 +61,8 @@ def pieces_of(text: str, variables: Mapping[str, Variable]) -> Pieces:
         if place % 2 and piece is not None and piece not in variables:
             raise UsageError(f"{unknown('variable', piece, variables)}. Write $${{ for a plain ${{")
         pieces.append("${" if piece is None else variables[piece] if place % 2 else piece)
+    if len(pieces) > 2 * _MOST_REFERENCES + 1:
+        raise UsageError(f"a setting may use variables at most {_MOST_REFERENCES:,} times")
     return [piece for piece in pieces if piece != ""]
 
 
@@ -95,7 +98,10 @@ def refuse_secrets(pieces: Pieces) -> None:
 
 
 def as_text(pieces: Pieces, spell: Callable[[Variable], str] = lambda variable: variable.value) -> str:
-    return "".join(piece if isinstance(piece, str) else spell(piece) for piece in pieces)
+    texts = [piece if isinstance(piece, str) else spell(piece) for piece in pieces]
+    if sum(map(len, texts)) > _LONGEST_TEXT:  # variables that each repeat the last would fill the memory
+        raise UsageError(f"with its variables, this is longer than {_LONGEST_TEXT:,} characters")
+    return "".join(texts)
 
 
 def as_sql(pieces: Pieces, dialect: str = "duckdb") -> str:
