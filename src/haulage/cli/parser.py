@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import os
-import re
 import typing
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +15,6 @@ from haulage.cli.commands import MODULES, command_named
 from haulage.errors import UsageError, nearest
 from haulage.job.options import REQUIRED, Option, options_of
 
-_PATHS = ("SOURCE", "DEST", "TARGET", "EXPORT", "PIPELINE", "FILE", "DIR")  # which may be any bytes
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 wrong usage, 3 verify found a difference, 4 done with rejects"
 
 
@@ -38,8 +36,6 @@ class _OneValue(argparse.Action):
             parser.error(f"{flag} is given twice{advice.get(str(self.metavar), '')}")
         if self.metavar in ("SQL", "LIST") and not value.strip():
             parser.error(f"{flag} is empty")
-        if re.search("[\ud800-\udfff]", str(value)) and self.metavar not in _PATHS:
-            parser.error(f"{flag or self.metavar} has bytes that are not UTF-8")
         setattr(given, self.dest, value)
 
 

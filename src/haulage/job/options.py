@@ -209,6 +209,8 @@ def convert(item: Option, value: Any) -> Any:
     label = item.flags[-1] if item.flags else item.name
     if item.declared.location or item.declared.metavar in ("FILE", "DIR"):
         value = _place(location(value), label)
+    elif item.declared.metavar != "PATH" and r"\udc" in repr(value).replace(r"\\", ""):
+        raise UsageError(f"{label} has bytes that are not UTF-8")  # which Python keeps as such surrogates
     try:
         return item.declared.parse(value) if item.declared.parse else _as_type(location(value), item.type)
     except (ValueError, TypeError) as error:
