@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 
 if TYPE_CHECKING:
-    from haulage.api.batch import BatchExportSpec, BatchImportSpec, Filter, start_export, start_import
+    from haulage.api.batch import (
+        BatchExportSpec,
+        BatchImportSpec,
+        Filter,
+        PartiallyAppliedAction,
+        start_export,
+        start_import,
+    )
     from haulage.api.copy import copy
     from haulage.api.jobs import find_job, start
     from haulage.api.pipeline import run
@@ -20,6 +27,7 @@ __all__ = [
     "DataError",
     "Filter",
     "HaulageError",
+    "PartiallyAppliedAction",
     "UsageError",
     "copy",
     "export",

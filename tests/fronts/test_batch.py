@@ -271,3 +271,19 @@ def test_a_spec_lists_its_fields_and_a_file_gives_its_line():
     Path("spec.json").write_text('{"type": "BatchExportSpec",\n\t"numFiles": 0}', "utf-8-sig")
     with pytest.raises(haulage.UsageError, match="spec.json, line 2, column 2: numFiles 0"):
         haulage.run("spec.json", VARIABLES)
+
+
+def test_part_of_a_json_column_does_not_replace_the_whole():
+    before = query("farm.sqlite", EVERYTHING)
+    export(jsonInclude="id, meta.created")
+    with pytest.raises(haulage.UsageError, match="only a part of a nested column"):
+        load()
+    export(jsonInclude="id, meta, maker.name")
+    assert load().rows == 4
+    assert query("farm.sqlite", EVERYTHING) == before
+
+
+def test_a_failing_action_is_blamed_with_its_line():
+    Path("metrics.py").write_text("def evaluate_metrics(ids, **args):\n    return 1 / 0")
+    with pytest.raises(haulage.HaulageError, match="^metrics.py, line 2: ZeroDivisionError"):
+        haulage.run("export-metrics.json", VARIABLES | {"actions": "metrics.py"})

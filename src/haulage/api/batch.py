@@ -7,13 +7,20 @@ from typing import Any
 
 from haulage.api.jobs import start
 from haulage.dialects.batch.filter import Filter
-from haulage.dialects.batch.spec import BatchExportSpec, BatchImportSpec
+from haulage.dialects.batch.spec import BatchExportSpec, BatchImportSpec, PartiallyAppliedAction
 from haulage.errors import explained
 from haulage.job.options import location
 from haulage.runs.record import JobStatus
 from haulage.runs.running import RunningJob
 
-__all__ = ["BatchExportSpec", "BatchImportSpec", "Filter", "start_export", "start_import"]
+__all__ = [
+    "BatchExportSpec",
+    "BatchImportSpec",
+    "Filter",
+    "PartiallyAppliedAction",
+    "start_export",
+    "start_import",
+]
 _STATES = {"done": "completed", "cancelled": "canceled", "dead": "failed"}
 
 
@@ -44,12 +51,12 @@ def start_export(spec: BatchExportSpec | Mapping[str, Any], database: Any, **opt
     `root` is the folder or store URL under which prefixes lie, and `actions` maps each `actionName` to its
     function. The other `options` are those of running.
     """
-    return _start(BatchExportSpec.make(spec) if isinstance(spec, Mapping) else spec, database, **options)
+    return _start(BatchExportSpec.make(spec), database, **options)
 
 
 def start_import(spec: BatchImportSpec | Mapping[str, Any], database: Any = None, **options: Any) -> BatchJob:
     """Begin the import that a spec describes, and return its job. The options are as for `start_export`."""
-    return _start(BatchImportSpec.make(spec) if isinstance(spec, Mapping) else spec, database, **options)
+    return _start(BatchImportSpec.make(spec), database, **options)
 
 
 def _start(

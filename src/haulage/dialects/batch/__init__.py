@@ -3,10 +3,13 @@
 import json
 import re
 import runpy
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from haulage.dialects.batch.spec import BatchExportSpec, BatchImportSpec
-from haulage.errors import UsageError, unknown
+from haulage.errors import HaulageError, UsageError, unknown
 from haulage.job import Job
 
 _SPECS: dict[str, type[BatchExportSpec | BatchImportSpec]] = {
@@ -34,7 +37,7 @@ def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
     for name in given.keys() - _VARIABLES:
         raise UsageError("--var: " + unknown("variable", name, _VARIABLES, file))
     # The file of actions is named on the command line, so that a spec alone can run no code.
-    actions = runpy.run_path(given["actions"]) if "actions" in given else {}
+    actions = _actions_in(given["actions"]) if "actions" in given else {}
     try:
         return Application(given.get("database"), given.get("root", "."), actions).job(spec.make(fields), {})
     except UsageError as error:
@@ -45,3 +48,19 @@ def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
         )
         place = next(named, None)
         raise text.error(str(error), place.start() if place else 0) from None
+
+
+def _actions_in(file: str) -> dict[str, Any]:
+    @contextmanager
+    def blamed() -> Iterator[None]:
+        try:
+            yield
+        except HaulageError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == file]
+            raise HaulageError(f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+
+    with blamed():
+        return {name: blamed()(value) for name, value in runpy.run_path(file).items() if callable(value)}

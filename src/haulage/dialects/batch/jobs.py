@@ -9,7 +9,7 @@ from typing import Any
 
 from haulage.archive.selection import select
 from haulage.dialects.batch import actions, expressions
-from haulage.dialects.batch.prefix import Prefix, located
+from haulage.dialects.batch.prefix import Prefix, is_partial, located
 from haulage.dialects.batch.spec import BatchExportSpec, BatchImportSpec, PartiallyAppliedAction
 from haulage.engine.context import Context
 from haulage.engine.feed import count_rows
@@ -77,13 +77,21 @@ class Application:
         else:
             prefix = Prefix.of(spec.fileUrlOrEncodedPathPrefix or "", self.root)
             taken, deletable = prefix.pattern if prefix.start else "[^.].*", prefix.deletable
-            naming = {
-                "file_name": f"{prefix.new_name()}.{spec.contentType}{_COMPRESSED[spec.contentEncoding]}"
-            }
+            name = prefix.new_name(self._cuts_a_value(spec))
+            naming = {"file_name": f"{name}.{spec.contentType}{_COMPRESSED[spec.contentEncoding]}"}
         if spec.failIfUrlNotEmpty and (found := prefix.files(taken)):
             raise HaulageError(f"failIfUrlNotEmpty is set, and there is {some(found, 3)}")
         is_deleting = spec.deleteExisting and not spec.failIfUrlNotEmpty
         return naming | {"dest": prefix.folder, "supersedes": deletable if is_deleting else None}
+
+    def _cuts_a_value(self, spec: BatchExportSpec) -> bool:
+        """Whether jsonInclude takes only some of a nested column, as `meta.created` does."""
+        paths = [path.strip().split(".") for path in (spec.jsonInclude or "this").split(",")]
+        roots = {root for root, *rest in paths if rest and [root] not in paths}
+        if not roots or ["this"] in paths or not spec.targetType:
+            return False
+        table = _table_of(Read(source=self.database, tables=(spec.targetType,)))
+        return bool(table and not all(foreign_key(table, root) for root in roots))
 
     def _import(self, spec: BatchImportSpec) -> dict[str, Any]:
         if spec.fileList:
@@ -105,6 +113,11 @@ class Application:
         assert given
         if not table:
             return {"key": "id"} if "id" in given.names else {}
+        if partial_file := next(filter(is_partial, files.source), None):
+            raise UsageError(
+                f"{partial_file} has only a part of a nested column, and would replace all of it; "
+                "export the column whole, or load these files with haul import"
+            )
         items, others = {}, []
         for column in given.visible().columns:
             root, _, rest = column.name.partition(".")

@@ -12,6 +12,8 @@ from haulage.storage import is_url, open_store
 
 _ENDING = r"-\d+\.(?:json|csv|xml)(?:\.gz|\.zst)?"
 _MARK = "HQZ"  # begins each hash that Haulage makes
+# Nothing inside a JSON file shows that an include left out some of a value, so its name does.
+_WHOLE, _PARTIAL = f"{_MARK}W", f"{_MARK}P"
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,10 @@ class Prefix:
             )
         return cls(located(f"{folder if slash else name}/", root), name and f"{name}-")
 
-    def new_name(self) -> str:
+    def new_name(self, is_partial: bool) -> str:
         """With {n} for each file's number."""
-        letters = "".join(secrets.choice(string.ascii_uppercase + string.digits) for _ in range(7))
-        return f"{self.start}{_MARK}{letters}-{{n}}"
+        letters = "".join(secrets.choice(string.ascii_uppercase + string.digits) for _ in range(6))
+        return f"{self.start}{_PARTIAL if is_partial else _WHOLE}{letters}-{{n}}"
 
     @property
     def pattern(self) -> str:
@@ -49,6 +51,10 @@ class Prefix:
         paths = os.listdir(self.folder) if os.path.isdir(self.folder) else (path for path, _ in store.list())
         names = [path for path in paths if re.fullmatch(pattern, path)]
         return [store.url(name) for name in sorted(names, key=lambda name: (len(name), name))]
+
+
+def is_partial(url: str) -> bool:
+    return bool(re.search(f"{_PARTIAL}[A-Z0-9]{{6}}{_ENDING}$", url))
 
 
 def located(path: str, root: str) -> str:

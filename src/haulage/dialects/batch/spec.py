@@ -11,7 +11,13 @@ from haulage.job.options import REQUIRED, build, convert, option, options, optio
 @options
 class _Spec:
     @classmethod
-    def make(cls, fields: Mapping[str, Any]) -> Self:
+    def make(cls, fields: Mapping[str, Any] | Self) -> Self:
+        if isinstance(fields, cls):
+            return fields
+        if not isinstance(fields, Mapping):
+            raise UsageError(
+                f"expected a {cls.__name__} or a dict of its fields, not a {type(fields).__name__}"
+            )
         return build(cls, fields)
 
     @classmethod
@@ -47,9 +53,7 @@ def _urls(value: Any) -> tuple[str, ...]:
 
 
 def _action(value: Any) -> PartiallyAppliedAction:
-    if isinstance(value, PartiallyAppliedAction):
-        return value
-    return PartiallyAppliedAction.make({"actionName": value} if callable(value) else dict(value))
+    return PartiallyAppliedAction.make({"actionName": value} if callable(value) else value)
 
 
 @options
