@@ -3,9 +3,12 @@
 import importlib
 import re
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from haulage.job.read import Read
-from haulage.source import Source
+
+if TYPE_CHECKING:  # it loads pyarrow, which a front that only asks for a back end's name can do without
+    from haulage.source import Source
 
 # Each back end has a `source` module with `open_source(read)`, and a `target` module.
 BACK_ENDS = {
@@ -39,6 +42,6 @@ def module_of(location: str, role: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{back_end_of(location)}.{role}")
 
 
-def open_database(read: Read) -> Source:
+def open_database(read: Read) -> "Source":
     source: Source = module_of(read.source, "source").open_source(read)
     return source

@@ -104,6 +104,8 @@ class Connection:
             self.driver = wait(_connect(url))
         except (PostgresError, OSError, ValueError) as error:
             cause = scrub(str(error)).removeprefix("PostgreSQL: ") or "timed out"
+            if "Connect call failed" in cause:  # asyncio's words for each address that refused
+                cause = "nothing answers there. Check the host and port, and that the server is running"
             if (sqlstate := getattr(error, "sqlstate", "")) == "28P01":
                 cause += ". The password comes from the URL, PGPASSWORD or ~/.pgpass"
             raise PostgresError(f"cannot connect to {redact(url)}: {cause}", sqlstate) from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haulage.dialects.pipeline.variables import sql_dialect
+from haulage.dialects.variables import sql_dialect
 from haulage.errors import UsageError, unknown
 from haulage.job import Read, Runtime
 from haulage.job.options import location

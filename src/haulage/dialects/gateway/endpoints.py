@@ -9,7 +9,7 @@ from haulage.databases import back_end_of, waypoint
 from haulage.dialects.gateway.document import Element, Setting
 from haulage.dialects.gateway.functions import Sql
 from haulage.dialects.gateway.settings import Settings, template
-from haulage.dialects.pipeline.variables import as_location, as_sql, refuse_secrets, sql_dialect
+from haulage.dialects.variables import as_location, as_sql, refuse_secrets, sql_dialect
 from haulage.errors import placed, unknown
 from haulage.job import Load, Read, Step, Write
 from haulage.job.file_output import Style

@@ -11,8 +11,8 @@ from haulage.databases import waypoint
 from haulage.dialects.gateway import functions
 from haulage.dialects.gateway.document import Setting
 from haulage.dialects.gateway.functions import FUNCTIONS, Sql
-from haulage.dialects.pipeline.variables import Variable
 from haulage.dialects.syntax import LONGEST_SQL, called, parser_of
+from haulage.dialects.variables import Variable
 from haulage.errors import HaulageError, UsageError
 from haulage.job.steps import INDEX, TEMPORARY
 from haulage.secrets import remember

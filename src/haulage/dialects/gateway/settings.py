@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from haulage.dialects.gateway.document import Element, Setting
 from haulage.dialects.gateway.expressions import Piece, Translator
 from haulage.dialects.gateway.functions import Sql, concat
-from haulage.dialects.pipeline.variables import Pieces, Variable, as_text, refuse_secrets
+from haulage.dialects.variables import Pieces, Variable, as_text, refuse_secrets
 from haulage.errors import UsageError, placed, unknown
 from haulage.secrets import remember
 from haulage.values.sql_text import literal

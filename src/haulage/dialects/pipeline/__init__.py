@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from haulage.dialects.pipeline.nodes import Node, parse
-from haulage.dialects.pipeline.variables import Declared, Variable, fill, pieces_of, resolve, sql_dialect
+from haulage.dialects.variables import Declared, Variable, fill, pieces_of, resolve, sql_dialect
 from haulage.errors import UsageError, placed, unknown
 from haulage.job import STEPS, Job, Load, Read, Runtime, Step, Stream, Write
 from haulage.job.options import Option, build, convert, options_of, spellings

@@ -6,7 +6,7 @@ import typing
 from typing import Any
 
 from haulage.dialects.pipeline import main_option
-from haulage.dialects.pipeline.variables import Declared
+from haulage.dialects.variables import Declared
 from haulage.job import STEPS, Read, Runtime
 from haulage.job.options import REQUIRED, Option, not_negative, options_of, positive, spellings, sql_list
 
