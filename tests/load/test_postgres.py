@@ -360,3 +360,10 @@ def test_sync_deletes_from_a_table_whose_domain_takes_no_null(postgres, csv):
     )
     assert import_(csv("id,name", "1,a"), postgres.url, mode="sync").deleted == 1
     assert import_(csv("id,name", "1,"), postgres.url, delete_when="name IS NULL").deleted == 1
+
+
+def test_a_missing_type_is_explained_with_the_sources_extensions(emptied_postgres, postgres):
+    source = emptied_postgres()
+    source.run("CREATE EXTENSION citext; CREATE EXTENSION pg_trgm; CREATE TABLE t (name citext)")
+    with pytest.raises(HaulageError, match="had the extensions citext, pg_trgm"):
+        import_(source.url, postgres.url)

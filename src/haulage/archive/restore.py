@@ -11,6 +11,7 @@ from haulage.archive.selection import Selected
 from haulage.archive.trust import vet_definitions
 from haulage.databases import back_end_of
 from haulage.databases.sqlite.connection import path_of
+from haulage.databases.target import Undefined
 from haulage.engine.context import Context
 from haulage.engine.feed import counted, in_order
 from haulage.engine.load.loader import Inputs, load_tables
@@ -48,7 +49,12 @@ def load_step(load: Load, selected: Selected, context: Context) -> Result:
         vet_definitions if is_untrusted else lambda catalog, dialect: None,
         selected.source.close if _is_one_file(selected.read.source, load.target) else None,
     )
-    outcome = load_tables(load, inputs, context)
+    try:
+        outcome = load_tables(load, inputs, context)
+    except Undefined as error:
+        if extensions := [item.name for item in selected.catalog.left_out if item.kind == "extension"]:
+            raise Undefined(f"{error}. The source had the extensions {', '.join(extensions)}") from None
+        raise
     creates = any(table.created for table in outcome.tables)
     return ImportResult(
         target=redact(load.target),

@@ -33,6 +33,10 @@ class Refused(DataError):
         self.by_foreign_key = by_foreign_key
 
 
+class Undefined(HaulageError):
+    """A definition names a type or a function that the database lacks."""
+
+
 class NeedsRowNumbers(Exception):
     """A bare stage broke a constraint of its table, and cannot tell which rows did. It is staged again."""
 

@@ -17,7 +17,7 @@ from haulage.databases.postgres.connection import DEFAULT_SCHEMA, Connection, Po
 from haulage.databases.postgres.encode import encode_rows
 from haulage.databases.postgres.timescale import compression_paused
 from haulage.databases.rules import Slot
-from haulage.databases.target import Address, Disconnected, Refused, Target
+from haulage.databases.target import Address, Disconnected, Refused, Target, Undefined
 from haulage.errors import DataError, HaulageError
 from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Index, Key, Table
 from haulage.source import RunLocally
@@ -379,7 +379,7 @@ def _translated(copying: bool = False) -> Iterator[None]:
             advice = (
                 "An import carries no functions, extensions, collations or composite types: create it first"
             )
-            raise HaulageError(f"{str(error).split('. ')[0]}. {advice}") from None
+            raise Undefined(f"{str(error).split('. ')[0]}. {advice}") from None
         if state == _TIMED_OUT and "timeout" in str(error):
             raise HaulageError(f"{error}. Allow more time with --timeout") from None
         raise

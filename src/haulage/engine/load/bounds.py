@@ -57,6 +57,11 @@ def deletable(bounds: Bounds, plan: Plan, load: Load, target: Target) -> str | N
     return all_of(*conditions) or EVERYTHING
 
 
+def unless(condition: str | None) -> str:
+    """Unlike NOT, this holds where the condition is NULL."""
+    return f"CASE WHEN {condition} THEN 1 ELSE 0 END = 0" if condition else EVERYTHING
+
+
 def _refusal(plan: Plan, load: Load, cause: str) -> HaulageError:
     return HaulageError(
         f"--mode {load.mode} cannot tell which rows of {plan.table.label} the input stands for: {cause}. "

@@ -1,15 +1,13 @@
 """One staged table's part in the merge: what its mode makes of each row."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from haulage import progress
-from haulage.databases.target import Refused, Target
-from haulage.engine.load.bounds import EVERYTHING
+from haulage.databases.target import Target
+from haulage.engine.load.bounds import EVERYTHING, unless
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.history import History
 from haulage.engine.load.keyless import unstage_known_rows
@@ -17,14 +15,13 @@ from haulage.engine.load.ledger import Digest, Ledger
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import Refuser, rows_numbered
 from haulage.engine.load.result import TableCounts
-from haulage.engine.load.stage import NUMBER, Stage, Tally
+from haulage.engine.load.stage import Stage, Tally
 from haulage.engine.load.statements import MOST_TERMS, Statements
 from haulage.errors import DataError
 from haulage.job.load import Load
 from haulage.results import count, some
 from haulage.schema import ForeignKey, Table
 from haulage.source import Scan
-from haulage.values.sql_text import mentioned
 
 EARLY, LATE = 1, 2  # a row that others refer to is deleted once they have been updated
 _PAGE = 100_000  # refused rows that are fetched at a time
@@ -74,7 +71,7 @@ class TableMerge:
         plan, sql, target = self.plan, self.sql, self.target
         is_empty = plan.is_new or not target.any_row(sql.table)
         if self.swaps and plan.key and self.staged.within != EVERYTHING:  # a row may move in from outside
-            outside = f"(SELECT * FROM {sql.table} WHERE {_unless(self.staged.within)}) AS t"
+            outside = f"(SELECT * FROM {sql.table} WHERE {unless(self.staged.within)}) AS t"
             self.swaps = self.only_inserts = not target.any_row(
                 f"{sql.stage} AS s JOIN {outside} ON {sql.on}"
             )
@@ -151,7 +148,7 @@ class TableMerge:
                 counts.deleted = self._count(f"{sql.joined} WHERE s.{sql.deletes} > 0")
             if self.may_delete and self.load.delete_when:
                 deleting = self._count(f"{sql.joined} WHERE s.{sql.deletes} > 0 AND s.{sql.number} >= 0")
-        if swapped := self._swapped():
+        if swapped := self.swapped():
             counts.deleted = (0 if self.only_inserts else counts.deleted) + self._count(
                 f"{sql.table} WHERE {swapped}"
             )
@@ -166,11 +163,11 @@ class TableMerge:
         parents = [(self.target.name(parent), "1 = 1")]
         if theirs and not theirs.stage.is_bare:
             parents.append((theirs.sql.stage, f"p.{sql.deletes} = 0"))
-        orphans = f"{self._pending()} AND {sql.lacks_parent(key, parents)}"
-        return self._refuse_all(orphans, f"({', '.join(key.columns)}) refers to no row of {parent.label}")
+        orphans = f"{self.pending()} AND {sql.lacks_parent(key, parents)}"
+        return self.refuse_all(orphans, f"({', '.join(key.columns)}) refers to no row of {parent.label}")
 
     def delete_early(self) -> None:
-        sql, swapped = self.sql, self._swapped()
+        sql, swapped = self.sql, self.swapped()
         if self.history:
             self._record_history(self.history, swapped)
         if swapped:
@@ -201,63 +198,6 @@ class TableMerge:
             self._refuse_cascade(f"{origin} WHERE s.{sql.deletes} > 0{stays}", child)
         return [sql.delete(LATE)]
 
-    def probe(self) -> Iterator[tuple[int, str]]:
-        """Writes the rows in ever smaller ranges, to find those that the table refuses."""
-        sql, target = self.sql, self.target
-        spans = [(0, 1 << 62)] if self.writes() else []
-        while spans:
-            progress.advance(0)
-            inside = "{} BETWEEN {} AND {}".format(f"s.{sql.number}", *spans.pop())
-            ends = f"SELECT min(s.{sql.number}), max(s.{sql.number}) FROM {sql.stage} AS s WHERE {inside}"
-            first, last = target.fetch(ends)[0]
-            try:
-                with target.attempt():
-                    for statement in self.writes(inside) if first is not None else ():
-                        target.execute(statement)
-            except Refused as error:
-                if error.by_foreign_key:  # its parent is in another range: orphans were refused before
-                    continue
-                if first == last:
-                    yield first, str(error)
-                else:
-                    spans += [((first + last) // 2 + 1, last), (first, (first + last) // 2)]
-
-    def refuse_plain_faults(self) -> bool:
-        """NULLs and broken checks, in one statement each, as probing for many such rows is slow."""
-        sql, target, table = self.sql, self.target, self.plan.table
-        if target.may_alter_rows(table):
-            return False
-        faults = [
-            (f"{target.quote(c.name)} IS NULL", f"column {c.name!r}: NULL is not allowed in {table.label}")
-            for c in table.columns
-            if c.name in self.staged.tally.with_nulls and not (c.nullable or c.identity)
-        ]
-        faults += [
-            (f"NOT ({check.sql}\n)", f"it breaks the check {check.name or check.sql} of {table.label}")
-            for check in table.checks
-            if (check.validated or not self.plan.is_new)
-            and set(mentioned(check.sql, table.names)) <= set(self.plan.names)
-        ]
-        found = False
-        for condition, reason in faults:
-            numbers = f"SELECT {sql.number} FROM {sql.stage} AS {target.quote(table.name)} WHERE {condition}"
-            with suppress(Refused), target.attempt():  # a check may raise an error for some row
-                found |= self._refuse_all(f"{self._pending()} AND s.{sql.number} IN ({numbers})", reason)
-        return found
-
-    def refuse_clashes(self) -> bool:
-        """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
-        sql, swapped = self.sql, self._swapped()
-        staying = _unless(swapped)
-        return any(
-            self._refuse_all(
-                f"{sql.stage} AS s WHERE s.{sql.number} IN ({sql.clashes(key, self.updates, self.only_inserts, staying)})",
-                f"another row of {self.counts.name} has the same ({', '.join(key.columns)})",
-            )
-            for key in self.plan.table.keys
-            if key.deferrable and set(key.columns) <= set(self.plan.names)
-        )
-
     def refuse(self, reasons: Mapping[int, str]) -> None:
         numbers = sorted(reasons)
         each = (reasons[number] for number in numbers)
@@ -269,10 +209,6 @@ class TableMerge:
             listed = ", ".join(map(str, numbers[start : start + 1000]))
             self.target.execute(f"DELETE FROM {self.sql.stage} WHERE {self.sql.number} IN ({listed})")
         self.counts.rejected += len(numbers)
-
-    def prepare_probes(self) -> None:
-        if not self.stage.is_bare:
-            self.target.index_for_probes(self.stage.table, NUMBER)
 
     def refuse_strays(self) -> None:
         """With no key, a row that the next run would not delete would then be there twice."""
@@ -314,7 +250,7 @@ class TableMerge:
         )
         return self.target.fetch(f"SELECT count(*), {keys}, {changed} FROM {pairs}")[0]
 
-    def _swapped(self) -> str | None:
+    def swapped(self) -> str | None:
         """The rows that are deleted without a key to name them."""
         within = self.staged.within
         if self.swaps or not within or self.only_inserts:
@@ -326,7 +262,7 @@ class TableMerge:
             else None
         )
 
-    def _pending(self) -> str:
+    def pending(self) -> str:
         """What follows FROM, for the staged rows that would be written."""
         sql = self.sql
         if self.only_inserts:
@@ -339,7 +275,7 @@ class TableMerge:
         if swapped:
             history.record("delete", f"(SELECT * FROM {sql.table} WHERE {swapped}) AS t", sql)
         if self.only_inserts:
-            history.record("insert", self._pending(), sql)
+            history.record("insert", self.pending(), sql)
             return
         history.record("delete", f"{sql.joined} WHERE s.{sql.deletes} > 0", sql)
         if self.counts.updated:
@@ -350,7 +286,7 @@ class TableMerge:
         sql, target = self.sql, self.target
         conflicts = f"{sql.joined} WHERE {sql.is_row} AND {sql.differs(sql.values)}"
         if self.staged.refuser.store:
-            self._refuse_all(conflicts, f"{self.counts.name} has this key with other values")
+            self.refuse_all(conflicts, f"{self.counts.name} has this key with other values")
             return
         tests = ", ".join(f"CASE WHEN {sql.differs([name])} THEN 1 ELSE 0 END" for name in sql.values)
         number = target.value(f"SELECT min(s.{sql.number}) FROM {conflicts}")
@@ -362,7 +298,7 @@ class TableMerge:
             f"with other values in {columns}. Use --mode upsert to update such rows, or --mode skip to keep them"
         )
 
-    def _refuse_all(self, origin: str, reason: str) -> bool:
+    def refuse_all(self, origin: str, reason: str) -> bool:
         before = self.counts.rejected
         select = f"SELECT s.{self.sql.number} FROM {origin} ORDER BY 1"
         while self.target.any_row(origin):
@@ -395,11 +331,6 @@ def first_counts(staged: Staged) -> TableCounts:
     return TableCounts(
         plan.table.label, plan.is_new, tally.rows, sent, 0, tally.held, rejected=tally.rejected
     )
-
-
-def _unless(condition: str | None) -> str:
-    """Unlike NOT, this holds where the condition is NULL."""
-    return f"CASE WHEN {condition} THEN 1 ELSE 0 END = 0" if condition else EVERYTHING
 
 
 def _is_deferred(table: Table) -> bool:

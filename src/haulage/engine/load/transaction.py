@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
 
 from haulage import progress
 from haulage.databases.target import Disconnected, NeedsRowNumbers, Refused, Target
+from haulage.engine.load.culprits import refuse_culprits
 from haulage.engine.load.merge import TableMerge
 from haulage.engine.load.needs import Link
 from haulage.errors import HaulageError
@@ -84,7 +84,8 @@ class Transaction:
                     self._apply()
                 break
             except Refused:
-                if not self._refuse_culprits():
+                ordered = [merge for group, _ in self._parents_first() for merge in group]
+                if not refuse_culprits([merge for merge in ordered if not merge.stage.is_bare], target):
                     raise
         for merge in merges:
             merge.refuse_strays()
@@ -148,28 +149,6 @@ class Transaction:
             progress.advance(0)
         self.target.run_together([sql for merge in children_first for sql in merge.late_deletes(self.merges)])
         self.target.check_deferred()
-
-    def _refuse_culprits(self) -> bool:
-        """After a statement failed: whether rows were found to blame. Without --rejects, the first raises."""
-        merges = [merge for group, _ in self._parents_first() for merge in group if not merge.stage.is_bare]
-        for find in (TableMerge.drop_repeats, TableMerge.refuse_plain_faults, TableMerge.refuse_clashes):
-            if sum(map(find, merges)):
-                return True
-        for merge in merges:
-            merge.prepare_probes()
-        found: list[tuple[TableMerge, dict[int, str]]] = []
-        with self.target.probing(), self.target.attempt(keep=False):
-            for merge in reversed(merges):
-                merge.delete_early()
-            for merge in merges:
-                keeps_rejects = bool(merge.staged.refuser.store)
-                if reasons := dict(islice(merge.probe(), None if keeps_rejects else 1)):
-                    found.append((merge, reasons))
-                    if not keeps_rejects:
-                        break
-        for merge, reasons in found:
-            merge.refuse(reasons)
-        return bool(found)
 
     def _refuse_orphans(self) -> None:
         """A row that is refused may leave others without a parent."""
