@@ -28,6 +28,7 @@ _ROW_FAULTS = ("22", "23", "27", "44", "54000", "P0")  # SQLSTATE classes; the l
 _SERVER_FAULTS = ("25", "40", "42501", "42P01", "53", "55", "57", "58")
 _TIMED_OUT, _FOREIGN_KEY = "57014", "23503"
 _UNDEFINED = ("42883", "42704")  # a function; a type or the like
+_SENT_BYTES = 512 << 10  # at a time: the driver copies what it is given, twice
 _BEFORE = 2  # in a trigger's type
 _SORT_MEMORY_KB = {"work_mem": 64 << 10, "maintenance_work_mem": 96 << 10}
 _BASE_TYPE = """
@@ -344,6 +345,8 @@ class PostgresTarget(Target):
 
 async def _run_one(driver: Any, sql: str) -> str:
     """A prepared statement is never more than one, whatever the SQL that was put into it."""
+    if ";" not in sql:
+        return str(await driver.execute(sql))  # which spares a round trip
     statement = await driver.prepare(sql)
     await statement.fetch()
     return str(statement.get_statusmsg())
@@ -358,7 +361,8 @@ async def _copy(driver: Any, table: Table, names: list[str], form: str, pieces: 
 
 async def _each(pieces: Iterable[memoryview]) -> AsyncIterator[memoryview]:
     for piece in pieces:
-        yield piece
+        for start in range(0, len(piece), _SENT_BYTES):
+            yield piece[start : start + _SENT_BYTES]
 
 
 @contextmanager
