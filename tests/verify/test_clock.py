@@ -78,6 +78,7 @@ def test_the_clock_is_set_to_the_time_of_the_export(sources, engine, options, tm
     run("INSERT INTO t VALUES (3, 'earlier', '2020-06-01 00:00:00', 0)")
     result = haulage.verify(out, against=url)
     assert (result.exit_code, result.tables[0].missing) == (3, 1)
+    assert "reads the clock" in result.summary()[-1]
 
 
 def test_a_sample_is_unproved_unless_a_row_of_it_has_changed(pg, tmp_path):

@@ -32,8 +32,19 @@ _EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an ex
 def check_against(
     store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
 ) -> list[TableReport]:
+    read = _recorded_read(manifest, request)
+    reports = _compare_read(store, manifest, then := _as_exported(read, manifest), damaged, context)
+    first, second = ((each.where, each.query, each.filter, recorded_sql(each)) for each in (read, then))
+    for report in reports:
+        if report.differs and first != second:
+            report.notes.append("its selection reads the clock, which was set to the time of the export")
+    return reports
+
+
+def _compare_read(
+    store: Store, manifest: Manifest, read: Read, damaged: Container[str], context: Context
+) -> list[TableReport]:
     """A table or column that the job named, and that has since gone, is drift and no error."""
-    read = _as_exported(_recorded_read(manifest, request), manifest)
     while True:
         try:
             with select(read, context) as selected:

@@ -86,6 +86,8 @@ def _compare_table(entry: TableEntry, ours: Scan, context: Context, theirs: Scan
 
 
 def _as_loaded(stored: Scan, renamed: Table, constants: Mapping[str, str | None]) -> Scan:
+    if not constants and renamed.names == stored.table.names:
+        return replace(stored, table=renamed)
     table = renamed.refitted(Column(name, TEXT) for name in constants)
     if constants:  # the target computes these from the new values
         table = replace(table, columns=tuple(column for column in table.columns if not column.generated))
