@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
@@ -48,8 +49,7 @@ class TableEntry(msgspec.Struct, omit_defaults=True, kw_only=True):
 
     @property
     def file_output(self) -> FileOutput:
-        options = recorded(FileOutput, self.encoding)
-        return dataclasses.replace(options, compression=options.compression and options.compression.lower())
+        return _file_output(msgspec.json.encode(self.encoding))
 
     @property
     def template(self) -> Template:
@@ -120,6 +120,13 @@ class Manifest(msgspec.Struct, omit_defaults=True, kw_only=True):
 def recorded(group: Callable[..., T], values: Mapping[str, Any]) -> T:
     """Options as a manifest has them. Those that only a later release knows are passed over."""
     return build(group, {name: value for name, value in values.items() if name in options_of(group)})
+
+
+@lru_cache(8)
+def _file_output(encoding: bytes) -> FileOutput:
+    """Most of an export's tables have the same."""
+    options = recorded(FileOutput, msgspec.json.decode(encoding))
+    return dataclasses.replace(options, compression=options.compression and options.compression.lower())
 
 
 def to_builtins(value: Any) -> Any:

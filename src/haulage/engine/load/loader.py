@@ -91,9 +91,8 @@ class _Loader:
         )
         self.designer, self.clock = Designer(target), Clock.of(load)
         self.deletes = load.mode in ("sync", "replace")
-        self.carried = [quote(FILE), quote(LINE), quote(SHEET), *filter(None, [load.delete_when])]
-        self.carried += [name_expression(load.target_table)[1]] if load.target_table else []
-        self._unread = [feed.table(self.carried) for feed in inputs.feeds]
+        self._expressions = [load.delete_when, load.target_table and name_expression(load.target_table)[1]]
+        self._unread = [feed.table(self._carried(feed)) for feed in inputs.feeds]
         self.mapping = Mapping(load.rename, load.set, self._unread)
         self._stages: dict[str, Stage] = {}
         self._witness: str | None = None  # the first staged table: its list of chunks proves the commit
@@ -162,13 +161,17 @@ class _Loader:
                 with closing(self.target.address.open()) as other:
                     drop_all(other)
 
+    def _carried(self, feed: Feed) -> list[str]:
+        places = [quote(name) for name in (FILE, LINE, SHEET) if name in feed.stored.names]
+        return [*places, *filter(None, self._expressions)]
+
     def _entries(self, feed: Feed, given: Table) -> list[_Entry]:
         template = self.load.target_table
         if not template:
             return [_Entry(feed, given, self._placed(self.mapping.table(given)))]
         self.context.progress.stage(f"reading {feed.label}", None)
         shares = feed.consume(
-            lambda scan: routed(self._ordered(feed, scan), template, self.context), self.carried
+            lambda scan: routed(self._ordered(feed, scan), template, self.context), self._carried(feed)
         )
         return [_Entry(feed, scan.table, self._placed(table), scan, used) for table, scan, used in shares]
 
@@ -232,7 +235,7 @@ class _Loader:
                 except TooNarrow as narrow:
                     self.designer.tentative[entry.placed.label, narrow.args[0]] = None
 
-        return stage(entry.scan) if entry.scan else entry.feed.consume(stage, self.carried)
+        return stage(entry.scan) if entry.scan else entry.feed.consume(stage, self._carried(entry.feed))
 
     def _stage_scan(self, entry: _Entry, existing: Table | None, scan: Scan) -> Staged:
         load, target = self.load, self.target
