@@ -320,3 +320,19 @@ def test_json_that_mysql_would_change_is_refused_or_kept_as_text(as_mysql, text)
     import_(documents(kept, text), as_mysql.url, table="plain", key="id")
     assert as_mysql.run("SELECT doc FROM plain ORDER BY id") == [(kept,), (text,)]
     assert "json" not in as_mysql.run("SHOW CREATE TABLE plain")[0][1]
+
+
+def test_every_table_made_has_a_primary_key_that_mysql_takes(maria, tmp_path, monkeypatch):
+    with closing(sqlite3.connect(tmp_path / "in.db")) as source:
+        source.executescript(
+            "CREATE TABLE items (code TEXT PRIMARY KEY, n INT); INSERT INTO items VALUES ('a', 1)"
+        )
+    sent, execute = [], Connection.execute
+    monkeypatch.setattr(Connection, "execute", lambda self, sql: sent.append(sql) or execute(self, sql))
+    for _ in range(2):
+        import_(tmp_path / "in.db", maria.url)
+    made = [sql for sql in sent if sql.startswith("CREATE TABLE")]
+    assert len(made) == 4
+    for sql in made:
+        for name in re.search(r"PRIMARY KEY \((.*?)\)", sql)[1].split(", "):
+            assert re.search(f"{name} [^,]* NOT NULL", sql), sql

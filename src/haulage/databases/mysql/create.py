@@ -58,7 +58,7 @@ def definition(target: Target, table: Table, column: Column) -> str:
     if column.generated:
         keeping = "VIRTUAL" if VIRTUAL + column.name in table.traits else "STORED"
         words = [words[0].removesuffix(" NULL"), f"AS ({column.generated}\n) {keeping}"]
-    elif not column.nullable:
+    elif not column.nullable or column.name in table.key_columns:  # MySQL refuses a key that is declared NULL
         words = [words[0].removesuffix(" NULL"), "NOT NULL"]
     if column.default and _NOW.fullmatch(column.default) and spelled.family in ("datetime", "timestamp"):
         words.append(f"DEFAULT {now}")

@@ -25,6 +25,7 @@ from haulage.source import RunLocally
 # Zero dates come only from MySQL's own: any other date was checked before it is sent.
 _MODES = ("STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO", "NO_ENGINE_SUBSTITUTION", "ALLOW_INVALID_DATES")
 _NAME_LENGTH = 64
+_WORK = (f"{OWN_PREFIX}_stage_", f"{OWN_PREFIX}_new_")
 _MOST_PAIRS = 100_000_000
 _COMPARED_BYTES = 200  # a longer value is compared by its digest: the server sorts and hashes only short ones
 _FOREIGN_KEY = (1216, 1217, 1451, 1452, 1761, 1762)
@@ -54,9 +55,8 @@ class MysqlTarget(Target):
         self._collation = EXACT_COLLATION[connection.is_mariadb]
         self._locked: set[str] = set()
         self._existing: list[Table] = []
-        self._hidden: dict[str, Table] = {}  # the new tables that have yet to take their names
+        self._hidden: dict[str, str] = {}  # what stands in for each new table that has yet to take its name
         self._unfinished: set[str] = set()
-        self._temporary: set[str] = set()
         self._added: list[tuple[Table, Column]] = []
         self._written: Sequence[Table] = ()
         self._notes: list[str] = []
@@ -73,8 +73,8 @@ class MysqlTarget(Target):
         """Undoes the DDL of a merge that failed."""
         with suppress(HaulageError):
             self.rollback()  # or the DDL would commit it
-            for table in list(self._hidden.values()):
-                self.drop(table)
+            for name in list(self._hidden):
+                self.drop(Table(name, ()))
             for table, column in self._added:
                 self.execute(f"ALTER TABLE {self.name(table)} DROP COLUMN {quote(column.name)}")
         self.connection.close()
@@ -177,6 +177,9 @@ class MysqlTarget(Target):
         return slots.slot(column, given, same_dialect, self.connection.is_mariadb)
 
     def create(self, table: Table) -> None:
+        if table.name.startswith(_WORK):
+            self.create_own(table)
+            return
         if table.name.casefold() in self._locked:
             self._hide(table)
         self._create(
@@ -192,7 +195,12 @@ class MysqlTarget(Target):
 
     def adopt(self, stage: Table, table: Table) -> None:
         self._hide(table)
-        self.execute(f"RENAME TABLE {self.name(stage)} TO {self.name(table)}")
+        if f"{stage.name}_chunks" in self._work_tables:  # a rerun must not resume it once it has indexes
+            self._work_tables.add(self._hidden[table.name])
+            self.execute(f"RENAME TABLE {self.name(stage)} TO {self.name(table)}")
+            self._work_tables.discard(stage.name)
+        else:
+            self._hidden[table.name] = stage.name
         try:
             self._complete(table)
         except Refused:
@@ -218,8 +226,9 @@ class MysqlTarget(Target):
                 )
         self._unfinished.discard(table.name)
         if self._hidden and not self._unfinished:
-            renames = (f"{self.name(each)} TO {quote(name)}" for name, each in self._hidden.items())
+            renames = (f"{quote(stand_in)} TO {quote(name)}" for name, stand_in in self._hidden.items())
             self.execute(f"RENAME TABLE {', '.join(renames)}")
+            self._work_tables -= set(self._hidden.values())
             self._hidden.clear()
         notes, self._notes = list(dict.fromkeys(self._notes)), []
         return notes
@@ -232,21 +241,22 @@ class MysqlTarget(Target):
         return self.address.dry_run and self.connection.is_mariadb
 
     def names_like(self, table: Table) -> list[str]:
-        names: Iterable[str] = self._temporary
-        if not (self.is_private(table) and "stage" in table.name):
-            names = [name for (name,) in self.fetch("SHOW TABLES")]
+        names = self._work_tables if table.name.startswith(_WORK) else self._table_names()
         return [name for name in names if name.startswith(table.name)]
 
     def create_own(self, stage: Table) -> None:
-        self._create(stage, self.own_columns_sql(stage))
+        """It has one key at most, which becomes the primary one: hosted servers often require that."""
+        key = next(iter(stage.keys), None)
+        columns = [Column(c.name, c.type, c.source_type, collation=c.collation) for c in stage.columns]
+        self._create(stage, create.bare_sql(self, Table(stage.name, tuple(columns), primary_key=key)))
 
     def drop(self, table: Table) -> None:
         """Never a table of the user's: a new one that is to go still has its hidden name."""
-        if table.name.startswith(OWN_PREFIX) or table.name in self._hidden:
+        if (name := self._hidden.get(table.name, table.name)) in self._work_tables:
             with _translated(), links.unchecked(self.connection):
                 super().drop(table)
-            self._temporary.discard(table.name)
-            self._hidden.pop(table.name, None)
+            self._work_tables.discard(name)
+        self._hidden.pop(table.name, None)
 
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
         columns = [column for column in stage.columns if not column.generated]
@@ -280,8 +290,8 @@ class MysqlTarget(Target):
         return quote(name)
 
     def name(self, table: Table) -> str:
-        is_hidden = table.name in self._hidden and not table.namespace
-        return super().name(_stand_in(table) if is_hidden else table)
+        stand_in = not table.namespace and self._hidden.get(table.name)
+        return quote(stand_in) if stand_in else super().name(table)
 
     def literal(self, text: str) -> str:
         return literal(text)
@@ -327,19 +337,21 @@ class MysqlTarget(Target):
         is_text = Spelled.of(column.source_type).family in TEXTS
         return f"{quote(column.name)} {column.source_type}{f' COLLATE {quote(collation)}' * is_text} NULL"
 
-    def own_columns_sql(self, stage: Table) -> str:
-        sql = super().own_columns_sql(stage)
-        for name in stage.key_columns:  # MySQL refuses a key that is declared NULL
-            declared = self.column_sql(stage.column(name))
-            sql = sql.replace(declared, declared.removesuffix(" NULL"))
-        return sql
-
     @cached_property
     def _collations(self) -> set[str]:
         """Newer MariaDBs list some only by their full names, and older ones say utf8 for utf8mb3."""
         rows = self.fetch("SELECT * FROM information_schema.collation_character_set_applicability")
         names = {value for row in rows for value in row if isinstance(value, str)}
         return names | {name.replace("utf8mb3_", "utf8_") for name in names}
+
+    @cached_property
+    def _work_tables(self) -> set[str]:
+        """Stages and stand-ins. Those of the locked tables come and go only through this connection."""
+        is_private = self.is_private(Table("", ()))
+        return set() if is_private else {name for name in self._table_names() if name.startswith(_WORK)}
+
+    def _table_names(self) -> list[str]:
+        return [name for (name,) in self.fetch("SHOW TABLES")]
 
     def _refuse_slow_join(self, stage: Table, table: Table, key: tuple[str, ...]) -> None:
         """With no index, MariaDB compares every pair of rows."""
@@ -351,12 +363,12 @@ class MysqlTarget(Target):
             )
 
     def _create(self, table: Table, parts: str, condition: str = "") -> None:
-        is_temporary = self.is_private(table)
+        if (name := self._hidden.get(table.name, table.name)).startswith(_WORK):
+            self._work_tables.add(name)
         self.execute(
-            f"CREATE {'TEMPORARY ' * is_temporary}TABLE {condition}{self.name(table)} ({parts}) "
+            f"CREATE {'TEMPORARY ' * self.is_private(table)}TABLE {condition}{self.name(table)} ({parts}) "
             "ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
         )
-        self._temporary |= {table.name} if is_temporary else set()
 
     def _complete(self, table: Table) -> None:
         taken = (
@@ -374,8 +386,8 @@ class MysqlTarget(Target):
         ]
 
     def _hide(self, table: Table) -> None:
-        self.drop(_stand_in(table))  # a run that was killed may have left one
-        self._hidden[table.name] = table
+        self._hidden[table.name] = stand_in = f"{OWN_PREFIX}_new_{short_name(table.name)}"
+        self.drop(Table(stand_in, ()))  # a run that was killed may have left one
         self._unfinished.add(table.name)
 
 
@@ -389,10 +401,6 @@ def _translated() -> Iterator[None]:
         if error.code in _ROW_FAULTS:
             raise Refused(str(error), error.code in _FOREIGN_KEY) from None
         raise
-
-
-def _stand_in(table: Table) -> Table:
-    return Table(f"{OWN_PREFIX}_new_{short_name(table.name)}", ())
 
 
 def open_target(address: Address) -> MysqlTarget:
