@@ -24,6 +24,7 @@ from haulage.values.arrays import Numbers, indices, regrouped, stretch
 
 _FAN_IN = 128
 _PAGE_BYTES_PER_COLUMN = 1 << 10  # in a smaller page, the description of the columns outweighs them
+_KEYS_PER_PAGE = 100  # since each page's first key stays in memory
 _PAGE = np.dtype([("run", "i4"), ("offset", "i8"), ("size", "i8"), ("rows", "i8")])
 Rows = Iterable[pa.Table | pa.RecordBatch]
 
@@ -63,7 +64,9 @@ class Sorter:
 
     def merged(self, runs: Sequence[Run], run_tasks: RunTasks = in_turn) -> "Merge":
         """Of runs in the order in which their rows came. Too many are first merged into fewer."""
-        most = max(4, self.buffer_bytes // 4 // self._page_bytes(runs[0].schema))
+        most = max(
+            4, self.buffer_bytes // 4 // max(self._page_bytes(run.schema, run.first_keys) for run in runs)
+        )
         while len(runs) > most:
             groups = [self._merge(runs[start : start + most]) for start in range(0, len(runs), most)]
             runs = [*chain.from_iterable(run_tasks(partial(self._rewrite, group) for group in groups))]
@@ -74,8 +77,9 @@ class Sorter:
     def _loads(self, batches: Rows) -> Iterator[pa.Table]:
         return regrouped(batches, self.buffer_bytes // 2)  # two may be held, and a sorted copy
 
-    def _page_bytes(self, schema: pa.Schema) -> int:
-        return max(self.buffer_bytes // (4 * _FAN_IN), len(schema) * _PAGE_BYTES_PER_COLUMN)
+    def _page_bytes(self, schema: pa.Schema, keys: pa.Table | pa.RecordBatch) -> int:
+        least = max(len(schema) * _PAGE_BYTES_PER_COLUMN, keys.nbytes // len(keys) * _KEYS_PER_PAGE)
+        return max(self.buffer_bytes // (4 * _FAN_IN), least)
 
     def _rewrite(self, merge: "Merge") -> list[Run]:
         return self._write([merge.tables()])
@@ -88,21 +92,17 @@ class Sorter:
             for run in runs:
                 pages, first_keys = [], []
                 for rows in map(as_batch, run):
-                    schema = rows.schema
-                    starts = self._page_starts(rows)
+                    schema, keys = rows.schema, rows.select(key_names)
+                    step = len(rows) * self._page_bytes(schema, keys) // max(rows.nbytes, 1)
+                    starts = np.arange(0, len(rows), max(step, 1))
                     for start, count in zip(starts.tolist(), np.diff(starts, append=len(rows)), strict=True):
                         pages.append((0, *writer.write(rows.slice(start, count).serialize()), count))
-                    first_keys.append(rows.select(key_names).take(indices(starts)))
+                    first_keys.append(keys.take(indices(starts)))
                     progress.advance(0)
-                    del rows  # before the next are read
+                    del rows, keys  # before the next are read
                 del run
                 written.append(Run(name, schema, np.array(pages, _PAGE), pa.Table.from_batches(first_keys)))
         return written
-
-    def _page_starts(self, rows: pa.RecordBatch) -> Numbers:
-        return np.arange(
-            0, len(rows), max(1, len(rows) * self._page_bytes(rows.schema) // max(rows.nbytes, 1))
-        )
 
     def _merge(self, runs: Sequence[Run]) -> "Merge":
         pages = np.concatenate([run.pages for run in runs])
