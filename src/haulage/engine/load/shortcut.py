@@ -75,8 +75,7 @@ def compare(
             if scan.rows and stored.rows and not 1 / _SIZE_RATIO < stored.rows / scan.rows < _SIZE_RATIO:
                 return None
             context.progress.stage(f"comparing {table.label}", scan.rows and 2 * scan.rows)
-            theirs, _ = _digest_all(stored, shaper, False, bits, context)
-        ours, rows = _digest_all(scan, shaper, True, bits, context)
+            theirs, ours, rows = _digest_both(stored, scan, shaper, bits, context)
         held = Held(ours == theirs, rows)
         if held.same.all() or (plan.key and not deletes):
             return held
@@ -121,15 +120,17 @@ def _reading(table: Table, target: Target, where: str | None = None) -> Iterator
         raise _Unfit from None
 
 
-def _digest_all(
-    scan: Scan, shaper: Shaper, is_input: bool, bits: int, context: Context
-) -> tuple[Numbers, int]:
-    sums, count = np.zeros(1 << bits, np.uint64), 0
-    tasks = [partial(_digest, part, shaper, is_input, bits) for part in scan.parts]
-    for more, rows in context.run(tasks, scan.local):
-        sums += more
-        count += rows
-    return sums, count
+def _digest_both(
+    stored: Scan, scan: Scan, shaper: Shaper, bits: int, context: Context
+) -> tuple[Numbers, Numbers, int]:
+    """With the input's rows. In one round, so that no worker waits while a single connection reads the table."""
+    sums, rows = np.zeros((2, 1 << bits), np.uint64), 0
+    sides = [(is_input, part) for is_input, side in enumerate((stored, scan)) for part in side.parts]
+    tasks = [partial(_digest, part, shaper, bool(is_input), bits) for is_input, part in sides]
+    for (is_input, _), (more, count) in zip(sides, context.run(tasks, scan.local), strict=True):
+        sums[is_input] += more
+        rows += count * is_input
+    return sums[0], sums[1], rows
 
 
 def _digest(part: Part, shaper: Shaper, is_input: bool, bits: int) -> tuple[Numbers, int]:

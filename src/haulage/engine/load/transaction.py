@@ -31,7 +31,7 @@ class Transaction:
         existing = [merge.plan.table for merge in merges if not merge.plan.is_new]
         held = [merge.plan.table for merge in merges if merge.updates and not merge.plan.is_new]
         for merge in merges:
-            if merge.plan.key and not merge.stage.is_bare and not merge.plan.is_new:
+            if merge.plan.key and not merge.plan.is_new and target.any_row(merge.sql.table):
                 target.index_stage(merge.stage.table, merge.plan.key)
         for _, key, _, theirs in self._checked:
             if theirs and not theirs.stage.is_bare:
