@@ -182,3 +182,7 @@ def doubling(line):
 def test_what_once_crashed_or_never_ended(name, text, message):
     with pytest.raises(haulage.HaulageError, match=message):
         PARSERS[name][0](text)
+
+
+def test_a_result_may_have_the_name_of_a_path():
+    assert read(columns='"A" "l.0"').to_pydict() == {"l.0": ["x", ".."]}

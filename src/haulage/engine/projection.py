@@ -57,7 +57,9 @@ class Projection:
             if name not in names:
                 self._outputs.append((replace(table.column(name), hidden=True), _Path(name)))
         self._outputs = [
-            (replace((settled or {}).get(column.name, column), hidden=column.hidden), path)
+            (replace(settled[column.name], hidden=column.hidden), path)
+            if settled and column.name in settled and path and path.keys
+            else (column, path)
             for column, path in self._outputs
         ]
         used = {path.column for _, path in self._outputs if path}
