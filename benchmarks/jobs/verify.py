@@ -23,7 +23,7 @@ def exported(bench, shape):
         rows = _ROWS.format(keys=keys, rows={"tables": 200, "keys": 40 * keys, "100": 100}[shape])
         database, tables = bench.new_database(), [f"t{n}" for n in range(500 if shape == "tables" else 1)]
         database.run("; ".join(f"CREATE TABLE {table} AS {rows}" for table in tables))
-    bench.haul("export", database.url, "out", *(["--path", "t/{k}"] if shape == "keys" else []))
+    bench.haul("export", database.url, "out", *(["--path", "t0/{k}"] if shape == "keys" else []))
     return database, tables
 
 
