@@ -93,6 +93,8 @@ def test_standard_input(monkeypatch, tmp_path, content):
         ({"o-2024-01.csv": ORDERS, "o-2024-02.csv": ORDERS, "p.csv": PEOPLE}, {}, {"o": 6, "p": 2}),
         ({"part-0.csv": PEOPLE, "part-1.csv": "name,id,age\nCy,3,9\n", "_SUCCESS": ""}, {}, {"in": 3}),
         ({"part-00000.csv": PEOPLE}, {}, {"in": 2}),
+        ({"visits-2027-01-04.csv": PEOPLE}, {}, {"visits": 2}),
+        ({"p-20270104.csv": PEOPLE, "o-2027-01.csv": ORDERS}, {}, {"p": 2, "o": 3}),
         ({"table1.csv": PEOPLE, "table2.csv": ORDERS}, {}, {"table1": 2, "table2": 3}),
         ({"2024/01/a.csv": PEOPLE, "2024/02/a.csv": PEOPLE}, {}, {"a": 4}),
         ({"u/1.json": '{"a":1}', "u/2.json": '{"a":2}', "v/x.json": '[{"b":1}]'}, {}, {"u": 2, "v": 1}),

@@ -6,7 +6,8 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, dropwhile, islice, repeat, tee, zip_longest
+from itertools import chain, dropwhile, groupby, islice, repeat, tee, zip_longest
+from operator import itemgetter
 from typing import IO, Any
 from xml.etree import ElementTree
 
@@ -97,8 +98,10 @@ class Workbook(Reader):
             rows = sheet.to_python(preserve_errors=True)
         else:
             rows = islice(sheet.iter_rows(preserve_errors=True), top, None) if sheet.start else []
-        for number, row in enumerate(rows, top + 1):
-            if number > (self.options.skip_rows or 0) and (row[0] != "" or row.count("") < len(row)):
+        for number, row in islice(
+            enumerate(rows, top + 1), max((self.options.skip_rows or 0) - top, 0), None
+        ):
+            if row[0] != "" or row.count("") < len(row):
                 yield number, [""] * left + row if left else row
 
     def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
@@ -112,11 +115,14 @@ class Workbook(Reader):
         if span:
             top = sample[:count][-1][0] if count else 0
             rows = dropwhile(lambda row: row[0] <= top, self._rows(span))
-        body, ahead = tee(rows if span else chain(sample[count:], rows))
-        kept = (row for row, _ in zip(body, islice(ahead, self.options.skip_footer or 0, None), strict=False))
+        else:
+            rows = chain(sample[count:], rows)
+        if footer := self.options.skip_footer:
+            body, ahead = tee(rows)
+            rows = (row for row, _ in zip(body, islice(ahead, footer, None), strict=False))
         names = dict(enumerate(header.names, used[0]))
         last_row: tuple[grid.Row, int] = [], 0
-        for some in _in_blocks(kept):
+        for some in _in_blocks(rows):
             yield grid.named(block := self._block(some, names), header)
             last_row = [cells.text[-1].as_py() for cells in block.columns.values()], some[-1][0]
         grid.refuse_total(self, *last_row)
@@ -136,7 +142,7 @@ class Workbook(Reader):
                 name = f"{name}_" if name else f"column_{place - min(names) + 1}"
             self._refuse_lost_dates(name, values, rows)
             columns[name] = _cells(values, self.options.input_null)
-        return Block(columns, np.array([number for number, _ in rows], np.int64))
+        return Block(columns, np.fromiter(map(itemgetter(0), rows), np.int64))
 
     def _refuse_lost_dates(self, name: str, values: Sequence[Any], rows: Sequence[tuple[int, Any]]) -> None:
         """Calamine takes any number below 1 for a time of day. In .xlsx, only 0 is left so."""
@@ -175,17 +181,14 @@ def _with_early_dates(rows: Rows, unstyled: Rows, from_1904: bool) -> Rows:
 
 
 def _in_blocks(rows: Rows) -> Iterator[list[tuple[int, list[Any]]]]:
-    some, width = [], 0
-    for row in rows:
-        some.append(row)
-        if len(some) * (width := max(width, len(row[1]))) >= _CELLS_IN_A_BLOCK:
+    """A slice with a stray cell has long rows, which would pad all others of their block."""
+    for width, alike in groupby(rows, lambda row: len(row[1])):
+        while some := list(islice(alike, 1 + _CELLS_IN_A_BLOCK // width)):
             yield some
-            some, width = [], 0
-    yield from [some] if some else []
 
 
 def _columns(rows: Iterable[tuple[int, list[Any]]]) -> Iterator[tuple[Any, ...]]:
-    return zip_longest(*(row for _, row in rows), fillvalue="")
+    return zip_longest(*map(itemgetter(1), rows), fillvalue="")
 
 
 def _cells(values: Sequence[Any], null: str = "") -> Cells:

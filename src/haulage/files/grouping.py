@@ -19,7 +19,7 @@ from haulage.source import table_named
 
 _COMPARED = 24  # files opened to compare their columns
 _NOTES = re.compile(r"(?i)read ?me|notes?|about|info|instructions|cover|contents")
-_PART = re.compile(r"part-\d|data_\d+$")  # as Haulage, Spark and DuckDB name the files in a table's folder
+_DATED = re.compile(r"(?<!\d)(?:19|20)\d\d[-_]?[01]\d")
 _SERIAL = re.compile(
     r"""[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}
       | (?<![^\W_])(?:part|chunk|copy|snappy|zstd|gz|gzip|[0-9a-f]*\d[0-9a-f]*)(?![^\W_])
@@ -119,13 +119,15 @@ def _by_name(members: Sequence[Member], everything: str) -> dict[str, list[Membe
             name = str(member.reader.sheet)
         elif len(own) > len(shared):
             name = own[len(shared)]
-        elif len(members) == 1 and not member.found.values and not _PART.match(member.stem):
+        elif len(members) == 1 and not member.found.values and member.stem == member.found.origin:
             name = member.stem
         else:
             name = _series(member.stem) or (shared[-1] if shared else everything)
         groups.setdefault(name, []).append(member)
     alone = {name: files[0].stem for name, files in groups.items() if len(files) == 1 and len(groups) > 1}
-    return {alone[n] if n in alone and _series(alone[n]) == n else n: files for n, files in groups.items()}
+    # A dated file is one of a series, even on a day when it comes alone.
+    alone = {name: stem for name, stem in alone.items() if _series(stem) == name and not _DATED.search(stem)}
+    return {alone.get(name, name): files for name, files in groups.items()}
 
 
 def _naming_folders(found: Found) -> list[str]:

@@ -42,7 +42,7 @@ class FileTable:
         self.settled = self.is_raw  # the census covers the whole input
         self._estimate: int | None = None
         self._scans = 0
-        self._advised = False
+        self._advised: set[str] = set()
         self._hints: dict[str, str | None] = {}
         if any(member.reader.declares for member in members):
             self.settle()
@@ -58,7 +58,7 @@ class FileTable:
             for name, cells in rows.block.columns.items():
                 if name not in self._hints and self.census.columns[name].facts & {"text", "nested"}:
                     self._hints[name] = spelling.suggestion(cells, self.options)
-            size += rows.block.size
+            size += rows.block.size * (_PACKED_RATIO if rows.pieces[0].reader.has_sheets else 1)
             if size > _LOOK_BYTES:
                 files = [member.found.file for member in self.members]
                 if (
@@ -85,18 +85,14 @@ class FileTable:
             lone = (
                 column.type == JSON and self.settled and self.census.rows == 1 and not self.options.one_table
             )
-            hint = self._hints.pop(column.name, None)
-            if (
-                self.census.columns.get(column.name, Evidence()).may_be_versions(self.options)
-                and not self._advised
-            ):
+            hint = self._hints.get(column.name)
+            if self.census.columns.get(column.name, Evidence()).may_be_versions(self.options):
                 hint = "1.10 and 1.1 may be different codes; for numbers, give --type or --decimal-mark ."
-            if hint and (column.type == TEXT or lone):
+            if hint and (column.type == TEXT or lone) and column.name not in self._advised:
+                self._advised.add(column.name)
                 logging.getLogger("haulage").warning(
                     f"column {column.name!r} of {self.name} is {column.source_type}: {hint}"
                 )
-
-        self._advised = True
 
     def table(self) -> Table:
         columns = {

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from haulage.schema import JSON, TEXT
 from haulage.values.arrays import plain, typed
+from haulage.values.json_tokens import from_pieces, token_text, without_nulls
 
 _NULL = msgspec.Raw(b"null")
 _SHAPES = {
@@ -30,8 +31,7 @@ def extract(documents: pa.Array, path: Sequence[str]) -> pa.Array:
             values = [_item(decode(value), int(key)) for value in values]
         else:
             values = [getattr(decode(value), "value", _NULL) for value in values]
-    text = pa.array(list(map(bytes, values)), pa.binary()).cast(TEXT)
-    return pc.if_else(pc.equal(text, "null"), None, text)
+    return without_nulls(from_pieces(values))
 
 
 def _item(value: Any, index: int) -> Any:
@@ -59,12 +59,4 @@ def narrowest_type(json: pa.Array, so_far: pa.DataType | None) -> pa.DataType | 
 def as_type(json: pa.Array, kind: pa.DataType) -> pa.Array:
     if kind == JSON:
         return typed(json, JSON)
-    if kind == TEXT:
-        return pa.array(msgspec.json.decode("[" + ",".join(json.fill_null("null").to_pylist()) + "]"), TEXT)
-    return json.cast(kind)
-
-
-def as_text(json: pa.Array) -> pa.Array:
-    """Strings without their quotes, and other values as they are spelled."""
-    is_string = pc.starts_with(json, '"')
-    return pc.if_else(is_string, as_type(pc.if_else(is_string, json, None), TEXT), json)
+    return token_text(json) if kind == TEXT else json.cast(kind)

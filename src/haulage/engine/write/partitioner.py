@@ -14,6 +14,7 @@ from haulage.schema import END_DAY, FIRST_DAY, JSON, TEXT, Table
 from haulage.values import json_paths
 from haulage.values.arrays import Numbers, from_numbers, numbers, plain, present, typed
 from haulage.values.expressions import evaluate, result_types
+from haulage.values.json_tokens import token_text
 from haulage.values.sql_text import dotted_names, plain_column, quote
 from haulage.values.text import to_json, to_text
 
@@ -51,7 +52,7 @@ class Partitioner:
             self.islands, arrays, self.expressions, self.steps, strict=True
         ):
             if path:
-                array = json_paths.as_text(json_paths.extract(array, path))
+                array = token_text(json_paths.extract(array, path))
             codes, values = _times(array, island, step) if step else _values(array)
             if len(keys) == 1:
                 places, keys = codes, [(*keys[0], value) for value in values]
