@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from contextlib import closing
+from itertools import product
 
 from harness import Comparison, attach, job, same_rows
 
@@ -188,3 +189,21 @@ def from_sqlite(bench):
     )
     result.peer_name = "sqlite3 and pyarrow"
     return result
+
+
+def to_text(table, extension):
+    @job(f"T-{table}-{extension}", f"{table} from Parquet to uncompressed {extension.upper()}", 1)
+    def convert(bench):
+        if table == "orders":
+            file, columns = bench.input("orders.parquet", "orders"), "id::BIGINT, weight::DOUBLE, note"
+        else:
+            file, columns = bench.folder / "in.parquet", "n::INT, c296::DOUBLE, c297"
+            bench.haul("export", filled(bench, table).url, file)
+        ours = bench.haul("export", file, f"ours.{extension}")
+        peer = bench.duckdb(f"COPY (FROM '{file}') TO 'peer.{extension}'")
+        same_rows(columns, *(f"'{bench.folder}/{side}.{extension}'" for side in ("ours", "peer")))
+        return Comparison(ours, peer)
+
+
+for table, extension in product(("orders", "wide"), ("csv", "jsonl")):
+    to_text(table, extension)
