@@ -26,14 +26,17 @@ def tags(bench):
 
 
 def load_both(bench, outcome):
-    """Like a waypoint, the peer holds each key once. It needs its columns declared, and has no bound on memory."""
+    """The peer refuses a repeated key by counting, which is far quicker than declaring a primary key.
+
+    Unlike a waypoint, it takes no new column and has no bound on memory.
+    """
     path, count = tags(bench)
-    columns = ", ".join(f"{name} {kind}" for name, kind, *_ in duck(f"DESCRIBE FROM '{path}'")[1:])
     ours = bench.haul("import", path, "waypoint:ours", "--key", "tag", "--json")
     old, new = (", ".join(f"{side}.{name}" for name in ATTRIBUTES) for side in "ts")
     peer = bench.duckdb(f"""
         ATTACH 'peer.duckdb' AS peer;
-        CREATE TABLE IF NOT EXISTS peer.records (tag TEXT PRIMARY KEY, {columns}, updated TIMESTAMPTZ);
+        CREATE TABLE IF NOT EXISTS peer.records AS SELECT *, now() AS updated FROM '{path}' LIMIT 0;
+        SELECT error('a key is repeated') FROM '{path}' HAVING count(DISTINCT tag) < count(*);
         MERGE INTO peer.records t USING (SELECT *, now() AS updated FROM '{path}') s ON t.tag = s.tag
         WHEN MATCHED AND ({old}) IS DISTINCT FROM ({new}) THEN UPDATE WHEN NOT MATCHED THEN INSERT""")
     if json.loads(ours.output)[outcome] != count or int(peer.output) != (
