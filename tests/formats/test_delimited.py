@@ -38,6 +38,13 @@ def test_another_reader_agrees_on_escapes_and_nulls(export):
     assert duck(f"SELECT s FROM read_csv(?, {settings})", str(path)) == [(value,) for value in values]
 
 
+def test_no_value_ends_postgresqls_copy_early(export, pg):
+    pg.run("CREATE TABLE t (s text)")
+    with pg.connect() as connection, connection.cursor().copy("COPY t FROM STDIN CSV HEADER") as copy:
+        copy.write(export({"s": ["a", "\\.", "b"]}, "a.csv").read_bytes())
+    assert pg.run("TABLE t") == [("a",), ("\\.",), ("b",)]
+
+
 def test_csv_for_excel_keeps_formulas_as_text(export):
     texts = ["=6*7", "+1", "-a", "@x", " =1", "\t=1", "＝1", "'=1", "-5", "a=b", "'a", "a;=1"]
     data = export({"=h": texts, "f": [float("-inf"), -1.5] * 6}, "a.csv", format="csv-excel").read_bytes()

@@ -20,6 +20,7 @@ from haulage.values.parse import parse_each
 from haulage.values.text import to_text
 
 _BYTE_ORDER_MARK = "\ufeff"
+_END_OF_COPY = "\\."  # bare on a line, it makes PostgreSQL's COPY pass over all that follows
 _MARKED_ENCODINGS = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 _IN_SCALARS = re.compile(r"[\w.:+-]")  # all that a number, time or UUID can hold
 # Leading apostrophes count, so that the one that is added can be told from a value's own.
@@ -175,6 +176,8 @@ class Delimited(TextFormat):
             for byte in found:
                 is_special[:-1] |= data == byte
             needed = needed | (np.logical_or.reduceat(is_special, offsets[:-1]) & ~is_empty)
+        if len(self.names) == 1 and self.spelling.quote:
+            needed = needed | as_mask(pc.equal(text, _END_OF_COPY))
         return needed | as_mask(pc.starts_with(text, _BYTE_ORDER_MARK)) if may_begin_file else needed
 
     def _quoted(self, text: pa.Array, needed: Numbers) -> pa.Array:
