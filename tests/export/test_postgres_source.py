@@ -232,6 +232,15 @@ def test_a_waiting_truncate_neither_empties_nor_blocks_the_export(pg, tmp_path, 
     truncate.join()
 
 
+def test_the_first_connection_does_the_rest_once_no_other_can_log_in(pg, tmp_path, small_parts):
+    role = f"brief_{pg.name}"
+    pg.run("CREATE TABLE b AS SELECT generate_series(1, 600000) AS id")
+    pg.run(f"CREATE ROLE {role} LOGIN PASSWORD 'token'; GRANT SELECT ON b TO {role}")
+    expire = When("b", lambda: pg.run(f"ALTER ROLE {role} VALID UNTIL '2000-01-01'"))
+    haulage.export(pg.url_as(role, "token"), tmp_path / "out", workers=2, progress=expire)
+    assert ids(tmp_path / "out", "b") == list(range(1, 600001))
+
+
 def test_no_snapshot_splits_by_key_and_says_so(pg, tmp_path, small_parts):
     pg.run("CREATE TABLE t (k text, id int, PRIMARY KEY (k, id))")
     pg.run("INSERT INTO t SELECT 'it''s ' || id % 7, id FROM generate_series(1, 20000) id")

@@ -48,6 +48,7 @@ _WORKER_LOCK_WAIT = "500ms"
 
 # The connections of the sources open in this process. Their parts read through them; anywhere else, a part connects.
 _open: dict[str, wire.Reader] = {}
+_refused: set[str] = set()  # sources for which this process must not try again: that could lock the account
 
 
 class PostgresSource:
@@ -215,17 +216,29 @@ class _Part:
             with nullcontext(own) if own else connected(self.token, self._connect) as reader:
                 yield from self._decoded(reader.start(self.sql, binary))
         except PostgresError as error:
-            if self.token not in _open and error.sqlstate in (_LOCK_NOT_AVAILABLE, _TOO_MANY_CONNECTIONS):
+            if self.token not in _open and error.sqlstate == _LOCK_NOT_AVAILABLE:
                 raise RunLocally from None
             raise _explained(error, self.table.label) from None
 
     def _connect(self) -> wire.Reader:
-        if not self.snapshot:
-            return wire.Reader(Connection(self.url, _READ_SETTINGS))
+        """A server that let the first connection in may refuse this one: it is full, or a token has expired."""
+        if self.token in _refused:
+            raise RunLocally
         # Behind a statement that waits for the coordinator's locks, a worker would wait for ever.
         own = {"lock_timeout": _WORKER_LOCK_WAIT, "max_parallel_workers_per_gather": "0"}
-        connection = Connection(self.url, _READ_SETTINGS | own)
-        connection.execute(f"{_BEGIN}; SET TRANSACTION SNAPSHOT {literal(self.snapshot)}")
+        connection = None
+        try:
+            connection = Connection(self.url, _READ_SETTINGS | (own if self.snapshot else {}))
+            if self.snapshot:  # which another server behind the same address does not have
+                connection.execute(f"{_BEGIN}; SET TRANSACTION SNAPSHOT {literal(self.snapshot)}")
+        except PostgresError as error:
+            if connection:
+                connection.close()
+            if not error.sqlstate:
+                raise
+            if error.sqlstate != _TOO_MANY_CONNECTIONS:
+                _refused.add(self.token)
+            raise RunLocally from None
         return wire.Reader(connection)
 
     def _decoded(self, statement: wire.Statement) -> Iterator[pa.RecordBatch]:
