@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import tracemalloc
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
@@ -19,7 +20,9 @@ from haulage.engine.context import Context
 from haulage.engine.ordering import Ordering
 from haulage.engine.write import large
 from haulage.engine.write.segments import folded, segments
+from haulage.engine.write.shuffle import Shuffle
 from haulage.schema import Column, Table
+from haulage.storage.local import LocalStore
 
 from support import duck, haul
 
@@ -201,6 +204,33 @@ def test_integers_of_any_range_sort_stably(numbers, descending):
     ordering = Ordering("n DESC" if descending else "n", Table("t", (Column("n", pa.int64()),)))
     expected = sorted(range(len(numbers)), key=numbers.__getitem__, reverse=descending)
     assert ordering.positions(rows).to_pylist() == expected
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(("long", "size"), [(8, 5000), (1, 40_000)])
+def test_a_sorts_memory_is_flat_when_it_brings_the_long_values_together(tmp_path, long, size, nested):
+    texts = ["x" * size] * long + [""] * (200 - long)
+    load = pa.record_batch({"n": range(200), "text": [[{"a": text}] for text in texts] if nested else texts})
+    table = Table("t", tuple(Column(field.name, field.type) for field in load.schema))
+    sorter = sort.Sorter(Ordering("n", table), LocalStore(tmp_path), 100_000)
+    runs = [run for _ in range(20) for run in sorter.runs([load])]
+    tracemalloc.start()  # which sees the pages that are read, and not Arrow's copies
+    try:
+        found = [n for rows in sorter.merged(runs).tables() for n in rows["n"].to_pylist()]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert found == [n for n in range(200) for _ in range(20)]
+    assert peak < 500_000  # all long values together are 800,000 bytes
+
+
+def test_columns_that_were_not_stored_come_back_a_little_at_a_time(tmp_path, little_memory, monkeypatch):
+    made, restored = [], Shuffle.restored
+    monkeypatch.setattr(Shuffle, "restored", lambda *given: made.append(restored(*given)) or made[-1])
+    rows = pa.table({"id": range(5000), "site": ["s" * 500] * 5000, "unit": ["u" * 60] * 5000})
+    haulage.export(rows, tmp_path / "out", partition_by="site", workers=1)
+    assert [pq.ParquetFile(path).read() for path in files(tmp_path)] == [rows]
+    assert max(each.nbytes for each in made) < 100_000
 
 
 def test_skewed_partitions_lose_no_row(tmp_path, little_memory):

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from haulage.archive import companions
 from haulage.archive.manifest import Manifest
 from haulage.archive.selection import Selected
-from haulage.engine.write.files import DataFile
+from haulage.engine.write.journal import DataFile
 from haulage.engine.write.table import TableWrite
 from haulage.results import Result, aligned, byte_size, count, some
 from haulage.schema import LeftOut, Table

@@ -10,7 +10,7 @@ from haulage.archive.integrity import bundles, find_damage, listing_damage
 from haulage.archive.manifest import Manifest, TableEntry, read_manifest
 from haulage.archive.publish import as_published
 from haulage.engine.context import Context
-from haulage.engine.write.files import DataFile
+from haulage.engine.write.journal import DataFile
 from haulage.engine.write.template import PartitionKey
 from haulage.errors import DataError, HaulageError
 from haulage.job.file_output import FileOutput

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from haulage import schema
 from haulage.engine.feed import Selection
-from haulage.engine.write.files import DataFile
+from haulage.engine.write.journal import DataFile
 from haulage.engine.write.template import Template, template_of
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.job.file_output import FileOutput

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from haulage import progress
 from haulage.engine.ordering import Ordering
-from haulage.engine.spill import PageWriter, as_batch, new_name, page_rows, read_page
+from haulage.engine.spill import PageWriter, as_batch, new_name, page_rows, page_starts, read_page
 from haulage.engine.workers import RunTasks, in_turn
 from haulage.storage import Store
 from haulage.values.arrays import Numbers, indices, regrouped, stretch
@@ -64,15 +64,17 @@ class Sorter:
 
     def merged(self, runs: Sequence[Run], run_tasks: RunTasks = in_turn) -> "Merge":
         """Of runs in the order in which their rows came. Too many are first merged into fewer."""
-        most = max(
-            4, self.buffer_bytes // 4 // max(self._page_bytes(run.schema, run.first_keys) for run in runs)
-        )
-        while len(runs) > most:
+        while len(runs) > (most := self._fan_in(runs[0], merge := self._merge(runs))):
             groups = [self._merge(runs[start : start + most]) for start in range(0, len(runs), most)]
             runs = [*chain.from_iterable(run_tasks(partial(self._rewrite, group) for group in groups))]
             for group in groups:
                 group.delete()
-        return self._merge(runs)
+        return merge
+
+    def _fan_in(self, run: Run, merge: "Merge") -> int:
+        """Long values make large pages, which matters only where many runs have theirs at once."""
+        usual = self.buffer_bytes // 4 // self._page_bytes(run.schema, run.first_keys)
+        return max(4, min(usual, len(merge.files) * 2 * self.buffer_bytes // merge.most_held()))
 
     def _loads(self, batches: Rows) -> Iterator[pa.Table]:
         return regrouped(batches, self.buffer_bytes // 2)  # two may be held, and a sorted copy
@@ -91,10 +93,9 @@ class Sorter:
             writer = PageWriter(file)
             for run in runs:
                 pages, first_keys = [], []
-                for rows in map(as_batch, run):
+                for rows in map(as_batch, filter(len, run)):
                     schema, keys = rows.schema, rows.select(key_names)
-                    step = len(rows) * self._page_bytes(schema, keys) // max(rows.nbytes, 1)
-                    starts = np.arange(0, len(rows), max(step, 1))
+                    starts = page_starts(rows, self._page_bytes(schema, keys))
                     for start, count in zip(starts.tolist(), np.diff(starts, append=len(rows)), strict=True):
                         pages.append((0, *writer.write(rows.slice(start, count).serialize()), count))
                     first_keys.append(keys.take(indices(starts)))
@@ -134,6 +135,15 @@ class Merge:
         pages = np.concatenate([self.pages[reaching], self.pages[first:last]])
         skipped = start - int(before[first] - counts[reaching].sum())
         return replace(self, pages=pages, count=end - start, skipped=skipped)
+
+    def most_held(self) -> int:
+        """In bytes. At any moment, a merge holds the latest page of each run."""
+        runs, sizes = self.pages["run"], self.pages["size"]
+        by_run = np.argsort(runs, kind="stable")
+        earlier, later = by_run[:-1], by_run[1:]
+        growth = sizes.copy()
+        growth[later] -= sizes[earlier] * (runs[earlier] == runs[later])
+        return int(np.cumsum(growth).max())
 
     def tables(self) -> Iterator[pa.Table]:
         return stretch(self._windows(), self.skipped, self.count)

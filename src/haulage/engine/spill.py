@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from haulage import progress
 from haulage.engine.context import Context
 from haulage.source import BATCH_BYTES, PART_BYTES, Part, Scan
 from haulage.storage import Store
-from haulage.values.arrays import regrouped, whole
+from haulage.values.arrays import Numbers, bytes_before, regrouped, whole
 
 Page = tuple[int, int]  # offset and size
 
@@ -26,6 +27,12 @@ def as_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
     if isinstance(rows, pa.RecordBatch):
         return rows
     return pa.RecordBatch.from_arrays([whole(column) for column in rows.columns], schema=rows.schema)
+
+
+def page_starts(rows: pa.RecordBatch, size: int) -> Numbers:
+    """Where to cut the rows so that no page exceeds `size` bytes by more than its first row."""
+    before = bytes_before(rows.columns, np.arange(len(rows) + 1))
+    return np.unique(before.searchsorted(np.arange(0, before[-1], size), "right") - 1)
 
 
 class PageWriter:

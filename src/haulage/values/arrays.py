@@ -98,6 +98,26 @@ def is_uniform(column: pa.Array | pa.ChunkedArray) -> bool:
     return bool(column.type == pa.string() and column[1:].equals(column[:-1]))
 
 
+def bytes_before(arrays: Iterable[pa.Array], places: Numbers) -> Numbers:
+    """About how many bytes these columns' rows hold before each place. Long values may lie together."""
+    total, bits = np.zeros(len(places), np.int64), 0
+    for array in map(plain, arrays):
+        kind = array.type
+        if pa.types.is_struct(kind):
+            total += bytes_before(map(array.field, range(kind.num_fields)), places)
+        elif kind in (pa.string(), pa.binary()) or pa.types.is_list(kind) or pa.types.is_map(kind):
+            offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4).take(
+                places
+            )
+            is_list = pa.types.is_nested(kind)
+            total += bytes_before([array.values], offsets) if is_list and len(array.values) else offsets
+            bits += 32
+        else:
+            bits += 8 * array.nbytes // max(len(array), 1)
+    total += places.astype(np.int64, copy=False) * max(bits // 8, 1)
+    return total - int(total[0])
+
+
 def first_true(mask: pa.Array) -> int | None:
     position: int = pc.index(mask, True).as_py()
     return None if position < 0 else position

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.engine.steps.rowwise import with_arrays, with_column
-from haulage.engine.write.files import DataFile
+from haulage.engine.write.journal import DataFile
 from haulage.engine.write.partitioner import Partitioner
 from haulage.engine.write.template import PartitionKey, Template
 from haulage.job.steps import PinFile

@@ -16,8 +16,7 @@ import pyarrow as pa
 from haulage import progress
 from haulage.engine.feed import counted
 from haulage.engine.ordering import Ordering
-from haulage.engine.write.journal import DataFile as DataFile
-from haulage.engine.write.journal import Ending, Journal, OrderKey, with_suffix, without_run
+from haulage.engine.write.journal import DataFile, Ending, Journal, OrderKey, with_suffix, without_run
 from haulage.engine.write.template import Template, Value
 from haulage.errors import DataError, UsageError
 from haulage.formats.base import Format, Piece
@@ -53,6 +52,10 @@ class Partition:
     rows: int = 0
     bytes: int = 0
     earlier: Sequence[DataFile] = ()  # its files from earlier runs
+
+    @property
+    def row_bytes(self) -> float:
+        return self.bytes / self.rows
 
     @cached_property
     def earlier_by_name(self) -> dict[str, list[DataFile]]:

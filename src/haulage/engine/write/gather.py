@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.engine.sort import Sorter
-from haulage.engine.write.files import DataFile, FileWriter, Partition
-from haulage.engine.write.journal import Ending
+from haulage.engine.write.files import FileWriter, Partition
+from haulage.engine.write.journal import DataFile, Ending
 from haulage.engine.write.large import FILE_COST, LargeWrite, cost_of, is_large
 from haulage.engine.write.partitioner import key_hash
 from haulage.engine.write.shuffle import SMALL_PAGE, Scattered, Shuffle, Spilled, pages_within
 from haulage.engine.write.template import PartitionKey
 from haulage.source import PART_BYTES
-from haulage.values.arrays import Numbers, indices, regrouped
+from haulage.values.arrays import Numbers, indices
 
 _TINY_ROWS = 200
 
@@ -48,18 +48,16 @@ class Gather:
                 yield from self.writer.write(partial(self._restored, member, rows), member.partition)
 
     def _restored(self, member: _Member, held: pa.Table | None) -> Iterator[pa.Table]:
-        tables = self._ordered(member) if held is None else [held]
-        return (self.shuffle.restored(rows, member.key) for rows in tables)
-
-    def _ordered(self, member: _Member) -> Iterator[pa.Table]:
-        ordering, room = self.shuffle.within_partition, self.shuffle.buffer_bytes
-        spilled = Spilled(self.shuffle, self.files, self.pages, member.hash, member.partition.rows)
-        if member.partition.bytes <= room:
-            return iter([ordering.sort(pa.Table.from_batches([pa.concat_batches([*spilled.tables()])]))])
+        shuffle, partition, ordering = self.shuffle, member.partition, self.shuffle.within_partition
+        spilled = Spilled(shuffle, self.files, self.pages, member.hash, partition.rows)
+        if held is None and partition.bytes <= shuffle.buffer_bytes:
+            held = ordering.sort(pa.Table.from_batches([pa.concat_batches([*spilled.tables()])]))
+        if held is not None:
+            return iter([shuffle.restored(held, member.key)])
         tables = spilled.tables()
         if ordering and not spilled.is_in_order():
-            tables = Sorter(ordering, self.shuffle.store, room).sorted(tables)
-        return (rows.combine_chunks() for rows in regrouped(tables, room // 4))
+            tables = Sorter(ordering, shuffle.store, shuffle.buffer_bytes).sorted(tables)
+        return shuffle.restored_in_steps(tables, member.key, partition.row_bytes)
 
     def _split(self, group: Sequence[_Member]) -> Iterator[tuple[_Member, pa.Table]]:
         batches, headers = zip(

@@ -16,7 +16,6 @@ from haulage.engine.write.joined import kept_file, write_joined
 from haulage.engine.write.journal import DataFile
 from haulage.engine.write.shuffle import Shuffle, Spilled
 from haulage.engine.write.template import PartitionKey
-from haulage.values.arrays import regrouped
 
 FILE_COST = 64 << 10  # making a file takes about as long as writing this many bytes
 # Neither depends on the workers, since how a file is shared out is part of its digest.
@@ -40,10 +39,10 @@ class _Share:
     shuffle: Shuffle
     key: PartitionKey
     rows: Spilled | Merge
+    row_bytes: float
 
     def batches(self) -> Iterator[pa.Table]:
-        tables = regrouped(self.rows.tables(), self.shuffle.buffer_bytes // 4)
-        return (self.shuffle.restored(rows.combine_chunks(), self.key) for rows in tables)
+        return self.shuffle.restored_in_steps(self.rows.tables(), self.key, self.row_bytes)
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class LargeWrite:
         return list(pairwise([*range(0, rows, step), rows]))
 
     def _share(self, rows: Spilled | Merge, start: int, end: int) -> _Share:
-        return _Share(self.spilled.shuffle, self.key, rows.between(start, end))
+        return _Share(self.spilled.shuffle, self.key, rows.between(start, end), self.partition.row_bytes)
 
     def _in_order(self, context: Context) -> Spilled | Merge:
         spilled, shuffle, stretches = self.spilled, self.spilled.shuffle, self._stretches()

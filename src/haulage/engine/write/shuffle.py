@@ -19,12 +19,13 @@ import pyarrow as pa
 from haulage import progress
 from haulage.engine.feed import counted
 from haulage.engine.ordering import Ordering
+from haulage.engine.sort import Rows
 from haulage.engine.spill import PageWriter, new_name, page_rows, read_page
 from haulage.engine.write.partitioner import Partitioner, key_hash
 from haulage.engine.write.template import PartitionKey
 from haulage.source import Part
 from haulage.storage import Store
-from haulage.values.arrays import Numbers, indices, is_uniform, plain, regrouped, spans, stretch, whole
+from haulage.values.arrays import Numbers, bytes_before, indices, is_uniform, regrouped, stretch, whole
 
 PAGE = np.dtype(
     [
@@ -128,6 +129,12 @@ class Shuffle:
         known = {name: key[place] for name, place in self.partitioner.constants.items()} | self.uniform
         return pa.Table.from_arrays(_filled(rows, self.ordering.schema, known), schema=self.ordering.schema)
 
+    def restored_in_steps(self, tables: Rows, key: PartitionKey, row_bytes: float) -> Iterator[pa.Table]:
+        """`row_bytes` counts the columns that were not stored, which may be nearly all of a row."""
+        room = self.buffer_bytes // 4
+        steps = regrouped(tables, room, int(room / max(row_bytes, 4)) + 1)
+        return (self.restored(rows.combine_chunks(), key) for rows in steps)
+
     def _page_rows(self, data: memoryview, note_size: int) -> pa.RecordBatch:
         """With all stored columns but those that are uniform in the whole table."""
         note = bytes(data[:note_size])
@@ -164,7 +171,7 @@ class Shuffle:
         columns = (whole(rows[name]) for name in schema.names)
         arrays = [array if len(keys) == 1 else array.take(order) for array in columns]
         grouped = pa.RecordBatch.from_arrays(arrays, schema=schema)
-        sizes = _sizes(grouped, counts[by_hash])
+        sizes = np.diff(bytes_before(grouped.columns, np.cumsum(np.append(0, counts[by_hash]))))
         pages: list[Any] = []
         for start, header in _cut(hashes[by_hash], counts[by_hash], sizes):
             count = int(header[1].sum())
@@ -243,18 +250,6 @@ def _filled(rows: pa.Table | pa.RecordBatch, schema: pa.Schema, known: Mapping[s
 
 def pages_within(pages: Numbers, first: int, last: int) -> Numbers:
     return pages[(pages["last"] >= np.uint64(first)) & (pages["first"] <= np.uint64(last))]
-
-
-def _sizes(grouped: pa.RecordBatch, counts: Numbers) -> Numbers:
-    """Each partition's bytes. One may hold all of the long values."""
-    bounds = np.concatenate([[0], np.cumsum(counts)])
-    sizes = np.zeros(len(counts))
-    for array in map(plain, grouped.columns):
-        if array.type in (pa.string(), pa.binary()):
-            sizes += np.diff(spans(array)[1][bounds]) + 4 * counts
-        else:
-            sizes += counts * (array.nbytes / len(array))
-    return sizes
 
 
 def _cut(hashes: Numbers, counts: Numbers, sizes: Numbers) -> Iterator[tuple[int, Numbers]]:
