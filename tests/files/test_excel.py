@@ -137,14 +137,14 @@ def test_a_long_sheet_is_read_in_slices_to_the_same_result(tmp_path, read, monke
     whole = read("t.xlsx", content, sheet="s", hidden=True)
     assert {"column_0", "id", "day", "column_5"} < set(whole)
     assert whole["name"][1:3] == ('<si> "0" é', '<si> "1" é')
-    monkeypatch.setattr(xlsx_slices, "SLICE_BYTES", 1000)
+    monkeypatch.setattr(xlsx_slices, "SLICE_BYTES", 1600)
     monkeypatch.setattr(xlsx_slices, "_SLICE_CELLS", 100)
     monkeypatch.setattr(xlsx_strings, "_FEW_BYTES", 100)
     monkeypatch.setattr(xlsx_strings, "_MOST_INLINED_BYTES", 100)
     books, load = [], excel._loaded
     monkeypatch.setattr(excel, "_loaded", lambda book: books.append(book) or load(book))
     assert read("t.xlsx", spelled(content), sheet="s", hidden=True) == whole
-    assert len(books) > 50
+    assert len(books) > 20
     source = source_of(tmp_path / "t.xlsx", sheet="s")
     assert len(source.scan(source.catalog().tables[0]).parts) > 1
 

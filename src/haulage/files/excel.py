@@ -28,12 +28,13 @@ from haulage.values.json_tokens import unescaped
 from haulage.values.masks import as_mask, only, picked, replaced
 
 _WHOLE_BYTES = 256 << 20  # the most that a workbook may unpack to, if it cannot be read in slices
-_CELLS_IN_A_BLOCK = 100_000
+_CELLS_IN_A_BLOCK, _XML_IN_A_BLOCK = 100_000, 4 << 20
 _MIDNIGHT = dt.time()
 _DAMAGE = (calamine.CalamineError, ElementTree.ParseError, LookupError, ValueError, OverflowError)
 _encode = msgspec.json.Encoder(enc_hook=str).encode_lines
 
-Rows = Iterator[tuple[int, list[Any]]]  # each with its number
+Row = tuple[int, list[Any], object]  # its number, its cells, and a key that the rows of one block must share
+Rows = Iterator[Row]
 
 
 class Workbook(Reader):
@@ -83,17 +84,23 @@ class Workbook(Reader):
             if not isinstance(book, zipfile.ZipFile):
                 yield from self._rows_of(book)
                 return
+            size = 0
             for parts in (slices := Slices(book, self, spare)).within(share):
-                rows = self._rows_of(packed(book, parts, STYLES))
+                size += len(parts[slices.part])
+                rows = self._rows_of(packed(book, parts, STYLES), size // _XML_IN_A_BLOCK)
                 if b"v>-" in parts[slices.part]:
                     rows = _with_early_dates(rows, self._rows_of(packed(book, parts)), slices.from_1904)
                 yield from rows
 
-    def _rows_of(self, book: IO[bytes]) -> Rows:
+    def _rows_of(self, book: IO[bytes], stretch: int = 0) -> Rows:
         """Each row that holds something, from the sheet's first column on."""
         with _loaded(book) as workbook:
             sheet: Any = workbook.get_sheet_by_name(str(self.sheet), load_merged_cells=False)
         top, left = sheet.start or (0, 0)
+        key = (
+            stretch,
+            left + sheet.width,
+        )  # a stray cell makes long rows, which would pad all others of a block
         if sheet.height < top:  # iterating would make each empty row above
             rows = sheet.to_python(preserve_errors=True)
         else:
@@ -102,7 +109,7 @@ class Workbook(Reader):
             enumerate(rows, top + 1), max((self.options.skip_rows or 0) - top, 0), None
         ):
             if row[0] != "" or row.count("") < len(row):
-                yield number, [""] * left + row if left else row
+                yield number, [""] * left + row if left else row, key
 
     def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
         rows, count = self._rows(), grid.header_rows(self.options)
@@ -111,7 +118,7 @@ class Workbook(Reader):
         columns = list(_columns(sample))
         used = [place for place, values in enumerate(columns) if values.count("") < len(values)]
         texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
-        header = grid.read_header(self, list(zip(*texts, strict=True)), [number for number, _ in sample])
+        header = grid.read_header(self, list(zip(*texts, strict=True)), [row[0] for row in sample])
         if span:
             top = sample[:count][-1][0] if count else 0
             rows = dropwhile(lambda row: row[0] <= top, self._rows(span))
@@ -129,7 +136,7 @@ class Workbook(Reader):
         if not last_row[0]:
             yield grid.named(self._block([], names), header)
 
-    def _block(self, rows: Sequence[tuple[int, list[Any]]], names: dict[int, str]) -> Block:
+    def _block(self, rows: Sequence[Row], names: dict[int, str]) -> Block:
         """`names` are by place. A value outside them gets a column of its own."""
         progress.advance(0)
         found = dict(enumerate(_columns(rows)))
@@ -144,7 +151,7 @@ class Workbook(Reader):
             columns[name] = _cells(values, self.options.input_null)
         return Block(columns, np.fromiter(map(itemgetter(0), rows), np.int64))
 
-    def _refuse_lost_dates(self, name: str, values: Sequence[Any], rows: Sequence[tuple[int, Any]]) -> None:
+    def _refuse_lost_dates(self, name: str, values: Sequence[Any], rows: Sequence[Row]) -> None:
         """Calamine takes any number below 1 for a time of day. In .xlsx, only 0 is left so."""
         kinds = set(map(type, values))
         if dt.time not in kinds or self._kind == "ods" or name in self.options.types:
@@ -171,8 +178,8 @@ def _with_early_dates(rows: Rows, unstyled: Rows, from_1904: bool) -> Rows:
     """Calamine drops the days of a negative date. Without its style, the cell gives its number."""
     zero = dt.datetime(1904, 1, 1) if from_1904 else dt.datetime(1899, 12, 30)
     held = list(rows)
-    if dt.time in set(map(type, chain.from_iterable(row for _, row in held))):
-        for (_, row), (_, numbers) in zip(held, unstyled, strict=True):
+    if dt.time in set(map(type, chain.from_iterable(row[1] for row in held))):
+        for (_, row, _), (_, numbers, _) in zip(held, unstyled, strict=True):
             for place, number in enumerate(numbers):
                 if type(row[place]) is dt.time and type(number) is float and number < 0:
                     moment = zero + dt.timedelta(milliseconds=round(number * 86_400_000))
@@ -180,14 +187,13 @@ def _with_early_dates(rows: Rows, unstyled: Rows, from_1904: bool) -> Rows:
     yield from held
 
 
-def _in_blocks(rows: Rows) -> Iterator[list[tuple[int, list[Any]]]]:
-    """A slice with a stray cell has long rows, which would pad all others of their block."""
-    for width, alike in groupby(rows, lambda row: len(row[1])):
-        while some := list(islice(alike, 1 + _CELLS_IN_A_BLOCK // width)):
-            yield some
+def _in_blocks(rows: Rows) -> Iterator[list[Row]]:
+    for _, alike in groupby(rows, itemgetter(2)):
+        for first in alike:
+            yield [first, *islice(alike, _CELLS_IN_A_BLOCK // len(first[1]))]  # noqa: B031
 
 
-def _columns(rows: Iterable[tuple[int, list[Any]]]) -> Iterator[tuple[Any, ...]]:
+def _columns(rows: Iterable[Row]) -> Iterator[tuple[Any, ...]]:
     return zip_longest(*map(itemgetter(1), rows), fillvalue="")
 
 

@@ -61,7 +61,7 @@ class Slices:
         """The slices that begin in the share."""
         count = offset = 0
         with self.archive.open(self.part) as stream:
-            data = stream.read(SLICE_BYTES)
+            data = stream.read(SLICE_BYTES // 2)
             if not (start := _ROWS.search(data)):  # the sheet is empty, or spelled in some rare way
                 yield from () if share and share.start else self._small(data + stream.read(), whole=True)
                 return

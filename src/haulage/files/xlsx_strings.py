@@ -19,7 +19,7 @@ from haulage.values.masks import matches
 
 _PART = "xl/sharedStrings.xml"
 _FEW_BYTES = 1 << 20  # so few are quicker to load again for each slice
-_MOST_INLINED_BYTES = 16 << 20
+_MOST_INLINED_BYTES = 3 << 20
 _STARTS = re.compile(rb"<(?:\w+:)?is[ />]|</(?:\w+:)?sst>")
 _TAGS = re.compile(rb"(</?(?:\w+:)?)si(?=[ />])")
 
