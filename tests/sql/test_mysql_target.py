@@ -336,3 +336,11 @@ def test_every_table_made_has_a_primary_key_that_mysql_takes(maria, tmp_path, mo
     for sql in made:
         for name in re.search(r"PRIMARY KEY \((.*?)\)", sql)[1].split(", "):
             assert re.search(f"{name} [^,]* NOT NULL", sql), sql
+
+
+def test_a_check_that_mysql_does_not_enforce_is_left_out_of_mariadb(new_mariadb, monkeypatch):
+    source, target = new_mariadb(), new_mariadb()
+    source.run("CREATE TABLE items (id int PRIMARY KEY, CONSTRAINT small CHECK (id < 9))")
+    monkeypatch.setitem(catalog._CHECKS, True, catalog._CHECKS[True].replace("'YES'", "'NO'"))
+    assert "The check small is left out: MariaDB would enforce it" in import_(source.url, target.url).notes
+    target.run("INSERT INTO items VALUES (10)")

@@ -374,11 +374,13 @@ class MysqlTarget(Target):
         )
 
     def _complete(self, table: Table) -> None:
-        taken = (
-            links.constraint_names(self.connection)
-            if table.checks and not self.connection.is_mariadb
-            else set()
-        )
+        taken: set[str] = set()
+        if self.connection.is_mariadb:
+            unenforced = [check for check in table.checks if not check.validated]
+            self._notes += [f"The check {c.name} is left out: MariaDB would enforce it" for c in unenforced]
+            table = replace(table, checks=tuple(check for check in table.checks if check.validated))
+        elif table.checks:
+            taken = links.constraint_names(self.connection)
         changes = list(create.completion(self, table, taken))
         # InnoDB builds one full-text index at a time.
         apart = [change for change in changes if change.startswith("ADD FULLTEXT")]
