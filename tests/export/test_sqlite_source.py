@@ -58,6 +58,15 @@ def test_a_column_gets_its_declared_type_only_if_every_value_fits(tmp_path, decl
     assert [(type(v), v) for v in read] == [(type(v), v) for v in [*expected, None]]
 
 
+def test_a_column_declared_json_is_nested_if_all_of_it_is_json(tmp_path):
+    path = database(tmp_path, "CREATE TABLE t (good JSON, bad JSON); INSERT INTO t VALUES ('[1.10]', 'x')")
+    haulage.export(path, tmp_path / "t.jsonl")
+    assert (tmp_path / "t.jsonl").read_text() == '{"good":[1.10],"bad":"x"}\n'
+    haulage.import_(tmp_path / "t.jsonl", path, mode="append")
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("SELECT * FROM t").fetchall() == [("[1.10]", "x")] * 2
+
+
 def test_the_manifest_has_what_only_the_create_statement_says(tmp_path):
     path = database(
         tmp_path,

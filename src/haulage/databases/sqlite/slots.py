@@ -60,6 +60,8 @@ def slot(column: Column, given: Column, same_dialect: bool) -> Slot:
         return Slot(column, (rules.no_nan("SQLite"),) if pa.types.is_floating(column.type) else ())
     if takes == "numeric" and _holds_integers(kind, given):
         kind = pa.int64()
+    elif takes == "numeric" and kind == JSON:  # as any text, it may be taken for a number
+        kind = TEXT
     found: tuple[Rule, ...] = ()
     if pa.types.is_floating(kind):
         found = (rules.no_nan("SQLite"), rules.no_negative_zero(f"a {column.source_type} column"))

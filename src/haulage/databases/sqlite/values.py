@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.schema import JSON, SCALAR_TYPES, TEXT, TIME, TIMESTAMP, UUID, Column, type_from_spec
-from haulage.values.arrays import from_numbers, numbers, present
+from haulage.values.arrays import concatenate, from_numbers, numbers, present
 from haulage.values.parse import parse_each
 from haulage.values.sql_text import literal
 from haulage.values.text import to_text
@@ -23,6 +23,7 @@ TEXT_TYPES = {
     "DATETIME": TIMESTAMP,
     "UUID": UUID,
     "JSON_TEXT": JSON,
+    "JSON": JSON,
 }
 EXACT_DIGITS = 15  # a float keeps any decimal of this many digits
 
@@ -57,6 +58,8 @@ def declared_type(declared: str) -> pa.DataType:
 
 def moment_text(array: pa.Array) -> pa.Array:
     """A date or time as SQLite's own functions spell it. Only that spelling is read as one."""
+    if pa.types.is_timestamp(array.type) and array.type.tz:  # Arrow would go through the zone database
+        return concatenate(array.view(pa.timestamp(array.type.unit)).cast(TEXT), "Z")
     text = array.cast(TEXT)
     return pc.replace_substring(text, ".000000", "") if array.type in (TIMESTAMP, TIME) else text
 

@@ -34,6 +34,12 @@ class Lanes(Generic[R]):
         target = self._idle.pop()
         self._busy.append((self._threads.submit(send, target, *arguments), target))
 
+    def run(self, send: Callable[..., R], *arguments: object) -> None:
+        """For so little that handing it to a thread would take longer than sending it."""
+        while self._busy:
+            self._finish_oldest()
+        self._done(send(self._idle[-1], *arguments))
+
     def __enter__(self) -> Self:
         return self
 

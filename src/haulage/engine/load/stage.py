@@ -37,6 +37,7 @@ NUMBER = f"{OWN_PREFIX}_number"  # see ROW_BITS
 DELETES = f"{OWN_PREFIX}_deletes"  # not 0: the row only names a key to delete
 CHUNK_BYTES = 6 << 20
 _CHUNK_VALUES = 200_000  # where each value is a Python object for a moment
+_FEW_BYTES = 256 << 10
 _CHUNK_KEY = ("part", "number")
 _MOST_LANES = 4  # each holds a chunk in memory
 
@@ -180,7 +181,8 @@ class Stager:
                     mark = (place, tally.chunks, xxh3_128(rows.serialize()).hexdigest())
                     if tally.chunks not in staged:
                         encoded = target.encode(self.stage.table, rows)
-                        lanes.start(_commit_chunk, self.stage, mark, given, rows, encoded, only_first)
+                        send = lanes.run if rows.get_total_buffer_size() < _FEW_BYTES else lanes.start
+                        send(_commit_chunk, self.stage, mark, given, rows, encoded, only_first)
                     elif staged[tally.chunks] != mark[2]:
                         raise _Stale
                     tally.kept += tally.chunks in staged
