@@ -97,7 +97,7 @@ def test_what_a_workbook_does_not_hold_or_cannot_be_held_is_refused(read):
 def rewritten(content, change):
     with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(data := io.BytesIO(), "w") as new:
         for name in old.namelist():
-            new.writestr(name, change(name, old.read(name).decode()))
+            new.writestr(name, change(name, old.read(name).decode("latin-1")).encode("latin-1"))
     return data.getvalue()
 
 
@@ -190,6 +190,9 @@ def test_other_kinds_of_workbook_read_alike(tmp_path, read, monkeypatch, kind):
     assert read(f"u.{kind}", saved, sheet="s") == read("t.xlsx", content, sheet="s")
     if kind == "ods":
         assert read("u.ods", saved, sheet="early") == {"born": ("date", "1850-01-01")}
+        far = 'table:table-row table:number-rows-repeated="9000000" '
+        with pytest.raises(DataError, match="a sheet spans 72,000,000 cells"):
+            read("u.ods", rewritten(saved, lambda _, text: text.replace("table:table-row ", far)))
     else:
         with pytest.raises(DataError, match="row 2: column 'born' may have a date before 1900"):
             read("u.xls", saved, sheet="early")

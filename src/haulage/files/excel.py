@@ -20,6 +20,7 @@ from haulage import progress
 from haulage.errors import DataError, unknown
 from haulage.files import grid
 from haulage.files.base import Block, Cells, Needs, Reader
+from haulage.files.ods_extent import largest_extent
 from haulage.files.streams import LF, find, seekable, unpacking_errors
 from haulage.files.xlsx_slices import BOOK, STYLES, Slices, packed
 from haulage.schema import TEXT
@@ -28,6 +29,7 @@ from haulage.values.json_tokens import unescaped
 from haulage.values.masks import as_mask, only, picked, replaced
 
 _WHOLE_BYTES = 256 << 20  # the most that a workbook may unpack to, if it cannot be read in slices
+_WHOLE_CELLS = 1 << 24  # all that an .xls sheet can span
 _CELLS_IN_A_BLOCK, _XML_IN_A_BLOCK = 100_000, 4 << 20
 _MIDNIGHT = dt.time()
 _DAMAGE = (calamine.CalamineError, ElementTree.ParseError, LookupError, ValueError, OverflowError)
@@ -46,7 +48,8 @@ class Workbook(Reader):
         """An archive if it is .xlsx."""
         with seekable(self.file, self.options) as stream:
             try:
-                archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
+                # By its first bytes, since an .xls file may hold a zipped theme.
+                archive = zipfile.ZipFile(stream) if stream.read(2) == b"PK" else None
                 size = sum(entry.file_size for entry in archive.infolist()) if archive else stream.seek(0, 2)
                 self.file.check_unpacked(size, self.options)
                 names = archive.namelist() if archive else []
@@ -60,6 +63,9 @@ class Workbook(Reader):
 
     def sheets(self) -> dict[str, bool]:
         with self._opened() as book:
+            if self._kind == "ods" and (cells := largest_extent(zipfile.ZipFile(book))) > _WHOLE_CELLS:  # type: ignore[arg-type]
+                problem = f"a sheet spans {cells:,} cells, which is over {_WHOLE_CELLS:,}"
+                raise self.refusal(f"{problem}; delete stray cells far from the table, or save it as .xlsx")
             listed = _loaded(packed(book, {}) if isinstance(book, zipfile.ZipFile) else book).sheets_metadata
         sheets = [sheet for sheet in listed if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in sheets]
