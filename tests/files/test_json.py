@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import haulage
 from haulage.errors import DataError
 
 from support.files import put, read_table
@@ -166,3 +167,10 @@ def test_any_cut_into_blocks_gives_the_records_that_python_wrote(
     assert [json.loads(row["#raw"]) for row in rows] == records
     assert [{key: json.loads(row[key]) for key in types if row[key]} for row in rows] == records
     assert all(row["#raw"].splitlines()[0] in content.splitlines()[row["#line"] - 1] for row in rows)
+
+
+@pytest.mark.parametrize("path", ["m.score", "t.m.score"])
+def test_a_query_compares_a_json_number_without_rounding_it(tmp_path, path):
+    (tmp_path / "t.jsonl").write_text('{"id": 1, "m": {"score": 3.4}}\n{"id": 2, "m": {"score": 3}}\n')
+    found = haulage.read(tmp_path / "t.jsonl", query=f"SELECT id FROM t WHERE {path} > 3")
+    assert found.read_all().to_pylist() == [{"id": 1}]

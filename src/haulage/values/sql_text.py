@@ -115,14 +115,21 @@ def renamed(sql: str, names: Mapping[str, str]) -> str:
     return _TOKEN.sub(lambda token: quote(names[n]) if (n := unquote(token[0])) in names else token[0], sql)
 
 
-def comparing_scalars(sql: str, json_columns: Sequence[str]) -> str:
-    """DuckDB would round JSON's 3.4 to compare it with 3, and take 'a' for malformed JSON."""
+def comparing_scalars(sql: str, json_columns: Sequence[str], is_qualified: bool = False) -> str:
+    """DuckDB would round JSON's 3.4 to compare it with 3, and take 'a' for malformed JSON.
+
+    If `is_qualified`, a table's name may stand before a column's.
+    """
     number = "DECIMAL(38, 10)" if re.search(r"(?<![.0-9])[0-9]{16}", sql) else "DOUBLE"
 
     def scalar(match: re.Match[str]) -> str:
         name, constant = match["before"] or match["after"], match["left"] or match["right"]
-        root = (dotted_names(name or "") or [""])[0]
-        if not (name and plain_column(quote(root), json_columns)) or constant[1:2] in ("{", "[", '"'):
+        roots = (dotted_names(name or "") or [])[: 1 + is_qualified]
+        if not any(plain_column(quote(root), json_columns) for root in roots) or constant[1:2] in (
+            "{",
+            "[",
+            '"',
+        ):
             return match[0]
         value = f"({name} ->> '$')" if constant[0] == "'" else f"TRY_CAST({name} AS {number})"
         return match[0].removesuffix(name) + value
