@@ -169,8 +169,12 @@ def test_any_cut_into_blocks_gives_the_records_that_python_wrote(
     assert all(row["#raw"].splitlines()[0] in content.splitlines()[row["#line"] - 1] for row in rows)
 
 
-@pytest.mark.parametrize("path", ["m.score", "t.m.score"])
-def test_a_query_compares_a_json_number_without_rounding_it(tmp_path, path):
-    (tmp_path / "t.jsonl").write_text('{"id": 1, "m": {"score": 3.4}}\n{"id": 2, "m": {"score": 3}}\n')
-    found = haulage.read(tmp_path / "t.jsonl", query=f"SELECT id FROM t WHERE {path} > 3")
+@pytest.mark.parametrize(
+    "test", ["m.score > 3", "t.m.score > 3", "m['score'] > 3", "m.score > n", "t.n < m.score"]
+)
+def test_a_query_compares_a_json_number_without_rounding_it(tmp_path, test):
+    (tmp_path / "t.jsonl").write_text(
+        '{"id": 1, "n": 3, "m": {"score": 3.4}}\n{"id": 2, "n": 3, "m": {"score": 3}}\n'
+    )
+    found = haulage.read(tmp_path / "t.jsonl", query=f"SELECT id FROM t WHERE {test}")
     assert found.read_all().to_pylist() == [{"id": 1}]

@@ -21,11 +21,12 @@ from haulage.files.conversion import convert
 from haulage.files.grouping import is_mentioned
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
-from haulage.schema import JSON, Catalog, Table
+from haulage.schema import Catalog, Table
 from haulage.source import PART_BYTES, Scan, Source
 from haulage.values.expressions import connect, from_duckdb
+from haulage.values.json_comparisons import comparing_scalars
 from haulage.values.normal import columns_of
-from haulage.values.sql_text import case_twins, comparing_scalars, mentioned, quote
+from haulage.values.sql_text import case_twins, mentioned, quote
 
 _MEMORY = "64MB"  # past which DuckDB spills sorts and joins
 _BATCH_ROWS = 8192
@@ -109,8 +110,8 @@ class _Query:
                     raise UsageError("--query must be one SELECT")
                 self._register(connection, failures)
                 connection.execute("SET lock_configuration = true")
-                json = [c.name for scan in self._scans for c in scan.table.columns if c.type == JSON]
-                yield connection.sql(comparing_scalars(self.sql, json, is_qualified=True))
+                fields = [field for scan in self._scans for field in scan.table.arrow_schema]
+                yield connection.sql(comparing_scalars(self.sql, fields, is_qualified=True))
             except (duckdb.Error, pa.ArrowException, OSError) as error:
                 if failures:
                     raise failures[0] from None

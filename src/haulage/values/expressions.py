@@ -10,11 +10,11 @@ import pyarrow as pa
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.schema import JSON, UUID
 from haulage.values.arrays import no_rows, whole
+from haulage.values.json_comparisons import comparing_scalars
 from haulage.values.normal import normal_array, normal_type
 from haulage.values.parse import parse
 from haulage.values.sql_text import (
     case_twins,
-    comparing_scalars,
     mentioned,
     plain_column,
     renamed,
@@ -74,7 +74,7 @@ def select(rows: pa.RecordBatch | pa.Table, items: Sequence[str]) -> pa.Table:
     table = pa.Table.from_batches([rows]) if isinstance(rows, pa.RecordBatch) else rows
     twins = {name: name + _TWIN * number for number, name in enumerate(case_twins(used), 1)}
     table = table.select(used)
-    sql = comparing_scalars("\n, ".join(items) + "\n", [f.name for f in table.schema if f.type == JSON])
+    sql = comparing_scalars("\n, ".join(items) + "\n", table.schema)
     if twins:
         table, sql = table.rename_columns(twins), renamed(sql, twins)
     try:

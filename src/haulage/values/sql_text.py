@@ -15,13 +15,6 @@ _NAME = rf"(?:{QUOTED}|{WORD})"
 _TOKEN = re.compile(rf"{STRING}|--[^\n]*|/\*.*?(?:\*/|\Z)|{_NAME}|.", re.DOTALL)
 _ALIAS = re.compile(rf"(.*\S)\s++as\s+({_NAME})", re.IGNORECASE | re.DOTALL)
 _DIRECTION = re.compile(r"(.*?\S)(?:\s++(asc|desc))?(?:\s++nulls\s+(first|last))?", re.IGNORECASE | re.DOTALL)
-_PATH = rf"{_NAME}(?:\.{_NAME})*+"
-_TEST = r"(?:[<>=!]=|<>|[<>=]|IS\s+(?:NOT\s+)?DISTINCT\s+FROM|(?:NOT\s+)?(?:I?LIKE|BETWEEN|IN\s*[(\[]))"
-# A name that is compared with a constant, on either side. All else that matches is only passed over.
-_COMPARED = (
-    rf"(?P<left>{STRING}|[0-9][\w.]*+)(?:\s*{_TEST}\s*(?P<after>{_PATH})(?!\s*(?:[(\[.:]|->)))?"
-    rf"|(?P<before>{_PATH})(?=\s*{_TEST}[-+(\s]*+(?P<right>[0-9]|'.))|(?:\.|::)?{_PATH}|--[^\n]*|/\*.*?(?:\*/|\Z)"
-)
 # SQL whose value depends on when it runs, or on chance.
 VOLATILE = re.compile(
     r"\b(?:current_(?:date|time|timestamp)|localtime(?:stamp)?|tablesample)\b|'(?:now|today|tomorrow|yesterday)'"
@@ -113,28 +106,6 @@ def case_twins(names: Sequence[str]) -> list[str]:
 
 def renamed(sql: str, names: Mapping[str, str]) -> str:
     return _TOKEN.sub(lambda token: quote(names[n]) if (n := unquote(token[0])) in names else token[0], sql)
-
-
-def comparing_scalars(sql: str, json_columns: Sequence[str], is_qualified: bool = False) -> str:
-    """DuckDB would round JSON's 3.4 to compare it with 3, and take 'a' for malformed JSON.
-
-    If `is_qualified`, a table's name may stand before a column's.
-    """
-    number = "DECIMAL(38, 10)" if re.search(r"(?<![.0-9])[0-9]{16}", sql) else "DOUBLE"
-
-    def scalar(match: re.Match[str]) -> str:
-        name, constant = match["before"] or match["after"], match["left"] or match["right"]
-        roots = (dotted_names(name or "") or [])[: 1 + is_qualified]
-        if not any(plain_column(quote(root), json_columns) for root in roots) or constant[1:2] in (
-            "{",
-            "[",
-            '"',
-        ):
-            return match[0]
-        value = f"({name} ->> '$')" if constant[0] == "'" else f"TRY_CAST({name} AS {number})"
-        return match[0].removesuffix(name) + value
-
-    return re.sub(_COMPARED, scalar, sql, flags=re.IGNORECASE | re.DOTALL) if json_columns else sql
 
 
 def without_quoted(sql: str) -> str:
