@@ -20,6 +20,7 @@ from haulage.errors import HaulageError, UsageError
 from haulage.files import streams
 from haulage.formats import WRITERS, describe, open_format
 from haulage.formats.base import Piece
+from haulage.formats.text import TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.job.options import build
 from haulage.schema import JSON, TIMESTAMPTZ, UUID, Table
@@ -245,3 +246,17 @@ def test_each_variant_has_words_of_its_own_for_the_readme():
     assert "An unquoted `\\N` is NULL" in notes["csv, escaped"]
     assert "apostrophe" in notes["csv-excel"]
     assert len({describe(FileOutput(format=name)) for name in WRITERS}) == len(WRITERS)
+
+
+@pytest.mark.parametrize("name", ["jsonl", "xml"])
+def test_many_flags_are_spelled_out_a_few_at_a_time(export, name, monkeypatch):
+    sizes, encode = [], TextFormat.encode
+
+    def measured(*given):
+        piece = encode(*given)
+        sizes.append(len(piece.data))
+        return piece
+
+    monkeypatch.setattr(TextFormat, "encode", measured)
+    export({f"has_answered_question_{n}": [False] * 30_000 for n in range(40)}, format=name, workers=1)
+    assert max(sizes) < sum(sizes) / 3

@@ -19,6 +19,7 @@ from haulage.values.sql_text import split_list, unquote
 from haulage.values.text import to_text
 
 _SHOWN_CHARACTERS = 40
+_SHORT_VALUE = 10  # bytes, with its punctuation
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Format:
     def piece_bytes(self) -> int:
         """Of rows in memory. Each column has a cost in each piece, so wide rows get larger ones."""
         return min(2 + len(self.names) // 50, 8) << 20
+
+    @property
+    def piece_rows(self) -> int:
+        """A flag is one bit in memory, but is spelled out, and perhaps beside its column's name."""
+        return 4 * self.piece_bytes // sum(len(name) + _SHORT_VALUE for name in self.names or [""]) + 1
 
     @classmethod
     def describe(cls, options: FileOutput) -> str:

@@ -44,6 +44,10 @@ class Parquet(Format):
     def piece_bytes(self) -> int:
         return self.options.row_group_size or min(8 + len(self.names) // 16, 20) << 20
 
+    @property
+    def piece_rows(self) -> int:
+        return 1 << 20
+
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
         rows = rows.select(self.names)
         encodings = {name: _encoding(rows[name]) for name in self.names} if len(rows) > _SAMPLE // 8 else {}

@@ -128,7 +128,7 @@ class FileWriter:
     ) -> Generator[Encoded, None, None]:
         piece_bytes = min(self.format.piece_bytes, (self.layout.max_bytes or 1 << 62) // _PIECES_PER_CAP + 1)
         is_small = 0 < partition.bytes < piece_bytes // 2  # which spares measuring it
-        for rows in regrouped(batches, None if is_small else piece_bytes):
+        for rows in regrouped(batches, None if is_small else piece_bytes, self.format.piece_rows):
             yield from self._fitting(rows, partition)
             del rows  # before the next are read
 
