@@ -8,6 +8,8 @@ from decimal import Decimal
 import pytest
 
 import haulage
+from haulage.databases.sqlite.source import open_source
+from haulage.job.read import Read
 
 from support import duck, haul
 
@@ -110,3 +112,15 @@ def test_a_source_that_fails_to_open_keeps_no_lock(tmp_path):
     with closing(sqlite3.connect(source, timeout=0)) as writer:
         writer.execute("BEGIN EXCLUSIVE")
     assert "absent" in str(failure.value)
+
+
+def test_long_values_after_many_short_ones_are_read_a_few_at_a_time(tmp_path):
+    path = database(
+        tmp_path,
+        "CREATE TABLE t (id INTEGER, body BLOB); WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n "
+        "WHERE i < 5500) INSERT INTO t SELECT i, CASE WHEN i > 5000 THEN zeroblob(50000) END FROM n",
+    )
+    with closing(open_source(Read(source=str(path)))) as source:
+        batches = list(source.scan(source.catalog().table("t")).batches())
+    assert [n for batch in batches for n in batch["id"].to_pylist()] == list(range(1, 5501))
+    assert max(batch.nbytes for batch in batches) < 5e6  # of 25 MB

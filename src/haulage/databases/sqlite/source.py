@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from operator import length_hint
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from haulage.source import BATCH_BYTES, Misfit, Scan, choose
 from haulage.values.sql_text import quote, requoted
 
 _MOST_VALUES = 1 << 16  # in a batch, since each is a Python object for a moment
+_STEP_ROWS, _MOST_BYTES = 32, 8 * BATCH_BYTES
 _SAMPLE_ROWS = 1000
 _QUERY_VIEW = "_haulage_query"
 
@@ -116,8 +118,14 @@ class _Part:
                 yield batch
 
     def _fetch(self, cursor: sqlite3.Cursor, count: int) -> list[Any]:
+        """Up to `count` rows. It looks at some on the way, since long values may follow many short ones."""
+        rows: list[Any] = []
         try:
-            return cursor.fetchmany(count)
+            while step := cursor.fetchmany(min(count - len(rows), _STEP_ROWS)):
+                rows += step
+                if len(rows) == count or count * sum(map(length_hint, step[-1])) > _MOST_BYTES:
+                    break
+            return rows
         except sqlite3.OperationalError as error:
             if "Could not decode" not in str(error):
                 raise
