@@ -260,3 +260,15 @@ def test_many_flags_are_spelled_out_a_few_at_a_time(export, name, monkeypatch):
     monkeypatch.setattr(TextFormat, "encode", measured)
     export({f"has_answered_question_{n}": [False] * 30_000 for n in range(40)}, format=name, workers=1)
     assert max(sizes) < sum(sizes) / 3
+
+
+@pytest.mark.parametrize("name", ["parquet", "csv"])
+@pytest.mark.parametrize(("compression", "level"), [("gzip", 99), ("none", 3)])
+def test_a_level_that_the_codec_lacks_is_refused(export, name, compression, level):
+    with pytest.raises(UsageError, match="--compression-level is"):
+        export(numbered(1), format=name, compression=compression, compression_level=level)
+
+
+def test_a_parquet_column_may_be_named_like_anothers_field(export):
+    rows = pa.table({"a.b": range(600), "a": [{"b": str(n)} for n in range(600)]})
+    assert pq.ParquetFile(export(rows, "a.parquet")).read() == rows

@@ -12,7 +12,7 @@ from haulage.formats.base import Sink
 from haulage.job.file_output import FileOutput
 
 _EXTENSIONS = {"none": "", "gzip": ".gz", "zstd": ".zst"}
-_LEVELS = {"gzip": range(1, 10), "zstd": range(1, 23)}
+_LEVELS = {"gzip": range(1, 10), "zstd": range(-(1 << 17), 23)}
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 LAST_DEFLATE_BLOCK = b"\x03\0"
 _FAST_DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
@@ -33,14 +33,18 @@ def deflate(data: bytes | memoryview, level: int | None = None) -> Chunk:
     )
 
 
+def check_level(compression: str, level: int | None) -> None:
+    if level is not None and level not in _LEVELS.get(compression, ()):
+        raise UsageError("--compression-level is 1 to 9 for gzip and up to 22 for zstd")
+
+
 class Compression:
     def __init__(self, options: FileOutput) -> None:
         self.name = (options.compression or "none").lower()
         self.level = options.compression_level
         if self.name not in _EXTENSIONS:
             raise UsageError(unknown("compression", self.name, _EXTENSIONS))
-        if self.level is not None and self.level not in _LEVELS.get(self.name, ()):
-            raise UsageError("--compression-level is 1 to 9 for gzip and 1 to 22 for zstd")
+        check_level(self.name, self.level)
         self.extension = _EXTENSIONS[self.name]
 
     def chunk(self, data: bytes | memoryview) -> Chunk:

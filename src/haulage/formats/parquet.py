@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from haulage.errors import UsageError, unknown
 from haulage.formats import parquet_footer
 from haulage.formats.base import Format, Piece, Sink
+from haulage.formats.compression import check_level
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table
 from haulage.values.arrays import indices, is_uniform, no_rows, plain, whole
@@ -35,6 +36,10 @@ class Parquet(Format):
         self.compression = (options.compression or "zstd").lower()
         if self.compression not in _COMPRESSIONS:
             raise UsageError(unknown("compression", self.compression, _COMPRESSIONS))
+        check_level(self.compression, options.compression_level)
+        # The writer knows a column by its dotted path, which a field of a nested one may share.
+        nested = tuple(f"{field.name}." for field in self.schema if pa.types.is_nested(field.type))
+        self.tuned = [name for name in self.names if not name.startswith(nested)]
 
     @property
     def extension(self) -> str:
@@ -50,7 +55,7 @@ class Parquet(Format):
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
         rows = rows.select(self.names)
-        encodings = {name: _encoding(rows[name]) for name in self.names} if len(rows) > _SAMPLE // 8 else {}
+        encodings = {name: _encoding(rows[name]) for name in self.tuned} if len(rows) > _SAMPLE // 8 else {}
         if self.options.parquet_version == 1:
             encodings = {name: encoding for name, encoding in encodings.items() if encoding == "dictionary"}
         columns = zip(self.names, rows.columns, strict=True)
