@@ -250,6 +250,23 @@ def test_file_names_sort_in_row_order_and_the_manifest_has_their_spans(tmp_path)
     assert (last["first"], last["last"]) == (["22"], ["23"])
 
 
+@pytest.mark.parametrize(("order", "first"), [("secret", []), ("id, lower(secret), n", ["1"])])
+def test_an_excluded_column_that_orders_the_rows_stays_out_of_the_manifest(tmp_path, order, first):
+    rows = pa.table({"id": [1, 1], "n": [1, 2], "secret": ["swordfish", "hunter2"]})
+    out = tmp_path / "out"
+    haulage.export(rows, out, table="t", exclude="t.secret", order_by=order, partition_by="id", indexes=True)
+    assert [values(path, "n") for path in files(out)] == [[2, 1]]
+    assert not any(b"hunter2" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+    (file,) = json.loads((out / "manifest.json").read_text())["tables"][0]["files"]
+    assert file.get("first", []) == first
+    assert haulage.verify(out).ok
+
+
+def test_parquet_is_ordered_by_dates_that_have_no_text(tmp_path):
+    haulage.export(pa.table({"day": pa.array([3_000_000, 0], pa.date32())}), tmp_path / "out", order_by="day")
+    assert pq.read_table(files(tmp_path)[0])["day"].cast(pa.int32()).to_pylist() == [0, 3_000_000]
+
+
 def test_a_cap_splits_only_the_large_partition(tmp_path):
     haulage.export(pa.table({"k": ["a"] * 25 + ["b"] * 2}), tmp_path / "out", partition_by="k", max_rows=10)
     assert [len(values(path, "k")) for path in files(tmp_path)] == [10, 10, 5, 2]

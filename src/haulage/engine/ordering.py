@@ -2,18 +2,18 @@
 
 import copy
 import re
-from collections.abc import Container
+from collections.abc import Collection, Container
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.errors import UsageError
+from haulage.errors import DataError, UsageError
 from haulage.schema import JSON, TEXT, Table
 from haulage.values.arrays import Numbers, indices, numbers, plain, whole
 from haulage.values.expressions import evaluate, result_types
-from haulage.values.sql_text import dotted_names, literal, order_terms, plain_column, quote
+from haulage.values.sql_text import dotted_names, literal, mentioned, order_terms, plain_column, quote
 from haulage.values.text import to_text
 
 Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
@@ -28,9 +28,11 @@ _SPANS = (
 class Ordering:
     """Keys that are not plain columns are computed once, by `with_keys`, and travel with the rows."""
 
-    def __init__(self, sql: str | None, table: Table) -> None:
+    def __init__(self, sql: str | None, table: Table, excluded: Collection[str] = ()) -> None:
         self.keys: list[SortKey] = []
-        self.shown: list[str] = []  # the column that holds each term's value
+        self._shown: list[str] = []  # the column with each term's value, until one uses an `excluded` column
+        excluded = [*excluded, *(name for name in table.names if name.partition(".")[0] in excluded)]  # paths
+        is_shown = True
         self._computed: dict[str, str] = {}
         for term in order_terms(sql):
             if term.expression.isdigit():
@@ -42,8 +44,9 @@ class Ordering:
             name = plain_column(term.expression, table.names)
             *finer, value = [*_text_order(table, name), name] if name else _json_order(table, term.expression)
             self.keys += [(self._compute(expression), *direction) for expression in finer]
-            self.shown.append(name or self._compute(value))
-            self.keys.append((self.shown[-1], *direction))
+            self.keys.append((name or self._compute(value), *direction))
+            if is_shown := is_shown and not mentioned(term.expression, excluded):
+                self._shown.append(self.keys[-1][0])
         kinds = result_types(table.arrow_schema, list(self._computed.values()))
         self.schema = pa.schema([*table.arrow_schema, *map(pa.field, self._computed, kinds)])
         for name, *_ in self.keys:
@@ -66,8 +69,11 @@ class Ordering:
 
     def end_keys(self, rows: pa.Table) -> tuple[tuple[str | None, ...], tuple[str | None, ...]]:
         """The first row's key and the last's, as text."""
-        ends = (pa.concat_arrays([whole(rows[name][:1]), whole(rows[name][-1:])]) for name in self.shown)
-        texts = [to_text(both).to_pylist() for both in ends]
+        ends = (pa.concat_arrays([whole(rows[name][:1]), whole(rows[name][-1:])]) for name in self._shown)
+        try:
+            texts = [to_text(both).to_pylist() for both in ends]
+        except DataError:  # a date that only Parquet can hold
+            return (), ()
         return tuple(first for first, _ in texts), tuple(last for _, last in texts)
 
     def positions(self, rows: pa.Table) -> pa.Array:

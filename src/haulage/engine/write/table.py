@@ -88,7 +88,7 @@ class TableWrite:
     def writer(self, store: Store, journal: Journal, scan: Scan) -> FileWriter:
         format = self.format(scan.table)
         format.scratch = str(self.feed.context.scratch)
-        ordering = Ordering(self.feed.selection.order_by, scan.table)
+        ordering = Ordering(self.feed.selection.order_by, scan.table, self.feed.selection.excluded)
         return FileWriter(store, format, self.layout, self.template, ordering, journal)
 
     def finish(
