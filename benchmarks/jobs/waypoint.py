@@ -36,7 +36,7 @@ def load_both(bench, outcome):
     peer = bench.duckdb(f"""
         ATTACH 'peer.duckdb' AS peer;
         CREATE TABLE IF NOT EXISTS peer.records AS SELECT *, now() AS updated FROM '{path}' LIMIT 0;
-        SELECT error('a key is repeated') FROM '{path}' HAVING count(DISTINCT tag) < count(*);
+        SET VARIABLE checked = (SELECT error('a key is repeated') FROM '{path}' HAVING count(DISTINCT tag) < count(*));
         MERGE INTO peer.records t USING (SELECT *, now() AS updated FROM '{path}') s ON t.tag = s.tag
         WHEN MATCHED AND ({old}) IS DISTINCT FROM ({new}) THEN UPDATE WHEN NOT MATCHED THEN INSERT""")
     if json.loads(ours.output)[outcome] != count or int(peer.output) != (
