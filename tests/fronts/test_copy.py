@@ -209,10 +209,16 @@ def test_operators_mean_the_same_everywhere(kits, select):
     assert {sql: selected(f"{select} {sql}", kits) for sql in cases} == cases
 
 
-def test_a_script_from_standard_input_and_in_utf16(monkeypatch):
-    script = f'COPY Maker TO localfs PATH("out") {JSON}'.encode("utf-16")
+def test_a_script_from_standard_input_with_a_byte_order_mark(monkeypatch):
+    script = f'COPY Maker TO localfs PATH("out") {JSON}'.encode("utf-8-sig")
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(script)))
     assert haulage.copy("-", "farm.sqlite").steps[0].rows == 2
+
+
+def test_a_script_in_another_character_set_is_refused(tmp_path):
+    (tmp_path / "script.sql").write_text(f'COPY Maker TO localfs PATH("out") {JSON}', "utf-16")
+    with pytest.raises(haulage.UsageError, match="script.sql is not text in UTF-8"):
+        haulage.copy(tmp_path / "script.sql", "farm.sqlite")
 
 
 def test_times_held_as_text_compare_as_times():

@@ -12,7 +12,7 @@ from typing import Any
 from haulage.api.jobs import run_job
 from haulage.errors import UsageError, explained
 from haulage.job import Job, Runtime, Stream, Write
-from haulage.job.options import build_each, to_plain
+from haulage.job.options import build_each, named_values, to_plain
 from haulage.progress import Progress
 from haulage.results import JobResult
 
@@ -37,9 +37,9 @@ def run(
     `options` are those of running, such as `workers` and `dry_run`. They override the file's.
     """
     job = pipeline_job(pipeline, variables, **options)
-    return run_job(
-        replace(job, streams=tuple(map(_overwriting, job.streams))) if overwrite else job, progress
-    )
+    if overwrite:
+        job = replace(job, streams=tuple(map(_overwriting, job.streams)))
+    return run_job(job, progress)
 
 
 def pipeline_job(pipeline: str | os.PathLike[str], variables: Variables = (), **options: Any) -> Job:
@@ -69,8 +69,7 @@ def _overwriting(stream: Stream) -> Stream:
 
 
 def _as_texts(variables: Variables) -> dict[str, str]:
-    if isinstance(variables, Mapping):
-        return {name: str(value) for name, value in variables.items()}
-    if not all("=" in pair for pair in variables):
-        raise UsageError("--var: expected NAME=VALUE")
-    return dict(pair.split("=", 1) for pair in variables)
+    try:
+        return {name: str(value) for name, value in named_values(variables).items()}
+    except ValueError as error:
+        raise UsageError(f"--var: {error}") from None

@@ -29,9 +29,9 @@ class Text:
     @classmethod
     def decoded(cls, data: bytes, name: str) -> Self:
         try:
-            return cls(data.decode(json.detect_encoding(data)), name)
+            return cls(data.decode("utf-8-sig"), name)
         except UnicodeDecodeError:
-            raise UsageError(f"{name} is not text in UTF-8 or UTF-16") from None
+            raise UsageError(f"{name} is not text in UTF-8") from None
 
     def place(self, position: int | None) -> str:
         before = self.text[: position or 0]
@@ -65,7 +65,7 @@ def unescaped(string: str) -> str:
     return re.sub(escapes, lambda escape: escape[1] or json.loads(f'"{escape[0]}"'), string[1:-1])
 
 
-def as_text(value: str) -> str:
+def sql_as_text(value: str) -> str:
     """DuckDB's SQL for a value of any type as text. A JSON string loses its quotes."""
     return f"CASE WHEN typeof({value}) = 'JSON' THEN CAST({value} AS JSON) ->> '$' ELSE CAST({value} AS TEXT) END"
 

@@ -156,7 +156,7 @@ def as_template(pieces: Pieces, is_path: bool) -> str:
     from haulage.engine.write.segments import segment
 
     def escaped(value: str) -> str:
-        return (segment(value) if is_path and value else value).replace("{", "{{").replace("}", "}}")
+        return doubled_braces(segment(value) if is_path and value else value)
 
     rest, marks = _marked(pieces)
     filled = ""
@@ -167,6 +167,10 @@ def as_template(pieces: Pieces, is_path: bool) -> str:
             end = next(top_level(rest, "}"), len(rest))
             filled, rest = filled + _fill_sql(rest[:end], marks, "duckdb"), rest[end:]
     return filled + _unmarked(rest, marks, escaped)
+
+
+def doubled_braces(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 def as_location(pieces: Pieces) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import methodcaller
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from haulage import progress
 from haulage.engine.context import Context
 from haulage.engine.spill import SpilledPart, as_batch, spool
+from haulage.engine.steps.changes import each_batch
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, ForeignKey, Table
 from haulage.source import BATCH_BYTES, Part, Scan
@@ -50,7 +52,7 @@ class Lookup:
         rows = sort(ours.added_to(scan), f"{quote(_KEY)} NULLS FIRST", context)
         merged = replace(rows, table=rows.table.refitted(self.added), parts=[_Merged(rows, parents, match)])
         ordered = sort(spool(merged, context), quote(_PLACE), context)
-        return spool(Scan(table, [_Only(ordered, table.names)]), context)
+        return spool(each_batch(ordered, table, methodcaller("select", table.names)), context)
 
     def _may_differ(self, table: Table) -> bool:
         """Whether the database might take keys for equal that are spelled differently."""
@@ -157,12 +159,3 @@ class _Merged:
                 if beyond is None:
                     break
                 rows, page = rows.slice(beyond), next(pages, none)
-
-
-@dataclass(frozen=True)
-class _Only:
-    scan: Scan
-    names: list[str]
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        return (batch.select(self.names) for batch in self.scan.batches())

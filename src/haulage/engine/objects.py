@@ -1,9 +1,9 @@
 """Python objects as a source: an Arrow stream, an iterable of dicts, or a function that returns either."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -11,7 +11,8 @@ import msgspec
 import pyarrow as pa
 
 from haulage.engine.context import Context
-from haulage.engine.spill import SpilledPart, spill
+from haulage.engine.spill import spill
+from haulage.engine.steps.changes import each_batch
 from haulage.errors import DataError, UsageError
 from haulage.job.read import Read
 from haulage.schema import JSON, TEXT, Catalog, Column, Table
@@ -31,31 +32,28 @@ class ObjectSource:
 
     def __init__(self, read: Read, context: Context) -> None:
         data = read.source() if callable(read.source) else read.source
-        store = context.spill_store()
+        name, store = next(iter(read.tables), "data"), context.spill_store()
         if hasattr(data, "__arrow_c_stream__"):
             reader = _stream(data)
-            table = Table(next(iter(read.tables), "data"), columns_of(reader.schema))
-            schema = table.arrow_schema
+            self._table = Table(name, columns_of(reader.schema))
+            schema = self._table.arrow_schema
             self._parts = spill((conform(batch, schema) for batch in reader), schema, store)
         elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
             self._parts = [
                 part for batch in _batches(iter(data)) for part in spill([batch], batch.schema, store)
             ]
-            table = Table(
-                next(iter(read.tables), "data"), _common_columns(part.schema for part in self._parts)
-            )
+            self._table = Table(name, _common_columns(part.schema for part in self._parts))
         else:
             raise UsageError(
                 f"a {type(data).__name__} is no source: give a URL, a path, an Arrow stream or dicts"
             )
-        self._table = table
 
     def catalog(self) -> Catalog:
         return Catalog((self._table,) if self._table.columns else ())
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
-        parts = [_Widened(part, table.arrow_schema) for part in self._parts]
-        return Scan(table, parts, sum(part.rows for part in self._parts))
+        scan = Scan(table, self._parts, sum(part.rows for part in self._parts))
+        return each_batch(scan, table, partial(_widened, table.arrow_schema))
 
     def moment(self) -> dict[str, Any]:
         return {"engine": "Python", "consistent": True}
@@ -64,24 +62,14 @@ class ObjectSource:
         pass
 
 
-@dataclass(frozen=True)
-class _Widened:
-    part: SpilledPart
-    schema: pa.Schema
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.part.batches():
-            arrays = [
-                batch.column(field.name) if field.name in batch.schema.names else pa.nulls(len(batch))
-                for field in self.schema
-            ]
-            widened = [
-                typed(to_json(normal_array(array, normal_type(array.type, ""))), JSON)
-                if field.type == JSON
-                else array
-                for array, field in zip(arrays, self.schema, strict=True)
-            ]
-            yield conform(pa.RecordBatch.from_arrays(widened, self.schema.names), self.schema)
+def _widened(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
+    arrays = []
+    for field in schema:
+        array = batch.column(field.name) if field.name in batch.schema.names else pa.nulls(len(batch))
+        if field.type == JSON:
+            array = typed(to_json(normal_array(array, normal_type(array.type, ""))), JSON)
+        arrays.append(array)
+    return conform(pa.RecordBatch.from_arrays(arrays, schema.names), schema)
 
 
 def _stream(data: Any) -> pa.RecordBatchReader:

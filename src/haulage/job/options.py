@@ -245,7 +245,7 @@ def _as_type(value: Any, hint: Any) -> Any:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_as_type(location(item), members[0]) for item in items)
     if origin is dict:
-        return {str(name): _as_type(item, members[1]) for name, item in _pairs(value).items()}
+        return {str(name): _as_type(item, members[1]) for name, item in named_values(value).items()}
     if origin is typing.Literal and value not in members:
         raise ValueError(unknown("value", str(value), members))
     if hint is str and type(value) in (int, float):
@@ -256,7 +256,7 @@ def _as_type(value: Any, hint: Any) -> Any:
         raise ValueError(f"expected {_EXPECTED[hint]}" if hint in _EXPECTED else error) from None
 
 
-def _pairs(value: Any) -> Mapping[Any, Any]:
+def named_values(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
         return value
     texts = [value] if isinstance(value, str) else value

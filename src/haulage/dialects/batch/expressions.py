@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import lark
 
-from haulage.dialects.syntax import LONGEST_SQL, Text, as_text, called, unescaped
+from haulage.dialects.syntax import LONGEST_SQL, Text, called, sql_as_text, unescaped
 from haulage.errors import UsageError
 from haulage.values.sql_text import literal, quote
 
@@ -48,7 +48,7 @@ class _Sql:
         if self.kind == "item":
             return f"({self.code} ->> '$')"
         if self.kind == "field":
-            return as_text(self.code)
+            return sql_as_text(self.code)
         if self.kind == "number" and re.fullmatch("0|[1-9][0-9]*", self.code):
             return literal(self.code)
         return self.code if self.kind == "text" else f"CAST({self.code} AS TEXT)"

@@ -17,6 +17,7 @@ from haulage.dialects.copy.query import Rows, order_term, rows_of
 from haulage.dialects.copy.settings import ADAPTERS, Settings, truth
 from haulage.dialects.copy.sql import Fragment, Resolve, is_aggregated, plain, spelled
 from haulage.dialects.syntax import Text
+from haulage.dialects.variables import doubled_braces
 from haulage.errors import UsageError, unknown
 from haulage.job import Job, Load, Write, single_step_job
 from haulage.job.steps import Sort
@@ -200,11 +201,14 @@ class _Statement:
                 raise self.script.error("a path cannot be null or missing", group.meta.start_pos)
             if piece is None or isinstance(piece, exp.Literal):
                 text = piece.name if piece else "" if (template or folder or "/").endswith("/") else "/"
-                folder, template = (folder, template + _escaped(text)) if template else (folder + text, "")
+                if template:
+                    template += doubled_braces(text)
+                else:
+                    folder += text
             else:
                 if not template:
                     folder, start = folder[: folder.rfind("/") + 1], folder.rpartition("/")[2]
-                    template = _escaped(start)
+                    template = doubled_braces(start)
                 template += f"{{{plain(fragment.sql(piece, resolve))}}}"
         return folder, re.sub(r"(?<=\})/$", "", template)
 
@@ -252,7 +256,3 @@ def _pieces(node: exp.Expr) -> Iterator[exp.Expr]:
             yield from _pieces(part)
     else:
         yield node
-
-
-def _escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")

@@ -7,11 +7,11 @@ import sqlglot
 from sqlglot import exp
 
 from haulage.dialects.copy.parser import Field, function_name, parse, position
-from haulage.dialects.syntax import LONGEST_SQL, Text, as_text
+from haulage.dialects.syntax import LONGEST_SQL, Text, sql_as_text
 from haulage.errors import UsageError, unknown
 from haulage.values.sql_text import quote
 
-_TEXT = as_text(":a")
+_TEXT = sql_as_text(":a")
 _INTEGER = (
     f"CASE WHEN regexp_full_match({_TEXT}, '[+-]?[0-9]+') THEN TRY_CAST(:a AS BIGINT) "
     "ELSE TRY_CAST(trunc(TRY_CAST(:a AS DOUBLE)) AS BIGINT) END"

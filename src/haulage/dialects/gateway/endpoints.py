@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from haulage.databases import back_end_of, waypoint
-from haulage.dialects.gateway.document import Element, Setting
+from haulage.dialects.gateway.document import Element
 from haulage.dialects.gateway.functions import Sql
 from haulage.dialects.gateway.settings import Settings, template
 from haulage.dialects.variables import as_location, as_sql, refuse_secrets, sql_dialect
@@ -83,9 +83,8 @@ def read_of(element: Element, settings: Settings) -> tuple[Read, list[Step]]:
         refuse_secrets(pieces)
         sql = as_sql(pieces, sql_dialect(source)).strip()
     keeps_bytes = settings.flag(element, "include-binary", default=True)
-    return _built(Read, element, source=source, query=sql), [] if keeps_bytes else [
-        Select(rule="type <> 'bytes'")
-    ]
+    read = _built(Read, element, source=source, query=sql)
+    return read, [] if keeps_bytes else [Select(rule="type <> 'bytes'")]
 
 
 def steps_of(element: Element, settings: Settings) -> list[Step]:
@@ -204,7 +203,7 @@ def _waypoint(element: Element, settings: Settings) -> str:
 
 
 def _connection(element: Element, settings: Settings) -> str:
-    setting: Setting = element.required("connection-string")
+    setting = element.required("connection-string")
     pieces = settings.fixed(setting)
     with placed(setting.place()):
         location = as_location(pieces)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from haulage.dialects.gateway.document import Element, Setting
 from haulage.dialects.gateway.expressions import Piece, Translator
 from haulage.dialects.gateway.functions import Sql, concat
-from haulage.dialects.variables import Pieces, Variable, as_text, refuse_secrets
+from haulage.dialects.variables import Pieces, Variable, as_text, doubled_braces, refuse_secrets
 from haulage.errors import UsageError, placed, unknown
 from haulage.secrets import remember
 from haulage.values.sql_text import literal
@@ -43,10 +43,7 @@ class Settings:
         return [p for p in Translator(self._lookup, ()).pieces(setting) if not isinstance(p, Sql)]
 
     def text(self, setting: Setting) -> str:
-        pieces = self.fixed(setting)
-        with placed(setting.place()):
-            refuse_secrets(pieces)
-        return as_text(pieces)
+        return as_text([piece for piece in self.pieces(setting, ()) if isinstance(piece, str)])
 
     def flag(self, element: Element, name: str, default: bool = False) -> bool:
         if not (setting := element.attributes.get(name)):
@@ -97,7 +94,7 @@ class Settings:
 def template(pieces: list[str | Sql]) -> str:
     """As --path and --target-table take it."""
     return "".join(
-        piece.replace("{", "{{").replace("}", "}}")
+        doubled_braces(piece)
         if isinstance(piece, str)
         else f"{{{piece.code if piece.kind == 'column' else piece.text}}}"
         for piece in pieces
