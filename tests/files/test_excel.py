@@ -149,6 +149,19 @@ def test_a_long_sheet_is_read_in_slices_to_the_same_result(tmp_path, read, monke
     assert len(source.scan(source.catalog().tables[0]).parts) > 1
 
 
+@pytest.mark.parametrize("spelled", [bytes, shared])
+def test_a_cut_is_misled_neither_by_subtotals_nor_by_tags_in_cdata(read, monkeypatch, spelled):
+    rows = [["k", "n"], *[["Total", 1]] * 150, *[["odd", 2]] * 40, ["end", 3]]
+    odd = '<si> t="s"</si></row><row>'
+    content = rewritten(spelled(workbook(s=rows)), lambda _, text: text.replace("odd", f"<![CDATA[{odd}]]>"))
+    monkeypatch.setattr(xlsx_slices, "SLICE_BYTES", 700)
+    monkeypatch.setattr(xlsx_strings, "_FEW_BYTES", 100)
+    monkeypatch.setattr("haulage.files.table._LOOK_BYTES", 1)
+    assert read("t.xlsx", content)["k"] == ("text", *["Total"] * 150, *[odd] * 40, "end")
+    with pytest.raises(DataError, match="row 151: .*totals"):
+        read("t.xlsx", spelled(workbook(s=rows[:151])))
+
+
 def test_a_stray_cell_far_from_the_table_is_read(read):
     found = read("t.xlsx", workbook(s=[*TABLE, *[[3, "c"]] * 40, *[[]] * 70_000, {"XFD": 1}]))
     assert list(found) == ["id", "name", "column_16384"]

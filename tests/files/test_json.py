@@ -58,6 +58,10 @@ def test_a_long_array_is_cut_between_records_and_not_at_their_lookalikes(tmp_pat
     assert read_table(path, hidden=True) == whole
 
 
+def test_lines_of_an_array_may_end_in_cr(read):
+    assert read("t.json", '[\r{"a":1},\r{"a":2}]', hidden=True)["#line"] == ("int64", "2", "3")
+
+
 def test_an_empty_array_is_a_table_with_no_rows(read):
     assert read("t.json", "[]") == read("t.json", '{"items": []}', records="/items") == {}
 

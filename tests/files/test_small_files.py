@@ -81,6 +81,11 @@ def test_plain_files_are_never_read_one_by_one(tmp_path, monkeypatch, kind):
     assert len(set(outcome(tmp_path)["#file"][1:])) == 16
 
 
+def test_a_padded_file_with_no_header_is_not_joined_to_plain_ones(tmp_path):
+    put(tmp_path, {"0.csv": "1,2\n", "1.csv": "1, 7\n"})
+    assert read_table(tmp_path, header_rows=0)["column_2"].to_pylist() == [2, 7]
+
+
 def test_small_parquet_files_share_a_batch_and_keep_their_places(tmp_path):
     for number in range(3):
         pq.write_table(pa.table({"n": [number, 100 * number]}), tmp_path / f"{number}.parquet")

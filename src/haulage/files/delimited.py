@@ -208,6 +208,7 @@ class Delimited(Reader):
         first, last = text.partition("\n")[0], text.rpartition("\n")[2]
         return not (
             grid.may_be_units([cell.strip('" ') for cell in first.split(dialect.delimiter)])
+            or (self.options.header_rows == 0 and f"{dialect.delimiter} " in first)  # it may be padded
             or not last.strip(dialect.blanks.decode())
             or "total" in last.lower()
             or (dialect.delimiter == ";" and not self.options.decimal_mark and _THOUSANDS.search(text))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -138,7 +139,11 @@ class Workbook(Reader):
         for some in _in_blocks(rows):
             yield grid.named(block := self._block(some, names), header)
             last_row = [cells.text[-1].as_py() for cells in block.columns.values()], some[-1][0]
-        grid.refuse_total(self, *last_row)
+        try:
+            grid.refuse_total(self, *last_row)
+        except DataError:
+            if not (span and next(self._rows(range(span.stop, sys.maxsize)), None)):  # or it is a subtotal
+                raise
         if not last_row[0]:
             yield grid.named(self._block([], names), header)
 

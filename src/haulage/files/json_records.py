@@ -170,6 +170,10 @@ def even_items(text: bytes, file: InputFile, line: int) -> Records | None:
     return Records(file, items, line + np.searchsorted(line_ends(text), starts))
 
 
+def _breaks(text: bytes) -> int:
+    return count_lines(text) if b"\r" in text else text.count(b"\n")
+
+
 def _without_escapes(data: bytes) -> bytes:
     """Every quote that is left begins or ends a string."""
     return data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
@@ -249,8 +253,8 @@ class _Walk:
         """The text before the mark without its margins, and its line."""
         text, self.text = self.text, b""
         value = text.lstrip(_SPACE)
-        line = self.line + text.count(b"\n", 0, len(text) - len(value))
-        self.line += text.count(b"\n")
+        line = self.line + _breaks(text[: len(text) - len(value)])
+        self.line += _breaks(text)
         return value.rstrip(_SPACE), line
 
     def _unexpected(self, wanted: str, text: bytes = b"") -> DataError:

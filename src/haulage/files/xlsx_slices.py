@@ -16,7 +16,7 @@ SLICE_BYTES = 2 << 20
 _SLICE_CELLS = 1 << 21  # between a slice's corners
 _MOST_SHARES = 4
 _MOST_CELLS = 100_000_000  # in what cannot be cut
-# Text holds none of these, since its < is escaped.
+# Text holds none of these, but in CDATA, since its < is escaped.
 _ROWS = re.compile(rb"<(\w+:|)sheetData>")
 _ROW_NUMBER = re.compile(rb"""row(?: [^<>]*?)?? r=["'](\d+)[^<>]*>""")
 _FAR_COLUMN = re.compile(rb' r="([A-Z]{2,3})\d+"[^<>/]*+>')
@@ -70,7 +70,7 @@ class Slices:
                 more = stream.read(SLICE_BYTES - len(data) if len(data) < SLICE_BYTES else len(data))
                 data += more
                 end = data.rfind(self._tag(b"/row>") if more else self._tag(b"/sheetData>"))
-                if end < 0 and more:
+                if more and (end < 0 or data.rfind(b"<![CDATA[", 0, end) > data.rfind(b"]]>", 0, end)):
                     continue
                 if end < 0:
                     raise EOFError("the sheet is cut short")
@@ -104,7 +104,7 @@ class Slices:
         is_large = height * width > _SLICE_CELLS or inlined is None
         middle = rows.rfind(tag := self._tag(b"row"), 0, len(rows) // 2)
         middle = middle if middle > rows.find(tag) else rows.find(tag, rows.find(tag) + 1)
-        if is_large and middle > 0 and not whole:
+        if is_large and middle > 0 and not whole and b"<!" not in rows:
             yield from self._small(rows[:middle])
             yield from self._small(self._numbered(rows[middle:], numbers[0] - 1 + rows.count(tag, 0, middle)))
             return

@@ -41,6 +41,7 @@ class SharedStrings:
         pieces = pc.split_pattern(from_pieces([rows]), ' t="s"').flatten()
         if (
             len(pieces) == 1
+            or b"<!" in rows
             or not matches(pieces[1:], rf"(?s)[^<>]*><{prefix}v>\d{{1,9}}</{prefix}v>.*").all()
         ):
             return rows
@@ -49,7 +50,7 @@ class SharedStrings:
         places = numbers(chosen := digits.cast(pa.int64()), np.int64)
         while len(self._starts) <= places.max() + 1:
             if (more := next(self._more, None)) is None:
-                raise IndexError("a cell's string is missing")
+                return rows
             self._starts = np.append(self._starts, more)
         if (self._starts[places + 1] - self._starts[places]).sum() > _MOST_INLINED_BYTES:
             return None
@@ -66,6 +67,8 @@ class SharedStrings:
         with self.archive.open(_PART) as stream:
             rest = b""
             while data := rest + (more := stream.read(_FEW_BYTES)):
+                if b"<!" in data:  # CDATA or a comment, in which a tag is no tag
+                    return
                 end = data.rfind(b"<") if more and b"<" in data else len(data)
                 text, rest = data[:end].replace(b"<si>", b"<is>").replace(b"</si>", b"</is>"), data[end:]
                 text = _TAGS.sub(rb"\1is", text) if b":si" in text or b"<si" in text else text
