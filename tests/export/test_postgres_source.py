@@ -3,12 +3,14 @@
 import json
 import threading
 import time
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
 
 import haulage
 from haulage.databases.postgres import source, split
+from haulage.job.read import Read
 from haulage.progress import Progress
 
 from support import duck, haul
@@ -239,6 +241,16 @@ def test_the_first_connection_does_the_rest_once_no_other_can_log_in(pg, tmp_pat
     expire = When("b", lambda: pg.run(f"ALTER ROLE {role} VALID UNTIL '2000-01-01'"))
     haulage.export(pg.url_as(role, "token"), tmp_path / "out", workers=2, progress=expire)
     assert ids(tmp_path / "out", "b") == list(range(1, 600001))
+
+
+def test_a_read_that_another_cut_short_does_not_pass_for_whole(pg):
+    pg.run("CREATE TABLE t AS SELECT generate_series(1, 100000) AS id")
+    with closing(source.open_source(Read(source=pg.url))) as opened:
+        scan = opened.scan(opened.catalog().table("t"))
+        next(first := scan.batches())
+        assert sum(map(len, scan.batches())) == 100000
+        with pytest.raises(AssertionError, match="another statement"):
+            list(first)
 
 
 def test_no_snapshot_splits_by_key_and_says_so(pg, tmp_path, small_parts):

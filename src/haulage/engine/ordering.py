@@ -1,7 +1,6 @@
 """An ORDER BY list, as DuckDB means it: NULLs last, NaN greatest, text by code point."""
 
 import copy
-import re
 from collections.abc import Collection, Container
 from typing import TypeVar
 
@@ -9,20 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.engine.text_order import json_order, text_order
 from haulage.errors import DataError, UsageError
-from haulage.schema import JSON, TEXT, Table
+from haulage.schema import Table
 from haulage.values.arrays import Numbers, indices, numbers, plain, whole
 from haulage.values.expressions import evaluate, result_types
-from haulage.values.sql_text import dotted_names, literal, mentioned, order_terms, plain_column, quote
+from haulage.values.sql_text import mentioned, order_terms, plain_column
 from haulage.values.text import to_text
 
 Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
 SortKey = tuple[str, str, str]  # column, direction and place of NULLs, as Arrow takes them
-# The parts of an ISO 8601 interval, in seconds. As in PostgreSQL, a month is 30 days.
-_SPANS = (
-    (r"(-?\d+)Y", 360 * 86400), (r"^[^T]*?(-?\d+)M", 30 * 86400), (r"(-?\d+)D", 86400),
-    (r"(-?\d+)H", 3600), (r"T.*?(-?\d+)M", 60), (r"(-?[\d.]+)S", 1),
-)  # fmt: skip
 
 
 class Ordering:
@@ -42,7 +37,7 @@ class Ordering:
                 "at_start" if term.nulls_first else "at_end",
             )
             name = plain_column(term.expression, table.names)
-            *finer, value = [*_text_order(table, name), name] if name else _json_order(table, term.expression)
+            *finer, value = [*text_order(table, name), name] if name else json_order(table, term.expression)
             self.keys += [(self._compute(expression), *direction) for expression in finer]
             self.keys.append((name or self._compute(value), *direction))
             if is_shown := is_shown and not mentioned(term.expression, excluded):
@@ -131,42 +126,3 @@ def _integer_positions(values: Numbers) -> Numbers:
     if lost_bits:  # what is left to do is little, and the stable sort is quick on that
         order = order.take(np.argsort(values.take(order.view(np.int64)), kind="stable"))
     return order
-
-
-def _json_order(table: Table, expression: str) -> list[str]:
-    """Keys for a dotted path into JSON: numbers by value, then the rest by text. Any other is its own key."""
-    first, *keys = dotted_names(expression) or [""]
-    root = plain_column(quote(first), table.names)
-    if not (keys and root and table.column(root).type in (JSON, TEXT)):
-        return [expression]
-    pointer = literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys))
-    value = f"json_extract({quote(root)}, {pointer})"
-    return [*(f"TRY_CAST({value}::VARCHAR AS {kind})" for kind in ("DOUBLE", "BIGINT")), f"({value} ->> '$')"]
-
-
-def _text_order(table: Table, name: str) -> list[str]:
-    """Keys that put numbers and times that are held as text in their own order."""
-    described, column = table.column(name), quote(name)
-    if described.type == JSON:
-        return [f"TRY_CAST({column}::VARCHAR AS {kind})" for kind in ("DOUBLE", "BIGINT")]
-    near = pa.float64() if described.form == "literal" else described.near
-    if described.form == "text" and re.fullmatch(r"interval[ a-z(0-9)]*", described.source_type):
-        spans = (
-            rf"coalesce(TRY_CAST(regexp_extract({column}, '{p}', 1) AS DOUBLE), 0) * {s}" for p, s in _SPANS
-        )
-        return [
-            f"CASE WHEN {column} LIKE '%infinity' THEN {column}::DOUBLE "
-            f"WHEN {column} LIKE 'P%' THEN {' + '.join(spans)} END"
-        ]
-    if near is None or pa.types.is_nested(near) or pa.types.is_time(near):
-        return []
-    if pa.types.is_temporal(near):  # PostgreSQL puts BC last; DuckDB expects (BC) after the date
-        return [rf"TRY_CAST(regexp_replace({column}, '^(\S+)(.*) BC$', '\1 (BC)\2') AS TIMESTAMPTZ)"]
-    # Numbers that tie as doubles go by their digits: the whole part's length, then the digits as text.
-    unsigned = f"ltrim({column}, '-')"
-    digits = f"printf('%06d', length(split_part({unsigned}, '.', 1))) || replace({unsigned}, '.', '')"
-    mirrored = f"translate({digits}, '0123456789', '9876543210') || ':'"
-    return [
-        f"TRY_CAST({column} AS DOUBLE)",
-        f"CASE WHEN {column} LIKE '-%' THEN {mirrored} ELSE {digits} END",
-    ]

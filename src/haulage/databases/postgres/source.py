@@ -245,6 +245,8 @@ class _Part:
         schema = self.table.arrow_schema
         for block, positions in statement.blocks:
             yield pa.RecordBatch.from_arrays(decode_rows(block, positions, self.table.columns), schema=schema)
+        if statement.dropped_rows:
+            raise AssertionError(f"another statement took the connection while {self.table.label} was read")
 
 
 def _explained(error: PostgresError, label: str) -> PostgresError:

@@ -77,6 +77,7 @@ class Statement:
 
     def __init__(self, connection: Connection, request: bytes, columns: int) -> None:
         self.replies: dict[bytes, bytes] = {}
+        self.dropped_rows = False
         self._receiver = _Receiver(
             connection.driver, min(max(columns, 8) * _FIRST_BYTES_PER_COLUMN, _LARGEST_BLOCK)
         )
@@ -89,7 +90,7 @@ class Statement:
     def finish(self) -> None:
         try:
             for _ in self.blocks:
-                pass
+                self.dropped_rows = True
         finally:
             if self.has_ended:
                 wait(self._receiver.hand_back(), cancellable=False)
