@@ -104,6 +104,10 @@ class RunLocally(Exception):
     """A task cannot be done in another process. The engine runs it again in the coordinating one."""
 
 
+class TurnedAway(HaulageError):
+    """A server refused a worker. On a cluster its own settings may be at fault; elsewhere the caller takes over."""
+
+
 def choose(kinds: Mapping[str, str], read: Read) -> tuple[list[str], list[LeftOut]]:
     """Apply --table and --exclude to all that a source has, given as label and kind.
 

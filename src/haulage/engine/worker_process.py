@@ -32,7 +32,7 @@ class WorkerProcess:
 
     def call(self, task: Callable[[], Any]) -> Any:
         from haulage.engine.parcel import UNPICKLABLE, result_of
-        from haulage.source import RunLocally
+        from haulage.source import RunLocally, TurnedAway
 
         requests, replies = self.process.stdin, self.process.stdout
         assert requests and replies
@@ -53,7 +53,10 @@ class WorkerProcess:
                     f"a worker process ended with status {status}. If memory ran out, use fewer --workers"
                 ) from None
             raise
-        return result_of(pickle.loads(reply))
+        try:
+            return result_of(pickle.loads(reply))
+        except TurnedAway:
+            raise RunLocally from None
 
     def rest(self) -> None:
         self.call(_rest)

@@ -18,7 +18,7 @@ from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.results import some
 from haulage.schema import Catalog, Table
-from haulage.source import EXCLUDED, RunLocally, Scan, choose, connected
+from haulage.source import EXCLUDED, RunLocally, Scan, TurnedAway, choose, connected
 from haulage.values.sql_text import all_of, literal
 
 _READ_SETTINGS = {"default_transaction_read_only": "on", "synchronize_seqscans": "off"}
@@ -48,7 +48,7 @@ _WORKER_LOCK_WAIT = "500ms"
 
 # The connections of the sources open in this process. Their parts read through them; anywhere else, a part connects.
 _open: dict[str, wire.Reader] = {}
-_refused: set[str] = set()  # sources for which this process must not try again: that could lock the account
+_refused: dict[str, str] = {}  # why this process may not try again, which could lock the account
 
 
 class PostgresSource:
@@ -223,7 +223,7 @@ class _Part:
     def _connect(self) -> wire.Reader:
         """A server that let the first connection in may refuse this one: it is full, or a token has expired."""
         if self.token in _refused:
-            raise RunLocally
+            raise TurnedAway(_refused[self.token])
         # Behind a statement that waits for the coordinator's locks, a worker would wait for ever.
         own = {"lock_timeout": _WORKER_LOCK_WAIT, "max_parallel_workers_per_gather": "0"}
         connection = None
@@ -236,9 +236,10 @@ class _Part:
                 connection.close()
             if not error.sqlstate:
                 raise
-            if error.sqlstate != _TOO_MANY_CONNECTIONS:
-                _refused.add(self.token)
-            raise RunLocally from None
+            if error.sqlstate == _TOO_MANY_CONNECTIONS:
+                raise RunLocally from None
+            _refused[self.token] = f"reading {self.table.label}: {error}"
+            raise TurnedAway(_refused[self.token]) from None
         return wire.Reader(connection)
 
     def _decoded(self, statement: wire.Statement) -> Iterator[pa.RecordBatch]:
