@@ -18,7 +18,7 @@ from haulage.job.read import Read
 from haulage.schema import JSON, TEXT, Catalog, Column, Table
 from haulage.source import Scan
 from haulage.values.arrays import typed
-from haulage.values.normal import columns_of, conform, normal_array, normal_type
+from haulage.values.normal import columns_of, conform, normal_array, normal_type, widest
 from haulage.values.text import to_json
 
 _DICTS_PER_BATCH = 10_000
@@ -159,8 +159,5 @@ def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
         return kinds[0] if kinds else TEXT
     is_time = all(pa.types.is_timestamp(kind) and kind.tz == getattr(kinds[0], "tz", 0) for kind in kinds)
     is_number = all(kind in (pa.int64(), pa.float64()) for kind in kinds)
-    if is_time or is_number or all(map(pa.types.is_decimal, kinds)):
-        return pa.unify_schemas(
-            [pa.schema({"": kind}) for kind in kinds], promote_options="permissive"
-        ).types[0]
-    return JSON
+    are_alike = is_time or is_number or all(map(pa.types.is_decimal, kinds))
+    return (are_alike and widest(kinds)) or JSON

@@ -85,6 +85,10 @@ class Needs:
     known: Sequence[str] = ()
     raw: bool = False
 
+    @property
+    def no_columns(self) -> bool:
+        return self.wanted is not None and not self.wanted
+
     def takes(self, name: str) -> bool:
         return self.wanted is None or name in self.wanted or (bool(self.wanted) and name not in self.known)
 

@@ -11,7 +11,7 @@ import numpy as np
 from haulage.files import grid
 from haulage.files.base import Block, Cells, Needs, Reader
 from haulage.files.csv_records import Dialect, Records, cells_of, fields, record_blocks
-from haulage.files.streams import Span, Window, check_utf8, chunks, line_ends, split, worth_splitting
+from haulage.files.streams import Span, Window, check_utf8, line_ends, split, worth_splitting
 from haulage.formats.delimited import unguarded
 from haulage.values.arrays import Numbers
 from haulage.values.json_tokens import from_pieces
@@ -32,13 +32,10 @@ class _Layout:
 class Delimited(Reader):
     joins = True
 
-    def _window(self, span: Span) -> Window:
-        return Window(self.file, self.options, chunks(self.file, self.options, span), span)
-
     @cached_property
     def _layout(self) -> _Layout | None:
         """None if the file is empty."""
-        window, options = self._window(Span()), self.options
+        window, options = Window.on(self.file, self.options), self.options
         ends = line_ends(window.peek((options.skip_rows or 0) + 2))
         if options.skip_rows:
             if len(ends) < options.skip_rows:
@@ -139,7 +136,7 @@ class Delimited(Reader):
         if not (layout := self._layout):
             return
         span, options = span or layout.body, self.options
-        window = self._window(span)
+        window = Window.on(self.file, options, span)
         window.suit(len(layout.header.names))
         blocks = record_blocks(window, layout.dialect)
         if span.end is None and options.skip_footer:

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from haulage.files.base import Block, Cells, Needs
 from haulage.files.restore import UNLIMITED, WrittenFile
-from haulage.files.written_xml import element_blocks
-from haulage.files.xml_files import Element, Xml, cells_from
+from haulage.files.xml_files import Element, Parser, Xml, cells_from
 from haulage.formats.eiwm import ASSOCIATION, CHARACTERISTIC, FIELDS, UNITS, Roles
 from haulage.values.json_tokens import from_pieces, from_texts
 
@@ -22,15 +21,14 @@ class Eiwm(Xml):
     """Every value is text. Associations are lists, as is an attribute that an object has several of."""
 
     def objects(self) -> Iterator[list[Element]]:
-        is_eiwm = False
-        for elements in element_blocks(self, ["", "VNETList", "Template", "*"]):
-            is_eiwm = True
+        parser = Parser(self.file, self.options, ["", "VNETList", "Template", "*"])
+        for elements in map(parser.feed, chain(self.text_chunks(), [b""])):
             for element in elements:
                 if _local(element) not in ("ID", "Object"):
                     self._refuse(element, "is not an object")
             if found := [element for element in elements if _local(element) == "Object"]:
                 yield found
-        if not is_eiwm:
+        if not parser.last:
             raise self.file.error(None, "is not EIWM: it has no <Template> inside a <VNETList>")
 
     def blocks(self, span: None, needs: Needs) -> Iterator[Block]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from haulage.job.file_input import FileInput
 from haulage.schema import JSON, TEXT
+from haulage.values.normal import widest
 
 FLOAT_DIGITS = 15  # a float64 holds any number of this many
 MOMENTS = frozenset({"date", "time", "timestamp", "timestamptz"})
@@ -101,8 +102,5 @@ class Evidence(NamedTuple):
 
 
 def _common_type(types: frozenset[pa.DataType]) -> pa.DataType:
-    schemas = [pa.schema({"value": kind}) for kind in sorted(types, key=str)]
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
-        return JSON if any(kind == JSON or pa.types.is_nested(kind) for kind in types) else TEXT
+    has_nested = any(kind == JSON or pa.types.is_nested(kind) for kind in types)
+    return widest(sorted(types, key=str)) or (JSON if has_nested else TEXT)

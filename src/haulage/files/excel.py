@@ -24,9 +24,8 @@ from haulage.files.base import Block, Cells, Needs, Reader
 from haulage.files.ods_extent import largest_extent
 from haulage.files.streams import LF, find, seekable, unpacking_errors
 from haulage.files.xlsx_slices import BOOK, STYLES, Slices, packed
-from haulage.schema import TEXT
-from haulage.values.arrays import from_spans, holds_any, indices
-from haulage.values.json_tokens import unescaped
+from haulage.values.arrays import holds_any
+from haulage.values.json_tokens import from_slices, unescaped
 from haulage.values.masks import as_mask, only, picked, replaced
 
 _WHOLE_BYTES = 256 << 20  # the most that a workbook may unpack to, if it cannot be read in slices
@@ -104,17 +103,14 @@ class Workbook(Reader):
         with _loaded(book) as workbook:
             sheet: Any = workbook.get_sheet_by_name(str(self.sheet), load_merged_cells=False)
         top, left = sheet.start or (0, 0)
-        key = (
-            stretch,
-            left + sheet.width,
-        )  # a stray cell makes long rows, which would pad all others of a block
+        # A stray cell makes long rows, which would pad all others of a block.
+        key = stretch, left + sheet.width
         if sheet.height < top:  # iterating would make each empty row above
             rows = sheet.to_python(preserve_errors=True)
         else:
             rows = islice(sheet.iter_rows(preserve_errors=True), top, None) if sheet.start else []
-        for number, row in islice(
-            enumerate(rows, top + 1), max((self.options.skip_rows or 0) - top, 0), None
-        ):
+        skipped = max((self.options.skip_rows or 0) - top, 0)
+        for number, row in islice(enumerate(rows, top + 1), skipped, None):
             if row[0] != "" or row.count("") < len(row):
                 yield number, [""] * left + row if left else row, key
 
@@ -217,8 +213,7 @@ def _cells(values: Sequence[Any], null: str = "") -> Cells:
     ends = find(data, LF)
     quoted, is_whole = view[ends - 1] == ord('"'), (view[ends - 2] == ord(".")) & (view[ends - 1] == ord("0"))
     starts, ends = np.append(0, ends + 1)[:-1] + quoted, ends - quoted - 2 * is_whole
-    text = from_spans(TEXT, data, np.append(np.stack([starts, ends], 1), len(data)))
-    text = unescaped(text.take(indices(np.arange(len(values)) * 2)))
+    text = unescaped(from_slices(data, starts, ends))
     if not quoted.all() and holds_any(numbers := picked(text, ~quoted), b"e"):  # 1e21 would pass for a code
         text = replaced(text, ~quoted, pc.replace_substring_regex(numbers, r"(\d)e(\d)", r"\1e+\2"))
     is_null = strings & as_mask(pc.equal(text, null)) if null else False

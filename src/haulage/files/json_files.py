@@ -10,7 +10,7 @@ from haulage.files.base import MAX_DEPTH, Block, Needs, Reader
 from haulage.files.json_habits import made_strict, strict_chunks
 from haulage.files.json_members import members
 from haulage.files.json_records import Records, even_items, from_document, from_lines, is_json
-from haulage.files.streams import WHOLE, Span, Window, check_utf8, chunks, split, worth_splitting
+from haulage.files.streams import WHOLE, Span, Window, check_utf8, split, worth_splitting
 from haulage.values.arrays import Numbers
 
 _CELLS_IN_A_BLOCK = 1 << 20  # sparse records take room for every key of every other
@@ -20,9 +20,6 @@ _FIRST_ROWS = 200
 class Json(Reader):
     has_raw = joins = True
 
-    def _window(self, span: Span = WHOLE) -> Window:
-        return Window(self.file, self.options, chunks(self.file, self.options, span), span)
-
     @cached_property
     def _by_line(self) -> bool:
         """Many a .json file is JSON Lines, and some .jsonl files are one array."""
@@ -31,7 +28,8 @@ class Json(Reader):
             return False
         if options.line_separator or options.input_format in ("jsonl", "ndjson"):
             return True
-        first, ended, rest = self._window().peek(lines=0).lstrip().replace(b"\r", b"\n").partition(b"\n")
+        head = Window.on(self.file, options).peek(lines=0)
+        first, ended, rest = head.lstrip().replace(b"\r", b"\n").partition(b"\n")
         if not first.startswith((b"{", b"[")) or not ended:
             return self.name == "jsonl" and not first.startswith(b"[")
         if self.name == "jsonl" and first.startswith(b"{"):
@@ -45,7 +43,7 @@ class Json(Reader):
         return [WHOLE]
 
     def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
-        window, habits = self._window(span or WHOLE), self.options.json_allow
+        window, habits = Window.on(self.file, self.options, span or WHOLE), self.options.json_allow
         if self._by_line:
             found = map(partial(_repaired, habits), from_lines(window)) if habits else from_lines(window)
         else:
@@ -84,7 +82,7 @@ class Json(Reader):
 def _blocks(found: Iterable[Records], needs: Needs) -> Iterator[Block]:
     names = dict.fromkeys(needs.known)
     for records in found:
-        if needs.wanted is not None and not needs.wanted:
+        if needs.no_columns:
             records.decoded()
             records.check_depth()
             yield Block({}, records.lines, records.text if needs.raw else None)

@@ -11,7 +11,7 @@ from haulage.errors import DataError, unknown
 from haulage.files.base import batch_of
 from haulage.files.json_members import members
 from haulage.files.json_records import from_document, from_lines
-from haulage.files.streams import WHOLE, InputFile, Window, chunks, split
+from haulage.files.streams import WHOLE, InputFile, Window, split
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
 from haulage.schema import TEXT, Table
@@ -62,9 +62,6 @@ class WrittenFile:
 
     def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
-
-    def window(self, span: Any) -> Window:
-        return Window(self.file, UNLIMITED, chunks(self.file, UNLIMITED, span), span)
 
     def checked_header(self, header: Sequence[str]) -> tuple[str, ...]:
         """With --used-columns, a file may have only some of the stored names."""
@@ -119,7 +116,7 @@ class JsonFile(WrittenFile):
         return split(self.file, UNLIMITED) if self.options.format == "jsonl" else [WHOLE]
 
     def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
-        window = self.window(span)
+        window = Window.on(self.file, UNLIMITED, span)
         window.suit(len(self.stored_names))
         for records in (
             from_lines(window) if self.options.format == "jsonl" else from_document(window, None, None)

@@ -61,15 +61,8 @@ class FileSource:
         self.left_out += left_out
         tables = {label: self._table(names[label]) for label in chosen}
         # SQL over a column would fail or mislead if the column's type could still change.
-        settle = (
-            read.columns
-            or read.where
-            or read.filter
-            or read.order_by
-            or read.query
-            or read.exclude
-            or read.drop_empty_columns
-        )
+        has_sql = read.columns or read.where or read.filter or read.order_by or read.query
+        settle = has_sql or read.exclude or read.drop_empty_columns
         for label, table in list(tables.items()):
             if settle or not table.census.columns:
                 table.settle()

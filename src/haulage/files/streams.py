@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -246,6 +246,10 @@ class Window:
         self.at_end = False
         self.least = 0  # bytes that `fill` reads
         self._peeked = False
+
+    @classmethod
+    def on(cls, file: InputFile, options: FileInput, span: Span = WHOLE) -> Self:
+        return cls(file, options, chunks(file, options, span), span)
 
     def peek(self, lines: int = 1) -> bytes:
         """The start of the text, with that many line ends if it has them. The next `fill` keeps it."""

@@ -40,7 +40,7 @@ class DelimitedExport(WrittenFile):
             return [WHOLE]
         return split(self.file, UNLIMITED, WHOLE, self.dialect.ends_in_quotes)
 
-    def window(self, span: Any) -> Window:
+    def _window(self, span: Any) -> Window:
         pieces = chunks(self.file, replace(UNLIMITED, encoding=self.options.output_encoding), span)
         if self.spelling.escape != self.spelling.quote:
             pieces = _with_doubled_quotes(pieces, self.spelling.escape.encode(), self.spelling.quote.encode())
@@ -53,7 +53,7 @@ class DelimitedExport(WrittenFile):
     def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
         names = self.stored_names
         at_header = span.start == 0 and not self.options.no_header
-        for records in csv_records.record_blocks(self.window(span), self.dialect):
+        for records in csv_records.record_blocks(self._window(span), self.dialect):
             if at_header:
                 header = csv_records.cells_of(next(iter(records)), self.dialect, self.file)
                 text = self._restored(from_pieces([(name or "").encode() for name in header]))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -32,11 +31,6 @@ def special_format(file: InputFile, options: FileInput) -> str | None:
         if root and re.search(rf"""xmlns[:\w]*\s*=\s*["']{re.escape(namespace)}["']""".encode(), root[0]):
             return name
     return None
-
-
-def element_blocks(reader: Xml, steps: list[str]) -> Iterator[list[Element]]:
-    parser = Parser(reader.file, reader.options, steps)
-    return filter(None, map(parser.feed, chain(reader.text_chunks(), [b""])))
 
 
 class XmlExport(SelfDescribed):

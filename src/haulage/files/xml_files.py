@@ -288,7 +288,7 @@ class Xml(Reader):
             raise self.file.error(None, f"--records: there is no element {self.options.records}")
 
     def _block(self, records: list[Element], needs: Needs) -> Block:
-        rows = [] if needs.wanted is not None and not needs.wanted else list(map(_row, records))
+        rows = [] if needs.no_columns else list(map(_row, records))
         names = dict.fromkeys(chain.from_iterable(rows))
         if len(names) > MAX_KEYS:
             raise self.file.error(records[0].line, f"the records from here on have over {MAX_KEYS:,} names")

@@ -17,7 +17,7 @@ from haulage.files.base import MAX_KEYS, Cells
 from haulage.files.streams import find, line_ends
 from haulage.schema import TEXT
 from haulage.values.arrays import Numbers, from_numbers, from_spans, holds_any, indices, numbers, spans
-from haulage.values.json_tokens import from_pieces
+from haulage.values.json_tokens import from_pieces, from_slices
 from haulage.values.masks import matches, only, picked, replaced
 from haulage.values.text import json_escaped
 
@@ -25,9 +25,8 @@ OWN_TEXT = "#text"  # the name of an element's text, beside its attributes
 _NAME = r"""[^\s<>/!?="']+"""
 _START = rf"""<{_NAME}(?:\s+{_NAME}="[^"<>\t\r\n]*")*\s*"""
 _TAGS = rf"(?:\s*(?:{_START}(?:/>|>|>[^<]*</{_NAME}>)|</{_NAME}>))+"  # with no text beside an element
-_CDATA = re.compile(
-    rb"<(?<!\r<)!\[CDATA\[((?:[^\]]++|\](?!\]>))*+)(?<!\r)\]\]>"
-)  # no CR meets a LF without it
+# But not one whose removal would let a CR meet a LF.
+_CDATA = re.compile(rb"<(?<!\r<)!\[CDATA\[((?:[^\]]++|\](?!\]>))*+)(?<!\r)\]\]>")
 _NAMED = {"lt": "<", "gt": ">", "quot": '"', "apos": "'", "amp": "&"}  # the last must be undone last
 _MOST_CELLS = 1 << 22  # sparse records take room for every name of every other
 _DEEPEST = 100
@@ -121,7 +120,7 @@ def cut(text: bytes, record: str, line: int, longest: int, nils: Collection[str]
         or nodes.codes[nodes.depths == 0].any()
     ):
         return None
-    return Run(nodes, line + np.searchsorted(line_ends(text), starts), _slices(text, starts, ends))
+    return Run(nodes, line + np.searchsorted(line_ends(text), starts), from_slices(text, starts, ends))
 
 
 def _without_cdata(text: bytes) -> tuple[bytes, Numbers]:
@@ -159,24 +158,18 @@ def _nodes(data: bytes, opens: Numbers, closes: Numbers, steps: Numbers, depths:
     if (has_text & (depths == 0)).any():
         return None
     name_ends = np.minimum(closes - (steps == 0), spaces[np.searchsorted(spaces, opens)])
-    beside = owners[
-        has_text[owners] & (np.diff(owners, prepend=-1) > 0)
-    ]  # the tags whose text stands beside attributes
+    # The tags whose text stands beside attributes.
+    beside = owners[has_text[owners] & (np.diff(owners, prepend=-1) > 0)]
     # Where each name and each value begins and ends, and the depth. Elements come first.
     elements = np.stack([opens + 1, name_ends, closes + 1, text_ends, depths])
     elements[2:4, owners] = name_ends[owners]
-    attributes = [
-        spaces[np.searchsorted(spaces, left) - 1] + 1,
-        left - 1,
-        left + 1,
-        right,
-        depths[owners] + 1,
-    ]
+    name_starts = spaces[np.searchsorted(spaces, left) - 1] + 1
+    attributes = [name_starts, left - 1, left + 1, right, depths[owners] + 1]
     texts = [*[closes[beside] + 1] * 3, text_ends[beside], depths[beside] + 1]
     bounds = np.hstack([elements[:, steps >= 0], attributes, texts])
     order = np.argsort(bounds[0], kind="stable")
     bounds, is_element = bounds[:, order], order < np.count_nonzero(steps >= 0)
-    coded = _slices(data, bounds[0], bounds[1]).view(pa.binary()).dictionary_encode()
+    coded = from_slices(data, bounds[0], bounds[1]).view(pa.binary()).dictionary_encode()
     names = [name.decode(errors="replace") or OWN_TEXT for name in coded.dictionary.to_pylist()]
     codes, depths = numbers(coded.indices, np.int32), bounds[4].astype(np.int8)
 
@@ -189,7 +182,7 @@ def _nodes(data: bytes, opens: Numbers, closes: Numbers, steps: Numbers, depths:
     is_scattered = np.count_nonzero(np.diff(np.sort(members, kind="stable")) == 0) > len(again)
     if is_scattered or (leads & ~is_element).any():  # or an attribute has a child's name
         return None
-    return _Nodes(names, codes, depths, _slices(data, bounds[2], bounds[3]), follows, leads)
+    return _Nodes(names, codes, depths, from_slices(data, bounds[2], bounds[3]), follows, leads)
 
 
 def _as_json(nodes: _Nodes) -> pa.Array:
@@ -221,17 +214,8 @@ def _as_json(nodes: _Nodes) -> pa.Array:
 
 def _opening(name: str, form: int) -> bytes:
     comma, key, is_list, is_object = (form >> bit & 1 for bit in range(4))
-    return (
-        b"," * comma
-        + (msgspec.json.encode(name) + b":") * key
-        + b"[" * is_list
-        + (b"{" if is_object else b'"')
-    )
-
-
-def _slices(data: bytes, starts: Numbers, ends: Numbers) -> pa.Array:
-    with_gaps = from_spans(TEXT, data, np.append(np.stack([starts, ends], 1), len(data)))
-    return with_gaps.take(indices(np.arange(len(starts)) * 2))
+    label = msgspec.json.encode(name) + b":"
+    return b"," * comma + label * key + b"[" * is_list + (b"{" if is_object else b'"')
 
 
 def _as_read(text: pa.Array) -> pa.Array:

@@ -235,7 +235,7 @@ def _widened(before: Sequence[Known], scan: Scan) -> list[Known]:
         elif old.column.hidden != column.hidden:
             raise DataError(f"{column.name!r} would be both a column and metadata in the waypoint; rename it")
         else:
-            kind = common_type(column.name, [old.column.type, column.type]) or TEXT
+            kind = common_type([old.column.type, column.type]) or TEXT
             form = column.form if column.form == old.column.form else "native"
             known[column.name] = Known(replace(column, type=kind, form=form), True)
     return list(known.values())

@@ -9,14 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.schema import TEXT
-from haulage.values.arrays import (
-    Numbers,
-    concatenate,
-    from_spans,
-    present,
-    spans,
-    whole,
-)
+from haulage.values.arrays import Numbers, concatenate, from_spans, indices, present, spans, whole
 from haulage.values.masks import only, picked, replaced
 
 _ARROW_JSON_BYTES = 32 << 20  # Arrow's parser refuses a very long line
@@ -33,6 +26,12 @@ def from_texts(values: Sequence[str | None]) -> pa.Array:
     """Unlike `pa.array`, this never imports pandas."""
     text = from_pieces([(value or "").encode(errors="backslashreplace") for value in values])
     return only(text, np.array([value is not None for value in values], bool))
+
+
+def from_slices(data: bytes, starts: Numbers, ends: Numbers) -> pa.Array:
+    """Text from stretches of UTF-8, which are in order and do not overlap."""
+    with_gaps = from_spans(TEXT, data, np.append(np.stack([starts, ends], 1), len(data)))
+    return with_gaps.take(indices(np.arange(len(starts)) * 2))
 
 
 def first_bytes(tokens: pa.Array) -> Numbers:

@@ -1,5 +1,7 @@
 """Brings Arrow data from elsewhere into the types that Haulage works with, without changing a value."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -52,6 +54,14 @@ def normal_type(kind: pa.DataType, column: str) -> pa.DataType:
         if matches(kind):
             return wider
     raise DataError(f"column {column!r} has the type {kind}, which no file format holds; cast it first")
+
+
+def widest(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
+    """The type to which Arrow promotes them all, if there is one."""
+    try:
+        return pa.unify_schemas([pa.schema({"": k}) for k in kinds], promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -19,6 +19,7 @@ from haulage.schema import TEXT, Column, Table, type_name
 from haulage.source import Scan
 from haulage.values.arrays import Numbers, from_numbers, indices, numbers, plain, present
 from haulage.values.masks import as_mask
+from haulage.values.normal import widest
 from haulage.values.parse import Unparsable, is_number, parse
 from haulage.values.sql_text import quote_all, split_list
 from haulage.values.text import to_text
@@ -36,19 +37,13 @@ def in_turn(scans: Sequence[Scan], named: Table) -> Scan:
     return Scan(table, parts, sum(scan.rows or 0 for scan in scans), any(scan.local for scan in scans))
 
 
-def common_type(name: str, kinds: Sequence[pa.DataType]) -> pa.DataType | None:
+def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
     """The type of them all, text if one is text, or the widest of several kinds of number."""
     if all(kind == kinds[0] for kind in kinds):
         return kinds[0]
     if TEXT in kinds:
         return TEXT
-    if not all(map(is_number, kinds)):
-        return None
-    schemas = [pa.schema({name: kind}) for kind in kinds]
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive").field(name).type
-    except pa.ArrowException:
-        return None
+    return widest(kinds) if all(map(is_number, kinds)) else None
 
 
 def _common(columns: list[Column]) -> Column:
@@ -56,7 +51,7 @@ def _common(columns: list[Column]) -> Column:
     real = [column for column in columns if column.pinned or not column.hidden] or columns
     if len({column.hidden for column in real}) > 1:
         raise DataError(f"{name!r} is a column in one stream and metadata in another; rename one")
-    if (kind := common_type(name, [column.type for column in real])) is None:
+    if (kind := common_type([column.type for column in real])) is None:
         kinds = " and ".join(dict.fromkeys(type_name(column.type) for column in real))
         raise DataError(f"{name!r} is {kinds} in different streams; give it one type with derive")
     column = Column(name, kind, hidden=real[0].hidden, pinned=real[0].pinned)

@@ -16,7 +16,7 @@ from haulage.schema import TEXT, Column, Table
 from haulage.source import Scan
 from haulage.storage import Store
 from haulage.values.arrays import indices
-from haulage.values.json_tokens import from_pieces
+from haulage.values.json_tokens import from_texts
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def with_files(scan: Scan, step: PinFile, placement: Placement) -> Scan:
         step.name: [file.path.rpartition("/")[2] for file in files],
         step.path: [placement.dest.url(file.path) for file in files],
     }
-    values = {name: from_pieces([text.encode() for text in texts[name]]) for name in texts if name}
+    values = {name: from_texts(texts[name]) for name in texts if name}
     by_key: dict[PartitionKey, list[tuple[int, int]]] = {}
     for number, file in enumerate(files):
         key = tuple(file.partition[island.name] for island in template.islands)
