@@ -12,7 +12,7 @@ from haulage import Cancelled, HaulageError, import_
 from haulage.databases.postgres.target import PostgresTarget
 from haulage.databases.sqlite.target import SqliteTarget
 from haulage.databases.target import Disconnected
-from haulage.engine.load import stage
+from haulage.engine.load import stager
 from haulage.engine.load.transaction import Transaction
 
 from support import haul
@@ -25,8 +25,10 @@ ROWS = [(number // 2, "x") for number in range(10)]
 @pytest.fixture
 def sent(monkeypatch):
     """The number of each chunk that is sent."""
-    chunks, commit = [], stage._commit_chunk
-    monkeypatch.setattr(stage, "_commit_chunk", lambda *given: chunks.append(given[2][1]) or commit(*given))
+    chunks, commit = [], stager._commit_chunk
+    monkeypatch.setattr(
+        stager, "_commit_chunk", lambda *given: chunks.append(given[2].number) or commit(*given)
+    )
     return chunks
 
 
@@ -42,7 +44,7 @@ def stopped_before_the_merge(monkeypatch, *arguments, **options):
 @pytest.mark.parametrize(
     ("place", "nth", "after", "resent"),
     [
-        ("stage._commit_chunk", 3, True, [3, 4]),
+        ("stager._commit_chunk", 3, True, [3, 4]),
         ("transaction.Transaction._commit", 1, False, []),
         ("transaction.Transaction._commit", 1, True, [0, 1, 2, 3, 4]),
     ],
@@ -95,8 +97,8 @@ def test_two_imports_at_once_do_not_duplicate_rows(db, csv, key):
 
 
 def test_a_task_that_runs_twice_stages_its_rows_once(db, csv, monkeypatch):
-    send = stage.Stager.send
-    monkeypatch.setattr(stage.Stager, "send", lambda *given: send(*given) and send(*given))
+    send = stager.Stager.send
+    monkeypatch.setattr(stager.Stager, "send", lambda *given: send(*given) and send(*given))
     import_(csv(*LINES), db.url, buffer_rows=3)
     assert db.rows("items") == ROWS
 
@@ -132,10 +134,12 @@ def drop_connections(postgres):
 
 
 def test_a_dropped_connection_fails_the_load_and_the_rerun_resumes(postgres, csv, sent, monkeypatch):
-    commit = stage._commit_chunk
+    commit = stager._commit_chunk
     with monkeypatch.context() as patch, pytest.raises(Disconnected):
         patch.setattr(
-            stage, "_commit_chunk", lambda *a: (a[2][1] == 2 and drop_connections(postgres)) or commit(*a)
+            stager,
+            "_commit_chunk",
+            lambda *a: (a[2].number == 2 and drop_connections(postgres)) or commit(*a),
         )
         import_(csv(*LINES), postgres.url, buffer_rows=2, workers=1)
     assert postgres.user_tables() == []

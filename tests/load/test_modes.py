@@ -3,7 +3,7 @@
 import pytest
 
 from haulage import DataError, HaulageError, UsageError, export, import_
-from haulage.engine.load import shortcut, stage
+from haulage.engine.load import shortcut, stager
 
 INPUT = ("id,name", "1,one", "2,TWO", "3,three")
 
@@ -275,10 +275,12 @@ def test_sync_empties_one_table_of_a_database_but_not_all(new_db):
 
 
 def test_a_large_sync_stages_only_what_may_differ(db, monkeypatch):
-    sent, commit = [], stage._commit_chunk
+    sent, commit = [], stager._commit_chunk
     monkeypatch.setattr(shortcut, "FEWEST_ROWS", 10)
     monkeypatch.setattr(shortcut, "_SIZE_RATIO", 1000)  # a server's estimate lags behind a load
-    monkeypatch.setattr(stage, "_commit_chunk", lambda *given: sent.append(len(given[4])) or commit(*given))
+    monkeypatch.setattr(
+        stager, "_commit_chunk", lambda *given: sent.append(len(given[2].rows)) or commit(*given)
+    )
     rows = [{"id": number, "n": number % 7} for number in range(400)]
     import_(rows, db.url, key="id")
     sent.clear()

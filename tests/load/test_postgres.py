@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from haulage import DataError, HaulageError, export, import_
-from haulage.engine.load import shortcut, stage
+from haulage.engine.load import shortcut, stage, stager
 
 from support.postgres import find_binaries
 from support.targets import killed_at
@@ -212,9 +212,11 @@ def test_every_decimal_size_is_encoded_exactly(postgres):
 
 def test_a_large_rerun_sends_only_what_may_differ(postgres, monkeypatch):
     sent = []
-    commit = stage._commit_chunk
+    commit = stager._commit_chunk
     monkeypatch.setattr(shortcut, "FEWEST_ROWS", 10)
-    monkeypatch.setattr(stage, "_commit_chunk", lambda *given: sent.append(len(given[4])) or commit(*given))
+    monkeypatch.setattr(
+        stager, "_commit_chunk", lambda *given: sent.append(len(given[2].rows)) or commit(*given)
+    )
     rows = [{"id": number, "n": number / 7} for number in range(300)]
 
     def load(rows, **options):

@@ -39,7 +39,7 @@ def load_step(load: Load, selected: Selected, context: Context) -> Result:
             "or .db. To write files, use haul export"
         )
     check_graph(selected, context)
-    if load.mode in ("sync", "replace"):
+    if load.deletes:
         refuse_limited(selected, load.mode)
     is_untrusted = isinstance(selected.source, ExportSource) and not selected.read.trust_sql
     inputs = Inputs(

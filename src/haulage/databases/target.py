@@ -386,6 +386,9 @@ class Target(ABC):
         """`origin` is what follows FROM."""
         return bool(self.value(f"SELECT CASE WHEN EXISTS (SELECT 1 FROM {origin}) THEN 1 ELSE 0 END"))
 
+    def count(self, origin: str) -> int:
+        return int(self.value(f"SELECT count(*) FROM {origin}"))
+
     def exists(self, own: Table) -> bool:
         return own.name in self.names_like(own)
 

@@ -45,9 +45,14 @@ class Load(Documents, WaypointOutput):
     buffer_rows: int | None = option(None, "Stage at most this many rows at a time.", "N", parse=positive)
     timeout: float | None = option(None, "The longest that a statement may take.", "SECONDS", parse=_seconds)
 
+    @property
+    def deletes(self) -> bool:
+        """Whether its mode deletes the rows that the input lacks."""
+        return self.mode in ("sync", "replace")
+
     def __post_init__(self) -> None:
         getattr(super(), "__post_init__", lambda: None)()
         if self.delete_when and self.mode == "append":
             raise UsageError("--mode append deletes nothing, so it takes no --delete-when")
-        if self.delete_within and self.mode not in ("sync", "replace"):
+        if self.delete_within and not self.deletes:
             raise UsageError("--delete-within goes with --mode sync or replace")

@@ -40,7 +40,8 @@ def _probe(merge: TableMerge) -> Iterator[tuple[int, str]]:
     spans = [(0, 1 << 62)] if merge.writes() else []
     while spans:
         progress.advance(0)
-        inside = "{} BETWEEN {} AND {}".format(f"s.{sql.number}", *spans.pop())
+        low, high = spans.pop()
+        inside = f"s.{sql.number} BETWEEN {low} AND {high}"
         ends = f"SELECT min(s.{sql.number}), max(s.{sql.number}) FROM {sql.stage} AS s WHERE {inside}"
         first, last = target.fetch(ends)[0]
         try:
@@ -82,13 +83,11 @@ def _refuse_plain_faults(merge: TableMerge) -> bool:
 
 def _refuse_clashes(merge: TableMerge) -> bool:
     """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
-    sql, swapped = merge.sql, merge.swapped()
-    staying = unless(swapped)
-    return any(
-        merge.refuse_all(
-            f"{sql.stage} AS s WHERE s.{sql.number} IN ({sql.clashes(key, merge.updates, merge.only_inserts, staying)})",
-            f"another row of {merge.counts.name} has the same ({', '.join(key.columns)})",
-        )
-        for key in merge.plan.table.keys
-        if key.deferrable and set(key.columns) <= set(merge.plan.names)
-    )
+    sql, staying = merge.sql, unless(merge.swapped())
+    for key in merge.plan.table.keys:
+        if key.deferrable and set(key.columns) <= set(merge.plan.names):
+            numbers = sql.clashes(key, staying, updates=merge.updates, only_inserts=merge.only_inserts)
+            reason = f"another row of {merge.counts.name} has the same ({', '.join(key.columns)})"
+            if merge.refuse_all(f"{sql.stage} AS s WHERE s.{sql.number} IN ({numbers})", reason):
+                return True
+    return False

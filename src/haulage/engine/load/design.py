@@ -9,7 +9,7 @@ from haulage.databases.target import Target
 from haulage.engine.load.mapping import column_in
 from haulage.engine.load.portable import portable_condition, portable_default
 from haulage.errors import DataError
-from haulage.schema import Column, ForeignKey, Index, IndexTerm, Key, LeftOut, Table
+from haulage.schema import Column, Domain, ForeignKey, Index, IndexTerm, Key, LeftOut, Table
 
 _FOREIGN = "it is written in another engine's SQL"
 
@@ -20,7 +20,7 @@ class Designer:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.left_out: dict[LeftOut, None] = {}
-        # By table and column, while it has the target's handier type: what it becomes if a value breaks that.
+        # By table and column: what its handier type becomes if a value breaks that, and None once one has.
         self.tentative: dict[tuple[str, str], Column | None] = {}
 
     def table(self, table: Table, key: tuple[str, ...], is_renamed: bool) -> Table:
@@ -47,9 +47,8 @@ class Designer:
             designed = self.target.column_for(bare)
         except DataError as error:
             raise DataError(f"{table.label}: {error}") from None
-        if self.tentative.get((table.label, column.name), True) and (
-            handier := self.target.handier_column(bare)
-        ):
+        has_broken = self.tentative.get((table.label, column.name), designed) is None
+        if not has_broken and (handier := self.target.handier_column(bare)):
             self.tentative[table.label, column.name], designed = designed, handier
         designed = replace(designed, comment=column.comment)
         place = f"{table.label}.{column.name}"
@@ -82,6 +81,13 @@ class Designer:
                 key = replace(key, parent=parent.label, parent_columns=columns)
                 kept.append((key if is_copy else replace(key, name=None), parent))
         return kept
+
+    def leave_out_unvalidated(self, domains: Sequence[Domain]) -> None:
+        for domain in domains:
+            for check in domain.checks:
+                self._leave_out(
+                    not check.validated, "check", f"{domain.name} ({check.name})", "it is NOT VALID"
+                )
 
     def _keeps_type(self, column: Column) -> bool:
         """A view's or an expression's column may have no type that a table's can."""

@@ -32,13 +32,13 @@ def unstage_known_rows(
         return held, [f"{note}; --mode skip adds those again"] if gone else []
     if held.rows:
         is_explained = held in (*ledger.inputs, ledger.added)
-        if not is_explained and not (held == whole and _count(sql) == whole.rows):
+        if not is_explained and not (held == whole and target.count(sql.table) == whole.rows):
             raise DataError(
                 f"{label} has no key, and already holds {held.rows:,} of the input's {count(whole.rows, 'row')}, "
                 f"which may or may not be the same records. {_CHOICES}"
             )
     elif earlier := _earlier_input(sql, ledger, whole):
-        if _count(sql) >= earlier.rows:
+        if target.count(sql.table) >= earlier.rows:
             raise DataError(
                 f"{label} has no key, and took {count(earlier.rows, 'row')} of this input before, "
                 f"which have all been changed or replaced since. {_CHOICES}"
@@ -56,7 +56,3 @@ def _earlier_input(sql: Statements, ledger: Ledger, whole: Digest) -> Digest | N
     placed = f"SELECT {sql.target.quote(HASH)}, ROW_NUMBER() OVER (ORDER BY {sql.number}) AS place FROM {sql.stage}"
     beginning = Digest.within(f"({placed}) AS p WHERE place <= {latest.rows}", sql.target)
     return latest if beginning == latest else None
-
-
-def _count(sql: Statements) -> int:
-    return int(sql.target.value(f"SELECT count(*) FROM {sql.table}"))

@@ -20,7 +20,8 @@ from haulage.engine.load.rejects import Refuser, RejectsFile
 from haulage.engine.load.result import TableCounts
 from haulage.engine.load.route import name_expression, routed
 from haulage.engine.load.shape import Shaper, TooNarrow
-from haulage.engine.load.stage import Stage, Stager, Tally
+from haulage.engine.load.stage import Stage
+from haulage.engine.load.stager import Stager, Tally
 from haulage.engine.load.transaction import Transaction
 from haulage.engine.spill import spool
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
@@ -59,10 +60,11 @@ class _Entry:
     placed: Table  # only its name counts
     scan: Scan | None = None  # its share of a feed that goes to many tables
     used: set[str] | None = None  # the columns in which that share has values
+    existing: Table | None = None  # known once the table is locked
 
 
 def load_tables(load: Load, inputs: Inputs, context: Context) -> Outcome:
-    if load.mode not in ("sync", "replace") and all(map(_is_blank, inputs.feeds)):
+    if not load.deletes and all(map(_is_blank, inputs.feeds)):
         return Outcome([TableCounts(feed.label) for feed in inputs.feeds])
     rejects = RejectsFile(load.rejects) if load.rejects else None
     with closing(Address(load.target, load.timeout, context.runtime.dry_run).open()) as target:
@@ -82,15 +84,9 @@ class _Loader:
     def __init__(
         self, load: Load, inputs: Inputs, target: Target, context: Context, rejects: RejectsFile | None
     ) -> None:
-        self.load, self.inputs, self.target, self.context, self.rejects = (
-            load,
-            inputs,
-            target,
-            context,
-            rejects,
-        )
+        self.load, self.inputs, self.rejects = load, inputs, rejects
+        self.target, self.context = target, context
         self.designer, self.clock = Designer(target), Clock.of(load)
-        self.deletes = load.mode in ("sync", "replace")
         self._expressions = [load.delete_when, load.target_table and name_expression(load.target_table)[1]]
         self._unread = [feed.table(self._carried(feed)) for feed in inputs.feeds]
         self.mapping = Mapping(load.rename, load.set, self._unread)
@@ -101,50 +97,21 @@ class _Loader:
         self._catalog = inputs.catalog  # once the tables are planned, only what they need
 
     def run(self) -> Outcome:
-        target = self.target
-        entries = [
-            e for pair in zip(self.inputs.feeds, self._unread, strict=True) for e in self._entries(*pair)
-        ]
-        self.context.progress.stage("waiting for other imports", None)
-        target.lock([entry.placed for entry in entries])
-        existing = target.describe([entry.placed for entry in entries])
-        _refuse_shared_tables(
-            [(table or entry.placed).label for entry, table in zip(entries, existing, strict=True)]
-        )
-        requests = [
-            self._request(entry, entry.given, table) for entry, table in zip(entries, existing, strict=True)
-        ]
-        self.mapping.refuse_unused(self.load.key)
-        catalog = self._catalog = needed_catalog(
-            self.inputs.catalog, requests, self.load.add_columns, target.dialect
-        )
-        self.inputs.vet(catalog, target.dialect)
-        for domain in catalog.domains:
-            for check in (check for check in domain.checks if not check.validated):
-                self.designer.left_out[
-                    LeftOut("check", f"{domain.name} ({check.name})", "it is NOT VALID")
-                ] = None
-        for entry, request in zip(entries, requests, strict=True):  # all that can fail early does
-            self._ask_for_text(entry, self._plan(entry, request)[0])
-        if catalog.tables and not target.address.dry_run:
-            self._undo = target.prepare(catalog.tables, catalog)
-        with target.loading([table for table in existing if table and not target.address.dry_run]):
-            return self._load(list(zip(entries, existing, strict=True)))
-
-    def _load(self, entries: Sequence[tuple[_Entry, Table | None]]) -> Outcome:
-        staged = []
-        for entry, existing in entries:
-            staged.append(each := self._stage_entry(entry, existing))
-            if each.stage and not self._witness:
-                self._witness = each.stage.label
-        if self.inputs.release:
-            self.inputs.release()
-        self._refuse_empty_input(staged)
-        try:
-            return self._merge(staged)
-        except NeedsRowNumbers:
-            staged = [self._restaged(each) if each.stage and each.stage.is_bare else each for each in staged]
-            return self._merge(staged)
+        target, dry_run = self.target, self.target.address.dry_run
+        feeds = zip(self.inputs.feeds, self._unread, strict=True)
+        entries = self._locked([entry for feed, given in feeds for entry in self._entries(feed, given)])
+        self._check_plans(entries)
+        if self._catalog.tables and not dry_run:
+            self._undo = target.prepare(self._catalog.tables, self._catalog)
+        with target.loading([entry.existing for entry in entries if entry.existing and not dry_run]):
+            staged = [self._stage_entry(entry) for entry in entries]
+            if self.inputs.release:
+                self.inputs.release()
+            self._refuse_empty_input(staged)
+            try:
+                return self._merge(staged)
+            except NeedsRowNumbers:
+                return self._merge([self._fill(s) if s.stage and s.stage.is_bare else s for s in staged])
 
     def clean_up(self, succeeded: bool) -> None:
         def drop_all(target: Target) -> None:
@@ -180,8 +147,31 @@ class _Loader:
             raise DataError(f"{table.label!r} cannot be the name of a table; use --rename")
         return self.target.placed(table)
 
-    def _request(self, entry: _Entry, scanned: Table, existing: Table | None) -> Request:
-        given = scanned.visible()
+    def _locked(self, entries: list[_Entry]) -> list[_Entry]:
+        """Each with its table, if that exists."""
+        self.context.progress.stage("waiting for other imports", None)
+        placed = [entry.placed for entry in entries]
+        self.target.lock(placed)
+        found = self.target.describe(placed)
+        entries = [replace(entry, existing=table) for entry, table in zip(entries, found, strict=True)]
+        _refuse_shared_tables([(entry.existing or entry.placed).label for entry in entries])
+        return entries
+
+    def _check_plans(self, entries: list[_Entry]) -> None:
+        """All that can fail before a row is read does so here."""
+        load, dialect = self.load, self.target.dialect
+        requests = [self._request(entry, entry.given) for entry in entries]
+        self.mapping.refuse_unused(load.key)
+        self._catalog = needed_catalog(self.inputs.catalog, requests, load.add_columns, dialect)
+        self.inputs.vet(self._catalog, dialect)
+        self.designer.leave_out_unvalidated(self._catalog.domains)
+        for entry, request in zip(entries, requests, strict=True):
+            plan, _ = self._plan(entry, request)
+            if columns := self._wanted_as_text(entry, plan):
+                entry.feed.refit(columns)
+
+    def _request(self, entry: _Entry, scanned: Table) -> Request:
+        given, existing = scanned.visible(), entry.existing
         if existing and entry.used is not None:  # each table takes its own columns of a shared input
             own = [c for c in given.columns if c.name in entry.used or column_in(existing, c.name)]
             given = replace(given, columns=tuple(own))
@@ -199,27 +189,21 @@ class _Loader:
             raise UsageError(
                 f"{option} needs a key, and the input has none for {plan.table.label}; use --key"
             )
-        return plan, deletable(
-            self.inputs.bounds(entry.feed), plan, load, self.target
-        ) if self.deletes else None
+        if not load.deletes:
+            return plan, None
+        return plan, deletable(self.inputs.bounds(entry.feed), plan, load, self.target)
 
-    def _ask_for_text(self, entry: _Entry, plan: Plan) -> None:
+    def _wanted_as_text(self, entry: _Entry, plan: Plan) -> list[Column]:
         """An existing table's types decide, except for the expressions that a file's own types serve."""
-        if not entry.scan and (columns := self._as_text(entry.feed, plan)):
-            entry.feed.refit(columns)
-
-    def _as_text(self, feed: Feed, plan: Plan) -> list[Column]:
-        selection, stored = feed.selection, feed.stored
-        expressions = (selection.where, selection.filter, selection.columns, selection.order_by)
-        used = {
-            name
-            for sql in filter(None, (*expressions, self.load.delete_when))
-            for name in mentioned(sql, stored.names)
-        }
+        if entry.scan or plan.is_new:
+            return []
+        chosen, stored = entry.feed.selection, entry.feed.stored
+        expressions = (chosen.where, chosen.filter, chosen.columns, chosen.order_by, self.load.delete_when)
+        used = {name for sql in filter(None, expressions) for name in mentioned(sql, stored.names)}
         added = {column.name for column in plan.added}
         return [
             replace(each.given, type=TEXT, form="text", near=each.slot.column.type, inferred=False)
-            for each in (() if plan.is_new else plan.fields)
+            for each in plan.fields
             if each.given.inferred and each.given in stored.columns and each.given.name not in used
             if each.slot.column.source_type and each.name not in added
         ]
@@ -227,86 +211,86 @@ class _Loader:
     def _ordered(self, feed: Feed, scan: Scan) -> Scan:
         return in_order(scan, feed.selection.order_by, self.context)
 
-    def _stage_entry(self, entry: _Entry, existing: Table | None) -> Staged:
+    def _stage_entry(self, entry: _Entry) -> Staged:
         def stage(scan: Scan) -> Staged:
             while True:
                 try:
-                    return self._stage_scan(entry, existing, scan)
+                    return self._send(entry, self._unsent(entry, scan))
                 except TooNarrow as narrow:
                     self.designer.tentative[entry.placed.label, narrow.args[0]] = None
 
         return stage(entry.scan) if entry.scan else entry.feed.consume(stage, self._carried(entry.feed))
 
-    def _stage_scan(self, entry: _Entry, existing: Table | None, scan: Scan) -> Staged:
-        load, target = self.load, self.target
-        plan, within = self._plan(entry, self._request(entry, scan.table, existing))
+    def _unsent(self, entry: _Entry, scan: Scan) -> Staged:
+        """Planned again, since a scan knows more of its types."""
+        load = self.load
+        plan, within = self._plan(entry, self._request(entry, scan.table))
+        if columns := self._wanted_as_text(entry, plan):  # first met late in the input
+            raise Misfit(columns)
         if not entry.scan:
-            if columns := self._as_text(entry.feed, plan):  # first met late in the input
-                raise Misfit(columns)
             # A refused row is looked up by reading again, which must give the same order.
             is_read_again = self.inputs.release or (scan.local and self.rejects)
             scan = self._ordered(entry.feed, spool(scan, self.context) if is_read_again else scan)
         advice = "Use --rejects to set such rows aside and load the rest"
-        if self.deletes:
+        if load.deletes:
             advice = f"--mode {load.mode} takes only an input that can be loaded whole"
-        store = self.context.spill_store() if self.rejects and not self.deletes else None
-        key = [
-            each.given.name
-            for name in plan.key
-            for each in plan.fields
-            if each.name == name and each.constant is None
-        ]
-        staged = Staged(plan, scan, None, Tally(), Refuser(scan.table, key, store, advice), within)
+        store = self.context.spill_store() if self.rejects and not load.deletes else None
+        refuser = Refuser(scan.table, [each.given.name for each in plan.key_fields], store, advice)
+        return Staged(plan, scan, Shaper(plan.fields, plan.key, load.delete_when), refuser, within)
+
+    def _send(self, entry: _Entry, staged: Staged) -> Staged:
+        """By the cheapest way that is open: not at all, straight into the table, or to a stage."""
+        load, target, plan, scan = self.load, self.target, staged.plan, staged.scan
         held = None
-        if not (plan.is_new or plan.added or load.delete_when or load.mode in ("append", "replace")):
-            held = shortcut.compare(plan, scan, self._shaper(plan), bool(within), target, self.context)
+        spares_same_rows = not load.delete_when and load.mode not in ("append", "replace")
+        if spares_same_rows and not (plan.is_new or plan.added):
+            held = shortcut.compare(plan, scan, staged.shaper, target, self.context, bool(staged.within))
         if held and held.same.all():
-            return replace(staged, tally=Tally(held.rows, held.rows))
-        is_simple = not (plan.request.is_ordered or load.history_table or load.delete_when or plan.on_insert)
-        is_alone = len(self.inputs.feeds) == 1 and not (entry.scan or self.rejects or load.buffer_rows)
-        if is_simple and is_alone and not target.address.dry_run and can_pour(staged, target):
+            return replace(staged, tally=Tally(rows=held.rows, held=held.rows))
+        if plan.request.is_ordered or load.history_table or load.delete_when or plan.on_insert:
+            return self._fill(staged, held)  # only the merge can do these
+        is_only_table = len(self.inputs.feeds) == 1 and not entry.scan
+        wants_stage = self.rejects or load.buffer_rows or target.address.dry_run
+        if is_only_table and not wants_stage and can_pour(staged, target):
             self.context.progress.stage(f"loading {plan.table.label}", scan.rows)
-            if poured := pour(staged, self._shaper(plan), self._catalog, target):
-                self._notes += poured[1]
-                return replace(staged, tally=Tally(poured[0]))
-        is_bare = plan.is_new and is_simple and bool(plan.key or not store)
-        is_bare = is_bare and target.can_adopt(
-            replace(plan.table, foreign_keys=plan.request.named.foreign_keys)
-        )
-        return self._fill(staged, is_bare, held)
+            if poured := pour(staged, self._catalog, target):
+                rows, notes = poured
+                self._notes += notes
+                return replace(staged, tally=Tally(rows=rows))
+        needs_hashes = not plan.key and staged.refuser.store  # to keep refused rows out of the ledger
+        linked = replace(plan.table, foreign_keys=plan.request.named.foreign_keys)
+        return self._fill(staged, held, is_bare=plan.is_new and not needs_hashes and target.can_adopt(linked))
 
-    def _restaged(self, staged: Staged) -> Staged:
-        return self._fill(staged, False, None)
-
-    def _fill(self, staged: Staged, is_bare: bool, held: shortcut.Held | None) -> Staged:
-        plan, target = staged.plan, self.target
-        stage, label, rows = None, plan.table.label, staged.scan.rows
+    def _fill(self, staged: Staged, held: shortcut.Held | None = None, is_bare: bool = False) -> Staged:
+        plan, target, label = staged.plan, self.target, staged.plan.table.label
         if (earlier := self._stages.get(label)) and not earlier.chunks:
             earlier.drop(target)
+        stage = None
         if not (plan.is_new and target.address.dry_run):  # its types may not exist yet
-            is_small = rows is not None and rows <= _BRIEF_ROWS and len(staged.scan.parts) < 2
-            is_brief = is_small and self._witness not in (None, label) and not self.load.buffer_rows
-            stage = self._stages[label] = Stage.of(
-                plan, target, is_bare, is_brief, bool(held and held.doubtful)
-            )
-        stager = Stager(
-            target.address, stage, self._shaper(plan), staged.refuser, held, self.load.buffer_rows
-        )
+            may_be_brief, has_doubts = self._may_be_brief(staged), bool(held and held.doubtful)
+            stage = Stage.of(plan, target, is_bare=is_bare, may_be_brief=may_be_brief, has_doubts=has_doubts)
+            self._stages[label] = stage
+        stager = Stager(target.address, stage, staged.shaper, staged.refuser, held, self.load.buffer_rows)
         try:
-            return replace(staged, stage=stage, tally=stager.fill(plan, staged.scan, target, self.context))
+            tally = stager.fill(plan, staged.scan, target, self.context)
         except NeedsRowNumbers:
-            return self._fill(staged, False, held)
+            return self._fill(staged, held)
+        if stage and not self._witness:
+            self._witness = label
+        return replace(staged, stage=stage, tally=tally)
 
-    def _shaper(self, plan: Plan) -> Shaper:
-        return Shaper(plan.fields, plan.key, self.load.delete_when)
+    def _may_be_brief(self, staged: Staged) -> bool:
+        scan, is_witness = staged.scan, self._witness in (None, staged.plan.table.label)
+        is_small = scan.rows is not None and scan.rows <= _BRIEF_ROWS and len(scan.parts) < 2
+        return is_small and not is_witness and not self.load.buffer_rows
 
     def _refuse_empty_input(self, staged: Sequence[Staged]) -> None:
         """One table of several may be empty if a database says so, or if it is in the target too."""
         is_all_empty = not any(each.tally.rows for each in staged)
-        for each in staged if self.deletes else ():
+        for each in staged if self.load.deletes else ():
             rows = f"{self.target.name(each.plan.table)} WHERE {each.within}"
-            is_doubtful = each.within and not each.tally.rows and each.plan.request.given.dialect == "duckdb"
-            if is_all_empty or (is_doubtful and self.target.any_row(rows)):
+            is_empty_file = not each.tally.rows and each.plan.request.given.dialect == "duckdb"
+            if is_all_empty or (is_empty_file and each.within and self.target.any_row(rows)):
                 raise DataError(
                     f"the input has no rows for {each.plan.table.label}, and --mode {self.load.mode} will not "
                     "empty a table. Delete its rows yourself if that is meant, or --exclude it"
@@ -334,7 +318,7 @@ class _Loader:
         notes += [
             f"Deleted from {each.plan.table.label} only where {' '.join(each.within.split())[:200]}"
             for each in staged
-            if each.within not in (None, EVERYTHING) and each.within
+            if each.within and each.within != EVERYTHING
         ]
         if kept := sum(each.tally.kept for each in staged):
             notes.append(f"Resumed: {count(kept, 'chunk')} had been staged by an earlier run")

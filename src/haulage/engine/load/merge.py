@@ -1,7 +1,7 @@
 """One staged table's part in the merge: what its mode makes of each row."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,9 @@ from haulage.engine.load.ledger import Digest, Ledger
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import Refuser, rows_numbered
 from haulage.engine.load.result import TableCounts
-from haulage.engine.load.stage import Stage, Tally
+from haulage.engine.load.shape import Shaper
+from haulage.engine.load.stage import Stage
+from haulage.engine.load.stager import Tally
 from haulage.engine.load.statements import MOST_TERMS, Statements
 from haulage.errors import DataError
 from haulage.job.load import Load
@@ -31,10 +33,11 @@ _PAGE = 100_000  # refused rows that are fetched at a time
 class Staged:
     plan: Plan
     scan: Scan
-    stage: Stage | None  # None: there is nothing to merge
-    tally: Tally
+    shaper: Shaper
     refuser: Refuser
     within: str | None  # the rows that may be deleted, as a condition on the table
+    stage: Stage | None = None  # None: there is nothing to merge
+    tally: Tally = field(default_factory=Tally)
 
 
 class TableMerge:
@@ -55,11 +58,9 @@ class TableMerge:
         # Otherwise `replace` changes only what differs, as deleting a row would lose more than the input has.
         is_whole = all(column.generated or column.name in plan.names for column in plan.table.columns)
         is_plain = is_whole and not (self.children or self.history or load.delete_when)
-        self.swaps = (
-            bool(staged.within)
-            and self.may_delete
-            and (not plan.key or (load.mode == "replace" and is_plain))
-        )
+        is_swappable = not plan.key or (load.mode == "replace" and is_plain)
+        # It deletes all that it may, and inserts every row.
+        self.swaps = self.may_delete and bool(staged.within) and is_swappable
         self.updates = load.mode in ("upsert", "sync", "replace")
         self.only_inserts = plan.is_new or self.swaps or not plan.key or load.mode == "append"
         self._repeats_may_remain = bool(plan.key) and load.mode != "append"
@@ -68,19 +69,18 @@ class TableMerge:
 
     def settle(self) -> None:
         """Decide what is to be written, before any table changes."""
-        plan, sql, target = self.plan, self.sql, self.target
+        plan, sql, target, within = self.plan, self.sql, self.target, self.staged.within
         is_empty = plan.is_new or not target.any_row(sql.table)
-        if self.swaps and plan.key and self.staged.within != EVERYTHING:  # a row may move in from outside
-            outside = f"(SELECT * FROM {sql.table} WHERE {unless(self.staged.within)}) AS t"
-            self.swaps = self.only_inserts = not target.any_row(
-                f"{sql.stage} AS s JOIN {outside} ON {sql.on}"
-            )
+        if self.swaps and plan.key and within != EVERYTHING:  # a row may move in from outside
+            outside = sql.rows_where(unless(within))
+            if target.any_row(f"{sql.stage} AS s JOIN {outside} ON {sql.on}"):
+                self.swaps = self.only_inserts = False
         self.only_inserts |= is_empty
         if self.swaps and self.load.mode == "sync" and not is_empty and self._holds_the_input():
             self.swaps, self._is_sifted = False, True
             target.execute(f"DELETE FROM {sql.stage}")
             return
-        if self.ledger and (is_empty or (self.swaps and self.staged.within == EVERYTHING)):
+        if self.ledger and (is_empty or (self.swaps and within == EVERYTHING)):
             self.ledger.forget()
         if self.stage.is_bare:
             return
@@ -88,20 +88,19 @@ class TableMerge:
             self._is_sifted = True
             never_null = [name for name in plan.names if name not in self.staged.tally.with_nulls]
             self._known, self.notes = unstage_known_rows(
-                sql, self.ledger, never_null, self.load.mode == "skip"
+                sql, self.ledger, never_null, by_content=self.load.mode == "skip"
             )
+        is_deferred = any(key.deferrable for key in plan.table.keys)
         # Into an empty table, its own key finds a repeat at no cost.
-        is_guarded = self.only_inserts and is_enforced(plan.table, plan.key) and not _is_deferred(plan.table)
-        if not is_guarded or self.load.delete_when or self.staged.within or target.address.dry_run:
+        is_guarded = self.only_inserts and is_enforced(plan.table, plan.key) and not is_deferred
+        if not is_guarded or self.load.delete_when or within or target.address.dry_run:
             self.drop_repeats()
-        if self.staged.within and not self.only_inserts:
+        if within and not self.only_inserts:
             is_keyed = " AND ".join(f"{target.quote(name)} IS NOT NULL" for name in plan.key)
-            target.execute(
-                sql.stage_missing_keys(f"{self.staged.within} AND {is_keyed}", self.stage.doubtful)
-            )
+            target.execute(sql.stage_missing_keys(f"{within} AND {is_keyed}", self.stage.doubtful))
         for child, key in () if self.only_inserts else self.children:
-            referred = f"SELECT s.{sql.number} FROM {sql.referred_to(child, key)} WHERE s.{sql.deletes} > 0"
-            target.execute(sql.mark(referred, LATE))
+            referred = f"{sql.with_children(sql.joined, child, key)} WHERE s.{sql.deletes} > 0"
+            target.execute(sql.mark(f"SELECT s.{sql.number} FROM {referred}", LATE))
 
     def drop_repeats(self) -> bool:
         """Whether there were any."""
@@ -122,18 +121,15 @@ class TableMerge:
 
     def count(self) -> None:
         """Also refuses the rows that `add` finds with other values."""
-        sql, counts = self.sql, self.counts
+        sql, target, counts = self.sql, self.target, self.counts
         offered = counts.rows - counts.repeated - counts.rejected
         if self.stage.is_bare:
             counts.inserted = offered
             return None
-        matched = changed = deleting = 0
-        is_plain = not (self._is_sifted or self.load.delete_when)
-        staged = (
-            offered - self.staged.tally.held
-            if is_plain
-            else self._count(f"{sql.stage} AS s WHERE {sql.is_row}")
-        )
+        staged = offered - self.staged.tally.held
+        if self._is_sifted or self.load.delete_when:
+            staged = target.count(f"{sql.stage} AS s WHERE {sql.is_row}")
+        matched = changed = deleted = deleting = 0
         if not self.only_inserts:
             pairs, matched, changed = self._count_matches()
             if pairs > matched:
@@ -145,14 +141,12 @@ class TableMerge:
                 self._refuse_conflicts()
                 return self.count()
             if self.may_delete:
-                counts.deleted = self._count(f"{sql.joined} WHERE s.{sql.deletes} > 0")
+                deleted = target.count(sql.doomed)
             if self.may_delete and self.load.delete_when:
-                deleting = self._count(f"{sql.joined} WHERE s.{sql.deletes} > 0 AND s.{sql.number} >= 0")
+                deleting = target.count(f"{sql.doomed} AND s.{sql.number} >= 0")
         if swapped := self.swapped():
-            counts.deleted = (0 if self.only_inserts else counts.deleted) + self._count(
-                f"{sql.table} WHERE {swapped}"
-            )
-        counts.inserted = staged - matched
+            deleted += target.count(f"{sql.table} WHERE {swapped}")
+        counts.inserted, counts.deleted = staged - matched, deleted
         counts.updated, counts.skipped = (changed, 0) if self.updates else (0, changed)
         counts.unchanged = offered - counts.inserted - changed - deleting
         return None
@@ -172,9 +166,7 @@ class TableMerge:
             self._record_history(self.history, swapped)
         if swapped:
             for child, key in self.children:
-                on = sql.equal("t", key.parent_columns, "c", key.columns)
-                doomed = f"(SELECT * FROM {sql.table} WHERE {swapped}) AS t"
-                self._refuse_cascade(f"{doomed} JOIN {self.target.name(child)} AS c ON {on}", child)
+                self._refuse_cascade(sql.with_children(sql.rows_where(swapped), child, key), child)
             self.target.execute(f"DELETE FROM {sql.table} WHERE {swapped}")
         if self.counts.deleted and not self.only_inserts:
             self.target.execute(sql.delete(EARLY))
@@ -190,7 +182,7 @@ class TableMerge:
         if not self.counts.deleted or self.only_inserts or not self.children:
             return []
         for child, key in self.children:
-            origin, stays = sql.referred_to(child, key), ""
+            origin, stays = sql.with_children(sql.joined, child, key), ""
             if (theirs := merges.get(child.label)) and not theirs.only_inserts:
                 on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
                 origin += f" LEFT JOIN {theirs.sql.stage} AS d ON {on} AND d.{sql.deletes} > 0"
@@ -213,7 +205,7 @@ class TableMerge:
     def refuse_strays(self) -> None:
         """With no key, a row that the next run would not delete would then be there twice."""
         if self.swaps and self.load.delete_within and not self.plan.key:
-            strays = self.counts.inserted - self._count(f"{self.sql.table} WHERE {self.staged.within}")
+            strays = self.counts.inserted - self.target.count(f"{self.sql.table} WHERE {self.staged.within}")
             if strays > 0:
                 raise DataError(
                     f"{self.counts.name} has no key, and the input has {count(strays, 'row')} outside --delete-within, "
@@ -233,8 +225,8 @@ class TableMerge:
         sql, within, rows = self.sql, self.staged.within or EVERYTHING, self.counts.rows
         return (
             not self.plan.added
-            and self._count(f"{sql.table} WHERE {within}") == rows
-            and self._count(f"({sql.already_there([], within)}) AS a") == rows
+            and self.target.count(f"{sql.table} WHERE {within}") == rows
+            and self.target.count(f"({sql.already_there([], within)}) AS a") == rows
         )
 
     def _count_matches(self) -> tuple[int, ...]:
@@ -244,23 +236,19 @@ class TableMerge:
         pairs, differs = f"{sql.joined} WHERE {sql.is_row}", sql.differs(sql.values)
         is_wide = 2 * len(plan.names) > MOST_TERMS  # then both sides' columns must not leave the join
         changed = (
-            f"(SELECT count(*) FROM {pairs} AND {differs})"
-            if is_wide
-            else f"count(CASE WHEN {differs} THEN 1 END)"
+            f"(SELECT count(*) FROM {sql.changed()})" if is_wide else f"count(CASE WHEN {differs} THEN 1 END)"
         )
         return self.target.fetch(f"SELECT count(*), {keys}, {changed} FROM {pairs}")[0]
 
     def swapped(self) -> str | None:
         """The rows that are deleted without a key to name them."""
         within = self.staged.within
-        if self.swaps or not within or self.only_inserts:
-            return within if self.swaps else None
+        if self.swaps:
+            return within
         loose = [name for name in self.plan.key if self.plan.table.column(name).nullable]
-        return (
-            f"{within} AND ({' OR '.join(f'{self.target.quote(n)} IS NULL' for n in loose)})"
-            if loose
-            else None
-        )
+        if not (within and loose) or self.only_inserts:
+            return None
+        return f"{within} AND ({' OR '.join(f'{self.target.quote(name)} IS NULL' for name in loose)})"
 
     def pending(self) -> str:
         """What follows FROM, for the staged rows that would be written."""
@@ -273,18 +261,18 @@ class TableMerge:
     def _record_history(self, history: History, swapped: str | None) -> None:
         sql = self.sql
         if swapped:
-            history.record("delete", f"(SELECT * FROM {sql.table} WHERE {swapped}) AS t", sql)
+            history.record("delete", sql.rows_where(swapped), sql)
         if self.only_inserts:
             history.record("insert", self.pending(), sql)
             return
-        history.record("delete", f"{sql.joined} WHERE s.{sql.deletes} > 0", sql)
+        history.record("delete", sql.doomed, sql)
         if self.counts.updated:
-            history.record("update", f"{sql.joined} WHERE {sql.is_row} AND {sql.differs(sql.values)}", sql)
+            history.record("update", sql.changed(), sql)
         history.record("insert", f"{sql.outer} WHERE {sql.is_row} AND {sql.is_missing}", sql)
 
     def _refuse_conflicts(self) -> None:
         sql, target = self.sql, self.target
-        conflicts = f"{sql.joined} WHERE {sql.is_row} AND {sql.differs(sql.values)}"
+        conflicts = sql.changed()
         if self.staged.refuser.store:
             self.refuse_all(conflicts, f"{self.counts.name} has this key with other values")
             return
@@ -320,18 +308,12 @@ class TableMerge:
         refuser = self.staged.refuser
         return f"({refuser.values(row, refuser.key)[0]})" if refuser.key else "that --set gives"
 
-    def _count(self, origin: str) -> int:
-        return int(self.target.value(f"SELECT count(*) FROM {origin}"))
-
 
 def first_counts(staged: Staged) -> TableCounts:
     """As far as staging tells."""
     plan, tally = staged.plan, staged.tally
-    sent = tally.rows - tally.held - tally.rejected
-    return TableCounts(
-        plan.table.label, plan.is_new, tally.rows, sent, 0, tally.held, rejected=tally.rejected
+    counts = TableCounts(
+        plan.table.label, plan.is_new, tally.rows, unchanged=tally.held, rejected=tally.rejected
     )
-
-
-def _is_deferred(table: Table) -> bool:
-    return any(key.deferrable for key in table.keys)
+    counts.inserted = tally.rows - tally.held - tally.rejected
+    return counts

@@ -89,6 +89,12 @@ class Plan:
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
+    @property
+    def key_fields(self) -> list[Field]:
+        """Those that the input gives, and not --set, in the key's order."""
+        given = {field.name: field for field in self.fields if field.constant is None}
+        return [given[name] for name in self.key if name in given]
+
 
 def plan_table(request: Request, load: Load, target: Target, designer: Designer, clock: Clock) -> Plan:
     named = request.named
@@ -115,7 +121,7 @@ def plan_table(request: Request, load: Load, target: Target, designer: Designer,
         elif not column.generated:
             slot = target.slot(column, given, named.dialect == target.dialect)
             wider = designer.tentative.get((named.label, name))
-            fields.append(Field(given, slot, None, target.slot(wider, given, False) if wider else None))
+            fields.append(Field(given, slot, wider=target.slot(wider, given, False) if wider else None))
     names = [field.name for field in fields]
     _refuse_twins(table.label, names)
     if not names:

@@ -11,8 +11,7 @@ from haulage.engine.load import shortcut
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.lanes import Lanes
 from haulage.engine.load.merge import Staged
-from haulage.engine.load.shape import Shaper
-from haulage.engine.load.stage import CHUNK_BYTES
+from haulage.engine.load.stager import CHUNK_BYTES
 from haulage.engine.load.transaction import commit_surely
 from haulage.engine.spill import as_batch
 from haulage.errors import HaulageError
@@ -33,13 +32,13 @@ def can_pour(staged: Staged, target: Target) -> bool:
     )
 
 
-def pour(staged: Staged, shaper: Shaper, catalog: Catalog, target: Target) -> tuple[int, list[str]] | None:
+def pour(staged: Staged, catalog: Catalog, target: Target) -> tuple[int, list[str]] | None:
     """Commits, and returns the count of rows and any warnings. None if the table refused some row."""
     table = staged.plan.table
-    target.begin_merge([table], [])
+    target.begin_merge([table], held=[])
     try:
-        rows = _send_all(staged, shaper, target)
-        notes = target.finish(table, catalog, False)
+        rows = _send_all(staged, target)
+        notes = target.finish(table, catalog, is_new=False)
         commit_surely(target, [table], lambda other: other.any_row(other.name(table)))
     except Exception as error:
         with suppress(HaulageError):
@@ -50,12 +49,12 @@ def pour(staged: Staged, shaper: Shaper, catalog: Catalog, target: Target) -> tu
     return rows, notes
 
 
-def _send_all(staged: Staged, shaper: Shaper, target: Target) -> int:
-    sink = replace(staged.plan.table, columns=tuple(field.slot.column for field in shaper.fields))
+def _send_all(staged: Staged, target: Target) -> int:
+    sink = replace(staged.plan.table, columns=tuple(field.slot.column for field in staged.plan.fields))
     rows = 0
-    with Lanes[None](target, 1, lambda _: None) as lanes:
+    with Lanes[None](target, most=1, done=lambda _: None) as lanes:
         for chunk in map(as_batch, regrouped(counted(staged.scan.batches()), CHUNK_BYTES)):
-            if (shaped := shaper.shape(chunk)).bad.any():
+            if (shaped := staged.shaper.shape(chunk)).bad.any():
                 staged.refuser.refuse(chunk.filter(flags(shaped.bad)), shaped.reasons)
             encoded = target.encode(sink, pa.RecordBatch.from_arrays(shaped.arrays, sink.names))
             lanes.start(type(target).send, sink, encoded)

@@ -47,11 +47,8 @@ class Shaper:
                 converted = convert(given, field.given, field.slot)
                 arrays.append(converted.values)
                 found = converted.faults
-                if (
-                    found
-                    and field.wider
-                    and len(convert(given, field.given, field.wider).faults) < len(found)
-                ):
+                wider = found and field.wider
+                if wider and len(convert(given, field.given, wider).faults) < len(found):
                     raise TooNarrow(field.name)
             if field.name in self.key and arrays[-1].null_count:
                 found.append((~present(arrays[-1]), lambda _: "cannot be part of a key"))

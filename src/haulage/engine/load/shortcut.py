@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -55,10 +54,11 @@ class _Doubtful:
 
 
 def compare(
-    plan: Plan, scan: Scan, shaper: Shaper, deletes: bool, target: Target, context: Context
+    plan: Plan, scan: Scan, shaper: Shaper, target: Target, context: Context, deletes: bool
 ) -> Held | None:
     """None if it is not worth trying, or spares too little, or the table cannot be read as the input is."""
-    if len(scan.parts) < 2 if scan.rows is None else scan.rows < FEWEST_ROWS:
+    is_large = len(scan.parts) > 1 if scan.rows is None else scan.rows >= FEWEST_ROWS
+    if not is_large:
         return None
     table = replace(plan.table, columns=tuple(map(plan.table.column, plan.names)))
     key = replace(table, columns=tuple(column for column in table.columns if column.name in plan.key))
@@ -90,23 +90,24 @@ def compare(
 
 def _is_much_changed(table: Table, scan: Scan, shaper: Shaper, target: Target) -> bool:
     """By a sample of the first rows. If one in eight differs, so do most buckets."""
-    for batch in islice(filter(len, scan.batches()), 1):
-        spread = np.unique(np.linspace(0, len(batch) - 1, _SAMPLE_ROWS, dtype=np.int64))
-        if (shaped := shaper.shape(batch.take(indices(spread)))).bad.any():
-            raise _Unfit
-        key = [
-            (c, array) for c, array in zip(table.columns, shaped.arrays, strict=True) if c.name in shaper.key
-        ]
-        listed = (
-            " AND ".join(
-                f"{target.quote(c.name)} = {target.constant(array.slice(row, 1), c)}" for c, array in key
-            )
-            for row in range(len(spread))
-        )
-        with _reading(table, target, " OR ".join(listed)) as stored:
-            theirs = {each for rows in stored.batches() for each in row_hashes(rows.columns).tolist()}
-        return len(set(row_hashes(shaped.arrays).tolist()) - theirs) > _SAMPLE_ROWS // 8
-    return False
+    if (batch := next(filter(len, scan.batches()), None)) is None:
+        return False
+    spread = np.unique(np.linspace(0, len(batch) - 1, _SAMPLE_ROWS, dtype=np.int64))
+    arrays = _shaped(batch.take(indices(spread)), shaper)
+    key = [(c, array) for c, array in zip(table.columns, arrays, strict=True) if c.name in shaper.key]
+
+    def same_key(row: int) -> str:
+        return " AND ".join(f"{target.quote(c.name)} = {target.constant(a.slice(row, 1), c)}" for c, a in key)
+
+    with _reading(table, target, " OR ".join(map(same_key, range(len(spread))))) as stored:
+        theirs = {each for rows in stored.batches() for each in row_hashes(rows.columns).tolist()}
+    return len(set(row_hashes(arrays).tolist()) - theirs) > _SAMPLE_ROWS // 8
+
+
+def _shaped(batch: pa.RecordBatch, shaper: Shaper) -> list[pa.Array]:
+    if (shaped := shaper.shape(batch)).bad.any():
+        raise _Unfit
+    return shaped.arrays
 
 
 @contextmanager
@@ -136,12 +137,7 @@ def _digest_both(
 def _digest(part: Part, shaper: Shaper, is_input: bool, bits: int) -> tuple[Numbers, int]:
     sums, count = np.zeros(1 << bits, np.uint64), 0
     for batch in counted(part.batches()):
-        arrays = batch.columns
-        if is_input:
-            if (shaped := shaper.shape(batch)).bad.any():
-                raise _Unfit
-            arrays = shaped.arrays
-        key, rest = shaper.split(arrays)
+        key, rest = shaper.split(_shaped(batch, shaper) if is_input else batch.columns)
         buckets = _buckets(hashes := row_hashes(key), bits)
         np.add.at(sums, buckets, row_hashes(rest, 0, hashes) if rest else hashes)
         count += len(batch)

@@ -23,6 +23,7 @@ class Statements:
         self.is_missing = f"t.{target.quote(plan.key[0])} IS NULL" if plan.key else "1 = 1"
         self._unborn = {column.name for column in plan.added if target.address.dry_run}  # these count as NULL
         self.is_row = f"s.{self.deletes} = 0"
+        self.doomed = f"{self.joined} WHERE s.{self.deletes} > 0"
         # Equal keys may still be spelled differently: 'Ab' and 'AB' under a collation, or 1.0 and 1.00.
         columns = (field.slot.column for field in plan.fields)
         self.values = [
@@ -52,6 +53,14 @@ class Statements:
         tests = list(map(self.target.differ, self.comparable(left, there), self.comparable(right, there)))
         tests += [f"{sql} IS NOT NULL" for sql in self.of(right, [name for name in names if name in unborn])]
         return _any_of(tests or ["1 = 0"])
+
+    def changed(self) -> str:
+        """What follows FROM, for the rows that the stage has with other values."""
+        return f"{self.joined} WHERE {self.is_row} AND {self.differs(self.values)}"
+
+    def rows_where(self, condition: str) -> str:
+        """The table as `t`, for a condition that names its columns plainly."""
+        return f"(SELECT * FROM {self.table} WHERE {condition}) AS t"
 
     def insert(self, into_empty: bool, among: str = "1 = 1") -> str:
         plan = self.plan
@@ -114,14 +123,14 @@ class Statements:
         place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.quote_all(self.plan.key)} ORDER BY {self.number} DESC)"
         return f"SELECT {self.number} FROM (SELECT {self.number}, {place} AS place FROM {self.stage}) AS r WHERE place > 1"
 
-    def clashes(self, unique: Key, updates: bool, only_inserts: bool, staying: str) -> str:
+    def clashes(self, unique: Key, staying: str, *, updates: bool, only_inserts: bool) -> str:
         """The staged rows whose new values in a unique key are those of a row that stays, or of an earlier one.
 
         `staying` are the table's rows that are not deleted without a key.
         """
         names, number = unique.columns, self.number
         moves = self.differs(names) if updates else "1 = 0"
-        kept = f"(SELECT * FROM {self.table} WHERE {staying}) AS t"
+        kept = self.rows_where(staying)
         arrives = f"{self.stage} AS s WHERE {self.is_row}"
         if not only_inserts:
             leaves = f"SELECT 1 FROM {self.stage} AS s WHERE {self.on} AND (s.{self.deletes} > 0 OR {moves})"
@@ -149,10 +158,10 @@ class Statements:
             f"{self.comparable('t', [name])[0]} IN (SELECT {self.comparable('s', [name])[0]} FROM {self.stage} AS s)"
             for name in hints
         )
-        table = self.table if within == EVERYTHING else f"(SELECT * FROM {self.table} WHERE {within})"
+        table = f"{self.table} AS t" if within == EVERYTHING else self.rows_where(within)
         both = (
             f"SELECT s.{self.number}, 1 AS staged, {named} FROM {self.stage} AS s UNION ALL "
-            f"SELECT 0, 0, {', '.join(theirs)} FROM {table} AS t WHERE {likely or '1 = 1'}"
+            f"SELECT 0, 0, {', '.join(theirs)} FROM {table} WHERE {likely or '1 = 1'}"
         )
         counted = (
             f"SELECT {self.number}, staged, sum(1 - staged) OVER (PARTITION BY {values}) AS held, "
@@ -167,10 +176,10 @@ class Statements:
         tests += [f"NOT EXISTS (SELECT 1 FROM {name} AS p WHERE {on} AND {where})" for name, where in parents]
         return " AND ".join(tests)
 
-    def referred_to(self, child: Table, key: ForeignKey) -> str:
-        """What follows FROM, for the table's rows with their children `c`."""
+    def with_children(self, origin: str, child: Table, key: ForeignKey) -> str:
+        """What follows FROM, for the rows `t` of `origin` with their children `c`."""
         on = self.equal("t", key.parent_columns, "c", key.columns)
-        return f"{self.joined} JOIN {self.target.name(child)} AS c ON {on}"
+        return f"{origin} JOIN {self.target.name(child)} AS c ON {on}"
 
 
 def _any_of(tests: Sequence[str]) -> str:

@@ -57,7 +57,7 @@ class Transaction:
         return None
 
     def _rehearse(self) -> None:
-        self.target.begin_merge([], [])
+        self.target.begin_merge(written=[], held=[])
         try:
             for merge in self.merges.values():
                 merge.settle()
@@ -128,9 +128,8 @@ class Transaction:
 
     def _complete(self) -> None:
         for label, merge in self.merges.items():
-            plan = merge.plan
-            if plan.is_new:
-                self.target.add_foreign_keys(plan.table, self.links[label])
+            if merge.plan.is_new:
+                self.target.add_foreign_keys(merge.plan.table, self.links[label])
         for merge in self.merges.values():
             if merge.plan.is_new or merge.counts.inserted:
                 merge.notes += self.target.finish(merge.plan.table, self.catalog, merge.plan.is_new)
@@ -144,15 +143,16 @@ class Transaction:
             statements = [statement for merge in group for statement in merge.writes()]
             if is_tangled:
                 self.target.run_together(statements)
-            for statement in () if is_tangled else statements:
-                self.target.execute(statement)
+            else:
+                for statement in statements:
+                    self.target.execute(statement)
             progress.advance(0)
         self.target.run_together([sql for merge in children_first for sql in merge.late_deletes(self.merges)])
         self.target.check_deferred()
 
     def _refuse_orphans(self) -> None:
         """A row that is refused may leave others without a parent."""
-        while sum(check[0].refuse_orphans(*check[1:]) for check in self._checked):
+        while sum(merge.refuse_orphans(key, parent, theirs) for merge, key, parent, theirs in self._checked):
             progress.advance(0)
 
     def _links_to_check(self) -> list[tuple[TableMerge, ForeignKey, Table, TableMerge | None]]:
@@ -165,16 +165,12 @@ class Transaction:
         for label, merge in () if is_restore else self.merges.items():
             for key, parent in () if merge.stage.is_bare else self.links[label]:
                 theirs = self.merges.get(parent.label)
-                is_known = set(key.columns) <= set(merge.plan.names) and len(key.columns) == len(
-                    key.parent_columns
+                is_written = set(key.columns) <= set(merge.plan.names)
+                is_known = (
+                    set(key.parent_columns) <= set(theirs.plan.names) if theirs else target.may_read(parent)
                 )
-                if theirs:
-                    is_known &= set(key.parent_columns) <= set(theirs.plan.names)
-                if (
-                    is_known
-                    and (key.validated or not merge.plan.is_new)
-                    and (theirs or target.may_read(parent))
-                ):
+                is_binding = key.validated or not merge.plan.is_new
+                if is_written and is_known and is_binding and len(key.columns) == len(key.parent_columns):
                     checked.append((merge, key, parent, theirs))
         return checked
 
