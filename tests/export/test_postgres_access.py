@@ -120,3 +120,9 @@ def test_intervals_are_ordered_by_length(pg):
     assert values(pg.url, columns="id", order_by="span") == values(
         pg.url, query="SELECT id FROM t ORDER BY span"
     )
+
+
+@pytest.mark.parametrize("place", ["db:70000/x", "[::1]:5432,db:99999/x", "db/x?port=65536"])
+def test_a_port_out_of_range_is_refused_by_the_parser(place):
+    with pytest.raises(ValueError, match="above 65535"):
+        for_driver(f"postgresql://{place}")

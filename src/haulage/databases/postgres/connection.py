@@ -153,6 +153,11 @@ def for_driver(url: str) -> tuple[str, float | None]:
     for name in _UNSUPPORTED:
         if given.pop(name, None) == "require":
             raise ValueError(f"{name}=require is not supported; use sslmode=verify-full in its place")
+    hosts = re.sub(r"\[[^\]]*\]", "", found["place"].partition("/")[0])
+    if any(
+        int(port) > 65535 for port in re.findall(r"[:,](\d+)(?![^,])", f"{hosts},{given.get('port', '')}")
+    ):
+        raise ValueError("a port cannot be above 65535")  # the resolver would wrap it round to another
     timeout = float(given.pop("connect_timeout", CONNECT_SECONDS))
     settings = urlencode({name: value for name, value in given.items() if not _TUNING.fullmatch(name)})
     return f"postgresql://{login}{login and '@'}{found['place']}?{settings}", timeout if timeout > 0 else None
