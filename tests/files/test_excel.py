@@ -157,6 +157,8 @@ def test_a_cut_is_misled_neither_by_subtotals_nor_by_tags_in_cdata(read, monkeyp
     monkeypatch.setattr(xlsx_slices, "SLICE_BYTES", 700)
     monkeypatch.setattr(xlsx_strings, "_FEW_BYTES", 100)
     monkeypatch.setattr("haulage.files.table._LOOK_BYTES", 1)
+    if spelled is shared:  # they must not be loaded whole for each slice
+        monkeypatch.delattr(xlsx_strings.SharedStrings, "whole")
     assert read("t.xlsx", content)["k"] == ("text", *["Total"] * 150, *[odd] * 40, "end")
     with pytest.raises(DataError, match="row 151: .*totals"):
         read("t.xlsx", spelled(workbook(s=rows[:151])))

@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 
 from haulage import progress
 from haulage.files.base import Reader
-from haulage.files.xlsx_strings import SharedStrings
+from haulage.files.xlsx_strings import SharedStrings, without_cdata
 
 BOOK, STYLES, _LINKS = "xl/workbook.xml", "xl/styles.xml", "xl/_rels/workbook.xml.rels"
 SLICE_BYTES = 2 << 20
 _SLICE_CELLS = 1 << 21  # between a slice's corners
 _MOST_SHARES = 4
 _MOST_CELLS = 100_000_000  # in what cannot be cut
-# Text holds none of these, but in CDATA, since its < is escaped.
+# Text holds none of these, since its < is escaped.
 _ROWS = re.compile(rb"<(\w+:|)sheetData>")
 _ROW_NUMBER = re.compile(rb"""row(?: [^<>]*?)?? r=["'](\d+)[^<>]*>""")
 _FAR_COLUMN = re.compile(rb' r="([A-Z]{2,3})\d+"[^<>/]*+>')
@@ -63,7 +63,8 @@ class Slices:
         with self.archive.open(self.part) as stream:
             data = stream.read(SLICE_BYTES // 2)
             if not (start := _ROWS.search(data)):  # the sheet is empty, or spelled in some rare way
-                yield from () if share and share.start else self._small(data + stream.read(), whole=True)
+                if not (share and share.start):
+                    yield from self._small(without_cdata(data + stream.read()), whole=True)
                 return
             self._head, self._prefix, data = data[: start.end()], start[1], data[start.end() :]
             while True:
@@ -75,11 +76,11 @@ class Slices:
                 if end < 0:
                     raise EOFError("the sheet is cut short")
                 end += len(self._tag(b"/row>")) * bool(more)
-                rows, data = data[:end], data[end:]
+                rows, data = without_cdata(data[:end]), data[end:]
                 if share is None or offset in share:
                     yield from self._small(self._numbered(rows, count))
                 progress.advance(0)
-                offset += len(rows)
+                offset += end
                 if not more or (share and offset >= share.stop):
                     return
                 count += rows.count(self._tag(b"row"))
@@ -104,7 +105,7 @@ class Slices:
         is_large = height * width > _SLICE_CELLS or inlined is None
         middle = rows.rfind(tag := self._tag(b"row"), 0, len(rows) // 2)
         middle = middle if middle > rows.find(tag) else rows.find(tag, rows.find(tag) + 1)
-        if is_large and middle > 0 and not whole and b"<!" not in rows:
+        if is_large and middle > 0 and not whole:
             yield from self._small(rows[:middle])
             yield from self._small(self._numbered(rows[middle:], numbers[0] - 1 + rows.count(tag, 0, middle)))
             return

@@ -22,6 +22,16 @@ _FEW_BYTES = 1 << 20  # so few are quicker to load again for each slice
 _MOST_INLINED_BYTES = 3 << 20
 _STARTS = re.compile(rb"<(?:\w+:)?is[ />]|</(?:\w+:)?sst>")
 _TAGS = re.compile(rb"(</?(?:\w+:)?)si(?=[ />])")
+_CDATA_OR_COMMENT = re.compile(rb"(?s)<!\[CDATA\[(.*?)\]\]>|<!--.*?-->|(<![-\[].*)")
+
+
+def without_cdata(xml: bytes) -> bytes:
+    """With escapes instead, and no comments, so that each < begins a tag. One that is not closed stays."""
+
+    def escaped(found: re.Match[bytes]) -> bytes:
+        return found[2] or (found[1] or b"").replace(b"&", b"&amp;").replace(b"<", b"&lt;")
+
+    return _CDATA_OR_COMMENT.sub(escaped, xml) if b"<!" in xml else xml
 
 
 class SharedStrings:
@@ -41,7 +51,6 @@ class SharedStrings:
         pieces = pc.split_pattern(from_pieces([rows]), ' t="s"').flatten()
         if (
             len(pieces) == 1
-            or b"<!" in rows
             or not matches(pieces[1:], rf"(?s)[^<>]*><{prefix}v>\d{{1,9}}</{prefix}v>.*").all()
         ):
             return rows
@@ -50,7 +59,7 @@ class SharedStrings:
         places = numbers(chosen := digits.cast(pa.int64()), np.int64)
         while len(self._starts) <= places.max() + 1:
             if (more := next(self._more, None)) is None:
-                return rows
+                raise IndexError("a cell's string is missing")
             self._starts = np.append(self._starts, more)
         if (self._starts[places + 1] - self._starts[places]).sum() > _MOST_INLINED_BYTES:
             return None
@@ -67,9 +76,9 @@ class SharedStrings:
         with self.archive.open(_PART) as stream:
             rest = b""
             while data := rest + (more := stream.read(_FEW_BYTES)):
-                if b"<!" in data:  # CDATA or a comment, in which a tag is no tag
-                    return
-                end = data.rfind(b"<") if more and b"<" in data else len(data)
+                data = without_cdata(data)
+                end = data.find(b"<!") if b"<!" in data else data.rfind(b"<")  # what is not closed yet
+                end = end if more and end >= 0 else len(data)
                 text, rest = data[:end].replace(b"<si>", b"<is>").replace(b"</si>", b"</is>"), data[end:]
                 text = _TAGS.sub(rb"\1is", text) if b":si" in text or b"<si" in text else text
                 starts = np.fromiter(map(re.Match.start, _STARTS.finditer(text)), np.int64) + self.copy.tell()
