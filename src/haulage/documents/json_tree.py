@@ -49,11 +49,8 @@ class Children:
         codes = names.indices.to_numpy()
         groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
         for name, places in zip(names.dictionary.to_pylist(), groups, strict=False):
-            taken = indices(places)
-            yield (
-                name,
-                Children(self.rows, self.owners[places], self.keys.take(taken), self.values.take(taken)),
-            )
+            keys, values = self.keys.take(indices(places)), self.values.take(indices(places))
+            yield name, Children(self.rows, self.owners[places], keys, values)
 
     def spread(self, texts: pa.Array) -> pa.Array:
         """Each text in the row of its child, and NULL in the other rows."""

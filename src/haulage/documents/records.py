@@ -5,19 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from haulage.documents.table import CONTENT_TYPE, DETAILS, DOC, URI
 from haulage.errors import DataError
 from haulage.job.file_input import FILE, LINE, RAW
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.source import Part
-from haulage.values.arrays import Numbers, concatenate, first_true, from_numbers, holds_any, plain, typed
-from haulage.values.json_tokens import from_pieces
-from haulage.values.masks import as_mask, picked, replaced
+from haulage.values.arrays import Numbers, concatenate, first_true, from_numbers, plain, typed
+from haulage.values.json_tokens import without_layout
 from haulage.values.parse import Unparsable, parse
 from haulage.values.text import json_objects, to_json, to_text
 
@@ -72,7 +69,7 @@ class RecordReader:
             names = self.source.visible().names
             arrays[DOC] = typed(json_objects(names, [rows[name] for name in names], len(rows)), JSON)
         else:
-            arrays[DOC] = typed(_without_layout(rows[RAW]), JSON)
+            arrays[DOC] = typed(without_layout(rows[RAW]), JSON)
         for name in (URI, DOC) if self.form == "document" else ():
             if (row := first_true(arrays[name].is_null())) is not None:
                 raise DataError(f"{place(pa.record_batch(arrays), row)}: its {name} is NULL")
@@ -104,12 +101,3 @@ class RecordPart:
         for rows in self.part.batches():
             for start in range(0, len(rows), _MOST_ROWS):
                 yield self.reader.read(rows.slice(start, _MOST_ROWS))
-
-
-def _without_layout(json: pa.Array) -> pa.Array:
-    """A record on one line stays as it is. Indentation and line ends are the file's, not the record's."""
-    if not holds_any(json, b"\r\n"):
-        return json
-    spread = as_mask(pc.match_substring_regex(json, r"[\r\n]"))
-    records = picked(json, spread).view(pa.binary()).to_pylist()
-    return replaced(json, spread, from_pieces([msgspec.json.format(text, indent=-1) for text in records]))

@@ -16,7 +16,7 @@ from haulage.job.documents import Making, replacements, template_pieces
 from haulage.job.file_input import FILE, LINE
 from haulage.schema import JSON, TEXT, UUID
 from haulage.values.arrays import concatenate, first_true, from_numbers, numbers, plain, typed
-from haulage.values.json_tokens import token_text, without_nulls
+from haulage.values.json_tokens import pointer_steps, token_text, without_nulls
 from haulage.values.masks import as_mask, only
 from haulage.values.text import to_text
 
@@ -76,8 +76,7 @@ class UriRule:
         if records[DOC].type != JSON:
             raise UsageError(f"--uri-template cannot find {{{name}}} in documents that are not JSON")
         json = plain(records[DOC]) if json is None else json
-        steps = [step.replace("~1", "/").replace("~0", "~") for step in name.split("/")[1:]]
-        found = without_nulls(follow(trimmed(json), steps if name.startswith("/") else [name]))
+        found = without_nulls(follow(trimmed(json), pointer_steps(name) if name.startswith("/") else [name]))
         text = token_text(only(found, ~(is_object(found) | is_array(found))))
         text = only(text, as_mask(pc.not_equal(pc.utf8_trim_whitespace(text), "")))
         if (row := first_true(text.is_null())) is None:

@@ -2,7 +2,6 @@
 
 import re
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,9 +10,8 @@ from haulage.files import spelling
 from haulage.files.base import Cells
 from haulage.job.file_input import FileInput
 from haulage.schema import JSON, TEXT, Column, type_from_spec
-from haulage.values.arrays import flags, holds_any, typed
-from haulage.values.json_tokens import from_pieces
-from haulage.values.masks import as_mask, picked, replaced
+from haulage.values.arrays import flags, typed
+from haulage.values.json_tokens import without_layout
 from haulage.values.normal import normal_array, normal_type
 from haulage.values.parse import Unparsable, is_number, why_unparsable
 from haulage.values.text import to_json, to_text
@@ -69,14 +67,6 @@ def convert(values: Cells | pa.Array, column: Column, options: FileInput) -> pa.
 
 def _json_text(cells: Cells) -> pa.Array | None:
     """None if the cells are plain text, which has to be JSON already."""
-    if cells.tokens is None:
-        return (
-            None if cells.nested is None else pc.if_else(flags(cells.nested), cells.text, to_json(cells.text))
-        )
-    if not holds_any(tokens := cells.tokens(), b"\n"):
-        return tokens
-    indented = as_mask(pc.match_substring(tokens, "\n"))
-    values = picked(tokens, indented).view(pa.binary()).to_pylist()
-    return replaced(
-        tokens, indented, from_pieces([msgspec.json.format(value, indent=-1) for value in values])
-    )
+    if cells.tokens is not None:
+        return without_layout(cells.tokens())
+    return None if cells.nested is None else pc.if_else(flags(cells.nested), cells.text, to_json(cells.text))

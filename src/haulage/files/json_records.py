@@ -15,7 +15,7 @@ from haulage.files.base import MAX_DEPTH
 from haulage.files.json_habits import advice
 from haulage.files.streams import CHUNK_BYTES, InputFile, Window, check_utf8, count_lines, find, line_ends
 from haulage.values.arrays import Numbers, spans
-from haulage.values.json_tokens import from_pieces
+from haulage.values.json_tokens import from_pieces, pointer_steps
 
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 _POINT = "point to the records with --records"
@@ -199,8 +199,7 @@ class _Walk:
         self.window = window
         self.max_depth = depth
         self.pointer = pointer
-        steps = (pointer or "").removeprefix("/").split("/") if pointer not in (None, "", "/") else []
-        self.path = [step.replace("~1", "/").replace("~0", "~") for step in steps]
+        self.path = pointer_steps(pointer) if pointer and pointer != "/" else []
         self.tokens = self._tokens()
         # The text comes before the mark, and begins on the line.
         self.text, self.mark, self.line = b"", _END, 1

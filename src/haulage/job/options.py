@@ -173,6 +173,12 @@ def positive(value: int | str) -> int:
     return whole_number(value, least=1)
 
 
+def truth(value: str) -> bool:
+    if value.lower() not in ("true", "false"):
+        raise ValueError("expected true or false")
+    return value.lower() == "true"
+
+
 def sql_list(value: str | list[str] | tuple[str, ...]) -> str:
     """A comma-separated SQL list, which Python and YAML may also give item by item."""
     return value if isinstance(value, str) else ", ".join(value)

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.schema import TEXT
-from haulage.values.arrays import Numbers, concatenate, from_spans, indices, present, spans, whole
-from haulage.values.masks import only, picked, replaced
+from haulage.values.arrays import Numbers, concatenate, from_spans, holds_any, indices, present, spans, whole
+from haulage.values.masks import as_mask, only, picked, replaced
 
 _ARROW_JSON_BYTES = 32 << 20  # Arrow's parser refuses a very long line
 
@@ -46,6 +46,20 @@ def first_bytes(tokens: pa.Array) -> Numbers:
 def without_nulls(tokens: pa.Array) -> pa.Array:
     """JSON's null as SQL's."""
     return only(tokens, first_bytes(tokens) != ord("n"))
+
+
+def without_layout(json: pa.Array) -> pa.Array:
+    """A value on one line stays as it is. Indentation and line ends are the file's, not the value's."""
+    if not holds_any(json, b"\r\n"):
+        return json
+    spread = as_mask(pc.match_substring_regex(json, r"[\r\n]"))
+    values = picked(json, spread).view(pa.binary()).to_pylist()
+    return replaced(json, spread, from_pieces([msgspec.json.format(text, indent=-1) for text in values]))
+
+
+def pointer_steps(pointer: str) -> list[str]:
+    """The keys and positions of a JSON Pointer, whose first slash may be left off."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.removeprefix("/").split("/")]
 
 
 def token_text(tokens: pa.Array, strings: Numbers | None = None) -> pa.Array:

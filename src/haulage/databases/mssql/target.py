@@ -246,13 +246,9 @@ class SqlServerTarget(Target):
         carried = slots.carried(value)[0].as_py()
         if isinstance(carried, str):
             return carried if pa.types.is_decimal(value.type) else slots.arrived(literal(carried), column)
-        return (
-            f"0x{carried.hex()}"
-            if isinstance(carried, bytes)
-            else f"{carried:.17e}"
-            if isinstance(carried, float)
-            else str(carried)
-        )
+        if isinstance(carried, bytes):
+            return f"0x{carried.hex()}"
+        return f"{carried:.17e}" if isinstance(carried, float) else str(carried)
 
     def comparable(self, column: Column, sql: str) -> list[str]:
         """Equality ignores spaces at the end of text and zeros at the end of bytes, so both get a last byte."""

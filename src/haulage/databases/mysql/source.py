@@ -109,10 +109,9 @@ class MysqlSource:
         if is_held and (unversioned := [each.name for each in tables if not each.is_transactional]):
             self._keep_writers_out(unversioned)
         self._began = connection.fetch("SELECT UTC_TIMESTAMP(6)")[0][0]
+        # A read begins its engine's snapshot.
         for relation in {each.engine: each for each in tables if each.is_transactional}.values():
-            connection.execute(
-                f"SELECT 1 FROM {quote(relation.name)} LIMIT 1"
-            )  # begins its engine's snapshot
+            connection.execute(f"SELECT 1 FROM {quote(relation.name)} LIMIT 1")
         catalog = read_catalog(connection, list(self._relations.values()))
         self._catalog = replace(catalog, left_out=(*left_out, *catalog.left_out, *list_programs(connection)))
         _take_user_sql(connection)
@@ -131,10 +130,8 @@ class MysqlSource:
     def _split(self, table: Table, origin: str, size: int) -> Any:
         """By an integer that leads the primary key."""
         keyed = self._catalog.table(table.label)
-        parts, key = (
-            math.ceil(size / PART_BYTES),
-            keyed.primary_key and keyed.column(keyed.primary_key.columns[0]),
-        )
+        key = keyed.primary_key and keyed.column(keyed.primary_key.columns[0])
+        parts = math.ceil(size / PART_BYTES)
         if parts < 2 or not key or types.Spelled.of(key.source_type).family not in types.INTEGER_BITS:
             return [None]
         name = quote(key.name)

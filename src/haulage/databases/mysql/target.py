@@ -196,9 +196,8 @@ class MysqlTarget(Target):
     def adopt(self, stage: Table, table: Table) -> None:
         self._hide(table)
         if f"{stage.name}_chunks" in self._work_tables:  # a rerun must not resume it once it has indexes
-            self.fetch(
-                f"ANALYZE LOCAL TABLE {self.name(stage)}"
-            )  # or a rename brings back its first estimates
+            # Or a rename would bring back its first estimates.
+            self.fetch(f"ANALYZE LOCAL TABLE {self.name(stage)}")
             self._work_tables.add(self._hidden[table.name])
             self.execute(f"RENAME TABLE {self.name(stage)} TO {self.name(table)}")
             self._work_tables.discard(stage.name)

@@ -98,20 +98,12 @@ def content_sql(connection: sqlite3.Connection) -> str:
 
 
 def read_columns(connection: sqlite3.Connection) -> list[Known]:
-    rows = connection.execute("SELECT * FROM columns ORDER BY rowid")
-    return [
-        Known(
-            Column(
-                name,
-                type_from_spec(msgspec.json.decode(kind)),
-                form=form,
-                hidden=bool(meta),
-                pinned=bool(meta),
-            ),
-            bool(has_values),
-        )
-        for name, kind, form, meta, has_values in rows
-    ]
+    known = []
+    for name, spec, form, meta, has_values in connection.execute("SELECT * FROM columns ORDER BY rowid"):
+        kind = type_from_spec(msgspec.json.decode(spec))
+        column = Column(name, kind, form=form, hidden=bool(meta), pinned=bool(meta))
+        known.append(Known(column, bool(has_values)))
+    return known
 
 
 def write_columns(connection: sqlite3.Connection, columns: Sequence[Known]) -> None:

@@ -14,12 +14,13 @@ from haulage.dialects.copy.datasets import Datasets
 from haulage.dialects.copy.grammar import GRAMMAR, TYPES, value_of
 from haulage.dialects.copy.parser import Field, function_name
 from haulage.dialects.copy.query import Rows, order_term, rows_of
-from haulage.dialects.copy.settings import ADAPTERS, Settings, truth
+from haulage.dialects.copy.settings import ADAPTERS, Settings
 from haulage.dialects.copy.sql import Fragment, Resolve, is_aggregated, plain, spelled
 from haulage.dialects.syntax import Text
 from haulage.dialects.variables import doubled_braces
 from haulage.errors import UsageError, unknown
 from haulage.job import Job, Load, Write, single_step_job
+from haulage.job.options import truth
 from haulage.job.steps import Sort
 from haulage.values.sql_text import quote
 

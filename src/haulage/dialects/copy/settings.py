@@ -10,7 +10,7 @@ from haulage.dialects.copy.grammar import value_of
 from haulage.dialects.syntax import Text
 from haulage.errors import UsageError, unknown
 from haulage.job import Read, Write
-from haulage.job.options import convert, options_of, size
+from haulage.job.options import convert, options_of, size, truth
 from haulage.secrets import PUBLIC_SETTING, remember
 
 T = TypeVar("T")
@@ -117,10 +117,6 @@ class Settings:
             options["header_rows"] = int(bool(self.take("header", truth)))
             options |= {own: self.take(name, _option(Read, own)) for name, own in _CSV_INPUT.items()}
         return options
-
-
-def truth(value: str) -> bool:
-    return _one_of(["true", "false"])(value) == "true"
 
 
 def _one_of(choices: Collection[str]) -> Callable[[str], str]:

@@ -84,13 +84,8 @@ class FluxCommand:
 
 
 def _marklogic_url(given: FluxTarget) -> str:
-    user, password, host, port, database = (
-        given.username,
-        given.password,
-        given.host,
-        given.port,
-        given.database,
-    )
+    user, password = given.username, given.password
+    host, port, database = given.host, given.port, given.database
     if given.connection_string:
         if not (match := _CONNECTION_STRING.fullmatch(given.connection_string)):
             raise UsageError("--connection-string must be username:password@host:port/optionalDatabaseName")

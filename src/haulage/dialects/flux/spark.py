@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from haulage.errors import UsageError, unknown
+from haulage.job.options import truth
 
 _HABITS = {
     "allowComments": "comments",
@@ -51,7 +52,7 @@ def reader_options(properties: Mapping[str, str]) -> dict[str, Any]:
     ).items():
         try:
             if name in _HABITS:
-                values["json_allow"] += [_HABITS[name]] * _truth(value)
+                values["json_allow"] += [_HABITS[name]] * truth(value)
             else:
                 values |= _translated(name, value)
         except ValueError as error:
@@ -61,7 +62,7 @@ def reader_options(properties: Mapping[str, str]) -> dict[str, Any]:
 
 def _translated(name: str, value: str) -> dict[str, Any]:
     if name in _SWITCHES:
-        return {_SWITCHES[name]: _truth(value)}
+        return {_SWITCHES[name]: truth(value)}
     if name in _VALUES:
         return {_VALUES[name]: value}
     if name in _PATTERNS:
@@ -70,7 +71,7 @@ def _translated(name: str, value: str) -> dict[str, Any]:
         case "lineSep", _ if value:
             return {"line_separator": value}
         case "multiLine", _:
-            return {"input_format": "json" if _truth(value) else "jsonl"}
+            return {"input_format": "json" if truth(value) else "jsonl"}
         case "compression", "gzip" | "zstd" | "none" | "uncompressed" as codec:
             return {"input_compression": codec.replace("uncompressed", "none")}
         case "compression", _:
@@ -86,12 +87,6 @@ def _translated(name: str, value: str) -> dict[str, Any]:
         case "locale", _:
             raise ValueError("names of months and days are read only in English")
     raise ValueError("that is no value for it")
-
-
-def _truth(value: str) -> bool:
-    if value.lower() not in ("true", "false"):
-        raise ValueError("expected true or false")
-    return value.lower() == "true"
 
 
 def _strptime(pattern: str) -> str:
