@@ -120,10 +120,11 @@ class _Part:
     def _fetch(self, cursor: sqlite3.Cursor, count: int) -> list[Any]:
         """Up to `count` rows. It looks at some on the way, since long values may follow many short ones."""
         rows: list[Any] = []
+        step, longest = min(count, _STEP_ROWS), _MOST_BYTES // count
         try:
-            while step := cursor.fetchmany(min(count - len(rows), _STEP_ROWS)):
-                rows += step
-                if len(rows) == count or count * sum(map(length_hint, step[-1])) > _MOST_BYTES:
+            for _ in range(count // step):
+                rows += cursor.fetchmany(step)
+                if not rows or sum(map(length_hint, rows[-1])) > longest:
                     break
             return rows
         except sqlite3.OperationalError as error:
