@@ -30,9 +30,8 @@ def _may_repeat(documents: pa.Array) -> bool:
     listed = b"[%b0]" % spans(concatenate(documents, ","))[0].tobytes()
     with suppress(ValueError, RecursionError):
         kept = msgspec.json.encode(msgspec.json.decode(listed))
-        return (
-            kept.count(b":") != listed.count(b":") or b"\\u003a" in listed.lower()
-        )  # an escaped colon would hide it
+        has_escaped_colon = b"\\u003a" in listed.lower()  # which would hide it
+        return has_escaped_colon or kept.count(b":") != listed.count(b":")
     return True
 
 

@@ -87,11 +87,8 @@ def _text_hashes(array: pa.Array, seed: int) -> Numbers:
     data, offsets = spans(
         pc.binary_join_element_wise(array.view(pa.binary()), endings, b"", null_handling="replace")
     )
-    words, firsts, counts = (
-        np.require(data.view("<u8"), requirements="W"),
-        offsets[:-1] >> 3,
-        np.diff(offsets) >> 3,
-    )
+    words = np.require(data.view("<u8"), requirements="W")
+    firsts, counts = offsets[:-1] >> 3, np.diff(offsets) >> 3
     keys = _mix(np.arange(1, counts.max() + 1, dtype=np.uint64) * np.uint64(_STEP) + np.uint64(seed))
     if len(words) > _LONG_WORDS * len(array):
         for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):

@@ -1,12 +1,12 @@
-"""Moves sequences past the values that a load brought."""
+"""Restores sequences, and moves them past the values that a load brought."""
 
 import re
 
 import pyarrow as pa
 
-from haulage.databases.postgres.create import owned_by
 from haulage.databases.target import Target
 from haulage.schema import Catalog, Column, Table
+from haulage.schema import Sequence as Counter
 from haulage.values.sql_text import STRING, literal, quote
 
 _NEXT_VALUE = re.compile(rf"nextval\(({STRING})::regclass\)")
@@ -19,7 +19,7 @@ FROM pg_sequence WHERE seqrelid = {}::regclass
 """
 
 
-def sequence_of(target: Target, table: Table, column: Column) -> str | None:
+def _sequence_of(target: Target, table: Table, column: Column) -> str | None:
     if column.identity:
         arguments = f"{literal(target.name(table))}, {literal(column.name)}"
         return str(target.value(f"SELECT pg_get_serial_sequence({arguments})"))
@@ -27,13 +27,33 @@ def sequence_of(target: Target, table: Table, column: Column) -> str | None:
     return found[1][1:-1].replace("''", "'") if found else None
 
 
+def options_sql(sequence: Counter) -> str:
+    bounds = (("MINVALUE", sequence.minimum), ("MAXVALUE", sequence.maximum))
+    words = [f"INCREMENT {sequence.increment:d}", *(f"{w} {n:d}" for w, n in bounds if n is not None)]
+    return " ".join([*words, f"START {sequence.start:d}", "CYCLE" if sequence.cycle else "NO CYCLE"])
+
+
+def _owned_by(catalog: Catalog, table: Table, column: Column) -> Counter | None:
+    return next((each for each in catalog.sequences if each.owner == (table.label, column.name)), None)
+
+
+def restore_all(target: Target, table: Table, catalog: Catalog) -> None:
+    """Gives a new table's sequences the options and the owners that the catalog records."""
+    for column in table.columns:
+        if (recorded := _owned_by(catalog, table, column)) and (name := _sequence_of(target, table, column)):
+            if column.identity:
+                target.execute(f"ALTER SEQUENCE {name} {options_sql(recorded)} RESTART")
+            elif not target.any_row(f"pg_depend WHERE objid = {literal(name)}::regclass AND deptype = 'a'"):
+                target.execute(f"ALTER SEQUENCE {name} OWNED BY {target.name(table)}.{quote(column.name)}")
+
+
 def advance_all(target: Target, table: Table, catalog: Catalog) -> list[str]:
     """Returns a warning for each sequence that this role may not move."""
     warnings = []
     for column in table.columns:
-        if name := sequence_of(target, table, column):
+        if name := _sequence_of(target, table, column):
             named = next((each for each in catalog.sequences if each.name == name), None)
-            recorded = owned_by(catalog.sequences, table, column) or named
+            recorded = _owned_by(catalog, table, column) or named
             used = [recorded.last_value if recorded else None]
             if pa.types.is_integer(column.type) or pa.types.is_decimal(column.type):
                 ends = f"min({quote(column.name)}), max({quote(column.name)})"

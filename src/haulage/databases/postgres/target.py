@@ -149,39 +149,13 @@ class PostgresTarget(Target):
         return slots.slot(column, self._base_type(column), given, same_dialect)
 
     def prepare(self, tables: Sequence[Table], catalog: Catalog) -> list[str]:
-        plain = {(t.label, c.name) for t in tables for c in t.columns if not c.identity}
-        counters = [
-            each for each in catalog.sequences if each.name and (not each.owner or each.owner in plain)
-        ]
-        wanted = [("TYPE", enum.name, create.enum_sql(enum)) for enum in catalog.enums]
-        wanted += [
-            ("SEQUENCE", s.name, f"CREATE SEQUENCE {s.name} AS {s.type} {create.sequence_options(s)}")
-            for s in counters
-        ]
-        wanted += [("DOMAIN", domain.name, create.domain_sql(self, domain)) for domain in catalog.domains]
-        spaces = {table.namespace or DEFAULT_SCHEMA for table in tables}
-        names = [self.value(f"SELECT parse_ident({literal(name)})") for _, name, _ in wanted]
-        spaces.update(parts[0] for parts in names if len(parts) > 1)
-        undo: list[str] = []
         with self.transaction():
             self.fetch(f"SELECT pg_advisory_xact_lock({_lock_key('')})")  # other imports may want these too
-            schemas = [("SCHEMA", quote(name), f"CREATE SCHEMA {quote(name)}") for name in sorted(spaces)]
-            for kind, name, sql in (*schemas, *wanted):
-                finder = {"SCHEMA": "to_regnamespace", "SEQUENCE": "to_regclass"}.get(kind, "to_regtype")
-                if self.value(f"SELECT {finder}({literal(name)}) IS NULL"):
-                    self.execute(sql)
-                    undo.insert(0, f"DROP {kind} {name}")
-            for counter in (
-                each for each in counters if f"DROP SEQUENCE {each.name}" in undo
-            ):  # only new ones
-                sequences.advance(
-                    self, counter.name, [] if counter.last_value is None else [counter.last_value]
-                )
-        return undo
+            return create.create_missing(self, tables, catalog)
 
     def create(self, table: Table) -> None:
         self.execute(f"CREATE TABLE {self.name(table)} ({create.bare_columns(self, table)})")
-        self._complete(table, [])
+        self._complete(table)
 
     def can_adopt(self, table: Table) -> bool:
         return self.own_namespace(table) == (table.namespace or DEFAULT_SCHEMA)
@@ -193,7 +167,7 @@ class PostgresTarget(Target):
 
     def adopt(self, stage: Table, table: Table) -> None:
         self.execute(f"ALTER TABLE {self.name(stage)} RENAME TO {quote(table.name)}")
-        self._complete(table, ["RESET (autovacuum_enabled)"])
+        self._complete(table, "RESET (autovacuum_enabled)")
 
     def add_foreign_keys(self, table: Table, keys: Iterable[tuple[ForeignKey, Table]]) -> None:
         """Checks that were never validated come now too, since the rows may break them."""
@@ -207,13 +181,8 @@ class PostgresTarget(Target):
             self.execute(f"ALTER TABLE {self.name(table)} {', '.join(f'ADD {sql}' for sql in late)}")
 
     def finish(self, table: Table, catalog: Catalog, is_new: bool) -> list[str]:
-        for column in table.columns if is_new else ():
-            recorded = create.owned_by(catalog.sequences, table, column)
-            if recorded and (name := sequences.sequence_of(self, table, column)):
-                if column.identity:
-                    self.execute(f"ALTER SEQUENCE {name} {create.sequence_options(recorded)} RESTART")
-                elif not self.any_row(f"pg_depend WHERE objid = {literal(name)}::regclass AND deptype = 'a'"):
-                    self.execute(f"ALTER SEQUENCE {name} OWNED BY {self.name(table)}.{quote(column.name)}")
+        if is_new:
+            sequences.restore_all(self, table, catalog)
         return sequences.advance_all(self, table, catalog)
 
     def own_namespace(self, beside: Table, ledger: str | None = None) -> str | None:
@@ -244,9 +213,8 @@ class PostgresTarget(Target):
     def create_own(self, stage: Table) -> None:
         """Unlogged: a crash empties a stage together with its list of chunks."""
         kind = "" if self.is_private(stage) else "UNLOGGED"
-        columns = self.own_columns_sql(
-            replace(stage, columns=tuple(map(self._nullable, stage.columns)), primary_key=None)
-        )
+        nullable = tuple(map(self._nullable, stage.columns))
+        columns = self.own_columns_sql(replace(stage, columns=nullable, primary_key=None))
         self.execute(f"CREATE {kind} TABLE {self.name(stage)} ({columns}) WITH (autovacuum_enabled = off)")
 
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
@@ -266,7 +234,6 @@ class PostgresTarget(Target):
 
     def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> None:
         """In one call to the driver's thread, since the server is idle between calls."""
-
         if not note:
             return self.send(stage, encoded)
 
@@ -331,7 +298,7 @@ class PostgresTarget(Target):
     def _read(self, relations: Sequence[Relation]) -> list[Table]:
         return list(read_catalog(self.connection, relations).tables) if relations else []
 
-    def _complete(self, table: Table, changes: list[str]) -> None:
+    def _complete(self, table: Table, *changes: str) -> None:
         indexed: list[Key | Index] = [*table.keys, *table.indexes]
         names = ", ".join(literal(item.name) for item in indexed if item.name)
         taken = names and self.fetch(

@@ -82,10 +82,8 @@ class SqliteTarget(Target):
             tries = (_try_lock(Path(f"{self._stage_path}-lock")) for _ in self.waiting(str(self.path)))
             self._lock, self._is_new = next(filter(None, tries)), not self.path.exists()
             # Stages are not synced to disk, so one from before the machine started may be damaged.
-            if (
-                self._stage_path.exists()
-                and self._stage_path.stat().st_mtime < time.time() - time.monotonic()
-            ):
+            booted = time.time() - time.monotonic()
+            if self._stage_path.exists() and self._stage_path.stat().st_mtime < booted:
                 Path(f"{self._stage_path}-journal").unlink(missing_ok=True)
                 self._stage_path.unlink()
             self._stage_path.touch(0o600)
@@ -136,42 +134,24 @@ class SqliteTarget(Target):
     def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
         return slots.slot(column, given, same_dialect)
 
-    def create(self, table: Table, stage: Table | None = None) -> None:
-        key = table.primary_key
-        counted = key.columns[0] if key and "AUTOINCREMENT" in table.traits else None
-        parts = [
-            self._definition(column) + " PRIMARY KEY AUTOINCREMENT" * (column.name == counted)
-            for column in table.columns
-        ]
-        parts += [f"PRIMARY KEY ({self.quote_all(key.columns)})"] if key and not counted else []
-        parts += [f"UNIQUE ({self.quote_all(unique.columns)})" for unique in table.unique_keys]
-        parts += [self.constraint_sql(check.name, f"CHECK ({check.sql})") for check in table.checks]
-        parts += [self.foreign_key_sql(each, Table(unquote(each.parent), ())) for each in table.foreign_keys]
-        traits = ", ".join(trait for trait in ("STRICT", "WITHOUT ROWID") if trait in table.traits)
-        self.execute(f"CREATE TABLE {self.name(table)} (\n  " + ",\n  ".join(parts) + f"\n) {traits}")
-        if stage:
-            names = self.quote_all(column.name for column in table.columns if not column.generated)
-            # Only with a star does SQLite copy whole records, without taking them apart.
-            into, items = (f"({names})", names) if any(c.generated for c in table.columns) else ("", "*")
-            self.execute(
-                f"{self.insert_verb} {self.name(table)} {into} SELECT {items} FROM {self.name(stage)}"
-            )
-        for index in table.indexes:
-            name = index.name or f"{table.name}_index"
-            while self.any_row(f"main.sqlite_master WHERE name = {literal(name)} COLLATE NOCASE"):
-                name = f"{table.name}_{name}"
-            self.execute(self.index_sql(table, index, name))
+    def create(self, table: Table) -> None:
+        self._create_table(table)
+        self._create_indexes(table)
 
     def can_adopt(self, table: Table) -> bool:
         return not table.foreign_keys and self.row_id not in map(str.lower, table.names)
 
     def create_bare(self, stage: Table) -> None:
-        self.execute(
-            f"CREATE TABLE {self.name(stage)} ({', '.join(map(self._definition, stage.visible().columns))})"
-        )
+        columns = ", ".join(map(self._definition, stage.visible().columns))
+        self.execute(f"CREATE TABLE {self.name(stage)} ({columns})")
 
     def adopt(self, stage: Table, table: Table) -> None:
-        self.create(table, stage)
+        self._create_table(table)
+        names = self.quote_all(column.name for column in table.columns if not column.generated)
+        # Only with a star does SQLite copy whole records, without taking them apart.
+        into, items = (f"({names})", names) if any(c.generated for c in table.columns) else ("", "*")
+        self.execute(f"{self.insert_verb} {self.name(table)} {into} SELECT {items} FROM {self.name(stage)}")
+        self._create_indexes(table)
         self.drop(stage)
 
     def add_foreign_keys(self, table: Table, keys: Iterable[tuple[ForeignKey, Table]]) -> None:
@@ -210,9 +190,8 @@ class SqliteTarget(Target):
     def send(self, stage: Table, encoded: Any) -> None:
         """Few statements, since each waits for Python's lock while this file's is held, and of few sizes."""
         width = encoded.shape[1]
-        size = max(
-            1, min(_BOUND_VALUES, self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)) // width
-        )
+        most = min(_BOUND_VALUES, self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
+        size = max(1, most // width)
         with self._translated():
             while len(encoded):
                 rows, encoded = np.split(encoded, [len(encoded) - len(encoded) % size])
@@ -267,6 +246,27 @@ class SqliteTarget(Target):
         self.execute(f"PRAGMA {_STAGE}.synchronous = OFF")
         self.execute(f"PRAGMA {_STAGE}.secure_delete = OFF")
 
+    def _create_table(self, table: Table) -> None:
+        key = table.primary_key
+        counted = key.columns[0] if key and "AUTOINCREMENT" in table.traits else None
+        parts = [
+            self._definition(column) + " PRIMARY KEY AUTOINCREMENT" * (column.name == counted)
+            for column in table.columns
+        ]
+        parts += [f"PRIMARY KEY ({self.quote_all(key.columns)})"] if key and not counted else []
+        parts += [f"UNIQUE ({self.quote_all(unique.columns)})" for unique in table.unique_keys]
+        parts += [self.constraint_sql(check.name, f"CHECK ({check.sql})") for check in table.checks]
+        parts += [self.foreign_key_sql(each, Table(unquote(each.parent), ())) for each in table.foreign_keys]
+        traits = ", ".join(trait for trait in ("STRICT", "WITHOUT ROWID") if trait in table.traits)
+        self.execute(f"CREATE TABLE {self.name(table)} (\n  " + ",\n  ".join(parts) + f"\n) {traits}")
+
+    def _create_indexes(self, table: Table) -> None:
+        for index in table.indexes:
+            name = index.name or f"{table.name}_index"
+            while self.any_row(f"main.sqlite_master WHERE name = {literal(name)} COLLATE NOCASE"):
+                name = f"{table.name}_{name}"
+            self.execute(self.index_sql(table, index, name))
+
     def _definition(self, column: Column) -> str:
         words = [self.column_sql(column), *([] if column.nullable else ["NOT NULL"])]
         if column.generated:
@@ -285,9 +285,7 @@ class SqliteTarget(Target):
                 for place, column in enumerate(columns, 1)
             ]
             values = f"SELECT {', '.join(items)} FROM ({values})"
-        return (
-            f"INSERT INTO {self.name(stage)} ({self.quote_all(column.name for column in columns)}) {values}"
-        )
+        return f"INSERT INTO {self.name(stage)} ({self.quote_all(c.name for c in columns)}) {values}"
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -296,12 +294,11 @@ class SqliteTarget(Target):
         try:
             yield
         except sqlite3.Error as error:
-            is_row = isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) or "malformed JSON" in str(
-                error
-            )
+            text = str(error)
+            is_row = isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) or "malformed JSON" in text
             if is_row and self.connection.in_transaction == was_in_transaction:  # a trigger may roll back
-                raise Refused(f"SQLite: {error}", "FOREIGN KEY" in str(error)) from None
-            is_slow = self.address.timeout and str(error) in ("interrupted", "database is locked")
+                raise Refused(f"SQLite: {error}", by_foreign_key="FOREIGN KEY" in text) from None
+            is_slow = self.address.timeout and text in ("interrupted", "database is locked")
             advice = ". Allow more time with --timeout" if is_slow else ""
             raise HaulageError(f"{self.path}: SQLite: {error}{advice}") from None
 
