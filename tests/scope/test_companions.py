@@ -105,6 +105,18 @@ def test_spreadsheets_hold_the_exported_rows_and_no_formula(sqlite):
 
 
 @pytest.mark.parametrize(
+    "columns",
+    ["point, md5(note) AS note", "* EXCLUDE (note, ts)", "* REPLACE (md5(note) AS note, NULL AS ts)"],
+)
+def test_a_spreadsheet_does_not_show_what_the_export_masks(sqlite, columns):
+    sqlite.run(HISTORY)
+    export = sqlite.export(columns=columns, spreadsheets={"a.csv": {"table": "history", "columns": "*"}})
+    assert list(records(export.path / "a.csv")[0]) == ["point"]
+    with pytest.raises(UsageError, match="would show history.note"):
+        sqlite.export(columns=columns, spreadsheets={"a.csv": {"table": "history", "columns": "note"}})
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         (

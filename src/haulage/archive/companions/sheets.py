@@ -8,7 +8,7 @@ from haulage.errors import UsageError
 from haulage.job.scope import Spreadsheet
 from haulage.job.write import Layout
 from haulage.schema import match_table
-from haulage.values.sql_text import mentioned
+from haulage.values.sql_text import mentioned, plain_column, split_alias, split_list
 
 _FORMATS = {"csv": "csv-excel", "xlsx": "xlsx"}
 
@@ -42,6 +42,14 @@ def refuse_excluded(columns: str, feed: Feed, user: str) -> None:
 
 
 def _withheld(feed: Feed) -> tuple[str, ...]:
+    """The source's columns that the export does not hold as they are: an expression may be a mask."""
     names, selection = feed.stored.visible().names, feed.selection
-    shown = mentioned(selection.columns, names) if selection.columns else names
+    if not selection.columns:
+        return selection.excluded
+    shown: set[str | None] = set()
+    for item in split_list(selection.columns):
+        if item.startswith("*"):  # perhaps with EXCLUDE or REPLACE
+            shown |= set(feed.table().visible().names) - set(mentioned(item[1:], names))
+        else:
+            shown.add(plain_column(split_alias(item)[0], names))
     return tuple(name for name in names if name not in shown or name in selection.excluded)
