@@ -116,9 +116,8 @@ class _Contents:
 
             parquet = pq.ParquetReader()
             parquet.open(opened, arrow_extensions_enabled=True)
-            if problem := self._schema_problem(parquet.schema_arrow) or _stamp_problem(
-                parquet.metadata, file
-            ):
+            problem = self._schema_problem(parquet.schema_arrow) or _stamp_problem(parquet.metadata, file)
+            if problem:
                 return problem
             rows = parquet.metadata.num_rows
         else:
@@ -126,9 +125,9 @@ class _Contents:
 
             parts = restore_parts(store, file.path, file.bytes, self.table, self.table.names, self.options)
             rows = sum(len(batch) for part in parts for batch in part.batches())
-        return (
-            None if rows == file.rows else f"wrong row count: it has {rows:,}, and the manifest {file.rows:,}"
-        )
+        if rows != file.rows:
+            return f"wrong row count: it has {rows:,}, and the manifest {file.rows:,}"
+        return None
 
     def _schema_problem(self, schema: pa.Schema) -> str | None:
         if self._accepted is None or not schema.equals(self._accepted):

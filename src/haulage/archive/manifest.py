@@ -29,6 +29,15 @@ FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS, README = "manifest.json", "SHA256SUMS", "README.md"
 LARGEST_MANIFEST = 1 << 30  # about three million files
 _PACKINGS = (None, "none", "gzip", "zstd")
+_MALFORMED = (
+    ValueError,
+    TypeError,
+    RecursionError,
+    OverflowError,
+    msgspec.MsgspecError,
+    DataError,
+    UsageError,
+)
 _UNSAFE_PATH = re.compile(r"(^|/)\.{0,2}(/|$)|[\\:\x00-\x1f]")
 
 
@@ -185,15 +194,7 @@ def read_manifest(store: Store) -> tuple[Manifest, bytes]:
         raise HaulageError(f"{store.url()} is not an export: it has no {MANIFEST}") from None
     try:
         return parse_manifest(text), text
-    except (
-        ValueError,
-        TypeError,
-        RecursionError,
-        OverflowError,
-        msgspec.MsgspecError,
-        DataError,
-        UsageError,
-    ) as error:
+    except _MALFORMED as error:
         raise DamagedManifest(f"{store.url(MANIFEST)} is damaged: {error}") from None
 
 
@@ -214,10 +215,8 @@ def parse_manifest(text: bytes) -> Manifest:
         raise ValueError("it has two tables of one name")
     for entry in manifest.tables:
         _check_table(entry)
-    cut, snapshots = (
-        msgspec.convert(manifest.cut, _Cut),
-        [manifest.snapshot, *(s.snapshot for s in manifest.spans)],
-    )
+    cut = msgspec.convert(manifest.cut, _Cut)
+    snapshots = [manifest.snapshot, *(span.snapshot for span in manifest.spans)]
     times = [msgspec.convert(snapshot, _Snapshot).at for snapshot in snapshots]
     times += [cut.since, cut.until, *(time for span in manifest.spans for time in (span.since, span.until))]
     for time in (manifest.created, *filter(None, times)):
@@ -231,19 +230,17 @@ def _check_table(entry: TableEntry) -> None:
     """What the rest of Haulage takes for granted of a table that a source describes."""
     table, names, options = entry.definition, entry.definition.names, entry.file_output
     islands = list(dict.fromkeys(island.name for island in entry.template.islands))
-    faults = {
-        "name": entry.name != table.label,
-        "columns": not names
-        or len(set(names)) < len(names)
-        or any(column.hidden for column in table.columns),
-        "key": not set(table.key_columns) <= set(names),
-        "types": any(column.form == "literal" and column.type != schema.TEXT for column in table.columns),
-        "encoding": not options.format
-        or (options.format != "parquet" and options.compression not in _PACKINGS),
-        "partitions": any(list(file.partition) != islands for file in entry.files),
+    is_valid = {
+        "name": entry.name == table.label,
+        "columns": 0 < len(set(names)) == len(names) and not any(column.hidden for column in table.columns),
+        "key": set(table.key_columns) <= set(names),
+        "types": all(column.type == schema.TEXT for column in table.columns if column.form == "literal"),
+        "encoding": options.format == "parquet" or (options.format and options.compression in _PACKINGS),
+        "partitions": all(list(file.partition) == islands for file in entry.files),
     }
-    for what in filter(faults.__getitem__, faults):
-        raise ValueError(f"the table {entry.name!r} has no valid {what}")
+    for what, holds in is_valid.items():
+        if not holds:
+            raise ValueError(f"the table {entry.name!r} has no valid {what}")
 
 
 def checksum_lines(manifest: Manifest, manifest_text: bytes) -> bytes:

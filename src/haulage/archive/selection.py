@@ -21,7 +21,7 @@ from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
 from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
-from haulage.values.sql_text import mentioned, quote
+from haulage.values.sql_text import quote
 
 if TYPE_CHECKING:
     from haulage.archive.scope.patterns import Texts
@@ -138,17 +138,15 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     rules = _rules(read, catalog)
     wanted, left_out = _wanted(read, catalog, rules)
     excluded = _excluded_columns(read, catalog, rules)
+    common = Selection(columns=read.columns, limit=read.limit, filter=read.filter)
+    common = replace(common, nest=read.nest, schema=read.schema, required=read.required)
 
     def taking(chosen: Mapping[str, tuple[Table, str | None]], absent: Sequence[LeftOut] = ()) -> Selected:
         feeds, columns = [], []
         for label, (table, where) in chosen.items():
             rule = rules.get(label, Rule())
             names = excluded.get(label, ())
-            order_by, shape = (
-                rule.order_by or read.order_by,
-                (read.filter, read.nest, read.schema, read.required),
-            )
-            selection = Selection(where, read.columns, names, order_by, read.limit, *shape)
+            selection = replace(common, where=where, excluded=names, order_by=rule.order_by or read.order_by)
             feeds.append(Feed(source, table, selection, context))
             reason = "left out by a rule" if rule.exclude else EXCLUDED
             columns += [LeftOut("column", f"{label}.{name}", reason) for name in names]
@@ -168,21 +166,9 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     selected = taking(made.tables, made.left_out)
     if planner.owner:
         allowed = _named_columns(read.allow_secrets, catalog, "--allow-secret")
-
-        def within_reach(parent: Table, paths: Sequence[str]) -> str | None:
-            names = mentioned(", ".join(quote(path.partition(".")[0]) for path in paths), parent.names)
-            privacy.refuse_secrets(((parent, name) for name in names), allowed)
-            return planner.within_reach(parent.label)
-
-        for feed in selected.feeds:
-            feed.within_reach = within_reach
-        privacy.refuse_secrets(
-            (each for feed in selected.feeds for each in privacy.shown_columns(feed)), allowed
-        )
-        root = tables[planner.owner.root]
-        selected = replace(
-            selected, catalog=privacy.trimmed(selected.catalog, selected.feeds, questions, root)
-        )
+        privacy.guard(selected.feeds, allowed, planner.within_reach)
+        trimmed = privacy.trimmed(selected.catalog, selected.feeds, questions, tables[planner.owner.root])
+        selected = replace(selected, catalog=trimmed)
     return replace(selected, cut=made.cut | moment, why=made.why, notes=made.notes, subjects=made.subjects)
 
 

@@ -60,10 +60,9 @@ def is_current(store: Store, selected: Selected, context: Context) -> bool:
     manifest, text = read_manifest(store)
     if find_damage(as_published(store, manifest), manifest, text, context, text_contents=False):
         return False
-    reports = compare_selected(store, manifest, selected, ())
-    return VerifyResult(export=store.url(), tables=reports).ok and graph_is_current(
-        store, manifest, selected, context
-    )
+    reports = compare_selected(store, manifest, selected, damaged=())
+    tables_match = all(report.compared and not report.differs for report in reports)
+    return tables_match and graph_is_current(store, manifest, selected, context)
 
 
 def _unfinished(store: Store) -> list[str]:

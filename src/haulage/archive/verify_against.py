@@ -9,7 +9,7 @@ from haulage.archive.export_source import stored_scan
 from haulage.archive.manifest import Manifest, TableEntry, recorded
 from haulage.archive.selection import Selected, recorded_sql, select
 from haulage.archive.trust import require_harmless
-from haulage.archive.verify_result import TableReport, uncomparable
+from haulage.archive.verify_result import TableReport, mismatched, uncomparable, unproved
 from haulage.databases import back_end_of
 from haulage.engine.compare.differences import compare
 from haulage.engine.compare.matching import KINDS, Kind
@@ -33,12 +33,17 @@ def check_against(
     store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
 ) -> list[TableReport]:
     read = _recorded_read(manifest, request)
-    reports = _compare_read(store, manifest, then := _as_exported(read, manifest), damaged, context)
-    first, second = ((each.where, each.query, each.filter, recorded_sql(each)) for each in (read, then))
+    then = _as_exported(read, manifest)
+    reports = _compare_read(store, manifest, then, damaged, context)
+    reads_the_clock = _sql_of(then) != _sql_of(read)
     for report in reports:
-        if report.differs and first != second:
+        if report.differs and reads_the_clock:
             report.notes.append("its selection reads the clock, which was set to the time of the export")
     return reports
+
+
+def _sql_of(read: Read) -> list[str | None]:
+    return [read.where, read.query, read.filter, *recorded_sql(read)]
 
 
 def _compare_read(
@@ -55,7 +60,7 @@ def _compare_read(
             if (tables, exclude) == (read.tables, read.exclude):
                 raise
             if read.tables and not tables:
-                return [TableReport(entry.name, False, problems=[_DROPPED]) for entry in manifest.tables]
+                return [mismatched(entry.name, _DROPPED) for entry in manifest.tables]
             read = replace(read, tables=tables, exclude=exclude)
 
 
@@ -73,13 +78,10 @@ def compare_selected(
     reports = []
     for entry in manifest.tables:
         if not (feed := feeds.pop(entry.name, None)):
-            reports.append(TableReport(entry.name, False, problems=[_DROPPED]))
+            reports.append(mismatched(entry.name, _DROPPED))
         else:
             reports.append(uncomparable(entry, damaged) or _compare_table(store, entry, feed))
-    return [
-        *reports,
-        *(TableReport(label, False, problems=["the export does not have this table"]) for label in feeds),
-    ]
+    return reports + [mismatched(label, "the export does not have this table") for label in feeds]
 
 
 def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
@@ -92,13 +94,13 @@ def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
     report = _compare_feed(store, entry, feed, kinds)
     if not report.differs or report.problems or not (reason := feed.why_unrepeatable):
         return replace(report, notes=notes)
-    note = f"not compared, since its selection cannot be repeated ({reason})"
+    note = f"its selection cannot be repeated ({reason})"
     whole = feed.reselected(where=None, filter=None, limit=None)
     if not whole.why_unrepeatable:
         if (report := _compare_feed(store, entry, whole, _EXPORTED)).differs:
             return report
         note += ". The source has each exported row, but nothing shows that none is missing"
-    return TableReport(entry.name, False, notes=[note])
+    return unproved(entry.name, note)
 
 
 def _compare_feed(store: Store, entry: TableEntry, feed: Feed, kinds: tuple[Kind, ...]) -> TableReport:
@@ -108,9 +110,7 @@ def _compare_feed(store: Store, entry: TableEntry, feed: Feed, kinds: tuple[Kind
     except HaulageError as error:
         if not str(error).startswith("unknown column"):
             raise
-        return TableReport(
-            entry.name, False, problems=[f"the source lacks a column that the job uses: {error}"]
-        )
+        return mismatched(entry.name, f"the source lacks a column that the job uses: {error}")
 
 
 def _compare_scan(
@@ -122,14 +122,13 @@ def _compare_scan(
         "source": [name for name in table.names if name not in their_names],
         "export": [name for name in their_names if name not in table.names],
     }
-    key, template, report = table.key_columns, entry.template, TableReport(entry.name)
+    key = table.key_columns if set(table.key_columns) <= set(their_names) else ()
+    template, report = entry.template, TableReport(entry.name)
     context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
     if shared:
         ours = stored_scan(store, entry, replace(table, columns=shared))
         partitioner = Partitioner(template, theirs.table) if template.islands else None
-        found = compare(
-            ours, theirs, key if set(key) <= set(their_names) else (), context, partitioner, kinds
-        )
+        found = compare(ours, theirs, key, context, partitioner, kinds)
         report.record(found, [island.name for island in template.islands])
     report.problems = [
         f"the {side} lacks the columns {some(names)}" for side, names in lacking.items() if names

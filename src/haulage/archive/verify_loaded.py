@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from haulage.archive.export_source import stored_scan
 from haulage.archive.manifest import Manifest, TableEntry
-from haulage.archive.verify_result import PartitionReport, TableReport, uncomparable
+from haulage.archive.verify_result import PartitionReport, TableReport, mismatched, uncomparable
 from haulage.databases import back_end_of, open_database
 from haulage.engine.compare.differences import compare
 from haulage.engine.compare.prints import partitioned_batches
@@ -44,15 +44,12 @@ def check_loaded(
     with closing(open_database(Read(source=request.loaded, tables=wanted))) as target:
         for entry, existing, constants in plans:
             if not existing:
-                reports.append(
-                    TableReport(entry.name, False, problems=["the target does not have this table"])
-                )
+                reports.append(mismatched(entry.name, "the target does not have this table"))
             elif skipped := uncomparable(entry, damaged):
                 reports.append(skipped)
             else:
-                ours = _as_loaded(
-                    stored_scan(store, entry, entry.definition), mapping.table(entry.definition), constants
-                )
+                stored = stored_scan(store, entry, entry.definition)
+                ours = _as_loaded(stored, mapping.table(entry.definition), constants)
                 feed = Feed(target, _as_held(target, existing.label), Selection(), context)
                 reports.append(feed.consume(partial(_compare_table, entry, ours, context)))
     return reports
@@ -67,15 +64,12 @@ def _as_held(target: Source, label: str) -> Table:
 
 
 def _compare_table(entry: TableEntry, ours: Scan, context: Context, theirs: Scan) -> TableReport:
-    report = TableReport(entry.name)
     if lacking := [name for name in ours.table.names if not names.column_in(theirs.table, name)]:
-        return replace(report, compared=False, problems=[f"the target lacks the columns {some(lacking)}"])
+        return mismatched(entry.name, f"the target lacks the columns {some(lacking)}")
     context.progress.stage(f"comparing {entry.name}", entry.rows + (theirs.rows or 0))
-    key = ours.table.key_columns
-    partition_names = list(entry.files[0].partition) if entry.files else []
-    report.record(
-        compare(ours, theirs, key, context, kinds=("changed", "extra"), converted=True), partition_names
-    )
+    found = compare(ours, theirs, ours.table.key_columns, context, kinds=("changed", "extra"), converted=True)
+    report = TableReport(entry.name)
+    report.record(found, partition_names=list(entry.files[0].partition) if entry.files else [])
     tallies: list[TableReport | PartitionReport] = [report, *report.partitions]
     for counts in tallies:  # what only the export has is what the target misses
         counts.missing, counts.extra = counts.extra, 0
@@ -111,7 +105,5 @@ class _Mapped:
             arrays |= {
                 name: pa.repeat(pa.scalar(value, TEXT), len(batch)) for name, value in self.constants.items()
             }
-            yield (
-                partition,
-                pa.RecordBatch.from_arrays([arrays[name] for name in self.schema.names], schema=self.schema),
-            )
+            columns = [arrays[name] for name in self.schema.names]
+            yield partition, pa.RecordBatch.from_arrays(columns, schema=self.schema)

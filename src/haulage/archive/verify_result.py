@@ -57,15 +57,22 @@ class TableReport:
         return bool(self.missing or self.extra or self.changed or self.problems)
 
 
+def mismatched(name: str, problem: str) -> TableReport:
+    """The report of a table that differs in more than its rows."""
+    return TableReport(name, compared=False, problems=[problem])
+
+
+def unproved(name: str, reason: str) -> TableReport:
+    return TableReport(name, compared=False, notes=[f"not compared, since {reason}"])
+
+
 def uncomparable(entry: TableEntry, damaged: Container[str]) -> TableReport | None:
     """The report of a table whose rows cannot be read."""
     if any(file.path in damaged for file in entry.files):
-        reason = "some of its files are damaged"
-    elif not entry.restorable:
-        reason = f"{entry.file_output.format} does not read back exactly"
-    else:
-        return None
-    return TableReport(entry.name, False, notes=[f"not compared, since {reason}"])
+        return unproved(entry.name, "some of its files are damaged")
+    if not entry.restorable:
+        return unproved(entry.name, f"{entry.file_output.format} does not read back exactly")
+    return None
 
 
 @dataclass(kw_only=True)
@@ -114,10 +121,8 @@ class VerifyResult(Result):
             rows = count(sum(table.rows for table in compared), "row")
             lines.append(f"The {self.compared_with} {verb} all {rows} of {count(len(compared), 'table')}")
         if not self.ok and not self._differs:
-            unproved = some(table.name for table in self.tables if not table.compared)
-            lines.append(
-                f"UNPROVED: the rows of {unproved} could not be compared with the {self.compared_with}"
-            )
+            names = some(table.name for table in self.tables if not table.compared)
+            lines.append(f"UNPROVED: the rows of {names} could not be compared with the {self.compared_with}")
         return [*lines, *(f"Note: {t.name}: {note}" for t in self.tables for note in t.notes), *self.notes]
 
     def _table(self, table: TableReport) -> Iterator[str]:

@@ -64,10 +64,9 @@ class Planner:
         table, condition = self.read.root
         root = match_table(table, self.rows.tables)
         for heir, elder in sorted(add_implied_links(self.rows)):
-            is_decided = heir in self.wanted or any(
-                table_named(name, {heir: None}) for name in self.read.exclude
-            )
-            if self.read.tables and elder in self.wanted and not is_decided and heir not in self.rules:
+            is_excluded = any(table_named(name, {heir: None}) for name in self.read.exclude)
+            is_decided = is_excluded or heir in self.wanted or heir in self.rules
+            if self.read.tables and elder in self.wanted and not is_decided:
                 raise HaulageError(
                     f"{heir} holds some of the rows of {elder}; add -t {heir} or --exclude {heir}"
                 )
@@ -82,8 +81,9 @@ class Planner:
         return Ownership(self.rows, root, condition, rules)
 
     def _is_kept(self, link: Link) -> bool:
-        ends = ((link.child, link.key.columns), (link.parent, link.key.parent_columns))
-        return all(t in self.wanted and set(names).isdisjoint(self.excluded.get(t, ())) for t, names in ends)
+        return all(
+            t in self.wanted and set(names).isdisjoint(self.excluded.get(t, ())) for t, names in link.ends
+        )
 
     def _taken(self) -> dict[str, str]:
         own = dict.fromkeys(self.wanted, ALWAYS)
@@ -114,10 +114,8 @@ class Planner:
             if (condition := parents.conditions.get(label)) is None:
                 plan.left_out.append(LeftOut("table", label, "the scope does not reach it"))
             else:
-                plan.tables[label] = (
-                    self._restorable(label, parents),
-                    None if condition == ALWAYS else condition,
-                )
+                where = None if condition == ALWAYS else condition
+                plan.tables[label] = self._restorable(label, parents), where
         plan.why = {label: reasons[label] for label in plan.tables if label in reasons}
         plan.left_out += [
             LeftOut("foreign key", str(link), f"some rows refer to rows of {link.parent} outside the scope")
@@ -125,22 +123,7 @@ class Planner:
             if link.key in self.rows.tables[link.child].foreign_keys
         ]
         if self.owner:
-            plan.cut |= {
-                "tables": plan.why,
-                "parents": list(parents.needed_by),
-                "patterns": self.owner.matched,
-            }
-            plan.left_out += [
-                LeftOut("rows", label, "any that another owner has too")
-                for label in plan.tables
-                if self.owner.rules[label].shared == "drop"
-            ]
-            unowned = [t for t in self.wanted if t not in self.owner.mine and t not in self.rules]
-            if rules := lookalikes(self.rows, self.owner.root, unowned):
-                plan.notes.append(
-                    f"No foreign key ties {some(rules, 20)} to the scope, which may have rows there all the same. "
-                    f"Take them with rules such as --rule '{next(iter(rules.values()))}'"
-                )
+            self._describe_owner(self.owner, parents)
         dated = plan.cut.get("time_columns", {})
         plan.left_out += [
             LeftOut("rows", label, f"any with no time in {dated[label]}")
@@ -160,6 +143,21 @@ class Planner:
             for link in parents.adding
             if link.parent in dated and link.child not in dated and link.child in parents.taken
         ]
+
+    def _describe_owner(self, owner: Ownership, parents: Parents) -> None:
+        plan = self.plan
+        plan.cut |= {"tables": plan.why, "parents": list(parents.needed_by), "patterns": owner.matched}
+        plan.left_out += [
+            LeftOut("rows", label, "any that another owner has too")
+            for label in plan.tables
+            if owner.rules[label].shared == "drop"
+        ]
+        unowned = [t for t in self.wanted if t not in owner.mine and t not in self.rules]
+        if rules := lookalikes(self.rows, owner.root, unowned):
+            plan.notes.append(
+                f"No foreign key ties {some(rules, 20)} to the scope, which may have rows there all the same. "
+                f"Take them with rules such as --rule '{next(iter(rules.values()))}'"
+            )
 
     def _refuse_unreached(self) -> None:
         """A table that was asked for by name must not go missing with only a note."""

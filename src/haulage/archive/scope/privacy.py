@@ -1,7 +1,7 @@
 """What a scope must not carry besides other owners' rows: secrets, and what the schema tells of others."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from haulage.errors import HaulageError
 from haulage.schema import Catalog, Column, Enum, LeftOut, Table
 from haulage.schema import Sequence as Counter
 from haulage.source import Scan
-from haulage.values.sql_text import literal, mentioned
+from haulage.values.sql_text import literal, mentioned, quote
 
 # Each is matched against a name's words, in small letters and joined by underscores.
 _SECRET = re.compile(
@@ -33,7 +33,22 @@ _HOLDS_THE_SECRET = re.compile(r"(^|_)(key|value|hash|hashed|digest|data|encrypt
 _TELLING = ("large objects", "policy")  # a count of everyone's, and names that often name an owner
 
 
-def refuse_secrets(shown: Iterable[tuple[Table, str]], allowed: Mapping[str, Container[str]]) -> None:
+def guard(
+    feeds: Sequence[Feed], allowed: Mapping[str, Container[str]], reach: Callable[[str], str | None]
+) -> None:
+    """Refuses secrets, and keeps dotted paths from them and from the rows of a table that are out of `reach`."""
+
+    def within_reach(parent: Table, paths: Sequence[str]) -> str | None:
+        names = mentioned(", ".join(quote(path.partition(".")[0]) for path in paths), parent.names)
+        _refuse_secrets(((parent, name) for name in names), allowed)
+        return reach(parent.label)
+
+    for feed in feeds:
+        feed.within_reach = within_reach
+    _refuse_secrets((each for feed in feeds for each in _shown_columns(feed)), allowed)
+
+
+def _refuse_secrets(shown: Iterable[tuple[Table, str]], allowed: Mapping[str, Container[str]]) -> None:
     found = [
         f"{table.label}.{name}"
         for table, name in shown
@@ -78,16 +93,10 @@ def trimmed(catalog: Catalog, feeds: Sequence[Feed], rows: Rows, root: Table) ->
     for domain in reversed(catalog.domains):
         if domain.name in used:
             used.add(domain.base_type.rstrip("[]"))
-    owners = {
-        root.column(name).source_type for key in root.keys if len(key.columns) == 1 for name in key.columns
-    }
+    owners = {root.column(key.columns[0]).source_type for key in root.keys if len(key.columns) == 1}
     owners -= {domain.base_type.rstrip("[]") for domain in catalog.domains}
     enums = [
-        _own_labels(enum, [use for use in columns if use[1].source_type.rstrip("[]") == enum.name], rows)
-        if enum.name in owners
-        else enum
-        for enum in catalog.enums
-        if enum.name in used
+        _own_labels(e, columns, rows) if e.name in owners else e for e in catalog.enums if e.name in used
     ]
     labels = {feed.label for feed in feeds}
     sequences = []
@@ -123,17 +132,17 @@ def _last_value(sequence: Counter, users: Sequence[tuple[Feed, str]], rows: Rows
     return (max if sequence.increment > 0 else min)(values, default=None)
 
 
-def shown_columns(feed: Feed) -> Iterator[tuple[Table, str]]:
+def _shown_columns(feed: Feed) -> Iterator[tuple[Table, str]]:
     """Those that reach the output under any name, or the manifest as a file's first and last values."""
     names, selection = feed.stored.visible().names, feed.selection
-    asked = (
-        mentioned(f"{selection.columns}, {selection.order_by or ''}", names) if selection.columns else names
-    )
-    return ((feed.stored, name) for name in asked if name not in selection.excluded)
+    if selection.columns:
+        names = mentioned(f"{selection.columns}, {selection.order_by or ''}", names)
+    return ((feed.stored, name) for name in names if name not in selection.excluded)
 
 
-def _own_labels(enum: Enum, users: Sequence[tuple[Feed, Column]], rows: Rows) -> Enum:
+def _own_labels(enum: Enum, columns: Sequence[tuple[Feed, Column]], rows: Rows) -> Enum:
     """An enum that tells the owners apart is a list of them all. The schema's own SQL keeps those it names."""
+    users = [(feed, column) for feed, column in columns if column.source_type.rstrip("[]") == enum.name]
     if any(column.source_type != enum.name for _, column in users):  # arrays, which `keys` cannot list
         return enum
     used = {key[0] for f, c in users for key in rows.keys(f.label, [c.name], f.selection.where or ALWAYS)}

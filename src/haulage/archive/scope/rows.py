@@ -35,6 +35,11 @@ class Link:
     def parent(self) -> str:
         return self.key.parent
 
+    @property
+    def ends(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
+        """Each of the two tables, with its columns."""
+        return (self.child, self.key.columns), (self.parent, self.key.parent_columns)
+
     def __str__(self) -> str:
         return f"{self.child} ({', '.join(self.key.columns)})"
 
@@ -53,15 +58,9 @@ class Rows:
 
     def add_link(self, link: Link) -> None:
         """Unless it is known already, or one of its ends is not part of the read."""
-        ends = ((link.child, link.key.columns), (link.parent, link.key.parent_columns))
-        if (
-            ends not in self._ties
-            and len(link.key.columns) == len(link.key.parent_columns)
-            and all(
-                label in self.tables and set(names) <= set(self.tables[label].names) for label, names in ends
-            )
-        ):
-            self._ties.add(ends)
+        is_read = all(t in self.tables and set(names) <= set(self.tables[t].names) for t, names in link.ends)
+        if is_read and link.ends not in self._ties and len(link.key.columns) == len(link.key.parent_columns):
+            self._ties.add(link.ends)
             self.links.append(link)
 
     def read(
@@ -114,16 +113,16 @@ class Rows:
         )
 
     def children_by_subquery(self, link: Link, where: str) -> str:
-        parent, key = self.tables[link.parent], link.key
-        return self.sql.within(key.columns, parent, key.parent_columns, where, False, self._is_alike(link))
+        parent, key, alike = self.tables[link.parent], link.key, self._is_alike(link)
+        return self.sql.within(key.columns, parent, key.parent_columns, where, upward=False, alike=alike)
 
     def parents(self, link: Link, where: str) -> str:
         """The condition on the parent's rows, that these rows of the child refer to them."""
         key = link.key
         if where == NEVER or not self.source.filters:
             return self.sql.among(key.parent_columns, self.keys(link.child, key.columns, where))
-        child = self.tables[link.child]
-        return self.sql.within(key.parent_columns, child, key.columns, where, True, self._is_alike(link))
+        child, alike = self.tables[link.child], self._is_alike(link)
+        return self.sql.within(key.parent_columns, child, key.columns, where, upward=True, alike=alike)
 
     def _is_alike(self, link: Link) -> bool:
         child, parent = self.tables[link.child], self.tables[link.parent]

@@ -119,7 +119,8 @@ class Dialect:
         ours, theirs = list(map(self.quote, columns)), list(map(self.quote, other_columns))
         rows = f"FROM {self.table(other)} WHERE {where}"
         if self.name == "sqlite" and not alike:  # with a +, the child's values take the parent's affinity
-            (theirs if upward else ours)[:] = [f"+{name}" for name in (theirs if upward else ours)]
+            of_child = theirs if upward else ours
+            of_child[:] = [f"+{name}" for name in of_child]
         if self.name == "sqlite" and not upward:  # a foreign key compares by its parent's collation
             collations = (other.column(name).collation or "BINARY" for name in other_columns)
             ours = [f"{name} COLLATE {quote(kind)}" for name, kind in zip(ours, collations, strict=True)]
