@@ -83,6 +83,9 @@ def test_a_secret_does_not_get_in_beside_the_columns(sqlite):
     sqlite.run(SITES)
     with pytest.raises(HaulageError, match="look like secrets"):
         sqlite.export("sites: id = 7", columns="id", order_by="api_key")
+    for columns in ("id, api_key", "id, API_KEY AS k"):
+        with pytest.raises(UsageError, match="sites.api_key is excluded"):
+            sqlite.export("sites: id = 7", columns=columns, exclude="sites.api_key")
     sheets = {"all.csv": {"table": "sites", "columns": "*"}}
     export = sqlite.export(filter="id = 7", columns="id, code", spreadsheets=sheets)
     assert (export.path / "all.csv").read_text("utf-8-sig").split() == ["id,code", "7,ab"]

@@ -21,7 +21,7 @@ from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
 from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
-from haulage.values.sql_text import quote
+from haulage.values.sql_text import plain_column, quote, split_alias, split_list
 
 if TYPE_CHECKING:
     from haulage.archive.scope.patterns import Texts
@@ -146,6 +146,7 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
         for label, (table, where) in chosen.items():
             rule = rules.get(label, Rule())
             names = excluded.get(label, ())
+            _refuse_listed(read.columns, table, names)
             selection = replace(common, where=where, excluded=names, order_by=rule.order_by or read.order_by)
             feeds.append(Feed(source, table, selection, context))
             reason = "left out by a rule" if rule.exclude else EXCLUDED
@@ -170,6 +171,13 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
         trimmed = privacy.trimmed(selected.catalog, selected.feeds, questions, tables[planner.owner.root])
         selected = replace(selected, catalog=trimmed)
     return replace(selected, cut=made.cut | moment, why=made.why, notes=made.notes, subjects=made.subjects)
+
+
+def _refuse_listed(columns: str | None, table: Table, excluded: Container[str]) -> None:
+    """It would be written, although the summary and the check for secrets take it to be left out."""
+    for item in split_list(columns) if columns else ():
+        if (name := plain_column(split_alias(item)[0], table.names)) in excluded:
+            raise UsageError(f"{table.label}.{name} is excluded, so take it out of --columns too")
 
 
 def _start(source: Source, read: Read) -> str:
