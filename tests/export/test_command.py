@@ -49,6 +49,7 @@ def test_standard_output_holds_only_the_data(shop):
     done = haul("export", shop, "-", "-t", "orders", "--limit", 3)
     assert done.stdout == 'id,note\n1,""\n2,\n3,"a,""b"""\n'
     assert "3 rows" in done.stderr
+    assert haulage.export(shop, "-", table="orders").tables[0].files == ["-"]
 
 
 @pytest.mark.parametrize(

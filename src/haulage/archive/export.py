@@ -130,6 +130,8 @@ def _write_plain(
             dest.delete(path)
             changed = True
     tables = [TableResult.of(table.table, table.files, dest) for table in written]
+    if write.dest == "-":
+        tables = [replace(table, files=["-"]) for table in tables]
     return ExportResult(
         dest=redact(write.dest),
         status="written" if changed else "current",
