@@ -11,7 +11,7 @@ import haulage.api
 from haulage.archive.export_result import ExportResult
 from haulage.archive.import_result import ImportResult
 from haulage.archive.inspect import InspectResult
-from haulage.archive.verify_result import VerifyResult
+from haulage.archive.verify.result import VerifyResult
 from haulage.cli.parser import build_parser
 from haulage.results import JobResult
 

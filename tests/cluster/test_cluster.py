@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import haulage
-from haulage.engine.context import Context
-from haulage.engine.shipping import Packer
+from haulage.engine.tasks.context import Context
+from haulage.engine.tasks.shipping import Packer
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.job import Runtime, Write, single_step_job
 from haulage.progress import Progress
@@ -243,7 +243,7 @@ def test_a_failure_returns_only_after_the_other_tasks_have_stopped(spare, tmp_pa
 
 def test_the_tasks_of_a_killed_caller_stop(spare, tmp_path):
     script = (
-        "import sys, functools; from haulage.engine.context import *; from support.tasks import run_for_ever\n"
+        "import sys, functools; from haulage.engine.tasks.context import *; from support.tasks import run_for_ever\n"
         "next(Context(Runtime(cluster=sys.argv[1])).run([functools.partial(run_for_ever, sys.argv[2])]))"
     )
     with subprocess.Popen(
@@ -273,7 +273,7 @@ def test_a_worker_that_dies_costs_only_its_task(spare, readings, monkeypatch):
     assert rows_in("out") == readings.run(ALL_ROWS.format("readings"))
     assert list(spare.tasks_done()) == [survivor]
 
-    monkeypatch.setattr("haulage.engine.cluster.WORKERLESS_SECONDS", 0)
+    monkeypatch.setattr("haulage.engine.tasks.cluster.WORKERLESS_SECONDS", 0)
     with (
         Context(Runtime(cluster=spare.client)) as context,
         pytest.raises(HaulageError, match="has had no worker"),
@@ -291,7 +291,7 @@ def test_workers_that_are_threads_of_the_caller_share_no_connection(readings):
 
 
 def test_a_wrong_address_is_explained(monkeypatch):
-    monkeypatch.setattr("haulage.engine.cluster.CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr("haulage.engine.tasks.cluster.CONNECT_SECONDS", 0.1)
     with pytest.raises(HaulageError, match="cannot connect to the Dask scheduler at tcp://127.0.0.1"):
         haulage.export([{"n": 1}], "out", cluster=f"tcp://127.0.0.1:{free_port()}")
     for address in ("", "scheduler", "http://127.0.0.1:1"):

@@ -19,8 +19,8 @@ import haulage
 from haulage.documents.conform import conformed, shape_of
 from haulage.documents.json_tree import without_null_members
 from haulage.documents.records import digests
-from haulage.engine import repeats, spill
-from haulage.engine.context import Context
+from haulage.engine.sorting import repeats, spill
+from haulage.engine.tasks.context import Context
 from haulage.errors import DataError, UsageError
 from haulage.job import Runtime
 from haulage.schema import TEXT, Column, Table

@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import haulage
-from haulage.engine import sort, spill
-from haulage.engine.context import Context
-from haulage.engine.ordering import Ordering
+from haulage.engine.sorting import sort, spill
+from haulage.engine.sorting.ordering import Ordering
+from haulage.engine.tasks.context import Context
 from haulage.engine.write import large
 from haulage.engine.write.segments import folded, segments
 from haulage.engine.write.shuffle import Shuffle

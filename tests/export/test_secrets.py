@@ -186,7 +186,7 @@ def test_the_settings_of_a_copy_statement(port, folder, capfd):
 
 
 def test_a_cluster_and_its_exchange(port, folder, capfd, monkeypatch):
-    monkeypatch.setattr("haulage.engine.cluster.CONNECT_SECONDS", 0.02)
+    monkeypatch.setattr("haulage.engine.tasks.cluster.CONNECT_SECONDS", 0.02)
     for password in PASSWORDS[:4]:
         exchange = spelled("s3://me:{raw}@bucket/x", password, port)
         for template in ("tcp://me:{raw}@{place}", "me:{raw}@{place}", "ws://{place}/?token={escaped}"):

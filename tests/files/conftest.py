@@ -1,6 +1,7 @@
 import pytest
 
-from haulage.files import json_records, streams, table
+from haulage.files import streams, table
+from haulage.files.json import records as json_records
 
 from support.files import as_text, put, read_table
 from support.stores import s3  # noqa: F401

@@ -14,7 +14,9 @@ import pytest
 
 import haulage
 from haulage.errors import DataError, HaulageError
-from haulage.files import excel, xlsx_slices, xlsx_strings
+from haulage.files.xlsx import reader as excel
+from haulage.files.xlsx import slices as xlsx_slices
+from haulage.files.xlsx import strings as xlsx_strings
 
 from support.files import put, source_of
 

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from haulage.errors import DataError
-from haulage.files import csv_records, pieces
+from haulage.files import pieces
+from haulage.files.csv import records as csv_records
 
 from support.files import as_text, put, read_table, source_of
 

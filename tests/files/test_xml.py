@@ -5,7 +5,8 @@ import random
 import pytest
 
 from haulage.errors import DataError
-from haulage.files import xml_files, xml_runs
+from haulage.files.xml import reader as xml_files
+from haulage.files.xml import runs as xml_runs
 
 from support.files import put, read_table
 

@@ -8,8 +8,8 @@ import pytest
 
 import haulage
 from haulage.archive.selection import select
-from haulage.engine.context import Context
-from haulage.engine.pushdown import pushed_down
+from haulage.engine.read.pushdown import pushed_down
+from haulage.engine.tasks.context import Context
 from haulage.job import Read, Runtime
 
 from support.pipelines import query, rows_in, script

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import haulage
-from haulage.engine.context import Context
-from haulage.engine.scratch import scratch_path, sweep
+from haulage.engine.tasks.context import Context
+from haulage.engine.tasks.scratch import scratch_path, sweep
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 from haulage.job import Runtime
 from haulage.progress import Progress
@@ -115,7 +115,7 @@ def test_a_failure_in_the_caller_returns_only_after_the_workers_task_has_cleaned
 def test_a_cancellation_reaches_a_caller_that_only_waits_and_a_worker_that_will_not_stop(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("haulage.engine.worker_process._GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("haulage.engine.tasks.worker_process._GRACE_SECONDS", 0.05)
     counter = Counter()
 
     def cancel_once_it_runs():
@@ -169,8 +169,8 @@ def test_a_machine_that_cannot_start_workers_does_the_work_itself(monkeypatch):
 UNGUARDED = """
 import os, sys
 from functools import partial
-from haulage.engine.context import Context
-from haulage.engine.scratch import scratch_path, sweep
+from haulage.engine.tasks.context import Context
+from haulage.engine.tasks.scratch import scratch_path, sweep
 from haulage.storage.workspace import MARKER
 from haulage.job import Runtime
 from support.tasks import *

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import haulage
 from haulage.api.jobs import run_job
-from haulage.engine.context import Context
 from haulage.engine.steps.combine import merged
+from haulage.engine.tasks.context import Context
 from haulage.job import Job, Read, Runtime, Stream, Write
 from haulage.job.steps import Filter
 from haulage.schema import Column, Table

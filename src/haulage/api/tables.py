@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from haulage.archive.export_result import ExportResult
     from haulage.archive.inspect import InspectResult
     from haulage.archive.restore import ImportResult
-    from haulage.archive.verify_result import VerifyResult
+    from haulage.archive.verify.result import VerifyResult
 
 
 def export(source: Any, dest: Any, *, progress: Progress | None = None, **options: Any) -> ExportResult:
@@ -49,7 +49,7 @@ def inspect(source: Any, *, progress: Progress | None = None, **options: Any) ->
     """Describe a source's tables, with their counts and first rows."""
     from haulage.archive.inspect import inspect
     from haulage.archive.selection import select
-    from haulage.engine.context import Context
+    from haulage.engine.tasks.context import Context
 
     read, runtime = _reading(source, options)
     with explained(), Context(runtime, progress) as context, select(read, context, glance=True) as selected:

@@ -6,8 +6,8 @@ from typing import Any
 from haulage.archive.export_source import ExportSource
 from haulage.archive.selection import Selected
 from haulage.archive.trust import require_harmless
-from haulage.engine.feed import Feed, Selection
 from haulage.engine.load.bounds import Bounds
+from haulage.engine.read.feed import Feed, Selection
 from haulage.errors import DataError
 from haulage.schema import Table
 from haulage.values.sql_text import VOLATILE, mentioned, split_alias, split_list, without_quoted

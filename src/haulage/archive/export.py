@@ -23,7 +23,7 @@ from haulage.archive.readme import readme
 from haulage.archive.selection import Selected, self_contained
 from haulage.archive.update import Coverage, can_update, coverage
 from haulage.databases import back_end_of
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile, without_run
 from haulage.engine.write.segments import folded, segments
 from haulage.engine.write.table import TableWrite, Written

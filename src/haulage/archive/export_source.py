@@ -9,7 +9,7 @@ import pyarrow as pa
 from haulage.archive.integrity import bundles, find_damage, listing_damage
 from haulage.archive.manifest import Manifest, TableEntry, read_manifest
 from haulage.archive.publish import as_published
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile
 from haulage.engine.write.template import PartitionKey
 from haulage.errors import DataError, HaulageError

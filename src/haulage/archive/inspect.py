@@ -7,7 +7,7 @@ from haulage.archive.export_result import left_out_lines
 from haulage.archive.export_source import ExportSource
 from haulage.archive.manifest import to_builtins
 from haulage.archive.selection import Selected, counted_rows
-from haulage.engine.feed import Feed
+from haulage.engine.read.feed import Feed
 from haulage.results import Result, aligned, count
 from haulage.schema import LeftOut, Table, type_name
 from haulage.source import Scan

@@ -13,7 +13,7 @@ import pyarrow as pa
 from haulage import progress
 from haulage.archive.manifest import CHECKSUMS, MANIFEST, Manifest, OtherFile, checksum_lines
 from haulage.archive.publish import is_litter
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile
 from haulage.errors import HaulageError
 from haulage.job.file_output import FileOutput

@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from haulage import schema
-from haulage.engine.feed import Selection
+from haulage.engine.read.feed import Selection
 from haulage.engine.write.journal import DataFile
 from haulage.engine.write.template import Template, template_of
 from haulage.errors import DataError, HaulageError, UsageError

@@ -12,11 +12,11 @@ from haulage.archive.trust import vet_definitions
 from haulage.databases import back_end_of
 from haulage.databases.sqlite.connection import path_of
 from haulage.databases.target import Undefined
-from haulage.engine.context import Context
-from haulage.engine.feed import counted, in_order
 from haulage.engine.load.loader import Inputs, load_tables
 from haulage.engine.load.result import TableCounts
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import counted, in_order
+from haulage.engine.sorting.spill import spool
+from haulage.engine.tasks.context import Context
 from haulage.errors import UsageError
 from haulage.job.load import Load
 from haulage.job.options import to_plain

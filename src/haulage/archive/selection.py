@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from haulage.archive.sources import is_export, open_source
 from haulage.databases import back_end_of
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed, Selection
-from haulage.engine.paths import parents_used
+from haulage.engine.read.feed import Feed, Selection
+from haulage.engine.read.paths import parents_used
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.job.options import to_plain
 from haulage.job.read import Read

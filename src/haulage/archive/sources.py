@@ -6,7 +6,7 @@ from dataclasses import replace
 from haulage.archive.manifest import has_manifest, refuse_headless
 from haulage.archive.publish import refuse_unfinished
 from haulage.databases import back_end_of, open_database
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.files import open_files
 from haulage.job.read import Read
 from haulage.secrets import redact
@@ -55,4 +55,4 @@ def _opener(read: Read) -> str | None:
         return "haulage.documents.marklogic:open_source"
     paths = location if isinstance(location, list | tuple) and location else [location]
     is_files = all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths)
-    return None if is_files else "haulage.engine.objects:ObjectSource"
+    return None if is_files else "haulage.engine.read.objects:ObjectSource"

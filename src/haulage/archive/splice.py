@@ -19,9 +19,9 @@ from haulage.archive.scope.rows import Rows
 from haulage.archive.scope.span import Span
 from haulage.archive.scope.sql import ALWAYS
 from haulage.archive.selection import Selected
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed, count_rows
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import Feed, count_rows
+from haulage.engine.sorting.spill import spool
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile, Journal
 from haulage.engine.write.partitioner import Partitioner
 from haulage.engine.write.table import TableWrite

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from haulage.errors import DataError
 from haulage.files.base import MAX_DEPTH
-from haulage.files.json_records import marks_of
+from haulage.files.json.records import marks_of
 from haulage.schema import TEXT
 from haulage.values.arrays import (
     Numbers,

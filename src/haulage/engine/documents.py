@@ -17,11 +17,11 @@ from haulage.documents.making import DocumentPart, Maker, survey
 from haulage.documents.records import DIGEST, Form, RecordPart, RecordReader, digests, place
 from haulage.documents.table import DOC, URI, holds_documents
 from haulage.documents.uris import OCCURRENCE, UNRESOLVED, UriRule
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed, in_order
-from haulage.engine.repeats import find_repeats, marked, row_at
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import Feed, in_order
+from haulage.engine.sorting.repeats import find_repeats, marked, row_at
+from haulage.engine.sorting.spill import spool
 from haulage.engine.steps.changes import each_batch
+from haulage.engine.tasks.context import Context
 from haulage.errors import DataError, UsageError
 from haulage.formats.markup import element_name
 from haulage.job.documents import Documents, keeps_text

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from haulage.errors import DataError
 from haulage.files.base import MAX_KEYS, Cells, Needs, batch_of
-from haulage.files.conversion import convert
-from haulage.files.evidence import Evidence
-from haulage.files.inference import observe
 from haulage.files.pieces import Gathered, Piece, gathered
+from haulage.files.types.conversion import convert
+from haulage.files.types.evidence import Evidence
+from haulage.files.types.inference import observe
 from haulage.job.file_input import FILE, LINE, RAW, SHEET, FileInput
 from haulage.schema import Column, Table, type_name
 from haulage.source import Misfit

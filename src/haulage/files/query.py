@@ -17,8 +17,8 @@ import pyarrow as pa
 from haulage import progress
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.files.base import batch_of
-from haulage.files.conversion import convert
-from haulage.files.grouping import is_mentioned
+from haulage.files.finding.grouping import is_mentioned
+from haulage.files.types.conversion import convert
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.schema import Catalog, Table

@@ -13,16 +13,16 @@ from haulage.job.file_input import FileInput
 # Each format's reader, and the extensions that stand for it.
 READERS: dict[str, tuple[str, Iterable[str]]] = {
     "parquet": ("parquet:Parquet", ["parquet", "parq", "pq"]),
-    "csv": ("delimited:Delimited", ["csv", "psv"]),
-    "csv-excel": ("delimited:Delimited", []),
-    "tsv": ("delimited:Delimited", ["tsv", "tab"]),
-    "jsonl": ("json_files:Json", ["jsonl", "ndjson", "jsonlines"]),
-    "json": ("json_files:Json", ["json", "geojson"]),
-    "xml": ("xml_files:Xml", ["xml"]),
-    "haulage-xml": ("written_xml:HaulageXml", []),
-    "eiwm": ("eiwm:Eiwm", []),
-    "xlsx": ("excel:Workbook", ["xlsx", "xlsm", "xlsb", "xls", "ods", "excel"]),
-    "haulage-xlsx": ("written_xlsx:HaulageWorkbook", []),
+    "csv": ("csv.reader:Delimited", ["csv", "psv"]),
+    "csv-excel": ("csv.reader:Delimited", []),
+    "tsv": ("csv.reader:Delimited", ["tsv", "tab"]),
+    "jsonl": ("json.reader:Json", ["jsonl", "ndjson", "jsonlines"]),
+    "json": ("json.reader:Json", ["json", "geojson"]),
+    "xml": ("xml.reader:Xml", ["xml"]),
+    "haulage-xml": ("xml.written:HaulageXml", []),
+    "eiwm": ("xml.eiwm:Eiwm", []),
+    "xlsx": ("xlsx.reader:Workbook", ["xlsx", "xlsm", "xlsb", "xls", "ods", "excel"]),
+    "haulage-xlsx": ("xlsx.written:HaulageWorkbook", []),
 }
 _BY_EXTENSION = {extension: name for name, (_, extensions) in READERS.items() for extension in extensions}
 _BY_FIRST_BYTES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
@@ -52,11 +52,11 @@ def open_reader(file: InputFile, options: FileInput) -> Reader:
             known = [name for name, (_, extensions) in READERS.items() if extensions]
             raise file.error(None, f"its format is unknown; Haulage reads {', '.join(known)}")
     if name == "xml" and not (given or options.records):
-        from haulage.files.written_xml import special_format
+        from haulage.files.xml.written import special_format
 
         name = special_format(file, options) or name
     if name == "xlsx" and not given:
-        from haulage.files.written_xlsx import untouched_stamp
+        from haulage.files.xlsx.written import untouched_stamp
 
         name = "haulage-xlsx" if untouched_stamp(file, options) else name
     if name not in READERS:

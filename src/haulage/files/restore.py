@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from haulage.errors import DataError, unknown
 from haulage.files.base import batch_of
-from haulage.files.json_members import members
-from haulage.files.json_records import from_document, from_lines
+from haulage.files.json.members import members
+from haulage.files.json.records import from_document, from_lines
 from haulage.files.streams import WHOLE, InputFile, Window, split
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
@@ -23,14 +23,14 @@ from haulage.values.parse import Unparsable, parse, parse_json
 
 RESTORERS = {
     "parquet": "restore:ParquetFile",
-    "csv": "written_delimited:DelimitedExport",
-    "csv-excel": "written_delimited:DelimitedExport",
-    "tsv": "written_delimited:DelimitedExport",
+    "csv": "csv.written:DelimitedExport",
+    "csv-excel": "csv.written:DelimitedExport",
+    "tsv": "csv.written:DelimitedExport",
     "jsonl": "restore:JsonFile",
     "json": "restore:JsonFile",
-    "xlsx": "written_xlsx:WorkbookExport",
-    "xml": "written_xml:XmlExport",
-    "eiwm": "eiwm:EiwmExport",
+    "xlsx": "xlsx.written:WorkbookExport",
+    "xml": "xml.written:XmlExport",
+    "eiwm": "xml.eiwm:EiwmExport",
 }
 
 # What Haulage could write it must read, so the only limit is what one Arrow array holds.

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from haulage.errors import DataError, HaulageError, UsageError, unknown
 from haulage.files import Run
-from haulage.files.conversion import convert, named_type
-from haulage.files.evidence import Evidence
-from haulage.files.grouping import Member, group, is_mentioned, members_of
-from haulage.files.inference import observe
-from haulage.files.listing import Listing
+from haulage.files.finding.grouping import Member, group, is_mentioned, members_of
+from haulage.files.finding.listing import Listing
 from haulage.files.parts import column_of, text_cells
 from haulage.files.streams import chunks
 from haulage.files.table import FileTable
+from haulage.files.types.conversion import convert, named_type
+from haulage.files.types.evidence import Evidence
+from haulage.files.types.inference import observe
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, LeftOut, Table, table_label, type_name
@@ -95,7 +95,7 @@ class FileSource:
         columns, values = self._path_columns(members)
         where, query = all_of(self.read.where, self.read.filter), self.read.query
         if columns and (where or query):
-            from haulage.files.pruning import may_match
+            from haulage.files.finding.pruning import may_match
 
             def kept(paths: pa.Table) -> list[Member]:
                 wanted = may_match(paths, where, query) if paths.num_columns else [True] * len(members)

@@ -6,12 +6,13 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 
-from haulage.files import Run, spelling
+from haulage.files import Run
 from haulage.files.base import Needs
-from haulage.files.evidence import Evidence
-from haulage.files.grouping import Member
+from haulage.files.finding.grouping import Member
 from haulage.files.parts import Census, FilePart, column_of, is_as_inferred, take_census
 from haulage.files.pieces import Piece, gathered
+from haulage.files.types import spelling
+from haulage.files.types.evidence import Evidence
 from haulage.job.file_input import FILE, LINE, RAW, SHEET, FileInput
 from haulage.schema import JSON, TEXT, Column, Table, type_name
 from haulage.source import PART_BYTES, Misfit, Scan

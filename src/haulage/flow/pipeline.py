@@ -10,11 +10,11 @@ from haulage.archive.export import write_step
 from haulage.archive.export_source import ExportSource
 from haulage.archive.selection import Selected, select
 from haulage.databases.waypoint import is_waypoint
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed
+from haulage.engine.read.feed import Feed
 from haulage.engine.steps.combine import in_turn
 from haulage.engine.steps.pipe import Pipe, ScanSource
 from haulage.engine.steps.written import Placement, with_files
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.table import TableWrite, Written
 from haulage.errors import HaulageError, UsageError, placed
 from haulage.flow.waypoints import Waypoints

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.job import Job, Load, Read, Write
 from haulage.progress import Progress
 from haulage.results import JobResult, Result

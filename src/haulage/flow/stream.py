@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.archive.selection import select
-from haulage.engine.context import Context
-from haulage.engine.feed import in_order
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import in_order
+from haulage.engine.sorting.spill import spool
+from haulage.engine.tasks.context import Context
 from haulage.errors import UsageError
 from haulage.job import Read, Runtime
 from haulage.results import some

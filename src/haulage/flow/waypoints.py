@@ -20,12 +20,12 @@ from haulage.databases.sqlite.connection import BUSY_SECONDS
 from haulage.databases.waypoint import KEY, folder_of, is_waypoint, store
 from haulage.databases.waypoint.records import key_text, packed
 from haulage.databases.waypoint.store import Known
-from haulage.engine.context import Context
-from haulage.engine.spill import spool
+from haulage.engine.sorting.spill import spool
 from haulage.engine.steps.changes import each_batch
 from haulage.engine.steps.combine import common_type
 from haulage.engine.steps.pipe import Pipe, ScanSource
 from haulage.engine.steps.rowwise import derived, numbered, with_arrays
+from haulage.engine.tasks.context import Context
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.job import Load, Read
 from haulage.job.file_input import FILE, LINE

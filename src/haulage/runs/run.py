@@ -87,7 +87,7 @@ def _perform(job: Job | Verification, watcher: Progress | None) -> JobResult:
 
 def _verify(job: Verification, watcher: Progress | None) -> JobResult:
     from haulage.archive.verify import verify
-    from haulage.engine.context import Context
+    from haulage.engine.tasks.context import Context
 
     began = time.perf_counter()
     with Context(job.runtime, watcher) as context:

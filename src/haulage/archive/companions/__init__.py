@@ -10,7 +10,7 @@ from haulage.archive.export_source import ExportSource
 from haulage.archive.integrity import Damage
 from haulage.archive.manifest import Manifest
 from haulage.archive.selection import Selected
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.errors import UsageError
 from haulage.job.options import options_of
 from haulage.job.scope import Companions

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from haulage.archive.manifest import README, Manifest, OtherFile
-from haulage.engine.context import Context
-from haulage.engine.spill import new_name
+from haulage.engine.sorting.spill import new_name
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import Journal
 from haulage.engine.write.segments import folded
 from haulage.engine.write.table import TableWrite

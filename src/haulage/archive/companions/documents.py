@@ -13,7 +13,7 @@ from haulage.archive.companions.sheets import exported_feed, refuse_excluded, re
 from haulage.archive.integrity import Damage
 from haulage.archive.manifest import Manifest
 from haulage.archive.selection import Selected
-from haulage.engine.feed import Feed, counted
+from haulage.engine.read.feed import Feed, counted
 from haulage.engine.write.segments import segment
 from haulage.errors import DataError, UsageError
 from haulage.job.scope import DocumentFiles

@@ -9,7 +9,7 @@ from haulage.archive.companions.adder import Adder
 from haulage.archive.export_source import ExportSource
 from haulage.archive.manifest import Manifest, OtherFile
 from haulage.archive.selection import Selected
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.errors import DataError, HaulageError, UsageError, import_extra
 from haulage.job.verify import Verify
 from haulage.results import count

@@ -10,7 +10,7 @@ import pyoxigraph as rdf
 
 from haulage import progress
 from haulage.archive.scope.patterns import Texts
-from haulage.engine.spill import new_name
+from haulage.engine.sorting.spill import new_name
 from haulage.errors import HaulageError
 from haulage.secrets import redact, scrub
 

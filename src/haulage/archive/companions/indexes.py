@@ -16,7 +16,7 @@ from haulage import progress
 from haulage.archive.companions.adder import Adder, write_csv
 from haulage.archive.integrity import Damage, bundles
 from haulage.archive.manifest import Manifest, TableEntry, to_builtins
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile
 from haulage.engine.write.segments import segments
 from haulage.files.restore import restore_parts

@@ -1,7 +1,7 @@
 """A second copy of a table's exported rows, for people to open in a spreadsheet."""
 
 from haulage.archive.selection import Selected
-from haulage.engine.feed import Feed
+from haulage.engine.read.feed import Feed
 from haulage.engine.write.table import TableWrite
 from haulage.engine.write.template import parse
 from haulage.errors import UsageError

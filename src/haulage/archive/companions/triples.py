@@ -17,7 +17,7 @@ import pyoxigraph as rdf
 from haulage import progress
 from haulage.archive.companions.graph_stores import Graph
 from haulage.archive.scope.patterns import Texts
-from haulage.engine.spill import new_name
+from haulage.engine.sorting.spill import new_name
 from haulage.errors import HaulageError
 
 MOST_BLANK_TRIPLES = 2_000_000  # these are held in memory

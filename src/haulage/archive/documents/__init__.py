@@ -10,11 +10,11 @@ from haulage.archive.selection import Selected
 from haulage.databases import back_end_of
 from haulage.databases.target import Address
 from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI
-from haulage.engine.context import Context
 from haulage.engine.documents import make_documents
-from haulage.engine.feed import Feed, Selection
+from haulage.engine.read.feed import Feed, Selection
 from haulage.engine.steps.pipe import ScanSource
 from haulage.engine.steps.rowwise import reshaped
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError, UsageError
 from haulage.formats import named_by
 from haulage.job.documents import Delivery, Documents, is_marklogic

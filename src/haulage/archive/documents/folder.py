@@ -15,7 +15,7 @@ from haulage.archive.documents.pending import VERDICT, pending
 from haulage.archive.documents.result import DocumentsResult
 from haulage.archive.publish import plain_files
 from haulage.documents.table import Document, Verdict, documents_in, verdict_on
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile
 from haulage.errors import DataError
 from haulage.job.load import Load

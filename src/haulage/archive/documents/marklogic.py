@@ -11,9 +11,9 @@ from haulage.archive.documents.result import DocumentsResult
 from haulage.documents.marklogic.failed import FailedDocuments
 from haulage.documents.marklogic.target import MarkLogicTarget
 from haulage.documents.table import URI, Failure
-from haulage.engine.context import Context
 from haulage.engine.load.rejects import Refuser, RejectsFile
-from haulage.engine.spill import as_batch
+from haulage.engine.sorting.spill import as_batch
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
 from haulage.job.load import Load
 from haulage.progress import advance

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from haulage.documents.records import digests
 from haulage.documents.table import URI
-from haulage.engine.context import Context
-from haulage.engine.repeats import find_repeats, row_at
-from haulage.engine.spill import SpilledPart, spill, spool
+from haulage.engine.sorting.repeats import find_repeats, row_at
+from haulage.engine.sorting.spill import SpilledPart, spill, spool
 from haulage.engine.steps.changes import each_batch
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.segments import folded, segment
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, Table

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from haulage.archive.documents.result import DocumentsResult
 from haulage.documents.table import Verdict
-from haulage.engine.context import Context
-from haulage.engine.spill import spill
+from haulage.engine.sorting.spill import spill
+from haulage.engine.tasks.context import Context
 from haulage.progress import advance
 from haulage.schema import TEXT, Column
 from haulage.source import Scan

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from haulage.archive.scope.rows import Link, Rows
-from haulage.engine.feed import Feed, Selection
+from haulage.engine.read.feed import Feed, Selection
 from haulage.schema import TEXT, Column, ForeignKey, Table, table_label
 
 _NAMES = """ARRAY(SELECT attname FROM unnest({0}key) WITH ORDINALITY u (number, place)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from haulage.archive.scope.rows import Rows
 from haulage.archive.scope.sql import ALWAYS
-from haulage.engine.feed import Feed
+from haulage.engine.read.feed import Feed
 from haulage.errors import HaulageError
 from haulage.schema import Catalog, Column, Enum, LeftOut, Table
 from haulage.schema import Sequence as Counter

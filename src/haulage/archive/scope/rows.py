@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.archive.scope.sql import NEVER, Dialect, Key, any_of, each_of
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed, Selection
+from haulage.engine.read.feed import Feed, Selection
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
 from haulage.results import some
 from haulage.schema import ForeignKey, Table

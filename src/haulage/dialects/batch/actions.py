@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.archive.selection import select
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed, in_order
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import Feed, in_order
+from haulage.engine.sorting.spill import spool
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError, UsageError
 from haulage.job import Read, Runtime
 from haulage.schema import JSON

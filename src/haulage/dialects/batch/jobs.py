@@ -11,9 +11,9 @@ from haulage.archive.selection import select
 from haulage.dialects.batch import actions, expressions
 from haulage.dialects.batch.prefix import Prefix, is_partial, located
 from haulage.dialects.batch.spec import BatchExportSpec, BatchImportSpec, PartiallyAppliedAction
-from haulage.engine.context import Context
-from haulage.engine.feed import count_rows
-from haulage.engine.paths import foreign_key
+from haulage.engine.read.feed import count_rows
+from haulage.engine.read.paths import foreign_key
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.job import Job, Load, Read, Runtime, Write, single_step_job
 from haulage.job.options import build

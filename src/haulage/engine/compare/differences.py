@@ -21,7 +21,7 @@ from haulage.engine.compare.matching import (
     match_share,
 )
 from haulage.engine.compare.prints import BUCKETS, Printer, Prints, take_prints
-from haulage.engine.context import Context
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.partitioner import Partitioner
 from haulage.engine.write.template import PartitionKey
 from haulage.source import Part, Scan

@@ -8,7 +8,7 @@ import numpy as np
 
 from haulage import progress
 from haulage.engine.compare.prints import Prints, bucket_of
-from haulage.engine.spill import Page, PageWriter, new_name, read_page
+from haulage.engine.sorting.spill import Page, PageWriter, new_name, read_page
 from haulage.storage import Store
 from haulage.values.arrays import Numbers
 

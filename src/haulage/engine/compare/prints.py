@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from haulage import progress
 from haulage.engine.compare.alike import CommonForm
-from haulage.engine.spill import Page, PageWriter, new_name, read_page
+from haulage.engine.sorting.spill import Page, PageWriter, new_name, read_page
 from haulage.engine.write.partitioner import Partitioner, key_hash
 from haulage.engine.write.template import PartitionKey
 from haulage.schema import Column

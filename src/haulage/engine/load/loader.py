@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Target
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed, in_order
 from haulage.engine.load import shortcut
 from haulage.engine.load.bounds import EVERYTHING, Bounds, deletable
 from haulage.engine.load.design import Designer
@@ -23,7 +21,9 @@ from haulage.engine.load.shape import Shaper, TooNarrow
 from haulage.engine.load.stage import Stage
 from haulage.engine.load.stager import Stager, Tally
 from haulage.engine.load.transaction import Transaction
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import Feed, in_order
+from haulage.engine.sorting.spill import spool
+from haulage.engine.tasks.context import Context
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.job.load import Load

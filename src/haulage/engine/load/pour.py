@@ -6,14 +6,14 @@ from dataclasses import replace
 import pyarrow as pa
 
 from haulage.databases.target import Refused, Target
-from haulage.engine.feed import counted
 from haulage.engine.load import shortcut
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.lanes import Lanes
 from haulage.engine.load.merge import Staged
 from haulage.engine.load.stager import CHUNK_BYTES
 from haulage.engine.load.transaction import commit_surely
-from haulage.engine.spill import as_batch
+from haulage.engine.read.feed import counted
+from haulage.engine.sorting.spill import as_batch
 from haulage.errors import HaulageError
 from haulage.schema import Catalog
 from haulage.values.arrays import flags, regrouped

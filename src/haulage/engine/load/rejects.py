@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.engine.load.convert import shown, value_text
-from haulage.engine.spill import new_name, spill
+from haulage.engine.sorting.spill import new_name, spill
 from haulage.errors import DataError, HaulageError
 from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.schema import TEXT, Table

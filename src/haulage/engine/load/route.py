@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage import progress
-from haulage.engine.context import Context
-from haulage.engine.spill import Page, PageWriter, SpilledPart, new_name
+from haulage.engine.sorting.spill import Page, PageWriter, SpilledPart, new_name
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.template import Island, pieces
 from haulage.errors import DataError, UsageError
 from haulage.schema import Table

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from haulage.databases import open_database
 from haulage.databases.target import Target
-from haulage.engine.context import Context
-from haulage.engine.feed import counted
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.shape import Shaper
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import counted
+from haulage.engine.sorting.spill import spool
+from haulage.engine.tasks.context import Context
 from haulage.errors import Cancelled, HaulageError
 from haulage.job.read import Read
 from haulage.schema import Table

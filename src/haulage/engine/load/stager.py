@@ -17,7 +17,6 @@ from xxhash import xxh3_128
 
 from haulage import progress
 from haulage.databases.target import Address, Refused, Target
-from haulage.engine.context import Context
 from haulage.engine.load.lanes import Lanes
 from haulage.engine.load.ledger import HASH, Digest, content_hashes
 from haulage.engine.load.plan import Plan
@@ -25,8 +24,9 @@ from haulage.engine.load.rejects import ROW_BITS, Refuser
 from haulage.engine.load.shape import Shaper
 from haulage.engine.load.shortcut import Held
 from haulage.engine.load.stage import DELETES, NUMBER, Stage
-from haulage.engine.ordering import Ordering
-from haulage.engine.spill import as_batch, new_name
+from haulage.engine.sorting.ordering import Ordering
+from haulage.engine.sorting.spill import as_batch, new_name
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
 from haulage.schema import TEXT
 from haulage.source import Part, Scan

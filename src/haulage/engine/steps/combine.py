@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.engine.context import Context
-from haulage.engine.feed import in_order
-from haulage.engine.projection import narrowed
-from haulage.engine.spill import as_batch
+from haulage.engine.read.feed import in_order
+from haulage.engine.read.projection import narrowed
+from haulage.engine.sorting.spill import as_batch
 from haulage.engine.steps.changes import each_batch
 from haulage.engine.steps.rowwise import derived, reshaped, with_arrays
+from haulage.engine.tasks.context import Context
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, Table, type_name
 from haulage.source import Scan

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed, Selection, in_order
-from haulage.engine.ordering import Ordering
-from haulage.engine.projection import UNSEEN, Projection
-from haulage.engine.spill import spool
+from haulage.engine.read.feed import Feed, Selection, in_order
+from haulage.engine.read.projection import UNSEEN, Projection
+from haulage.engine.sorting.ordering import Ordering
+from haulage.engine.sorting.spill import spool
 from haulage.engine.steps import rowwise
 from haulage.engine.steps.changes import blamed, each_batch
 from haulage.engine.steps.combine import merged
+from haulage.engine.tasks.context import Context
 from haulage.errors import placed
 from haulage.job.options import to_plain
 from haulage.job.steps import INDEX, Derive, Filter, MayLack, Merge, Pin, Select, Sort, Transform

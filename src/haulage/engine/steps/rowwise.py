@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from haulage.engine.projection import Projection, narrowed
-from haulage.engine.spill import as_batch
+from haulage.engine.read.projection import Projection, narrowed
+from haulage.engine.sorting.spill import as_batch
 from haulage.engine.steps.changes import each_batch
 from haulage.errors import HaulageError, UsageError
 from haulage.job.steps import INDEX

@@ -14,8 +14,8 @@ import msgspec
 import pyarrow as pa
 
 from haulage import progress
-from haulage.engine.feed import counted
-from haulage.engine.ordering import Ordering
+from haulage.engine.read.feed import counted
+from haulage.engine.sorting.ordering import Ordering
 from haulage.engine.write.journal import DataFile, Ending, Journal, OrderKey, with_suffix, without_run
 from haulage.engine.write.template import Template, Value
 from haulage.errors import DataError, UsageError

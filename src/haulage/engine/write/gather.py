@@ -8,7 +8,7 @@ from itertools import accumulate, groupby, pairwise
 import numpy as np
 import pyarrow as pa
 
-from haulage.engine.sort import Sorter
+from haulage.engine.sorting.sort import Sorter
 from haulage.engine.write.files import FileWriter, Partition
 from haulage.engine.write.journal import DataFile, Ending
 from haulage.engine.write.large import FILE_COST, LargeWrite, cost_of, is_large

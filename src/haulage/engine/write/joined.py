@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from haulage.engine.context import Context
-from haulage.engine.feed import counted
-from haulage.engine.spill import new_name
+from haulage.engine.read.feed import counted
+from haulage.engine.sorting.spill import new_name
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.files import Encoded, FileWriter, Partition
 from haulage.engine.write.journal import DataFile, Ending
 from haulage.errors import HaulageError

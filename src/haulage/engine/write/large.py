@@ -9,8 +9,8 @@ from itertools import accumulate, chain, pairwise
 import pyarrow as pa
 
 from haulage import progress
-from haulage.engine.context import Context
-from haulage.engine.sort import Merge, Run, Sorter
+from haulage.engine.sorting.sort import Merge, Run, Sorter
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.files import FileWriter, Partition
 from haulage.engine.write.joined import kept_file, write_joined
 from haulage.engine.write.journal import DataFile

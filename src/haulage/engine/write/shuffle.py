@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 
 from haulage import progress
-from haulage.engine.feed import counted
-from haulage.engine.ordering import Ordering
-from haulage.engine.sort import Rows
-from haulage.engine.spill import PageWriter, new_name, page_rows, read_page
+from haulage.engine.read.feed import counted
+from haulage.engine.sorting.ordering import Ordering
+from haulage.engine.sorting.sort import Rows
+from haulage.engine.sorting.spill import PageWriter, new_name, page_rows, read_page
 from haulage.engine.write.partitioner import Partitioner, key_hash
 from haulage.engine.write.template import PartitionKey
 from haulage.source import Part

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from haulage.engine.context import Context
-from haulage.engine.feed import Feed
-from haulage.engine.ordering import Ordering
+from haulage.engine.read.feed import Feed
+from haulage.engine.sorting.ordering import Ordering
+from haulage.engine.tasks.context import Context
 from haulage.engine.write import gather
 from haulage.engine.write.files import FileWriter, Partition
 from haulage.engine.write.joined import write_joined

@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from haulage.engine.context import Context
-from haulage.engine.feed import counted
+from haulage.engine.read.feed import counted
+from haulage.engine.tasks.context import Context
 from haulage.engine.write.files import FileWriter, Partition
 from haulage.engine.write.journal import DataFile, Ending, Journal
 from haulage.engine.write.table import TableWrite, Written

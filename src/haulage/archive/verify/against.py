@@ -1,0 +1,180 @@
+"""Repeats the selection that a manifest records, and compares the export's rows with the source's."""
+
+from collections.abc import Container
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from haulage.archive.export_source import stored_scan
+from haulage.archive.manifest import Manifest, TableEntry, recorded
+from haulage.archive.selection import Selected, recorded_sql, select
+from haulage.archive.trust import require_harmless
+from haulage.archive.verify.result import TableReport, mismatched, uncomparable, unproved
+from haulage.databases import back_end_of
+from haulage.engine.compare.differences import compare
+from haulage.engine.compare.matching import KINDS, Kind
+from haulage.engine.read.feed import Feed
+from haulage.engine.tasks.context import Context
+from haulage.engine.write.partitioner import Partitioner
+from haulage.errors import HaulageError, UsageError
+from haulage.job import Read
+from haulage.job.scope import instant
+from haulage.job.verify import Verify
+from haulage.results import some
+from haulage.source import Scan
+from haulage.storage import Store
+from haulage.values.clock import as_at
+
+_DROPPED = "the source does not have this table"
+_EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an exported row can have
+
+
+def check_against(
+    store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
+) -> list[TableReport]:
+    read = _recorded_read(manifest, request)
+    then = _as_exported(read, manifest)
+    reports = _compare_read(store, manifest, then, damaged, context)
+    reads_the_clock = _sql_of(then) != _sql_of(read)
+    for report in reports:
+        if report.differs and reads_the_clock:
+            report.notes.append("its selection reads the clock, which was set to the time of the export")
+    return reports
+
+
+def _sql_of(read: Read) -> list[str | None]:
+    return [read.where, read.query, read.filter, *recorded_sql(read)]
+
+
+def _compare_read(
+    store: Store, manifest: Manifest, read: Read, damaged: Container[str], context: Context
+) -> list[TableReport]:
+    """A table or column that the job named, and that has since gone, is drift and no error."""
+    while True:
+        try:
+            with select(read, context) as selected:
+                return compare_selected(store, manifest, selected, damaged)
+        except HaulageError as error:
+            tables = tuple(name for name in read.tables if not _is_unknown(name, error))
+            exclude = tuple(name for name in read.exclude if not _is_unknown(name, error))
+            if (tables, exclude) == (read.tables, read.exclude):
+                raise
+            if read.tables and not tables:
+                return [mismatched(entry.name, _DROPPED) for entry in manifest.tables]
+            read = replace(read, tables=tables, exclude=exclude)
+
+
+def _is_unknown(name: str, error: HaulageError) -> bool:
+    spellings = (f"table {name!r}", f"column {name!r}", f"column {name.rpartition('.')[2]!r}")
+    return "unknown " in str(error) and any(spelling in str(error) for spelling in spellings)
+
+
+def compare_selected(
+    store: Store, manifest: Manifest, selected: Selected, damaged: Container[str]
+) -> list[TableReport]:
+    feeds = {feed.label: feed for feed in selected.feeds}
+    if len(feeds) == len(manifest.tables) == 1 and not selected.source.filters:
+        feeds = {manifest.tables[0].name: selected.feeds[0]}  # a file's table is named after the file
+    reports = []
+    for entry in manifest.tables:
+        if not (feed := feeds.pop(entry.name, None)):
+            reports.append(mismatched(entry.name, _DROPPED))
+        else:
+            reports.append(uncomparable(entry, damaged) or _compare_table(store, entry, feed))
+    return reports + [mismatched(label, "the export does not have this table") for label in feeds]
+
+
+def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
+    """Rows that match are proof, however they were chosen. A difference is none if chance may have made it."""
+    kinds, notes = KINDS, []
+    if not feed.selection.repeatable:
+        if entry.rows == feed.selection.limit:
+            kinds, notes = _EXPORTED, ["a limit with no order takes any rows, so the source may have more"]
+        feed = feed.reselected(limit=None)
+    report = _compare_feed(store, entry, feed, kinds)
+    if not report.differs or report.problems or not (reason := feed.why_unrepeatable):
+        return replace(report, notes=notes)
+    note = f"its selection cannot be repeated ({reason})"
+    whole = feed.reselected(where=None, filter=None, limit=None)
+    if not whole.why_unrepeatable:
+        if (report := _compare_feed(store, entry, whole, _EXPORTED)).differs:
+            return report
+        note += ". The source has each exported row, but nothing shows that none is missing"
+    return unproved(entry.name, note)
+
+
+def _compare_feed(store: Store, entry: TableEntry, feed: Feed, kinds: tuple[Kind, ...]) -> TableReport:
+    carried = [island.expression for island in entry.template.islands]
+    try:
+        return feed.consume(partial(_compare_scan, store, entry, kinds, feed.context), carried)
+    except HaulageError as error:
+        if not str(error).startswith("unknown column"):
+            raise
+        return mismatched(entry.name, f"the source lacks a column that the job uses: {error}")
+
+
+def _compare_scan(
+    store: Store, entry: TableEntry, kinds: tuple[Kind, ...], context: Context, theirs: Scan
+) -> TableReport:
+    table, their_names = entry.definition, theirs.table.visible().names
+    shared = tuple(column for column in table.columns if column.name in their_names)
+    lacking = {
+        "source": [name for name in table.names if name not in their_names],
+        "export": [name for name in their_names if name not in table.names],
+    }
+    key = table.key_columns if set(table.key_columns) <= set(their_names) else ()
+    template, report = entry.template, TableReport(entry.name)
+    context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
+    if shared:
+        ours = stored_scan(store, entry, replace(table, columns=shared))
+        partitioner = Partitioner(template, theirs.table) if template.islands else None
+        found = compare(ours, theirs, key, context, partitioner, kinds)
+        report.record(found, [island.name for island in template.islands])
+    report.problems = [
+        f"the {side} lacks the columns {some(names)}" for side, names in lacking.items() if names
+    ]
+    return report
+
+
+def _recorded_read(manifest: Manifest, request: Verify) -> Read:
+    """Only the user names what is contacted, and recorded SQL reaches a database only if it is harmless."""
+    if manifest.cut.get("stepped"):
+        raise UsageError(
+            "a pipeline's steps made this export's rows, so the source alone cannot give them; "
+            "run the pipeline again to check that the export is current"
+        )
+    read = recorded(Read, {**manifest.job.get("read", {}), "source": request.against})
+    read = replace(read, graph=None, graph_subjects=(), source_credentials={}, trust_sql=request.trust_sql)
+    dialect = _dialect(read)
+    if dialect != "duckdb":  # in which an expression sees only its row, with no access to files
+        for condition in filter(None, [read.where, *recorded_sql(read)]):
+            require_harmless(condition, dialect, "the export's filter", request.trust_sql)
+    if read.query:
+        require_harmless(read.named_query[1], dialect, "the export's query", request.trust_sql, query=True)
+    return read
+
+
+def _dialect(read: Read) -> str:
+    back_end = back_end_of(read.source) or "duckdb"
+    return {"mssql": "tsql", "waypoint": "sqlite"}.get(back_end, back_end)
+
+
+def _as_exported(read: Read, manifest: Manifest) -> Read:
+    """Last week is the week before the export. A database's clock is that of its snapshot."""
+    dialect = _dialect(read)
+    columns = [column for entry in manifest.tables for column in entry.definition.columns]
+    at = manifest.created if dialect == "duckdb" else manifest.snapshot.get("at") or manifest.created
+    moment = datetime.fromisoformat(instant(at))
+
+    def then(sql: str | None, dialect: str = dialect) -> str | None:
+        return sql and as_at(moment, sql, dialect, columns)
+
+    rules = {name: replace(rule, where=then(rule.where)) for name, rule in read.rules.items()}
+    return replace(
+        read,
+        where=then(read.where),
+        query=then(read.query),
+        scope=then(read.scope),
+        filter=then(read.filter, "duckdb"),
+        rules=rules,
+    )

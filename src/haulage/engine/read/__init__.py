@@ -1,0 +1,1 @@
+"""From a source's tables to the rows and columns that were asked for."""

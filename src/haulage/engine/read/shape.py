@@ -1,0 +1,97 @@
+"""The last things done to a feed's columns: nesting those with dotted names, and holding them to a schema."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.engine.read.projection import narrowed
+from haulage.errors import DataError
+from haulage.schema import Column, Table, type_from_spec
+from haulage.values.arrays import no_rows, whole
+from haulage.values.parse import Unparsable, parse_json
+from haulage.values.sql_text import mentioned, plain_column, quote
+from haulage.values.text import to_json
+
+Tree = dict[str, "Tree | str"]  # each leaf is a column's name
+
+
+class Nesting:
+    """Where `a` stands beside `a.b`, it must be one of the `references`, whose key is then among its fields."""
+
+    def __init__(self, table: Table, references: Collection[str], carried: Sequence[str]) -> None:
+        self._tree: Tree = {}
+        names = table.visible().names
+        for name in names:
+            if name not in references and any(other.startswith(f"{name}.") for other in names):
+                raise DataError(f"{name!r} is a column already, so others cannot be nested under that name")
+            *outer, last = name.split(".")
+            reduce(_branch, outer, self._tree).setdefault(last, name)
+        empty = no_rows(table.arrow_schema)
+        shown = [
+            table.column(node) if isinstance(node, str) else Column(name, _nested(node, empty).type)
+            for name, node in self._tree.items()
+        ]
+        used = {name for sql in carried for name in mentioned(sql, table.names)} - self._tree.keys()
+        hidden = [replace(column, hidden=True) for column in table.columns if column.name in used]
+        lost = {name for name in table.names if self._tree.get(name) != name}
+        self.output = narrowed(replace(table, columns=(*shown, *hidden)), lost)
+
+    def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        arrays = [_nested(self._tree.get(name, name), batch) for name in self.output.names]
+        return pa.RecordBatch.from_arrays(arrays, schema=self.output.arrow_schema)
+
+
+def _branch(tree: Tree, name: str) -> Tree:
+    branch = tree.get(name)
+    tree[name] = branch = branch if isinstance(branch, dict) else {}
+    return branch
+
+
+def _nested(node: Tree | str, rows: pa.RecordBatch | pa.Table) -> pa.Array:
+    """NULL where all of its fields are."""
+    if isinstance(node, str):
+        return whole(rows.column(node))
+    fields = [_nested(child, rows) for child in node.values()]
+    return pa.StructArray.from_arrays(fields, list(node), mask=reduce(pc.and_, map(pc.is_null, fields)))
+
+
+class Declared:
+    """A column that the rows lack is NULL. One that the schema lacks is refused, since it would be lost."""
+
+    def __init__(self, table: Table, schema: Mapping[str, Any], required: Collection[str]) -> None:
+        self._origins = {name: plain_column(quote(name), table.visible().names) for name in schema}
+        for name in table.visible().names:
+            if name not in self._origins.values():
+                raise DataError(
+                    f"the schema lacks {name!r} of {table.label}; add it, or select the other columns"
+                )
+        shown = [Column(n, type_from_spec(spec), nullable=n not in required) for n, spec in schema.items()]
+        hidden = [column for column in table.columns if column.hidden and column.name not in schema]
+        self._origins |= {column.name: column.name for column in hidden}
+        kept = {c.name for c in shown if c.name in table.names and table.column(c.name).type == c.type}
+        self.output = narrowed(replace(table, columns=(*shown, *hidden)), set(table.names) - kept)
+
+    def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        arrays = []
+        for column in self.output.columns:
+            origin = self._origins[column.name]
+            array = batch.column(origin) if origin else pa.nulls(len(batch), column.type)
+            arrays.append(array if array.type == column.type else _converted(array, column))
+            if arrays[-1].null_count and not (column.nullable or column.hidden):
+                raise DataError(
+                    f"column {column.name!r} of {self.output.label} has a NULL, which the schema forbids"
+                )
+        return pa.RecordBatch.from_arrays(arrays, schema=self.output.arrow_schema)
+
+
+def _converted(array: pa.Array, column: Column) -> pa.Array:
+    tokens = to_json(array)
+    try:
+        return parse_json(tokens, column.type)
+    except Unparsable as error:
+        value = tokens[error.position].as_py()[:80]
+        raise DataError(f"column {column.name!r} does not fit the schema: {value} {error.reason}") from None

@@ -1,0 +1,1 @@
+"""More rows than memory holds: setting them aside, ordering them and finding repeats."""

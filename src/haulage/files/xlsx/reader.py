@@ -1,0 +1,225 @@
+"""Reads workbooks with calamine: an .xlsx sheet in slices, and any other kind whole."""
+
+import datetime as dt
+import io
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, dropwhile, groupby, islice, repeat, tee, zip_longest
+from operator import itemgetter
+from typing import IO, Any
+from xml.etree import ElementTree
+
+import msgspec
+import numpy as np
+import pyarrow.compute as pc
+import python_calamine as calamine
+
+from haulage import progress
+from haulage.errors import DataError, unknown
+from haulage.files import grid
+from haulage.files.base import Block, Cells, Needs, Reader
+from haulage.files.streams import LF, find, seekable, unpacking_errors
+from haulage.files.xlsx.ods_extent import largest_extent
+from haulage.files.xlsx.slices import BOOK, STYLES, Slices, packed
+from haulage.values.arrays import holds_any
+from haulage.values.json_tokens import from_slices, unescaped
+from haulage.values.masks import as_mask, only, picked, replaced
+
+_WHOLE_BYTES = 256 << 20  # the most that a workbook may unpack to, if it cannot be read in slices
+_WHOLE_CELLS = 1 << 24  # all that an .xls sheet can span
+_CELLS_IN_A_BLOCK, _XML_IN_A_BLOCK = 100_000, 4 << 20
+_MIDNIGHT = dt.time()
+_DAMAGE = (calamine.CalamineError, ElementTree.ParseError, LookupError, ValueError, OverflowError)
+_encode = msgspec.json.Encoder(enc_hook=str).encode_lines
+
+Row = tuple[int, list[Any], object]  # its number, its cells, and a key that the rows of one block must share
+Rows = Iterator[Row]
+
+
+class Workbook(Reader):
+    has_sheets = True
+    line_word = "row"
+
+    @contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile | IO[bytes]]:
+        """An archive if it is .xlsx."""
+        with seekable(self.file, self.options) as stream:
+            try:
+                # By its first bytes, since an .xls file may hold a zipped theme.
+                archive = zipfile.ZipFile(stream) if stream.read(2) == b"PK" else None
+                size = sum(entry.file_size for entry in archive.infolist()) if archive else stream.seek(0, 2)
+                self.file.check_unpacked(size, self.options)
+                names = archive.namelist() if archive else []
+                self._kind = "xlsx" if BOOK in names else "ods" if "content.xml" in names else "binary"
+                if self._kind != "xlsx" and size > (limit := self.options.max_unpacked_bytes or _WHOLE_BYTES):
+                    problem = f"this kind of workbook is read whole, and it unpacks to over {limit:,} bytes"
+                    raise self.refusal(f"{problem}; save it as .xlsx or CSV, or raise --max-unpacked-bytes")
+                yield archive if archive and self._kind == "xlsx" else stream
+            except (*_DAMAGE, *unpacking_errors()) as error:
+                raise self.refusal(f"cannot be read as a workbook: {error}") from None
+
+    def sheets(self) -> dict[str, bool]:
+        with self._opened() as book:
+            if self._kind == "ods" and (cells := largest_extent(zipfile.ZipFile(book))) > _WHOLE_CELLS:  # type: ignore[arg-type]
+                problem = f"a sheet spans {cells:,} cells, which is over {_WHOLE_CELLS:,}"
+                raise self.refusal(f"{problem}; delete stray cells far from the table, or save it as .xlsx")
+            listed = _loaded(packed(book, {}) if isinstance(book, zipfile.ZipFile) else book).sheets_metadata
+        sheets = [sheet for sheet in listed if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
+        names = [sheet.name for sheet in sheets]
+        if (wanted := self.options.sheet) is None:
+            return {sheet.name: sheet.visible == calamine.SheetVisibleEnum.Visible for sheet in sheets}
+        alike = [name for name in names if name.casefold() == wanted.casefold()]
+        if not alike and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            alike = [names[int(wanted) - 1]]
+        if not alike:
+            raise self.file.error(None, unknown("sheet", wanted, names))
+        return dict.fromkeys(alike, True)
+
+    def spans(self) -> Sequence[range | None]:
+        with self._opened() as book:
+            if self.options.skip_footer or not isinstance(book, zipfile.ZipFile):
+                return [None]
+            shares = Slices(book, self, io.BytesIO()).shares()
+        return shares if len(shares) > 1 else [None]
+
+    def _rows(self, share: range | None = None) -> Rows:
+        with self._opened() as book, tempfile.TemporaryFile(dir=self.file.local_scratch) as spare:
+            if not isinstance(book, zipfile.ZipFile):
+                yield from self._rows_of(book)
+                return
+            size = 0
+            for parts in (slices := Slices(book, self, spare)).within(share):
+                size += len(parts[slices.part])
+                rows = self._rows_of(packed(book, parts, STYLES), size // _XML_IN_A_BLOCK)
+                if b"v>-" in parts[slices.part]:
+                    rows = _with_early_dates(rows, self._rows_of(packed(book, parts)), slices.from_1904)
+                yield from rows
+
+    def _rows_of(self, book: IO[bytes], stretch: int = 0) -> Rows:
+        """Each row that holds something, from the sheet's first column on."""
+        with _loaded(book) as workbook:
+            sheet: Any = workbook.get_sheet_by_name(str(self.sheet), load_merged_cells=False)
+        top, left = sheet.start or (0, 0)
+        # A stray cell makes long rows, which would pad all others of a block.
+        key = stretch, left + sheet.width
+        if sheet.height < top:  # iterating would make each empty row above
+            rows = sheet.to_python(preserve_errors=True)
+        else:
+            rows = islice(sheet.iter_rows(preserve_errors=True), top, None) if sheet.start else []
+        skipped = max((self.options.skip_rows or 0) - top, 0)
+        for number, row in islice(enumerate(rows, top + 1), skipped, None):
+            if row[0] != "" or row.count("") < len(row):
+                yield number, [""] * left + row if left else row, key
+
+    def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
+        rows, count = self._rows(), grid.header_rows(self.options)
+        if not (sample := list(islice(rows, count + grid.SAMPLE_ROWS))):
+            return
+        columns = list(_columns(sample))
+        used = [place for place, values in enumerate(columns) if values.count("") < len(values)]
+        texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
+        header = grid.read_header(self, list(zip(*texts, strict=True)), [row[0] for row in sample])
+        if span:
+            top = sample[:count][-1][0] if count else 0
+            rows = dropwhile(lambda row: row[0] <= top, self._rows(span))
+        else:
+            rows = chain(sample[count:], rows)
+        if footer := self.options.skip_footer:
+            body, ahead = tee(rows)
+            rows = (row for row, _ in zip(body, islice(ahead, footer, None), strict=False))
+        names = dict(enumerate(header.names, used[0]))
+        last_row: tuple[grid.Row, int] = [], 0
+        for some in _in_blocks(rows):
+            yield grid.named(block := self._block(some, names), header)
+            last_row = [cells.text[-1].as_py() for cells in block.columns.values()], some[-1][0]
+        try:
+            grid.refuse_total(self, *last_row)
+        except DataError:
+            if not (span and next(self._rows(range(span.stop, sys.maxsize)), None)):  # or it is a subtotal
+                raise
+        if not last_row[0]:
+            yield grid.named(self._block([], names), header)
+
+    def _block(self, rows: Sequence[Row], names: dict[int, str]) -> Block:
+        """`names` are by place. A value outside them gets a column of its own."""
+        progress.advance(0)
+        found = dict(enumerate(_columns(rows)))
+        columns: dict[str, Any] = {}
+        for place in sorted(found.keys() | names.keys()):
+            values = found.get(place) or ("",) * len(rows)
+            if not (name := names.get(place, "")) and values.count("") == len(values):
+                continue
+            while not name or (place not in names and name in names.values()):
+                name = f"{name}_" if name else f"column_{place - min(names) + 1}"
+            self._refuse_lost_dates(name, values, rows)
+            columns[name] = _cells(values, self.options.input_null)
+        return Block(columns, np.fromiter(map(itemgetter(0), rows), np.int64))
+
+    def _refuse_lost_dates(self, name: str, values: Sequence[Any], rows: Sequence[Row]) -> None:
+        """Calamine takes any number below 1 for a time of day. In .xlsx, only 0 is left so."""
+        kinds = set(map(type, values))
+        if dt.time not in kinds or self._kind == "ods" or name in self.options.types:
+            return
+        times = [value for value in values if isinstance(value, dt.time)]
+        has_dates = bool(kinds & {dt.date, dt.datetime})
+        if self._kind == "xlsx":
+            lost = _MIDNIGHT if has_dates and _MIDNIGHT in times else None
+        else:
+            lost = times[0] if has_dates or set(times) == {_MIDNIGHT} else None
+        if lost is not None:
+            raise DataError(
+                f"{self.place(rows[values.index(lost)][0])}: column {name!r} may have a date before 1900, which "
+                f"cannot be read; save it as .ods or CSV, or give --type {name}=text to get {lost}"
+            )
+
+
+def _loaded(book: IO[bytes]) -> calamine.CalamineWorkbook:
+    book.seek(0)
+    return calamine.CalamineWorkbook.from_filelike(book)
+
+
+def _with_early_dates(rows: Rows, unstyled: Rows, from_1904: bool) -> Rows:
+    """Calamine drops the days of a negative date. Without its style, the cell gives its number."""
+    zero = dt.datetime(1904, 1, 1) if from_1904 else dt.datetime(1899, 12, 30)
+    held = list(rows)
+    if dt.time in set(map(type, chain.from_iterable(row[1] for row in held))):
+        for (_, row, _), (_, numbers, _) in zip(held, unstyled, strict=True):
+            for place, number in enumerate(numbers):
+                if type(row[place]) is dt.time and type(number) is float and number < 0:
+                    moment = zero + dt.timedelta(milliseconds=round(number * 86_400_000))
+                    row[place] = moment.date() if number.is_integer() else moment
+    yield from held
+
+
+def _in_blocks(rows: Rows) -> Iterator[list[Row]]:
+    for _, alike in groupby(rows, itemgetter(2)):
+        for first in alike:
+            yield [first, *islice(alike, _CELLS_IN_A_BLOCK // len(first[1]))]  # noqa: B031
+
+
+def _columns(rows: Iterable[Row]) -> Iterator[tuple[Any, ...]]:
+    return zip_longest(*map(itemgetter(1), rows), fillvalue="")
+
+
+def _cells(values: Sequence[Any], null: str = "") -> Cells:
+    """By way of JSON, whose encoder spells all kinds of value without a step of Python for each."""
+    strings = np.fromiter(map(isinstance, values, repeat(str)), bool, len(values))
+    if dt.timedelta in set(map(type, values)):
+        values = [_duration(value) if isinstance(value, dt.timedelta) else value for value in values]
+    view = np.frombuffer(data := _encode(values), np.uint8)
+    ends = find(data, LF)
+    quoted, is_whole = view[ends - 1] == ord('"'), (view[ends - 2] == ord(".")) & (view[ends - 1] == ord("0"))
+    starts, ends = np.append(0, ends + 1)[:-1] + quoted, ends - quoted - 2 * is_whole
+    text = unescaped(from_slices(data, starts, ends))
+    if not quoted.all() and holds_any(numbers := picked(text, ~quoted), b"e"):  # 1e21 would pass for a code
+        text = replaced(text, ~quoted, pc.replace_substring_regex(numbers, r"(\d)e(\d)", r"\1e+\2"))
+    is_null = strings & as_mask(pc.equal(text, null)) if null else False
+    return Cells(only(text, (ends > starts) & np.logical_not(is_null)), strings)
+
+
+def _duration(value: dt.timedelta) -> str:
+    hours, rest = divmod(abs(value), dt.timedelta(hours=1))
+    return f"{'-' * (value.days < 0)}{hours:02}{str(rest)[1:]}"
