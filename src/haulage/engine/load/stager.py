@@ -24,14 +24,11 @@ from haulage.engine.load.rejects import ROW_BITS, Refuser
 from haulage.engine.load.shape import Shaper
 from haulage.engine.load.shortcut import Held
 from haulage.engine.load.stage import DELETES, NUMBER, Stage
-from haulage.engine.sorting.ordering import Ordering
 from haulage.engine.sorting.spill import as_batch, new_name
 from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
-from haulage.schema import TEXT
 from haulage.source import Part, Scan
 from haulage.values.arrays import Numbers, flags, indices, regrouped
-from haulage.values.sql_text import quote_all
 
 CHUNK_BYTES = 6 << 20
 _CHUNK_VALUES = 200_000  # where each value is a Python object for a moment
@@ -86,7 +83,7 @@ class Stager:
 
     def fill(self, plan: Plan, scan: Scan, target: Target, context: Context) -> Tally:
         stage = self.stage
-        is_alone = stage is not None and _takes_one_connection(stage, plan, scan, target, context)
+        is_alone = stage is not None and (not stage.chunks or target.is_private(stage.table))
         is_local = is_alone or scan.local or (bool(context.runtime.cluster) and not target.is_remote)
         # Workers that have no part to read lend their connections to those that do.
         spare = context.workers.count // (1 if is_local else max(len(scan.parts), 1))
@@ -218,21 +215,3 @@ def _send_by_halves(
         yield from _send_by_halves(target, stage, given[half:], rows[half:])
     else:
         yield given, reason
-
-
-def _takes_one_connection(stage: Stage, plan: Plan, scan: Scan, target: Target, context: Context) -> bool:
-    if not stage.chunks or target.is_private(stage.table):
-        return True
-    # Sorting collated text for a new table's key costs more than a second connection saves, unless it is sorted.
-    is_close = stage.is_bare and context.workers.count == 2 < len(scan.parts)
-    return is_close and scan.table.dialect == target.dialect and _is_sorted_by_collated_key(plan, scan)
-
-
-def _is_sorted_by_collated_key(plan: Plan, scan: Scan) -> bool:
-    """As far as its first rows tell."""
-    key = plan.key_fields
-    is_collated = any(each.slot.column.type == TEXT and each.slot.column.collation != "C" for each in key)
-    if not is_collated or any(pa.types.is_nested(each.given.type) or each.given.near for each in key):
-        return False
-    first = pa.Table.from_batches(islice(scan.parts[0].batches(), 1), scan.table.arrow_schema)
-    return Ordering(quote_all(each.given.name for each in key), scan.table.visible()).holds(first)
