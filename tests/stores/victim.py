@@ -4,6 +4,7 @@ Reads one request per line. Answers with the fork's process id, and then with ho
 """
 
 import errno
+import itertools
 import json
 import os
 import resource
@@ -13,6 +14,7 @@ import traceback
 
 import haulage
 import haulage.api.tables
+import haulage.archive.export
 import haulage.databases.sqlite.source
 import haulage.flow.run
 from haulage.archive.publish import objects
@@ -24,17 +26,17 @@ DISK_CALLS = {"open", "os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir
 
 def watch_disk(folder, fault, step, log):
     """Has the `fault` at that call on the folder, counting from 0."""
-    calls = []
+    numbers = itertools.count()  # syncs come from several threads, and each must get a number of its own
 
     def call(name, path):
-        calls.append(name)
+        number = next(numbers)
         os.write(log, f"{name} {path}\n".encode())
-        if fault == "kill" and len(calls) - 1 == step:
+        if fault == "kill" and number == step:
             os.kill(os.getpid(), signal.SIGKILL)
-        if fault in ("fail", "full") and len(calls) - 1 == step:
+        if fault in ("fail", "full") and number == step:
             code = errno.ENOSPC if fault == "full" else errno.EIO
             raise OSError(code, os.strerror(code), str(path))
-        if fault == "outage" and len(calls) > step:
+        if fault == "outage" and number >= step:
             raise OSError(errno.EIO, os.strerror(errno.EIO), str(path))
 
     def hook(event, arguments):
