@@ -166,7 +166,7 @@ def _one_file(write: Write, selected: Selected) -> TableWrite:
         raise UsageError(
             f"{write.dest} is one file, for one table; choose it with --table (there is {labels})"
         )
-    if write.partition_by or write.path or write.max_rows or write.files or write.max_bytes:
+    if write.partition_by or write.path or write.is_capped:
         raise UsageError(f"{write.dest} is one file, so it cannot be partitioned or split; name a folder")
     if write.dest == "-":
         return TableWrite(selected.feeds[0], replace(write, format=write.format or "csv"), Template(), "")

@@ -39,6 +39,11 @@ class Layout(FileOutput):
         if self.max_rows and self.files:
             raise UsageError("give --max-rows or --files, not both")
 
+    @property
+    def is_capped(self) -> bool:
+        """Whether a partition may be split into several files."""
+        return bool(self.max_rows or self.files or self.max_bytes)
+
 
 @options
 class Write(Layout, Companions):

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from haulage.schema import JSON
-from haulage.values.sql_text import QUOTED, STRING, WORD, plain_column
+from haulage.values.sql_text import NAME, STRING, plain_column
 
-_NAME = rf"(?:{QUOTED}|{WORD})"
-_PATH = rf"{_NAME}(?:\.{_NAME}|\[(?:{STRING}|-?[0-9]+)\])*+"
+_PATH = rf"{NAME}(?:\.{NAME}|\[(?:{STRING}|-?[0-9]+)\])*+"
 _ALONE = r"(?!\s*(?:[(\[.:]|->))"  # not a call, a cast or the start of a longer path
 _TEST = r"(?:[<>=!]=|<>|[<>=]|IS\s+(?:NOT\s+)?DISTINCT\s+FROM|(?:NOT\s+)?(?:I?LIKE|BETWEEN|IN\s*[(\[]))"
 # A name and what it is compared with, on either side. All else that matches is only passed over.
@@ -33,7 +32,7 @@ def comparing_scalars(sql: str, fields: Sequence[pa.Field], is_qualified: bool =
     number = "DECIMAL(38, 10)" if re.search(r"(?<![.0-9])[0-9]{16}", sql) else "DOUBLE"
 
     def begins_with(columns: Sequence[str], path: str | None) -> bool:
-        names = re.findall(rf"{STRING}|({_NAME})", path or "")[: 1 + is_qualified]
+        names = re.findall(rf"{STRING}|({NAME})", path or "")[: 1 + is_qualified]
         return any(name and plain_column(name, columns) for name in names)
 
     def beside(path: str, other: str) -> str:

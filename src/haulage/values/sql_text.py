@@ -11,9 +11,9 @@ from haulage.errors import UsageError
 STRING = r"'(?:[^']|'')*'"
 QUOTED = r'"(?:[^"]|"")*"'
 WORD = r"[^\W\d][\w$]*"
-_NAME = rf"(?:{QUOTED}|{WORD})"
-_TOKEN = re.compile(rf"{STRING}|--[^\n]*|/\*.*?(?:\*/|\Z)|{_NAME}|.", re.DOTALL)
-_ALIAS = re.compile(rf"(.*\S)\s++as\s+({_NAME})", re.IGNORECASE | re.DOTALL)
+NAME = rf"(?:{QUOTED}|{WORD})"
+_TOKEN = re.compile(rf"{STRING}|--[^\n]*|/\*.*?(?:\*/|\Z)|{NAME}|.", re.DOTALL)
+_ALIAS = re.compile(rf"(.*\S)\s++as\s+({NAME})", re.IGNORECASE | re.DOTALL)
 _DIRECTION = re.compile(r"(.*?\S)(?:\s++(asc|desc))?(?:\s++nulls\s+(first|last))?", re.IGNORECASE | re.DOTALL)
 # SQL whose value depends on when it runs, or on chance.
 VOLATILE = re.compile(
@@ -64,9 +64,9 @@ def order_terms(sql: str | None) -> list[OrderTerm]:
 
 def dotted_names(expression: str) -> list[str] | None:
     """The names of `a` or `a."b c".d`; None for any other expression."""
-    if not re.fullmatch(rf"{_NAME}(?:\.{_NAME})*", expression):
+    if not re.fullmatch(rf"{NAME}(?:\.{NAME})*", expression):
         return None
-    return [unquote(name) for name in re.findall(_NAME, expression)]
+    return [unquote(name) for name in re.findall(NAME, expression)]
 
 
 def split_label(label: str) -> tuple[str | None, str]:

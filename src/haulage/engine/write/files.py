@@ -195,8 +195,7 @@ class FileWriter:
 
     @property
     def _is_numbered(self) -> bool:
-        layout = self.layout
-        return bool(not self.template.names_files or layout.max_rows or layout.files or layout.max_bytes)
+        return not self.template.names_files or self.layout.is_capped
 
     @cached_property
     def _encoding(self) -> str:

@@ -53,8 +53,8 @@ class LargeWrite:
     spilled: Spilled
 
     def run(self, context: Context) -> Iterator[DataFile]:
-        layout, rows = self.writer.layout, self._in_order(context)
-        if layout.max_bytes or layout.max_rows or layout.files:
+        rows = self._in_order(context)
+        if self.writer.layout.is_capped:
             with closing(context.run(self._file_tasks(rows))) as results:
                 yield from chain.from_iterable(results)
         else:

@@ -56,9 +56,7 @@ class TableWrite:
     @property
     def is_direct(self) -> bool:
         """Whether it makes one file in the source's order, for which no row need be set aside."""
-        layout = self.layout
-        caps = layout.max_rows or layout.files or layout.max_bytes
-        return not (self.template.islands or self.feed.selection.order_by or caps)
+        return not (self.template.islands or self.feed.selection.order_by or self.layout.is_capped)
 
     @property
     def whole(self) -> Partition:
