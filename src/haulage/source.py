@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from haulage.coverage import Coverage
 from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, LeftOut, Table, match_table
@@ -53,6 +54,9 @@ class Source(Protocol):
 
         `limit` is a hint that no more rows will be read.
         """
+
+    def coverage(self, table: Table) -> Coverage:
+        """Which rows this table of the catalog stands for, before any selection."""
 
     def moment(self) -> dict[str, Any]:
         """What a manifest records of the snapshot."""

@@ -60,7 +60,10 @@ def test_sql_that_is_not_plainly_harmless_is_shown_and_not_run(exported, db):
 
 def test_a_recorded_filter_is_checked_before_sync_uses_it(exported, db):
     import_(exported, db.url)
-    rewrite(exported, lambda manifest, _: manifest["tables"][0].update(selection={"where": "mark() = 1"}))
+    rewrite(
+        exported,
+        lambda manifest, _: manifest["tables"][0].update(selection={"where": "mark() = 1"}, coverage=None),
+    )
     assert import_(exported, db.url).unchanged == 1
     with pytest.raises(HaulageError, match="filter of items.*--trust-sql"):
         import_(exported, db.url, mode="sync")

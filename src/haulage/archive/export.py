@@ -14,7 +14,6 @@ from haulage import __version__
 from haulage.archive import companions
 from haulage.archive import manifest as manifests
 from haulage.archive.export_result import ExportResult, TableResult
-from haulage.archive.export_source import ExportSource
 from haulage.archive.manifest import CHECKSUMS, MANIFEST, README, Manifest, TableEntry
 from haulage.archive.publish import earlier_export, export_folder, plain_files
 from haulage.archive.publish.base import ExportPublication, PlainPublication
@@ -37,7 +36,6 @@ from haulage.job.write import Layout, Write
 from haulage.results import some
 from haulage.schema import Table, match_table
 from haulage.secrets import redact
-from haulage.source import Source
 from haulage.storage import Store, open_store
 
 _NOT_PART_OF_THE_RESULT = {
@@ -229,7 +227,7 @@ def _manifest(
 ) -> Manifest:
     catalog = selected.catalog
     tables, lost_keys = self_contained([table.table for table in written])
-    selections = {feed.label: feed.selection for feed in selected.feeds}
+    feeds = {feed.label: feed for feed in selected.feeds}
     entries = [
         TableEntry(
             name=table.label,
@@ -240,10 +238,11 @@ def _manifest(
                 for n, v in _options_of_group(each.layout, Layout).items()
                 if n not in options_of(FileOutput)
             },
-            selection=selections[each.feed.label],
+            selection=feeds[each.feed.label].selection,
+            coverage=feeds[each.feed.label].coverage,
             repeatable=not each.feed.why_unrepeatable,
             restorable=result.format.restorable,
-            definition=_definition(table, selected.source),
+            definition=_definition(table),
             files=[msgspec.structs.replace(file, kept=False) for file in result.files],
         )
         for each, result, table in zip(writes, written, tables, strict=True)
@@ -266,11 +265,7 @@ def _manifest(
     )
 
 
-def _definition(table: Table, source: Source) -> Table:
-    """An export of an export must not pass for more of the table than the first one had."""
-    if isinstance(source, ExportSource) and (entry := source.entries.get(table.label)):
-        is_some = entry.selection.where or entry.selection.limit is not None or source.manifest.cut
-        table = replace(table, kind="query", query=None) if is_some else table
+def _definition(table: Table) -> Table:
     return replace(table, columns=tuple(replace(column, inferred=False) for column in table.columns))
 
 

@@ -12,6 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from haulage import schema
+from haulage.coverage import Coverage
 from haulage.engine.read.feed import Selection
 from haulage.engine.write.journal import DataFile
 from haulage.engine.write.template import Template, template_of
@@ -51,6 +52,7 @@ class TableEntry(msgspec.Struct, omit_defaults=True, kw_only=True):
     encoding: dict[str, Any]  # the FileOutput options that its files were written with
     layout: dict[str, Any] = {}  # the other Layout options
     selection: Selection = Selection()
+    coverage: Coverage | None = None  # 0.2.0 recorded none
     repeatable: bool = True  # whether the selection would pick the same rows again
     restorable: bool = True  # whether its format can be read back exactly
     definition: Table

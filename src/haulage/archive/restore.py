@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from haulage.archive.bounds import bounds_of, refuse_limited
+from haulage.archive.bounds import vetted_coverage
 from haulage.archive.companions import check_graph, load_graph
 from haulage.archive.export_source import ExportSource
 from haulage.archive.import_result import ImportResult
@@ -39,13 +39,11 @@ def load_step(load: Load, selected: Selected, context: Context) -> Result:
             "or .db. To write files, use haul export"
         )
     check_graph(selected, context)
-    if load.deletes:
-        refuse_limited(selected, load.mode)
     is_untrusted = isinstance(selected.source, ExportSource) and not selected.read.trust_sql
     inputs = Inputs(
         selected.feeds,
         selected.catalog,
-        partial(bounds_of, selected),
+        partial(vetted_coverage, selected),
         vet_definitions if is_untrusted else lambda catalog, dialect: None,
         selected.source.close if _is_one_file(selected.read.source, load.target) else None,
     )

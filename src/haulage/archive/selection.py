@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from haulage.archive.sources import is_export, open_source
 from haulage.databases import back_end_of
+from haulage.engine.read.coverage import owned_coverage
 from haulage.engine.read.feed import Feed, Selection
 from haulage.engine.read.paths import parents_used
 from haulage.engine.tasks.context import Context
@@ -166,6 +167,9 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     made = planner.plan
     selected = taking(made.tables, made.left_out)
     if planner.owner:
+        for feed in selected.feeds:
+            dialect = feed.stored.dialect if source.filters else "duckdb"
+            feed.owned = owned_coverage(made.cut, feed.stored, dialect)
         allowed = _named_columns(read.allow_secrets, catalog, "--allow-secret")
         privacy.guard(selected.feeds, allowed, planner.within_reach)
         trimmed = privacy.trimmed(selected.catalog, selected.feeds, questions, tables[planner.owner.root])

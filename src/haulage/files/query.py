@@ -15,6 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from haulage import progress
+from haulage.coverage import ALL, Coverage
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.files.base import batch_of
 from haulage.files.finding.grouping import is_mentioned
@@ -148,6 +149,9 @@ class _Query:
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         paths, rows = self._result
         return Scan(table, [_Spooled(path, table) for path in paths], rows, local=True)
+
+    def coverage(self, table: Table) -> Coverage:
+        return ALL
 
     def moment(self) -> dict[str, Any]:
         return self.source.moment()

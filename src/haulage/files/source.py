@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from haulage.coverage import ALL, Coverage
 from haulage.errors import DataError, HaulageError, UsageError, unknown
 from haulage.files import Run
 from haulage.files.finding.grouping import Member, group, is_mentioned, members_of
@@ -143,6 +144,9 @@ class FileSource:
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         return self.tables[table.label].scan(table, limit)
+
+    def coverage(self, table: Table) -> Coverage:
+        return ALL
 
     def moment(self) -> dict[str, Any]:
         files = self.listing.files

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from haulage.archive.export import write_step
-from haulage.archive.export_source import ExportSource
 from haulage.archive.selection import Selected, select
 from haulage.databases.waypoint import is_waypoint
 from haulage.engine.read.feed import Feed
@@ -116,9 +115,7 @@ class Pipeline:
         if self.waypoints.will_load(read.source):
             read = replace(read, missing_ok=True)
         selected = source.enter_context(select(read, self.context))
-        entries = selected.source.entries if isinstance(selected.source, ExportSource) else {}
-        recorded = {label: entry.selection.where for label, entry in entries.items()}
-        pipes = [Pipe(feed, self._metadata(feed), place, recorded.get(feed.label)) for feed in selected.feeds]
+        pipes = [Pipe(feed, self._metadata(feed), place) for feed in selected.feeds]
         return _Tables(selected, pipes)
 
     def _metadata(self, feed: Feed) -> list[str]:

@@ -4,9 +4,9 @@ import os
 from contextlib import closing
 from dataclasses import replace
 
-from haulage.archive.bounds import bounds_of, refuse_limited
 from haulage.archive.documents.result import DocumentsResult
 from haulage.archive.selection import Selected
+from haulage.coverage import ALL
 from haulage.databases import back_end_of
 from haulage.databases.target import Address
 from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI
@@ -77,9 +77,7 @@ def _check(load: Load, selected: Selected) -> None:
 def _into_table(load: Load, selected: Selected, context: Context) -> Result:
     from haulage.archive.restore import load_step
 
-    read, deletes = selected.read, load.mode in ("sync", "replace")
-    if deletes:
-        refuse_limited(selected, load.mode)
+    read = selected.read
     documents = make_documents(selected.feeds, read, load, context)
     table = replace(
         documents.table, name=selected.feeds[0].stored.name if len(read.tables) == 1 else "documents"
@@ -88,13 +86,14 @@ def _into_table(load: Load, selected: Selected, context: Context) -> Result:
         table = table.refitted(Column(name, JSON) for name in (COLLECTIONS, PERMISSIONS))
     if back_end_of(load.target) == "postgres":
         table = _for_postgres(table)
-    bounds = (bounds_of(selected, feed) for feed in selected.feeds)
-    if deletes and any(each.conditions or each.unknown or each.is_shared for each in bounds):
-        table = replace(table, kind="query")  # sync and replace then ask which documents they may delete
+    coverage = ALL
+    for feed in selected.feeds:
+        if not feed.coverage.is_all and not coverage.is_incomplete:
+            coverage = feed.coverage.forgotten("a condition chose its records")
     if back_end_of(read.source) == "sqlite":
         selected.source.close()  # it may be the target itself
     rows = replace(reshaped(documents, table.columns), table=table)
-    source = ScanSource(rows)
+    source = ScanSource(rows, stands_for=coverage)
     made = Selected(
         Read(source=read.source), source, source.catalog(), [Feed(source, table, Selection(), context)]
     )

@@ -8,6 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from haulage.coverage import Coverage
+from haulage.databases.coverage import stored_coverage
 from haulage.databases.mssql import types
 from haulage.databases.mssql.catalog import describe_query, list_left_out, list_relations, read_catalog
 from haulage.databases.mssql.connection import Connection, SqlServerError, qualified
@@ -36,6 +38,9 @@ class SqlServerSource:
 
     def catalog(self) -> Catalog:
         return self._catalog
+
+    def coverage(self, table: Table) -> Coverage:
+        return stored_coverage(table, self.catalog())
 
     def moment(self) -> dict[str, Any]:
         return self._moment

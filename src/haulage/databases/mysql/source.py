@@ -12,6 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from haulage.coverage import Coverage
+from haulage.databases.coverage import stored_coverage
 from haulage.databases.mysql import types
 from haulage.databases.mysql.catalog import list_programs, list_relations, read_catalog
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
@@ -53,6 +55,9 @@ class MysqlSource:
 
     def catalog(self) -> Catalog:
         return self._catalog
+
+    def coverage(self, table: Table) -> Coverage:
+        return stored_coverage(table, self.catalog())
 
     def moment(self) -> dict[str, Any]:
         return self._moment

@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from haulage.coverage import Coverage
+from haulage.databases.coverage import stored_coverage
 from haulage.databases.postgres import split, wire
 from haulage.databases.postgres.catalog import Relation, describe_query, list_relations, read_catalog
 from haulage.databases.postgres.connection import Connection, PostgresError
@@ -72,6 +74,9 @@ class PostgresSource:
 
     def catalog(self) -> Catalog:
         return self._catalog
+
+    def coverage(self, table: Table) -> Coverage:
+        return stored_coverage(table, self.catalog())
 
     def moment(self) -> dict[str, Any]:
         return self._moment

@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from haulage.coverage import Coverage
+from haulage.databases.coverage import stored_coverage
 from haulage.databases.sqlite.catalog import list_relations, read_catalog
 from haulage.databases.sqlite.connection import connect, explained, path_of
 from haulage.databases.sqlite.values import BrokenText, declared_type, fitted, to_array
@@ -50,6 +52,9 @@ class SqliteSource:
 
     def catalog(self) -> Catalog:
         return self._catalog
+
+    def coverage(self, table: Table) -> Coverage:
+        return stored_coverage(table, self.catalog())
 
     def moment(self) -> dict[str, Any]:
         return {

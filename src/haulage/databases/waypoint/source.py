@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from haulage.coverage import ALL, Coverage
 from haulage.databases.sqlite.connection import explained
 from haulage.databases.waypoint import KEY, UPDATED, folder_of, store
 from haulage.databases.waypoint.records import unpacked
@@ -48,6 +49,9 @@ class WaypointSource:
 
     def catalog(self) -> Catalog:
         return Catalog((self._table,))
+
+    def coverage(self, table: Table) -> Coverage:
+        return ALL
 
     def moment(self) -> dict[str, Any]:
         return {"engine": "waypoint", "at": self._began.isoformat(), "consistent": True}

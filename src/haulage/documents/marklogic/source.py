@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from haulage.coverage import ALL, Coverage
 from haulage.documents.marklogic import multipart
 from haulage.documents.marklogic.connection import Connection, Refusal
 from haulage.documents.table import CONTENT_TYPE, DOC, NAMES, URI, Document, document_table
@@ -49,6 +50,9 @@ class MarkLogicSource:
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         part = _Pages(self, self._collections[table.label], table)
         return Scan(table, [part], self._estimates[table.label], local=True)
+
+    def coverage(self, table: Table) -> Coverage:
+        return ALL
 
     def moment(self) -> dict[str, Any]:
         return {"engine": "MarkLogic", "consistent": bool(self.timestamp), "timestamp": self.timestamp}

@@ -1,42 +1,37 @@
 """The rows that `sync` and `replace` may delete: only those that the input could have held."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
+from haulage.coverage import Coverage
 from haulage.databases.target import Target
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.portable import portable_condition
-from haulage.errors import HaulageError
+from haulage.errors import DataError, HaulageError
 from haulage.job.load import Load
 from haulage.values.sql_text import all_of, mentioned, requoted
 
 EVERYTHING = "1 = 1"
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """What is known of how an input's rows were chosen."""
-
-    conditions: Sequence[tuple[str, str]] = ()  # each with its dialect
-    unknown: str | None = None  # why they cannot be stated
-    is_shared: bool = False  # the table only came along with another's rows: none are its to delete
-
-
-def deletable(bounds: Bounds, plan: Plan, load: Load, target: Target) -> str | None:
+def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
     """A condition on the target's table, or None if nothing may be deleted."""
-    if plan.is_new or (bounds.is_shared and not load.delete_within):
+    if coverage.is_incomplete:
+        raise DataError(
+            f"--mode {load.mode} would delete rows of {plan.table.label} that the source still has: "
+            f"{coverage.unknown}. Use --mode upsert"
+        )
+    if plan.is_new or (coverage.is_borrowed and not load.delete_within):
         return None
     if load.delete_within:
         return all_of(load.delete_within)
-    if bounds.unknown:
-        raise _refusal(plan, load, bounds.unknown)
+    if coverage.unknown:
+        raise _refusal(plan, load, coverage.unknown)
     if target.has_heirs(plan.table):
         raise _refusal(plan, load, "other tables inherit from it")
     request = plan.request
     changed = [old for old, new in zip(request.given.names, request.named.names, strict=True) if old != new]
     changed += [name.rpartition(".")[2] for name in (*load.set, *load.rename)]  # a subquery sees other tables
     conditions = []
-    for sql, dialect in bounds.conditions:
+    for condition in coverage.conditions:
+        sql, dialect = condition.sql, condition.dialect
         if touched := mentioned(sql, [*changed, *request.constants]):
             raise _refusal(plan, load, f"its rows were chosen by {touched[0]}, which this load changes")
         restated = sql if dialect == target.dialect else portable_condition(sql, dialect, plan.table, target)

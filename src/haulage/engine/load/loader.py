@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
+from haulage.coverage import Coverage
 from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Target
 from haulage.engine.load import shortcut
-from haulage.engine.load.bounds import EVERYTHING, Bounds, deletable
+from haulage.engine.load.bounds import EVERYTHING, deletable
 from haulage.engine.load.design import Designer
 from haulage.engine.load.mapping import Mapping, column_in
 from haulage.engine.load.merge import Staged, TableMerge, first_counts
@@ -39,7 +40,7 @@ _BRIEF_ROWS = 10_000  # sending so few again costs less than keeping a list of t
 class Inputs:
     feeds: Sequence[Feed]
     catalog: Catalog
-    bounds: Callable[[Feed], Bounds]
+    coverage: Callable[[Feed], Coverage]
     vet: Callable[[Catalog, str], None]  # sees all definitions before they run, with the target's dialect
     release: Callable[[], None] | None = None  # ends a read that would block the merge
 
@@ -191,7 +192,7 @@ class _Loader:
             )
         if not load.deletes:
             return plan, None
-        return plan, deletable(self.inputs.bounds(entry.feed), plan, load, self.target)
+        return plan, deletable(self.inputs.coverage(entry.feed), plan, load, self.target)
 
     def _wanted_as_text(self, entry: _Entry, plan: Plan) -> list[Column]:
         """An existing table's types decide, except for the expressions that a file's own types serve."""

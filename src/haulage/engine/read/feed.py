@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from haulage import progress
+from haulage.coverage import Coverage
+from haulage.engine.read.coverage import selected_coverage
 from haulage.engine.read.lookup import Lookup
 from haulage.engine.read.paths import Paths, Reference, projected
 from haulage.engine.read.projection import UNSEEN, Projection, narrowed
@@ -85,12 +87,21 @@ class Feed:
         self._settled: dict[str, Column] = {}
         self._lookups: dict[Reference, Lookup] = {}
         self._sampled: set[str] = set()  # the paths into JSON whose types have been looked for
-        if selection.filter and not stored.query:  # so that no load takes these rows for the whole table
-            self.stored = replace(stored, kind="query")
+        self.owned: Coverage | None = None  # in a scope: its own rows, without the parents that came along
 
     @property
     def label(self) -> str:
         return self.stored.label
+
+    @property
+    def coverage(self) -> Coverage:
+        """Which rows of the table these stand for."""
+        stored, selection = self.source.coverage(self.stored), self.selection
+        dialect = self.stored.dialect if self.source.filters else "duckdb"
+        if self.owned and stored.unknown is None:
+            stored = replace(self.owned, conditions=(*stored.conditions, *self.owned.conditions))
+            selection = replace(selection, where=None)
+        return selected_coverage(stored, self.stored, selection, dialect)
 
     @property
     def why_unrepeatable(self) -> str | None:
@@ -108,7 +119,7 @@ class Feed:
     def reselected(self, **changes: Any) -> "Feed":
         """The same table, with other values for some fields of its selection."""
         feed = Feed(self.source, self.stored, replace(self.selection, **changes), self.context)
-        feed.within_reach = self.within_reach
+        feed.within_reach, feed.owned = self.within_reach, self.owned
         return feed
 
     def table(self, carried: Sequence[str] = ()) -> Table:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from haulage.coverage import ALL, Coverage
 from haulage.engine.sorting.spill import spill
 from haulage.engine.steps.changes import each_batch
 from haulage.engine.tasks.context import Context
@@ -54,6 +55,9 @@ class ObjectSource:
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         scan = Scan(table, self._parts, sum(part.rows for part in self._parts))
         return each_batch(scan, table, partial(_widened, table.arrow_schema))
+
+    def coverage(self, table: Table) -> Coverage:
+        return ALL
 
     def moment(self) -> dict[str, Any]:
         return {"engine": "Python", "consistent": True}

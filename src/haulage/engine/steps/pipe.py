@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from haulage.coverage import Coverage
 from haulage.engine.read.feed import Feed, Selection, in_order
 from haulage.engine.read.projection import UNSEEN, Projection
 from haulage.engine.sorting.ordering import Ordering
@@ -23,7 +24,6 @@ from haulage.schema import Catalog, Column, Table
 from haulage.source import Misfit, Scan
 from haulage.values.column_rules import names_by_rule
 from haulage.values.sql_text import (
-    all_of,
     mentioned,
     order_terms,
     plain_column,
@@ -40,6 +40,7 @@ class ScanSource:
 
     rows: Scan
     snapshot: dict[str, Any] = field(default_factory=dict)
+    stands_for: Coverage = field(default_factory=Coverage)
     filters: bool = True  # a selection's condition was applied where the rows were read
 
     def catalog(self) -> Catalog:
@@ -48,6 +49,9 @@ class ScanSource:
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         is_whole = table.names == self.rows.table.names
         return self.rows if is_whole else rowwise.reshaped(self.rows, table.columns)
+
+    def coverage(self, table: Table) -> Coverage:
+        return self.stands_for
 
     def moment(self) -> dict[str, Any]:
         return self.snapshot
@@ -67,6 +71,7 @@ class _PathColumn(Column):
 class _Held:
     rows: Scan
     selection: Selection
+    coverage: Coverage
 
 
 class Pipe(Feed):
@@ -75,13 +80,9 @@ class Pipe(Feed):
     As in any feed, a sort is left to the reader. It is done here once a step needs the rows in order.
     """
 
-    def __init__(
-        self, origin: Feed, carried: Sequence[str] = (), place: str = "", chosen_by: str | None = None
-    ) -> None:
-        """`chosen_by` is a condition that picked the source's own rows, as an export records it."""
+    def __init__(self, origin: Feed, carried: Sequence[str] = (), place: str = "") -> None:
         self.context = origin.context
         self._is_settled = False
-        self._chosen_by = all_of(origin.selection.where, chosen_by) or ""
         self._origin: Feed | _Held = origin
         self._carried, self._place = carried, place
         self._steps: tuple[tuple[Transform, str], ...] = ()  # each with its place
@@ -125,7 +126,7 @@ class Pipe(Feed):
         if are_other_rows:
             pipe._forget_selection()
         pipe._steps, pipe._path_types = (), {}
-        pipe._origin = _Held(pipe.rows, pipe.selection)
+        pipe._origin = _Held(pipe.rows, pipe.selection, pipe.coverage)
         return pipe
 
     def in_order(self) -> Scan:
@@ -138,6 +139,10 @@ class Pipe(Feed):
     @property
     def stored(self) -> Table:  # type: ignore[override]
         return self.rows.table
+
+    @property
+    def coverage(self) -> Coverage:
+        return self._coverage
 
     def table(self, carried: Sequence[str] = ()) -> Table:
         return self._reader().table(carried)
@@ -177,7 +182,7 @@ class Pipe(Feed):
             self._start_over()
 
     def _start_over(self) -> None:
-        self.selection = self._origin.selection
+        self.selection, self._coverage = self._origin.selection, self._origin.coverage
         self._is_sorted = isinstance(self._origin, _Held)
         if isinstance(self._origin, _Held):
             self.rows = self._origin.rows
@@ -247,15 +252,15 @@ class Pipe(Feed):
         self._changes(name for name in table.names if name not in kept)
 
     def _changes(self, names: Iterable[str]) -> None:
-        if mentioned(self._chosen_by, names):
+        names = list(names)
+        self._coverage = self._coverage.changing(names)
+        if mentioned(self.selection.where or "", names):
             self._forget_selection()
 
     def _forget_selection(self) -> None:
-        """The read's condition no longer says which rows these are. That makes them a query's, for which
-        a load deletes nothing until it is told where it may.
-        """
+        """The read's condition no longer says which rows these are."""
         self.selection = replace(self.selection, where=None)
-        self.rows = replace(self.rows, table=replace(self.stored, kind="query", query=None))
+        self._coverage = self._coverage.forgotten("a query or a step chose its rows")
 
 
 def _sql_of(step: Transform) -> list[str]:
