@@ -55,6 +55,9 @@ class Column:
     inferred: bool = False  # typed by looking at a file's values: its source will read it as any other type
     hidden: bool = False  # travels with the rows for expressions and messages, and is never written
     pinned: bool = False  # hidden, and metadata that a pipeline pinned: a waypoint stores it
+    partial: bool = (
+        False  # it has only some fields of the source's value, so it must not replace a stored one
+    )
 
     def as_text(self) -> Self:
         return replace(self, type=TEXT, form="text", near=self.type)
