@@ -116,6 +116,12 @@ class Reader:
         """With `declares`: the columns, in normal types."""
         raise NotImplementedError
 
+    def column_names(self) -> set[str]:
+        """Every column that the file has. Without a header, this takes reading all of it."""
+        if self.declares:
+            return {column.name for column in self.columns()}
+        return {name for block in self.blocks(None, Needs()) for name in block.columns}
+
     def spans(self) -> Sequence[Any]:
         """Shares of the file for separate workers, in order. None is all of it."""
         return [None]

@@ -52,6 +52,11 @@ def take_census(pieces: Sequence[Piece], known: Mapping[str, Evidence]) -> Censu
     return census
 
 
+def column_names(pieces: Sequence[Piece]) -> list[set[str]]:
+    """The columns of each file, with those that its path gives."""
+    return [piece.reader.column_names() | set(piece.values) for piece in pieces]
+
+
 def column_of(name: str, evidence: Evidence, options: FileInput) -> Column:
     kind = evidence.type(options)
     return Column(name, kind, type_name(kind), inferred=not evidence.stated)

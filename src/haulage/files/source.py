@@ -145,6 +145,13 @@ class FileSource:
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         return self.tables[table.label].scan(table, limit)
 
+    def absent_columns(self, table: Table) -> dict[tuple[str, str | None], set[str]]:
+        """The columns that each file lacks altogether, by its `FILE` and `SHEET`. Files that lack none are omitted.
+
+        A set may name a column that `table` does not have: one that was excluded, or that a scan has yet to meet.
+        """
+        return self.tables[table.label].absent_columns()
+
     def coverage(self, table: Table) -> Coverage:
         return ALL
 

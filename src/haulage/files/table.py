@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import chain
 
 import pyarrow as pa
 
 from haulage.files import Run
 from haulage.files.base import Needs
 from haulage.files.finding.grouping import Member
-from haulage.files.parts import Census, FilePart, column_of, is_as_inferred, take_census
+from haulage.files.parts import Census, FilePart, column_names, column_of, is_as_inferred, take_census
 from haulage.files.pieces import Piece, gathered
 from haulage.files.types import spelling
 from haulage.files.types.evidence import Evidence
@@ -110,6 +111,16 @@ class FileTable:
             hidden.append(Column(RAW, TEXT, "json" if self.is_json else "", hidden=True))
         columns |= {column.name: column for column in hidden if column.name not in columns}
         return Table(self.name, tuple(columns.values()), namespace=self.namespace)
+
+    def absent_columns(self) -> dict[tuple[str, str | None], set[str]]:
+        """By file and sheet, the columns that other files of the table have and this one lacks."""
+        if len(self.members) == 1 or self.is_raw:
+            return {}
+        shares = self._shares(split=False)
+        found = chain.from_iterable(self.run([partial(column_names, share) for share in shares]))
+        present = dict(zip(((m.found.file.url, m.reader.sheet) for m in self.members), found, strict=True))
+        every = set().union(*present.values())
+        return {place: every - names for place, names in present.items() if names != every}
 
     def scan(self, table: Table, limit: int | None) -> Scan:
         """The first scan trusts the start of the input. Another means that a value did not fit."""

@@ -127,6 +127,9 @@ class Delimited(Reader):
                     starts.append(start)
         return rows, [*starts, Span(window.offset, None, window.line)]
 
+    def column_names(self) -> set[str]:
+        return set(self._layout.header.names) if self._layout else set()
+
     def spans(self) -> Sequence[Span | None]:
         if not worth_splitting(self.file, self.options) or not (layout := self._layout):
             return [None]
