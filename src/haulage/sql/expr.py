@@ -1,0 +1,49 @@
+"""A piece of SQL with its dialect, read once and only when something asks."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from haulage.sql.tokens import Token, tokenize
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+
+@dataclass(frozen=True)
+class Expr:
+    """An expression or a query."""
+
+    text: str
+    dialect: str = "duckdb"  # or sqlite, postgres, mysql, tsql
+
+    @property
+    def tokens(self) -> tuple[Token, ...]:
+        """Its tokens, without comments. These need no parser, and any text has them."""
+        return tokenize(self.text, self.dialect)
+
+    @property
+    def tree(self) -> "exp.Expr | None":
+        """sqlglot's tree, or None if sqlglot cannot read the text, which may be valid all the same.
+
+        The tree is cached and shared: `copy()` it before changing it.
+        """
+        return _parse(self.text, self.dialect)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, dialect: str) -> "exp.Expr | None":
+    import logging
+
+    import sqlglot  # slow to import, and plain names never need it
+    from sqlglot import exp
+
+    logging.getLogger("sqlglot").setLevel(logging.ERROR)  # it warns of each statement that it cannot read
+    try:
+        trees = [tree for tree in sqlglot.parse(text, dialect=dialect) if tree]
+    except Exception:  # besides its own errors, odd arguments of a function raise IndexError and the like
+        return None
+    trees = [tree for tree in trees if not isinstance(tree, exp.Semicolon)]
+    if len(trees) != 1 or isinstance(trees[0], exp.Command):
+        return None
+    return trees[0]
