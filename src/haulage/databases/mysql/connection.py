@@ -114,6 +114,8 @@ class Connection:
     def has_news(self) -> bool:
         """Waits a moment for bytes from the server."""
         line = self.driver._sock
+        if line is None:
+            raise MysqlError(f"{self.engine}: the connection was lost", LOST)
         is_decrypted = isinstance(line, ssl.SSLSocket) and line.pending()
         return bool(is_decrypted or select.select([line], [], [], PATIENCE_SECONDS)[0])
 
@@ -141,6 +143,9 @@ class Connection:
             raise MysqlError(
                 scrub(f"{self.engine}: {error.args[-1] or 'the connection was lost'}"), code
             ) from None
+        except OSError as error:
+            self.close()
+            raise MysqlError(f"{self.engine}: the connection was lost ({error})", LOST) from None
         except RuntimeError:  # the driver's answer to a request for a file
             self.close()
             raise MysqlError(f"{self.engine} asked for a file of this machine, and was refused") from None

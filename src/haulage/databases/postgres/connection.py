@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import logging
 import re
+import socket
 import threading
 from collections.abc import Coroutine, Mapping
 from concurrent import futures
@@ -22,6 +24,8 @@ from haulage.values.sql_text import literal, quote
 T = TypeVar("T")
 DEFAULT_SCHEMA = "public"
 _PATIENCE_SECONDS = 0.25
+_THREAD = "haulage-postgres"
+_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # The password runs to the first "@" that a whole address follows.
 _URL = re.compile(
     r"[\w+]+://(?:(?P<user>[^:/?]*?)(?::(?P<password>.*?))?@)??"
@@ -59,12 +63,24 @@ class PostgresError(HaulageError):
         self.sqlstate = sqlstate
         self.fields = dict(fields or {})
 
+    @property
+    def is_disconnection(self) -> bool:
+        return not self.sqlstate or self.sqlstate.startswith(("08", "57P"))
+
 
 def server_error(fields: Mapping[str, str]) -> PostgresError:
     message = ". ".join(
         fields[name].rstrip(".") for name in ("message", "detail", "hint") if fields.get(name)
     )
-    return PostgresError(scrub(f"PostgreSQL: {message}"), fields.get("sqlstate", ""), fields)
+    error = PostgresError(scrub(f"PostgreSQL: {message}"), fields.get("sqlstate", ""), fields)
+    if fields.get("severity_en") in ("FATAL", "PANIC") and not error.is_disconnection:
+        return connection_lost(message)  # whatever its cause, the server has ended the session
+    return error
+
+
+def connection_lost(cause: object = "") -> PostgresError:
+    detail = f" ({cause})" if str(cause) else ""
+    return PostgresError(scrub(f"PostgreSQL: the connection was lost{detail}"))
 
 
 def qualified(table: Table) -> str:
@@ -74,7 +90,10 @@ def qualified(table: Table) -> str:
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.SelectorEventLoop()
-    threading.Thread(target=loop.run_forever, name="haulage-postgres", daemon=True).start()
+    # Each failure reaches the caller of `wait`. The loop would also log it, with a traceback.
+    loop.set_exception_handler(lambda loop, context: None)
+    logging.getLogger("asyncio").addFilter(lambda record: record.threadName != _THREAD)
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
 
 
@@ -82,33 +101,35 @@ _LOOP_STARTS = threading.Lock()
 
 
 def wait(call: Coroutine[Any, Any, T], cancellable: bool = True) -> T:
-    """Run one of the driver's calls to its end."""
+    """Run one of the driver's calls to its end. Whatever the driver raises becomes a `PostgresError`."""
     with _LOOP_STARTS:
         loop = _loop()
     future = asyncio.run_coroutine_threadsafe(call, loop)
     try:
         while cancellable and futures.wait([future], _PATIENCE_SECONDS).not_done:
             progress.advance(0)  # raises if the job was cancelled
-        return future.result()
-    except asyncpg.PostgresError as error:
-        raise server_error({"message": str(error), **error.as_dict()}) from None
-    except (asyncpg.InterfaceError, ConnectionError) as error:
-        raise PostgresError(scrub(f"PostgreSQL: {error}")) from None
+        return _result(future)
     finally:
         future.cancel()  # after Ctrl-C
 
 
+def _result(future: futures.Future[T]) -> T:
+    try:
+        return future.result()
+    except (asyncpg.ConnectionDoesNotExistError, asyncpg.InternalClientError, futures.CancelledError):
+        # The driver's words for a server that spoke or hung up out of turn describe only its own state.
+        raise connection_lost() from None
+    except asyncpg.PostgresError as error:
+        raise server_error({"message": str(error), **error.as_dict()}) from None
+    except asyncpg.InterfaceError as error:
+        raise PostgresError(scrub(f"PostgreSQL: {error}")) from None
+    except OSError as error:  # also a timeout, or a failure of TLS
+        raise connection_lost(error.strerror or error) from None
+
+
 class Connection:
     def __init__(self, url: str, settings: Mapping[str, str] | None = None) -> None:
-        try:
-            self.driver = wait(_connect(url))
-        except (PostgresError, OSError, ValueError) as error:
-            cause = scrub(str(error)).removeprefix("PostgreSQL: ") or "timed out"
-            if "Connect call failed" in cause:  # asyncio's words for each address that refused
-                cause = "nothing answers there. Check the host and port, and that the server is running"
-            if (sqlstate := getattr(error, "sqlstate", "")) == "28P01":
-                cause += ". The password comes from the URL, PGPASSWORD or ~/.pgpass"
-            raise PostgresError(f"cannot connect to {redact(url)}: {cause}", sqlstate) from None
+        self.driver = wait(_connect(url))
         self.version: int = self.driver.get_server_version().major
         timeouts = {name: "0" for name, since in _LATER_TIMEOUTS.items() if self.version >= since}
         chosen = {**_SETTINGS, **timeouts, **(settings or {})}
@@ -137,8 +158,24 @@ class Connection:
 
 
 async def _connect(url: str) -> Any:
-    address, timeout = for_driver(url)
-    return await asyncpg.connect(address, timeout=timeout, statement_cache_size=0)
+    try:
+        address, timeout = for_driver(url)
+        driver = await asyncpg.connect(address, timeout=timeout, statement_cache_size=0)
+    except (*_DRIVER_ERRORS, OSError, ValueError) as error:
+        cause = scrub(str(error)) or "timed out"
+        if "Connect call failed" in cause:  # asyncio's words for each address that refused
+            cause = "nothing answers there. Check the host and port, and that the server is running"
+        if (sqlstate := getattr(error, "sqlstate", None) or "") == "28P01":
+            cause += ". The password comes from the URL, PGPASSWORD or ~/.pgpass"
+        raise PostgresError(f"cannot connect to {redact(url)}: {cause}", sqlstate) from None
+    if driver.is_closed():
+        raise connection_lost()
+    # As libpq does. Without it, a server that vanished would be waited for without end.
+    driver._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # The driver would never wake a COPY that waits for room in a connection that has ended.
+    protocol = driver._protocol
+    driver.add_termination_listener(lambda _: protocol.resume_writing())
+    return driver
 
 
 def for_driver(url: str) -> tuple[str, float | None]:

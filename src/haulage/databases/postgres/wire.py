@@ -23,7 +23,7 @@ _LARGEST_BLOCK = 8 << 20
 _SMALL_READ = 128 << 10
 _PAUSE_SECONDS = 0.001  # after a small read: waking for each 8 kB that the server sends costs seconds
 _READY = b"Z\0\0\0\5"
-_ERROR_FIELDS = {"M": "message", "D": "detail", "H": "hint", "C": "sqlstate"}
+_ERROR_FIELDS = {"M": "message", "D": "detail", "H": "hint", "C": "sqlstate", "V": "severity_en"}
 
 
 class Field(NamedTuple):
@@ -150,15 +150,18 @@ class _Receiver(asyncio.BufferedProtocol):
     """Stands in for the driver's protocol, and reads only while a block is being waited for."""
 
     def __init__(self, driver: Any, room: int) -> None:
+        self.driver = driver
         self.transport = driver._transport
         self.driver_protocol = driver._protocol
         self.buffer = np.empty(room + PADDING, np.uint8)
         self.end = 0
-        self.lost = driver.is_closed()
+        self.lost = False
         self.filled = asyncio.Event()
         self.timer: asyncio.TimerHandle | None = None
 
     async def fill(self, request: bytes) -> None:
+        if request and (self.driver.is_closed() or self.transport.is_closing()):
+            self.lost = True  # while the driver had the connection, so nothing will tell this protocol
         if request and not self.lost:
             self.transport.set_protocol(self)
             self.transport.write(request)
