@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from haulage.sql.tokens import Token, tokenize
@@ -29,6 +30,38 @@ class Expr:
         The tree is cached and shared: `copy()` it before changing it.
         """
         return _parse(self.text, self.dialect)
+
+    @property
+    def has_unordered_limit(self) -> bool:
+        """Whether the query, or one inside it, limits its rows without ordering them."""
+        selects: dict[int, set[str]] = {}  # the clauses so far of the query at each depth
+        for token, after in pairwise(self.tokens):
+            clauses = selects.setdefault(token.depth, set())
+            if (token.word, after.word) == ("order", "by"):
+                clauses.add("order")
+            elif _begins_limit(token, after, self.dialect):
+                clauses.add("limit")
+            if after.depth < token.depth and selects.pop(token.depth) == {"limit"}:
+                return True
+        return {"limit"} in selects.values()
+
+    def calls(self, *functions: str) -> bool:
+        """Whether it calls any of these functions, which are given in lower case."""
+        pairs = pairwise(self.tokens)
+        return any(
+            name.value.lower() in functions and after.text == "(" for name, after in pairs if name.is_name
+        )
+
+    @property
+    def has_window(self) -> bool:
+        return any(before.text == ")" and token.word == "over" for before, token in pairwise(self.tokens))
+
+
+def _begins_limit(token: Token, after: Token, dialect: str) -> bool:
+    if token.word == "fetch":
+        return after.word in ("first", "next")
+    keywords = ("top",) if dialect == "tsql" else ("limit", "offset")
+    return token.word in keywords and (after.kind == "number" or after.text == "(")
 
 
 @lru_cache(maxsize=256)

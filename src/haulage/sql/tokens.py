@@ -4,7 +4,7 @@ sqlglot has a tokenizer too, but importing it takes longer than a small job does
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple, cast
 
@@ -63,10 +63,13 @@ class Token(NamedTuple):
 
     @property
     def value(self) -> str:
-        """A quoted name or a plain string without its quotes. Any other token as it is written."""
-        if self.kind == "quoted" or (self.kind == "string" and self.text[0] in "'\""):
-            mark = self.text[-1]
-            return self.text[1:-1].replace(mark * 2, mark)
+        """A quoted name or a string without its quotes. Escapes with a backslash stay as they are."""
+        if self.kind == "string" and self.text[0] == "$":
+            length = self.text.index("$", 1) + 1
+            return self.text[length:-length]
+        if self.kind in ("quoted", "string"):
+            mark, start = self.text[-1], 2 if self.text[0].isalpha() else 1
+            return self.text[start:-1].replace(mark * 2, mark)
         return self.text
 
 
@@ -88,6 +91,15 @@ def scan(sql: str, dialect: str) -> Iterator[Token]:
         yield Token(kind, sql[match.start() : position], match.start(), depth)
         if match[0] in OPENING:
             depth += 1
+
+
+def spliced(sql: str, changes: Iterable[tuple[int, int, str]]) -> str:
+    """With other text in place of some tokens. Each change is a start, an end and the text, in order."""
+    pieces, done = [], 0
+    for start, end, text in changes:
+        pieces += [sql[done:start], text]
+        done = end
+    return "".join([*pieces, sql[done:]])
 
 
 @cache

@@ -2,13 +2,16 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.schema import JSON, UUID
+from haulage.sql import Expr
+from haulage.sql.references import column_references
+from haulage.sql.tokens import spliced
 from haulage.values.arrays import no_rows, whole
 from haulage.values.json_comparisons import comparing_scalars
 from haulage.values.normal import normal_array, normal_type
@@ -17,8 +20,7 @@ from haulage.values.sql_text import (
     case_twins,
     mentioned,
     plain_column,
-    renamed,
-    without_quoted,
+    quote,
 )
 
 _per_thread = threading.local()
@@ -76,7 +78,7 @@ def select(rows: pa.RecordBatch | pa.Table, items: Sequence[str]) -> pa.Table:
     table = table.select(used)
     sql = comparing_scalars("\n, ".join(items) + "\n", table.schema)
     if twins:
-        table, sql = table.rename_columns(twins), renamed(sql, twins)
+        table, sql = table.rename_columns(twins), _with_twins_marked(sql, twins)
     try:
         if not len(rows):
             _refuse_whole_table_expressions(items)
@@ -89,6 +91,11 @@ def select(rows: pa.RecordBatch | pa.Table, items: Sequence[str]) -> pa.Table:
     if len(result) != len(rows):
         raise HaulageError(f"{', '.join(items)} does not give one value per row; use --query for that")
     return result.rename_columns([n.replace(_TWIN, "") for n in result.schema.names]) if twins else result
+
+
+def _with_twins_marked(sql: str, twins: Mapping[str, str]) -> str:
+    names = [token for token in column_references(sql, "duckdb") if token.value in twins]
+    return spliced(sql, [(name.start, name.end, quote(twins[name.value])) for name in names])
 
 
 def from_duckdb(result: pa.Table, duckdb_types: Sequence[Any]) -> pa.Table:
@@ -117,9 +124,9 @@ def _with_json(kind: pa.DataType, duckdb_type: Any) -> pa.DataType:
 def _refuse_whole_table_expressions(items: Sequence[str]) -> None:
     """A window would see only its own batch, and unnest would move values to other rows."""
     for item in items:
-        if re.search(r"\)\s*over\b", without_quoted(item), re.IGNORECASE):
+        if Expr(item).has_window:
             raise HaulageError(f"{item} looks at other rows; use --query for that")
-        if re.search(r"\b(?:unnest|unlist|regexp_split_to_table)\s*\(", without_quoted(item), re.IGNORECASE):
+        if Expr(item).calls("unnest", "unlist", "regexp_split_to_table"):
             raise HaulageError(f"{item} does not give one value per row; use --query for that")
 
 

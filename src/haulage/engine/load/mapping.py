@@ -1,6 +1,5 @@
 """--rename, --set and --key: what the input's tables and columns are called in the target."""
 
-import re
 from collections.abc import Iterable, Sequence
 from collections.abc import Mapping as Pairs
 from dataclasses import replace
@@ -8,9 +7,8 @@ from dataclasses import replace
 from haulage.errors import UsageError, unknown
 from haulage.schema import Table, match_name
 from haulage.source import table_named
-from haulage.values.sql_text import QUOTED, STRING, plain_column, quote, split_label, split_list, unquote
-
-_SQL_WORD = re.compile(rf"{STRING}|::\s*\w+|\w+\s*\(|({QUOTED}|\w+)")
+from haulage.sql.references import with_columns_renamed
+from haulage.values.sql_text import plain_column, split_label, split_list, unquote
 
 
 class Mapping:
@@ -115,12 +113,8 @@ def _with_column_names(table: Table, names: Pairs[str, str]) -> Table:
     def each(columns: Iterable[str]) -> tuple[str, ...]:
         return tuple(names.get(column, column) for column in columns)
 
-    def word(found: re.Match[str]) -> str:
-        column = found[1] and plain_column(found[1], table.names)
-        return quote(names[column]) if column and column in names else found[0]
-
     def sql(text: str | None) -> str | None:
-        return text and _SQL_WORD.sub(word, text)
+        return text and with_columns_renamed(text, table.dialect, table.names, names)
 
     key = table.primary_key
     return replace(

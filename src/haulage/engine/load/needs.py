@@ -9,6 +9,7 @@ from haulage.engine.load.design import Designer
 from haulage.engine.load.mapping import column_in
 from haulage.engine.load.plan import Plan, Request
 from haulage.schema import Catalog, Domain, ForeignKey, Table
+from haulage.sql.references import object_names, qualified_names
 from haulage.values.sql_text import split_label
 
 Link = tuple[ForeignKey, Table]  # with its parent
@@ -20,17 +21,28 @@ def needed_catalog(
     """The tables whose definitions will be used, and what those name. Sequences get their new owners."""
     tables = tuple(r.named for r in requests if not r.existing or adds_columns)
     alike = [table for table in tables if table.dialect == dialect]
-    sql = " ".join(
-        [f"{c.source_type} {c.default} {c.generated}" for table in alike for c in table.columns]
-        + [check.sql for table in alike for check in table.checks]
-    )
+    used: set[tuple[str, ...]] = set()
+    for table in alike:
+        for column in table.columns:
+            used |= _names_in(column.source_type, [column.default, column.generated], dialect)
+        expressions = [check.sql for check in table.checks]
+        expressions += [
+            sql for index in table.indexes for sql in (index.where, *(t.sql for t in index.terms)) if sql
+        ]
+        used |= _names_in("", expressions, dialect)
+
+    def is_used(name: str) -> bool:
+        """Only PostgreSQL's catalog spells a name the same everywhere. Others may add the database."""
+        parts = next(qualified_names(name, dialect), ())
+        if dialect == "postgres":
+            return parts in used
+        return any(other[-1:] == parts[-1:] for other in used)
+
     domains: list[Domain] = []
     for domain in reversed(catalog.domains):
-        if domain.name in sql:
+        if is_used(domain.name):
             domains.insert(0, domain)
-            sql += " ".join(
-                ["", domain.base_type, domain.default or "", *(check.sql for check in domain.checks)]
-            )
+            used |= _names_in(domain.base_type, [domain.default, *(c.sql for c in domain.checks)], dialect)
     by_label = {request.given.label: request for request in requests}
     sequences = []
     for sequence in catalog.sequences:
@@ -45,10 +57,16 @@ def needed_catalog(
             sequences.append(
                 replace(sequence, owner=owner) if is_copy else schema.Sequence("", sequence.last_value, owner)
             )
-        elif alike and (not sequence.owner or sequence.name in sql):
+        elif alike and (not sequence.owner or is_used(sequence.name)):
             sequences.append(replace(sequence, owner=None))
-    enums = tuple(enum for enum in catalog.enums if enum.name in sql)
+    enums = tuple(enum for enum in catalog.enums if is_used(enum.name))
     return Catalog(tables, enums, tuple(domains), tuple(sequences))
+
+
+def _names_in(type_name: str, expressions: Sequence[str | None], dialect: str) -> set[tuple[str, ...]]:
+    """The names in a type and in expressions, but for those of columns."""
+    names = set(qualified_names(type_name, dialect))
+    return names.union(*(object_names(sql, dialect) for sql in expressions if sql))
 
 
 def links_of(plans: Sequence[Plan], designer: Designer, target: Target) -> dict[str, list[Link]]:

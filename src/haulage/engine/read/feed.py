@@ -1,6 +1,5 @@
 """One table's selected rows, ready to be read by whatever writes, loads or compares them."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,8 +23,9 @@ from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
 from haulage.schema import Column, Table
 from haulage.source import Misfit, Part, Scan, Source
+from haulage.sql import Expr
+from haulage.sql.clock import volatile
 from haulage.values.arrays import no_rows, stretch
-from haulage.values.clock import volatile
 from haulage.values.expressions import keep_matching
 from haulage.values.sql_text import (
     all_of,
@@ -33,11 +33,9 @@ from haulage.values.sql_text import (
     order_terms,
     quote,
     split_list,
-    without_quoted,
 )
 
 R = TypeVar("R")
-_LIMIT = re.compile(r"\b(limit\s+\d|fetch\s+(first|next)\b|select\s+top\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -106,10 +104,8 @@ class Feed:
     @property
     def why_unrepeatable(self) -> str | None:
         """Why the same data might give other rows next time."""
-        selection, query = self.selection, without_quoted(self.stored.query or "")
-        if not selection.repeatable or (
-            _LIMIT.search(query) and not re.search(r"\border\s+by\b", query, re.I)
-        ):
+        selection = self.selection
+        if not selection.repeatable or Expr(self.stored.query or "", self.stored.dialect).has_unordered_limit:
             return "a limit with no order"
         dialect = self.stored.dialect if self.source.filters else "duckdb"
         own = (volatile(sql, dialect, self.stored.columns) for sql in (selection.where, self.stored.query))
@@ -250,7 +246,7 @@ class Feed:
         # Ties go by value, so that the same rows are picked each time.
         key = scan.table.primary_key
         flat = [column.name for column in scan.table.visible().columns if not pa.types.is_nested(column.type)]
-        order_by = ", ".join([self.selection.order_by, *map(quote, key.columns if key else flat)])
+        order_by = "\n, ".join([self.selection.order_by, *map(quote, key.columns if key else flat)])
         if len(scan.parts) > 1:
             leaders = [
                 in_order(replace(scan, parts=[part]), order_by, self.context, limit) for part in scan.parts

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from haulage.errors import DataError, HaulageError, unknown
 from haulage.schema import JSON, TEXT, Column, Table, match_name
 from haulage.source import Misfit
+from haulage.sql.references import referenced_columns
 from haulage.values import json_paths
 from haulage.values.arrays import no_rows, whole
 from haulage.values.expressions import select
@@ -156,7 +157,9 @@ def narrowed(table: Table, lost: set[str]) -> Table:
         return table
 
     def intact(names: Iterable[str | None] = (), *sql: str | None) -> bool:
-        return lost.isdisjoint(names) and not any(mentioned(text, lost) for text in sql if text)
+        known = [*dict.fromkeys([*table.names, *lost])]
+        used = [name for text in sql if text for name in referenced_columns(text, table.dialect, known)]
+        return lost.isdisjoint([*names, *used])
 
     return replace(
         table,

@@ -5,6 +5,7 @@ import re
 import pyarrow as pa
 
 from haulage.schema import TIMESTAMPTZ, Table
+from haulage.sql import Expr
 from haulage.values.sql_text import plain_column, quote
 
 _PLAIN_TEXT = re.compile(r"(?i)text|n?varchar|character varying")
@@ -14,13 +15,11 @@ _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d:\d\d)?)?
 
 def pushed_down(condition: str, table: Table) -> str | None:
     """Its terms that compare one column with constants, where no collation or rounding could differ."""
-    import sqlglot
     from sqlglot import exp
 
-    try:
-        tree = sqlglot.parse_one(f"{condition}\n", dialect="duckdb").unnest()
-    except (sqlglot.errors.SqlglotError, RecursionError):
+    if not (parsed := Expr(condition).tree):
         return None
+    tree = parsed.copy().unnest()
     terms = []
     for term in tree.flatten() if isinstance(tree, exp.And) else [tree]:
         is_equality = isinstance(term, exp.EQ | exp.NullSafeEQ | exp.In)

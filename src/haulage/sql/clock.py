@@ -1,0 +1,185 @@
+"""Finds where SQL reads the clock or chance, and sets its clock to a given moment."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+
+from haulage.schema import Column
+from haulage.sql.tokens import Token, spliced, tokenize
+
+# Each with what it gives. "clock" is a reading that cannot be fixed to a moment.
+_KEYWORDS = {
+    "current_date": "date",
+    "current_timestamp": "timestamp",
+    "localtimestamp": "local",
+    "current_time": "clock",
+    "localtime": "clock",
+    "tablesample": "chance",
+}
+_MYSQL_KEYWORDS = {"utc_date": "date", "utc_timestamp": "timestamp", "utc_time": "clock"}
+_FUNCTIONS = {
+    name: kind
+    for kind, names in {
+        "date": "today curdate utc_date",
+        "timestamp": """now getutcdate sysutcdatetime utc_timestamp statement_timestamp transaction_timestamp
+            get_current_timestamp""",
+        "clock": """getdate curtime sysdate sysdatetime sysdatetimeoffset utc_time clock_timestamp timeofday
+            get_current_time current_localtime current_localtimestamp ago""",
+        "chance": """rand random randomblob random_normal random_bytes gen_random_bytes crypt_gen_random newid uuid
+            uuid_short sys_guid uuidv4 uuidv7 uuid_v4 uuid_v7 gen_random_uuid uuid_generate_v1 uuid_generate_v4""",
+    }.items()
+    for name in names.split()
+}
+# These read the clock when they are given no more than so many arguments.
+_DEFAULT_TO_NOW = dict.fromkeys(
+    ("date", "time", "datetime", "julianday", "unixepoch", "unix_timestamp"), 0
+) | {
+    "age": 1,
+    "strftime": 1,
+}
+_SQLITE_TIME_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff")
+_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_ORDERINGS = ("<", "<=", ">", ">=", "between")
+_COMPARISONS = (*_ORDERINGS, "=", "<>", "!=", "in")
+
+_AS_ZONED = {
+    "date": "CAST('{0:%Y-%m-%d}' AS date)",
+    "local": "CAST('{0:%Y-%m-%d %H:%M:%S.%f}' AS timestamp)",
+    "timestamp": "CAST('{0:%Y-%m-%d %H:%M:%S.%f}+00' AS timestamptz)",
+}
+_SPELLINGS = {
+    "postgres": _AS_ZONED,
+    "duckdb": _AS_ZONED,
+    "mysql": {"date": _AS_ZONED["date"], "timestamp": "CAST('{0:%Y-%m-%d %H:%M:%S}' AS datetime)"},
+    "sqlite": {"date": "'{0:%Y-%m-%d}'", "timestamp": "'{0:%Y-%m-%d %H:%M:%S}'"},
+}
+_PADDING = [Token("symbol", "", 0, 0)] * 3
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A place where SQL reads the clock or chance."""
+
+    token: Token
+    kind: str  # one of those above, or "string" for one such as 'now'
+    end: int
+
+
+def volatile(sql: str | None, dialect: str, columns: Iterable[Column] = ()) -> str | None:
+    """The first thing in the SQL that reads the clock or chance. Text that merely spells one does not."""
+    return next((reading.token.text for reading in _readings(sql or "", dialect, columns)), None)
+
+
+def chance(sql: str, dialect: str = "duckdb") -> str | None:
+    """The first thing in the SQL that depends on chance."""
+    return next((r.token.text for r in _readings(sql, dialect, ()) if r.kind == "chance"), None)
+
+
+def as_at(moment: datetime, sql: str, dialect: str, columns: Iterable[Column]) -> str:
+    """With that moment in place of the clock's usual spellings. Haulage's sessions are all in UTC."""
+    moment, spellings = moment.astimezone(UTC), _SPELLINGS.get(dialect, {})
+    changes = []
+    for reading in _readings(sql, dialect, columns):
+        word = reading.token.value.lower()
+        if reading.kind in spellings:
+            fixed = spellings[reading.kind].format(moment)
+        elif reading.kind == "string" and word in _DAYS:
+            fixed = f"'{moment + timedelta(_DAYS[word]):%Y-%m-%d}'"
+        elif reading.kind == "string":
+            fixed = f"'{moment:%Y-%m-%d %H:%M:%S.%f}'"
+        else:
+            continue
+        changes.append((reading.token.start, reading.end, fixed))
+    return spliced(sql, changes)
+
+
+def _readings(sql: str, dialect: str, columns: Iterable[Column]) -> Iterator[_Reading]:
+    tokens = [*_PADDING, *tokenize(sql, dialect), *_PADDING]
+    is_time = {column.name.casefold(): pa.types.is_temporal(column.near or column.type) for column in columns}
+    keywords = _KEYWORDS | _MYSQL_KEYWORDS if dialect == "mysql" else _KEYWORDS
+    for place, token in enumerate(tokens):
+        if token.is_name and tokens[place + 1].text == "(":
+            if reading := _call(tokens, place):
+                yield reading
+        elif token.word in keywords and tokens[place - 1].text != ".":
+            yield _Reading(token, keywords[token.word], token.end)
+        elif token.word == "sample" and tokens[place - 1].word == "using":
+            yield _Reading(token, "chance", token.end)
+        elif token.kind == "string" and _stands_for_a_time(tokens, place, dialect, is_time):
+            yield _Reading(token, "string", token.end)
+
+
+def _call(tokens: Sequence[Token], place: int) -> _Reading | None:
+    token, name = tokens[place], tokens[place].value.lower()
+    kind = _FUNCTIONS.get(name) or _KEYWORDS.get(name)
+    if not kind and name not in _DEFAULT_TO_NOW:
+        return None
+    count = _argument_count(tokens, place + 1)
+    if not kind:
+        return _Reading(token, "clock", token.end) if count <= _DEFAULT_TO_NOW[name] else None
+    if kind != "chance" and (count or tokens[place - 1].text == "."):  # a precision, or a schema's own
+        kind = "clock"
+    return _Reading(token, kind, tokens[place + 2].end)
+
+
+def _argument_count(tokens: Sequence[Token], bracket: int) -> int:
+    depth, count = tokens[bracket].depth + 1, 0
+    for token in tokens[bracket + 1 :]:
+        if token.depth < depth:
+            break
+        if not count or (token.text == "," and token.depth == depth):
+            count += 1
+    return count
+
+
+def _callers(tokens: Sequence[Token], place: int) -> Iterator[int]:
+    """The place of the token before each bracket that encloses this one, from the inside out."""
+    depth = tokens[place].depth
+    for earlier in range(place - 1, 0, -1):
+        if tokens[earlier].depth < depth:
+            depth = tokens[earlier].depth
+            yield earlier - 1
+
+
+def _stands_for_a_time(
+    tokens: Sequence[Token], place: int, dialect: str, is_time: Mapping[str, bool]
+) -> bool:
+    word = tokens[place].value.lower()
+    if dialect == "sqlite" and word == "now":
+        return any(tokens[caller].word in _SQLITE_TIME_FUNCTIONS for caller in _callers(tokens, place))
+    if dialect != "postgres" or word not in ("now", *_DAYS):
+        return False
+    # A string has the type that it is cast to, or that of what it is compared with.
+    before, after = tokens[place - 1], tokens[place + 1]
+    if after.text == "::" or after.word == "as":
+        return _is_time_type(tokens[place + 2])
+    if _is_time_type(before) or before.word == "zone":
+        return True
+    operator, other = _comparison(tokens, place)
+    if operator:
+        return is_time.get(other.value.casefold(), operator in _ORDERINGS)
+    caller = next(_callers(tokens, place), 0)
+    return _is_time_type(tokens[caller]) or tokens[caller].word == "age"
+
+
+def _is_time_type(token: Token) -> bool:
+    return token.word in ("date", "time", "timetz", "timestamp", "timestamptz")
+
+
+def _comparison(tokens: Sequence[Token], place: int) -> tuple[str, Token]:
+    """The operator that compares the constant at this place, if any, and the name on its other side."""
+    start = place - 1
+    if tokens[start].text in ("(", ",") and tokens[caller := next(_callers(tokens, place), 0)].word == "in":
+        start = caller
+    elif tokens[start].word == "and" and tokens[start - 2].word == "between":
+        start -= 2
+    if (operator := tokens[start].text.lower()) in _COMPARISONS:
+        return operator, tokens[start - 2 if tokens[start - 1].word == "not" else start - 1]
+    if (operator := tokens[place + 1].text.lower()) in _COMPARISONS:
+        end = place + 2
+        while tokens[end + 1].text == ".":
+            end += 2
+        return operator, tokens[end]
+    return "", tokens[place]

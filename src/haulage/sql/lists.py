@@ -1,0 +1,68 @@
+"""Splits and joins lists of SQL: select items with their aliases, order terms and conditions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from haulage.errors import UsageError
+from haulage.sql.tokens import CLOSING, scan, tokenize
+
+
+@dataclass(frozen=True)
+class OrderTerm:
+    expression: str
+    descending: bool = False
+    nulls_first: bool = False
+
+
+def top_level(sql: str, marks: str) -> Iterator[int]:
+    """Where any of the characters `marks` stands alone outside quotes, comments and brackets."""
+    for token in scan(sql, "duckdb"):
+        depth = token.depth + 1 if token.text in CLOSING else token.depth
+        if depth == 0 and token.kind == "symbol" and token.text in marks:
+            yield token.start
+
+
+def split_list(sql: str) -> list[str]:
+    """The items between commas. Each keeps its comments, since `a--b` may be the name of a column."""
+    cuts = [-1, *top_level(sql, ","), len(sql)]
+    items = [sql[start + 1 : end].strip() for start, end in pairwise(cuts)]
+    if not all(items):
+        raise UsageError(f"the list {sql!r} has an empty item")
+    return items
+
+
+def without_comments(sql: str) -> str:
+    """Without the comments before its first token and after its last."""
+    tokens = tokenize(sql)
+    return sql[tokens[0].start : tokens[-1].end] if tokens else ""
+
+
+def split_alias(item: str) -> tuple[str, str | None]:
+    """`a + 1 AS b` as its expression and its name."""
+    tokens = tokenize(item)
+    if len(tokens) > 2 and tokens[-2].word == "as" and tokens[-1].is_name:
+        return item[tokens[0].start : tokens[-3].end], tokens[-1].value
+    return item, None
+
+
+def order_terms(sql: str | None) -> list[OrderTerm]:
+    return [_order_term(item) for item in split_list(sql)] if sql else []
+
+
+def _order_term(item: str) -> OrderTerm:
+    tokens = tokenize(item)
+    count, nulls, direction = len(tokens), "", ""
+    if count > 2 and tokens[-2].word == "nulls" and tokens[-1].word in ("first", "last"):
+        count, nulls = count - 2, tokens[-1].word
+    is_joined = count > 1 and item[tokens[count - 1].start - 1] in ".-"  # `m.desc` is a path
+    if count > 1 and tokens[count - 1].word in ("asc", "desc") and not is_joined:
+        count, direction = count - 1, tokens[count - 1].word
+    if count == len(tokens):
+        return OrderTerm(item)
+    return OrderTerm(item[tokens[0].start : tokens[count - 1].end], direction == "desc", nulls == "first")
+
+
+def all_of(*conditions: str | None) -> str | None:
+    """The line breaks end any comment that a user's condition ends with."""
+    return " AND ".join(f"({condition}\n)" for condition in conditions if condition) or None
