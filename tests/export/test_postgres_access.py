@@ -100,10 +100,10 @@ def test_a_materialized_view_refreshed_after_the_snapshot_keeps_to_one_moment(pg
     pg.run("CREATE TABLE t AS SELECT 1 AS x; CREATE MATERIALIZED VIEW m AS SELECT x FROM t")
     describe = wire.describe
 
-    def refresh_first(connection, sql):
+    def refresh_first(connection, sql, planned):
         monkeypatch.undo()
         pg.run("INSERT INTO t VALUES (2); REFRESH MATERIALIZED VIEW m")
-        return describe(connection, sql)
+        return describe(connection, sql, planned)
 
     monkeypatch.setattr(wire, "describe", refresh_first)
     result = haulage.export(pg.url, tmp_path / "out", tables=["t", "m"])

@@ -115,7 +115,7 @@ class Connection:
         """Waits a moment for bytes from the server."""
         line = self.driver._sock
         if line is None:
-            raise MysqlError(f"{self.engine}: the connection was lost", LOST)
+            raise self.lost()
         is_decrypted = isinstance(line, ssl.SSLSocket) and line.pending()
         return bool(is_decrypted or select.select([line], [], [], PATIENCE_SECONDS)[0])
 
@@ -134,18 +134,23 @@ class Connection:
         if self.driver.open:
             self.driver.close()
 
+    def lost(self, cause: object = "") -> MysqlError:
+        """Closes what is left of the connection, and gives the error to raise."""
+        self.close()
+        detail = f" ({cause})" if cause else ""
+        return MysqlError(scrub(f"{self.engine}: the connection was lost{detail}"), LOST)
+
     @contextmanager
     def translated(self) -> Iterator[None]:
         try:
             yield
         except pymysql.Error as error:
-            code = error.args[0] if self.driver.open and isinstance(error.args[0], int) else LOST
-            raise MysqlError(
-                scrub(f"{self.engine}: {error.args[-1] or 'the connection was lost'}"), code
-            ) from None
+            cause = error.args[-1] if error.args else ""
+            if self.driver.open and error.args and isinstance(error.args[0], int):
+                raise MysqlError(scrub(f"{self.engine}: {cause}"), error.args[0]) from None
+            raise self.lost(cause) from None
         except OSError as error:
-            self.close()
-            raise MysqlError(f"{self.engine}: the connection was lost ({error})", LOST) from None
+            raise self.lost(error) from None
         except RuntimeError:  # the driver's answer to a request for a file
             self.close()
             raise MysqlError(f"{self.engine} asked for a file of this machine, and was refused") from None

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from haulage import progress
-from haulage.databases.mysql.connection import LOST, Connection, MysqlError, pymysql
+from haulage.databases.mysql.connection import Connection, MysqlError, pymysql
 from haulage.source import BATCH_BYTES
 from haulage.values.arrays import Numbers, from_numbers, from_spans
 
@@ -111,8 +111,7 @@ class Result:
             if not received:
                 if not is_needed:  # the bytes so far may say why
                     return
-                connection.close()
-                raise MysqlError(f"{connection.engine}: the connection was lost", LOST)
+                raise connection.lost()
             self._end += received
 
     def _ends_here(self) -> bool:

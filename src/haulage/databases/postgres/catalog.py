@@ -11,11 +11,11 @@ import msgspec
 from haulage import schema
 from haulage.databases import OWN_PREFIX
 from haulage.databases.postgres import wire
-from haulage.databases.postgres.connection import DEFAULT_SCHEMA, Connection
+from haulage.databases.postgres.connection import DEFAULT_SCHEMA, BaseConnection
 from haulage.databases.postgres.types import Types
 from haulage.errors import HaulageError
 from haulage.schema import Catalog, Check, ForeignKey, Index, Key, LeftOut, Table, table_label
-from haulage.values.sql_text import literal, quote
+from haulage.values.sql_text import quote
 
 _ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 
@@ -146,11 +146,11 @@ class Relation:
         return self.kind in "rp" and not self.is_partition
 
 
-def list_relations(connection: Connection) -> list[Relation]:
+def list_relations(connection: BaseConnection) -> list[Relation]:
     return [Relation(*row) for row in connection.fetch(_RELATIONS)]
 
 
-def read_catalog(connection: Connection, relations: Sequence[Relation]) -> Catalog:
+def read_catalog(connection: BaseConnection, relations: Sequence[Relation]) -> Catalog:
     """Describe these relations, and the types and sequences that go with them."""
     oids = [relation.oid for relation in relations]
     labels = {relation.oid: relation.label for relation in relations}
@@ -181,7 +181,7 @@ def read_catalog(connection: Connection, relations: Sequence[Relation]) -> Catal
         )
 
 
-def describe_query(connection: Connection, name: str, query: str) -> Table:
+def describe_query(connection: BaseConnection, name: str, query: str) -> Table:
     fields = wire.describe(connection, f"SELECT * FROM ({query}\n) AS query")
     names = [field.name for field in fields]
     for repeated in {name for name in names if names.count(name) > 1}:
@@ -196,12 +196,13 @@ def describe_query(connection: Connection, name: str, query: str) -> Table:
 
 
 @contextmanager
-def _qualified_names(connection: Connection) -> Iterator[None]:
+def _qualified_names(connection: BaseConnection) -> Iterator[None]:
     """The server spells out a name's schema only if the search path would not find it."""
-    search_path = connection.value("SHOW search_path")
-    connection.execute("SET search_path = pg_catalog")
-    yield
-    connection.execute(f"SELECT set_config('search_path', {literal(search_path)}, false)")
+    with connection.configured():
+        search_path = connection.value("SHOW search_path")
+        connection.set("search_path", "pg_catalog")
+        yield
+        connection.set("search_path", search_path)
 
 
 def _label(namespace: str, name: str) -> str:

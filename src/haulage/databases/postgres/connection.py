@@ -1,4 +1,4 @@
-"""A blocking connection. asyncpg runs on a loop in its own thread, so a notebook's loop is no obstacle."""
+"""Blocking connections. asyncpg runs on a loop in its own thread, so a notebook's loop is no obstacle."""
 
 import asyncio
 import functools
@@ -6,8 +6,10 @@ import logging
 import re
 import socket
 import threading
-from collections.abc import Coroutine, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Iterator, Mapping
 from concurrent import futures
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self, TypeVar
 from urllib.parse import quote as escape
 from urllib.parse import unquote, urlencode
@@ -16,6 +18,7 @@ import asyncpg
 
 from haulage import progress
 from haulage.databases import CONNECT_SECONDS
+from haulage.databases.postgres import pooler
 from haulage.errors import HaulageError
 from haulage.schema import Table
 from haulage.secrets import redact, scrub
@@ -23,7 +26,9 @@ from haulage.values.sql_text import literal, quote
 
 T = TypeVar("T")
 DEFAULT_SCHEMA = "public"
+TOO_MANY_CONNECTIONS = "53300"
 _PATIENCE_SECONDS = 0.25
+_HELPER_SECONDS = 2
 _THREAD = "haulage-postgres"
 _DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # The password runs to the first "@" that a whole address follows.
@@ -52,7 +57,8 @@ _SETTINGS = {
     "row_security": "off",  # a policy that would hide rows raises an error instead
     "jit": "off",
 }
-_LATER_TIMEOUTS = {"idle_session_timeout": 14, "transaction_timeout": 17}  # with the version that has each
+_IDLE_TIMEOUT = "idle_session_timeout"
+_LATER_TIMEOUTS = {_IDLE_TIMEOUT: 14, "transaction_timeout": 17}  # with the version that has each
 
 
 class PostgresError(HaulageError):
@@ -66,6 +72,10 @@ class PostgresError(HaulageError):
     @property
     def is_disconnection(self) -> bool:
         return not self.sqlstate or self.sqlstate.startswith(("08", "57P"))
+
+
+class PoolFull(PostgresError):
+    """A pooler has no server connection for a helper."""
 
 
 def server_error(fields: Mapping[str, str]) -> PostgresError:
@@ -127,24 +137,48 @@ def _result(future: futures.Future[T]) -> T:
         raise connection_lost(error.strerror or error) from None
 
 
-class Connection:
-    def __init__(self, url: str, settings: Mapping[str, str] | None = None) -> None:
+class BaseConnection(ABC):
+    """What the two kinds of connection share. They differ in how long their settings last.
+
+    A pooler queues a client for which it has no server connection. A helper, whose work another connection
+    can do, does not wait in that queue: the job's own first connection may be what fills the pool.
+    """
+
+    def __init__(self, url: str, settings: Mapping[str, str] | None = None, is_helper: bool = False) -> None:
+        self.url, self.is_helper = url, is_helper
         self.driver = wait(_connect(url))
-        self.version: int = self.driver.get_server_version().major
-        timeouts = {name: "0" for name, since in _LATER_TIMEOUTS.items() if self.version >= since}
-        chosen = {**_SETTINGS, **timeouts, **(settings or {})}
-        self.execute("; ".join(f"SET {name} = {literal(value)}" for name, value in chosen.items()))
+        try:
+            self.version: int = self.driver.get_server_version().major
+            self.is_direct = self._unless_queued(pooler.is_direct(self.driver))
+            timeouts = {name: "0" for name, since in _LATER_TIMEOUTS.items() if self.version >= since}
+            self._configure({**_SETTINGS, **timeouts, **(settings or {})})
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def _configure(self, settings: Mapping[str, str]) -> None: ...
+
+    @abstractmethod
+    def configured(self) -> AbstractContextManager[None]:
+        """Within this, the connection's settings apply, and what `set` changes stays changed."""
+
+    @abstractmethod
+    def set(self, name: str, value: str) -> None: ...
 
     def execute(self, sql: str, *arguments: Any) -> str:
         """With no arguments, this takes several statements: not for SQL from outside."""
-        return wait(self.driver.execute(sql, *arguments))  # type: ignore[no-any-return]
+        with self.configured():
+            return wait(self.driver.execute(sql, *arguments))  # type: ignore[no-any-return]
 
     def fetch(self, sql: str, *arguments: Any) -> list[Any]:
         """Takes one statement only."""
-        return wait(self.driver.fetch(sql, *arguments))  # type: ignore[no-any-return]
+        with self.configured():
+            return wait(self.driver.fetch(sql, *arguments))  # type: ignore[no-any-return]
 
     def value(self, sql: str, *arguments: Any) -> Any:
-        return wait(self.driver.fetchval(sql, *arguments))
+        with self.configured():
+            return wait(self.driver.fetchval(sql, *arguments))
 
     def close(self) -> None:
         """Ends any transaction, uncommitted."""
@@ -155,6 +189,96 @@ class Connection:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _unless_queued(self, call: Coroutine[Any, Any, T]) -> T:
+        result = wait(pooler.within(_HELPER_SECONDS if self.is_helper else None, call))
+        if result is None:
+            self.close()
+            raise PoolFull("PostgreSQL: too many clients for the pooler's connections", TOO_MANY_CONNECTIONS)
+        return result
+
+
+class Connection(BaseConnection):
+    """A session of its own, for settings, advisory locks and temporary tables. Refuses a shared one."""
+
+    def _configure(self, settings: Mapping[str, str]) -> None:
+        # A helper follows a connection that has made this test.
+        if not (self.is_direct or self.is_helper or self._has_pooled_session()):
+            raise HaulageError(
+                f"{redact(self.url)} is a pooler that shares each server session among its clients, as PgBouncer "
+                "does in transaction or statement mode. A load's locks and settings would reach the others, so "
+                "nothing was done. Connect to the server's own port, or to a pool in session mode"
+            )
+        self.execute(_assignments("SET", settings))
+
+    def configured(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def set(self, name: str, value: str) -> None:
+        self.execute(f"SELECT pg_catalog.set_config({literal(name)}, {literal(value)}, false)")
+
+    def _has_pooled_session(self) -> bool:
+        return wait(pooler.keeps_sessions(self.driver, lambda: _connect(self.url)))
+
+
+class ReadConnection(BaseConnection):
+    """Runs every statement in a read-only transaction, which holds the settings and is rolled back.
+
+    So nothing is left in a session that a pooler lends to others. A statement outside `begin` and `end` gets
+    a transaction to itself.
+    """
+
+    in_transaction = False
+
+    def _configure(self, settings: Mapping[str, str]) -> None:
+        self._begin = (
+            f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_assignments('SET LOCAL', settings)}"
+        )
+        if self.is_direct and _IDLE_TIMEOUT in settings:  # which counts between transactions
+            wait(self.driver.execute(f"SET {_IDLE_TIMEOUT} = 0"))
+
+    def begin(self, snapshot: str | None = None) -> None:
+        """The snapshot is taken by the first query, unless another transaction's is given."""
+        try:
+            if snapshot:
+                sql = f"{self._begin}; SET TRANSACTION SNAPSHOT {literal(snapshot)}"
+                self._unless_queued(self.driver.execute(sql))
+            else:
+                wait(self.driver.execute(self._begin))
+        except PostgresError as error:
+            if self.is_direct or not error.is_disconnection:
+                raise
+            raise PostgresError(
+                f"{error}. Reading needs a transaction: connect to the server's own port, or to a pool in "
+                "transaction or session mode that has room",
+                error.sqlstate,
+            ) from None
+        self.in_transaction = True
+
+    def end(self) -> None:
+        self.in_transaction = False
+        wait(self.driver.execute("ROLLBACK"))
+
+    @contextmanager
+    def configured(self) -> Iterator[None]:
+        if self.in_transaction:
+            yield
+            return
+        self.begin()
+        try:
+            yield
+        except PostgresError as error:
+            if not error.is_disconnection:
+                self.end()
+            raise
+        self.end()
+
+    def set(self, name: str, value: str) -> None:
+        self.execute(f"SELECT pg_catalog.set_config({literal(name)}, {literal(value)}, true)")
+
+
+def _assignments(command: str, settings: Mapping[str, str]) -> str:
+    return "; ".join(f"{command} {name} = {literal(value)}" for name, value in settings.items())
 
 
 async def _connect(url: str) -> Any:

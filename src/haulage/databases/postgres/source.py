@@ -11,9 +11,14 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
-from haulage.databases.postgres import split, wire
+from haulage.databases.postgres import snapshot, split, wire
 from haulage.databases.postgres.catalog import Relation, describe_query, list_relations, read_catalog
-from haulage.databases.postgres.connection import Connection, PostgresError
+from haulage.databases.postgres.connection import (
+    TOO_MANY_CONNECTIONS,
+    PoolFull,
+    PostgresError,
+    ReadConnection,
+)
 from haulage.databases.postgres.decode import decode_rows, is_binary
 from haulage.databases.statement import select_sql
 from haulage.errors import HaulageError
@@ -21,10 +26,9 @@ from haulage.job.read import Read
 from haulage.results import some
 from haulage.schema import Catalog, Table
 from haulage.source import EXCLUDED, RunLocally, Scan, TurnedAway, choose, connected
-from haulage.values.sql_text import all_of, literal
+from haulage.values.sql_text import all_of
 
-_READ_SETTINGS = {"default_transaction_read_only": "on", "synchronize_seqscans": "off"}
-_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_READ_SETTINGS = {"synchronize_seqscans": "off"}
 _LOCKED_BY_QUERY = """
 SELECT oid FROM pg_locks JOIN pg_class ON oid = relation
 WHERE pid = pg_backend_pid() AND relkind IN ('r', 'p', 'm') AND oid >= 16384
@@ -32,12 +36,10 @@ WHERE pid = pg_backend_pid() AND relkind IN ('r', 'p', 'm') AND oid >= 16384
 """
 _LOCKABLE = """
 SELECT oid::regclass::text, relkind <> 'm' AND has_table_privilege(oid, 'SELECT'),
-       has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(oid, 'SELECT')
+       has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(oid, 'SELECT'),
+       relkind = 'r' AND NOT relhassubclass
 FROM unnest($1::oid[]) WITH ORDINALITY wanted (oid, place) JOIN pg_class USING (oid) ORDER BY place
 """
-_REWRITTEN = (
-    "SELECT bool_or(relfilenode <> pg_relation_filenode(oid)) FROM pg_class WHERE oid = ANY($1::oid[])"
-)
 _ADVICE = {
     "permission denied": "Grant SELECT on it, or --exclude it",
     "row-level security": "The export would be incomplete: connect as a role with BYPASSRLS or --exclude the table",
@@ -45,12 +47,20 @@ _ADVICE = {
     'encoding "UTF8"': "A text value is not valid in the database's encoding: mend it, or read that column "
     "as bytes, with --query and convert_to(COLUMN, 'SQL_ASCII')",
 }
-_LOCK_NOT_AVAILABLE, _TOO_MANY_CONNECTIONS = "55P03", "53300"
+_PARTITIONS = """
+WITH RECURSIVE tree AS (
+    SELECT $1::oid AS oid UNION SELECT inhrelid FROM pg_inherits link JOIN tree ON inhparent = tree.oid
+    WHERE NOT to_jsonb(link) @> '{"inhdetachpending": true}'  -- a column that older servers lack
+)
+SELECT oid FROM tree ORDER BY oid
+"""
+_LOCK_NOT_AVAILABLE = "55P03"
 _WORKER_LOCK_WAIT = "500ms"
 
 # The connections of the sources open in this process. Their parts read through them; anywhere else, a part connects.
 _open: dict[str, wire.Reader] = {}
 _refused: dict[str, str] = {}  # why this process may not try again, which could lock the account
+_crowded: set[str] = set()  # a pooler had no room for this process, and each new try would wait again
 
 
 class PostgresSource:
@@ -60,7 +70,8 @@ class PostgresSource:
         self.url: str = read.source
         self.token = uuid.uuid4().hex
         self.snapshot: str | None = None
-        self._reader = _open[self.token] = wire.Reader(Connection(self.url, _READ_SETTINGS))
+        self._held = frozenset[int]()  # relations that are locked, and are as the snapshot shows them
+        self._reader = _open[self.token] = wire.Reader(ReadConnection(self.url, _READ_SETTINGS))
         try:
             self._begin(read)
         except BaseException:
@@ -68,7 +79,7 @@ class PostgresSource:
             raise
 
     @property
-    def connection(self) -> Connection:
+    def connection(self) -> ReadConnection:
         """The one that holds the snapshot."""
         return self._reader.connection
 
@@ -83,26 +94,23 @@ class PostgresSource:
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         conditions: Any = [None]
-        rows, is_portable = None, False
+        rows, is_portable, oid = None, False, None
+        is_pinned = False  # whether the statement itself keeps to the snapshot's tables
         if table.query:
             origin = f"({table.query}\n) AS query"
         else:
             relation = self._relations[table.label]
+            oid = relation.oid
             origin, own_rows = self._own_rows(relation)
+            is_pinned = not where and (origin.startswith("ONLY ") or relation.kind in "pm")
             where = all_of(where, own_rows)
             if relation.kind in "rpm" and limit is None:
                 conditions, rows = self._split(table, relation, origin, where)
                 is_portable = len(conditions) > 1 or (relation.oid in self._small and not where)
-        parts = [
-            _Part(
-                self.url,
-                self.token,
-                self.snapshot,
-                table,
-                select_sql(table, origin, all_of(where, part), limit),
-            )
-            for part in conditions
-        ]
+            where = all_of(where, self._in_known_partitions(relation))
+        held = self._held if self.snapshot and not is_pinned else None
+        statements = (select_sql(table, origin, all_of(where, part), limit) for part in conditions)
+        parts = [_Part(self.url, self.token, self.snapshot, table, sql, oid, held) for sql in statements]
         return Scan(table, parts, rows, local=not is_portable)
 
     def close(self) -> None:
@@ -116,9 +124,9 @@ class PostgresSource:
             locked = self._to_lock(read)
             if read.no_snapshot:
                 break
-            if self._take_snapshot(locked) and (read.query or self._to_lock(read) == locked):
+            if self._take_snapshot(read, locked) and (read.query or self._to_lock(read) == locked):
                 break
-            connection.execute("ROLLBACK")  # a table came, went or was rewritten meanwhile
+            connection.end()  # a table came, went or was rewritten meanwhile
         now, version = connection.fetch("SELECT now(), current_setting('server_version')")[0]
         self._moment = {
             "engine": f"PostgreSQL {version}",
@@ -131,33 +139,44 @@ class PostgresSource:
             catalog = read_catalog(connection, list(self._relations.values()))
             self._catalog = replace(catalog, left_out=(*self._left_out, *catalog.left_out))
 
-    def _take_snapshot(self, oids: list[int]) -> bool:
+    def _take_snapshot(self, read: Read, oids: list[int]) -> bool:
         """LOCK refuses a materialized view, and a table of which only some columns are granted.
 
-        A read locks those just after the snapshot, which holds unless one was rewritten in between.
+        Planning a read locks those just after the snapshot, along with any partition that came meanwhile.
+        The snapshot holds unless one of them changed in between.
         """
         connection = self.connection
         relations = connection.fetch(_LOCKABLE, oids)
-        early = [name for name, is_lockable, _ in relations if is_lockable]
-        late = [name for name, is_lockable, is_readable in relations if is_readable and not is_lockable]
-        if denied := [name for name, _, is_readable in relations if not is_readable]:
+        if denied := [name for name, _, is_readable, _ in relations if not is_readable]:
             raise HaulageError(f"permission denied for {some(denied)}. Grant SELECT on it, or --exclude it")
-        connection.execute(_BEGIN)
+        early = [name for name, is_lockable, _, _ in relations if is_lockable]
+        late = {
+            name: f"SELECT FROM {name}"
+            for name, is_lockable, _, is_plain in relations
+            if not (is_lockable and is_plain)
+        }
+        if read.query:
+            name, query = read.named_query
+            late = {name: f"SELECT * FROM ({query}\n) AS query"}
+        connection.begin()
         if early:
             connection.execute(f"LOCK TABLE {', '.join(early)} IN ACCESS SHARE MODE")
         self.snapshot = connection.value("SELECT pg_export_snapshot()")
-        for name in late:
-            wire.describe(connection, f"SELECT FROM {name}")
-        return not (late and connection.value(_REWRITTEN, oids))
+        locked_early = snapshot.locked_relations(connection)
+        for name, sql in late.items():
+            try:
+                wire.describe(connection, sql, planned=True)
+            except PostgresError as error:
+                raise _explained(error, name) from None
+        self._held = snapshot.locked_relations(connection)
+        return self._held.issuperset(oids) and not snapshot.changed_relations(connection, locked_early)
 
     def _to_lock(self, read: Read) -> list[int]:
         connection = self.connection
         if read.query:
-            connection.execute(_BEGIN)
-            wire.describe(connection, read.named_query[1])
-            oids = [row[0] for row in connection.fetch(_LOCKED_BY_QUERY)]
-            connection.execute("ROLLBACK")
-            return oids
+            with connection.configured():
+                wire.describe(connection, read.named_query[1])
+                return [row[0] for row in connection.fetch(_LOCKED_BY_QUERY)]
         everything = list_relations(connection)
         kinds = {"v": "view", "m": "materialized view", "f": "foreign table"}
         described = {r.label: "table" if r.is_table else kinds.get(r.kind, "partition") for r in everything}
@@ -174,11 +193,18 @@ class PostgresSource:
         descendants = self._descendants(relation)
         apart = self._apart & descendants
         apart = apart.union(*(self._descendants(self._by_oid[oid]) for oid in apart))
+        if apart == descendants and relation.kind == "r":  # also if it has none, since one may come
+            return f"ONLY {relation.sql}", None
         if not apart:
             return relation.sql, None
-        if apart == descendants and relation.kind == "r":
-            return f"ONLY {relation.sql}", None
         return relation.sql, f"tableoid NOT IN ({', '.join(map(str, sorted(apart)))})"
+
+    def _in_known_partitions(self, relation: Relation) -> str | None:
+        """No lock of a reader keeps out ATTACH PARTITION, so a read names the partitions of its snapshot."""
+        if relation.kind != "p" or not self.snapshot:
+            return None
+        oids = (str(row[0]) for row in self.connection.fetch(_PARTITIONS, relation.oid))
+        return f"tableoid = ANY('{{{','.join(oids)}}}'::oid[])"
 
     def _descendants(self, relation: Relation) -> set[int]:
         known = (self._by_oid[oid] for oid in relation.children if oid in self._by_oid)
@@ -213,13 +239,15 @@ class _Part:
     snapshot: str | None
     table: Table
     sql: str
+    oid: int | None  # the relation that the statement must find under its name
+    held: frozenset[int] | None  # if given, what else the statement read is checked against the snapshot
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        binary = [is_binary(column) for column in self.table.columns]
         try:
             own = _open.get(self.token)
             with nullcontext(own) if own else connected(self.token, self._connect) as reader:
-                yield from self._decoded(reader.start(self.sql, binary))
+                yield from self._decoded(reader) if self.held is None else self._checked(reader, self.held)
+                reader.release()
         except PostgresError as error:
             if self.token not in _open and error.sqlstate == _LOCK_NOT_AVAILABLE:
                 raise RunLocally from None
@@ -229,30 +257,62 @@ class _Part:
         """A server that let the first connection in may refuse this one: it is full, or a token has expired."""
         if self.token in _refused:
             raise TurnedAway(_refused[self.token])
+        if self.token in _crowded:
+            raise RunLocally
         # Behind a statement that waits for the coordinator's locks, a worker would wait for ever.
         own = {"lock_timeout": _WORKER_LOCK_WAIT, "max_parallel_workers_per_gather": "0"}
         connection = None
         try:
-            connection = Connection(self.url, _READ_SETTINGS | (own if self.snapshot else {}))
+            connection = ReadConnection(
+                self.url, _READ_SETTINGS | (own if self.snapshot else {}), is_helper=True
+            )
             if self.snapshot:  # which another server behind the same address does not have
-                connection.execute(f"{_BEGIN}; SET TRANSACTION SNAPSHOT {literal(self.snapshot)}")
+                connection.begin(self.snapshot)
         except PostgresError as error:
             if connection:
                 connection.close()
             if not error.sqlstate:
                 raise
-            if error.sqlstate == _TOO_MANY_CONNECTIONS:
+            if error.sqlstate == TOO_MANY_CONNECTIONS:
+                if isinstance(error, PoolFull):
+                    _crowded.add(self.token)
                 raise RunLocally from None
             _refused[self.token] = f"reading {self.table.label}: {error}"
             raise TurnedAway(_refused[self.token]) from None
         return wire.Reader(connection)
 
-    def _decoded(self, statement: wire.Statement) -> Iterator[pa.RecordBatch]:
+    def _checked(self, reader: wire.Reader, held: frozenset[int]) -> Iterator[pa.RecordBatch]:
+        """The last batch waits for the check, since a caller that has enough rows asks for no more."""
+        last = None
+        for batch in self._decoded(reader):
+            if last is not None:
+                yield last
+            last = batch
+        if changed := snapshot.changed_relations(reader.connection, held):
+            raise self._changed(some(changed))
+        if last is not None:
+            yield last
+
+    def _decoded(self, reader: wire.Reader) -> Iterator[pa.RecordBatch]:
         schema = self.table.arrow_schema
+        statement = reader.start(self.sql, [is_binary(column) for column in self.table.columns])
         for block, positions in statement.blocks:
+            self._check_origin(statement)
             yield pa.RecordBatch.from_arrays(decode_rows(block, positions, self.table.columns), schema=schema)
         if statement.dropped_rows:
             raise AssertionError(f"another statement took the connection while {self.table.label} was read")
+        self._check_origin(statement)
+
+    def _check_origin(self, statement: wire.Statement) -> None:
+        """A table's lock does not keep its schema from being renamed, and another from taking the name."""
+        if self.oid and statement.origin not in (self.oid, None):
+            raise self._changed(self.table.label)
+
+    def _changed(self, names: str) -> HaulageError:
+        return HaulageError(
+            f"reading {self.table.label}: {names} was attached, renamed, replaced or altered during the read, "
+            "so the rows would not be of one moment. Run this again"
+        )
 
 
 def _explained(error: PostgresError, label: str) -> PostgresError:

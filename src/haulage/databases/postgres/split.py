@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from haulage.databases.postgres.connection import Connection
+from haulage.databases.postgres.connection import BaseConnection
 from haulage.databases.statement import ranges
 from haulage.schema import Table
 from haulage.source import PART_BYTES
@@ -36,13 +36,13 @@ WHERE hypertable_schema = $1 AND hypertable_name = $2 GROUP BY 1
 """
 
 
-def small_tables(connection: Connection, oids: Sequence[int]) -> dict[int, int]:
+def small_tables(connection: BaseConnection, oids: Sequence[int]) -> dict[int, int]:
     """Those that are one part, with their estimated rows: one question for them all."""
     return dict(connection.fetch(_SMALL, oids, PART_BYTES // _SMALLER))
 
 
 class Splitter:
-    def __init__(self, connection: Connection, oid: int, with_descendants: bool) -> None:
+    def __init__(self, connection: BaseConnection, oid: int, with_descendants: bool) -> None:
         self.connection = connection
         self.bytes, self.pages, rows, self.is_heap = connection.fetch(_SIZES, oid, with_descendants)[0]
         self.rows = int(rows or 0) or None
@@ -81,7 +81,7 @@ class Splitter:
         return ranges(f"({key})", [f"({edge[0]})" for edge in edges])
 
 
-def by_chunk(connection: Connection, namespace: str, name: str) -> Sequence[str | None] | None:
+def by_chunk(connection: BaseConnection, namespace: str, name: str) -> Sequence[str | None] | None:
     """A TimescaleDB hypertable by its chunks' times, since compressed chunks have no pages to name."""
     if not connection.value("SELECT to_regclass('timescaledb_information.chunks') IS NOT NULL"):
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from haulage.databases.postgres.connection import Connection
+from haulage.databases.postgres.connection import BaseConnection
 from haulage.databases.postgres.decode import BINARY_DIGITS
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column
 
@@ -44,7 +44,7 @@ FROM used
 class Types:
     """The given types, and those that they are built on."""
 
-    def __init__(self, connection: Connection, oids: Iterable[int]) -> None:
+    def __init__(self, connection: BaseConnection, oids: Iterable[int]) -> None:
         self.by_oid: dict[int, Any] = {row["oid"]: row for row in connection.fetch(_TYPES, list(set(oids)))}
 
     def column(self, name: str, oid: int, modifier: int, source_type: str, **details: Any) -> Column:

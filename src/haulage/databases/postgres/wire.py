@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from haulage.databases.postgres.connection import Connection, PostgresError, server_error, wait
+from haulage.databases.postgres.connection import (
+    BaseConnection,
+    PostgresError,
+    ReadConnection,
+    server_error,
+    wait,
+)
 from haulage.databases.postgres.fields import PADDING, Block
 from haulage.values.arrays import Numbers
 
@@ -32,10 +38,14 @@ class Field(NamedTuple):
     modifier: int
 
 
-def describe(connection: Connection, sql: str) -> list[Field]:
-    """The columns that a query would give, without running it."""
-    statement = Statement(connection, _parse(sql) + _message(b"D", b"S\0"), 0)
-    statement.finish()
+def describe(connection: BaseConnection, sql: str, planned: bool = False) -> list[Field]:
+    """The columns that a query would give, without running it. If `planned`, its partitions are locked too."""
+    request = _parse(sql) + _message(b"D", b"S\0")
+    if planned:
+        request += _message(b"B", bytes(8))
+    with connection.configured():
+        statement = Statement(connection, request, 0)
+        statement.finish()
     body = statement.replies.get(b"T", b"\0\0")[2:]
     fields = []
     while body:
@@ -48,34 +58,51 @@ def describe(connection: Connection, sql: str) -> list[Field]:
 class Reader:
     """A connection on which one statement after another is read."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ReadConnection) -> None:
         self._connection = connection
         self._statement: Statement | None = None
+        self._is_lone = False  # the statement has a transaction to itself
 
     @property
-    def connection(self) -> Connection:
+    def connection(self) -> ReadConnection:
         """Back with its driver, once it has seen out any read that was abandoned."""
-        if statement := self._statement:
-            self._statement = None
-            statement.finish()
+        self._finish()
         return self._connection
 
     def start(self, sql: str, binary: Sequence[bool]) -> "Statement":
         """With each column in binary or as text."""
         bind = _message(b"B", struct.pack(f">6xH{len(binary)}H", len(binary), *binary))
-        is_free = self._statement and self._statement.has_ended  # so the driver need not have it back first
-        connection = self._connection if is_free else self.connection
-        self._statement = Statement(connection, _parse(sql) + bind + _message(b"E", bytes(5)), len(binary))
+        # After a statement that has ended, the driver need not have the connection back first.
+        if self._is_lone or not (self._statement and self._statement.has_ended):
+            self._finish()
+        if not self._connection.in_transaction:
+            self._connection.begin()
+            self._is_lone = True
+        request = _parse(sql) + bind + _message(b"D", b"P\0") + _message(b"E", bytes(5))
+        self._statement = Statement(self._connection, request, len(binary))
         return self._statement
+
+    def release(self) -> None:
+        """Ends the transaction that a statement had to itself, which frees its locks and its place in a pool."""
+        if self._is_lone:
+            self._finish()
 
     def close(self) -> None:
         self._connection.close()
+
+    def _finish(self) -> None:
+        statement, self._statement = self._statement, None
+        if statement:
+            statement.finish()
+        if self._is_lone:
+            self._is_lone = False
+            self._connection.end()
 
 
 class Statement:
     """Has the connection until `finish` is called."""
 
-    def __init__(self, connection: Connection, request: bytes, columns: int) -> None:
+    def __init__(self, connection: BaseConnection, request: bytes, columns: int) -> None:
         self.replies: dict[bytes, bytes] = {}
         self.dropped_rows = False
         self._receiver = _Receiver(
@@ -86,6 +113,12 @@ class Statement:
     @property
     def has_ended(self) -> bool:
         return b"Z" in self.replies
+
+    @property
+    def origin(self) -> int | None:
+        """The table or view that the first column was found in, once that is known."""
+        table = self.replies.get(b"T", b"")[2:].partition(b"\0")[2][:4]
+        return int.from_bytes(table) or None
 
     def finish(self) -> None:
         try:
