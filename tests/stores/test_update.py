@@ -155,6 +155,5 @@ def test_the_command_says_what_it_kept(readings, disk):
 def test_an_export_of_part_of_a_table_stays_part_of_it(readings, disk, tmp_path):
     haulage.export(readings.path, disk.url, table="readings", where="id < 5")
     haulage.export(disk.url, tmp_path / "copy")
-    with pytest.raises(HaulageError, match="--delete-within"):
-        haulage.import_(tmp_path / "copy", readings.path, mode="sync")
+    assert haulage.import_(tmp_path / "copy", readings.path, mode="sync").deleted == 0
     assert len(readings.rows()["readings"]) == 30

@@ -153,7 +153,7 @@ def test_a_dropped_table_is_not_lost_with_a_span(events, disk):
     events.run("CREATE TABLE retired AS SELECT * FROM events")
     haulage.export(events.url, disk.url)
     events.run("DROP TABLE retired")
-    with pytest.raises(HaulageError, match="no longer has retired"):
+    with pytest.raises(HaulageError, match="table retired, which the source no longer has"):
         update(events, disk, since="2020-04")
 
 
@@ -163,7 +163,7 @@ def test_kept_rows_come_through_a_text_format_unchanged(events, disk, format):
     options = {"path": "{at:%Y}", "format": format, "compression": "gzip"}
     haulage.export(events.url, disk.url, **options)
     events.run("DELETE FROM events WHERE id = 420")
-    update(events, disk, since="2020-04-15", **options)
+    update(events, disk, since="2020-04-15", allow_removal=True, **options)
     assert differences(events, disk) == 0
 
 

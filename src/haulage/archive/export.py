@@ -13,14 +13,16 @@ import msgspec
 from haulage import __version__
 from haulage.archive import companions
 from haulage.archive import manifest as manifests
+from haulage.archive.changes import Changes, Version, count_changes
 from haulage.archive.export_result import ExportResult, TableResult
 from haulage.archive.manifest import CHECKSUMS, MANIFEST, README, Manifest, TableEntry
-from haulage.archive.publish import earlier_export, export_folder, plain_files
+from haulage.archive.publish import export_folder, plain_files
 from haulage.archive.publish.base import ExportPublication, PlainPublication
 from haulage.archive.publish.disk import StandardOutput
+from haulage.archive.publish.trial import Trial
 from haulage.archive.readme import readme
-from haulage.archive.selection import Selected, self_contained
-from haulage.archive.update import Coverage, can_update, coverage
+from haulage.archive.selection import Selected, counted_rows, self_contained
+from haulage.archive.update import ELSEWHERE, Extent, can_update, extent_of, time_columns
 from haulage.databases import back_end_of
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile, without_run
@@ -42,6 +44,7 @@ _NOT_PART_OF_THE_RESULT = {
     "dest",
     "overwrite",
     "update",
+    "allow_removal",
     "dest_credentials",
     "source_credentials",
     "trust_sql",
@@ -60,48 +63,80 @@ def write_step(
         return _write_plain(write, selected, context, is_one_file, observe)
     writes = _table_writes(write, selected)
     dest = open_store(write.dest, write.dest_credentials)
-    with nullcontext() if context.runtime.dry_run else export_folder(dest) as publication:
-        earlier = publication.earlier if publication else earlier_export(dest)
+    is_dry = context.runtime.dry_run
+    place = nullcontext(Trial(dest, context)) if is_dry else export_folder(dest)
+    with place as publication:
+        earlier = publication.earlier
         if earlier and not write.overwrite:
             _require_same_job(earlier, write, selected)
             if not write.update:
                 _require_current(dest, write, selected.with_until(earlier.cut.get("until")), context)
                 return ExportResult.of_manifest(dest, earlier, "current")
         updated = earlier if write.update else None
-        covered = coverage(updated, selected) if updated else Coverage(selected, selected)
-        if covered.spans and (write.document_files or write.spreadsheets):
-            raise UsageError(
-                "documents and spreadsheets come from the source whole; run --update over all of the span"
-            )
-        if covered.read is not selected:
-            writes = _table_writes(write, covered.read)
-        if not publication:
-            return ExportResult.planned(write.dest, writes, covered.read)
-        finished = publication.begin()
-        for entry in updated.tables if updated else ():
-            finished[entry.name] = [*entry.files, *finished.get(entry.name, ())]
-        pending: Iterable[TableWrite] = (
-            replace(w, earlier=files) if (files := finished.get(w.feed.label)) else w for w in writes
-        )
-        if updated and covered.spans:
+        extent = extent_of(updated, selected) if updated else Extent(selected, selected)
+        if extent.spans and (write.document_files or write.spreadsheets):
+            raise UsageError(f"documents and spreadsheets cannot be updated one span at a time; {ELSEWHERE}")
+        if extent.read is not selected:
+            writes = _table_writes(write, extent.read)
+        if is_dry and not write.update:
+            return ExportResult.planned(write.dest, writes, extent.read)
+        if is_dry and not updated:
+            added = {each.feed.label: Changes(added=counted_rows(each.feed)) for each in writes}
+            return ExportResult.planned(write.dest, writes, extent.read).with_changes(added)
+        pending = _resumed(writes, publication.begin(), updated)
+        if updated and extent.spans:
             from haulage.archive.splice import Splicer
 
-            pending = map(Splicer(dest, updated, covered.read, publication.journal, context).splice, pending)
+            pending = Splicer(dest, updated, extent, publication.journal, context).splice(pending)
         written = _run(pending, publication, dest, context, observe)
-        manifest = _manifest(write, covered.held, writes, written)
-        manifest.run, manifest.spans = publication.journal.run, covered.spans
-        companions.write_companions(write, covered.held, manifest, publication.store, context)
+        manifest = _manifest(write, extent.held, writes, written)
+        manifest.run, manifest.spans = publication.journal.run, extent.spans
+        if extent.spans:
+            manifest.spans_cut_by = time_columns(extent.read)
+        changes = {entry.name: Changes(added=entry.rows) for entry in manifest.tables}
+        if updated:
+            old, new = Version(dest, updated), Version(publication.store, manifest)
+            changes = _checked_changes(old, new, extent, write, context)
+        if is_dry:
+            return ExportResult.planned(write.dest, writes, extent.read, manifest).with_changes(
+                changes, updated
+            )
+        companions.write_companions(write, extent.held, manifest, publication.store, context)
         _describe(manifest, publication.store)
         publication.publish(manifest)
     kept = sum(file.kept for table in written for file in table.files)
-    return ExportResult.of_manifest(dest, manifest, "updated" if updated else "written", kept, selected.notes)
+    result = ExportResult.of_manifest(
+        dest, manifest, "updated" if updated else "written", kept, selected.notes
+    )
+    return result.with_changes(changes, updated) if write.update else result
+
+
+def _resumed(
+    writes: Sequence[TableWrite], finished: dict[str, list[DataFile]], updated: Manifest | None
+) -> list[TableWrite]:
+    """With the files that each may keep: those of the export, and of unfinished runs."""
+    for entry in updated.tables if updated else ():
+        finished[entry.name] = [*entry.files, *finished.get(entry.name, ())]
+    return [replace(w, earlier=files) if (files := finished.get(w.feed.label)) else w for w in writes]
+
+
+def _checked_changes(
+    old: Version, new: Version, extent: Extent, write: Write, context: Context
+) -> dict[str, Changes]:
+    """Every update passes here between writing its files and publishing them."""
+    changes = count_changes(old, new, context)
+    if not write.allow_removal and any(change.losing for change in changes.values()):
+        from haulage.archive.removal import refuse_removal
+
+        refuse_removal(old, new, extent, changes, context)
+    return changes
 
 
 def _write_plain(
     write: Write, selected: Selected, context: Context, is_one_file: bool, observe: Observer | None
 ) -> ExportResult:
     if write.update:
-        raise UsageError("--update needs an export's manifest; for plain files use --overwrite")
+        raise UsageError("--update needs an export's manifest; name a folder, and drop --loose")
     if write.dest.lower().startswith("localhost://"):
         raise UsageError(
             "on the workers' own disks, files are written only as an export folder, not loose or single"
@@ -146,7 +181,8 @@ def _run(
     observe: Observer | None,
 ) -> list[Written]:
     def done(file: DataFile) -> None:
-        context.progress.file_done(dest.url(file.path))
+        if not context.runtime.dry_run:
+            context.progress.file_done(dest.url(file.path))
 
     written = []
     for each, result in write_tables(writes, publication.store, publication.journal, done, context):
@@ -209,7 +245,10 @@ def _require_same_job(earlier: Manifest, write: Write, selected: Selected) -> No
         else selected.same_read(earlier.job.get("read", {}), _NOT_PART_OF_THE_RESULT)
     )
     if not is_same_read or earlier.job.get("write") != _recorded_job(write, selected)["write"]:
-        raise HaulageError(f"{write.dest} holds the export of another job; use --overwrite to replace it")
+        advice = "give the options in its manifest.json, or export to another folder"
+        if not (earlier.spans or earlier.cut.get("until")):  # such an export is kept for its old rows
+            advice += ". --overwrite would discard it, with any rows that only it holds"
+        raise HaulageError(f"{redact(write.dest)} holds the export of another job; {advice}")
 
 
 def _require_current(dest: Store, write: Write, selected: Selected, context: Context) -> None:
@@ -217,8 +256,9 @@ def _require_current(dest: Store, write: Write, selected: Selected, context: Con
 
     if not is_current(dest, selected, context):
         raise HaulageError(
-            f"{write.dest} holds this job's export, but it is damaged or the source has changed since. "
-            "See which with haul verify --against, or bring it up to date with --update or --overwrite"
+            f"{redact(write.dest)} holds this job's export, but it is damaged or the source has changed since. "
+            "See which with haul verify --against. It may hold rows that the source no longer has: export to "
+            "another folder, or count what an update would remove with --update --dry-run"
         )
 
 

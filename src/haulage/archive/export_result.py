@@ -1,11 +1,12 @@
 """What a write reports."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal, Self
 
 from haulage.archive import companions
+from haulage.archive.changes import Changes
 from haulage.archive.manifest import Manifest
 from haulage.archive.selection import Selected
 from haulage.engine.write.journal import DataFile
@@ -29,6 +30,10 @@ class TableResult:
     text_columns: list[str] = field(default_factory=list)  # that have no exact native type
     plan: str | None = None
     why: str | None = None  # it is in a scope or span; then a dry run's rows are counted
+    # The rows that --update adds, changes and removes. None without it, or if they could not be compared.
+    added: int | None = None
+    changed: int | None = None
+    removed: int | None = None
 
     @classmethod
     def of(cls, table: Table, files: Sequence[DataFile], dest: Store) -> Self:
@@ -49,6 +54,10 @@ class ExportResult(Result):
     files: int = field(init=False)
     bytes: int = field(init=False)
     kept: int = 0  # of the files, those that an earlier run wrote
+    # As in `TableResult`, for all tables. `removed` includes the rows of any that the update drops.
+    added: int | None = None
+    changed: int | None = None
+    removed: int | None = None
     tables: list[TableResult]
     left_out: Sequence[LeftOut] = ()
     notes: list[str] = field(default_factory=list)
@@ -73,11 +82,15 @@ class ExportResult(Result):
         )
 
     @classmethod
-    def planned(cls, dest: str, writes: Sequence[TableWrite], selected: Selected) -> Self:
+    def planned(
+        cls, dest: str, writes: Sequence[TableWrite], selected: Selected, tried: Manifest | None = None
+    ) -> Self:
+        """`tried` is the manifest that a dry run of an update came to."""
+        rows = {entry.name: entry.rows for entry in tried.tables} if tried else {}
         tables = [
             TableResult(
                 each.feed.label,
-                selected.planned_rows(each.feed),
+                rows[each.feed.label] if tried else selected.planned_rows(each.feed),
                 plan=each.outline(),
                 why=selected.why.get(each.feed.label),
             )
@@ -91,13 +104,38 @@ class ExportResult(Result):
             notes=list(selected.notes),
         )
 
+    def with_changes(self, changes: Mapping[str, Changes], earlier: Manifest | None = None) -> Self:
+        """Adds what an update does to the rows of the `earlier` export."""
+        for table in self.tables:
+            change = changes[table.name]
+            if change.why_unknown:
+                self.notes.append(f"The changes to {table.name} were not counted: {change.why_unknown}")
+                continue
+            table.added, table.changed, table.removed = change.added, change.changed, change.removed
+            if not earlier:
+                table.rows = change.added
+        self.__post_init__()
+        if not any(change.why_unknown for change in changes.values()):
+            self.added = sum(change.added for change in changes.values())
+            self.changed = sum(change.changed for change in changes.values())
+            self.removed = sum(change.removed for change in changes.values())
+        names = {table.name for table in self.tables}
+        for label, change in changes.items():
+            if label not in names:
+                self.notes.append(f"The table {label} goes, with its {count(change.removed, 'row')}")
+            if change.dropped_columns:
+                self.notes.append(f"Columns of {label} that go: {some(change.dropped_columns)}")
+        return self
+
     def summary(self) -> list[str]:
         tables = count(len(self.tables), "table")
         if self.status == "planned":
             rows = [
                 (
                     t.name,
-                    "" if t.rows is None else f"{'' if t.why else 'about '}{count(t.rows, 'row')}",
+                    ""
+                    if t.rows is None
+                    else f"{'' if t.why or t.added is not None else 'about '}{count(t.rows, 'row')}",
                     t.plan or "",
                     t.why or "",
                 )
@@ -122,9 +160,23 @@ class ExportResult(Result):
                 lines += aligned(
                     [(t.name, count(t.rows or 0, "row"), byte_size(t.bytes)) for t in self.tables], [1, 2]
                 )
+        if self.status in ("updated", "planned"):
+            lines += self._change_lines()
         if as_text := [f"{table.name}.{name}" for table in self.tables for name in table.text_columns]:
             lines.append(f"Written as text, to stay exact: {some(as_text)}")
         return [*lines, *self.notes, *left_out_lines(self.left_out)]
+
+    def _change_lines(self) -> list[str]:
+        changed = [table for table in self.tables if table.added or table.changed or table.removed]
+        lines = [f"  {table.name}: {_counts(table)}" for table in changed[:TABLES_SHOWN]]
+        heading = "Rows that would be touched" if self.status == "planned" else "Rows"
+        if self.added is None:
+            return lines and [f"{heading}, where they could be counted:", *lines]
+        return [f"{heading}: {_counts(self)}", *(lines if len(self.tables) > 1 else ())]
+
+
+def _counts(of: ExportResult | TableResult) -> str:
+    return f"{of.added:,} added, {of.changed:,} changed, {of.removed:,} removed"
 
 
 def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -85,6 +85,11 @@ class TimeSpan(msgspec.Struct):
     snapshot: dict[str, Any]
 
 
+class TimeColumn(msgspec.Struct, omit_defaults=True):
+    name: str
+    unit: Literal["s", "ms", "us", "ns"] | None = None  # if it counts from 1970
+
+
 class Node(msgspec.Struct):
     """A disk that holds part of a node-local export."""
 
@@ -102,6 +107,7 @@ class Manifest(msgspec.Struct, omit_defaults=True, kw_only=True):
     snapshot: dict[str, Any]
     cut: dict[str, Any] = {}
     spans: Sequence[TimeSpan] = ()  # after an update of one span
+    spans_cut_by: dict[str, TimeColumn] | None = None  # by table; 0.2.0 recorded none
     nodes: Sequence[Node] = ()
     left_out: tuple[LeftOut, ...] = ()
     enums: tuple[schema.Enum, ...] = ()

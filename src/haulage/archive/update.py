@@ -4,16 +4,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from haulage.archive.manifest import Manifest, TimeSpan
+from haulage.archive.manifest import Manifest, TimeColumn, TimeSpan
 from haulage.archive.selection import Selected
 from haulage.errors import HaulageError, UsageError
 from haulage.job.scope import Rule, instant
+from haulage.source import table_named
 
-_FAR_FUTURE = instant("9999-12-31")
+FAR_FUTURE = instant("9999-12-31")
+ELSEWHERE = "export this span to another folder"  # an update over all of time would lose the purged rows
 
 
 @dataclass(frozen=True)
-class Coverage:
+class Extent:
+    """The rows that a write reads, and those that the export then stands for."""
+
     read: Selected  # from the source now
     held: Selected  # by the export afterwards
     spans: Sequence[TimeSpan] = ()  # empty if the two are the same
@@ -26,35 +30,47 @@ def can_update(earlier: Manifest, selected: Selected, ignored: Collection[str]) 
     return compared.same_read(recorded, {*ignored, "since", "until"})
 
 
-def coverage(earlier: Manifest, selected: Selected) -> Coverage:
+def extent_of(earlier: Manifest, selected: Selected) -> Extent:
     if not selected.read.time_columns:
-        return Coverage(selected, selected)
+        return Extent(selected, selected)
     held_since, held_until = earlier.cut.get("since"), earlier.cut.get("until")
     if not held_until and selected.cut.get("until_defaulted"):  # the export has rows dated ahead, too
-        selected = selected.over(selected.read.since, _FAR_FUTURE)
-    since, until = selected.read.since or "", selected.read.until or _FAR_FUTURE
-    start, end = held_since or "", held_until or _FAR_FUTURE
+        selected = selected.over(selected.read.since, FAR_FUTURE)
+    since, until = selected.read.since or "", selected.read.until or FAR_FUTURE
+    start, end = held_since or "", held_until or FAR_FUTURE
     if since > end or until < start:
         flag, bound = ("--since", end) if since > end else ("--until", start)
         raise HaulageError(f"this span would leave a gap beside the export's; give {flag} {bound}")
     if not held_until:
-        held = _uncut(selected).over(None, None)
+        held = all_of_time(selected)
     else:
         held = (
             selected if since <= start and until >= end else selected.over(min(since, start), max(until, end))
         )
     if since <= start and until >= end:
-        return Coverage(held, held)
+        return Extent(held, held)
     if selected.read.limit is not None:
         raise UsageError("--limit counts a whole table's rows, so it cannot go with an --update of one span")
     old = earlier.spans or [TimeSpan(held_since, held_until, earlier.snapshot)]
-    bounds = [(span.since or "", span.until or _FAR_FUTURE, span.snapshot) for span in old]
+    bounds = [(span.since or "", span.until or FAR_FUTURE, span.snapshot) for span in old]
     pieces = [
         *((first, min(last, since), snapshot) for first, last, snapshot in bounds),
         (since, until, selected.source.moment()),
         *((max(first, until), last, snapshot) for first, last, snapshot in bounds),
     ]
-    return Coverage(selected, held, [_span(*piece) for piece in pieces if piece[0] < piece[1]])
+    return Extent(selected, held, [_span(*piece) for piece in pieces if piece[0] < piece[1]])
+
+
+def all_of_time(selected: Selected) -> Selected:
+    """The same read of the same moment, with no span."""
+    return _uncut(selected).over(None, None)
+
+
+def time_columns(selected: Selected) -> dict[str, TimeColumn]:
+    """By table, the column that its span is cut by."""
+    columns = selected.cut.get("time_columns", {})
+    units = {table_named(name, columns): rule.time_unit for name, rule in selected.read.rules.items()}
+    return {label: TimeColumn(name, units.get(label)) for label, name in columns.items()}
 
 
 def _uncut(selected: Selected) -> Selected:
@@ -68,4 +84,4 @@ def _uncut(selected: Selected) -> Selected:
 
 
 def _span(since: str, until: str, snapshot: dict[str, Any]) -> TimeSpan:
-    return TimeSpan(since or None, None if until == _FAR_FUTURE else until, snapshot)
+    return TimeSpan(since or None, None if until == FAR_FUTURE else until, snapshot)

@@ -50,6 +50,7 @@ class Write(Layout, Companions):
     dest: str = option(REQUIRED, "An export folder, one file, a store URL or -.", flags=(), location=True)
     overwrite: bool = option(False, "Replace an earlier export or file, once the new one is complete.")
     update: bool = option(False, "Bring an export up to date, writing only the files that differ.")
+    allow_removal: bool = option(False, "Let --update empty a table or a span, or drop a partition.")
     loose: bool = option(False, "Write only data files, into a folder that may hold others.")
     supersedes: str | None = option(
         None, "After writing loose files, delete the folder's others whose paths match this regular expression.",
@@ -67,5 +68,7 @@ class Write(Layout, Companions):
         super().__post_init__()
         if self.overwrite and self.update:
             raise UsageError("give --overwrite or --update, not both")
+        if self.allow_removal and not self.update:
+            raise UsageError("--allow-removal goes with --update")
         if self.supersedes and not self.loose:
             raise UsageError("supersedes goes with loose")

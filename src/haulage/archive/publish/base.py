@@ -56,7 +56,9 @@ def earlier_export(store: Store) -> Manifest | None:
 
 
 def already_there(urls: Iterable[str]) -> HaulageError:
-    return HaulageError(f"{some(urls, 3)} already exists; use --overwrite to replace it")
+    return HaulageError(
+        f"{some(urls, 3)} already exists; use --overwrite only if its rows may be lost, or choose another name"
+    )
 
 
 def is_worth_resuming(error: BaseException, journal: Journal) -> bool:
