@@ -9,7 +9,6 @@ import subprocess
 import zipfile
 from contextlib import closing
 
-import openpyxl
 import pytest
 
 import haulage
@@ -18,22 +17,10 @@ from haulage.files.xlsx import reader as excel
 from haulage.files.xlsx import slices as xlsx_slices
 from haulage.files.xlsx import strings as xlsx_strings
 
-from support.files import put, source_of
+from support.files import put, source_of, workbook
 
 TABLE = [["id", "name"], [1, "a"], [2, "b"]]
 CLEAN = {"id": ("int64", "1", "2"), "name": ("text", "a", "b")}
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
-        for row in rows:
-            sheet.append(row)
-    book.save(data := io.BytesIO())
-    return data.getvalue()
 
 
 def test_cells_keep_their_kinds(read):
@@ -75,9 +62,9 @@ def test_a_table_may_stand_anywhere_on_its_sheet(read):
 
 def test_each_sheet_is_a_table(tmp_path, read):
     content = workbook(Notes=[["Made by hand"]], a=TABLE, b=TABLE, empty=[], hidden=TABLE)
-    catalog = source_of(put(tmp_path, {"t.xlsx": content})).catalog()
+    catalog = source_of(path := put(tmp_path, {"t.xlsx": content}), exclude="hidden").catalog()
     assert [table.name for table in catalog.tables] == ["a", "b"]
-    assert {item.name for item in catalog.left_out} == {"Notes", "hidden"}
+    assert {item.name for item in catalog.left_out} == {f"{path}[Notes]", f"{path}[empty]", "hidden"}
     for options in ({"sheet": "B"}, {"sheet": "2"}, {"sheet": "hidden"}, {"tables": "b"}):
         assert read("t.xlsx", content, **options) == CLEAN
     assert read("t.xlsx", workbook(a=TABLE, empty=[]), tables="people") == CLEAN
@@ -161,9 +148,9 @@ def test_a_cut_is_misled_neither_by_subtotals_nor_by_tags_in_cdata(read, monkeyp
     monkeypatch.setattr("haulage.files.table._LOOK_BYTES", 1)
     if spelled is shared:  # they must not be loaded whole for each slice
         monkeypatch.delattr(xlsx_strings.SharedStrings, "whole")
-    assert read("t.xlsx", content)["k"] == ("text", *["Total"] * 150, *[odd] * 40, "end")
-    with pytest.raises(DataError, match="row 151: .*totals"):
-        read("t.xlsx", spelled(workbook(s=rows[:151])))
+    assert read("t.xlsx", content, total_rows="keep")["k"] == ("text", *["Total"] * 150, *[odd] * 40, "end")
+    with pytest.raises(DataError, match="row 42: .*totals"):
+        read("t.xlsx", spelled(workbook(s=[rows[0], *rows[151:-1], rows[1], *rows[151:]])))
 
 
 def test_a_stray_cell_far_from_the_table_is_read(read):

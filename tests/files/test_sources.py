@@ -3,7 +3,6 @@
 import gzip
 import io
 import sys
-import zipfile
 from dataclasses import replace
 
 import duckdb
@@ -17,17 +16,10 @@ from haulage.files.query import query_over
 from haulage.job.read import Read
 from haulage.schema import Catalog
 
-from support.files import as_text, put, read_table, scanned, source_of
+from support.files import as_text, put, read_table, scanned, source_of, zipped
 
 PEOPLE, ORDERS = "id,name\n1,Ann\n2,Bob\n", "ref,person,total\n7,1,10\n8,1,5\n9,2,1\n"
 CLEAN = {"id": ("int64", "1", "2"), "name": ("text", "Ann", "Bob")}
-
-
-def zipped(files):
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return data.getvalue()
 
 
 def parquet():

@@ -1,9 +1,12 @@
 """Reads files the way the engine does, in this process."""
 
+import io
 import pickle
 import tempfile
+import zipfile
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 
 from haulage.files import open_files
@@ -20,6 +23,26 @@ def put(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return folder / next(iter(files))
+
+
+def zipped(files):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def workbook(**sheets):
+    """An .xlsx file with these rows in each sheet. One that is named "hidden" is so."""
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(data := io.BytesIO())
+    return data.getvalue()
 
 
 def source_of(location, scratch=None, **options):

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from haulage.archive.integrity import bundles, find_damage, listing_damage
+from haulage.archive.integrity import Damage, bundles, find_damage, listing_damage
 from haulage.archive.manifest import Manifest, TableEntry, read_manifest
 from haulage.archive.publish import as_published
 from haulage.coverage import Coverage
@@ -19,7 +19,7 @@ from haulage.job.file_output import FileOutput
 from haulage.job.read import Read
 from haulage.results import some
 from haulage.schema import Catalog, Table
-from haulage.source import PART_BYTES, Part, Scan, Source, choose
+from haulage.source import PART_BYTES, Part, Scan, choose
 from haulage.storage import Store, open_store
 
 _STORED_PART_BYTES = PART_BYTES // 8  # files are mostly compressed
@@ -27,6 +27,7 @@ _STORED_PART_BYTES = PART_BYTES // 8  # files are mostly compressed
 
 class ExportSource:
     filters = False
+    is_one = True  # `manifest` describes all of it
 
     def __init__(self, store: Store, manifest: Manifest, read: Read) -> None:
         self.store = store
@@ -57,7 +58,7 @@ class ExportSource:
         pass
 
 
-def open_export(read: Read, context: Context, glance: bool) -> Source:
+def open_export(read: Read, context: Context, glance: bool) -> ExportSource:
     """Refuses a damaged export before a row of it is used. For a `glance`, its files are only listed."""
     store = open_store(read.source, read.source_credentials)
     manifest, text = read_manifest(store)
@@ -67,10 +68,13 @@ def open_export(read: Read, context: Context, glance: bool) -> Source:
         if glance
         else find_damage(published, manifest, text, context, text_contents=False)
     ):
-        raise DataError(
-            f"the export {store.url()} is damaged: {some((f'{d.path} is {d.problem}' for d in damage), 3)}"
-        )
+        raise damaged(store, damage)
     return ExportSource(store, manifest, read)
+
+
+def damaged(store: Store, damage: Sequence[Damage], advice: str = "") -> DataError:
+    problems = some((f"{item.path} is {item.problem}" for item in damage), 3)
+    return DataError(f"the export {store.url()} is damaged: {problems}{advice}")
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class InspectResult(Result):
 
 def inspect(selected: Selected) -> InspectResult:
     source = selected.source
-    manifest = to_builtins(source.manifest) if isinstance(source, ExportSource) else None
+    manifest = to_builtins(source.manifest) if isinstance(source, ExportSource) and source.is_one else None
     return InspectResult(
         tables=list(map(_view, selected.feeds)), left_out=list(selected.catalog.left_out), manifest=manifest
     )

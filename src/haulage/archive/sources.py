@@ -7,7 +7,7 @@ from haulage.archive.manifest import has_manifest, refuse_headless
 from haulage.archive.publish import refuse_unfinished
 from haulage.databases import back_end_of, open_database
 from haulage.engine.tasks.context import Context
-from haulage.files import open_files
+from haulage.files import open_listed
 from haulage.job.read import Read
 from haulage.secrets import redact
 from haulage.source import Source
@@ -29,7 +29,13 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
     elif opener := _opener(read):
         source = pkgutil.resolve_name(opener)(whole, context)
     else:
-        return open_files(read, context.scratch, context.run)
+        from haulage.archive.listed_exports import ListedExports
+        from haulage.files.finding.listing import Listing
+
+        listed = ListedExports(Listing(read, context.scratch))
+        if not listed.whole:
+            return open_listed(listed.listing, context.run, listed.checked_parts(context, glance))
+        source = listed.open_whole(whole, context, glance)
     if read.query:
         from haulage.files.query import query_over
 

@@ -1,22 +1,43 @@
 """Plain files as a source. A new format is a module here and a line in `readers.READERS`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from haulage.coverage import Coverage
 from haulage.job.read import Read
 from haulage.source import Source
+
+if TYPE_CHECKING:
+    from haulage.files.finding.listing import Listing
 
 Run = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]  # runs tasks on the workers; results in order
 
 
+@dataclass(frozen=True)
+class ExportedFiles:
+    """All the files of one table of an export, some of which are read as plain files."""
+
+    export: str  # its URL
+    urls: frozenset[str]
+    coverage: Coverage
+
+
 def open_files(read: Read, scratch: Path, run: Run) -> Source:
     """`scratch` is a private local folder."""
+    from haulage.files.finding.listing import Listing
+
+    return open_listed(Listing(read, scratch), run)
+
+
+def open_listed(listing: "Listing", run: Run, exported: Sequence[ExportedFiles] = ()) -> Source:
+    """As `open_files`, for files that have been listed already."""
     from haulage.files.source import FileSource  # restoring an export needs none of it
 
-    source = FileSource(read, scratch, run)
-    if read.query:
+    source = FileSource(listing, run, exported)
+    if listing.read.query:
         from haulage.files.query import query_over
 
-        return query_over(source, read, scratch)
+        return query_over(source, listing.read, listing.scratch)
     return source

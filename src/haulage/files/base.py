@@ -1,9 +1,9 @@
 """What a source asks of the reader of one format."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -93,11 +93,23 @@ class Needs:
         return self.wanted is None or name in self.wanted or (bool(self.wanted) and name not in self.known)
 
 
+class Line(NamedTuple):
+    """A row of delimited text or of a worksheet."""
+
+    number: int
+    cells: list[str]  # without the spaces around them; empty where there is no value
+
+    @classmethod
+    def of(cls, number: int, cells: Iterable[str | None]) -> "Line":
+        return cls(number, [(cell or "").strip() for cell in cells])
+
+
 class Reader:
     """Reads one table of one file. It is pickled to workers, so it holds no open file."""
 
     has_raw: ClassVar[bool] = False  # it can give each record's own text
     has_sheets: ClassVar[bool] = False
+    is_grid: ClassVar[bool] = False  # it has a header above its rows, and perhaps clutter around them
     declares: ClassVar[bool] = False  # the file states its columns and their types
     joins: ClassVar[bool] = False  # it can read small files as one text
     line_word: ClassVar[str] = "line"
@@ -116,11 +128,28 @@ class Reader:
         """With `declares`: the columns, in normal types."""
         raise NotImplementedError
 
+    def heading(self) -> frozenset[str]:
+        """Its columns, going by its header or its first records."""
+        if self.declares:
+            return frozenset(self.column_names())
+        return frozenset(next((block.columns for block in self.blocks(None, Needs())), ()))
+
     def column_names(self) -> set[str]:
         """Every column that the file has. Without a header, this takes reading all of it."""
         if self.declares:
             return {column.name for column in self.columns()}
         return {name for block in self.blocks(None, Needs()) for name in block.columns}
+
+    def first_rows(self, count: int) -> list[Line]:
+        """With `is_grid`: about that many rows that are not blank, from the top, whatever the options skip."""
+        raise NotImplementedError
+
+    def has_footer(self) -> bool | None:
+        """With `is_grid`: whether --skip-footer passes over any row of it. None if it has no rows."""
+        raise NotImplementedError
+
+    def with_options(self, **changes: Any) -> "Reader":
+        return type(self)(self.name, self.file, replace(self.options, **changes), self.sheet)
 
     def spans(self) -> Sequence[Any]:
         """Shares of the file for separate workers, in order. None is all of it."""

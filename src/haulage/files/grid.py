@@ -4,7 +4,7 @@ Clutter is never guessed away. It is refused, naming the option that says what i
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -16,7 +16,8 @@ from haulage.values.arrays import spans
 SAMPLE_ROWS = 30
 _FIGURE = re.compile(r"-?\d[\d.,:/T -]*")  # a number or a date
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none|nil|\\n|-?inf(inity)?|unknown|#.*[!?]")
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?")
+_TOTALS = [f"{kind}total{plural}" for kind in ("", "grand ", "sub", "sub-", "sub ") for plural in ("", "s")]
+_YEAR = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d)?")
 
 Row = Sequence[str | None]
 
@@ -25,6 +26,26 @@ Row = Sequence[str | None]
 class Header:
     names: tuple[str, ...]
     unnamed: frozenset[str]  # columns that exist only where they hold a value
+    first_row: tuple[str, ...] = ()  # its values
+
+    @property
+    def least(self) -> int:
+        """How many fields a row must have."""
+        return max((place for place, name in enumerate(self.names, 1) if name not in self.unnamed), default=1)
+
+
+def is_figure(cell: str) -> bool:
+    return bool(_FIGURE.fullmatch(cell))
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(cell))
+
+
+def figure_places(rows: Iterable[Sequence[str]]) -> list[int]:
+    """The columns in which every value is a number or a date."""
+    columns = ([c for c in cells if c and not is_missing(c)] for cells in zip_longest(*rows, fillvalue=""))
+    return [place for place, cells in enumerate(columns) if cells and all(map(is_figure, cells))]
 
 
 def header_rows(options: FileInput) -> int:
@@ -39,6 +60,8 @@ def read_header(reader: Reader, rows: Sequence[Row], lines: Sequence[int]) -> He
         _refuse_title(reader, sample, lines)
     if options.header_rows is None and len(sample) > 1:
         _refuse_odd_header(reader, sample, lines)
+    if count > 1 and reader.file.shares_options and len(sample) >= count:
+        _refuse_data_as_names(reader, sample, lines)
     given = [" ".join(filter(None, cells)) for cells in zip_longest(*sample[:count])] or [""] * len(rows[0])
     names: dict[str, None] = {}
     for place, name in enumerate(given, 1):
@@ -48,7 +71,7 @@ def read_header(reader: Reader, rows: Sequence[Row], lines: Sequence[int]) -> He
             name, number = ("" if name in given else name), number + 1
         names[name] = None
     unnamed = frozenset(name for name, own in zip(names, given, strict=True) if count and not own)
-    return Header(tuple(names), unnamed)
+    return Header(tuple(names), unnamed, _values(rows[0]) if count else ())
 
 
 def _refuse_title(reader: Reader, rows: list[list[str]], lines: Sequence[int]) -> None:
@@ -89,6 +112,21 @@ def _refuse_odd_header(reader: Reader, rows: list[list[str]], lines: Sequence[in
         )
 
 
+def _refuse_data_as_names(reader: Reader, rows: list[list[str]], lines: Sequence[int]) -> None:
+    """--header-rows may be meant for other files, which have a row of units."""
+    count = header_rows(reader.options)
+    last, places = rows[count - 1], figure_places(rows[count - 1 :])
+    figures = [last[place] for place in places if place < len(last) and last[place]]
+    has_word = any(last[p] and p not in places for p in figure_places(rows[count:]) if p < len(last))
+    is_years = len(figures) > 1 and all(_YEAR.fullmatch(cell) for cell in figures)
+    if figures and not has_word and not is_years:
+        raise DataError(
+            f"{reader.place(lines[count - 1])}: this looks like data, and --header-rows {count} would make it "
+            "part of the column names. Read this file in a command of its own, and leave it out of this one "
+            "with --exclude"
+        )
+
+
 def may_be_units(row: Row) -> bool:
     """Whether the first row under a header needs a closer look."""
     return not all(row) and not any(_FIGURE.fullmatch(cell.strip()) for cell in row if cell)
@@ -111,11 +149,49 @@ def _filled(cells: Cells) -> bool:
     return bool(len(spans(cells.text.drop_null())[0]))
 
 
-def refuse_total(reader: Reader, last_row: Row, line: int) -> None:
-    label, *rest = [cell.strip() for cell in last_row if cell] or [""]
-    is_total = _TOTAL.fullmatch(label) and rest and all(map(_FIGURE.fullmatch, rest))
-    if is_total and reader.options.skip_footer is None:
+def stray_openings(options: FileInput, header: Header) -> list[Sequence[str]]:
+    """How the values begin, in any letter case, of each row that `is_skipped` must be shown."""
+    openings: list[Sequence[str]] = []
+    if _minds_totals(options):
+        openings += [[label] for label in _TOTALS]
+    if _minds_headers(options, header):
+        openings.append(header.first_row)
+    return openings
+
+
+def _minds_totals(options: FileInput) -> bool:
+    return options.total_rows == "skip" or (options.total_rows is None and options.skip_footer != 0)
+
+
+def _minds_headers(options: FileInput, header: Header) -> bool:
+    if options.repeated_headers is not None:
+        return options.repeated_headers == "skip" and bool(header.first_row)
+    # A row that only looks like the header is likely where there is one column, or where names may be figures.
+    return len(header.first_row) > 1 and not all(map(is_figure, header.first_row))
+
+
+def is_skipped(reader: Reader, header: Header, row: Row, line: int) -> bool:
+    """Whether the options pass over this row of totals, or repeated header. If they do not say, it is refused."""
+    options, values = reader.options, _values(row)
+    label, *rest = values or [""]
+    if (
+        _minds_totals(options)
+        and label.lower().removesuffix(":") in _TOTALS
+        and rest
+        and all(map(is_figure, rest))
+    ):
+        what, flag, choice = "a row of totals", "--total-rows", options.total_rows
+    elif _minds_headers(options, header) and str(values).lower() == str(header.first_row).lower():
+        what, flag, choice = "the header again", "--repeated-headers", options.repeated_headers
+    else:
+        return False
+    if choice is None:
         raise DataError(
-            f"{reader.place(line)}: this looks like a row of totals; give --skip-footer 1 to "
-            "leave it out, or --skip-footer 0 to read it as data"
+            f"{reader.place(line)}: this looks like {what}; give {flag} skip to leave out every such row, "
+            f"or {flag} keep to read them as data"
         )
+    return True
+
+
+def _values(row: Row) -> tuple[str, ...]:
+    return tuple(cell.strip() for cell in row if cell and cell.strip())

@@ -39,6 +39,11 @@ def split_name(path: str) -> tuple[str, str | None, str | None]:
     return (stem or name), (_BY_EXTENSION.get(extension.lower()) if stem else None), compression
 
 
+def names_format(name: str) -> bool:
+    """Whether any of a name's extensions is a format's, as in orders.csv.part."""
+    return any(extension.lower() in _BY_EXTENSION for extension in name.split(".")[1:])
+
+
 def open_reader(file: InputFile, options: FileInput) -> Reader:
     """By --input-format, else by the file's name, else by how it begins."""
     given = options.input_format and options.input_format.lower()

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from haulage.coverage import ALL, Coverage
+from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError, UsageError, unknown
-from haulage.files import Run
+from haulage.files import ExportedFiles, Run
+from haulage.files.clutter import refuse_footerless
+from haulage.files.finding.account import Account
+from haulage.files.finding.found import Cause, Omission
 from haulage.files.finding.grouping import Member, group, is_mentioned, members_of
 from haulage.files.finding.listing import Listing
 from haulage.files.parts import column_of, text_cells
@@ -20,9 +22,8 @@ from haulage.files.types.conversion import convert, named_type
 from haulage.files.types.evidence import Evidence
 from haulage.files.types.inference import observe
 from haulage.job.file_input import FileInput
-from haulage.job.read import Read
 from haulage.schema import Catalog, Column, LeftOut, Table, table_label, type_name
-from haulage.source import Scan, choose
+from haulage.source import EXCLUDED, NOT_NAMED, Scan, choose, table_named
 from haulage.values.parse import Unparsable
 from haulage.values.sql_text import all_of, split_label
 
@@ -30,40 +31,48 @@ from haulage.values.sql_text import all_of, split_label
 class FileSource:
     filters = False
 
-    def __init__(self, read: Read, scratch: Path, run: Run) -> None:
-        self.read, self.scratch, self.run = read, scratch, run
+    def __init__(self, listing: Listing, run: Run, exported: Sequence[ExportedFiles] = ()) -> None:
+        self.listing, self.run, self.exported = listing, run, exported
+        self.read = read = listing.read
         # Only these go to workers: a `Read` may hold a long list of paths.
         self.options = FileInput(**{field.name: getattr(read, field.name) for field in fields(FileInput)})
         self.types = {name: named_type(kind) for name, kind in read.types.items()}
-        self.listing = Listing(read, scratch)
-        self.left_out = list(self.listing.left_out)
+        self.omissions = list(listing.omissions)
+        self.left_out: list[LeftOut] = []  # tables
+        self._accounts: dict[str, Account] = {}
+        self._coverages: dict[str, Coverage] = {}
 
     @cached_property
-    def groups(self) -> dict[str, list[Member]]:
-        members: list[Member] = []
-        for found in self.listing.files:
-            some, left_out = members_of(found, self.read, self.options)
-            members += some
-            self.left_out += left_out
+    def members(self) -> list[Member]:
+        members, omissions = members_of(self.listing, self.read, self.options)
+        self.omissions += omissions
         if not members:
             raise HaulageError(f"{self.listing.files[0].file.url} shows no table; name a sheet with --sheet")
         if self.read.sheet and not any(member.reader.has_sheets for member in members):
             raise UsageError("--sheet is for workbooks")
         if self.read.records and not any(member.reader.has_raw for member in members):
             raise UsageError("--records is for JSON and XML")
-        return group(members, self.read, as_one=self.read.one_table or bool(self.listing.types))
+        return members
+
+    @cached_property
+    def groups(self) -> dict[str, list[Member]]:
+        return group(self.members, self.read, as_one=self.read.one_table or bool(self.listing.types))
 
     @cached_property
     def tables(self) -> dict[str, FileTable]:
         """The chosen tables, by label."""
         read = self.read
         names = {table_label(*self._placed(name)): name for name in self.groups}
-        chosen, left_out = self._chosen(names)
-        self.left_out += left_out
-        tables = {label: self._table(names[label]) for label in chosen}
+        chosen, self.left_out = self._chosen(names)
+        members = self._accounted({label: names[label] for label in chosen})
+        tables = {label: self._table(names[label], some) for label, some in members.items()}
+        shared = [m.reader for t in tables.values() for m in t.members if m.reader.file.shares_options]
+        if read.skip_footer:
+            refuse_footerless([reader for reader in shared if reader.is_grid])
         # SQL over a column would fail or mislead if the column's type could still change.
         has_sql = read.columns or read.where or read.filter or read.order_by or read.query
-        settle = has_sql or read.exclude or read.drop_empty_columns
+        may_name_columns = set(read.exclude) - self.listing.exclusions.matched.keys()
+        settle = has_sql or may_name_columns or read.drop_empty_columns
         for label, table in list(tables.items()):
             if settle or not table.census.columns:
                 table.settle()
@@ -76,6 +85,53 @@ class FileSource:
                 raise DataError(f"{file.url} is empty: it has no header and no record")
         self._apply_types(list(tables.values()))
         return tables
+
+    def _accounted(self, chosen: dict[str, str]) -> dict[str, list[Member]]:
+        """The files to read for each chosen label. Every other file becomes an omission, and is judged."""
+        read = self.read
+        kept: dict[str, list[Member]] = {}
+        for label, name in chosen.items():
+            members = [member for member in self.groups[name] if not self._is_excluded_sheet(member)]
+            self.omissions += [_omission(m, "it is empty", Cause.PASSED_OVER) for m in members if m.is_empty]
+            if members:
+                kept[label] = [member for member in members if not member.is_empty] or members
+            else:
+                self.left_out.append(LeftOut("table", label, EXCLUDED))
+        taken = {id(member) for name in chosen.values() for member in self.groups[name]}
+        excluded = {
+            name for name in self.groups if any(table_named(text, {name: 0}) for text in read.exclude)
+        }
+        unwanted = {id(member) for name in excluded for member in self.groups[name]}
+        reason = "not in the query" if read.query else NOT_NAMED
+        for member in self.members:
+            if id(member) in taken or self._is_excluded_sheet(member):
+                continue
+            if id(member) in unwanted:
+                self.omissions.append(_omission(member, EXCLUDED, Cause.EXCLUDED))
+            else:
+                self.omissions.append(_omission(member, reason, Cause.NOT_PICKED, self._how_to_join(chosen)))
+        tables = sum(not all(member.is_empty for member in members) for members in self.groups.values())
+        for label, members in kept.items():
+            is_named = bool(read.tables or read.query) and len(self.members) > len(members)
+            account = Account(chosen[label], members, self.options, is_alone=tables <= 1, is_named=is_named)
+            account.check(self.omissions)
+            self._accounts[label] = account
+        return kept
+
+    def _is_excluded_sheet(self, member: Member) -> bool:
+        """Records it if so. Sheets are grouped first, so that those that remain keep their tables' names."""
+        sheet = member.reader.sheet
+        if sheet is None or self.read.sheet or (len(self.members) == 1 and not self.omissions):
+            return False
+        omission = self.listing.exclusions.omission(member.found, sheet)
+        if omission:
+            self.omissions.append(omission)
+        return omission is not None
+
+    def _how_to_join(self, chosen: dict[str, str]) -> str:
+        if len(chosen) == 1:
+            return "give --one-table, and --exclude for any files of other tables"
+        return "name it as the table's other files are named"
 
     def _placed(self, name: str) -> tuple[str | None, str]:
         """A name that --table gives may have a schema. One that a file or sheet gives has none."""
@@ -91,8 +147,7 @@ class FileSource:
             return list(names), []
         return choose(dict.fromkeys(names, "table"), self.read)
 
-    def _table(self, name: str) -> FileTable:
-        members = self.groups[name]
+    def _table(self, name: str, members: list[Member]) -> FileTable:
         columns, values = self._path_columns(members)
         where, query = all_of(self.read.where, self.read.filter), self.read.query
         if columns and (where or query):
@@ -140,7 +195,10 @@ class FileSource:
             table.settle()
 
     def catalog(self) -> Catalog:
-        return Catalog(tuple(table.table() for table in self.tables.values()), left_out=tuple(self.left_out))
+        tables = tuple(table.table() for table in self.tables.values())
+        columns = tables[0].names if len(tables) == 1 else ()
+        files = self.listing.exclusions.left_out(self.omissions, columns)
+        return Catalog(tables, left_out=(*files, *self.left_out))
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         return self.tables[table.label].scan(table, limit)
@@ -153,7 +211,27 @@ class FileSource:
         return self.tables[table.label].absent_columns()
 
     def coverage(self, table: Table) -> Coverage:
-        return ALL
+        if table.label not in self._coverages:
+            self._coverages[table.label] = self._coverage(table.label)
+        return self._coverages[table.label]
+
+    def _coverage(self, label: str) -> Coverage:
+        others = [
+            member for other, table in self.tables.items() if other != label for member in table.members
+        ]
+        account = self._accounts[label]
+        coverage = account.coverage(self.omissions, others)
+        urls = {member.found.file.url for member in account.members}
+        for exported in self.exported:
+            if urls.isdisjoint(exported.urls) or coverage.is_incomplete:
+                continue
+            if exported.coverage.is_incomplete:
+                return exported.coverage
+            if not (exported.coverage.is_all and exported.urls <= urls):
+                coverage = coverage.forgotten(f"its files are a part of the export {exported.export}")
+        if partition := self.listing.partition:
+            return coverage.forgotten(f"its files are those of the partition {partition}")
+        return coverage
 
     def moment(self) -> dict[str, Any]:
         files = self.listing.files
@@ -161,6 +239,10 @@ class FileSource:
 
     def close(self) -> None:
         """No file stays open between reads."""
+
+
+def _omission(member: Member, reason: str, cause: Cause, remedy: str = "") -> Omission:
+    return Omission(member.found, reason, cause, member.reader.sheet, remedy=remedy)
 
 
 def _columns_named(given: str, tables: Sequence[FileTable]) -> list[tuple[FileTable, str]]:

@@ -52,6 +52,9 @@ class InputFile:
     entry: zipfile.ZipInfo | None = None  # its place inside the zip file at `path`
     label: str | None = None  # where the path would mean nothing to the user
     scratch: str | None = None  # where to unpack it, if its format needs to seek
+    shares_options: bool = (
+        False  # the options are for other files or sheets too, so they may not fit this one
+    )
 
     @property
     def member(self) -> str | None:
@@ -156,6 +159,7 @@ def chunks(file: InputFile, options: FileInput, span: Span = WHOLE) -> Iterator[
         return
     pieces = unpacked(file, options)
     if options.encoding not in (None, "utf-8"):
+        pieces = _unless_utf8(pieces, file, str(options.encoding)) if file.shares_options else pieces
         pieces = _transcoded(pieces, file, str(options.encoding))
     skip = span.start
     for number, chunk in enumerate(pieces):
@@ -194,6 +198,24 @@ def _ranged(file: InputFile, span: Span) -> Iterator[bytes]:
             left -= len(chunk)
             progress.advance(0)
             yield chunk
+
+
+def _unless_utf8(pieces: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:
+    """Refuses, at its end, a file of UTF-8 that an --encoding meant for other files would garble."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    is_ascii = True
+    for piece in pieces:
+        yield piece
+        try:
+            is_ascii &= decoder.decode(piece).isascii()
+        except UnicodeDecodeError:
+            yield from pieces
+            return
+    if not is_ascii and not encoding.startswith("utf"):
+        problem = f"the text is UTF-8, and --encoding {encoding} would garble it"
+        raise file.error(
+            None, f"{problem}. Read this file in a command of its own, and --exclude it from this one"
+        )
 
 
 def _transcoded(pieces: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:

@@ -91,6 +91,12 @@ class FileInput:
     empty_rows: Literal["keep", "skip"] | None = option(
         None, "Read rows of bare delimiters as NULLs (keep), or pass over them (skip).", "WHAT"
     )
+    total_rows: Literal["keep", "skip"] | None = option(
+        None, 'Read rows of figures that start with "Total" as data (keep), or pass over them (skip).', "WHAT"
+    )
+    repeated_headers: Literal["keep", "skip"] | None = option(
+        None, "Read rows that repeat the header as data (keep), or pass over them (skip).", "WHAT"
+    )
     json_allow: tuple[JsonHabit, ...] = option(
         (), "Accept JSON with comments, trailing-commas, non-finite numbers, single-quotes...", "HABIT"
     )

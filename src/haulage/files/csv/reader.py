@@ -1,24 +1,28 @@
 """Reads CSV and TSV as people save them."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice, pairwise
 
 import numpy as np
 
-from haulage.files import grid
-from haulage.files.base import Block, Cells, Needs, Reader
+from haulage.errors import DataError
+from haulage.files import clutter, grid
+from haulage.files.base import Block, Cells, Line, Needs, Reader
+from haulage.files.csv import guards
 from haulage.files.csv.records import Dialect, Records, cells_of, fields, record_blocks
-from haulage.files.streams import Span, Window, check_utf8, line_ends, split, worth_splitting
+from haulage.files.streams import Span, Window, check_utf8, chunks, line_ends, split, worth_splitting
 from haulage.formats.delimited import unguarded
 from haulage.values.arrays import Numbers
 from haulage.values.json_tokens import from_pieces
 
 _DELIMITERS = ",;\t|"
 _SNIFF_BYTES = 64 << 10
-_POINTED, _THOUSANDS = re.compile(r"-?\d*\.\d+"), re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_THOUSANDS = re.compile(guards.THOUSANDS)
+_PLAIN_DECIMAL = re.compile(r"\.(?!\d{3}(?!\d))\d|(?:\d{4}|(?<!\d)0|(?<!\d))\.\d")
 _EXCEL_HINT = re.compile(rb'"?sep=(.)"?(?:\r\n?|\n)')
 
 
@@ -30,7 +34,7 @@ class _Layout:
 
 
 class Delimited(Reader):
-    joins = True
+    is_grid = joins = True
 
     @cached_property
     def _layout(self) -> _Layout | None:
@@ -54,23 +58,29 @@ class Delimited(Reader):
             rows[0] = unguarded(from_pieces([(cell or "").encode() for cell in rows[0]])).to_pylist()
         header = grid.read_header(self, rows, [start.line for start in starts])
         count = grid.header_rows(options)
-        if dialect.delimiter == ";" and not (options.decimal_mark or options.all_text):
-            self._refuse_doubtful_points(header.names, rows[count:], starts[count:])
         return _Layout(dialect, header, starts[min(count, len(starts) - 1)] if count else top)
 
-    def _refuse_doubtful_points(self, names: Sequence[str], rows: list[grid.Row], starts: list[Span]) -> None:
-        """Where semicolons separate fields, a point usually separates thousands."""
-        texts = {name.casefold() for name, kind in self.options.types.items() if kind.lower() == "text"}
-        pointed = [
-            (cell, start.line)
-            for row, start in zip(rows, starts, strict=False)
-            for name, cell in zip(names, row, strict=False)
-            if cell and _POINTED.fullmatch(cell) and name.casefold() not in texts
+    def first_rows(self, count: int) -> list[Line]:
+        """Line by line, as --skip-rows counts. What it passes over need be neither UTF-8 nor well quoted."""
+        text = Window.on(self.file, self.options).peek(count)
+        starts = np.append(0, line_ends(text)[:count] + 1).tolist()
+        if len(starts) <= count:
+            starts.append(len(text))
+        lines = [
+            text[start:end].rstrip(b"\r\n").decode(errors="replace").encode()
+            for start, end in pairwise(starts)
         ]
-        if pointed and all(_THOUSANDS.fullmatch(cell) for cell, _ in pointed):
-            cell, line = pointed[0]
-            hint = f"give --decimal-mark , if it is {cell.replace('.', '')}, or --decimal-mark . if not"
-            raise self.file.error(line, f"{cell} could have a decimal point or a thousands mark; {hint}")
+
+        def fit(dialect: Dialect) -> tuple[int, int]:
+            widths = Counter(width for width in map(dialect.count_fields, lines) if width > 1)
+            return max(((times, width) for width, times in widths.items()), default=(0, 0))
+
+        marks = self.options.delimiter or _DELIMITERS
+        dialect = max(
+            (Dialect(mark, self.options.input_quote, padded=mark != " ") for mark in marks), key=fit
+        )
+        rows = [Line.of(number, cells_of(line, dialect, self.file)) for number, line in enumerate(lines, 1)]
+        return [row for row in rows if any(row.cells)]
 
     def _dialect(self, window: Window, delimiter: str | None) -> Dialect:
         options, sample = self.options, window.data[:_SNIFF_BYTES]
@@ -78,7 +88,7 @@ class Delimited(Reader):
         if b"\0" in sample[:4]:
             raise self.file.error(1, "the text is not UTF-8; try --encoding utf-16-le")
         if sample.startswith(b"```"):
-            raise self.file.error(window.line, "this is a Markdown fence; give --skip-rows 1 --skip-footer 1")
+            raise self._fence(window.line)
         if quote := re.escape(options.input_quote).encode():
             sample = re.sub(b"%s[^%s]*%s" % (quote, quote, quote), b"_", sample)
         lines = [line for line in sample.decode("latin-1").replace("\r", "\n").split("\n") if line.strip(" ")]
@@ -89,6 +99,12 @@ class Delimited(Reader):
             not rows or rows[0].rstrip(delimiter).count(delimiter) == rows[0].count(f"{delimiter} ")
         )
         return Dialect(delimiter, options.input_quote, options.input_null, padded)
+
+    def _fence(self, line: int) -> DataError:
+        """A fence that is never closed has data where the footer would be."""
+        end = b"".join(deque(chunks(self.file, self.options), maxlen=2)).rstrip()
+        footer = " --skip-footer 1" if end.endswith((b"\n```", b"\r```")) else ""
+        return self.file.error(line, f"this is a Markdown fence; give --skip-rows {line}{footer}")
 
     def _likeliest(self, header: str, rows: list[str]) -> str:
         """The mark that the header and most rows have equally often; the format's own if it will do."""
@@ -127,6 +143,10 @@ class Delimited(Reader):
                     starts.append(start)
         return rows, [*starts, Span(window.offset, None, window.line)]
 
+    def heading(self) -> frozenset[str]:
+        layout = self._layout
+        return frozenset(layout.header.names) - layout.header.unnamed if layout else frozenset()
+
     def column_names(self) -> set[str]:
         return set(self._layout.header.names) if self._layout else set()
 
@@ -138,46 +158,68 @@ class Delimited(Reader):
     def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
         if not (layout := self._layout):
             return
-        span, options = span or layout.body, self.options
-        window = Window.on(self.file, options, span)
-        window.suit(len(layout.header.names))
-        blocks = record_blocks(window, layout.dialect)
-        if span.end is None and options.skip_footer:
-            blocks = _without_last(blocks, options.skip_footer, layout.dialect)
-        elif span.end is None and options.skip_footer is None:
-            blocks = self._with_checked_end(blocks, layout)
+        blocks = self._records(span or layout.body, layout)
+        points = guards.Points(
+            self, layout.header, layout.dialect, lambda: self._records(layout.body, layout)
+        )
+        blocks = points.checked(blocks)
         nothing = Records(b"", np.zeros(1, np.int64), np.empty(0, np.int64))
         yield self._block(next(blocks, nothing), layout, needs)
         yield from (self._block(records, layout, needs) for records in blocks)
 
+    def _records(self, span: Span, layout: _Layout) -> Iterator[Records]:
+        """Those that are rows of the table."""
+        window = Window.on(self.file, self.options, span)
+        window.suit(len(layout.header.names))
+        blocks = record_blocks(window, layout.dialect)
+        if span.end is None and self.options.skip_footer:
+            blocks = self._without_footer(blocks, layout)
+        elif span.end is None and self.options.skip_footer is None:
+            blocks = self._with_checked_end(blocks, layout)
+        return (guards.without_strays(self, layout.header, layout.dialect, records) for records in blocks)
+
     def _block(self, records: Records, layout: _Layout, needs: Needs) -> Block:
-        names, unnamed = layout.header.names, layout.header.unnamed
+        names = layout.header.names
         places = [place for place, name in enumerate(names) if needs.takes(name)]
-        least = max((place for place, name in enumerate(names, 1) if name not in unnamed), default=1)
         if self.options.empty_rows == "skip":
             records = records.filled(layout.dialect)
-        columns, lines = fields(records, layout.dialect, len(names), places, self.file, least)
+        columns, lines = fields(records, layout.dialect, len(names), places, self.file, layout.header.least)
         if self.name == "csv-excel":
             columns = list(map(unguarded, columns))
         cells = {names[place]: Cells(text) for place, text in zip(places, columns, strict=True)}
         return grid.named(Block(cells, lines), layout.header)
 
+    def has_footer(self) -> bool | None:
+        if not (layout := self._layout):
+            return None
+        end = _End(self, layout)
+        deque(end.before(record_blocks(Window.on(self.file, self.options, layout.body), layout.dialect)), 0)
+        return end.footer() is not None if end.held else None
+
+    def _without_footer(self, blocks: Iterator[Records], layout: _Layout) -> Iterator[Records]:
+        """Cuts a footer off before its fields are counted. Blank rows in it and below it go with it."""
+        end = _End(self, layout)
+        yield from end.before(blocks)
+        held, line = (records for records, _ in end.held), end.footer()
+        if line is None:
+            yield from self._with_checked_end(held, layout)
+            return
+        for records in held:
+            if records.lines[0] < line:
+                yield records.before(int(np.searchsorted(records.lines, line)))
+
     def _with_checked_end(self, blocks: Iterator[Records], layout: _Layout) -> Iterator[Records]:
         """Spreadsheets pad a file with rows of bare delimiters, which is also how rows of NULLs look."""
-        dialect, last, last_line, empty, first_empty = layout.dialect, b"", 0, 0, 0
+        empty, first_empty = 0, 0
         for records in blocks:
-            if size := len(records.data.rstrip(dialect.blanks)):
-                row = int(np.searchsorted(records.bounds, size)) - 1
-                last, last_line = records.data[records.bounds[row] : size], records.lines[row]
-                below, empty = records.after(row + 1), 0
-            else:
-                below = records
+            below = records
+            if size := len(records.data.rstrip(layout.dialect.blanks)):
+                below, empty = records.after(int(np.searchsorted(records.bounds, size))), 0
             bare = [line for row, line in zip(below, below.lines, strict=True) if row.strip(b" ")]
             first_empty, empty = bare[0] if bare and not empty else first_empty, empty + len(bare)
             yield records
-        grid.refuse_total(self, cells_of(last, dialect, self.file, last_line), last_line)
         if empty > 1 and len(layout.header.names) > 1 and not self.options.empty_rows:
-            hint = "give --empty-rows skip to leave them out, or --empty-rows keep to read them as NULLs"
+            hint = "give --empty-rows skip to leave out every empty row, or --empty-rows keep to read them as NULLs"
             raise self.file.error(first_empty, f"the last {empty:,} rows are empty; {hint}")
 
     def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
@@ -198,7 +240,8 @@ class Delimited(Reader):
         if len(found) != 1 or not np.isin(starts, found[0].bounds).all():  # a quote runs into the next file
             return None
         first_lines = np.append(found[0].lines, window.line)[np.searchsorted(found[0].bounds, starts)]
-        block = self._block(found[0], layout, needs)
+        records = guards.without_strays(self, layout.header, layout.dialect, found[0])
+        block = self._block(records, layout, needs)
         owners = np.searchsorted(first_lines, block.lines, "right") - 1
         return [replace(block, lines=block.lines - first_lines[owners] + layout.body.line)], owners
 
@@ -210,19 +253,37 @@ class Delimited(Reader):
             grid.may_be_units([cell.strip('" ') for cell in first.split(dialect.delimiter)])
             or (self.options.header_rows == 0 and f"{dialect.delimiter} " in first)  # it may be padded
             or not last.strip(dialect.blanks.decode())
-            or "total" in last.lower()
-            or (dialect.delimiter == ";" and not self.options.decimal_mark and _THOUSANDS.search(text))
+            or self._may_doubt_points(text, dialect)
         )
 
+    def _may_doubt_points(self, text: str, dialect: Dialect) -> bool:
+        mark = self.options.decimal_mark
+        if mark == ",":
+            return bool(_THOUSANDS.search(text) and _PLAIN_DECIMAL.search(text))
+        return dialect.delimiter == ";" and not mark and bool(_THOUSANDS.search(text))
 
-def _without_last(blocks: Iterator[Records], count: int, dialect: Dialect) -> Iterator[Records]:
-    """Cuts a footer off before its fields are counted. Blank rows in it and below it go with it."""
-    held: list[tuple[Records, list[int]]] = []  # each with its last few rows that are not blank
-    for records in blocks:
-        held.append(
-            (records, [row for row, record in enumerate(records) if record.strip(dialect.blanks)][-count:])
-        )
-        while sum(len(rows) for _, rows in held[1:]) >= count:
-            yield held.pop(0)[0]
-    if held and (rows := held[0][1][-(count - sum(len(rows) for _, rows in held[1:])) :]) and rows[0]:
-        yield held[0][0].before(rows[0])
+
+class _End:
+    """The last blocks of a file, held back until it is known where its footer begins."""
+
+    def __init__(self, reader: Delimited, layout: _Layout) -> None:
+        self.reader, self.layout = reader, layout
+        self.wanted = (reader.options.skip_footer or 0) + grid.SAMPLE_ROWS
+        self.held: deque[tuple[Records, Records]] = deque()  # each with its rows that are not blank
+
+    def before(self, blocks: Iterator[Records]) -> Iterator[Records]:
+        for records in blocks:
+            self.held.append((records, records.filled(self.layout.dialect)))
+            while sum(len(filled.lines) for _, filled in islice(self.held, 1, None)) >= self.wanted:
+                yield self.held.popleft()[0]
+
+    def footer(self) -> int | None:
+        """Its first line."""
+        rows = []
+        for _, filled in self.held:
+            last = filled.after(max(len(filled.lines) - self.wanted, 0))
+            for record, line in zip(last, last.lines.tolist(), strict=True):
+                text = record.decode(errors="replace").encode()
+                rows.append(Line.of(line, cells_of(text, self.layout.dialect, self.reader.file)))
+        size = clutter.footer_size(self.reader, self.layout.header, rows[-self.wanted :])
+        return rows[-size].number if size else None

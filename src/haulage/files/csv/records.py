@@ -92,10 +92,16 @@ class Records:
 
     def filled(self, dialect: Dialect) -> "Records":
         """Without the empty rows."""
+        is_value = ~np.isin(np.frombuffer(self.data, np.uint8), list(dialect.blanks), kind="table")
+        return self.only(np.logical_or.reduceat(is_value, self.bounds[:-1]))
+
+    def only(self, kept: Numbers) -> "Records":
+        """The records that the mask marks."""
+        if kept.all():
+            return self
         view, sizes = np.frombuffer(self.data, np.uint8), np.diff(self.bounds)
-        kept = np.logical_or.reduceat(~np.isin(view, list(dialect.blanks), kind="table"), self.bounds[:-1])
         bounds = np.append(0, np.cumsum(sizes[kept]))
-        return self if kept.all() else Records(view[kept.repeat(sizes)].tobytes(), bounds, self.lines[kept])
+        return Records(view[kept.repeat(sizes)].tobytes(), bounds, self.lines[kept])
 
     def before(self, count: int) -> "Records":
         return Records(self.data[: self.bounds[count]], self.bounds[: count + 1], self.lines[:count])
@@ -188,7 +194,8 @@ def fields(
                     f"the row has {count} field{'s' * (count != 1)}, and the header has {least or width}"
                 )
                 hint = (
-                    "check its quotes and --delimiter, or pass over notes with --skip-rows or --skip-footer"
+                    "check its quotes and --delimiter; if it is a note at the top or the end, and no data, "
+                    "pass over it with --skip-rows or --skip-footer"
                 )
                 raise file.error(line, problem if least is None else f"{problem}; {hint}")
             record = record[: len(record) - (count - width)] + delimiter * (width - count)

@@ -4,20 +4,25 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, takewhile
 
 from haulage.errors import HaulageError, unknown
 from haulage.files.base import Needs, Reader
-from haulage.files.finding.listing import Found
+from haulage.files.clutter import rows_to_skip
+from haulage.files.finding.exclusions import Exclusions
+from haulage.files.finding.found import Cause, Found, Omission
+from haulage.files.finding.listing import Listing
+from haulage.files.grid import SAMPLE_ROWS
 from haulage.files.readers import open_reader, split_name
+from haulage.files.streams import chunks
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
-from haulage.schema import LeftOut
 from haulage.source import table_named
 
-_COMPARED = 24  # files opened to compare their columns
+_COMPARED = 24  # files of one series, or documents, that are opened to compare their columns
+_BLANK_BYTES, _EMPTY_BYTES = 32, 256  # the largest plain and packed files that are looked at for being empty
 _NOTES = re.compile(r"(?i)read ?me|notes?|about|info|instructions|cover|contents")
 _DATED = re.compile(r"(?<!\d)(?:19|20)\d\d[-_]?[01]\d")
 _SERIAL = re.compile(
@@ -42,28 +47,78 @@ class Member:
     @cached_property
     def shape(self) -> frozenset[str]:
         """Its columns, going by its first records."""
-        if self.reader.declares:
-            return frozenset(column.name for column in self.reader.columns())
-        return frozenset(next((block.columns for block in self.reader.blocks(None, Needs())), ()))
+        return self.reader.heading()
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether it is a text file with no header and no record, as a failed download leaves."""
+        file, reader = self.found.file, self.reader
+        if reader.declares or reader.has_sheets or reader.name == "xml" or file.size > _EMPTY_BYTES:
+            return False
+        if file.size > _BLANK_BYTES and not (file.compression or file.member):
+            return False
+        return not file.size or not any(chunk.strip() for chunk in chunks(file, reader.options))
 
 
-def members_of(found: Found, read: Read, options: FileInput) -> tuple[list[Member], list[LeftOut]]:
-    """Hidden sheets and pages of prose are tables only if they are asked for."""
-    reader = open_reader(found.file, options)
-    if not reader.has_sheets:
-        return [Member(found, reader)], []
-    members, left_out, sheets = [], [], reader.sheets()
-    for sheet, visible in sheets.items():
-        member = Member(found, type(reader)(reader.name, found.file, options, sheet))
-        if len(sheets) > 1 and visible and not member.shape:  # it is blank
+def members_of(listing: Listing, read: Read, options: FileInput) -> tuple[list[Member], list[Omission]]:
+    """The files and sheets that may be tables. Hidden sheets and pages of prose are so only if asked for."""
+    members: list[Member] = []
+    omissions: list[Omission] = []
+    for found in listing.files:
+        reader = open_reader(replace(found.file, shares_options=not listing.is_one_file), options)
+        if not reader.has_sheets:
+            members.append(Member(found, reader))
             continue
-        is_notes = len(sheets) > 1 and _NOTES.fullmatch(sheet) and len(member.shape) == 1
-        if sheet in read.tables or (visible and not is_notes):
-            members.append(member)
-        else:
-            reason = "it holds notes" if visible else "it is hidden"
-            left_out.append(LeftOut("sheet", sheet, f"{reason}; --sheet reads it"))
-    return members, left_out
+        sheets = reader.sheets()
+        if options.sheet is not None:
+            others = reader.with_options(sheet=None).sheets()
+            reason = "not named with --sheet"
+            omissions += [Omission(found, reason, Cause.EXCLUDED, s) for s in others if s not in sheets]
+        for sheet, visible in sheets.items():
+            is_shared = reader.file.shares_options or (len(sheets) > 1 and read.tables != (sheet,))
+            file = replace(found.file, shares_options=is_shared)
+            member = Member(found, type(reader)(reader.name, file, options, sheet))
+            is_settled = sheet in read.tables or (visible and listing.exclusions.has(found, sheet))
+            omission = None if is_settled else _omitted_sheet(member, visible, len(sheets))
+            if omission:
+                omissions.append(listing.exclusions.omission(found, sheet) or omission)
+            else:
+                members.append(member)
+    return _with_own_skips(members, listing.exclusions), omissions
+
+
+def _with_own_skips(members: list[Member], exclusions: Exclusions) -> list[Member]:
+    """Each file or sheet skips only the rows that lie above its own header."""
+    if not members or not members[0].reader.options.skip_rows:
+        return members
+    grids = [m for m in members if m.reader.is_grid and m.reader.file.shares_options]
+    grids = [m for m in grids if m.reader.sheet is None or not exclusions.has(m.found, m.reader.sheet)]
+    if not grids:
+        return members
+    skips = dict(zip(map(id, grids), rows_to_skip([member.reader for member in grids]), strict=True))
+    return [
+        Member(m.found, m.reader.with_options(skip_rows=skips[id(m)])) if id(m) in skips else m
+        for m in members
+    ]
+
+
+def _omitted_sheet(member: Member, is_visible: bool, sheets: int) -> Omission | None:
+    found, reader = member.found, member.reader
+    if not is_visible:
+        return Omission(
+            found, "it is hidden", sheet=reader.sheet, remedy="unhide it, or name it with --sheet"
+        )
+    if sheets == 1:
+        return None
+    rows = reader.first_rows(SAMPLE_ROWS) if reader.is_grid else []
+    width = (
+        max((sum(map(bool, row.cells)) for row in rows), default=0) if reader.is_grid else len(member.shape)
+    )
+    if width == 0:
+        return Omission(found, "it is blank", Cause.NO_DATA, reader.sheet)
+    if width == 1 and _NOTES.fullmatch(str(reader.sheet)):
+        return Omission(found, "it holds notes; --sheet reads it", Cause.NO_DATA, reader.sheet)
+    return None
 
 
 def group(members: Sequence[Member], read: Read, as_one: bool) -> dict[str, list[Member]]:
@@ -111,7 +166,7 @@ def _is_misspelt(name: str, tables: Iterable[str]) -> bool:
 
 def _by_name(members: Sequence[Member], everything: str) -> dict[str, list[Member]]:
     sheets = Counter(member.found.file.url for member in members)
-    folders = [_naming_folders(member.found) for member in members]
+    folders = [naming_folders(member.found) for member in members]
     shared = [names[0] for names in takewhile(lambda n: len(set(n)) == 1, zip(*folders, strict=False))]
     groups: dict[str, list[Member]] = {}
     for member, own in zip(members, folders, strict=True):
@@ -122,31 +177,34 @@ def _by_name(members: Sequence[Member], everything: str) -> dict[str, list[Membe
         elif len(members) == 1 and not member.found.values and member.stem == member.found.origin:
             name = member.stem
         else:
-            name = _series(member.stem) or (shared[-1] if shared else everything)
+            name = series(member.stem) or (shared[-1] if shared else everything)
         groups.setdefault(name, []).append(member)
     alone = {name: files[0].stem for name, files in groups.items() if len(files) == 1 and len(groups) > 1}
     # A dated file is one of a series, even on a day when it comes alone.
-    alone = {name: stem for name, stem in alone.items() if _series(stem) == name and not _DATED.search(stem)}
+    alone = {name: stem for name, stem in alone.items() if series(stem) == name and not _DATED.search(stem)}
     return {alone.get(name, name): files for name, files in groups.items()}
 
 
-def _naming_folders(found: Found) -> list[str]:
+def naming_folders(found: Found) -> list[str]:
     """The folders above a file that are not partitions of a table."""
     values = [value for value in found.values.values() if value]
     folders = found.path.split("/")[:-1]
     return [
-        name for name in folders if "=" not in name and _series(name) and not any(v in name for v in values)
+        name for name in folders if "=" not in name and series(name) and not any(v in name for v in values)
     ]
 
 
-def _series(stem: str) -> str:
+def series(stem: str) -> str:
     """A name without its dates and numbers: orders, for orders-2024-01."""
     name = re.sub(r"([-_. ])[-_. ]+", r"\1", _SERIAL.sub("", stem)).strip("-_. ")
     return "" if name == "data" and name != stem else name
 
 
 def _are_one(groups: dict[str, list[Member]]) -> bool:
-    sample = [files[0] for files in islice(groups.values(), _COMPARED)]
+    firsts = [next((m for m in files if not m.is_empty), files[0]) for files in groups.values()]
+    sample = firsts[:_COMPARED]
+    if not all(member.reader.has_raw and _is_one_record(member) for member in sample):
+        sample = firsts
     shapes = [member.shape for member in sample if member.shape]
     if len(set(shapes)) <= 1:
         return True
@@ -163,12 +221,15 @@ def _apart(name: str, members: list[Member]) -> dict[str, list[Member]]:
     """Files that share a folder or a name, and hardly a column, are not one table after all."""
     if len({member.stem for member in members}) == 1 or any(member.found.values for member in members):
         return {name: members}
-    first, *others = [member.shape for member in members[:_COMPARED] if member.shape] or [frozenset()]
+    sample = members[:_COMPARED]
+    if not members[0].reader.has_raw:
+        sample += {series(member.stem): member for member in members}.values()
+    first, *others = [member.shape for member in sample if member.shape] or [frozenset()]
     least = 0 if members[0].reader.has_raw else 0.5  # JSON and XML records leave keys out
     if all(len(first & other) > least * min(len(first), len(other)) for other in others):
         return {name: members}
-    by_series = len({_series(member.stem) for member in members}) > 1
+    by_series = len({series(member.stem) for member in members}) > 1
     groups: dict[str, list[Member]] = {}
     for member in members:
-        groups.setdefault((by_series and _series(member.stem)) or member.stem, []).append(member)
+        groups.setdefault((by_series and series(member.stem)) or member.stem, []).append(member)
     return groups

@@ -7,52 +7,95 @@ import shutil
 import sys
 import uuid
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 
 from haulage.errors import HaulageError
+from haulage.files.finding.exclusions import Exclusions
+from haulage.files.finding.found import Cause, Found, Omission
 from haulage.files.finding.patterns import SPECIAL, Pattern, hive_values
-from haulage.files.readers import split_name
+from haulage.files.readers import names_format, split_name
 from haulage.files.streams import InputFile, unpacking_errors
 from haulage.job.read import Read
-from haulage.schema import LeftOut
+from haulage.results import some
 from haulage.secrets import redact
 from haulage.storage import Store, open_store
+from haulage.storage.local import LocalStore
 from haulage.values.json_tokens import from_pieces
 from haulage.values.parse import parse_each
 
 _PACKED_STARTS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
+_MARKER = re.compile(r"\._.*|~\$.*|\..*\.crc|_SUCCESS|_(common_)?metadata|_(started|committed)_.*")
+_ONE_PARTITION = re.compile(r"[^\W\d][\w ]*=(?!\*+$|\{[^{}:]+:[^{}]+\}$).+")  # not year=* or year={y:int}
 
 
 @dataclass(frozen=True)
-class Found:
-    file: InputFile
-    origin: str  # the name of the folder or file that the user gave
-    path: str  # below that
-    values: dict[str, str | None] = field(default_factory=dict)  # what the path says of its rows
+class Location:
+    """A file, a folder, or a glob below a folder."""
+
+    url: str
+    pattern: Pattern | None = None
 
 
 class Listing:
+    """Every file that a source names is in `files` or in `omissions`, but for markers such as _SUCCESS."""
+
     def __init__(self, read: Read, scratch: Path) -> None:
         self.read, self.scratch = read, scratch
-        self.left_out: list[LeftOut] = []
+        self.exclusions = Exclusions(read.exclude)
+        self.omissions: list[Omission] = []
+        self.locations: list[Location] = []
+        self.remote_urls: list[str] = []  # all that was listed in object stores, named or not
         self.types: dict[str, pa.DataType] = {}  # of the patterns' fields
         found: dict[str, Found] = {}
         for location in read.source if isinstance(read.source, tuple | list) else [read.source]:
             location = os.fspath(location)
+            before = len(self.omissions)
             try:
-                some = [member for one in self._at(location) for member in self._unzipped(one)]
+                here = [member for one in self._at(location) for member in self._unzipped(one)]
             except FileNotFoundError:
                 raise HaulageError(f"{redact(location)}: no such file or folder") from None
-            if not some:
-                hint = "; for files with other extensions, give --input-format" * bool(self.left_out)
-                raise HaulageError(f"{redact(location)}: found no file to read{hint}")
-            found |= {one.file.url: one for one in some if one.file.url not in found}
+            omitted = self.omissions[before:]
+            if not here and not any(omission.cause == Cause.EXCLUDED for omission in omitted):
+                raise _nothing_found(redact(location), omitted)
+            found |= {one.file.url: one for one in here if one.file.url not in found}
+        if not found:
+            raise _nothing_found(", ".join(location.url for location in self.locations), self.omissions)
         self.files = list(found.values())
+        self.omissions = [o for o in self.omissions if o.found.file.url not in found]  # if named twice
+
+    def names(self, url: str) -> bool:
+        """Whether the source would name a file at this place, whether or not there is one."""
+        for location in self.locations:
+            path = url.removeprefix(location.url.rstrip("/") + "/")
+            if url == location.url:
+                return True
+            match = path != url and self._passes_filter(path) and _match(location.pattern, path)
+            if match and (self.read.recursive or match[1].count("/") <= 1):
+                return True
+        return False
+
+    @property
+    def is_one_file(self) -> bool:
+        """Whether the source is a file's own name, and not a folder, glob, list or zip file."""
+        file = self.files[0].file
+        return len(self.files) == 1 and (bool(file.label) or self.locations == [Location(file.url)])
+
+    @property
+    def partition(self) -> str | None:
+        """A Hive folder, such as year=2024, that the source lies in or is limited to."""
+        for location in self.locations:
+            steps = location.url.split("/")
+            if location.pattern:
+                steps += location.pattern.text.split("/")
+            for step in steps:
+                if _ONE_PARTITION.fullmatch(step) and not split_name(step)[1]:
+                    return step
+        return None
 
     def _at(self, location: str) -> list[Found]:
         if location == "-":
@@ -74,11 +117,9 @@ class Listing:
             try:
                 with store.open(steps[-1]) as stream:
                     file = self._file(store, steps[-1], stream.seek(0, os.SEEK_END))
-                return (
-                    [Found(file, split_name(steps[-1])[0], steps[-1])]
-                    if self._passes_filter(steps[-1])
-                    else []
-                )
+                self.locations.append(Location(file.url))
+                found = Found(file, split_name(steps[-1])[0], steps[-1])
+                return [] if self._omit(self._by_user(found)) else [found]
             except (FileNotFoundError, IsADirectoryError):
                 if is_local:
                     raise
@@ -107,36 +148,81 @@ class Listing:
             .rstrip("/")
             .rpartition("/")[2]
         )
-        listed = _globbed(store, pattern) if pattern and is_local else store.list()
+        listed = set(_globbed(store, pattern) if pattern and is_local else store.list())
+        self.locations.append(Location(store.url(), pattern))
+        if not is_local:
+            self.remote_urls += [store.url(path) for path, _ in listed]
         self.types |= pattern.types if pattern else {}
         found = []
-        for path, size in sorted(set(listed), key=lambda entry: _in_natural_order(entry[0])):
+        for path, size in sorted(listed, key=lambda entry: _in_natural_order(entry[0])):
             if "_delta_log" in path.split("/"):
                 raise HaulageError(f"{store.url()} holds a Delta table, whose files include deleted rows")
-            fields, below = (pattern.match(path) or (None, "")) if pattern else ({}, f"/{path}")
-            if fields is None or (not self.read.recursive and below.count("/") > 1):
+            if not (match := _match(pattern, path)):
                 continue
+            fields, below = match
             one = Found(
                 self._file(store, path, size), origin or "documents", path, hive_values(path) | fields
             )
-            if misfits := [name for name, text in fields.items() if not _fits(text, self.types[name])]:
-                self.left_out.append(LeftOut("file", one.file.url, f"its path has no valid {misfits[0]}"))
-            else:
+            if _is_marker(one):
+                continue
+            omission = self._by_user(one) or _hidden(one)
+            if not omission and not self.read.recursive and below.count("/") > 1:
+                omission = Omission(one, "it is in a subfolder", Cause.EXCLUDED)
+            if not omission and is_local and not os.path.isfile(one.file.url):
+                omission = self._not_a_file(one)
+            misfits = [name for name, text in fields.items() if not _fits(text, self.types[name])]
+            if not omission and misfits:
+                omission = Omission(one, f"its path has no valid {misfits[0]}", Cause.PASSED_OVER)
+            if not self._omit(omission):
                 found.append(one)
-        return self._data_among(found, named=pattern is not None)
+        return self._of_known_format(found, named=pattern is not None)
+
+    def _omit(self, omission: Omission | None) -> bool:
+        """Record it, if there is one."""
+        if omission is None:
+            return False
+        file = omission.found.file
+        if isinstance(file.store, LocalStore) and not os.path.isfile(file.store.url(file.path)):
+            omission = replace(omission, can_open=False)  # a pipe would never open
+        self.omissions.append(omission)
+        return True
+
+    def _by_user(self, found: Found) -> Omission | None:
+        if not self._passes_filter(found.path):
+            return Omission(found, "its name does not match the filter", Cause.EXCLUDED)
+        return self.exclusions.omission(found)
 
     def _passes_filter(self, path: str) -> bool:
         name_filter = self.read.name_filter
         return not name_filter or bool(Pattern(name_filter).match(path.rpartition("/")[2]))
 
-    def _data_among(self, found: list[Found], named: bool) -> list[Found]:
-        """Without bookkeeping files and, unless nothing else was `named`, files of no known format."""
-        found = [one for one in found if self._passes_filter(one.path) and not _is_bookkeeping(one.path)]
+    def _not_a_file(self, found: Found) -> Omission:
+        url, store = found.file.url, found.file.store
+        if not os.path.exists(url):
+            return Omission(found, "it is a broken link", remedy="mend the link")
+        if not os.path.isdir(url):
+            return Omission(found, "it is a pipe or a device", remedy="name it as the source")
+        reason = "it is a link to a folder"
+        inside = [(path, size) for path, size in store.list(found.path) if split_name(path)[1]]
+        if not inside:
+            return Omission(found, reason, Cause.NO_DATA)
+        path, size = max(inside, key=lambda entry: entry[1])
+        sample = Found(self._file(store, path, size), found.origin, path)
+        return Omission(sample, reason, folder=url, remedy="end the source with /*, which follows links")
+
+    def _of_known_format(self, found: list[Found], named: bool) -> list[Found]:
+        """Without the files of no known format, unless nothing else was `named`."""
         known = [bool(split_name(one.path)[1]) or _is_zip(one) for one in found]
         if self.read.input_format or self.read.name_filter or (named and not any(known)):
             return found
-        unknown = [one for one, is_known in zip(found, known, strict=True) if not is_known]
-        self.left_out += [LeftOut("file", one.file.url, "its extension names no format") for one in unknown]
+        for one, is_known in zip(found, known, strict=True):
+            if is_known:
+                continue
+            if one.path.lower().endswith(".zip"):
+                self._omit(Omission(one, "it is a zip file in a zip file", remedy="unpack the outer one"))
+            else:
+                remedy = "unpack it or give it the extension of its format"
+                self._omit(Omission(one, "its extension names no format", remedy=remedy))
         return [one for one, is_known in zip(found, known, strict=True) if is_known]
 
     def _unzipped(self, found: Found) -> list[Found]:
@@ -155,11 +241,27 @@ class Listing:
         members = []
         for entry in sorted(entries, key=lambda entry: _in_natural_order(entry.filename)):
             member = self._file(file.store, file.path, entry.compress_size, entry)
+            path = f"{folder}/{entry.filename}".lstrip("/")
+            one = Found(member, found.origin, path, found.values | hive_values(entry.filename))
+            if _is_marker(one) or self._omit(self._by_user(one) or _hidden(one)):
+                continue
             if entry.flag_bits & 1:
                 raise member.error(None, "it needs a password; unpack it first")
-            path = f"{folder}/{entry.filename}".lstrip("/")
-            members.append(Found(member, found.origin, path, found.values | hive_values(entry.filename)))
-        return self._data_among(members, named=True)
+            members.append(one)
+        return self._of_known_format(members, named=True)
+
+
+def _nothing_found(location: str, omissions: Sequence[Omission]) -> HaulageError:
+    problem = f"{location}: found no file to read"
+    if omissions:
+        problem += f"; it has only {some((f'{o.name} ({o.reason})' for o in omissions), 3)}"
+    if any(o.cause == Cause.UNREAD and o.can_open and not o.folder for o in omissions):
+        problem += "; for files with other extensions, give --input-format"
+    return HaulageError(problem)
+
+
+def _match(pattern: Pattern | None, path: str) -> tuple[dict[str, str | None], str] | None:
+    return pattern.match(path) if pattern else ({}, f"/{path}")
 
 
 def _globbed(store: Store, pattern: Pattern) -> Iterator[tuple[str, int]]:
@@ -169,18 +271,30 @@ def _globbed(store: Store, pattern: Pattern) -> Iterator[tuple[str, int]]:
         if os.path.isdir(store.url(path)):
             yield from store.list(path)
         else:
-            yield path, os.path.getsize(store.url(path))
+            yield path, os.path.getsize(store.url(path)) if os.path.exists(store.url(path)) else 0
 
 
 def _is_zip(found: Found) -> bool:
     return found.path.lower().endswith(".zip") and not found.file.member
 
 
-def _is_bookkeeping(path: str) -> bool:
-    *folders, name = path.split("/")
-    if any(folder.startswith(".") or folder in ("_temporary", "__MACOSX") for folder in folders):
+def _is_marker(found: Found) -> bool:
+    """Whether it is a program's own note, which holds no rows and is not worth listing."""
+    *folders, name = found.path.split("/")
+    if "__MACOSX" in folders or _MARKER.fullmatch(name):
         return True
-    return name.startswith((".", "~$")) or (name.startswith("_") and not split_name(name)[1])
+    if name.startswith(".") or any(folder.startswith(".") for folder in folders):
+        return not names_format(name)
+    return name.startswith("_") and not found.file.size and not names_format(name)
+
+
+def _hidden(found: Found) -> Omission | None:
+    *folders, name = found.path.split("/")
+    if any(folder.startswith(".") for folder in folders):
+        return Omission(found, "it is in a hidden folder", Cause.NO_DATA)
+    if "_temporary" in folders:
+        return Omission(found, "the job that wrote it has not finished", Cause.PASSED_OVER)
+    return Omission(found, "it is hidden", Cause.PASSED_OVER) if name.startswith(".") else None
 
 
 def _in_natural_order(path: str) -> tuple[list[str | int], str]:

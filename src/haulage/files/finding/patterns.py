@@ -22,6 +22,7 @@ class Pattern:
     """Matches paths below a folder. A folder that it matches brings all the files in it."""
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self.types: dict[str, pa.DataType] = {}
         self.glob = ""  # matches no fewer paths
         regex = ""

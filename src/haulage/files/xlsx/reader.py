@@ -2,12 +2,13 @@
 
 import datetime as dt
 import io
-import sys
 import tempfile
 import zipfile
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, dropwhile, groupby, islice, repeat, tee, zip_longest
+from dataclasses import dataclass, replace
+from itertools import chain, dropwhile, groupby, islice, repeat, zip_longest
 from operator import itemgetter
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -19,8 +20,8 @@ import python_calamine as calamine
 
 from haulage import progress
 from haulage.errors import DataError, unknown
-from haulage.files import grid
-from haulage.files.base import Block, Cells, Needs, Reader
+from haulage.files import clutter, grid
+from haulage.files.base import Block, Cells, Line, Needs, Reader
 from haulage.files.streams import LF, find, seekable, unpacking_errors
 from haulage.files.xlsx.ods_extent import largest_extent
 from haulage.files.xlsx.slices import BOOK, STYLES, Slices, packed
@@ -39,8 +40,31 @@ Row = tuple[int, list[Any], object]  # its number, its cells, and a key that the
 Rows = Iterator[Row]
 
 
+@dataclass
+class _Times:
+    """What a column has held so far of dates and of times of day. Of each kind of time, the first, with its row."""
+
+    has_dates: bool = False
+    midnight: tuple[int, dt.time] | None = None
+    other: tuple[int, dt.time] | None = None
+
+    def add(self, values: Sequence[Any], rows: Sequence[Row]) -> None:
+        kinds = set(map(type, values))
+        self.has_dates |= bool(kinds & {dt.date, dt.datetime})
+        if dt.time not in kinds:
+            return
+        if not self.midnight and _MIDNIGHT in values:
+            self.midnight = rows[values.index(_MIDNIGHT)][0], _MIDNIGHT
+        others = (
+            (row[0], value)
+            for row, value in zip(rows, values, strict=True)
+            if isinstance(value, dt.time) and value != _MIDNIGHT
+        )
+        self.other = self.other or next(others, None)
+
+
 class Workbook(Reader):
-    has_sheets = True
+    is_grid = has_sheets = True
     line_word = "row"
 
     @contextmanager
@@ -114,37 +138,76 @@ class Workbook(Reader):
             if row[0] != "" or row.count("") < len(row):
                 yield number, [""] * left + row if left else row, key
 
+    def first_rows(self, count: int) -> list[Line]:
+        whole = Workbook(self.name, self.file, replace(self.options, skip_rows=0), self.sheet)
+        return _lines(list(islice(whole._rows(), count)))
+
+    def _header(self, sample: Sequence[Row]) -> tuple[grid.Header, int]:
+        """With the place of its first column."""
+        columns = list(_columns(sample))
+        used = [place for place, values in enumerate(columns) if values.count("") < len(values)]
+        texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
+        return grid.read_header(self, list(zip(*texts, strict=True)), [row[0] for row in sample]), used[0]
+
+    def heading(self) -> frozenset[str]:
+        if self.declares:
+            return super().heading()
+        if not (sample := list(islice(self._rows(), grid.header_rows(self.options) + grid.SAMPLE_ROWS))):
+            return frozenset()
+        header = self._header(sample)[0]
+        return frozenset(header.names) - header.unnamed
+
+    def has_footer(self) -> bool | None:
+        rows, count = self._rows(), grid.header_rows(self.options)
+        sample = list(islice(rows, count + grid.SAMPLE_ROWS))
+        last = deque(chain(sample[count:], rows), (self.options.skip_footer or 0) + grid.SAMPLE_ROWS)
+        return self._footer_size(last, *self._header(sample)) > 0 if last else None
+
+    def _footer_size(self, last: Iterable[Row], header: grid.Header, left: int) -> int:
+        lines = [Line(number, cells[left:]) for number, cells in _lines(list(last), left + len(header.names))]
+        return clutter.footer_size(self, header, lines)
+
+    def _without_footer(self, rows: Rows, header: grid.Header, left: int) -> Rows:
+        held: deque[Row] = deque()
+        for row in rows:
+            held.append(row)
+            if len(held) > (self.options.skip_footer or 0) + grid.SAMPLE_ROWS:
+                yield held.popleft()
+        yield from islice(held, len(held) - self._footer_size(held, header, left))
+
+    def _without_strays(self, rows: Rows, header: grid.Header) -> Rows:
+        """Refuses rows of totals and repeated headers, or drops them where the options say so."""
+        openings = tuple(opening[0].lower() for opening in grid.stray_openings(self.options, header))
+        for row in rows:
+            label = row[1][0] or next(filter(None, row[1]), "")
+            may_stray = type(label) is str and label.lstrip().lower().startswith(openings)
+            if not (may_stray and grid.is_skipped(self, header, _lines([row])[0].cells, row[0])):
+                yield row
+
     def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
         rows, count = self._rows(), grid.header_rows(self.options)
         if not (sample := list(islice(rows, count + grid.SAMPLE_ROWS))):
             return
-        columns = list(_columns(sample))
-        used = [place for place, values in enumerate(columns) if values.count("") < len(values)]
-        texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
-        header = grid.read_header(self, list(zip(*texts, strict=True)), [row[0] for row in sample])
+        header, left = self._header(sample)
         if span:
             top = sample[:count][-1][0] if count else 0
             rows = dropwhile(lambda row: row[0] <= top, self._rows(span))
         else:
             rows = chain(sample[count:], rows)
-        if footer := self.options.skip_footer:
-            body, ahead = tee(rows)
-            rows = (row for row, _ in zip(body, islice(ahead, footer, None), strict=False))
-        names = dict(enumerate(header.names, used[0]))
-        last_row: tuple[grid.Row, int] = [], 0
-        for some in _in_blocks(rows):
-            yield grid.named(block := self._block(some, names), header)
-            last_row = [cells.text[-1].as_py() for cells in block.columns.values()], some[-1][0]
-        try:
-            grid.refuse_total(self, *last_row)
-        except DataError:
-            if not (span and next(self._rows(range(span.stop, sys.maxsize)), None)):  # or it is a subtotal
-                raise
-        if not last_row[0]:
-            yield grid.named(self._block([], names), header)
+        if self.options.skip_footer:
+            rows = self._without_footer(rows, header, left)
+        names = dict(enumerate(header.names, left))
+        times: dict[str, _Times] = defaultdict(_Times)
+        has_rows = False
+        for some in _in_blocks(self._without_strays(rows, header)):
+            yield grid.named(self._block(some, names, times), header)
+            has_rows = True
+        self._refuse_lost_dates(times, at_end=True)
+        if not has_rows:
+            yield grid.named(self._block([], names, times), header)
 
-    def _block(self, rows: Sequence[Row], names: dict[int, str]) -> Block:
-        """`names` are by place. A value outside them gets a column of its own."""
+    def _block(self, rows: Sequence[Row], names: dict[int, str], times: dict[str, _Times]) -> Block:
+        """`names` are by place. A value outside them gets a column of its own. The rows add to `times`."""
         progress.advance(0)
         found = dict(enumerate(_columns(rows)))
         columns: dict[str, Any] = {}
@@ -154,26 +217,34 @@ class Workbook(Reader):
                 continue
             while not name or (place not in names and name in names.values()):
                 name = f"{name}_" if name else f"column_{place - min(names) + 1}"
-            self._refuse_lost_dates(name, values, rows)
+            times[name].add(values, rows)
             columns[name] = _cells(values, self.options.input_null)
+        self._refuse_lost_dates(times, at_end=False)
         return Block(columns, np.fromiter(map(itemgetter(0), rows), np.int64))
 
-    def _refuse_lost_dates(self, name: str, values: Sequence[Any], rows: Sequence[Row]) -> None:
+    def _refuse_lost_dates(self, columns: dict[str, _Times], at_end: bool) -> None:
         """Calamine takes any number below 1 for a time of day. In .xlsx, only 0 is left so."""
-        kinds = set(map(type, values))
-        if dt.time not in kinds or self._kind == "ods" or name in self.options.types:
-            return
-        times = [value for value in values if isinstance(value, dt.time)]
-        has_dates = bool(kinds & {dt.date, dt.datetime})
-        if self._kind == "xlsx":
-            lost = _MIDNIGHT if has_dates and _MIDNIGHT in times else None
-        else:
-            lost = times[0] if has_dates or set(times) == {_MIDNIGHT} else None
-        if lost is not None:
-            raise DataError(
-                f"{self.place(rows[values.index(lost)][0])}: column {name!r} may have a date before 1900, which "
-                f"cannot be read; save it as .ods or CSV, or give --type {name}=text to get {lost}"
-            )
+        for name, times in columns.items():
+            if self._kind == "ods" or name in self.options.types:
+                continue
+            if self._kind == "xlsx":
+                lost = times.midnight if times.has_dates else None
+            elif times.has_dates:
+                lost = times.other or times.midnight
+            else:
+                lost = times.midnight if at_end and not times.other else None
+            if lost:
+                raise DataError(
+                    f"{self.place(lost[0])}: column {name!r} may have a date before 1900, which cannot be read; "
+                    f"save it as .ods or CSV, or, if it is the time {lost[1]}, give --type {name}=text"
+                )
+
+
+def _lines(rows: Sequence[Row], width: int = 0) -> list[Line]:
+    """The rows as text, all of one length, which is at least `width`."""
+    texts = [_cells(values).text.to_pylist() for values in _columns(rows)]
+    texts += [[None] * len(rows)] * (width - len(texts))
+    return [Line.of(row[0], cells) for row, cells in zip(rows, zip(*texts, strict=True), strict=True)]
 
 
 def _loaded(book: IO[bytes]) -> calamine.CalamineWorkbook:

@@ -60,6 +60,7 @@ class HaulageWorkbook(Workbook):
     """A plain file, which states its columns."""
 
     declares = True
+    is_grid = False
 
     @cached_property
     def _stamp(self) -> Stamp:

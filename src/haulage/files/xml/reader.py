@@ -191,7 +191,8 @@ class Parser:
             self.open.append(element)
         elif self.exclusive and not _leads_to(self.steps[: len(self.path) + 1], self.path):
             self._refuse(
-                f"<{name}> is not like the records; to leave it out, give --records {'/'.join(self.steps)}"
+                f"<{name}> is not like the records; to leave it out, and every other element beside them, "
+                f"give --records {'/'.join(self.steps)}"
             )
 
     def _text(self, text: str) -> None:

@@ -1,0 +1,152 @@
+"""Checks that every record of delimited text passes. Each first looks at the bytes, since few records matter."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from haulage.files import grid
+from haulage.files.base import Reader
+from haulage.files.csv.records import Dialect, Records, cells_of, fields
+from haulage.values.arrays import Numbers
+from haulage.values.json_tokens import from_pieces
+from haulage.values.masks import matches
+
+POINTED, THOUSANDS = r"-?\d*\.\d+", r"-?[1-9]\d{0,2}\.\d{3}"
+_BOM = "\ufeff".encode()  # which each of some joined files may begin with
+_LOWER_CASE = 0x20
+_IS_IN_A_WORD = np.array([bytes([byte]).isalnum() or byte == ord("_") for byte in range(256)])
+
+
+def without_strays(reader: Reader, header: grid.Header, dialect: Dialect, records: Records) -> Records:
+    """Refuses rows of totals and repeated headers, or drops them where the options say so."""
+    openings = grid.stray_openings(reader.options, header)
+    if not openings or not records.data:
+        return records
+    kept = np.ones(len(records.lines), bool)
+    for row in _opening_with(records, dialect, openings).tolist():
+        record, line = records.data[records.bounds[row] : records.bounds[row + 1]], int(records.lines[row])
+        cells = cells_of(record.rstrip(b"\r\n").removeprefix(_BOM), dialect, reader.file, line)
+        kept[row] = not grid.is_skipped(reader, header, cells, line)
+    return records.only(kept)
+
+
+def _opening_with(records: Records, dialect: Dialect, openings: Sequence[Sequence[str]]) -> Numbers:
+    """The records whose first values may begin as one of these rows does, in any letter case."""
+    view = np.frombuffer(records.data, np.uint8)
+    is_between = np.zeros(256, bool)
+    is_between[list(f" \t{dialect.delimiter}{dialect.quote}".encode())] = True
+    starts = records.bounds[:-1].copy()
+    rows = np.flatnonzero(view[starts] == _BOM[0])
+    starts[rows[view.take(starts[rows] + 1, mode="clip") == _BOM[1]]] += len(_BOM)
+    starts = _past(view, starts, is_between)
+    firsts = view[starts] | _LOWER_CASE
+    found = []
+    for opening in openings:
+        rows = np.flatnonzero(firsts == opening[0].encode()[0] | _LOWER_CASE)
+        places = starts[rows]
+        for cell in opening:
+            if not len(rows):
+                break
+            text = cell.partition(dialect.quote or "\n")[0]  # a quote would be doubled
+            for byte in text.encode():
+                alike = view.take(places, mode="clip") | _LOWER_CASE == byte | _LOWER_CASE
+                rows, places = rows[alike], places[alike] + 1
+            if text != cell:
+                break
+            has_ended = ~_IS_IN_A_WORD[view.take(places, mode="clip")]
+            rows, places = rows[has_ended], _past(view, places[has_ended], is_between)
+        found.append(rows)
+    return np.unique(np.concatenate(found))
+
+
+def _past(view: Numbers, places: Numbers, is_between: Numbers) -> Numbers:
+    """Each place, moved on to where a value begins or its record ends."""
+    places = np.minimum(places, len(view) - 1)
+    moving = np.flatnonzero(is_between[view[places]])
+    while len(moving):
+        places[moving] += 1
+        moving = moving[is_between[view[places[moving]]]]
+    return places
+
+
+class Points:
+    """Finds where 1.234 could be a fraction or a whole number, in a file as a whole."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        header: grid.Header,
+        dialect: Dialect,
+        all_records: Callable[[], Iterable[Records]],
+    ) -> None:
+        self.reader, self.header, self.dialect, self.all_records = reader, header, dialect, all_records
+        texts = {name.casefold() for name, kind in reader.options.types.items() if kind.lower() == "text"}
+        texts |= {name.rpartition(".")[2] for name in texts}
+        self.places = [place for place, name in enumerate(header.names) if name.casefold() not in texts]
+
+    def checked(self, blocks: Iterable[Records]) -> Iterator[Records]:
+        options = self.reader.options
+        if options.all_text or not self.places:
+            return iter(blocks)
+        if self.dialect.delimiter == ";" and not options.decimal_mark:
+            return self._with_no_lone_thousands(blocks)
+        if options.decimal_mark == "," and self.reader.file.shares_options:
+            return self._with_no_decimal_points(blocks)
+        return iter(blocks)
+
+    def _with_no_lone_thousands(self, blocks: Iterable[Records]) -> Iterator[Records]:
+        """Where semicolons separate fields, a point separates thousands unless the file has a plainer decimal."""
+        is_settled = False
+        for records in blocks:
+            if not is_settled and self._may_have(records, THOUSANDS):
+                thousands, decimals = self._found(records)
+                if thousands and not decimals and not any(self._found(r)[1] for r in self.all_records()):
+                    line, cell = min(thousands.values())
+                    hint = (
+                        f"give --decimal-mark , if it is {cell.replace('.', '')}, or --decimal-mark . if not"
+                    )
+                    problem = f"{cell} could have a decimal point or a thousands mark; {hint}"
+                    raise self.reader.file.error(line, problem)
+                is_settled = bool(thousands or decimals)
+            yield records
+
+    def _with_no_decimal_points(self, blocks: Iterable[Records]) -> Iterator[Records]:
+        """--decimal-mark may be meant for other files. Beside 1.5, it must not turn 2.250 into 2250."""
+        thousands: dict[int, tuple[int, str]] = {}
+        decimals: dict[int, tuple[int, str]] = {}
+        for records in blocks:
+            more_thousands, more_decimals = self._found(records)
+            thousands, decimals = more_thousands | thousands, more_decimals | decimals
+            if both := thousands.keys() & decimals.keys():
+                (line, cell), name = thousands[min(both)], self.header.names[min(both)]
+                raise self.reader.file.error(
+                    line,
+                    f"--decimal-mark , would read {cell} as {cell.replace('.', '')}, although column {name!r} "
+                    f"also has {decimals[min(both)][1]}. Read this file in a command of its own, and leave it "
+                    "out of this one with --exclude",
+                )
+            yield records
+
+    def _may_have(self, records: Records, pattern: str) -> bool:
+        if b"." not in records.data:
+            return False
+        edge = rf"[\s\x{{{ord(self.dialect.delimiter):x}}}\x{{{ord(self.dialect.quote or ' '):x}}}]"
+        return bool(matches(from_pieces([records.data]), rf"(?s)(?:.*{edge})?{pattern}{edge}.*")[0])
+
+    def _found(self, records: Records) -> tuple[dict[int, tuple[int, str]], dict[int, tuple[int, str]]]:
+        """By column, the line and text of the first value that may have thousands, and of the first plain decimal."""
+        thousands: dict[int, tuple[int, str]] = {}
+        decimals: dict[int, tuple[int, str]] = {}
+        if not self._may_have(records, POINTED):
+            return thousands, decimals
+        header = self.header
+        columns, lines = fields(
+            records, self.dialect, len(header.names), self.places, self.reader.file, header.least
+        )
+        for place, text in zip(self.places, columns, strict=True):
+            grouped = matches(text, THOUSANDS)
+            for found, mask in ((thousands, grouped), (decimals, matches(text, POINTED) & ~grouped)):
+                if mask.any():
+                    row = int(mask.argmax())
+                    found[place] = int(lines[row]), text[row].as_py()
+        return thousands, decimals
