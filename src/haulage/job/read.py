@@ -20,7 +20,9 @@ class Read(FileInput, Scope, WaypointInput, Shape):
         (), "Only this table (default: all). For plain files, names the one table.", "NAME",
         flags=("-t", "--table"),
     )  # fmt: skip
-    exclude: tuple[str, ...] = option((), "Leave out a table or a column.", "TABLE[.COL]")
+    exclude: tuple[str, ...] = option(
+        (), "Leave out a table or a column, or files or sheets by name or pattern.", "TABLE[.COL]"
+    )
     query: str | None = option(None, "Read the result of a query, in the source's own SQL.", "SQL")
     columns: str | None = option(
         None, "Columns, dotted paths (meta.created) or DuckDB expressions.", "LIST", parse=sql_list
