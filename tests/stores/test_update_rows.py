@@ -232,7 +232,7 @@ def test_in_a_scope_a_moved_row_brings_its_new_parent_and_no_other_owners_row(pg
 
 def test_a_pipeline_counts_and_refuses_too(ev, disk, tmp_path):
     def run(**more):
-        steps = [{"write": {"dest": disk.url, "update": True, **more}}]
+        steps = [{"write": {"dest": disk.url, "loose": False, "update": True, **more}}]
         (tmp_path / "job.yaml").write_text(json.dumps({"read": {"source": ev.url}, "steps": steps}))
         return haulage.run(tmp_path / "job.yaml").steps[0]
 

@@ -23,7 +23,10 @@ from haulage.archive.publish.trial import Trial
 from haulage.archive.readme import readme
 from haulage.archive.selection import Selected, counted_rows, self_contained
 from haulage.archive.update import ELSEWHERE, Extent, can_update, extent_of, time_columns
+from haulage.archive.withheld import without_withheld_types
+from haulage.coverage import Coverage
 from haulage.databases import back_end_of
+from haulage.engine.read.feed import Feed
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile, without_run
 from haulage.engine.write.segments import folded, segments
@@ -39,6 +42,7 @@ from haulage.results import some
 from haulage.schema import Table, match_table
 from haulage.secrets import redact
 from haulage.storage import Store, open_store
+from haulage.values.sql_text import mentioned
 
 _NOT_PART_OF_THE_RESULT = {
     "dest",
@@ -203,8 +207,22 @@ def _one_file(write: Write, selected: Selected) -> TableWrite:
     if write.partition_by or write.path or write.is_capped:
         raise UsageError(f"{write.dest} is one file, so it cannot be partitioned or split; name a folder")
     if write.dest == "-":
-        return TableWrite(selected.feeds[0], replace(write, format=write.format or "csv"), Template(), "")
-    return TableWrite(selected.feeds[0], write, Template((os.path.basename(write.dest),)), "")
+        layout, template = replace(write, format=write.format or "csv"), Template()
+    else:
+        layout, template = write, Template((os.path.basename(write.dest),))
+    return _table_write(selected, selected.feeds[0], layout, template, "")
+
+
+def _table_write(
+    selected: Selected, feed: Feed, layout: Layout, template: Template, folder: str
+) -> TableWrite:
+    """Every table's write is made here, so that none names a file or sheet after a withheld value."""
+    write = TableWrite(feed, layout, template, folder)
+    expressions = [island.expression for island in template.islands]
+    selected.withheld.check_expressions(feed, expressions, "--partition-by" if template.is_hive else "--path")
+    if layout.sheet_by:
+        selected.withheld.check_expressions(feed, [layout.sheet_by], "--sheet-by")
+    return write
 
 
 def _table_writes(write: Write, selected: Selected) -> list[TableWrite]:
@@ -224,7 +242,7 @@ def _table_writes(write: Write, selected: Selected) -> list[TableWrite]:
         elif (layout.path and feed.label in own) or ((layout.path or write.loose) and len(labels) == 1):
             folder = ""
         try:
-            writes.append(TableWrite(feed, layout, template_of(layout), folder))
+            writes.append(_table_write(selected, feed, layout, template_of(layout), folder))
         except HaulageError as error:
             raise type(error)(f"{feed.label}: {error}") if len(labels) > 1 else error from None
     return writes
@@ -265,8 +283,8 @@ def _require_current(dest: Store, write: Write, selected: Selected, context: Con
 def _manifest(
     write: Write, selected: Selected, writes: Sequence[TableWrite], written: Sequence[Written]
 ) -> Manifest:
-    catalog = selected.catalog
     tables, lost_keys = self_contained([table.table for table in written])
+    catalog = without_withheld_types(selected.catalog, selected.feeds, tables)
     feeds = {feed.label: feed for feed in selected.feeds}
     entries = [
         TableEntry(
@@ -287,8 +305,7 @@ def _manifest(
         )
         for each, result, table in zip(writes, written, tables, strict=True)
     ]
-    kept = {(table.label, name) for table in tables for name in table.names}
-    return Manifest(
+    manifest = Manifest(
         format_version=manifests.FORMAT_VERSION,
         haulage_version=__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -298,11 +315,26 @@ def _manifest(
         left_out=(*catalog.left_out, *lost_keys),
         enums=catalog.enums,
         domains=catalog.domains,
-        sequences=tuple(
-            sequence for sequence in catalog.sequences if not sequence.owner or sequence.owner in kept
-        ),
+        sequences=catalog.sequences,
         tables=entries,
     )
+    _hide_listed_keys(manifest, selected)
+    return manifest
+
+
+def _hide_listed_keys(manifest: Manifest, selected: Selected) -> None:
+    """A scope's conditions list keys. `verify --against` makes them anew, so the manifest can do without."""
+    cut = manifest.cut
+    if not cut.get("owned"):
+        return
+    telling = selected.withheld.listable(selected.feeds, cut.get("time_columns", {}))
+    manifest.cut = cut = cut | {"owned": dict(cut["owned"])}
+    for entry in manifest.tables:
+        conditions = filter(None, (entry.selection.where, cut["owned"].get(entry.name)))
+        if any(mentioned(condition, telling) for condition in conditions):
+            entry.selection = replace(entry.selection, where=None)
+            entry.coverage = Coverage("its rows were chosen by a column that is excluded or masked")
+            cut["owned"][entry.name] = None
 
 
 def _definition(table: Table) -> Table:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from haulage.archive.sources import is_export, open_source
+from haulage.archive.withheld import Withheld
 from haulage.databases import back_end_of
 from haulage.engine.read.coverage import owned_coverage
 from haulage.engine.read.feed import Feed, Selection
@@ -22,7 +23,7 @@ from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
 from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
-from haulage.values.sql_text import plain_column, quote, split_alias, split_list
+from haulage.values.sql_text import quote
 
 if TYPE_CHECKING:
     from haulage.archive.scope.patterns import Texts
@@ -38,6 +39,7 @@ class Selected:
     why: dict[str, str] = field(default_factory=dict)  # each table is in a scope or span
     notes: Sequence[str] = ()  # for a summary
     subjects: "Texts | None" = None  # of the graph; None for all
+    withheld: Withheld = field(default_factory=Withheld)
 
     @property
     def asked(self) -> Read:
@@ -138,7 +140,8 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     tables = {table.label: table for table in catalog.tables if table.columns}
     rules = _rules(read, catalog)
     wanted, left_out = _wanted(read, catalog, rules)
-    excluded = _excluded_columns(read, catalog, rules)
+    excluded = _excluded_columns(read, catalog, rules, source.catalog())
+    withheld = Withheld(excluded, _named_columns(read.allow_secrets, source.catalog(), "--allow-secret"))
     common = Selection(columns=read.columns, limit=read.limit, filter=read.filter)
     common = replace(common, nest=read.nest, schema=read.schema, required=read.required)
 
@@ -147,22 +150,25 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
         for label, (table, where) in chosen.items():
             rule = rules.get(label, Rule())
             names = excluded.get(label, ())
-            _refuse_listed(read.columns, table, names)
             selection = replace(common, where=where, excluded=names, order_by=rule.order_by or read.order_by)
             feeds.append(Feed(source, table, selection, context))
+            withheld.check_columns(feeds[-1])
             reason = "left out by a rule" if rule.exclude else EXCLUDED
             columns += [LeftOut("column", f"{label}.{name}", reason) for name in names]
         everything = (*left_out, *columns, *absent, *catalog.left_out)
         stored = tuple(feed.stored for feed in feeds)
-        return Selected(read, source, replace(catalog, tables=stored, left_out=everything), feeds)
+        return Selected(
+            read, source, replace(catalog, tables=stored, left_out=everything), feeds, withheld=withheld
+        )
 
     if not (read.scope or read.time_columns or read.graph_subjects):
         return taking({label: (tables[label], read.where) for label in wanted})
-    from haulage.archive.scope import plan, privacy, rows
+    from haulage.archive.scope import plan, privacy
 
     moment = {"until_defaulted": True} if read.time_columns and not read.until else {}
     read = replace(read, until=_start(source, read)) if moment else read
-    questions = rows.Rows(source, list(tables.values()), context)
+    questions = privacy.DiscreetRows(source, list(tables.values()), context, excluded)
+    privacy.check_patterns(read, questions, withheld)
     planner = plan.Planner(read, questions, rules, wanted, excluded)
     made = planner.plan
     selected = taking(made.tables, made.left_out)
@@ -170,18 +176,10 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
         for feed in selected.feeds:
             dialect = feed.stored.dialect if source.filters else "duckdb"
             feed.owned = owned_coverage(made.cut, feed.stored, dialect)
-        allowed = _named_columns(read.allow_secrets, catalog, "--allow-secret")
-        privacy.guard(selected.feeds, allowed, planner.within_reach)
+        withheld = privacy.guard(selected.feeds, withheld, planner.within_reach)
         trimmed = privacy.trimmed(selected.catalog, selected.feeds, questions, tables[planner.owner.root])
-        selected = replace(selected, catalog=trimmed)
+        selected = replace(selected, catalog=trimmed, withheld=withheld)
     return replace(selected, cut=made.cut | moment, why=made.why, notes=made.notes, subjects=made.subjects)
-
-
-def _refuse_listed(columns: str | None, table: Table, excluded: Container[str]) -> None:
-    """It would be written, although the summary and the check for secrets take it to be left out."""
-    for item in split_list(columns) if columns else ():
-        if (name := plain_column(split_alias(item)[0], table.names)) in excluded:
-            raise UsageError(f"{table.label}.{name} is excluded, so take it out of --columns too")
 
 
 def _start(source: Source, read: Read) -> str:
@@ -240,9 +238,18 @@ def self_contained(tables: Sequence[Table]) -> tuple[list[Table], list[LeftOut]]
     return kept, left_out
 
 
-def _excluded_columns(read: Read, catalog: Catalog, rules: Mapping[str, Rule]) -> dict[str, tuple[str, ...]]:
+def _excluded_columns(
+    read: Read, catalog: Catalog, rules: Mapping[str, Rule], opened: Catalog
+) -> dict[str, tuple[str, ...]]:
+    """`opened` also has the tables that are read only because a path leads to them."""
     by_rule = [f"{label}.{name}" for label, rule in rules.items() for name in rule.exclude]
-    return _named_columns([*read.exclude, *by_rule], catalog, "--exclude")
+    excluded = _named_columns([*read.exclude, *by_rule], catalog, "--exclude")
+    if len(opened.tables) == len(catalog.tables):
+        return excluded
+    labels = dict.fromkeys(table.label for table in opened.tables)
+    by_rule = [f"{table}.{name}" for table, rule in read.rules.items() for name in rule.exclude]
+    qualified = [name for name in (*read.exclude, *by_rule) if table_named(name.rpartition(".")[0], labels)]
+    return _named_columns(qualified, opened, "--exclude") | excluded
 
 
 def _named_columns(names: Sequence[str], catalog: Catalog, flag: str) -> dict[str, tuple[str, ...]]:

@@ -93,7 +93,7 @@ class Format:
 
     def listed(self, columns: str) -> list[str]:
         """The columns that an option names."""
-        return [self.table.column(unquote(item)).name for item in split_list(columns)]
+        return [self.table.visible().column(unquote(item)).name for item in split_list(columns)]
 
     def refuse(self, rows: pa.Table, bad: Numbers, column: str, problem: str) -> None:
         """Raises for the first row that `bad` marks, if any. Values name it: no worker knows its number."""

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.archive.companions.adder import Adder, digest_of
-from haulage.archive.companions.sheets import exported_feed, refuse_excluded, reshaped
+from haulage.archive.companions.sheets import exported_feed, refuse_withheld, reshaped
 from haulage.archive.integrity import Damage
 from haulage.archive.manifest import Manifest
 from haulage.archive.selection import Selected
+from haulage.archive.withheld import masked
 from haulage.engine.read.feed import Feed, counted
 from haulage.engine.write.segments import segment
 from haulage.errors import DataError, UsageError
@@ -27,9 +28,21 @@ _LISTED = (Column("sha256", TEXT), Column("content_included", pa.bool_()))
 
 
 def listing_feed(table: str, files: DocumentFiles, selected: Selected) -> Feed:
-    """The content or path may be an excluded column, so that the table's own files need not repeat it."""
+    """With --allow-secret, the content or path may be a withheld column, which the table then need not repeat."""
     feed = exported_feed(table, selected)
-    refuse_excluded(quote_all(files.columns), feed, f"the list of {feed.label}'s documents")
+    user = f"the documents of {feed.label}"
+    if files.columns:
+        refuse_withheld(quote_all(files.columns), feed, selected, user)
+    for name in filter(None, (files.sha256, files.content, files.file)):
+        name = feed.stored.column(name).name
+        if name in selected.withheld.allowed.get(feed.label, ()):
+            continue
+        if name in (*feed.selection.excluded, *masked(feed)):
+            raise UsageError(
+                f"{user} would show {feed.label}.{name}, which is excluded. "
+                f"If it is to be there and not in the table, add --allow-secret {feed.label}.{name}"
+            )
+        selected.withheld.check([(feed.stored, name)], user)
     given = [name for name in (files.sha256, files.content, files.file, *files.columns) if name]
     names = [feed.stored.column(name).name for name in given]
     if files.content and feed.stored.column(files.content).type not in (pa.binary(), TEXT):

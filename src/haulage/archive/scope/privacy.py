@@ -3,17 +3,22 @@
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.archive.scope.patterns import Pattern
 from haulage.archive.scope.rows import Rows
 from haulage.archive.scope.sql import ALWAYS
+from haulage.archive.withheld import Withheld, types_of
 from haulage.engine.read.feed import Feed
+from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
+from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Enum, LeftOut, Table
 from haulage.schema import Sequence as Counter
-from haulage.source import Scan
+from haulage.source import Scan, Source
 from haulage.values.sql_text import literal, mentioned, quote
 
 # Each is matched against a name's words, in small letters and joined by underscores.
@@ -33,27 +38,59 @@ _HOLDS_THE_SECRET = re.compile(r"(^|_)(key|value|hash|hashed|digest|data|encrypt
 _TELLING = ("large objects", "policy")  # a count of everyone's, and names that often name an owner
 
 
-def guard(
-    feeds: Sequence[Feed], allowed: Mapping[str, Container[str]], reach: Callable[[str], str | None]
-) -> None:
-    """Refuses secrets, and keeps dotted paths from them and from the rows of a table that are out of `reach`."""
+class DiscreetRows(Rows):
+    """Names no row, in a message, by an excluded column."""
+
+    def __init__(
+        self, source: Source, tables: Sequence[Table], context: Context, excluded: Mapping[str, Sequence[str]]
+    ) -> None:
+        super().__init__(source, tables, context)
+        self.excluded = excluded
+
+    def named(self, label: str, where: str) -> str:
+        table, found = self.tables[label], super().named(label, where)
+        naming = [name for key in table.keys[:1] or table.foreign_keys for name in key.columns]
+        if found and set(naming or table.names[:1]) & set(self.excluded.get(label, ())):
+            return "rows whose key is excluded"
+        return found
+
+
+def check_patterns(read: Read, rows: Rows, withheld: Withheld) -> None:
+    """The manifest and README list what a pattern was filled with."""
+    matches = [text for rule in read.rules.values() for texts in rule.match.values() for text in texts]
+    for text in (*matches, *read.graph_subjects):
+        if (pattern := Pattern(text, rows)).column:
+            withheld.check([(rows.tables[pattern.table], pattern.column.name)], f"the pattern {text}")
+
+
+def guard(feeds: Sequence[Feed], withheld: Withheld, reach: Callable[[str], str | None]) -> Withheld:
+    """Refuses secrets, and keeps dotted paths from them and from the rows of a table that are out of `reach`.
+
+    Gives a `Withheld` that refuses secrets too.
+    """
+    refuse = partial(_refuse_secrets, allowed=withheld.allowed)
 
     def within_reach(parent: Table, paths: Sequence[str]) -> str | None:
         names = mentioned(", ".join(quote(path.partition(".")[0]) for path in paths), parent.names)
-        _refuse_secrets(((parent, name) for name in names), allowed)
+        refuse((parent, name) for name in names)
         return reach(parent.label)
 
+    refuse(each for feed in feeds for each in _shown_columns(feed))
+    guarded = replace(withheld, refuse_secrets=refuse)
     for feed in feeds:
         feed.within_reach = within_reach
-    _refuse_secrets((each for feed in feeds for each in _shown_columns(feed)), allowed)
+        guarded.check_columns(feed)
+    return guarded
 
 
 def _refuse_secrets(shown: Iterable[tuple[Table, str]], allowed: Mapping[str, Container[str]]) -> None:
-    found = [
-        f"{table.label}.{name}"
-        for table, name in shown
-        if name not in allowed.get(table.label, ()) and looks_secret(table, name)
-    ]
+    found = list(
+        dict.fromkeys(
+            f"{table.label}.{name}"
+            for table, name in shown
+            if name not in allowed.get(table.label, ()) and looks_secret(table, name)
+        )
+    )
     if found:
         raise HaulageError(
             f"the scope would include columns that look like secrets: {', '.join(found)}. Leave them out with "
@@ -89,10 +126,7 @@ def without_private_indexes(table: Table, owning: set[str]) -> tuple[Table, list
 def trimmed(catalog: Catalog, feeds: Sequence[Feed], rows: Rows, root: Table) -> Catalog:
     """With only the types and sequences that the tables use, and no count of other owners' rows."""
     columns = [(feed, column) for feed in feeds for column in feed.table().visible().columns]
-    used = {column.source_type.rstrip("[]") for _, column in columns}
-    for domain in reversed(catalog.domains):
-        if domain.name in used:
-            used.add(domain.base_type.rstrip("[]"))
+    used = types_of((column for _, column in columns), catalog)
     owners = {root.column(key.columns[0]).source_type for key in root.keys if len(key.columns) == 1}
     owners -= {domain.base_type.rstrip("[]") for domain in catalog.domains}
     enums = [

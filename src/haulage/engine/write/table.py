@@ -86,7 +86,9 @@ class TableWrite:
     def writer(self, store: Store, journal: Journal, scan: Scan) -> FileWriter:
         format = self.format(scan.table)
         format.scratch = str(self.feed.context.scratch)
-        ordering = Ordering(self.feed.selection.order_by, scan.table, self.feed.selection.excluded)
+        # A manifest gives each file's first and last values, so those must be ones that the file holds.
+        hidden = [column.name for column in scan.table.columns if column.hidden]
+        ordering = Ordering(self.feed.selection.order_by, scan.table, hidden)
         return FileWriter(store, format, self.layout, self.template, ordering, journal)
 
     def finish(

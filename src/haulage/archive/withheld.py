@@ -1,0 +1,124 @@
+"""Keeps the values of excluded and masked columns out of all that a job writes.
+
+Whatever turns a column's values into output asks `Withheld`: --columns, layouts, sheet names, spreadsheets,
+documents, a scope's patterns and messages, and the manifest's account of the schema and the selection.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from haulage.archive.lineage import Origin, origins
+from haulage.engine.read.feed import Feed
+from haulage.errors import UsageError
+from haulage.schema import Catalog, Column, Table
+from haulage.values.sql_text import literal, mentioned, plain_column, quote, split_alias, split_list
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Each mapping has column names by table."""
+
+    excluded: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    allowed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # with --allow-secret
+    refuse_secrets: Callable[[Iterable[Origin]], None] | None = None  # in a scope
+
+    def check(self, shown: Sequence[Origin], user: str) -> None:
+        """Refuses these columns if one is excluded or, in a scope, looks like a secret."""
+        for table, name in shown:
+            if name in self.excluded.get(table.label, ()):
+                raise UsageError(f"{table.label}.{name} is excluded, so take it out of {user} too")
+        if self.refuse_secrets:
+            self.refuse_secrets(shown)
+
+    def check_columns(self, feed: Feed, user: str = "--columns") -> None:
+        """For the feed's list of columns, with its expressions, aliases and lookups."""
+        if feed.selection.columns and (self.excluded or self.refuse_secrets):
+            items = split_list(feed.selection.columns)
+            self.check([each for item in items for each in origins(feed, item)], user)
+
+    def check_expressions(self, feed: Feed, expressions: Sequence[str], user: str) -> None:
+        """For what is evaluated beside the rows, and so may bring columns that the files do not hold."""
+        if not expressions:
+            return
+        hidden = [column.name for column in feed.table(expressions).columns if column.hidden]
+        used = dict.fromkeys(name for sql in expressions for name in mentioned(sql, hidden))
+        shown = [each for name in used for each in _origins_of_hidden(feed, name)]
+        self.check(shown, user)
+        # A path may use a column that --columns merely leaves out, except in what is handed over.
+        barred = not_shown(feed) if self.refuse_secrets else masked(feed)
+        for table, name in shown:
+            if table.label == feed.label and name in barred and name not in self.allowed.get(feed.label, ()):
+                raise UsageError(
+                    f"{user} would show {feed.label}.{name}, which --columns masks or leaves out; "
+                    "use a column that is exported"
+                )
+
+    def listable(self, feeds: Iterable[Feed], times: Mapping[str, str]) -> set[str]:
+        """The names of the withheld columns whose values a scope's or span's conditions might list.
+
+        `times` are the time columns by table, which are only compared with the span's bounds.
+        """
+        names = [(label, name) for label, names in self.excluded.items() for name in names]
+        names += [(feed.label, name) for feed in feeds for name in masked(feed)]
+        return {name for label, name in names if times.get(label) != name}
+
+
+def not_shown(feed: Feed) -> tuple[str, ...]:
+    """The source's columns that the export does not hold as they are: an expression may be a mask."""
+    names, selection = feed.stored.visible().names, feed.selection
+    if not selection.columns:
+        return selection.excluded
+    shown: set[str | None] = set()
+    for item in split_list(selection.columns):
+        if item.startswith("*"):  # perhaps with EXCLUDE or REPLACE
+            shown |= set(feed.table().visible().names) - set(mentioned(item[1:], names))
+        else:
+            shown.add(plain_column(split_alias(item)[0], names))
+    return tuple(name for name in names if name not in shown or name in selection.excluded)
+
+
+def masked(feed: Feed) -> list[str]:
+    """The source's columns whose names --columns gives to other values."""
+    if not feed.selection.columns:
+        return []
+    written = {name.casefold() for name in feed.table().visible().names}
+    return [name for name in not_shown(feed) if name.casefold() in written]
+
+
+def without_withheld_types(catalog: Catalog, feeds: Iterable[Feed], tables: Sequence[Table]) -> Catalog:
+    """Without the enums, domains and sequences that serve only columns which the written `tables` lack."""
+    lost = {(feed.label, name): feed.stored.column(name) for feed in feeds for name in not_shown(feed)}
+    kept = {(table.label, column.name): column for table in tables for column in table.columns}
+    unused = types_of(lost.values(), catalog) - types_of(kept.values(), catalog)
+    sequences = []
+    for sequence in catalog.sequences:
+        if sequence.owner:
+            is_kept = sequence.owner in kept and sequence.owner not in lost
+        else:
+            is_kept = _draws_on(kept.values(), sequence.name) or not _draws_on(lost.values(), sequence.name)
+        if is_kept:
+            sequences.append(sequence)
+    return replace(
+        catalog,
+        enums=tuple(enum for enum in catalog.enums if enum.name not in unused),
+        domains=tuple(domain for domain in catalog.domains if domain.name not in unused),
+        sequences=tuple(sequences),
+    )
+
+
+def types_of(columns: Iterable[Column], catalog: Catalog) -> set[str]:
+    """The names of the columns' types, and of those that these are built on."""
+    used = {column.source_type.rstrip("[]") for column in columns}
+    for domain in reversed(catalog.domains):
+        if domain.name in used:
+            used.add(domain.base_type.rstrip("[]"))
+    return used
+
+
+def _draws_on(columns: Iterable[Column], sequence: str) -> bool:
+    return any(literal(sequence) in (column.default or "") for column in columns)
+
+
+def _origins_of_hidden(feed: Feed, name: str) -> list[Origin]:
+    """A hidden column is one of the table's own, or else a path."""
+    return [(feed.stored, name)] if name in feed.stored.names else origins(feed, quote(name))
