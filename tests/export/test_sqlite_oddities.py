@@ -60,3 +60,11 @@ def test_columns_with_no_declared_type(database):
     assert values(source, order_by="x") == [("9",), ("10",), ("'a'",)]
     with pytest.raises(haulage.HaulageError, match="no such column: y"):
         values(source, query='SELECT "y" FROM t')
+
+
+def test_a_read_leaves_no_log_files_beside_a_database(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "app.db")) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 1 AS id")
+    before = path.read_bytes()
+    assert len(haulage.read(path).read_all()) == 1
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before

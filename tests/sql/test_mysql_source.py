@@ -3,7 +3,7 @@
 import json
 import subprocess
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -252,3 +252,69 @@ def test_rows_travel_encrypted_to_a_server_that_is_checked(tmp_path):
 def test_a_port_out_of_range_is_not_taken_for_another():
     with pytest.raises(HaulageError, match="99999 is no port"):
         split_url("mysql://reader@db.invalid:99999/shop")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE p EXCHANGE PARTITION high WITH TABLE other",
+        "ALTER TABLE p TRUNCATE PARTITION high",
+        "TRUNCATE p",
+        "RENAME TABLE p TO x, other TO p",
+        "ALTER TABLE p ENGINE = MyISAM",
+        "CREATE OR REPLACE VIEW of_p AS SELECT * FROM other",
+    ],
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tables": ("p", "plain")},
+        {"tables": ("of_p", "plain")},
+        {"query": "SELECT * FROM of_p"},
+        {"tables": ("plain",), "where": "id IN (SELECT id FROM of_p)"},
+    ],
+)
+def test_ddl_waits_for_the_read(maria, options, change):
+    maria.run(
+        """CREATE TABLE plain (id int); INSERT INTO plain VALUES (1), (20); CREATE TABLE other (id int);
+        CREATE TABLE p (id int) PARTITION BY RANGE (id)
+            (PARTITION low VALUES LESS THAN (9), PARTITION high VALUES LESS THAN (99));
+        INSERT INTO p VALUES (1), (20); INSERT INTO other VALUES (30); CREATE VIEW of_p AS SELECT * FROM p"""
+    )
+    with closing(open_database(Read(source=maria.url, **options))) as source:
+        with suppress(pymysql.OperationalError):
+            maria.run(f"SET STATEMENT lock_wait_timeout = 0 FOR {change}")
+        scan = source.scan(source.catalog().tables[0], options.get("where"))
+        assert [value for batch in scan.batches() for value in batch["id"].to_pylist()] == [1, 20]
+
+
+def test_a_view_over_a_table_without_snapshots_keeps_writers_out_while_it_can(maria):
+    maria.run(
+        """CREATE TABLE t (id int) ENGINE = MyISAM; CREATE TABLE id LIKE t; CREATE VIEW near AS SELECT * FROM t;
+        CREATE VIEW far AS SELECT * FROM near; SET lock_wait_timeout = 0"""
+    )
+    with closing(open_database(Read(source=maria.url, tables=("far",)))) as source:
+        maria.run("INSERT INTO id VALUES (1)")
+        with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
+            maria.run("INSERT INTO t VALUES (1)")
+        maria.run(f"KILL {source._keeper.driver.thread_id()}")
+        with pytest.raises(HaulageError, match="reading far: .*onnection"):
+            list(source.scan(source.catalog().tables[0]).batches())
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT n FROM t ORDER /* by what */ BY n DESC # limit 1", [3, 2, 1]),
+        ("SELECT n AS ties FROM t ORDER BY -ties, ties", [3, 2, 1]),
+        ("SELECT n FROM t WHERE 'it\\'s' <> '' ORDER BY n DESC", [3, 2, 1]),
+        ("SELECT n FROM t WHERE n > (SELECT n FROM t ORDER BY n LIMIT 1) ORDER BY n DESC", [3, 2]),
+        ("SELECT n FROM t ORDER BY n DESC LIMIT 1, 1 # why", [2]),
+        ("SELECT n FROM t ORDER BY n DESC OFFSET 1 ROWS", [2, 1]),
+        ("SELECT n FROM t ORDER BY n DESC FETCH FIRST 2 ROWS WITH TIES", [3, 2]),
+        ("(SELECT n FROM t ORDER BY n DESC LIMIT 2)", [3, 2]),
+    ],
+)
+def test_a_query_keeps_its_order_and_its_limit(maria, query, expected):
+    maria.run("CREATE TABLE t (n int); INSERT INTO t VALUES (2), (1), (3)")
+    assert [row[0] for row in rows(maria.url, query=query)] == expected

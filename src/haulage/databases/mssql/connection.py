@@ -30,6 +30,7 @@ SET IMPLICIT_TRANSACTIONS, NOCOUNT, NUMERIC_ROUNDABORT, XACT_ABORT OFF;
 SET TEXTSIZE 2147483647;
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 """
+_USUAL_ISOLATION = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"  # a pool's reset keeps the last user's
 ROLLBACK = "IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION"
 
 
@@ -109,7 +110,9 @@ class Connection:
     def close(self, farewell: str = "") -> None:
         """The driver pools sessions, so whatever this one holds is given up first."""
         with suppress(mssql_python.Error, RuntimeError):
-            cursor = self._new_cursor().execute(f"{ROLLBACK}; {farewell}", use_prepare=False)
+            cursor = self._new_cursor().execute(
+                f"{ROLLBACK}; {_USUAL_ISOLATION}; {farewell}", use_prepare=False
+            )
             while cursor.nextset():
                 pass
         with suppress(mssql_python.Error, RuntimeError):

@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from haulage import schema
 from haulage.databases import OWN_PREFIX
-from haulage.databases.mysql.connection import Connection, literal, quote
-from haulage.databases.mysql.types import Spelled, typed_column
+from haulage.databases.mysql.charsets import is_exact
+from haulage.databases.mysql.connection import Connection, MysqlError, literal, quote
+from haulage.databases.mysql.types import TEXTS, Spelled, typed_column
 from haulage.databases.rows import grouped
 from haulage.schema import (
     Catalog,
@@ -23,6 +25,7 @@ from haulage.schema import (
     Table,
     table_label,
 )
+from haulage.sql import Expr
 
 # By `is_mariadb`: the collation in which only the same text is equal. A column with no `collation` has it.
 EXACT_COLLATION = {True: "utf8mb4_nopad_bin", False: "utf8mb4_0900_bin"}
@@ -67,6 +70,7 @@ UNION ALL SELECT lower(routine_type), routine_name FROM information_schema.routi
 UNION ALL SELECT DISTINCT 'partitioning', table_name FROM information_schema.partitions
 WHERE table_schema = DATABASE() AND partition_name IS NOT NULL
 """
+_VIEWS = "SELECT table_name, view_definition FROM information_schema.views WHERE table_schema = DATABASE()"
 _DATA_ONLY = "an export holds data and table definitions only"
 
 
@@ -103,6 +107,11 @@ def list_relations(connection: Connection) -> dict[str, Relation]:
     return {table_label(None, row[0]): Relation(*row) for row in rows if not row[0].startswith(OWN_PREFIX)}
 
 
+def view_definitions(connection: Connection) -> dict[str, str]:
+    """By name. Empty for a view that the user may not SHOW."""
+    return dict(connection.fetch(_VIEWS))
+
+
 def list_links(connection: Connection, condition: str) -> list[Link]:
     pairs = defaultdict(list)
     for row in connection.fetch(_LINKS.format(condition)):
@@ -131,7 +140,7 @@ def read_catalog(connection: Connection, relations: Sequence[Relation]) -> Catal
         name = relation.name
         table = Table(
             name,
-            tuple(_column(row, is_mariadb) for row in columns[name]),
+            tuple(_in_full(connection, name, _column(row, is_mariadb)) for row in columns[name]),
             dialect="mysql",
             kind="table" if relation.kind == "table" else "view",
             foreign_keys=tuple(links[name]),
@@ -172,6 +181,31 @@ def _column(row: Sequence[Any], is_mariadb: bool) -> Column:
         collation=None if collation == EXACT_COLLATION[is_mariadb] else collation,
         comment=comment or None,
     )
+
+
+def _in_full(connection: Connection, table: str, column: Column) -> Column:
+    """The catalog has only three bytes for a character, and shows "?" for an emoji in a label or a default."""
+    if not connection.is_mariadb:
+        return column
+    family, name = Spelled.of(column.source_type).family, f"{quote(table)}.{quote(column.name)}"
+    if family in ("enum", "set") and "?" in column.source_type:
+        labels = [token.text for token in Expr(column.source_type, "mysql").tokens if token.kind == "string"]
+        for place, label in enumerate(labels):
+            if "?" in label:
+                number = place + 1 if family == "enum" else 1 << place
+                connection.execute(
+                    f"BEGIN NOT ATOMIC DECLARE v TYPE OF {name} DEFAULT {number}; SET @_haulage_label = v; END"
+                )
+                labels[place] = literal(connection.fetch("SELECT @_haulage_label")[0][0])
+        column = replace(column, source_type=f"{family}({','.join(labels)})")
+    default = Expr(column.default or "", "mysql").tokens
+    if family in TEXTS and [token.kind for token in default] == ["string"] and "?" in default[0].text:
+        with suppress(MysqlError):  # a user who may only insert cannot ask
+            no_row = f"(SELECT {name} FROM {quote(table)} LIMIT 0) AS {quote(table)}"
+            sql = f"SELECT DEFAULT({name}) FROM (SELECT 1) AS _haulage_one LEFT JOIN {no_row} ON TRUE"
+            if (value := connection.fetch(sql)[0][0]) is not None:
+                column = replace(column, default=literal(value))
+    return column
 
 
 def _expression(sql: str, is_mariadb: bool) -> str:
@@ -217,7 +251,7 @@ def _with_json(table: Table) -> Table:
     """MariaDB's JSON is long text with this check."""
     for column in table.columns:
         others = tuple(check for check in table.checks if check.sql != f"json_valid({quote(column.name)})")
-        if column.source_type == "longtext" and others != table.checks:
+        if column.source_type == "longtext" and others != table.checks and is_exact(column.collation):
             json = replace(column, type=schema.JSON, source_type="json", collation=None)
             table = replace(table.refitted([json]), checks=others)
     return table

@@ -2,20 +2,26 @@
 
 import logging
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
-from haulage.databases.mysql import types
-from haulage.databases.mysql.catalog import list_programs, list_relations, read_catalog
+from haulage.databases.mysql import charsets, types
+from haulage.databases.mysql.catalog import (
+    Relation,
+    list_programs,
+    list_relations,
+    read_catalog,
+    view_definitions,
+)
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
 from haulage.databases.mysql.wire import Result
 from haulage.databases.statement import ranges
@@ -24,13 +30,13 @@ from haulage.job.read import Read
 from haulage.results import count
 from haulage.schema import Catalog, Column, Table
 from haulage.source import PART_BYTES, Misfit, Scan, choose
-from haulage.values.sql_text import VOLATILE, all_of, without_quoted
+from haulage.sql import Expr
+from haulage.sql.clock import volatile
+from haulage.values.sql_text import all_of
 
 _NOT_PERMITTED = (1044, 1142, 1143)
-_CHANGED_A_VALUE = (1260, 1300, 1301, 1931, 1977, 3854)  # warnings: text was cut, replaced or made NULL
-_ENDS_IN_A_LIMIT = re.compile(
-    r"\b(?:limit[\d\s,]+(?:offset\s+\d+)?|rows?(?:\s+only)?|ties)\s*$", re.IGNORECASE
-)
+_CHANGED_A_VALUE = (1260, 1300, 1301, 1366, 1931, 1977, 3854)  # warnings: text was cut, replaced or made NULL
+_ALL_ROWS = 2**63 - 1  # leaves room for the server to add an offset
 
 
 class MysqlSource:
@@ -39,6 +45,7 @@ class MysqlSource:
     def __init__(self, read: Read) -> None:
         self.read = read
         self._result: Result | None = None
+        self._keeper: Connection | None = None  # holds the locks of tables that have no snapshots
         with ExitStack() as self._opened:
             self._connection = self._opened.enter_context(closing(Connection(read.source)))
             if read.query:
@@ -65,7 +72,7 @@ class MysqlSource:
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         origin = _subquery(table.query) if table.query else quote(table.name)
         relation = None if table.query else self._relations[table.label]
-        is_split = self.read.no_snapshot and limit is None and not VOLATILE.search(where or "")
+        is_split = self.read.no_snapshot and limit is None and not volatile(where, "mysql")
         conditions = self._split(table, origin, relation.bytes or 0) if relation and is_split else [None]
         # A table's lock lets in no reader behind a waiting writer, except with this.
         head = f"SELECT HIGH_PRIORITY {', '.join(map(types.selected, table.columns))} FROM {origin}"
@@ -80,6 +87,11 @@ class MysqlSource:
     def start(self, sql: str) -> Result:
         self._result = Result(self._free_connection(), sql)
         return self._result
+
+    def check_locks(self) -> None:
+        """Fails if the connection that keeps writers out was lost, and its locks with it."""
+        if self._keeper:
+            self._keeper.execute("DO 0")
 
     def close(self) -> None:
         if self._result and not self._result.is_finished:
@@ -97,21 +109,41 @@ class MysqlSource:
         _begin(self._connection, not self.read.no_snapshot)
         _take_user_sql(self._connection)
         fields = self._connection.fields(f"SELECT * FROM {_subquery(query)} LIMIT 0")
-        columns = tuple(map(types.field_column, fields))
-        self._catalog = Catalog((Table(name, columns, dialect="mysql", kind="query", query=query),))
+        table = Table(
+            name, tuple(map(types.field_column, fields)), dialect="mysql", kind="query", query=query
+        )
+        # A result is described in the connection's character set, whatever its columns have.
+        collations = ", ".join(f"COLLATION(described.{quote(name)})" for name in table.names)
+        described = f"(SELECT * FROM {_subquery(query)} LIMIT 0) AS described"
+        found = self._connection.fetch(
+            f"SELECT {collations} FROM (SELECT 1) AS one LEFT JOIN {described} ON TRUE"
+        )
+        table = table.refitted(
+            replace(column, collation=collation)
+            for column, collation in zip(table.columns, found[0], strict=True)
+            if column.source_type == "longtext" and not charsets.is_exact(collation)
+        )
+        self._catalog = Catalog((table,))
+        self._hold_those_in_conditions(list_relations(self._connection) if self.read.where else {})
 
     def _hold_tables(self) -> None:
         """A snapshot hides neither a TRUNCATE nor a swap of tables, so the locks must come before it."""
         connection, is_held = self._connection, not self.read.no_snapshot
         everything = list_relations(connection)
-        labels, left_out = choose({label: each.kind for label, each in everything.items()}, self.read)
+        while True:
+            labels, left_out = choose({label: each.kind for label, each in everything.items()}, self.read)
+            _begin(connection, is_held)
+            for label in labels:
+                with _explained(label):  # reads no row. It also fails if any column is not granted
+                    connection.execute(f"SELECT * FROM {quote(everything[label].name)} LIMIT 0")
+            self._hold_those_in_conditions(everything)
+            everything = list_relations(connection)
+            if choose({label: each.kind for label, each in everything.items()}, self.read)[0] == labels:
+                break
+            connection.execute("ROLLBACK")  # a table came or went meanwhile
         self._relations = {label: everything[label] for label in labels}
         tables = [each for each in self._relations.values() if each.kind == "table"]
-        _begin(connection, is_held)
-        for label, relation in self._relations.items():
-            with _explained(label):  # reads no row. It also fails if any column is not granted
-                connection.execute(f"SELECT * FROM {quote(relation.name)} LIMIT 0")
-        if is_held and (unversioned := [each.name for each in tables if not each.is_transactional]):
+        if is_held and (unversioned := self._unversioned(everything)):
             self._keep_writers_out(unversioned)
         self._began = connection.fetch("SELECT UTC_TIMESTAMP(6)")[0][0]
         # A read begins its engine's snapshot.
@@ -121,9 +153,30 @@ class MysqlSource:
         self._catalog = replace(catalog, left_out=(*left_out, *catalog.left_out, *list_programs(connection)))
         _take_user_sql(connection)
 
+    def _hold_those_in_conditions(self, everything: dict[str, Relation]) -> None:
+        """A condition's subquery may read a table that was not chosen."""
+        conditions = [self.read.where, self.read.scope, *(rule.where for rule in self.read.rules.values())]
+        names = {name for sql in conditions if sql for name in _names_in(sql)}
+        for relation in everything.values():
+            if relation.name in names:
+                with suppress(MysqlError):  # it may be a column's name, and the table not ours to read
+                    self._connection.execute(f"SELECT 1 FROM {quote(relation.name)} LIMIT 0")
+
+    def _unversioned(self, everything: dict[str, Relation]) -> list[str]:
+        """The tables without snapshots that were chosen, or that a chosen view reads."""
+        found = {
+            each.name for each in everything.values() if each.kind == "table" and not each.is_transactional
+        }
+        read = {each.name for each in self._relations.values()}
+        views = view_definitions(self._connection) if found - read else {}
+        while unopened := read & views.keys():
+            for name in unopened:
+                read |= _tables_in(views.pop(name), self._connection.database)
+        return sorted(found & read)
+
     def _keep_writers_out(self, names: list[str]) -> None:
         """On a second connection, since one that locks tables can read no others."""
-        keeper = self._opened.enter_context(closing(Connection(self.read.source)))
+        keeper = self._keeper = self._opened.enter_context(closing(Connection(self.read.source)))
         try:
             keeper.execute(f"LOCK TABLES {', '.join(f'{quote(name)} READ' for name in names)}")
         except MysqlError as error:
@@ -156,6 +209,7 @@ class _Part:
         with _explained(self.table.label):
             if self.source:
                 yield from self._decoded(self.source.start(self.sql))
+                self.source.check_locks()
                 return
             with closing(Connection(self.url)) as connection:
                 _begin(connection, False)
@@ -182,6 +236,12 @@ class _Part:
                     f"reading {table.label}: {result.connection.engine} changed a value: {message}. "
                     "Read that column as bytes, with CAST(... AS BINARY) in --query, or --exclude it"
                 )
+        for column in table.columns:
+            if column.type == pa.binary() and types.Spelled.of(column.source_type).family in types.TEXTS:
+                logging.getLogger("haulage").warning(
+                    f"{table.label}.{column.name} is kept as {charsets.charset_of(column.collation)} bytes, "
+                    "since Unicode cannot give back one of its values exactly"
+                )
         for name, found in (+unreal).items():
             logging.getLogger("haulage").warning(
                 f"{table.label}.{name} is kept as text, for {count(found, 'date')} like 0000-00-00 in no calendar"
@@ -195,14 +255,35 @@ def _begin(connection: Connection, in_snapshot: bool) -> None:
 
 
 def _take_user_sql(connection: Connection) -> None:
-    connection.execute(f"SET sql_mode = '{','.join(connection.syntax_modes)}'")
+    """The server lists only so many warnings, and the one that says it changed a value must be among them."""
+    connection.execute(f"SET sql_mode = '{','.join(connection.syntax_modes)}', max_error_count = 65535")
 
 
 def _subquery(query: str) -> str:
-    """MariaDB ignores the order of a subquery that has no limit."""
-    words = without_quoted(query)
-    is_ordered = re.search(r"\border\s+by\b", words, re.IGNORECASE) and not _ENDS_IN_A_LIMIT.search(words)
-    return f"({query}\n{'LIMIT 18446744073709551615' * bool(is_ordered)}) AS query"
+    """MariaDB ignores the order and the offset of a subquery that has no limit."""
+    tokens = Expr(query, "mysql").tokens
+    # LIMIT and FETCH are reserved, so only after a dot can they be names.
+    outermost = [token.word for before, token in pairwise(tokens) if not token.depth and before.text != "."]
+    if "limit" in outermost or "fetch" in outermost:
+        limit = ""
+    elif "offset" in outermost and outermost[-1] in ("row", "rows"):
+        limit = f"FETCH FIRST {_ALL_ROWS} ROWS ONLY"
+    elif ("order", "by") in pairwise(token.word for token in tokens):
+        limit = f"LIMIT {_ALL_ROWS}"
+    else:
+        limit = ""
+    return f"({query}\n{limit}) AS query"
+
+
+def _names_in(sql: str) -> set[str]:
+    return {token.value for token in Expr(sql, "mysql").tokens}
+
+
+def _tables_in(definition: str, database: str) -> set[str]:
+    """The server writes each table of a view's definition as `database`.`table`."""
+    values = [token.value for token in Expr(definition, "mysql").tokens]
+    triples = zip(values, values[1:], values[2:], strict=False)
+    return {name for first, dot, name in triples if (first, dot) == (database, ".")}
 
 
 @contextmanager

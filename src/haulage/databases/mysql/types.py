@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.databases.mysql.charsets import charset_of, exact_text
 from haulage.databases.mysql.connection import quote
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column, type_from_spec
 from haulage.source import Misfit
@@ -102,6 +103,8 @@ def selected(column: Column) -> str:
         return f"{name} * 1e0"
     if family in TEXTS and column.type == pa.binary():
         return f"CAST({name} AS BINARY)"
+    if family in TEXTS:
+        return exact_text(name, column.collation)
     return f"{name} + 0" if family == "bit" else name
 
 
@@ -109,10 +112,9 @@ def decode(raw: pa.Array, column: Column) -> pa.Array:
     """Raises `Misfit` with the type that holds a value that this one cannot."""
     if column.type == pa.binary():
         return raw
-    try:
-        text = raw.cast(TEXT)
-    except pa.ArrowInvalid:  # MySQL stores halves of surrogate pairs
-        raise Misfit([replace(column, type=pa.binary(), form="native", near=None)]) from None
+    text = _text(raw, column)
+    if text is None:
+        raise Misfit([replace(column, type=pa.binary(), form="native", near=None)])
     if column.type == TEXT:  # an instant stays one as text
         return concatenate(text, "Z") if Spelled.of(column.source_type).family == "timestamp" else text
     try:
@@ -127,6 +129,17 @@ def unreal_dates(text: pa.Array, kind: pa.DataType) -> Numbers:
     """Marks values such as 0000-00-00, 2019-00-00 and 2019-02-31."""
     unreal = matches(text, r"0000.*|\d+-(?:00.*|\d+-00.*)")
     return unreal | parse_each(only(text, ~unreal), kind)[1]
+
+
+def _text(raw: pa.Array, column: Column) -> pa.Array | None:
+    """None if a value is no text: half of a surrogate pair, say, or a byte that its character set lacks."""
+    try:
+        text = raw.cast(TEXT)
+    except pa.ArrowInvalid:
+        return None
+    if charset_of(column.collation) == "ascii" and pc.string_is_ascii(text).false_count:
+        return None
+    return text
 
 
 def _parsed(text: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -149,6 +149,7 @@ class BaseConnection(ABC):
         self.driver = wait(_connect(url))
         try:
             self.version: int = self.driver.get_server_version().major
+            self.encoding: str = getattr(self.driver.get_settings(), "server_encoding", "UTF8")
             self.is_direct = self._unless_queued(pooler.is_direct(self.driver))
             timeouts = {name: "0" for name, since in _LATER_TIMEOUTS.items() if self.version >= since}
             self._configure({**_SETTINGS, **timeouts, **(settings or {})})

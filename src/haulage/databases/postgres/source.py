@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
-from haulage.databases.postgres import snapshot, split, wire
+from haulage.databases.postgres import encodings, snapshot, split, wire
 from haulage.databases.postgres.catalog import Relation, describe_query, list_relations, read_catalog
 from haulage.databases.postgres.connection import (
     TOO_MANY_CONNECTIONS,
@@ -226,9 +226,9 @@ class PostgresSource:
         ):
             return chunks, None
         splitter = split.Splitter(self.connection, relation.oid, not origin.startswith("ONLY "))
-        if not splitter.worthwhile(select_sql(table, origin, where), where):
-            return [None], splitter.rows
         keyed = self._catalog.table(table.label)
+        if not splitter.worthwhile(keyed, select_sql(table, origin, where), where):
+            return [None], splitter.rows
         return splitter.by_page() if self.snapshot else splitter.by_key(keyed, origin), splitter.rows
 
 
@@ -251,6 +251,10 @@ class _Part:
         except PostgresError as error:
             if self.token not in _open and error.sqlstate == _LOCK_NOT_AVAILABLE:
                 raise RunLocally from None
+            if error.sqlstate in encodings.NOT_CONVERTIBLE:
+                # On a new connection, since the error ended this one's transaction.
+                with suppress(PostgresError), ReadConnection(self.url, is_helper=True) as connection:
+                    encodings.refuse_inexact_text(connection, self.table, self.sql)
             raise _explained(error, self.table.label) from None
 
     def _connect(self) -> wire.Reader:
@@ -295,6 +299,8 @@ class _Part:
 
     def _decoded(self, reader: wire.Reader) -> Iterator[pa.RecordBatch]:
         schema = self.table.arrow_schema
+        if encodings.merges_characters(reader.encoding):
+            encodings.refuse_inexact_text(reader.connection, self.table, self.sql)
         statement = reader.start(self.sql, [is_binary(column) for column in self.table.columns])
         for block, positions in statement.blocks:
             self._check_origin(statement)

@@ -9,7 +9,8 @@ from haulage.databases.postgres.connection import BaseConnection
 from haulage.databases.statement import ranges
 from haulage.schema import Table
 from haulage.source import PART_BYTES
-from haulage.values.sql_text import VOLATILE, quote_all
+from haulage.sql.clock import volatile
+from haulage.values.sql_text import quote_all
 
 _SAMPLED_PAGES_PER_PART = 20
 # A middling table gets parts up to this many times smaller, so that the workers finish together.
@@ -49,8 +50,9 @@ class Splitter:
         small_parts = math.ceil(self.bytes * _SMALLER / PART_BYTES)
         self.parts = max(math.ceil(self.bytes / PART_BYTES), min(small_parts, _ENOUGH_PARTS))
 
-    def worthwhile(self, select: str, where: str | None) -> bool:
-        if self.parts < 2 or (where and VOLATILE.search(where)):  # each connection has its own idea of now
+    def worthwhile(self, table: Table, select: str, where: str | None) -> bool:
+        # Each connection has its own idea of now.
+        if self.parts < 2 or volatile(where, "postgres", table.columns):
             return False
         if where:
             plan = self.connection.value(f"EXPLAIN (FORMAT JSON) {select}")

@@ -60,6 +60,7 @@ class Reader:
 
     def __init__(self, connection: ReadConnection) -> None:
         self._connection = connection
+        self.encoding = connection.encoding
         self._statement: Statement | None = None
         self._is_lone = False  # the statement has a transaction to itself
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from haulage.errors import HaulageError
@@ -24,6 +24,20 @@ def connect(location: str, mode: str = "ro") -> sqlite3.Connection:
     with explained(str(path)):
         uri = f"{path.absolute().as_uri()}?mode={mode}"
         return sqlite3.connect(uri, BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
+
+
+def has_log(location: str) -> bool:
+    path = path_of(location).resolve()
+    return path.with_name(f"{path.name}-wal").exists()
+
+
+def remove_log(location: str) -> None:
+    """A read-only connection creates the -wal and -shm files of a database in WAL mode, and cannot remove them.
+
+    One that may write does, if it is the last to close.
+    """
+    with suppress(HaulageError, sqlite3.Error), closing(connect(location, "rw")) as connection:
+        connection.executescript("PRAGMA busy_timeout = 0; PRAGMA schema_version")
 
 
 @contextmanager

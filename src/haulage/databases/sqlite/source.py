@@ -12,9 +12,10 @@ import pyarrow as pa
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
 from haulage.databases.sqlite.catalog import list_relations, read_catalog
-from haulage.databases.sqlite.connection import connect, explained, path_of
+from haulage.databases.sqlite.connection import connect, explained, has_log, path_of, remove_log
 from haulage.databases.sqlite.values import BrokenText, declared_type, fitted, to_array
 from haulage.databases.statement import select_sql
+from haulage.errors import DataError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
 from haulage.source import BATCH_BYTES, Misfit, Scan, choose
@@ -30,6 +31,7 @@ class SqliteSource:
     filters = True
 
     def __init__(self, read: Read) -> None:
+        self._location, self._had_log = read.source, has_log(read.source)
         self.connection = connect(read.source)
         self._counts: dict[str, int] = {}
         try:
@@ -43,6 +45,7 @@ class SqliteSource:
             if read.query:
                 self._catalog = Catalog((self._describe(*read.named_query),))
             self.connection.executescript("PRAGMA query_only = ON; BEGIN; SELECT count(*) FROM sqlite_master")
+            self._encoding = self.connection.execute("PRAGMA encoding").fetchone()[0]
             self._began = datetime.now(UTC)
             if not read.query:
                 labels, left_out = choose(list_relations(self.connection), read)
@@ -68,10 +71,14 @@ class SqliteSource:
         if where:
             self._refuse_quoted_misspelling(table, origin, where)
         part = _Part(self.connection, table, select_sql(table, origin, where, limit))
+        if self._encoding != "UTF-8":
+            self._refuse_broken_utf16(table, part.sql)
         return Scan(table, [part], None if where else self._estimate(table), local=True)
 
     def close(self) -> None:
         self.connection.close()
+        if not self._had_log and has_log(self._location):
+            remove_log(self._location)
 
     def _describe(self, name: str, query: str) -> Table:
         """A view is the only way to learn the declared types of a query's columns."""
@@ -98,6 +105,24 @@ class SqliteSource:
         """SQLite takes an unknown "name" for a string, and would match no row or all. `name` is strict."""
         with explained(f"reading {table.label}"):
             self.connection.execute(f"EXPLAIN {select_sql(table, origin, requoted(where, '`'))}")
+
+    def _refuse_broken_utf16(self, table: Table, sql: str) -> None:
+        """SQLite would join half of a surrogate pair with the next character, as it converts to UTF-8."""
+        stored = (
+            f"CASE typeof({name}) WHEN 'text' THEN CAST({name} AS BLOB) END"
+            for name in map(quote, table.names)
+        )
+        with explained(f"reading {table.label}"):
+            rows = self.connection.execute(f"SELECT {', '.join(stored)} FROM ({sql})")
+            for number, row in enumerate(rows, 1):
+                for name, value in zip(table.names, row, strict=True):
+                    try:
+                        (value or b"").decode(self._encoding)
+                    except UnicodeDecodeError:
+                        raise DataError(
+                            f"reading {table.label}: column {name!r}, in row {number:,}, is not valid {self._encoding}. "
+                            f"Mend it, or read that column as bytes, with --query and CAST({quote(name)} AS BLOB)"
+                        ) from None
 
     def _estimate(self, table: Table) -> int | None:
         if table.kind == "table" and table.name not in self._counts:
