@@ -206,7 +206,7 @@ def test_postgres_spellings_of_a_list_of_values_are_restated(postgres, sqlite):
             c int CHECK (c NOT IN (1, 2)), padded char(3) CHECK (padded IN ('x', 'y')));
         INSERT INTO t VALUES ('x', 'y', 3, 'x')"""
     )
-    assert [item.name for item in import_(postgres.url, sqlite.url).left_out] == ["t (t_padded_check)"]
+    assert import_(postgres.url, sqlite.url).left_out == []
     for change in ("a = 'z'", "b = 'z'", "c = 2"):
         with pytest.raises(sqlite3.IntegrityError, match="CHECK"):
             sqlite.run(f"UPDATE t SET {change}")

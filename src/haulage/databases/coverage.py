@@ -1,12 +1,42 @@
 """Which rows a database's table, view or query stands for."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from haulage.coverage import ALL, Coverage
-from haulage.schema import Catalog, Table
+from haulage.coverage.query import CHOSEN, query_coverage
+from haulage.schema import Catalog, Column, Table
 
 
-def stored_coverage(table: Table, catalog: Catalog) -> Coverage:
+class Relations:
+    """What a database knows of its tables and views. These defaults know nothing of any view."""
+
+    def __init__(self, dialect: str) -> None:
+        self.dialect = dialect
+
+    def named(self, name: tuple[str, ...]) -> Coverage:
+        """What a name in a query stands for."""
+        return Coverage(CHOSEN)
+
+    def stored(self, table: Table, catalog: Catalog) -> Coverage:
+        """What one of the catalog's tables or views stands for."""
+        if table.kind == "table":
+            return ALL
+        return self.named((table.namespace, table.name) if table.namespace else (table.name,))
+
+    def resolved(self, columns: Sequence[Column]) -> tuple[Column, ...]:
+        """See `Coverage.resolved`."""
+        return ()
+
+    def selected(self, sql: str | None) -> Coverage:
+        """What a query, or a view with this definition, stands for."""
+        return query_coverage(sql, self.dialect, self.named) if sql else Coverage(CHOSEN)
+
+
+def stored_coverage(table: Table, catalog: Catalog, relations: Relations | None = None) -> Coverage:
+    relations = relations or Relations(table.dialect)
+    if table.query:
+        return relations.selected(table.query)
     if any(item.kind == "partition" for item in catalog.left_out):
         return Coverage("a partition was left out")
-    if table.kind == "view":
-        return Coverage("it is a view, which may leave rows out")
-    return ALL
+    return replace(relations.stored(table, catalog), resolved=relations.resolved(table.columns))

@@ -15,7 +15,8 @@ import duckdb
 import pyarrow as pa
 
 from haulage import progress
-from haulage.coverage import ALL, Coverage
+from haulage.coverage import Coverage
+from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.files.base import batch_of
 from haulage.files.finding.grouping import is_mentioned
@@ -151,7 +152,16 @@ class _Query:
         return Scan(table, [_Spooled(path, table) for path in paths], rows, local=True)
 
     def coverage(self, table: Table) -> Coverage:
-        return ALL
+        def named(name: tuple[str, ...]) -> Coverage:
+            """If there is one table, the query's own name is also that table's."""
+            wanted = ".".join(name).casefold()
+            for each in self.inner.tables:
+                names = [each.label, self.name] if len(self.labels) == 1 else [each.label]
+                if wanted in map(str.casefold, names):
+                    return self.source.coverage(each)
+            return Coverage(CHOSEN)
+
+        return query_coverage(self.sql, "duckdb", named)
 
     def moment(self) -> dict[str, Any]:
         return self.source.moment()

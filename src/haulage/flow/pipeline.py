@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from haulage.archive.export import write_step
 from haulage.archive.selection import Selected, select
+from haulage.coverage import mixed
 from haulage.databases.waypoint import is_waypoint
 from haulage.engine.read.feed import Feed
 from haulage.engine.steps.combine import in_turn
@@ -115,7 +116,7 @@ class Pipeline:
         if self.waypoints.will_load(read.source):
             read = replace(read, missing_ok=True)
         selected = source.enter_context(select(read, self.context))
-        pipes = [Pipe(feed, self._metadata(feed), place) for feed in selected.feeds]
+        pipes = [Pipe(feed, self._metadata(feed), place, self._lacked(feed)) for feed in selected.feeds]
         return _Tables(selected, pipes)
 
     def _metadata(self, feed: Feed) -> list[str]:
@@ -125,24 +126,37 @@ class Pipeline:
         hidden = (column for column in feed.stored.columns if column.hidden)
         return [quote(c.name) for c in hidden if c.pinned or c.name in text or c.name in wanted]
 
+    def _lacked(self, feed: Feed) -> set[str]:
+        """The columns that only some of its files have. That takes a read, so only if a load may overwrite."""
+        overwrites = any(
+            (load.deletes or load.mode == "upsert") and not is_waypoint(load.target) for load in self.loads
+        )
+        absent_columns = getattr(feed.source, "absent_columns", None)
+        if not overwrites or not absent_columns:
+            return set()
+        return set().union(*absent_columns(feed.stored).values())
+
     def _join(self, stream: Stream) -> _Tables:
         """Streams of one table each become one table. Otherwise tables join their namesakes."""
         inputs = [self.outputs[name] for name in stream.inputs]
         if len(inputs) == 1:
             return inputs[0]
         are_single = all(len(tables.pipes) <= 1 for tables in inputs)
-        scans: dict[tuple[str | None, str], list[Scan]] = {}
+        namesakes: dict[tuple[str | None, str], list[Pipe]] = {}
         for pipe in (pipe for tables in inputs for pipe in tables.pipes):
             name = (None, stream.name) if are_single else (pipe.stored.namespace, pipe.stored.name)
-            scans.setdefault(name, []).append(pipe.rows)
-        joined = [in_turn(parts, Table(name, (), namespace)) for (namespace, name), parts in scans.items()]
+            namesakes.setdefault(name, []).append(pipe)
+        pipes = [self._joined(parts, Table(name, (), space)) for (space, name), parts in namesakes.items()]
         read = Read(source=tuple(to_plain(tables.origin.read)["source"] for tables in inputs))
         moment = {"sources": [tables.origin.source.moment() for tables in inputs], "consistent": False}
-        catalog = Catalog(tuple(scan.table for scan in joined))
-        pipes = [Pipe.over(scan, self.context) for scan in joined]
+        catalog = Catalog(tuple(pipe.stored for pipe in pipes))
         return _Tables(
             Selected(read, ScanSource(Scan(Table("", ()), []), moment), catalog, pipes), pipes, True
         )
+
+    def _joined(self, pipes: Sequence[Pipe], named: Table) -> Pipe:
+        coverage = mixed((pipe.coverage for pipe in pipes), "its rows come from several streams")
+        return Pipe.over(in_turn([pipe.rows for pipe in pipes], named), self.context, coverage)
 
     def _check(self, tables: _Tables, steps: Sequence[tuple[Step, str]]) -> None:
         """Finds a mistake in a later step before an earlier one writes anything."""

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from haulage import progress
 from haulage.archive.import_result import ImportResult
 from haulage.archive.selection import Selected
+from haulage.coverage import Coverage
 from haulage.databases.sqlite.connection import BUSY_SECONDS
 from haulage.databases.waypoint import KEY, folder_of, is_waypoint, store
 from haulage.databases.waypoint.records import key_text, packed
@@ -106,7 +107,9 @@ class Waypoints:
             return result, pipe
         key = _key_columns(load, pipe.stored)
         changed = replace(pipe.rows, parts=[_Undelivered(pipe.rows, key, folder)])
-        passed = pipe.holding(spool(changed, self.context), are_other_rows=True)
+        passed = pipe.holding(
+            spool(changed, self.context), Coverage.incomplete("it has only the rows that changed")
+        )
         self._passed.append((folder, passed.rows, key))
         return result, passed
 

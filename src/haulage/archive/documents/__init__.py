@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from haulage.archive.documents.result import DocumentsResult
 from haulage.archive.selection import Selected
-from haulage.coverage import ALL
+from haulage.coverage import ALL, Coverage, mixed
 from haulage.databases import back_end_of
 from haulage.databases.target import Address
-from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI
+from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI, holds_documents
 from haulage.engine.documents import make_documents
 from haulage.engine.read.feed import Feed, Selection
+from haulage.engine.steps.lacking import lacking, partial_names
 from haulage.engine.steps.pipe import ScanSource
 from haulage.engine.steps.rowwise import reshaped
 from haulage.engine.tasks.context import Context
@@ -23,6 +24,7 @@ from haulage.job.read import Read
 from haulage.results import Result
 from haulage.schema import JSON, Column, Table
 from haulage.secrets import redact
+from haulage.source import EXCLUDED
 
 _HARMLESS = ("--batch-size", "--thread-count", "--abort-on-write-failure")  # where all commits at once
 
@@ -86,18 +88,35 @@ def _into_table(load: Load, selected: Selected, context: Context) -> Result:
         table = table.refitted(Column(name, JSON) for name in (COLLECTIONS, PERMISSIONS))
     if back_end_of(load.target) == "postgres":
         table = _for_postgres(table)
-    coverage = ALL
+    coverage = _coverage(selected, table)
+    rows = replace(reshaped(documents, table.columns), table=table)
     for feed in selected.feeds:
-        if not feed.coverage.is_all and not coverage.is_incomplete:
-            coverage = feed.coverage.forgotten("a condition chose its records")
+        if holds_documents(feed.table()):  # its columns are the documents' own
+            rows = lacking(rows, partial_names(feed.table()))
     if back_end_of(read.source) == "sqlite":
         selected.source.close()  # it may be the target itself
-    rows = replace(reshaped(documents, table.columns), table=table)
     source = ScanSource(rows, stands_for=coverage)
     made = Selected(
-        Read(source=read.source), source, source.catalog(), [Feed(source, table, Selection(), context)]
+        Read(source=read.source), source, source.catalog(), [Feed(source, rows.table, Selection(), context)]
     )
     return load_step(load.for_tables(), made, context)
+
+
+def _coverage(selected: Selected, table: Table) -> Coverage:
+    """No condition on a record can be stated for its document, so they stand for all or for unknown ones."""
+    coverages = [feed.coverage for feed in selected.feeds]
+    if not all(coverage.is_all for coverage in coverages):
+        return mixed(coverages, "they were made of only some records")
+    omitted = [
+        i
+        for i in selected.catalog.left_out
+        if i.kind == "table" or (i.reason == EXCLUDED and i.kind != "column")
+    ]
+    if not omitted:
+        return ALL
+    if len(selected.read.tables) == 1:  # they get a table of their own
+        return replace(ALL, only_as=table.label)
+    return Coverage(f"no documents were made of {omitted[0].name}")
 
 
 def _makes_table(load: Load, table: Table) -> bool:

@@ -18,6 +18,7 @@ from haulage.job.scope import Rule
 from haulage.results import some
 from haulage.schema import LeftOut, Table, match_table
 from haulage.source import table_named
+from haulage.sql import Expr
 from haulage.values.sql_text import mentioned
 
 
@@ -130,7 +131,8 @@ class Planner:
             for label, rule in self.rules.items()
             if rule.null_time == "drop" and label in dated
         ]
-        if plan.cut:  # what a load may delete within: nothing of a table that other owners share
+        # What a load may delete within: nothing of a table that other owners share.
+        if plan.cut and not self._where_has_subquery():
             shared = {*parents.needed_by, *(label for label, rule in self.rules.items() if rule.whole)}
             plan.cut["owned"] = {t: None if t in shared else parents.taken[t] for t in plan.tables}
         if parents.needed_by:
@@ -143,6 +145,11 @@ class Planner:
             for link in parents.adding
             if link.parent in dated and link.child not in dated and link.child in parents.taken
         ]
+
+    def _where_has_subquery(self) -> bool:
+        """A load trusts a subquery of what a scope owns to hold in the target too, which a user's may not."""
+        tokens = Expr(self.read.where or "", self.rows.sql.name).tokens
+        return any(token.word in ("select", "table") for token in tokens)
 
     def _describe_owner(self, owner: Ownership, parents: Parents) -> None:
         plan = self.plan

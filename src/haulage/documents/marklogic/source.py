@@ -52,6 +52,8 @@ class MarkLogicSource:
         return Scan(table, [part], self._estimates[table.label], local=True)
 
     def coverage(self, table: Table) -> Coverage:
+        if self._collections[table.label]:
+            return Coverage("a collection has only some of the documents")
         return ALL
 
     def moment(self) -> dict[str, Any]:

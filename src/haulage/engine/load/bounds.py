@@ -1,14 +1,21 @@
 """The rows that `sync` and `replace` may delete: only those that the input could have held."""
 
-from haulage.coverage import Coverage
+from haulage.coverage import Condition, Coverage
+from haulage.coverage.terms import names_in
+from haulage.databases.comparisons import EXACT, comparisons_of
 from haulage.databases.target import Target
-from haulage.engine.load.plan import Plan
+from haulage.engine.load.constants import NotPortable
+from haulage.engine.load.plan import Field, Plan
 from haulage.engine.load.portable import portable_condition
+from haulage.engine.load.verbatim import compares_alike, require_repeatable
 from haulage.errors import DataError, HaulageError
 from haulage.job.load import Load
-from haulage.values.sql_text import all_of, mentioned, requoted
+from haulage.schema import Table
+from haulage.sql.lists import all_of
+from haulage.sql.names import requoted, split_label
 
 EVERYTHING = "1 = 1"
+_LONGEST_SHOWN = 300
 
 
 def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
@@ -22,39 +29,84 @@ def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str
         return None
     if load.delete_within:
         return all_of(load.delete_within)
-    if coverage.unknown:
-        raise _refusal(plan, load, coverage.unknown)
-    if target.has_heirs(plan.table):
-        raise _refusal(plan, load, "other tables inherit from it")
-    request = plan.request
-    changed = [old for old, new in zip(request.given.names, request.named.names, strict=True) if old != new]
-    changed += [name.rpartition(".")[2] for name in (*load.set, *load.rename)]  # a subquery sees other tables
+    if cause := _why_unknown(coverage, plan, load, target):
+        raise _refusal(plan, load, cause)
     conditions = []
     for condition in coverage.conditions:
-        sql, dialect = condition.sql, condition.dialect
-        if touched := mentioned(sql, [*changed, *request.constants]):
-            raise _refusal(plan, load, f"its rows were chosen by {touched[0]}, which this load changes")
-        restated = sql if dialect == target.dialect else portable_condition(sql, dialect, plan.table, target)
-        if not restated:
-            raise _refusal(
-                plan, load, f"its rows were chosen by {sql}, which may mean other rows in the target"
-            )
-        # SQLite would take a "name" that the table lacks for a string.
-        conditions.append(requoted(restated, "`") if target.dialect == "sqlite" else restated)
-    for field in plan.fields:  # with --set owner=9, the input says nothing of other owners' rows
-        if field.constant is not None:
-            value = (
-                "IS NULL"
-                if field.constant.null_count
-                else f"= {target.constant(field.constant, field.slot.column)}"
-            )
-            conditions.append(f"{target.quote(field.name)} {value}")
+        try:
+            conditions.append(_in_target(condition, plan.request.existing or plan.table, target))
+        except NotPortable as error:
+            sql = " ".join(condition.sql.split())
+            shown = sql if len(sql) <= _LONGEST_SHOWN else f"{sql[:_LONGEST_SHOWN]}..."
+            cause = f"its rows were chosen by {shown}, which may mean other rows in the target ({error})"
+            raise _refusal(plan, load, cause) from None
+    # With --set owner=9, the input says nothing of other owners' rows.
+    conditions += [_is_set(field, target) for field in plan.fields if field.constant is not None]
     return all_of(*conditions) or EVERYTHING
 
 
 def unless(condition: str | None) -> str:
     """Unlike NOT, this holds where the condition is NULL."""
     return f"CASE WHEN {condition} THEN 1 ELSE 0 END = 0" if condition else EVERYTHING
+
+
+def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
+    """Why the coverage says nothing of this table of the target."""
+    if coverage.unknown:
+        return coverage.unknown
+    if target.has_heirs(plan.table):
+        return "other tables inherit from it"
+    if coverage.only_as:
+        namespace, name = split_label(coverage.only_as)
+        if target.placed(Table(name, (), namespace)).label.casefold() != plan.table.label.casefold():
+            return f"{coverage.only_as} may be only a part of it, as a partition is"
+    computed = {name.casefold() for name in coverage.computed}
+    for field in plan.key_fields:
+        if field.given.name.casefold() in computed:
+            return f"a query or a view computes its key, {field.name}"
+    changed = _changed_names(plan, load)
+    for condition in coverage.conditions:
+        if touched := sorted(changed & names_in(condition.sql, condition.dialect)):
+            return f"its rows were chosen by {touched[0]}, which this load changes"
+    return None
+
+
+def _changed_names(plan: Plan, load: Load) -> set[str]:
+    """Of the columns that --set and --rename change, in any table, since a scope's subquery sees others."""
+    request = plan.request
+    names = [*request.constants, *(name.rpartition(".")[2] for name in (*load.set, *load.rename))]
+    for old, new in zip(request.given.names, request.named.names, strict=True):
+        if old != new:
+            names += [old, new]
+    return {name.casefold() for name in names}
+
+
+def _in_target(condition: Condition, table: Table, target: Target) -> str:
+    """SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
+    resolved = table.refitted(comparisons_of(target.dialect).resolved(table.columns, target.fetch))
+    if condition.dialect == target.dialect:
+        require_repeatable(condition, table)
+        if compares_alike(condition, table, resolved):
+            # SQLite would take a "name" that a table lacks for a string.
+            return requoted(condition.sql, "`") if target.dialect == "sqlite" else condition.sql
+    restated = portable_condition(condition, resolved, target)
+    # The guards stay in the condition too, so that a row that is written after this check is safe.
+    for guard in restated.guards:
+        if target.any_row(f"{target.name(table)} WHERE NOT {guard.sql}"):
+            raise NotPortable(f"the target has {guard.fault}, which the source may compare otherwise")
+    return restated.guarded
+
+
+def _is_set(field: Field, target: Target) -> str:
+    """Holds for the rows that have exactly the value that --set gives, whatever the column's collation."""
+    assert field.constant is not None
+    column, name = field.slot.column, target.quote(field.name)
+    if field.constant.null_count:
+        return f"{name} IS NULL"
+    value, comparisons = target.constant(field.constant, column), comparisons_of(target.dialect)
+    if comparisons.kind(column) != "text" or comparisons.text_equality(column) == EXACT:
+        return f"{name} = {value}"
+    return f"{name} = {value} AND {target.exact_text(column, name)} = {value}"
 
 
 def _refusal(plan: Plan, load: Load, cause: str) -> HaulageError:

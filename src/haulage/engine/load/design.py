@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from haulage.coverage import Condition
 from haulage.databases.target import Target
+from haulage.engine.load.constants import NotPortable
+from haulage.engine.load.defaults import portable_default
 from haulage.engine.load.mapping import column_in
-from haulage.engine.load.portable import portable_condition, portable_default
+from haulage.engine.load.portable import Restated, portable_condition
 from haulage.errors import DataError
 from haulage.schema import Column, Domain, ForeignKey, Index, IndexTerm, Key, LeftOut, Table
 
@@ -28,7 +31,7 @@ class Designer:
         columns = tuple(self.column(column, table, is_renamed) for column in table.columns)
         designed = replace(table, columns=columns, dialect=self.target.dialect, kind="table", query=None)
         if table.dialect != self.target.dialect:
-            designed = self._translated(designed, table.dialect)
+            designed = self._translated(designed, table)
         if is_renamed:
             indexes = [replace(i, name=f"{table.name}_{i.name}"[:63]) for i in designed.indexes]
             designed = replace(_without_key_names(designed), indexes=tuple(indexes))
@@ -93,22 +96,41 @@ class Designer:
         """A view's or an expression's column may have no type that a table's can."""
         return column.source_type not in ("unknown", "record", "record[]", "void")
 
-    def _translated(self, table: Table, dialect: str) -> Table:
+    def _translated(self, table: Table, source: Table) -> Table:
         checks, indexes = [], []
         for check in table.checks:
-            sql = check.validated and portable_condition(check.sql, dialect, table, self.target)
-            checks += [replace(check, sql=sql, name=None)] if sql else []
-            self._leave_out(not sql, "check", f"{table.label} ({check.name or check.sql})")
+            place = f"{table.label} ({check.name or check.sql})"
+            restated = self._restated(check.sql, source, table) if check.validated else None
+            if restated:
+                checks.append(replace(check, sql=restated.lenient, name=None))
+            self._note_losses(restated, "check", place)
         for index in table.indexes:
-            where = index.where and portable_condition(index.where, dialect, table, self.target)
-            is_plain = all(term.column for term in index.terms) and not index.method
-            if is_plain and bool(where) == bool(index.where):
-                terms = tuple(IndexTerm(term.column, descending=term.descending) for term in index.terms)
-                indexes.append(Index(index.name, terms, index.unique, where))
-            self._leave_out(not is_plain or bool(where) != bool(index.where), "index", index.name)
+            terms = tuple(IndexTerm(term.column, descending=term.descending) for term in index.terms)
+            if index.method or not all(term.column for term in terms):
+                self._leave_out(True, "index", index.name)
+            elif not index.where:
+                indexes.append(Index(index.name, terms, index.unique))
+            else:
+                if restated := self._restated(index.where, source, table):
+                    indexes.append(Index(index.name, terms, index.unique, restated.guarded))
+                self._note_losses(restated, "index", index.name)
         return replace(
             _without_key_names(table, True), checks=tuple(checks), indexes=tuple(indexes), traits=()
         )
+
+    def _restated(self, sql: str, source: Table, table: Table) -> Restated | None:
+        try:
+            return portable_condition(
+                Condition(sql, source.dialect, source.columns), table, self.target, True
+            )
+        except NotPortable:
+            return None
+
+    def _note_losses(self, restated: Restated | None, kind: str, name: str) -> None:
+        if not restated:
+            self._leave_out(True, kind, name)
+        elif restated.guards:
+            self._leave_out(True, kind, name, f"only for rows with {restated.guards[0].fault}")
 
     def _leave_out(self, happens: bool, kind: str, name: str, reason: str = _FOREIGN) -> None:
         if happens:

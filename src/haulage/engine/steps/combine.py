@@ -12,6 +12,7 @@ from haulage.engine.read.feed import in_order
 from haulage.engine.read.projection import narrowed
 from haulage.engine.sorting.spill import as_batch
 from haulage.engine.steps.changes import each_batch
+from haulage.engine.steps.lacking import lacking, partial_names
 from haulage.engine.steps.rowwise import derived, reshaped, with_arrays
 from haulage.engine.tasks.context import Context
 from haulage.errors import DataError
@@ -28,13 +29,18 @@ _SAMPLED, _MOSTLY = 2000, 0.8  # a key that is mostly new in so many rows repeat
 
 
 def in_turn(scans: Sequence[Scan], named: Table) -> Scan:
-    """The rows of each scan, under all of their columns. A row is NULL in those that its scan lacks."""
+    """The rows of each scan, under all of their columns. A row is NULL in those that its scan lacks.
+
+    Such a column is partial, so that a load does not take those NULLs for values.
+    """
     namesakes: dict[str, list[Column]] = {}
     for column in (column for scan in scans for column in scan.table.columns):
         namesakes.setdefault(column.name, []).append(column)
     table = replace(named, columns=tuple(_common(columns) for columns in namesakes.values()))
     parts = [part for scan in scans for part in each_batch(scan, table, partial(_conform, table)).parts]
-    return Scan(table, parts, sum(scan.rows or 0 for scan in scans), any(scan.local for scan in scans))
+    joined = Scan(table, parts, sum(scan.rows or 0 for scan in scans), any(scan.local for scan in scans))
+    whole = [set(scan.table.names) - partial_names(scan.table) for scan in scans if scan.parts]
+    return lacking(joined, [name for name in table.names if not all(name in names for names in whole)])
 
 
 def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType | None:

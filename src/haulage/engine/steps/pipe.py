@@ -1,7 +1,7 @@
 """A feed's rows after a pipeline's steps, as a feed again."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from haulage.coverage import Coverage
+from haulage.engine.read.coverage import STEPPED
 from haulage.engine.read.feed import Feed, Selection, in_order
 from haulage.engine.read.projection import UNSEEN, Projection
 from haulage.engine.sorting.ordering import Ordering
@@ -16,6 +17,7 @@ from haulage.engine.sorting.spill import spool
 from haulage.engine.steps import rowwise
 from haulage.engine.steps.changes import blamed, each_batch
 from haulage.engine.steps.combine import merged
+from haulage.engine.steps.lacking import derived_from, lacking, partial_names, selected_from
 from haulage.engine.tasks.context import Context
 from haulage.errors import placed
 from haulage.job.options import to_plain
@@ -80,21 +82,23 @@ class Pipe(Feed):
     As in any feed, a sort is left to the reader. It is done here once a step needs the rows in order.
     """
 
-    def __init__(self, origin: Feed, carried: Sequence[str] = (), place: str = "") -> None:
+    def __init__(
+        self, origin: Feed, carried: Sequence[str] = (), place: str = "", lacked: Collection[str] = ()
+    ) -> None:
+        """`lacked` are the columns that only some of the origin's files have."""
         self.context = origin.context
         self._is_settled = False
         self._origin: Feed | _Held = origin
-        self._carried, self._place = carried, place
+        self._carried, self._place, self._lacked = carried, place, lacked
         self._steps: tuple[tuple[Transform, str], ...] = ()  # each with its place
         self._path_types: dict[int, dict[str, Column]] = {}  # by step
         self._start_over()
 
     @classmethod
-    def over(cls, scan: Scan, context: Context) -> Self:
+    def over(cls, scan: Scan, context: Context, coverage: Coverage | None = None) -> Self:
         """Rows that no one source gave, with their types settled."""
-        return cls(Feed(ScanSource(scan), scan.table, Selection(), context)).holding(
-            scan, are_other_rows=True
-        )
+        pipe = cls(Feed(ScanSource(scan), scan.table, Selection(), context))
+        return pipe.holding(scan, coverage or Coverage(STEPPED))
 
     @property
     def lacks_types(self) -> bool:
@@ -119,12 +123,15 @@ class Pipe(Feed):
         pipe._is_settled = True
         return pipe
 
-    def holding(self, scan: Scan, are_other_rows: bool = False) -> Self:
-        """With these rows in place of its own. They are in order, and their types are settled."""
+    def holding(self, scan: Scan, coverage: Coverage | None = None) -> Self:
+        """With these rows in place of its own. They are in order, and their types are settled.
+
+        If they are other rows than it had, `coverage` says what they stand for.
+        """
         pipe = copy.copy(self)
         pipe.rows, pipe._is_sorted, pipe._is_settled = scan, True, False
-        if are_other_rows:
-            pipe._forget_selection()
+        if coverage:
+            pipe.selection, pipe._coverage = replace(pipe.selection, where=None), coverage
         pipe._steps, pipe._path_types = (), {}
         pipe._origin = _Held(pipe.rows, pipe.selection, pipe.coverage)
         return pipe
@@ -193,7 +200,10 @@ class Pipe(Feed):
                 replace(c, inferred=False, hidden=c.hidden or c.pinned) for c in scan.table.columns
             )
             self.rows = replace(scan, table=replace(scan.table, columns=columns))
-            self.rows = blamed(self.rows, self._place)
+            lacked = {*self._lacked, *partial_names(self._origin.stored)}
+            if self.selection.columns:
+                lacked = selected_from(lacked, self.selection.columns)
+            self.rows = blamed(lacking(self.rows, lacked), self._place)
             if self.selection.columns:  # whoever reads these rows again must not compute them again
                 self._passes_only(self.selection.columns, self._origin.stored)
                 self.selection = replace(self.selection, columns=None)
@@ -215,7 +225,8 @@ class Pipe(Feed):
                 case Derive() | Pin():
                     self._derive(step)
                 case MayLack():
-                    self.rows = rowwise.padded(self.rows, step.names)
+                    padded = rowwise.padded(self.rows, step.names)
+                    self.rows = lacking(padded, set(padded.table.names) - set(self.stored.names))
                 case Sort():
                     self._sort(step.order_by)
                 case Merge():
@@ -228,14 +239,16 @@ class Pipe(Feed):
         self._finish_sort()
         columns = step.columns or quote_all(names_by_rule(self.stored, step.rule or ""))
         projection = rowwise.projection_of(self.stored, columns, self._path_types.get(number, {}))
-        before = self.stored.visible()
+        before, lacked = self.stored.visible(), selected_from(partial_names(self.stored), columns)
         self.rows = each_batch(self.rows, projection.output, partial(_project, projection, number))
+        self.rows = lacking(self.rows, lacked)
         self._passes_only(columns, before)
 
     def _derive(self, step: Derive | Pin) -> None:
         if mentioned(self.selection.order_by or "", step.values):
             self._finish_sort()
-        self.rows = rowwise.derived(self.rows, step.values, hidden=isinstance(step, Pin))
+        lacked = derived_from(partial_names(self.stored), step.values)
+        self.rows = lacking(rowwise.derived(self.rows, step.values, hidden=isinstance(step, Pin)), lacked)
         self._changes(step.values)
 
     def _sort(self, order_by: str) -> None:
@@ -260,7 +273,7 @@ class Pipe(Feed):
     def _forget_selection(self) -> None:
         """The read's condition no longer says which rows these are."""
         self.selection = replace(self.selection, where=None)
-        self._coverage = self._coverage.forgotten("a query or a step chose its rows")
+        self._coverage = self._coverage.forgotten(STEPPED)
 
 
 def _sql_of(step: Transform) -> list[str]:

@@ -1,0 +1,86 @@
+"""Which rows of a table an input stands for. A load updates and deletes only inside that."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from haulage.schema import Column
+
+UNKNOWN_COLLATION = "(unknown)"  # of a condition's column, where the source does not say
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A filter that chose rows."""
+
+    sql: str
+    dialect: str  # of the engine that evaluated it
+    columns: tuple[Column, ...] = ()  # those that it names, as that engine had them
+    is_recorded: bool = False  # it comes from a manifest, so it is not trusted
+    # A scope or a span wrote it. Its subqueries say whose a row is, which the target must answer for itself.
+    is_scope: bool = False
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """All rows, those that meet some conditions, or unknown. The default is unknown."""
+
+    unknown: str | None = "nothing says how its rows were chosen"  # the reason; None if they are known
+    conditions: tuple[Condition, ...] = ()
+    is_incomplete: bool = False  # rows that belong are missing, so no condition that a user states can help
+    is_borrowed: bool = False  # the rows only came along with a scope, as parents: it stands for no others
+    # The label of a table that is, or may be, a part of another, as a partition is. It covers only its namesake.
+    only_as: str | None = None
+    computed: tuple[str, ...] = ()  # columns that a query computes, which cannot be the key
+    # From a source to its selection only: columns with the types and collations that they really compare by.
+    resolved: tuple[Column, ...] = ()
+
+    @classmethod
+    def incomplete(cls, reason: str) -> Self:
+        """For an input that was cut short, as by a limit or a file that could not be read."""
+        return cls(reason, is_incomplete=True)
+
+    @property
+    def is_all(self) -> bool:
+        return not (self.unknown or self.conditions or self.is_borrowed or self.only_as)
+
+    def where(self, condition: Condition) -> Self:
+        """Of the rows that also meet this condition."""
+        if self.unknown:
+            return self
+        resolved = {column.name: column for column in self.resolved}
+        columns = tuple(resolved.get(column.name, column) for column in condition.columns)
+        return replace(self, conditions=(*self.conditions, replace(condition, columns=columns)))
+
+    def within(self, scope: "Coverage") -> Self:
+        """Of the rows that a scope or a span also owns."""
+        if self.unknown or scope.unknown:
+            return self.forgotten(scope.unknown or "")
+        coverage = replace(self, is_borrowed=self.is_borrowed or scope.is_borrowed)
+        for condition in scope.conditions:
+            coverage = coverage.where(condition)
+        return coverage
+
+    def forgotten(self, reason: str) -> Self:
+        """Unknown from here on. An earlier reason stands."""
+        return type(self)(self.unknown or reason, is_incomplete=self.is_incomplete)
+
+    def changing(self, names: Iterable[str]) -> Self:
+        """After these columns got other values, or were dropped. A condition on one no longer holds."""
+        changed = {name.casefold() for name in names}
+        for condition in self.conditions:
+            for column in condition.columns:
+                if column.name.casefold() in changed:
+                    return self.forgotten(
+                        f"its rows were chosen by {column.name}, which a query, a step or --columns then changed"
+                    )
+        return self
+
+
+ALL = Coverage(unknown=None)
+LIMITED = Coverage.incomplete("it is limited to some of its rows")
+
+
+def mixed(coverages: Iterable[Coverage], reason: str) -> Coverage:
+    """Of rows that were drawn from several inputs: unknown, and incomplete if one of those is."""
+    return next((coverage for coverage in coverages if coverage.is_incomplete), Coverage(reason))
