@@ -170,3 +170,18 @@ def test_totals_and_repeated_headers_are_found_in_any_sheet(job):
     with pytest.raises(DataError, match="4: this looks like the header again"):
         job(*texts, total_rows="skip")
     assert job(*texts, total_rows="skip", repeated_headers="skip")["id"] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.tsv", "n\tprice\n1.200\t3\n5\t2,50\n"),
+        ("t.psv", "n|price\n1.200|3\n5|1.002,50\n"),
+        ("t.xlsx", workbook(s=[["n", "price"], ["1.200", 3], [5, 2.5]])),
+    ],
+    ids=["tabs", "bars", "sheet"],
+)
+def test_a_point_is_in_doubt_wherever_the_locale_may_group_with_it(read, name, content):
+    with pytest.raises(DataError, match="2.*: 1.200 could have a decimal point or a thousands mark"):
+        read(name, content)
+    assert read(name, content, decimal_mark=",")["n"] == ("int64", "1200", "5")

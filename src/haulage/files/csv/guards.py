@@ -1,17 +1,20 @@
 """Checks that every record of delimited text passes. Each first looks at the bytes, since few records matter."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from haulage.files import grid
 from haulage.files.base import Reader
 from haulage.files.csv.records import Dialect, Records, cells_of, fields
+from haulage.files.types.spelling import THOUSANDS, point_doubt
 from haulage.values.arrays import Numbers
 from haulage.values.json_tokens import from_pieces
 from haulage.values.masks import matches
 
-POINTED, THOUSANDS = r"-?\d*\.\d+", r"-?[1-9]\d{0,2}\.\d{3}"
+POINTED, DECIMAL_COMMA = r"-?\d*\.\d+", r"-?\d[\d.]*,\d\d?"
 _BOM = "\ufeff".encode()  # which each of some joined files may begin with
 _LOWER_CASE = 0x20
 _IS_IN_A_WORD = np.array([bytes([byte]).isalnum() or byte == ord("_") for byte in range(256)])
@@ -88,27 +91,33 @@ class Points:
         options = self.reader.options
         if options.all_text or not self.places:
             return iter(blocks)
-        if self.dialect.delimiter == ";" and not options.decimal_mark:
-            return self._with_no_lone_thousands(blocks)
+        # Semicolons, or decimal commas, show a locale in which a point separates thousands.
+        if self.dialect.delimiter != "," and not options.decimal_mark:
+            sign = THOUSANDS if self.dialect.delimiter == ";" else DECIMAL_COMMA
+            return self._with_no_lone_thousands(blocks, sign)
         if options.decimal_mark == "," and self.reader.file.shares_options:
             return self._with_no_decimal_points(blocks)
         return iter(blocks)
 
-    def _with_no_lone_thousands(self, blocks: Iterable[Records]) -> Iterator[Records]:
-        """Where semicolons separate fields, a point separates thousands unless the file has a plainer decimal."""
+    def _with_no_lone_thousands(self, blocks: Iterable[Records], sign: str) -> Iterator[Records]:
+        """Once a value like `sign` is met, 1.234 is refused unless the file has a plainer decimal."""
         is_settled = False
         for records in blocks:
-            if not is_settled and self._may_have(records, THOUSANDS):
-                thousands, decimals = self._found(records)
-                if thousands and not decimals and not any(self._found(r)[1] for r in self.all_records()):
-                    line, cell = min(thousands.values())
-                    hint = (
-                        f"give --decimal-mark , if it is {cell.replace('.', '')}, or --decimal-mark . if not"
-                    )
-                    problem = f"{cell} could have a decimal point or a thousands mark; {hint}"
-                    raise self.reader.file.error(line, problem)
-                is_settled = bool(thousands or decimals)
+            if not is_settled and self._may_have(records, sign):
+                is_settled = True
+                if not self._found(records)[1]:
+                    self._refuse_lone_thousands()
             yield records
+
+    def _refuse_lone_thousands(self) -> None:
+        first = None
+        for records in self.all_records():
+            thousands, decimals = self._found(records)
+            if decimals:
+                return
+            first = first or min(thousands.values(), default=None)
+        if first:
+            raise self.reader.file.error(first[0], point_doubt(first[1]))
 
     def _with_no_decimal_points(self, blocks: Iterable[Records]) -> Iterator[Records]:
         """--decimal-mark may be meant for other files. Beside 1.5, it must not turn 2.250 into 2250."""
@@ -128,10 +137,11 @@ class Points:
             yield records
 
     def _may_have(self, records: Records, pattern: str) -> bool:
-        if b"." not in records.data:
+        if (b"," if pattern == DECIMAL_COMMA else b".") not in records.data:
             return False
-        edge = rf"[\s\x{{{ord(self.dialect.delimiter):x}}}\x{{{ord(self.dialect.quote or ' '):x}}}]"
-        return bool(matches(from_pieces([records.data]), rf"(?s)(?:.*{edge})?{pattern}{edge}.*")[0])
+        edge = f"[{re.escape(self.dialect.delimiter + self.dialect.quote)}\\r\\n]"
+        value = f"(?:^|{edge}) *{pattern}{edge}"
+        return bool(pc.match_substring_regex(from_pieces([records.data]), value)[0].as_py())
 
     def _found(self, records: Records) -> tuple[dict[int, tuple[int, str]], dict[int, tuple[int, str]]]:
         """By column, the line and text of the first value that may have thousands, and of the first plain decimal."""

@@ -15,13 +15,14 @@ from haulage.files.base import Block, Cells, Line, Needs, Reader
 from haulage.files.csv import guards
 from haulage.files.csv.records import Dialect, Records, cells_of, fields, record_blocks
 from haulage.files.streams import Span, Window, check_utf8, chunks, line_ends, split, worth_splitting
+from haulage.files.types.spelling import THOUSANDS
 from haulage.formats.delimited import unguarded
 from haulage.values.arrays import Numbers
 from haulage.values.json_tokens import from_pieces
 
 _DELIMITERS = ",;\t|"
 _SNIFF_BYTES = 64 << 10
-_THOUSANDS = re.compile(guards.THOUSANDS)
+_THOUSANDS = re.compile(THOUSANDS)
 _PLAIN_DECIMAL = re.compile(r"\.(?!\d{3}(?!\d))\d|(?:\d{4}|(?<!\d)0|(?<!\d))\.\d")
 _EXCEL_HINT = re.compile(rb'"?sep=(.)"?(?:\r\n?|\n)')
 
@@ -260,7 +261,8 @@ class Delimited(Reader):
         mark = self.options.decimal_mark
         if mark == ",":
             return bool(_THOUSANDS.search(text) and _PLAIN_DECIMAL.search(text))
-        return dialect.delimiter == ";" and not mark and bool(_THOUSANDS.search(text))
+        has_sign = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in text)
+        return has_sign and not mark and bool(_THOUSANDS.search(text))
 
 
 class _End:

@@ -10,8 +10,9 @@ from haulage.files.base import Cells
 from haulage.files.types import spelling
 from haulage.job.file_input import FileInput
 from haulage.schema import JSON, TEXT, Column, type_from_spec
-from haulage.values.arrays import flags, typed
+from haulage.values.arrays import flags, present, typed
 from haulage.values.json_tokens import without_layout
+from haulage.values.masks import matches
 from haulage.values.normal import normal_array, normal_type
 from haulage.values.parse import Unparsable, is_number, why_unparsable
 from haulage.values.text import to_json, to_text
@@ -55,6 +56,7 @@ def convert(values: Cells | pa.Array, column: Column, options: FileInput) -> pa.
     if meant != TEXT:
         values = values.without_empties
     if is_number(meant):
+        _refuse_doubtful_point(values, options)
         values = spelling.as_numbers(values, options)
     elif pa.types.is_date(meant) or pa.types.is_timestamp(meant):
         values = spelling.as_moments(values, options, zoned=bool(getattr(meant, "tz", None)))
@@ -63,6 +65,16 @@ def convert(values: Cells | pa.Array, column: Column, options: FileInput) -> pa.
         value = values.text[position := int(bad.argmax())].as_py()
         raise Unparsable(position, f"{value[:80]!r} {why_unparsable(value, kind)}")
     return array
+
+
+def _refuse_doubtful_point(cells: Cells, options: FileInput) -> None:
+    """A worksheet keeps 1.200 as text where its locale did not take that for a number."""
+    if options.decimal_mark or cells.tokens is not None or cells.strings is None:
+        return
+    typed_in = cells.strings & present(cells.text)
+    if typed_in.any() and (doubtful := typed_in & matches(cells.text, spelling.THOUSANDS)).any():
+        position = int(doubtful.argmax())
+        raise Unparsable(position, spelling.point_doubt(cells.text[position].as_py()))
 
 
 def _json_text(cells: Cells) -> pa.Array | None:

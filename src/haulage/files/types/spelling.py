@@ -14,6 +14,7 @@ from haulage.values.masks import as_mask, matches, only, picked, replaced
 from haulage.values.parse import parse_each
 from haulage.values.text import to_text
 
+THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"  # or a fraction
 _GROUP_MARKS = " '’\u00a0\u202f"
 _GROUPED = {
     mark: rf"[-\x{{2212}}]?(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GROUP_MARKS}]\d{{3}})+)(?:[{mark}]\d+)?"
@@ -23,6 +24,12 @@ _LIKE_A_DATE = (
     r"(?:\d\d?[-/. ](?:\d\d?|[^\x00-@]{3,9})[-/. ]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?)"
     r"(?:[ T,]+\d+:.*)?"
 )
+
+
+def point_doubt(text: str) -> str:
+    """What to tell the user about a value that matches `THOUSANDS`."""
+    hint = f"give --decimal-mark , if it is {text.replace('.', '')}, or --decimal-mark . if not"
+    return f"{text} could have a decimal point or a thousands mark; {hint}"
 
 
 def as_numbers(cells: Cells, options: FileInput) -> Cells:
