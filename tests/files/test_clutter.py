@@ -57,7 +57,9 @@ def test_a_shorter_footer_takes_no_data_with_it(job):
     assert job(*texts, skip_footer=2)["id"] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("last", ["All regions,12\n", "Total Energies,3\n", "Oslo,\n", "Oslo,soon\n"])
+@pytest.mark.parametrize(
+    "last", ["All regions,12\n", "Total Energies,3\n", "Oslo,\n", "New York,\n", "Oslo,soon\n"]
+)
 def test_a_last_row_that_could_be_either_is_refused(job, last):
     with pytest.raises(DataError, match="4: --skip-footer 1 would pass over this row"):
         job("town,qty\nA,5\nB,7\nTotal,12\n", "town,qty\nC,5\nD,7\n" + last, skip_footer=1)

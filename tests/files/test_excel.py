@@ -153,6 +153,13 @@ def test_a_cut_is_misled_neither_by_subtotals_nor_by_tags_in_cdata(read, monkeyp
         read("t.xlsx", spelled(workbook(s=[rows[0], *rows[151:-1], rows[1], *rows[151:]])))
 
 
+def test_a_date_that_may_be_lost_is_refused_however_far_it_is_from_the_others(read, monkeypatch):
+    monkeypatch.setattr(excel, "_CELLS_IN_A_BLOCK", 4)
+    rows = [["n", "day"], [0, dt.time()], *[[1]] * 20, [2, dt.date(2024, 1, 1)]]
+    with pytest.raises(DataError, match="row 2: column 'day' may have a date before 1900"):
+        read("t.xlsx", workbook(s=rows))
+
+
 def test_a_stray_cell_far_from_the_table_is_read(read):
     found = read("t.xlsx", workbook(s=[*TABLE, *[[3, "c"]] * 40, *[[]] * 70_000, {"XFD": 1}]))
     assert list(found) == ["id", "name", "column_16384"]

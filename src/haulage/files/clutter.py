@@ -21,6 +21,10 @@ _SUMMARY_WORDS = (
 )
 _SUMMARY = re.compile(rf"(?i)(?:{_SUMMARY_WORDS}):?")
 _HAS_SUMMARY_WORD = re.compile(rf"(?i)\b(?:{_SUMMARY_WORDS})\b")
+# A lone cell may also be a row whose other values are missing.
+_NOTE = re.compile(
+    r"(?i)^[(*#©-]|: |\b(?:end of|generated|created|exported|printed|report|page|rows|records|confidential)\b|^end$"
+)
 _AMOUNT = re.compile(r"-?\d+(?:\.\d+)?")
 _ALONE = "to pass over the rows all the same, name this file alone as the source (and its sheet with --sheet)"
 
@@ -168,7 +172,7 @@ def _is_footer(row: Sequence[str], header: Header, above: Sequence[Sequence[str]
         if 0 in gaps:
             return True if adds_up else None
         return None if len(filled) == 1 and len(gaps) > 1 else False
-    if label.endswith(":") or (len(filled) == 1 and gaps and (width > 2 or " " in label)):
+    if label.endswith(":") or (len(filled) == 1 and gaps and _NOTE.search(label)):
         return True
     if _HAS_SUMMARY_WORD.search(label):
         return True if adds_up or gaps else None
