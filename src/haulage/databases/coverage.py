@@ -14,6 +14,14 @@ class Relations:
     def __init__(self, dialect: str) -> None:
         self.dialect = dialect
 
+    def coverage(self, table: Table, catalog: Catalog) -> Coverage:
+        """See `Source.coverage`."""
+        if table.query:
+            return self.selected(table.query)
+        if any(item.kind == "partition" for item in catalog.left_out):
+            return Coverage("a partition was left out")
+        return replace(self.stored(table, catalog), resolved=self.resolved(table.columns))
+
     def named(self, name: tuple[str, ...]) -> Coverage:
         """What a name in a query stands for."""
         return Coverage(CHOSEN)
@@ -33,10 +41,6 @@ class Relations:
         return query_coverage(sql, self.dialect, self.named) if sql else Coverage(CHOSEN)
 
 
-def stored_coverage(table: Table, catalog: Catalog, relations: Relations | None = None) -> Coverage:
-    relations = relations or Relations(table.dialect)
-    if table.query:
-        return relations.selected(table.query)
-    if any(item.kind == "partition" for item in catalog.left_out):
-        return Coverage("a partition was left out")
-    return replace(relations.stored(table, catalog), resolved=relations.resolved(table.columns))
+def stored_coverage(table: Table, catalog: Catalog) -> Coverage:
+    """For a source that has no `Relations` of its own."""
+    return Relations(table.dialect).coverage(table, catalog)
