@@ -28,6 +28,8 @@ def kept(target):
 
 
 TIMES = ["2026-01-01 08:00:00", "2026-01-01 15:00:00", "2026-01-01 15:00:00"]
+ZONED = [f"{time}Z" for time in TIMES]
+DAYS = ["2026-01-01", "2026-01-02", "2026-01-03"]
 CITEXT = "CREATE EXTENSION citext"
 
 
@@ -43,8 +45,8 @@ CITEXT = "CREATE EXTENSION citext"
         (("postgres", "citext"), ("postgres", "text"), ["DE", "fr", "FR"], "v <> 'de'", CITEXT),
         (("postgres", "text"), ("postgres", "char(2)"), ["FR", "DE", "DE"], "v = 'DE'", None),
         (("postgres", "timestamp"), ("sqlite", "TEXT"), TIMES, "v >= '2026-01-01 12:00'", None),
-        (("postgres", "timestamptz"), ("mariadb", "datetime"), [f"{t}Z" for t in TIMES], "v > '2026-01-01 14:00+05'", None),
-        (("sqlite", "DATE"), ("postgres", "timestamp"), ["2026-01-01", "2026-01-02", "2026-01-03"], "v >= '2026-01-02'", None),
+        (("postgres", "timestamptz"), ("mariadb", "timestamp"), ZONED, "v > '2026-01-01 14:00+05'", None),
+        (("sqlite", "DATE"), ("postgres", "timestamp"), DAYS, "v >= '2026-01-02'", None),
         (("postgres", "boolean"), ("sqlite", "BOOLEAN"), [True, None, False], "v IS NOT TRUE", None),
         (("postgres", "integer"), ("postgres", "bigint"), [1, 2, 4], "v % 2 = 0", None),
         (("postgres", "integer"), ("sqlite", "TEXT"), [1, 2, 2], "v = 2", None),
@@ -66,9 +68,9 @@ def test_a_filter_picks_the_sources_rows(pair, source, target, values, where, se
         (("mariadb", "text COLLATE utf8mb4_turkish_ci"), ("sqlite", "TEXT"), ["I", "x"], "v <> 'i'", "collation"),
         (("postgres", "text"), ("postgres", "char(4)"), ["ab ", "ab"], "v = 'ab'", "pads v"),
         (("sqlite", "TEXT"), ("postgres", "text"), ["a", "B"], "v < 'b'", "order the text"),
-        (("sqlite", "DATE"), ("postgres", "timestamp"), ["2026-01-01", "2026-01-02"], "v >= '2026-01-01 00:00:00'", "as text"),
+        (("sqlite", "DATE"), ("postgres", "timestamp"), DAYS[:2], "v >= '2026-01-01 00:00:00'", "as text"),
         (("sqlite", "TEXT"), ("sqlite", "INTEGER"), ["9", "10"], "v > 5", "different types"),
-        (("postgres", "date"), ("postgres", "timestamp"), ["2026-01-01", "2026-01-02"], "v < '2026-01-02 12:00'", "time of day"),
+        (("postgres", "date"), ("postgres", "timestamp"), DAYS[:2], "v < '2026-01-02 12:00'", "time of day"),
         (("postgres", "real"), ("postgres", "numeric(4,2)"), [0.1, 0.05], "v <= 0.1", "32-bit"),
         (("mariadb", "text"), ("mariadb", "text"), ["a", "b"], "v = 'a' /*! AND id = 1 */", "parsed"),
     ],

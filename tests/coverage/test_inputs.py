@@ -6,6 +6,7 @@ import pytest
 
 import haulage
 from haulage import HaulageError, export, import_
+
 from support.marklogic import MarkLogic
 from support.pipelines import query, script
 
@@ -115,7 +116,7 @@ def test_joined_streams_and_changed_rows_are_not_the_table(pipeline, message):
 
 
 def test_an_export_of_joined_streams_is_not_the_table():
-    run(joined("t.csv", "t.csv", "write: out"))
+    run(joined("t.csv", "t.csv", "write: {dest: out, loose: false}"))
     with pytest.raises(HaulageError, match="several streams"):
         import_("out", "db.sqlite", mode="sync")
     assert stored() == ROWS
@@ -147,7 +148,8 @@ def test_a_collection_is_not_all_of_a_database():
     server = MarkLogic()
     try:
         for site in (1, 2):
-            import_("t.csv", server.url, documents=True, where=f"site = {site}", collections=f"site{site}")
+            options = {"where": f"site = {site}", "collections": f"site{site}"}
+            import_("t.csv", server.url, permissions="rest-reader,read,rest-writer,update", **options)
         import_(server.url, "docs.sqlite")
         with pytest.raises(HaulageError, match="a collection"):
             import_(server.url, "docs.sqlite", table="site1", rename="site1=documents", mode="sync")

@@ -44,11 +44,13 @@ def _of_plain_select(query: Any, dialect: str, lookup: Lookup) -> Coverage | Non
     """None unless it gives one row for each row of one table."""
     if query.key == "subquery" and _has_only(query, ("this", "alias")) and not query.alias_column_names:
         return _of_plain_select(query.this, dialect, lookup)
+    if query.key != "select" or not query.args.get("from_"):
+        return None
     clauses = ["expressions", "from_", "order"]
     distinct = query.args.get("distinct")
     if dialect == "duckdb" and distinct and _has_only(distinct, ()):  # a database may take 'a' for 'A'
         clauses.append("distinct")
-    if query.key != "select" or not query.args.get("from_") or not _has_only(query, clauses):
+    if not _has_only(query, clauses):
         return None
     order = query.args.get("order")
     sort_keys = [term.this for term in order.expressions] if order else []

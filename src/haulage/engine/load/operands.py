@@ -121,7 +121,6 @@ class Operand:
         is_zoned = bool(getattr(kind, "tz", None)) and self.theirs.kind(self.source) == "time"
         if self.target.dialect == "sqlite" and self.theirs.kind(self.source) == "time" and not self.is_new:
             return self._times_as_text(operator, values, is_zoned)
-        # The type that the load gives such values. MySQL keeps a time with a zone in a DATETIME, in UTC.
         loaded = self.target.slot(self.held, Column("", kind), False).column.type
         if kind_of(loaded) != "time" or pa.types.is_time(loaded) != isinstance(values[0], time):
             raise NotPortable(f"the two sides may compare {self.held.name} as different types")
