@@ -12,7 +12,7 @@ Lookup = Callable[[tuple[str, ...]], Coverage]
 
 CHOSEN = "a query or a view chose its rows"
 _LIMITS = ("limit", "fetch", "offset", "tablesample")
-_SELECT_LIST_TERMS = ROW_TERMS | {"alias", "currentdate", "currenttimestamp"}
+_SELECT_LIST_TERMS = ROW_TERMS | {"alias", "currentdate", "currenttimestamp", "now"}
 
 
 def query_coverage(sql: str, dialect: str, lookup: Lookup) -> Coverage:
