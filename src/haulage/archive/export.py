@@ -15,6 +15,7 @@ from haulage.archive import companions
 from haulage.archive import manifest as manifests
 from haulage.archive.changes import Changes, Version, count_changes
 from haulage.archive.export_result import ExportResult, TableResult
+from haulage.archive.ignored import is_one_file, refuse_ignored, unused_read_options
 from haulage.archive.manifest import CHECKSUMS, MANIFEST, README, Manifest, TableEntry
 from haulage.archive.publish import export_folder, plain_files
 from haulage.archive.publish.base import ExportPublication, PlainPublication
@@ -33,8 +34,8 @@ from haulage.engine.write.segments import folded, segments
 from haulage.engine.write.table import TableWrite, Written
 from haulage.engine.write.tables import write_tables
 from haulage.engine.write.template import Template, template_of
-from haulage.errors import HaulageError, UsageError
-from haulage.formats import named_by
+from haulage.errors import DataError, HaulageError, UsageError
+from haulage.formats.base import Format
 from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of, to_plain
 from haulage.job.write import Layout, Write
@@ -61,11 +62,19 @@ def write_step(
 ) -> ExportResult:
     if back_end_of(write.dest):
         raise UsageError(f"{redact(write.dest)} is a database; use haul import to load one")
-    is_one_file = write.dest == "-" or bool(named_by(write.dest)[0])
-    companions.check(write, selected, not (is_one_file or write.loose), context)
-    if is_one_file or write.loose:
-        return _write_plain(write, selected, context, is_one_file, observe)
-    writes = _table_writes(write, selected)
+    is_plain = is_one_file(write) or write.loose
+    companions.check(write, selected, not is_plain, context)
+    writes = [_one_file(write, selected)] if is_one_file(write) else _table_writes(write, selected)
+    refuse_ignored(write, selected, writes)
+    if is_plain:
+        return _write_plain(write, selected, writes, context, observe)
+    return _write_export(write, selected, writes, context, observe)
+
+
+def _write_export(
+    write: Write, selected: Selected, writes: Sequence[TableWrite], context: Context, observe: Observer | None
+) -> ExportResult:
+    _require_restorable(each.format(each.feed.table(each.carried)) for each in writes)
     dest = open_store(write.dest, write.dest_credentials)
     is_dry = context.runtime.dry_run
     place = nullcontext(Trial(dest, context)) if is_dry else export_folder(dest)
@@ -93,6 +102,7 @@ def write_step(
 
             pending = Splicer(dest, updated, extent, publication.journal, context).splice(pending)
         written = _run(pending, publication, dest, context, observe)
+        _require_restorable(table.format for table in written)  # a late value may have changed a type
         manifest = _manifest(write, extent.held, writes, written)
         manifest.run, manifest.spans = publication.journal.run, extent.spans
         if extent.spans:
@@ -113,6 +123,15 @@ def write_step(
         dest, manifest, "updated" if updated else "written", kept, selected.notes
     )
     return result.with_changes(changes, updated) if write.update else result
+
+
+def _require_restorable(formats: Iterable[Format]) -> None:
+    for format in formats:
+        if format.unasked_loss:
+            raise DataError(
+                f"the export of {format.table.label} would not restore: {format.unasked_loss}, "
+                "or write plain files with --loose"
+            )
 
 
 def _resumed(
@@ -137,7 +156,7 @@ def _checked_changes(
 
 
 def _write_plain(
-    write: Write, selected: Selected, context: Context, is_one_file: bool, observe: Observer | None
+    write: Write, selected: Selected, writes: Sequence[TableWrite], context: Context, observe: Observer | None
 ) -> ExportResult:
     if write.update:
         raise UsageError("--update needs an export's manifest; name a folder, and drop --loose")
@@ -145,9 +164,8 @@ def _write_plain(
         raise UsageError(
             "on the workers' own disks, files are written only as an export folder, not loose or single"
         )
-    writes = [_one_file(write, selected)] if is_one_file else _table_writes(write, selected)
     dest = open_store(
-        (os.path.dirname(write.dest) or ".") if is_one_file else write.dest, write.dest_credentials
+        (os.path.dirname(write.dest) or ".") if is_one_file(write) else write.dest, write.dest_credentials
     )
     if context.runtime.dry_run:
         return ExportResult.planned(write.dest, writes, selected)
@@ -257,10 +275,11 @@ def _recorded_job(write: Write, selected: Selected) -> dict[str, dict[str, Any]]
 
 
 def _require_same_job(earlier: Manifest, write: Write, selected: Selected) -> None:
+    ignored = {*_NOT_PART_OF_THE_RESULT, *unused_read_options(selected), "allow_secrets"}
     is_same_read = (
-        can_update(earlier, selected, _NOT_PART_OF_THE_RESULT)
+        can_update(earlier, selected, ignored)
         if write.update
-        else selected.same_read(earlier.job.get("read", {}), _NOT_PART_OF_THE_RESULT)
+        else selected.same_read(earlier.job.get("read", {}), ignored)
     )
     if not is_same_read or earlier.job.get("write") != _recorded_job(write, selected)["write"]:
         advice = "give the options in its manifest.json, or export to another folder"

@@ -78,7 +78,7 @@ class ExportResult(Result):
             kept=kept,
             tables=tables,
             left_out=manifest.left_out,
-            notes=[*notes, *companions.summary(manifest)],
+            notes=[*notes, *companions.summary(manifest), *_one_way(manifest)],
         )
 
     @classmethod
@@ -173,6 +173,11 @@ class ExportResult(Result):
         if self.added is None:
             return lines and [f"{heading}, where they could be counted:", *lines]
         return [f"{heading}: {_counts(self)}", *(lines if len(self.tables) > 1 else ())]
+
+
+def _one_way(manifest: Manifest) -> list[str]:
+    names = [entry.name for entry in manifest.tables if not entry.restorable]
+    return [f"Cannot be imported, since the format's options drop values: {some(names)}"] if names else []
 
 
 def _counts(of: ExportResult | TableResult) -> str:

@@ -91,6 +91,8 @@ def _table(entry: TableEntry, why: str | None) -> Iterator[str]:
     where = f"{', such as' if len(files) > 1 else ':'} {plain(files[0].path)}" if files else ""
     size = byte_size(sum(file.bytes for file in files))
     yield f"{count(entry.rows, 'row')}, {size}, in {count(len(files), 'file')}{where}."
+    if not entry.restorable:
+        yield "Its files do not hold all that the rows did, so they cannot be imported."
     facts = {
         "Key": table.primary_key and ", ".join(table.primary_key.columns),
         "The result of": table.query,

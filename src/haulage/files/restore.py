@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from haulage.errors import DataError, unknown
 from haulage.files.base import batch_of
 from haulage.files.json.members import members
 from haulage.files.json.records import from_document, from_lines
 from haulage.files.streams import WHOLE, InputFile, Window, split
+from haulage.formats.json_text import text_key, without_lone_surrogates
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
-from haulage.schema import TEXT, Table
+from haulage.schema import JSON, TEXT, Table
 from haulage.source import Part
 from haulage.storage import Store
-from haulage.values.arrays import Numbers, present
+from haulage.values.arrays import Numbers, present, typed
 from haulage.values.normal import conform
 from haulage.values.parse import Unparsable, parse, parse_json
 
@@ -50,6 +52,17 @@ def restore_parts(
     return [_Share(written, span) for span in written.spans()]
 
 
+def parse_written(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Parses values, and lets JSON hold half of a UTF-16 pair, as a database's may."""
+    try:
+        return parse(text, kind)
+    except Unparsable:
+        if kind != JSON:
+            raise
+    parse(without_lone_surrogates(text), kind)
+    return typed(text, kind)
+
+
 @dataclass(frozen=True)
 class WrittenFile:
     file: InputFile
@@ -71,7 +84,10 @@ class WrittenFile:
         return tuple(header)
 
     def parsed(
-        self, texts: Sequence[pa.Array], lines: Numbers, read: Callable[[pa.Array, Any], pa.Array] = parse
+        self,
+        texts: Sequence[pa.Array],
+        lines: Numbers,
+        read: Callable[[pa.Array, Any], pa.Array] = parse_written,
     ) -> pa.RecordBatch:
         """A batch from the text of each of the table's columns."""
         arrays = []
@@ -123,9 +139,19 @@ class JsonFile(WrittenFile):
         ):
             found = members(records, self.stored_names)
             columns = {name: found.tokens(name) for name in found.places}
+            self._take_exact_texts(columns)
             for name in columns.keys() - set(self.stored_names):
                 raise self.file.error(records.lines[present(columns[name]).argmax()], f"unknown key {name!r}")
             absent = pa.nulls(len(records), TEXT)
             yield self.parsed(
                 [columns.get(name, absent) for name in self.table.names], records.lines, parse_json
             )
+
+    def _take_exact_texts(self, columns: dict[str, pa.Array]) -> None:
+        """A JSON value that a line could not hold to the letter has its text under a key of its own."""
+        names = set(self.stored_names)
+        if columns.keys() <= names:
+            return
+        for name in names & columns.keys():
+            if (text := columns.pop(text_key(name, names), None)) is not None:
+                columns[name] = pc.coalesce(parse_json(text, TEXT), columns[name])

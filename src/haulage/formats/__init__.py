@@ -66,7 +66,7 @@ def open_format(table: Table, options: FileOutput, file_name: str = "") -> Forma
     options = replace(options, format=name, compression=options.compression or implied_compression)
     for item in options_of(FileOutput).values():
         is_given = getattr(options, item.name) != item.default
-        is_harmless = item.name == "compression" and options.compression == "none"
+        is_harmless = item.name == "compression" and options.compression == "none" and name != "xlsx"
         if is_given and not is_harmless and item.name not in ("format", *writer.takes):
             raise UsageError(f"{item.flags[0]} does not apply to the format {name}")
     format = writer(name, table, options)

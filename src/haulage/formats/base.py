@@ -51,6 +51,9 @@ class Format:
     description: ClassVar[str]  # for an export's README, in Markdown
     takes: ClassVar[tuple[str, ...]] = ("compression", "compression_level")  # any other option is refused
     restorable = True  # its files can be read back exactly, given the table
+    # Why it is not restorable, if no option asked for the loss. An export is then refused.
+    unasked_loss: str | None = None
+    is_in_export = False  # a manifest will list its files, and they must restore to the letter
     scratch: str | None = None  # a folder for unnamed temporary files
 
     def __init__(self, name: str, table: Table, options: FileOutput) -> None:

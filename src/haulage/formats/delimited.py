@@ -22,6 +22,7 @@ from haulage.values.text import to_text
 _BYTE_ORDER_MARK = "\ufeff"
 _END_OF_COPY = "\\."  # bare on a line, it makes PostgreSQL's COPY pass over all that follows
 _MARKED_ENCODINGS = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+_NO_CHARACTER_SETS = ("idna", "punycode")  # Python's codecs for host names, whose pieces do not join
 _IN_SCALARS = re.compile(r"[\w.:+-]")  # all that a number, time or UUID can hold
 # Leading apostrophes count, so that the one that is added can be told from a value's own.
 _FORMULA = r"(?s)'*(?:[\t\r\n]| *[-=+@＝＋－＠]).*"
@@ -98,6 +99,8 @@ class Delimited(TextFormat):
         self.spelling = spelling = Spelling.of(options)
         self.suffix = "tsv" if name == "tsv" else "csv"
         self.restorable = not options.empty_as_null
+        if "\0" in (spelling.delimiter, spelling.quote):
+            self.unasked_loss = "text whose delimiter or quote is NUL cannot be read back; choose another"
         if options.force_quote and not spelling.quote:
             raise UsageError("--force-quote does not go with --output-quote none")
         self.may_need_quotes = {
@@ -107,8 +110,13 @@ class Delimited(TextFormat):
         self.encoding = _MARKED_ENCODINGS.get(asked, asked)
         is_marked = asked in _MARKED_ENCODINGS or (spelling.for_excel and asked.startswith("utf"))
         self.head = _BYTE_ORDER_MARK * is_marked + ("" if options.no_header else self._header())
-        if not self.can_encode(self.head + spelling.null):
-            raise UsageError(f"{asked} lacks a character of a column's name or of --output-null")
+        if asked in _NO_CHARACTER_SETS:
+            raise UsageError(f"--output-encoding {asked} is not a character set for files")
+        marks = spelling.delimiter + spelling.quote + spelling.escape + spelling.line_end
+        if not self.can_encode(self.head + spelling.null + marks):
+            raise UsageError(
+                f"{asked} lacks a character of a column's name, of --output-null, or of the delimiter or quote"
+            )
 
     @classmethod
     def describe(cls, options: FileOutput) -> str:

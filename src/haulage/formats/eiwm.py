@@ -1,5 +1,6 @@
 """AVEVA's EIWM XML. A row is an object, and a column's name says what part of the object it is."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from haulage.formats.base import Assembler, Sink
 from haulage.formats.markup import Parts, element, joined
 from haulage.formats.text import TextFormat
 from haulage.job.file_output import FileOutput
+from haulage.results import some
 from haulage.schema import JSON, TEXT, Table
 from haulage.values.arrays import Numbers, concatenate, from_numbers, from_spans, present, spans, whole
 from haulage.values.json_tokens import from_pieces, token_text, without_nulls
@@ -78,6 +80,8 @@ class Eiwm(TextFormat):
                 raise UsageError(f"EIWM cannot hold the control character in {text!r}")
         template = options.eiwm_template or "full"
         self.sections = _TEMPLATES.get(template, (template,))
+        if options.eiwm_datasets and "attributes" not in self.sections:
+            raise UsageError(f"--eiwm-dataset moves attributes, and the template {template} writes none")
         self.datasets = {kind: self.listed(columns) for kind, columns in options.eiwm_datasets.items()}
         in_datasets = {name for names in self.datasets.values() for name in names}
         for stray in in_datasets - roles.attributes.keys():
@@ -88,11 +92,16 @@ class Eiwm(TextFormat):
             )
         self.own_attributes = [name for name in roles.attributes if name not in in_datasets]
         # Elements cannot tell an empty list from NULL, nor hold the units of a NULL.
-        is_flat = not any(_has_several(table.column(name).type) for name in self.names)
-        is_distinct = len(set(roles.attributes.values())) == len(roles.attributes)
-        self.restorable = (
-            template == "full" and is_flat and is_distinct and not (roles.units or self.datasets)
-        )
+        uses = Counter(roles.attributes.values())
+        inexact = [name for name in self.names if _has_several(table.column(name).type)]
+        inexact += [*roles.units.values(), *(name for name, as_ in roles.attributes.items() if uses[as_] > 1)]
+        is_all_written = template == "full" and not self.datasets
+        self.restorable = is_all_written and not inexact
+        if is_all_written and inexact:
+            self.unasked_loss = (
+                f"EIWM does not give back lists, JSON, units or two attributes of one name ({some(inexact)}); "
+                "choose another format"
+            )
 
     def assembler(self, sink: Sink) -> Assembler:
         # A sink with no name is only being measured.
@@ -114,7 +123,7 @@ class Eiwm(TextFormat):
         if "attributes" in self.sections:
             parts += [self._attribute(rows, name) for name in self.own_attributes]
         parts.append("</Object>\n")
-        for kind, names in self.datasets.items() if "attributes" in self.sections else ():
+        for kind, names in self.datasets.items():
             content, kind = (
                 joined(self._attribute(rows, name) for name in names),
                 markup.attribute(kind)[1:-1],

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from haulage.errors import DataError
 from haulage.formats.base import Assembler, Format, Piece, Sink
 from haulage.formats.compression import Chunk, ChunkStream, Compression
 from haulage.job.file_output import FileOutput
@@ -66,6 +67,7 @@ class TextFormat(Format):
                     name,
                     f"{self.encoding} lacks one of its characters; use another --output-encoding",
                 )
+            raise DataError(f"{self.encoding} would change the text; use another --output-encoding")
         return text.encode(self.encoding)
 
 

@@ -18,7 +18,7 @@ class UsedColumns(Format):
         if self.options.no_header:
             raise UsageError("--used-columns needs the header, which says what each file's columns are")
         self.full = full
-        self.restorable = full.restorable
+        self.restorable, self.unasked_loss = full.restorable, full.unasked_loss
 
     @property
     def extension(self) -> str:

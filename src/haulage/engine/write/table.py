@@ -63,8 +63,8 @@ class TableWrite:
         return Partition(self._place(self.template.texts[0]), earlier=self.earlier)
 
     def format(self, table: Table) -> Format:
-        name = self.template.texts[-1] if self.template.names_files else self.layout.file_name or ""
-        return open_format(table, self.layout, name)
+        name = self.layout.file_name or next(iter(self.layout.file_names), "")
+        return open_format(table, self.layout, self.template.texts[-1] if self.template.names_files else name)
 
     def outline(self) -> str:
         """Where its files would go."""
@@ -86,6 +86,7 @@ class TableWrite:
     def writer(self, store: Store, journal: Journal, scan: Scan) -> FileWriter:
         format = self.format(scan.table)
         format.scratch = str(self.feed.context.scratch)
+        format.is_in_export = journal.checksums
         # A manifest gives each file's first and last values, so those must be ones that the file holds.
         hidden = [column.name for column in scan.table.columns if column.hidden]
         ordering = Ordering(self.feed.selection.order_by, scan.table, hidden)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from haulage.files.base import Block, Needs
 from haulage.files.declared import SelfDescribed, declared_columns
-from haulage.files.restore import UNLIMITED
+from haulage.files.restore import UNLIMITED, parse_written
 from haulage.files.streams import CHUNK_BYTES, InputFile, Window, check_utf8, seekable
 from haulage.files.xlsx.reader import Workbook
 from haulage.formats import markup
@@ -27,7 +27,6 @@ from haulage.schema import TEXT, Column
 from haulage.values.arrays import indices, present, spans
 from haulage.values.json_tokens import from_pieces
 from haulage.values.masks import as_mask, only
-from haulage.values.parse import parse
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, msgspec.MsgspecError)
 _LARGEST_BOOK = 16 << 20  # of the part that lists the sheets
@@ -153,5 +152,5 @@ def _texts(cells: pa.Array) -> pa.Array:
 
 
 def _values(cells: pa.Array, kind: pa.DataType) -> pa.Array:
-    values, digits = parse(_texts(cells), kind), _content(cells, "</v>")
+    values, digits = parse_written(_texts(cells), kind), _content(cells, "</v>")
     return pc.coalesce(from_cell_numbers(digits, kind), values) if present(digits).any() else values
