@@ -50,21 +50,80 @@ def test_an_overlap_that_the_ledger_cannot_explain_is_refused(db, csv):
     assert import_(window, db.url, mode="skip").inserted == 1
 
 
-@pytest.mark.parametrize(
-    ("statements", "total"),
-    [
-        (["DROP TABLE items"], 3),
-        (["DELETE FROM items"], 3),
-        (["DELETE FROM items", "INSERT INTO items VALUES (7, 'x')"], 4),
-    ],
-)
-def test_a_table_that_was_dropped_or_emptied_is_noticed(db, csv, statements, total):
+@pytest.mark.parametrize("statement", ["DROP TABLE items", "DELETE FROM items"])
+def test_a_table_that_was_dropped_or_emptied_is_noticed(db, csv, statement):
     import_(csv(*LOG), db.url)
-    for statement in statements:
-        db.run(statement)
+    db.run(statement)
     assert import_(csv(*LOG), db.url).inserted == 3
     assert import_(csv(*LOG), db.url).inserted == 0
-    assert len(db.rows("items")) == total
+    assert len(db.rows("items")) == 3
+
+
+def test_rows_that_were_purged_from_a_table_that_has_others_do_not_come_back(db, csv):
+    import_(csv(*LOG), db.url)
+    import_(csv("at,what", "7,x", name="later.csv"), db.url, table="items")
+    db.run("DELETE FROM items WHERE what IS NULL OR what = 'in'")
+    with pytest.raises(DataError, match="all been changed or deleted"):
+        import_(csv(*LOG), db.url)
+    assert db.rows("items") == [(7, "x")]
+
+
+@pytest.mark.parametrize("name", ["march.csv", "items.csv"])
+@pytest.mark.parametrize("lines", [("5", "1", "6"), ("1", "5", "6"), ("5", "6", "1")])
+def test_a_new_file_that_shares_an_earlier_ones_lines_is_not_taken_for_it_grown(db, csv, name, lines):
+    import_(csv("n", "1", name="january.csv"), db.url, table="items")
+    import_(csv("n", "2"), db.url)
+    with pytest.raises(DataError, match="may or may not be the same records"):
+        import_(csv("n", *lines, name=name), db.url, table="items")
+    assert import_(csv("n", *lines, name=name), db.url, table="items", mode="append").inserted == 3
+
+
+def test_a_file_that_grows_at_the_top_is_known_though_its_rows_have_changed(db, csv):
+    import_(csv("n,state", "2,new", "1,new"), db.url)
+    db.run("UPDATE items SET state = 'done' WHERE n = 1")
+    assert import_(csv("n,state", "3,new", "2,new", "1,new"), db.url).inserted == 1
+    assert db.rows("items") == [(1, "done"), (2, "new"), (3, "new")]
+
+
+@pytest.mark.parametrize(
+    "lines", [("2,new", "3,new"), ("0,new", "1,new"), ("0,new", "1,new", "2,new", "3,new")]
+)
+def test_an_overlap_is_refused_though_the_rows_have_changed(db, csv, lines):
+    import_(csv("n,state", "1,new", "2,new"), db.url)
+    db.run("UPDATE items SET state = 'done'")
+    with pytest.raises(DataError, match="may or may not be the same records"):
+        import_(csv("n,state", *lines, name="next.csv"), db.url, table="items")
+
+
+def test_each_file_of_a_folder_is_known_by_itself(db, csv, tmp_path):
+    (tmp_path / "items").mkdir()
+    csv("n", "1", "2", name="items/items-1.csv")
+    oldest = csv("n", "0", name="items/items-0.csv")
+    csv("n", "9", name="items/items-9.csv")
+    assert import_(tmp_path / "items", db.url).inserted == 4
+    oldest.unlink()
+    csv("n", "1", "2", "3", name="items/items-1.csv")
+    csv("n", "9", "5", name="items/items-5.csv")
+    assert import_(tmp_path / "items", db.url).inserted == 3
+    assert import_(tmp_path / "items", db.url).inserted == 0
+    assert db.rows("items") == [(0,), (1,), (2,), (3,), (5,), (9,), (9,)]
+
+
+def test_a_database_table_may_grow_anywhere(new_db):
+    source, target = new_db(), new_db()
+    source.run("CREATE TABLE items (n integer)")
+    source.insert("items", [(1,), (3,)])
+    import_(source.url, target.url, order_by="n")
+    source.insert("items", [(2,)])
+    assert import_(source.url, target.url, order_by="n").inserted == 1
+
+
+def test_an_entry_of_the_first_release_still_explains_a_grown_file(db, csv):
+    import_(csv(*LOG), db.url)
+    db.run("UPDATE _haulage_ledger SET loaded_at = '2027-01-01T00:00:00+00:00'")
+    assert import_(csv(*LOG), db.url).inserted == 0
+    assert import_(csv(*LOG, "3,out"), db.url).inserted == 1
+    assert import_(csv(*LOG, "3,out", "4,in"), db.url).inserted == 1
 
 
 def test_rows_that_the_application_has_changed_do_not_come_back(db, csv):

@@ -317,9 +317,7 @@ class TestCompressionPolicy:
         file = csv("id", "1")
         done = killed_at("transaction.Transaction._commit", 1, file, postgres.url, after=True)
         assert (done.returncode, self.policy(postgres)[0]) == (-9, False)
-        monkeypatch.setattr(
-            shortcut, "compare", lambda *_: shortcut.Held(pa.array([True]).to_numpy(False), 1)
-        )
+        monkeypatch.setattr(shortcut, "FEWEST_ROWS", 1)  # so that the rerun has nothing to merge
         assert import_(file, postgres.url).unchanged == 1
         assert self.policy(postgres) == (True, {"compress_after": "7 days"})
 

@@ -42,10 +42,10 @@ class Script:
     """`answers` maps a pattern to rows, an Arrow table, or an error to raise once. The latest match counts."""
 
     def __init__(self):
-        self.statements, self.copied = [], []
+        self.statements, self.copied, self.landed = [], [], 0
         self.answers = {
             "^SELECT (CASE WHEN EXISTS|count|SCHEMA_ID|IDENT_CURRENT|HAS_PERMS)": [(0,)],
-            r"^SELECT count\(\*\), sum": [(0, 0, 0)],
+            "SELECT @rows;$": [(1,)],
             r"^SELECT count\(\*\) FROM .*_chunks": [(1,)],
             "sp_getapplock": [(1,)],
             "XACT_STATE": [(1, 1)],
@@ -74,6 +74,7 @@ class Script:
             self.statements.append(sql)
             found = next((pattern for pattern in reversed(self.answers) if re.search(pattern, sql)), None)
             state.rows = self.answers.get(found, [])
+            cursor.rowcount = self.landed if "FROM ##" in sql else int(sql.startswith(("MERGE", "INSERT")))
             if isinstance(state.rows, Exception):
                 raise self.answers.pop(found)
             return cursor
@@ -84,6 +85,7 @@ class Script:
 
         def bulkcopy_arrow(name, rows, **settings):
             assert settings["keep_nulls"] and name.startswith("##")
+            self.landed = len(rows)
             self.copied += [tuple(row.values()) for row in rows.to_pylist()]
             return {"rows_copied": len(rows)}
 

@@ -332,7 +332,7 @@ def test_every_table_made_has_a_primary_key_that_mysql_takes(maria, tmp_path, mo
     for _ in range(2):
         import_(tmp_path / "in.db", maria.url)
     made = [sql for sql in sent if sql.startswith("CREATE TABLE")]
-    assert len(made) == 4
+    assert len(made) == 6  # each run makes a stage, its list of chunks and a mark
     for sql in made:
         for name in re.search(r"PRIMARY KEY \((.*?)\)", sql)[1].split(", "):
             assert re.search(f"{name} [^,]* NOT NULL", sql), sql

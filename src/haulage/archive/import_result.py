@@ -23,6 +23,8 @@ class ImportResult(Result):
     repeated: int = field(init=False)
     rejected: int = field(init=False)
     deleted: int = field(init=False)
+    altered: int = field(init=False)
+    diverted: int = field(init=False)
     tables: list[TableCounts]
     rejects: str | None = None  # the file, if it has rows
     left_out: Sequence[LeftOut] = ()

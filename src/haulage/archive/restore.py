@@ -1,5 +1,6 @@
 """The load step: any selected rows into a database, or to a function."""
 
+import os
 from dataclasses import replace
 from functools import partial
 
@@ -24,6 +25,8 @@ from haulage.results import Result
 from haulage.secrets import redact
 
 __all__ = ["ImportResult", "load_step"]
+# What was left out of the input itself is named on every run. Definitions matter only to a new table.
+_INPUTS = ("file", "sheet", "table", "partition", "rows")
 
 
 def load_step(load: Load, selected: Selected, context: Context) -> Result:
@@ -45,6 +48,9 @@ def load_step(load: Load, selected: Selected, context: Context) -> Result:
         selected.catalog,
         partial(vetted_coverage, selected),
         vet_definitions if is_untrusted else lambda catalog, dialect: None,
+        _name_of(selected.read.source),
+        not (selected.source.filters or isinstance(selected.source, ExportSource)),
+        selected.cut or (selected.source.manifest.cut if isinstance(selected.source, ExportSource) else {}),
         selected.source.close if _is_one_file(selected.read.source, load.target) else None,
     )
     try:
@@ -60,9 +66,18 @@ def load_step(load: Load, selected: Selected, context: Context) -> Result:
         mode=load.mode,
         tables=outcome.tables,
         rejects=load.rejects,
-        left_out=[*outcome.left_out, *(selected.catalog.left_out if creates else ())],
+        left_out=[
+            *outcome.left_out,
+            *(item for item in selected.catalog.left_out if creates or item.kind in _INPUTS),
+        ],
         notes=[*outcome.notes, *load_graph(selected, context)],
     )
+
+
+def _name_of(source: object) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return "Python"
+    return redact(str(source)) if "://" in str(source) else os.path.abspath(source)
 
 
 def _is_one_file(source: object, target: str) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from haulage.cli import output
 from haulage.errors import HaulageError, explained
 from haulage.process import tune_process
+from haulage.reporting import reporting
 from haulage.secrets import redact
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -35,7 +36,7 @@ def run(arguments: Sequence[str]) -> int:
         for argument in arguments:
             if re.search("://|;|:.*@", argument):
                 redact(argument)  # which notes a password with spaces, in case an error quotes the argument
-        with explained():
+        with explained(), reporting():
             command, values = parse(arguments)
             report.is_beside_data = values.get("dest") == "-"
             with output.watching() as progress:

@@ -1,7 +1,6 @@
 """How a target spells names, values and statements. The defaults are standard SQL."""
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
 
 import pyarrow as pa
 
@@ -11,8 +10,6 @@ from haulage.values.text import to_text
 
 
 class Spelling:
-    insert_verb: ClassVar[str] = "INSERT INTO"
-
     def quote(self, name: str) -> str:
         return sql_text.quote(name)
 
@@ -44,18 +41,21 @@ class Spelling:
     def differ(self, left: str, right: str) -> str:
         return f"{left} IS DISTINCT FROM {right}"
 
+    def joined_text(self, left: str, right: str) -> str:
+        return f"{left} || {right}"
+
     def first(self, select: str, rows: int) -> str:
         """`select` ends in an ORDER BY."""
         return f"{select} LIMIT {rows}"
 
     def insert_sql(self, table: Table, names: Sequence[str], select: str) -> str:
         """Must keep the values given for an identity column."""
-        return f"{self.insert_verb} {self.name(table)} ({self.quote_all(names)}) {select}"
+        return f"INSERT INTO {self.name(table)} ({self.quote_all(names)}) {select}"
 
-    def update_sql(self, table: Table, stage: Table, on: str, where: str, values: dict[str, str]) -> str:
-        """The table is `t` and the stage `s`."""
+    def update_sql(self, table: Table, rows: str, on: str, where: str, values: dict[str, str]) -> str:
+        """Updates the table `t` from `s`, which is `rows`: a table's name, or a query in brackets."""
         assignments = ", ".join(f"{self.quote(name)} = {sql}" for name, sql in values.items())
-        return f"UPDATE {self.name(table)} AS t SET {assignments} FROM {self.name(stage)} AS s WHERE {on} AND {where}"
+        return f"UPDATE {self.name(table)} AS t SET {assignments} FROM {rows} AS s WHERE {on} AND {where}"
 
     def delete_sql(self, table: Table, stage: Table, on: str, where: str) -> str:
         """Deletes from the table `t` the rows that join the stage `s`."""

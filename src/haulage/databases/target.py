@@ -11,7 +11,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -21,7 +22,9 @@ from haulage.databases import OWN_PREFIX, module_of
 from haulage.databases.rules import Slot
 from haulage.databases.spelling import Spelling
 from haulage.errors import DataError, HaulageError
-from haulage.schema import Catalog, Column, ForeignKey, Table
+from haulage.reporting import release_receipts
+from haulage.schema import TEXT, Catalog, Column, ForeignKey, Table
+from haulage.source import Source
 
 
 class Refused(DataError):
@@ -44,6 +47,23 @@ class Disconnected(HaulageError):
     """The connection was lost. If that was during a commit, its outcome is unknown."""
 
 
+class Contended(HaulageError):
+    """The merge needs a lock that another transaction holds. Waiting could deadlock, so it must start again."""
+
+
+class Access(IntEnum):
+    """What a merge does to an existing table. Each needs more to be kept out than the one before."""
+
+    APPEND = 1  # it inserts rows, whatever the table holds
+    INSERT = 2  # what it inserts depends on the table's rows, so no one else may write any
+    CHANGE = 3  # it also updates or deletes, so no one else may lock a row or come to refer to one
+    ALTER = 4  # it also adds columns
+
+
+Locks = Sequence[tuple[Table, Access]]
+Reference = tuple[Table, ForeignKey]  # a child table with its key
+
+
 @dataclass(frozen=True, repr=False)
 class Address:
     """All that another process needs to connect."""
@@ -54,6 +74,7 @@ class Address:
     is_helper: bool = False  # it only stages rows, and may raise `RunLocally` if the server is full
 
     def open(self) -> "Target":
+        release_receipts()  # an earlier step of this job may hold the locks that this one wants
         target: Target = module_of(self.location, "target").open_target(self)
         return target
 
@@ -61,7 +82,7 @@ class Address:
 class Target(Spelling, ABC):
     """One connection, with no transaction unless `begin` starts one.
 
-    Any statement raises `Refused` where a row's values are at fault, and `Disconnected`.
+    Any statement raises `Refused` where a row's values are at fault, `Contended` and `Disconnected`.
     """
 
     dialect: ClassVar[str]
@@ -98,9 +119,13 @@ class Target(Spelling, ABC):
     def begin(self) -> None:
         self.execute("BEGIN")
 
-    def begin_merge(self, written: Sequence[Table], held: Sequence[Table]) -> None:
-        """Begin the transaction that writes to these existing tables. Keep other writers out of `held`."""
-        self.begin()
+    @abstractmethod
+    def begin_merge(self, locks: Locks, retries: int) -> None:
+        """Begin the transaction that writes to these existing tables, and keep other writers out as they need.
+
+        Until it ends, no statement may wait for a lock in a way that could make another transaction the
+        victim of a deadlock: it raises `Contended` instead. `retries` is how often that has happened.
+        """
 
     def commit(self) -> None:
         self.execute("COMMIT")
@@ -128,10 +153,12 @@ class Target(Spelling, ABC):
         """Surrounds the trial writes that find refused rows. No foreign key may hide another fault in them."""
         return nullcontext()
 
-    def run_together(self, statements: Sequence[str]) -> None:
-        """Statements on tables that refer to each other. The merge has checked their foreign keys."""
-        for statement in statements:
-            self.execute(statement)
+    def run_together(self, statements: Sequence[str]) -> list[int]:
+        """Run statements on tables that refer to each other. Returns how many rows each changed.
+
+        The merge has checked their foreign keys.
+        """
+        return [self.execute(statement) for statement in statements]
 
     def check_deferred(self) -> None:
         """Raise now what constraints would raise at the commit."""
@@ -152,11 +179,33 @@ class Target(Spelling, ABC):
         """Each placed table as it exists, or None. Names match as the database matches them."""
 
     @abstractmethod
-    def referring(self, table: Table) -> list[Table]:
-        """The tables with a foreign key to this existing one, and perhaps others."""
+    def referring(self, tables: Sequence[Table]) -> list[list[Reference]]:
+        """For each existing table, every foreign key that a change to one of its rows can set off.
+
+        A key with no columns stands for one whose rows cannot be matched: any row of its table may refer.
+        """
 
     def has_heirs(self, table: Table) -> bool:
         """Whether statements on it also reach the rows of other tables, as with inheritance."""
+        return False
+
+    @abstractmethod
+    def with_triggers(self, tables: Sequence[Table]) -> list[bool]:
+        """For each existing table, whether a trigger or rule may make a write do other than it says."""
+
+    def version(self, table: Table, source: Source) -> object | None:
+        """A token for `is_unchanged`, or None if there can be none.
+
+        `source` has this table open, and is about to read it. `before_reading` was called before it opened.
+        """
+        return None
+
+    def before_reading(self) -> None:
+        """Note the moment, for `version`."""
+        return
+
+    def is_unchanged(self, table: Table, version: Any, rows: int) -> bool:
+        """Under the merge's lock: whether the table surely still has just those rows that the source read."""
         return False
 
     def may_alter_rows(self, table: Table) -> bool:
@@ -215,7 +264,7 @@ class Target(Spelling, ABC):
 
     @abstractmethod
     def own_namespace(self, beside: Table, ledger: str | None = None) -> str | None:
-        """Where to keep a table's stages, or else the ledger of this name. A dry run's stages are private."""
+        """Where to keep a table's stages, or else the ledger or mark of this name. A dry run's stages are private."""
 
     @property
     def private_namespace(self) -> str | None:
@@ -242,15 +291,33 @@ class Target(Spelling, ABC):
         return rows
 
     @abstractmethod
-    def send(self, stage: Table, encoded: Any) -> None:
-        """Bulk-load rows, which have the `type` and `form` of the stage's columns that are not generated."""
+    def send(self, stage: Table, encoded: Any) -> int:
+        """Bulk-load rows, which have the `type` and `form` of the stage's columns that are not generated.
 
-    def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> None:
+        Returns how many the database says that it wrote.
+        """
+
+    def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> int:
         """Run the statement `note` and send the rows, in a transaction of their own."""
         with self.transaction():
             if note:
                 self.execute(note)
-            self.send(stage, encoded)
+            return self.send(stage, encoded)
+
+    def create_mark(self, mark: Table) -> None:
+        """Make the durable own table that `write_mark` fills, unless it exists."""
+        if not self.exists(mark):
+            self.create(replace(mark, columns=(self.own_column("text", TEXT),), dialect=self.dialect))
+
+    def write_mark(self, mark: Table, text: str) -> None:
+        """Store a text that commits with the open transaction."""
+        self.execute(f"DELETE FROM {self.name(mark)}")
+        self.execute(f"INSERT INTO {self.name(mark)} ({self.quote('text')}) VALUES ({self.literal(text)})")
+
+    def read_mark(self, mark: Table) -> str | None:
+        return (
+            self.value(f"SELECT {self.quote('text')} FROM {self.name(mark)}") if self.exists(mark) else None
+        )
 
     def index_stage(self, stage: Table, columns: Sequence[str]) -> None:
         """Before the merge begins: these columns will be joined on. May have been done already."""
@@ -262,17 +329,15 @@ class Target(Spelling, ABC):
 
     # Built on the above
 
-    def foreign_key_refusal(self, statements: Sequence[str]) -> Refused | None:
-        """Runs them one by one. If a foreign key stops one, undoes them all and returns its error."""
+    def run_in_turn(self, statements: Sequence[str]) -> list[int] | Refused:
+        """Run them one by one, for their counts. If a foreign key stops one, undo them all and return its error."""
         try:
             with self.attempt():
-                for statement in statements:
-                    self.execute(statement)
+                return [self.execute(statement) for statement in statements]
         except Refused as error:
             if not error.by_foreign_key:
                 raise
             return error
-        return None
 
     def waiting(self, place: str) -> Iterator[None]:
         """Yields for each try for a lock, until the time is up."""
@@ -323,6 +388,11 @@ class Target(Spelling, ABC):
                 self.rollback()
             raise
         self.commit()
+
+
+def references_to(table: Table, children: Iterable[Table]) -> list[Reference]:
+    """The foreign keys of these tables that name `table` as their parent."""
+    return [(child, key) for child in children for key in child.foreign_keys if key.parent == table.label]
 
 
 def short_name(text: str) -> str:

@@ -50,6 +50,11 @@ class Load(Documents, WaypointOutput):
         """Whether its mode deletes the rows that the input lacks."""
         return self.mode in ("sync", "replace")
 
+    @property
+    def updates(self) -> bool:
+        """Whether its mode updates the rows that the input has with other values."""
+        return self.mode in ("upsert", "sync", "replace")
+
     def __post_init__(self) -> None:
         getattr(super(), "__post_init__", lambda: None)()
         if self.delete_when and self.mode == "append":

@@ -12,6 +12,7 @@ from haulage.job import Job
 from haulage.job.credentials import current_job
 from haulage.job.verify import Verification
 from haulage.progress import Progress
+from haulage.reporting import reporting
 from haulage.results import JobResult
 from haulage.runs.record import Record, jobs_folder, prune
 from haulage.runs.recorder import Recorder
@@ -33,7 +34,8 @@ def run_new(job: Job | Verification, watcher: Progress | None) -> JobResult:
                     f"cannot keep the job's record in {jobs_folder()}: {error.strerror}. "
                     "Set HAULAGE_HOME to a folder that you can write"
                 ) from None
-    return _run_recorded(job, recorder) if recorder else _perform(job, watcher)
+    with reporting():
+        return _run_recorded(job, recorder) if recorder else _perform(job, watcher)
 
 
 def run_again(record: Record, watcher: Progress | None) -> JobResult:
@@ -57,7 +59,8 @@ def run_again(record: Record, watcher: Progress | None) -> JobResult:
     except BaseException:
         record.unlock()
         raise
-    return _run_recorded(job, recorder)
+    with reporting():
+        return _run_recorded(job, recorder)
 
 
 def _run_recorded(job: Job | Verification, recorder: Recorder) -> JobResult:

@@ -29,13 +29,26 @@ from haulage.databases.mssql.connection import (
 )
 from haulage.databases.mssql.types import EXACT_COLLATION, NARROW_TEXTS, TEXTS, family_of, is_long, travels_as
 from haulage.databases.rules import Slot
-from haulage.databases.target import Address, Disconnected, Refused, Target, short_name
+from haulage.databases.target import (
+    Access,
+    Address,
+    Contended,
+    Disconnected,
+    Locks,
+    Reference,
+    Refused,
+    Target,
+    references_to,
+    short_name,
+)
 from haulage.errors import DataError, HaulageError
 from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Index, Table
 
 _TEMPORARY = "#"  # as a namespace
 _NAME_LENGTH = 128
 _ROW_FAULTS, _KEY_TOO_LONG, _CONSTRAINT, _TIMED_OUT = ("22", "23"), 1946, 547, "HYT00"
+_DEADLOCK = 1205
+_COUNTED = "SELECT @rows;"  # ends a batch whose count is not that of its last statement
 _LOCK = "@Resource = N'haulage {}', @LockOwner = 'Session'"
 _LINKS = """
 SELECT QUOTENAME(OBJECT_SCHEMA_NAME(parent_object_id)) + '.' + QUOTENAME(OBJECT_NAME(parent_object_id)),
@@ -60,6 +73,8 @@ class SqlServerTarget(Target):
         self._savepoints = itertools.count()
 
     def execute(self, sql: str) -> int:
+        if sql.endswith(_COUNTED):
+            return int(self.value(sql))
         with self._translated():
             return self.connection.execute(sql)
 
@@ -82,10 +97,12 @@ class SqlServerTarget(Target):
     def begin(self) -> None:
         self.execute("BEGIN TRANSACTION")
 
-    def begin_merge(self, written: Sequence[Table], held: Sequence[Table]) -> None:
-        self._written = written
+    def begin_merge(self, locks: Locks, retries: int) -> None:
+        """The server ends the session with the lower priority in a deadlock."""
+        self._written = [table for table, _ in locks]
+        self.execute("SET DEADLOCK_PRIORITY LOW")
         self.begin()
-        for name in sorted(map(self.name, held)):
+        for name in sorted(self.name(table) for table, access in locks if access > Access.APPEND):
             self.fetch(f"SELECT TOP (1) 1 FROM {name} WITH (TABLOCKX, HOLDLOCK)")
 
     def rollback(self) -> None:
@@ -103,18 +120,20 @@ class SqlServerTarget(Target):
         if not keep:
             self.execute(f"ROLLBACK TRANSACTION {name}")
 
-    def run_together(self, statements: Sequence[str]) -> None:
+    def run_together(self, statements: Sequence[str]) -> list[int]:
         """No foreign key can be deferred, so if one stands in the way, they are turned off and checked anew."""
-        if not self.foreign_key_refusal(statements):
-            return
+        outcome = self.run_in_turn(statements)
+        if not isinstance(outcome, Refused):
+            return outcome
         links = self.fetch(_LINKS.format(", ".join(map(object_id, self._written)) or "NULL"))
         for table, name, _ in links:
             self.execute(f"ALTER TABLE {table} NOCHECK CONSTRAINT {name}")
-        super().run_together(statements)
+        counts = super().run_together(statements)
         for table, name, is_untrusted in links:
             self.execute(
                 f"ALTER TABLE {table} WITH {'NOCHECK' if is_untrusted else 'CHECK'} CHECK CONSTRAINT {name}"
             )
+        return counts
 
     def placed(self, table: Table) -> Table:
         if table.name.startswith("#") or table.namespace in ("sys", "INFORMATION_SCHEMA", _TEMPORARY):
@@ -132,11 +151,18 @@ class SqlServerTarget(Target):
         described = dict(self._read(numbers))
         return [described.get(number) for number in numbers]
 
-    def referring(self, table: Table) -> list[Table]:
+    def referring(self, tables: Sequence[Table]) -> list[list[Reference]]:
+        parents = ", ".join(map(object_id, tables))
         rows = self.fetch(
-            f"SELECT parent_object_id FROM sys.foreign_keys WHERE referenced_object_id = {object_id(table)}"
+            f"SELECT parent_object_id FROM sys.foreign_keys WHERE referenced_object_id IN ({parents})"
         )
-        return [child for _, child in self._read([number for (number,) in rows])]
+        children = [child for _, child in self._read([number for (number,) in rows])]
+        return [references_to(table, children) for table in tables]
+
+    def with_triggers(self, tables: Sequence[Table]) -> list[bool]:
+        return [
+            self.any_row(f"sys.triggers WHERE is_disabled = 0 AND parent_id = {object_id(t)}") for t in tables
+        ]
 
     def may_read(self, table: Table) -> bool:
         return bool(self.value(f"SELECT HAS_PERMS_BY_NAME({literal(qualified(table))}, 'OBJECT', 'SELECT')"))
@@ -213,7 +239,7 @@ class SqlServerTarget(Target):
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
         return pa.RecordBatch.from_arrays(list(map(slots.carried, rows.columns)), _landed(stage))
 
-    def send(self, stage: Table, encoded: Any) -> None:
+    def send(self, stage: Table, encoded: Any) -> int:
         landing = self._land(stage, encoded)
         for name, column in zip(_landed(stage), stage.columns, strict=True):
             if family_of(column) in NARROW_TEXTS:  # where "?" would stand for a character
@@ -225,7 +251,7 @@ class SqlServerTarget(Target):
                         f"column {column.name!r} is a {column.source_type}, whose code page lacks a character"
                     )
         values = ", ".join(map(slots.arrived, _landed(stage), stage.columns))
-        self.execute(
+        return self.execute(
             f"INSERT INTO {self.name(stage)} ({self.quote_all(stage.names)}) SELECT {values} FROM {landing}"
         )
 
@@ -274,23 +300,27 @@ class SqlServerTarget(Target):
             return sql
         switch = f"SET IDENTITY_INSERT {self.name(table)}"  # which no rollback undoes
         return (
-            f"{switch} ON; BEGIN TRY {sql}; END TRY BEGIN CATCH {switch} OFF; THROW; END CATCH; {switch} OFF;"
+            f"DECLARE @rows bigint; {switch} ON; BEGIN TRY {sql}; SET @rows = ROWCOUNT_BIG(); END TRY "
+            f"BEGIN CATCH {switch} OFF; THROW; END CATCH; {switch} OFF; {_COUNTED}"
         )
 
-    def update_sql(self, table: Table, stage: Table, on: str, where: str, values: dict[str, str]) -> str:
+    def joined_text(self, left: str, right: str) -> str:
+        return f"CONCAT({left}, {right})"
+
+    def update_sql(self, table: Table, rows: str, on: str, where: str, values: dict[str, str]) -> str:
         assignments = ", ".join(f"{quote(name)} = {sql}" for name, sql in values.items())
-        return self._merge_sql(table, stage, on, where, f"UPDATE SET {assignments}")
+        return self._merge_sql(table, rows, on, where, f"UPDATE SET {assignments}")
 
     def delete_sql(self, table: Table, stage: Table, on: str, where: str) -> str:
-        return self._merge_sql(table, stage, on, where, "DELETE")
+        return self._merge_sql(table, self.name(stage), on, where, "DELETE")
 
     def column_sql(self, column: Column) -> str:
         collation = f" COLLATE {_collation(column)}" if family_of(column) in TEXTS else ""
         return f"{quote(column.name)} {column.source_type}{collation}"
 
-    def _merge_sql(self, table: Table, stage: Table, on: str, where: str, action: str) -> str:
+    def _merge_sql(self, table: Table, rows: str, on: str, where: str, action: str) -> str:
         return (
-            f"MERGE {self.name(table)} WITH (HOLDLOCK) AS t USING {self.name(stage)} AS s ON {on} "
+            f"MERGE {self.name(table)} WITH (HOLDLOCK) AS t USING {rows} AS s ON {on} "
             f"WHEN MATCHED AND {where} THEN {action};"
         )
 
@@ -360,6 +390,8 @@ class SqlServerTarget(Target):
         except SqlServerError as error:
             if error.sqlstate.startswith("08"):
                 raise Disconnected(str(error)) from None
+            if error.number == _DEADLOCK:
+                raise Contended(str(error)) from None
             if error.sqlstate == _TIMED_OUT:
                 raise HaulageError(f"{error}. Allow more time with --timeout") from None
             if not (error.sqlstate.startswith(_ROW_FAULTS) or error.number == _KEY_TOO_LONG):

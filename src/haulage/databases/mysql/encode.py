@@ -17,7 +17,7 @@ _STATEMENT_BYTES = 512 << 10
 _TRUNCATED, _UNSAFE_FOR_THE_LOG = 1265, 1592
 
 
-def load(connection: Connection, name: str, columns: Sequence[Column], lines: pa.Array) -> None:
+def load(connection: Connection, name: str, columns: Sequence[Column], lines: pa.Array) -> int:
     places, conversions = [], []
     for number, column in enumerate(columns):
         conversion = _conversion(column)
@@ -26,6 +26,7 @@ def load(connection: Connection, name: str, columns: Sequence[Column], lines: pa
     settings = f" SET {', '.join(conversions)}" if conversions else ""
     sql = f"LOAD DATA LOCAL INFILE 'rows' INTO TABLE {name} CHARACTER SET utf8mb4 ({', '.join(places)}){settings}"
     _require_exact(connection, connection.load(sql, spans(lines)[0].data), len(lines))
+    return len(lines)
 
 
 def lines(rows: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
@@ -40,7 +41,7 @@ def value_lists(rows: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
     return concatenate(",(", concatenate(*values, separator=","), ")")
 
 
-def insert(connection: Connection, name: str, columns: Sequence[Column], lists: pa.Array) -> None:
+def insert(connection: Connection, name: str, columns: Sequence[Column], lists: pa.Array) -> int:
     head = f"INSERT INTO {name} ({', '.join(quote(column.name) for column in columns)}) VALUES ".encode()
     data, offsets = spans(lists)
     first = 0
@@ -49,6 +50,7 @@ def insert(connection: Connection, name: str, columns: Sequence[Column], lists: 
         statement = head + data[offsets[first] + 1 : offsets[end]].tobytes()
         _require_exact(connection, connection.execute(statement), end - first)
         first = end
+    return len(lists)
 
 
 def constants(array: pa.Array, column: Column) -> pa.Array:

@@ -1,6 +1,7 @@
 """Foreign keys. InnoDB checks them row by row, so rows that refer to each other are checked here instead."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -9,13 +10,17 @@ from haulage.databases.mysql import create
 from haulage.databases.mysql.catalog import Link, list_links
 from haulage.databases.mysql.connection import Connection, MysqlError, literal, quote
 from haulage.databases.mysql.types import Spelled
-from haulage.databases.target import Target
+from haulage.databases.target import Reference, Target
 from haulage.results import count
-from haulage.schema import Column, ForeignKey, Table
+from haulage.schema import Column, ForeignKey, Table, table_label
 
 _NAMES = (
     "SELECT constraint_name FROM information_schema.table_constraints WHERE constraint_schema = DATABASE()"
 )
+_ACTIONS = """
+SELECT constraint_schema, table_name, constraint_name, delete_rule, update_rule
+FROM information_schema.referential_constraints WHERE unique_constraint_schema = DATABASE()
+"""
 
 
 @contextmanager
@@ -30,6 +35,22 @@ def unchecked(connection: Connection) -> Iterator[None]:
 
 def constraint_names(connection: Connection) -> set[str]:
     return {name for (name,) in connection.fetch(_NAMES)}
+
+
+def references(connection: Connection) -> dict[str, list[Reference]]:
+    """The foreign keys to this database's tables, from any database, by their parent's name."""
+    actions = {tuple(row[:3]): row[3:] for row in connection.fetch(_ACTIONS)}
+    found = defaultdict(list)
+    for link in list_links(connection, "referenced_table_schema = DATABASE()"):
+        database, name = link.child
+        # The server may hide the actions from a user who sees the key. Then the worst is assumed.
+        on_delete, on_update = actions.get((database, name, link.name), ("CASCADE", "CASCADE"))
+        parent = table_label(None, link.parent[1])
+        key = ForeignKey(link.columns, parent, link.parent_columns, link.name, on_delete, on_update)
+        found[link.parent[1]].append(
+            (Table(name, (), None if database == connection.database else database), key)
+        )
+    return found
 
 
 def orphans_around(connection: Connection, tables: Sequence[Table]) -> dict[Link, int]:

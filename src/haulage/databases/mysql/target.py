@@ -4,7 +4,7 @@ DDL commits, so a new table is built under a hidden name. All new tables take th
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,19 +13,31 @@ import pyarrow as pa
 
 from haulage.databases import OWN_PREFIX
 from haulage.databases.mysql import create, encode, links, slots
-from haulage.databases.mysql.catalog import EXACT_COLLATION, list_links, list_relations, read_catalog
+from haulage.databases.mysql.catalog import EXACT_COLLATION, list_relations, read_catalog
 from haulage.databases.mysql.connection import LOST, Connection, MysqlError, literal, quote
+from haulage.databases.mysql.locks import hold_back_writers
 from haulage.databases.mysql.types import TEXTS, Spelled
 from haulage.databases.rules import Slot
-from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Refused, Target, short_name
+from haulage.databases.target import (
+    Access,
+    Address,
+    Contended,
+    Disconnected,
+    Locks,
+    NeedsRowNumbers,
+    Reference,
+    Refused,
+    Target,
+    short_name,
+)
 from haulage.errors import DataError, HaulageError
-from haulage.schema import Catalog, Column, ForeignKey, Table, table_label
-from haulage.source import RunLocally
+from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Table
+from haulage.source import RunLocally, Source
 
 # Zero dates come only from MySQL's own: any other date was checked before it is sent.
 _MODES = ("STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO", "NO_ENGINE_SUBSTITUTION", "ALLOW_INVALID_DATES")
 _NAME_LENGTH = 64
-_WORK = (f"{OWN_PREFIX}_stage_", f"{OWN_PREFIX}_new_")
+_WORK = (f"{OWN_PREFIX}_stage_", f"{OWN_PREFIX}_new_", f"{OWN_PREFIX}_commit_")
 _MOST_PAIRS = 100_000_000
 _COMPARED_BYTES = 200  # a longer value is compared by its digest: the server sorts and hashes only short ones
 _FOREIGN_KEY = (1216, 1217, 1451, 1452, 1761, 1762)
@@ -35,6 +47,8 @@ _ROW_FAULTS = (
 )  # fmt: skip
 _LOST = (LOST, 1053, 1927, 2006)
 _SERVER_IS_FULL, _DEADLOCK = (1040, 1203, 1226), 1213
+_CONTENDED = (_DEADLOCK, 1205, 3572)  # the others: a lock was not to be had in time, or at once
+_LONG_WAIT = "innodb_lock_wait_timeout = 604800"
 
 
 class MysqlTarget(Target):
@@ -48,7 +62,7 @@ class MysqlTarget(Target):
         modes = [*_MODES, *(mode for mode in connection.syntax_modes if mode != "NO_BACKSLASH_ESCAPES")]
         self.execute(
             f"SET sql_mode = '{','.join(modes)}', foreign_key_checks = 1, unique_checks = 1, "
-            "innodb_lock_wait_timeout = 604800, max_sort_length = 1024, "
+            f"{_LONG_WAIT}, max_sort_length = 1024, "
             "sort_buffer_size = GREATEST(@@sort_buffer_size, 16777216)"
         )
         self._takes_files = bool(self.value("SELECT @@local_infile"))
@@ -60,6 +74,7 @@ class MysqlTarget(Target):
         self._added: list[tuple[Table, Column]] = []
         self._written: Sequence[Table] = ()
         self._notes: list[str] = []
+        self._merging = ExitStack()  # undoes what `begin_merge` did besides beginning
 
     def execute(self, sql: str) -> int:
         with _translated():
@@ -92,31 +107,49 @@ class MysqlTarget(Target):
                     "Load into an InnoDB table: see --rename, or ALTER TABLE ... ENGINE = InnoDB"
                 )
 
-    def begin_merge(self, written: Sequence[Table], held: Sequence[Table]) -> None:
-        """SERIALIZABLE keeps other writers off whatever the merge has read."""
-        self._written = written
-        self.execute(f"SET TRANSACTION ISOLATION LEVEL {'SERIALIZABLE' if held else 'REPEATABLE READ'}")
+    def begin_merge(self, locks: Locks, retries: int) -> None:
+        """SERIALIZABLE keeps other writers off whatever the merge has read, and makes it read the latest rows."""
+        self._written = [table for table, _ in locks]
+        decides = any(access > Access.APPEND for _, access in locks)
+        self.execute("SET innodb_lock_wait_timeout = 0")  # which MySQL takes for its least, one second
+        self._merging.callback(self._wait_again)
+        self.execute(f"SET TRANSACTION ISOLATION LEVEL {'SERIALIZABLE' if decides else 'REPEATABLE READ'}")
         self.begin()
+        for table in self._written:  # from here on, no one can alter it
+            self.execute(f"SELECT 1 FROM {self.name(table)} LIMIT 0")
+        if retries:
+            with _translated():
+                hold_back_writers(
+                    self.connection, list(map(self.name, self._written)), retries, self._merging
+                )
 
     def commit(self) -> None:
-        super().commit()
-        if self._written:
-            self._added.clear()
+        # Whatever comes of it: a column that holds committed values must never be dropped.
+        added, self._added = self._added, [] if self._written else self._added
+        try:
+            with self._merging:
+                super().commit()
+        except (Refused, Contended):
+            self._added = added
+            raise
 
     def rollback(self) -> None:
         self._written = ()
-        super().rollback()
+        with self._merging:
+            super().rollback()
 
-    def run_together(self, statements: Sequence[str]) -> None:
-        if not (refusal := self.foreign_key_refusal(statements)):
-            return
+    def run_together(self, statements: Sequence[str]) -> list[int]:
+        outcome = self.run_in_turn(statements)
+        if not isinstance(outcome, Refused):
+            return outcome
         with _translated():
             before = links.orphans_around(self.connection, self._written)
             with links.unchecked(self.connection):
-                super().run_together(statements)
+                counts = super().run_together(statements)
             after = links.orphans_around(self.connection, self._written)
         if any(orphans > before[link] for link, orphans in after.items()):
-            raise refusal
+            raise outcome
+        return counts
 
     @contextmanager
     def probing(self) -> Iterator[None]:
@@ -146,19 +179,27 @@ class MysqlTarget(Target):
         described = iter(existing)
         return [next(described) if relation else None for relation in found]
 
-    def referring(self, table: Table) -> list[Table]:
-        here = self.connection.database
-        to_table = f"referenced_table_schema = DATABASE() AND referenced_table_name = {literal(table.name)}"
-        found = [link for link in list_links(self.connection, to_table) if link.parent[1] == table.name]
-        own = self.describe(
-            [Table(name, ()) for name in {link.child[1] for link in found if link.child[0] == here}]
+    def referring(self, tables: Sequence[Table]) -> list[list[Reference]]:
+        with _translated():
+            found = links.references(self.connection)
+        return [found.get(table.name, []) for table in tables]
+
+    def with_triggers(self, tables: Sequence[Table]) -> list[bool]:
+        rows = self.fetch(
+            "SELECT event_object_table FROM information_schema.triggers WHERE event_object_schema = DATABASE()"
         )
-        return [*filter(None, own)] + [
-            Table(link.child[1], (), link.child[0], foreign_keys=(key,))
-            for link in found
-            if link.child[0] != here
-            for key in [ForeignKey(link.columns, table_label(None, table.name), link.parent_columns)]
-        ]
+        return [(table.name,) in rows for table in tables]
+
+    def version(self, table: Table, source: Source) -> object | None:
+        """A checksum, from the very snapshot that the source reads: InnoDB shows no row's version."""
+        query = self._checksum_sql(table)
+        checksum = Table(
+            "checksum", (Column("sum", TEXT, "text"),), dialect="mysql", kind="query", query=query
+        )
+        return [(value,) for batch in source.scan(checksum).batches() for value in batch[0].to_pylist()]
+
+    def is_unchanged(self, table: Table, version: Any, rows: int) -> bool:
+        return bool(self.fetch(self._checksum_sql(table)) == version)
 
     def may_read(self, table: Table) -> bool:
         with suppress(MysqlError):
@@ -252,6 +293,11 @@ class MysqlTarget(Target):
         columns = [Column(c.name, c.type, c.source_type, collation=c.collation) for c in stage.columns]
         self._create(stage, create.bare_sql(self, Table(stage.name, tuple(columns), primary_key=key)))
 
+    def create_mark(self, mark: Table) -> None:
+        """With a key, which hosted servers often require."""
+        if not self.exists(mark):
+            self._create(mark, "id int NOT NULL DEFAULT 0 PRIMARY KEY, `text` longtext")
+
     def drop(self, table: Table) -> None:
         """Never a table of the user's: a new one that is to go still has its hidden name."""
         if (name := self._hidden.get(table.name, table.name)) in self._work_tables:
@@ -264,10 +310,11 @@ class MysqlTarget(Target):
         columns = [column for column in stage.columns if not column.generated]
         return (encode.lines if self._takes_files else encode.value_lists)(rows, columns)
 
-    def send(self, stage: Table, encoded: Any) -> None:
+    def send(self, stage: Table, encoded: Any) -> int:
         name, columns = self.name(stage), [column for column in stage.columns if not column.generated]
         try:
-            (encode.load if self._takes_files else encode.insert)(self.connection, name, columns, encoded)
+            write = encode.load if self._takes_files else encode.insert
+            return write(self.connection, name, columns, encoded)
         except MysqlError as error:
             is_bare = not any(column.name.startswith(OWN_PREFIX) for column in columns)
             if is_bare and error.code in (
@@ -323,9 +370,12 @@ class MysqlTarget(Target):
     def differ(self, left: str, right: str) -> str:
         return f"NOT ({left} <=> {right})"
 
-    def update_sql(self, table: Table, stage: Table, on: str, where: str, values: dict[str, str]) -> str:
+    def joined_text(self, left: str, right: str) -> str:
+        return f"CONCAT({left}, {right})"
+
+    def update_sql(self, table: Table, rows: str, on: str, where: str, values: dict[str, str]) -> str:
         assignments = ", ".join(f"t.{quote(name)} = {sql}" for name, sql in values.items())
-        return f"UPDATE {self.name(stage)} AS s JOIN {self.name(table)} AS t ON {on} SET {assignments} WHERE {where}"
+        return f"UPDATE {rows} AS s JOIN {self.name(table)} AS t ON {on} SET {assignments} WHERE {where}"
 
     def delete_sql(self, table: Table, stage: Table, on: str, where: str) -> str:
         return f"DELETE t FROM {self.name(stage)} AS s JOIN {self.name(table)} AS t ON {on} WHERE {where}"
@@ -351,6 +401,20 @@ class MysqlTarget(Target):
         """Stages and stand-ins. Those of the locked tables come and go only through this connection."""
         is_private = self.is_private(Table("", ()))
         return set() if is_private else {name for name in self._table_names() if name.startswith(_WORK)}
+
+    def _wait_again(self) -> None:
+        with suppress(HaulageError):
+            self.execute(f"SET {_LONG_WAIT}")
+
+    def _checksum_sql(self, table: Table) -> str:
+        values = []
+        for column in table.columns:
+            name = quote(column.name)
+            exact = f"{name} + 0e0" if pa.types.is_floating(column.type) else name  # FLOAT shows six digits
+            is_long = column.type in (TEXT, JSON, pa.binary())
+            values.append(f"QUOTE({f'MD5({name})' if is_long else exact})")
+        row = f"CAST(CONV(LEFT(MD5(CONCAT_WS(',', {', '.join(values)})), 15), 16, 10) AS UNSIGNED)"
+        return f"SELECT CONCAT_WS(' ', count(*), sum({row})) AS `sum` FROM {self.name(table)}"
 
     def _table_names(self) -> list[str]:
         return [name for (name,) in self.fetch("SHOW TABLES")]
@@ -402,6 +466,8 @@ def _translated() -> Iterator[None]:
     except MysqlError as error:
         if error.code in _LOST:
             raise Disconnected(str(error)) from None
+        if error.code in _CONTENDED:
+            raise Contended(str(error)) from None
         if error.code in _ROW_FAULTS:
             raise Refused(str(error), error.code in _FOREIGN_KEY) from None
         raise

@@ -11,22 +11,33 @@ from typing import Any
 import pyarrow as pa
 
 from haulage import progress
-from haulage.databases.postgres import create, sequences, slots
+from haulage.databases.postgres import create, effects, sequences, slots
 from haulage.databases.postgres.catalog import Relation, list_relations, read_catalog
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA, Connection, PostgresError, qualified, wait
 from haulage.databases.postgres.encode import encode_rows
+from haulage.databases.postgres.locks import LOCK_NOT_AVAILABLE, TableLocks
 from haulage.databases.postgres.timescale import compression_paused
 from haulage.databases.rules import Slot
-from haulage.databases.target import Address, Disconnected, Refused, Target, Undefined
+from haulage.databases.target import (
+    Address,
+    Contended,
+    Disconnected,
+    Locks,
+    Reference,
+    Refused,
+    Target,
+    Undefined,
+)
 from haulage.errors import DataError, HaulageError
 from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Index, Key, Table
-from haulage.source import RunLocally
+from haulage.source import RunLocally, Source
 from haulage.values.sql_text import literal, quote
 
 _TEMPORARY = "pg_temp"
 _ROW_FAULTS = ("22", "23", "27", "44", "54000", "P0")  # SQLSTATE classes; the last is a trigger's RAISE
 _SERVER_FAULTS = ("25", "40", "42501", "42P01", "53", "55", "57", "58")
 _TIMED_OUT, _FOREIGN_KEY = "57014", "23503"
+_CONTENDED = (LOCK_NOT_AVAILABLE, "40001", "40P01")  # a concurrent update; a deadlock
 _UNDEFINED = ("42883", "42704")  # a function; a type or the like
 _SENT_BYTES = 512 << 10  # at a time: the driver copies what it is given, twice
 _BEFORE = 2  # in a trigger's type
@@ -37,6 +48,10 @@ WITH RECURSIVE chain (oid, spelled, depth) AS (
     UNION ALL SELECT typbasetype, format_type(typbasetype, typtypmod), depth + 1
     FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd'
 ) SELECT spelled FROM chain ORDER BY depth DESC LIMIT 1
+"""
+_GRANTEES = """
+SELECT string_agg(DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', ')
+FROM pg_class, aclexplode(relacl) WHERE oid = {}::regclass AND grantee <> relowner
 """
 _HOME = """
 SELECT nspname FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = {ledger}
@@ -57,11 +72,12 @@ class PostgresTarget(Target):
         settings["synchronous_commit"] = "off"  # until the merge: what a crash loses of a stage is sent again
         self.connection = Connection(address.location, settings)
         self._homes: dict[str, str] = {}
+        self._table_locks = TableLocks(self.connection)
+        self._before_reading: effects.Snapshot | None = None
 
     def execute(self, sql: str) -> int:
         with _translated():
-            status = wait(_run_one(self.connection.driver, sql))
-        return int(found[0]) if (found := re.search(r"\d+$", status)) else 0
+            return _rows_in(wait(_run_one(self.connection.driver, sql)))
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with _translated():
@@ -79,26 +95,23 @@ class PostgresTarget(Target):
     def begin(self) -> None:
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
 
-    def begin_merge(self, written: Sequence[Table], held: Sequence[Table]) -> None:
-        self.begin()
+    def begin_merge(self, locks: Locks, retries: int) -> None:
+        with _translated():
+            self._table_locks.begin(locks)
         self.execute("SET LOCAL synchronous_commit TO DEFAULT")
         for name, least in _SORT_MEMORY_KB.items():
             self.fetch(
                 f"SELECT set_config(name, greatest(setting::int, {least})::text, true) "
                 f"FROM pg_settings WHERE name = '{name}'"
             )
-        for name in sorted(map(self.name, held)):
-            if self.value(f"SELECT has_table_privilege({literal(name)}, 'UPDATE,DELETE')"):
-                self.execute(f"LOCK TABLE {name} IN SHARE ROW EXCLUSIVE MODE")
 
-    def run_together(self, statements: Sequence[str]) -> None:
+    def run_together(self, statements: Sequence[str]) -> list[int]:
         """Foreign keys are checked when a statement ends, so one statement needs no right to defer them."""
         if len(statements) < 2:
             return super().run_together(statements)
         parts = ", ".join(f"_haulage_{n} AS ({sql} RETURNING 1)" for n, sql in enumerate(statements))
         counts = ", ".join(f"(SELECT count(*) FROM _haulage_{n})" for n in range(len(statements)))
-        self.fetch(f"WITH {parts} SELECT ARRAY[{counts}]")
-        return None
+        return list(self.value(f"WITH {parts} SELECT ARRAY[{counts}]"))
 
     def check_deferred(self) -> None:
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
@@ -117,15 +130,37 @@ class PostgresTarget(Target):
         return replace(table, namespace=None) if table.namespace == DEFAULT_SCHEMA else table
 
     def describe(self, tables: Sequence[Table]) -> list[Table | None]:
-        by_label = {relation.label: relation for relation in list_relations(self.connection)}
-        wanted = {table.label for table in tables}
-        folded = {label.lower(): by_label[label] for label in sorted(by_label.keys() - wanted)}
-        found = [by_label.get(table.label) or folded.get(table.label.lower()) for table in tables]
-        described = iter(self._read([relation for relation in found if relation]))
+        with _translated():
+            by_label = {relation.label: relation for relation in list_relations(self.connection)}
+            wanted = {table.label for table in tables}
+            folded = {label.lower(): by_label[label] for label in sorted(by_label.keys() - wanted)}
+            found = [by_label.get(table.label) or folded.get(table.label.lower()) for table in tables]
+            described = iter(self._read([relation for relation in found if relation]))
         return [next(described) if relation else None for relation in found]
 
-    def referring(self, table: Table) -> list[Table]:
-        return self._children
+    def referring(self, tables: Sequence[Table]) -> list[list[Reference]]:
+        with _translated():
+            return effects.referring(self.connection, tables)
+
+    def with_triggers(self, tables: Sequence[Table]) -> list[bool]:
+        with _translated():
+            return effects.with_triggers(self.connection, tables)
+
+    def before_reading(self) -> None:
+        with _translated():
+            self._before_reading = effects.Snapshot.now(self.connection)
+
+    def version(self, table: Table, source: Source) -> object | None:
+        with _translated():
+            files = effects.data_files(self.connection, table)
+        return (self._before_reading, files) if files else None
+
+    def is_unchanged(self, table: Table, version: Any, rows: int) -> bool:
+        snapshot, files = version
+        with _translated():
+            if effects.data_files(self.connection, table) != files:
+                return False
+            return effects.is_unwritten(self.connection, table, snapshot, rows)
 
     def has_heirs(self, table: Table) -> bool:
         """Partitions and TimescaleDB's chunks are only where the table keeps its own rows."""
@@ -215,7 +250,28 @@ class PostgresTarget(Target):
         kind = "" if self.is_private(stage) else "UNLOGGED"
         nullable = tuple(map(self._nullable, stage.columns))
         columns = self.own_columns_sql(replace(stage, columns=nullable, primary_key=None))
-        self.execute(f"CREATE {kind} TABLE {self.name(stage)} ({columns}) WITH (autovacuum_enabled = off)")
+        create = f"CREATE {kind} TABLE {self.name(stage)} ({columns}) WITH (autovacuum_enabled = off)"
+        if self.is_private(stage):
+            self.execute(create)
+            return
+        # Default privileges would let in roles that may not read the table, and so would pg_read_all_data,
+        # but for row security. That binds every role but the owner.
+        with self.transaction():
+            self.execute(create)
+            self.execute(f"ALTER TABLE {self.name(stage)} ENABLE ROW LEVEL SECURITY")
+            if grantees := self.value(_GRANTEES.format(literal(self.name(stage)))):
+                self.execute(f"REVOKE ALL ON {self.name(stage)} FROM {grantees}")
+
+    def create_mark(self, mark: Table) -> None:
+        self.execute(f"CREATE TABLE IF NOT EXISTS {self.name(mark)} ()")
+
+    def write_mark(self, mark: Table, text: str) -> None:
+        """As a comment: a row would be published to logical replicas, which lack the table."""
+        self.execute(f"COMMENT ON TABLE {self.name(mark)} IS {literal(text)}")
+
+    def read_mark(self, mark: Table) -> str | None:
+        text = self.value(f"SELECT obj_description(to_regclass({literal(self.name(mark))}), 'pg_class')")
+        return text and str(text)
 
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
         """A column that is all NULL is left out, unless a default, perhaps its domain's, would fill it."""
@@ -228,23 +284,24 @@ class PostgresTarget(Target):
         names = [column.name for column in columns]
         return names, *encode_rows(rows.select(names), columns)
 
-    def send(self, stage: Table, encoded: Any) -> None:
+    def send(self, stage: Table, encoded: Any) -> int:
         with _translated(copying=True):
-            wait(_copy(self.connection.driver, stage, *encoded))
+            return wait(_copy(self.connection.driver, stage, *encoded))
 
-    def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> None:
+    def commit_chunk(self, stage: Table, encoded: Any, note: str | None) -> int:
         """In one call to the driver's thread, since the server is idle between calls."""
         if not note:
             return self.send(stage, encoded)
 
-        async def commit(driver: Any) -> None:
+        async def commit(driver: Any) -> int:
             await driver.execute(f"BEGIN; {note}")
-            await _copy(driver, stage, *encoded)
+            rows = await _copy(driver, stage, *encoded)
             await driver.execute("COMMIT")
+            return rows
 
         try:
             with _translated(copying=True):
-                wait(commit(self.connection.driver))
+                return wait(commit(self.connection.driver))
         except Refused:
             self.rollback()
             raise
@@ -273,13 +330,6 @@ class PostgresTarget(Target):
 
     def insert_sql(self, table: Table, names: Sequence[str], select: str) -> str:
         return super().insert_sql(table, names, f"OVERRIDING SYSTEM VALUE {select}")
-
-    @cached_property
-    def _children(self) -> list[Table]:
-        oids = set(self.fetch("SELECT conrelid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0"))
-        return self._read(
-            [relation for relation in list_relations(self.connection) if (relation.oid,) in oids]
-        )
 
     def _base_type(self, column: Column) -> str:
         if "." not in column.source_type:  # built in, so no domain
@@ -319,11 +369,18 @@ async def _run_one(driver: Any, sql: str) -> str:
     return str(statement.get_statusmsg())
 
 
-async def _copy(driver: Any, table: Table, names: list[str], form: str, pieces: Iterable[memoryview]) -> None:
+async def _copy(driver: Any, table: Table, names: list[str], form: str, pieces: Iterable[memoryview]) -> int:
     space = table.namespace or DEFAULT_SCHEMA
-    await driver.copy_to_table(
+    status = await driver.copy_to_table(
         table.name, source=_each(pieces), columns=names, schema_name=space, format=form
     )
+    return _rows_in(status)
+
+
+def _rows_in(status: str) -> int:
+    """The count that ends a command's status, as in "INSERT 0 5"."""
+    last = status.rpartition(" ")[2]
+    return int(last) if last.isdigit() else 0
 
 
 async def _each(pieces: Iterable[memoryview]) -> AsyncIterator[memoryview]:
@@ -338,8 +395,10 @@ def _translated(copying: bool = False) -> Iterator[None]:
         yield
     except PostgresError as error:
         state = error.sqlstate
-        if not state or state.startswith(("08", "57P")):
+        if error.is_disconnection:
             raise Disconnected(str(error)) from None
+        if state in _CONTENDED:
+            raise Contended(str(error)) from None
         if state.startswith(_ROW_FAULTS) or (copying and not state.startswith(_SERVER_FAULTS)):
             column = re.search(
                 r"line \d+, column (.+?)(?::|$)", error.fields.get("context") or "", re.MULTILINE

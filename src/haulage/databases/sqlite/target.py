@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,11 @@ from haulage.databases.rules import Slot
 from haulage.databases.sqlite import slots
 from haulage.databases.sqlite.catalog import list_relations, read_catalog
 from haulage.databases.sqlite.connection import connect, path_of
-from haulage.databases.target import Address, Refused, Target
+from haulage.databases.target import Address, Locks, Reference, Refused, Target, references_to
 from haulage.errors import DataError, HaulageError
 from haulage.schema import Catalog, Column, ForeignKey, IndexTerm, Table
+from haulage.source import Source
+from haulage.sql import Expr
 from haulage.values.sql_text import QUOTED, STRING, literal, quote, unquote
 
 _STAGE = "stage"  # the attached file's name in SQL
@@ -37,7 +39,6 @@ class SqliteTarget(Target):
     keeps_orphans = True
     is_remote = False
     row_id = "_rowid_"
-    insert_verb = "INSERT OR ABORT INTO"  # whatever the table's own ON CONFLICT would silently do
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
@@ -45,6 +46,7 @@ class SqliteTarget(Target):
         self._stage_path = Path(f"{self.path.resolve()}-haulage")
         self._lock: BaseFileLock | None = None
         self._is_new = False
+        self._data_version = 0
         self._deadline = float("inf")
         self.connection = sqlite3.connect(":memory:", isolation_level=None)  # until `lock`
         if address.is_helper:
@@ -94,8 +96,9 @@ class SqliteTarget(Target):
                 self._stage_path.unlink()
             raise
 
-    def begin_merge(self, written: Sequence[Table], held: Sequence[Table]) -> None:
-        self.execute(f"PRAGMA foreign_keys = {bool(written)}")
+    def begin_merge(self, locks: Locks, retries: int) -> None:
+        """There is one lock, for the whole database."""
+        self.execute(f"PRAGMA foreign_keys = {bool(locks)}")
         self.execute(f"PRAGMA main.cache_size = -{_MERGE_CACHE_KB}")
         self.execute("BEGIN" if self.address.dry_run else "BEGIN IMMEDIATE")
         self.execute("PRAGMA defer_foreign_keys = ON")
@@ -119,8 +122,27 @@ class SqliteTarget(Target):
             described = iter(read_catalog(self.connection, filter(None, found)).tables)
         return [next(described) if label else None for label in found]
 
-    def referring(self, table: Table) -> list[Table]:
-        return self._children
+    def referring(self, tables: Sequence[Table]) -> list[list[Reference]]:
+        names = self.fetch(
+            "SELECT DISTINCT m.name FROM main.sqlite_master m, pragma_foreign_key_list(m.name) WHERE m.type = 'table'"
+        )
+        children = list(filter(None, self.describe([Table(name, ()) for (name,) in names])))
+        return [references_to(table, children) for table in tables]
+
+    def with_triggers(self, tables: Sequence[Table]) -> list[bool]:
+        rows = self.fetch("SELECT tbl_name FROM main.sqlite_master WHERE type = 'trigger'")
+        names = {_folded(name) for (name,) in rows}
+        return [_folded(table.name) in names for table in tables]
+
+    def before_reading(self) -> None:
+        self._data_version = self.value("PRAGMA main.data_version")
+
+    def version(self, table: Table, source: Source) -> object | None:
+        return self._data_version
+
+    def is_unchanged(self, table: Table, version: Any, rows: int) -> bool:
+        """The number changes whenever another connection commits."""
+        return bool(self.value("PRAGMA main.data_version") == version)
 
     def may_alter_rows(self, table: Table) -> bool:
         return False
@@ -150,7 +172,7 @@ class SqliteTarget(Target):
         names = self.quote_all(column.name for column in table.columns if not column.generated)
         # Only with a star does SQLite copy whole records, without taking them apart.
         into, items = (f"({names})", names) if any(c.generated for c in table.columns) else ("", "*")
-        self.execute(f"{self.insert_verb} {self.name(table)} {into} SELECT {items} FROM {self.name(stage)}")
+        self.execute(f"INSERT INTO {self.name(table)} {into} SELECT {items} FROM {self.name(stage)}")
         self._create_indexes(table)
         self.drop(stage)
 
@@ -187,19 +209,19 @@ class SqliteTarget(Target):
                 raise DataError(f"column {column.name!r} should hold SQL literals: {error}") from None
         return values
 
-    def send(self, stage: Table, encoded: Any) -> None:
+    def send(self, stage: Table, encoded: Any) -> int:
         """Few statements, since each waits for Python's lock while this file's is held, and of few sizes."""
         width = encoded.shape[1]
         most = min(_BOUND_VALUES, self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
-        size = max(1, most // width)
+        size, written = max(1, most // width), 0
         with self._translated():
             while len(encoded):
                 rows, encoded = np.split(encoded, [len(encoded) - len(encoded) % size])
                 if len(rows):
-                    self.connection.executemany(
-                        self._insert(stage, size), rows.reshape(-1, size * width).tolist()
-                    )
+                    values = rows.reshape(-1, size * width).tolist()
+                    written += self.connection.executemany(self._insert(stage, size), values).rowcount
                 size = max(1, size // 8)
+        return written
 
     def index_stage(self, stage: Table, columns: Sequence[str]) -> None:
         name = f"{_STAGE}.{quote(' '.join([stage.name, *columns]))}"
@@ -217,18 +239,28 @@ class SqliteTarget(Target):
     def differ(self, left: str, right: str) -> str:
         return f"{left} IS NOT {right}"
 
-    def update_sql(self, table: Table, stage: Table, on: str, where: str, values: dict[str, str]) -> str:
-        return super().update_sql(table, stage, on, where, values).replace("UPDATE", "UPDATE OR ABORT", 1)
+    def insert_sql(self, table: Table, names: Sequence[str], select: str) -> str:
+        return (
+            "INSERT"
+            + self._on_conflict(table)
+            + super().insert_sql(table, names, select).removeprefix("INSERT")
+        )
+
+    def update_sql(self, table: Table, rows: str, on: str, where: str, values: dict[str, str]) -> str:
+        plain = super().update_sql(table, rows, on, where, values)
+        return "UPDATE" + self._on_conflict(table) + plain.removeprefix("UPDATE")
 
     def term_sql(self, term: IndexTerm) -> str:
         return f"{term.sql}{' DESC' * term.descending}" if term.sql else super().term_sql(term)
 
-    @cached_property
-    def _children(self) -> list[Table]:
-        names = self.fetch(
-            "SELECT DISTINCT m.name FROM main.sqlite_master m, pragma_foreign_key_list(m.name) WHERE m.type = 'table'"
-        )
-        return list(filter(None, self.describe([Table(name, ()) for (name,) in names])))
+    def _on_conflict(self, table: Table) -> str:
+        """Overrides a table's own ON CONFLICT, which could silently drop a row or delete another.
+
+        Only where there is one, since it also overrides the OR IGNORE of the table's triggers.
+        """
+        sql = self.value(f"SELECT sql FROM main.sqlite_master WHERE name = {literal(table.name)}") or ""
+        words = (token.word for token in Expr(sql, "sqlite").tokens)
+        return " OR ABORT" if ("on", "conflict") in pairwise(words) else ""
 
     def _connect(self) -> None:
         dry_run = self.address.dry_run

@@ -13,8 +13,13 @@ from haulage.values.sql_text import mentioned
 
 
 def refuse_culprits(merges: Sequence[TableMerge], target: Target) -> bool:
-    """Whether any were found. Without --rejects, the first raises. `merges` has parents first."""
-    for find in (TableMerge.drop_repeats, _refuse_plain_faults, _refuse_clashes):
+    """Returns whether another try may succeed. Without --rejects, the first row raises. `merges` has parents first."""
+    for find in (
+        TableMerge.drop_repeats,
+        TableMerge.find_passed_values,
+        _refuse_plain_faults,
+        _refuse_clashes,
+    ):
         if sum(map(find, merges)):
             return True
     for merge in merges:
@@ -24,6 +29,7 @@ def refuse_culprits(merges: Sequence[TableMerge], target: Target) -> bool:
         for merge in reversed(merges):
             merge.delete_early()
         for merge in merges:
+            merge.free_unique_values()
             keeps_rejects = bool(merge.staged.refuser.store)
             if reasons := dict(islice(_probe(merge), None if keeps_rejects else 1)):
                 found.append((merge, reasons))
@@ -44,9 +50,11 @@ def _probe(merge: TableMerge) -> Iterator[tuple[int, str]]:
         inside = f"s.{sql.number} BETWEEN {low} AND {high}"
         ends = f"SELECT min(s.{sql.number}), max(s.{sql.number}) FROM {sql.stage} AS s WHERE {inside}"
         first, last = target.fetch(ends)[0]
+        if first is None:
+            continue
         try:
             with target.attempt():
-                for statement in merge.writes(inside) if first is not None else ():
+                for _, statement in merge.writes(inside):
                     target.execute(statement)
         except Refused as error:
             if error.by_foreign_key:  # its parent is in another range: orphans were refused before
@@ -75,9 +83,8 @@ def _refuse_plain_faults(merge: TableMerge) -> bool:
     ]
     found = False
     for condition, reason in faults:
-        numbers = f"SELECT {sql.number} FROM {sql.stage} AS {target.quote(table.name)} WHERE {condition}"
         with suppress(Refused), target.attempt():  # a check may raise an error for some row
-            found |= merge.refuse_all(f"{merge.pending()} AND s.{sql.number} IN ({numbers})", reason)
+            found |= merge.refuse_all(f"{merge.pending()} AND {sql.staged_where(condition)}", reason)
     return found
 
 

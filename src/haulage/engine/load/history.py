@@ -31,13 +31,16 @@ class History:
         self.existing = target.describe([self._wanted])[0]
         self.table = self.existing or self._wanted
 
+    @property
+    def lacking(self) -> list[Column]:
+        return [column for column in self._wanted.columns if not column_in(self.table, column.name)]
+
     def create(self) -> None:
         if not self.existing:
             self._target.create(self.table)
-        for column in self._wanted.columns:
-            if not column_in(self.table, column.name):
-                self._target.add_column(self.table, column)
-                self.table = self.table.refitted([column])
+        for column in self.lacking:
+            self._target.add_column(self.table, column)
+            self.table = self.table.refitted([column])
 
     def record(self, change: str, origin: str, sql: Statements) -> None:
         """Before the change is made. `origin` is what follows FROM, with the new row `s` and the old row `t`."""

@@ -2,11 +2,12 @@
 
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import astuple, dataclass
 from typing import Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -19,6 +20,7 @@ from haulage.values.hashing import row_hashes
 HASH = f"{OWN_PREFIX}_hash"  # a stage's column
 _NAME = f"{OWN_PREFIX}_ledger"
 _PRIMES = (2_147_483_647, 2_147_483_629)  # sums of remainders fit every database's integers
+_ROWS_AT_A_TIME = 500
 _NUMBERS = ("id", *(f"{kind}_{part}" for kind in ("input", "added") for part in ("rows", "sum_1", "sum_2")))
 
 
@@ -35,16 +37,52 @@ class Digest:
         return cls(len(hashes), *(int((hashes % prime).sum()) for prime in _PRIMES))
 
     @classmethod
-    def within(cls, origin: str, target: Target) -> Self:
-        """`origin` is what follows FROM, and has the hashes."""
+    def grouped(cls, rows: str, by: str, target: Target) -> dict[int, Self]:
+        """For each value of the expression `by`. `rows` is what follows FROM, and has the hashes."""
         sums = ", ".join(f"sum({target.quote(HASH)} % {prime})" for prime in _PRIMES)
-        return cls(*(int(value or 0) for value in target.fetch(f"SELECT count(*), {sums} FROM {origin}")[0]))
+        found = target.fetch(f"SELECT {by}, count(*), {sums} FROM {rows} GROUP BY {by}")
+        return {int(group): cls(*map(int, numbers)) for group, *numbers in found}
 
     def __add__(self, other: "Digest") -> "Digest":
         return Digest(self.rows + other.rows, self.first + other.first, self.second + other.second)
 
     def __sub__(self, other: "Digest") -> "Digest":
         return Digest(self.rows - other.rows, self.first - other.first, self.second - other.second)
+
+
+@dataclass(frozen=True)
+class Content:
+    """The rows of one origin, as they were read."""
+
+    digest: Digest = Digest()  # of those that fit their columns
+    offered: int = 0  # all of them
+    ends: tuple[int, ...] = ()  # the hashes of the first and the last
+
+    @classmethod
+    def of(cls, hashes: Numbers, offered: int) -> Self:
+        return cls(Digest.of(hashes), offered, (*hashes[:1].tolist(), *hashes[-1:].tolist()))
+
+    def __add__(self, later: "Content") -> "Content":
+        ends = self.ends + later.ends
+        return Content(self.digest + later.digest, self.offered + later.offered, (*ends[:1], *ends[-1:]))
+
+
+class Details(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an entry says besides its digests. An entry of 0.2.0 has none, and is for a whole input."""
+
+    origin: int | None = None
+    ends: tuple[int, ...] = ()  # as in `Content`
+    rejected: int = 0  # rows that are no part of the entry, so that they can come later
+    altered: int = 0  # of the whole load, as in `TableCounts`
+    diverted: int = 0
+
+
+@dataclass(frozen=True)
+class Entry:
+    taken: Digest  # all the rows of one origin that the table has taken, in this load or before
+    added: Digest  # those of them that this load added
+    moment: str
+    details: Details
 
 
 def content_hashes(arrays: Mapping[str, pa.Array]) -> Numbers:
@@ -67,16 +105,16 @@ class Ledger:
         self.table = Table(_NAME, columns, target.own_namespace(table, _NAME), primary_key=Key(("id",)))
         self._is_kept = not target.is_private(self.table) and not target.address.dry_run
         self._label = target.literal(table.label)
-        self._entries = f"{target.name(self.table)} WHERE {target.quote('table_name')} = {self._label}"
-        self.inputs: list[Digest] = []  # oldest first
-        self.added = Digest()  # by all of them
+        self._rows = f"{target.name(self.table)} WHERE {target.quote('table_name')} = {self._label}"
+        self.entries: list[Entry] = []  # oldest first
         if target.had_own(self.table):
-            listed = (
-                f"SELECT {target.quote_all(_NUMBERS[1:])} FROM {self._entries} ORDER BY {target.quote('id')}"
-            )
-            for row in target.fetch(listed):
-                self.inputs.append(Digest(*row[:3]))
-                self.added += Digest(*row[3:])
+            names = target.quote_all([*_NUMBERS[1:], "loaded_at"])
+            for *sums, text in target.fetch(
+                f"SELECT {names} FROM {self._rows} ORDER BY {target.quote('id')}"
+            ):
+                moment, _, listed = text.partition(" ")
+                details = msgspec.json.decode(listed or "{}", type=Details)
+                self.entries.append(Entry(Digest(*sums[:3]), Digest(*sums[3:]), moment, details))
 
     def create(self) -> None:
         target = self._target
@@ -85,13 +123,25 @@ class Ledger:
             with suppress(Refused), target.attempt() if target.transactional_ddl else nullcontext():
                 target.create(self.table)
 
-    def forget(self) -> None:
-        if self._is_kept and self.inputs:
-            self._target.execute(f"DELETE FROM {self._entries}")
-        self.inputs, self.added = [], Digest()
+    def forget(self, keep: Sequence[Entry] = ()) -> None:
+        """Remove the table's entries, except these."""
+        if len(keep) < len(self.entries):
+            if self._is_kept:
+                self._target.execute(f"DELETE FROM {self._rows}")
+            self.entries = []
+            self.record(keep)
 
-    def record(self, whole: Digest, added: Digest, moment: str) -> None:
-        if self._is_kept and added.rows:
-            values = [*map(str, (time.time_ns(), *astuple(whole), *astuple(added))), self._label]
-            values.append(self._target.literal(moment))
-            self._target.execute(f"INSERT INTO {self._target.name(self.table)} VALUES ({', '.join(values)})")
+    def record(self, entries: Sequence[Entry]) -> None:
+        target = self._target
+        self.entries += entries
+        # The details follow the time in its column, so that a ledger of 0.2.0 needs no ALTER.
+        rows = []
+        for number, entry in enumerate(entries, time.time_ns()):
+            text = f"{entry.moment} {msgspec.json.encode(entry.details).decode()}"
+            numbers = map(str, (number, *astuple(entry.taken), *astuple(entry.added)))
+            rows.append(f"({', '.join([*numbers, self._label, target.literal(text)])})")
+        if not self._is_kept:
+            return
+        for start in range(0, len(rows), _ROWS_AT_A_TIME):
+            listed = ", ".join(rows[start : start + _ROWS_AT_A_TIME])
+            target.execute(f"INSERT INTO {target.name(self.table)} VALUES {listed}")

@@ -1,7 +1,8 @@
 """Runs a load: plans each table, stages its rows, and merges them all."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Mapping as Pairs
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 
 from haulage.coverage import Coverage
@@ -9,17 +10,21 @@ from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Target
 from haulage.engine.load import shortcut
 from haulage.engine.load.bounds import EVERYTHING, deletable
+from haulage.engine.load.commit import Mark
 from haulage.engine.load.design import Designer
 from haulage.engine.load.mapping import Mapping, column_in
-from haulage.engine.load.merge import Staged, TableMerge, first_counts
-from haulage.engine.load.needs import links_of, needed_catalog
+from haulage.engine.load.merge import empty_input
+from haulage.engine.load.needs import Link, links_of, needed_catalog
+from haulage.engine.load.origins import Origins, absent_columns
 from haulage.engine.load.plan import Clock, Plan, Request, plan_table
 from haulage.engine.load.pour import can_pour, pour
 from haulage.engine.load.rejects import Refuser, RejectsFile
 from haulage.engine.load.result import TableCounts
 from haulage.engine.load.route import name_expression, routed
+from haulage.engine.load.scoped import owned_in_target
 from haulage.engine.load.shape import Shaper, TooNarrow
 from haulage.engine.load.stage import Stage
+from haulage.engine.load.staged import Staged
 from haulage.engine.load.stager import Stager, Tally
 from haulage.engine.load.transaction import Transaction
 from haulage.engine.read.feed import Feed, in_order
@@ -28,7 +33,8 @@ from haulage.engine.tasks.context import Context
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.job.load import Load
-from haulage.results import count
+from haulage.reporting import receipts
+from haulage.results import count, some
 from haulage.schema import TEXT, Catalog, Column, LeftOut, Table
 from haulage.source import Misfit, Scan
 from haulage.values.sql_text import mentioned, quote
@@ -42,6 +48,9 @@ class Inputs:
     catalog: Catalog
     coverage: Callable[[Feed], Coverage]
     vet: Callable[[Catalog, str], None]  # sees all definitions before they run, with the target's dialect
+    name: str  # tells the source from others, and is the same each time that it is read
+    keeps_order: bool  # it gives its rows in an order of their own, as files do and databases do not
+    cut: Pairs[str, object]  # what a manifest says of the scope and the span of time that chose its rows
     release: Callable[[], None] | None = None  # ends a read that would block the merge
 
 
@@ -61,14 +70,19 @@ class _Entry:
     placed: Table  # only its name counts
     scan: Scan | None = None  # its share of a feed that goes to many tables
     used: set[str] | None = None  # the columns in which that share has values
-    existing: Table | None = None  # known once the table is locked
+    existing: Table | None = None  # known once other imports are shut out
+    has_triggers: bool = False
+    absent: Pairs[str, set[int]] = field(default_factory=dict)  # see `Request`
 
 
 def load_tables(load: Load, inputs: Inputs, context: Context) -> Outcome:
     if not load.deletes and all(map(_is_blank, inputs.feeds)):
         return Outcome([TableCounts(feed.label) for feed in inputs.feeds])
     rejects = RejectsFile(load.rejects) if load.rejects else None
-    with closing(Address(load.target, load.timeout, context.runtime.dry_run).open()) as target:
+    with ExitStack() as opened:
+        target = opened.enter_context(
+            closing(Address(load.target, load.timeout, context.runtime.dry_run).open())
+        )
         loader = _Loader(load, inputs, target, context, rejects)
         try:
             outcome = loader.run()
@@ -78,6 +92,10 @@ def load_tables(load: Load, inputs: Inputs, context: Context) -> Outcome:
             loader.clean_up(succeeded=False)
             raise
         loader.clean_up(succeeded=True)
+        if loader.mark and load.mode == "append":
+            # With the connection and its lock, so that a second append does not take the mark for its own.
+            receipts().append(loader.mark)
+            opened.pop_all()
         return outcome
 
 
@@ -92,8 +110,10 @@ class _Loader:
         self._unread = [feed.table(self._carried(feed)) for feed in inputs.feeds]
         self.mapping = Mapping(load.rename, load.set, self._unread)
         self._stages: dict[str, Stage] = {}
-        self._witness: str | None = None  # the first staged table: its list of chunks proves the commit
+        self.mark: Mark | None = None
+        self._is_poured = False
         self._undo: list[str] = []
+        self._placed_tables: list[Table] = []
         self._notes: list[str] = []
         self._catalog = inputs.catalog  # once the tables are planned, only what they need
 
@@ -108,17 +128,19 @@ class _Loader:
             staged = [self._stage_entry(entry) for entry in entries]
             if self.inputs.release:
                 self.inputs.release()
-            self._refuse_empty_input(staged)
-            try:
-                return self._merge(staged)
-            except NeedsRowNumbers:
-                return self._merge([self._fill(s) if s.stage and s.stage.is_bare else s for s in staged])
+            if self.load.deletes and staged and not any(each.tally.rows for each in staged):
+                raise empty_input(staged[0].label, self.load)
+            if self._is_poured or not staged:
+                return self._outcome(staged, {}, [])
+            return self._merge_in_the_end(staged)
 
     def clean_up(self, succeeded: bool) -> None:
         def drop_all(target: Target) -> None:
             target.rollback()
             for stage in self._stages.values():
                 stage.drop(target, succeeded)
+            if self.mark and not (self.load.mode == "append" and self.mark.may_be_committed):
+                self.mark.drop(target)
             for statement in () if succeeded else self._undo:
                 target.execute(statement)
 
@@ -127,6 +149,7 @@ class _Loader:
                 drop_all(self.target)
             except Disconnected:
                 with closing(self.target.address.open()) as other:
+                    other.lock(self._placed_tables)
                     drop_all(other)
 
     def _carried(self, feed: Feed) -> list[str]:
@@ -151,10 +174,17 @@ class _Loader:
     def _locked(self, entries: list[_Entry]) -> list[_Entry]:
         """Each with its table, if that exists."""
         self.context.progress.stage("waiting for other imports", None)
-        placed = [entry.placed for entry in entries]
+        self._placed_tables = placed = [entry.placed for entry in entries]
         self.target.lock(placed)
         found = self.target.describe(placed)
-        entries = [replace(entry, existing=table) for entry, table in zip(entries, found, strict=True)]
+        existing = list(filter(None, found))
+        has_triggers = iter(self.target.with_triggers(existing) if existing else ())
+        for place, (entry, table) in enumerate(zip(entries, found, strict=True)):
+            if table:
+                absent = absent_columns(entry.feed, entry.given)
+                entries[place] = replace(
+                    entry, existing=table, has_triggers=next(has_triggers), absent=absent
+                )
         _refuse_shared_tables([(entry.existing or entry.placed).label for entry in entries])
         return entries
 
@@ -178,7 +208,8 @@ class _Loader:
             given = replace(given, columns=tuple(own))
         named = replace(self.mapping.table(given), namespace=entry.placed.namespace, name=entry.placed.name)
         constants, key = self.mapping.constants(given, existing), self.mapping.key(self.load.key, given)
-        return Request(given, named, existing, constants, key, bool(entry.feed.selection.order_by))
+        is_ordered = bool(entry.feed.selection.order_by)
+        return Request(given, named, existing, constants, key, is_ordered, entry.absent, entry.has_triggers)
 
     def _plan(self, entry: _Entry, request: Request) -> tuple[Plan, str | None]:
         """With the rows that may be deleted."""
@@ -193,6 +224,21 @@ class _Loader:
         if not load.deletes:
             return plan, None
         return plan, deletable(self.inputs.coverage(entry.feed), plan, load, self.target)
+
+    def _owned(self, entry: _Entry, plan: Plan, within: str | None) -> str | None:
+        """The rows outside which no row may be updated, if there is such a limit.
+
+        A plain upsert has none: a filter such as "changed since" picks rows whose stored versions lie outside it.
+        """
+        load, cut = self.load, self.inputs.cut
+        if load.deletes:
+            return None if load.delete_within else within
+        if not (load.updates and cut.get("scope")) or cut.get("time_columns"):
+            return None
+        unset = replace(plan, fields=tuple(each for each in plan.fields if each.constant is None))
+        with suppress(HaulageError):  # the scope cannot be stated in the target's terms
+            return deletable(self.inputs.coverage(entry.feed), unset, load, self.target)
+        return None
 
     def _wanted_as_text(self, entry: _Entry, plan: Plan) -> list[Column]:
         """An existing table's types decide, except for the expressions that a file's own types serve."""
@@ -237,7 +283,19 @@ class _Loader:
             advice = f"--mode {load.mode} takes only an input that can be loaded whole"
         store = self.context.spill_store() if self.rejects and not load.deletes else None
         refuser = Refuser(scan.table, [each.given.name for each in plan.key_fields], store, advice)
-        return Staged(plan, scan, Shaper(plan.fields, plan.key, load.delete_when), refuser, within)
+        chosen, owned = entry.feed.selection, self._owned(entry, plan, within)
+        source = (self.inputs.name, entry.feed.label, entry.feed.stored.query, chosen.where, chosen.filter)
+        return Staged(
+            plan=plan,
+            scan=scan,
+            shaper=Shaper(plan.fields, plan.key, load.delete_when),
+            refuser=refuser,
+            origins=Origins.of(scan.table, repr(source)),
+            keeps_order=self.inputs.keeps_order,
+            within=within,
+            owned=owned,
+            claimed=owned if self.inputs.cut else None,
+        )
 
     def _send(self, entry: _Entry, staged: Staged) -> Staged:
         """By the cheapest way that is open: not at all, straight into the table, or to a stage."""
@@ -247,17 +305,19 @@ class _Loader:
         if spares_same_rows and not (plan.is_new or plan.added):
             held = shortcut.compare(plan, scan, staged.shaper, target, self.context, bool(staged.within))
         if held and held.same.all():
-            return replace(staged, tally=Tally(rows=held.rows, held=held.rows))
+            return replace(staged, tally=Tally(rows=held.rows, held=held.rows), held=held)
         if plan.request.is_ordered or load.history_table or load.delete_when or plan.on_insert:
             return self._fill(staged, held)  # only the merge can do these
         is_only_table = len(self.inputs.feeds) == 1 and not entry.scan
         wants_stage = self.rejects or load.buffer_rows or target.address.dry_run
         if is_only_table and not wants_stage and can_pour(staged, target):
             self.context.progress.stage(f"loading {plan.table.label}", scan.rows)
-            if poured := pour(staged, self._catalog, target):
-                rows, notes = poured
+            is_append = load.mode == "append"
+            if poured := pour(staged, self._catalog, target, is_append, lambda sent: self._new_mark([sent])):
+                staged, notes = poured
                 self._notes += notes
-                return replace(staged, tally=Tally(rows=rows))
+                self._is_poured = True
+                return staged
         needs_hashes = not plan.key and staged.refuser.store  # to keep refused rows out of the ledger
         linked = replace(plan.table, foreign_keys=plan.request.named.foreign_keys)
         return self._fill(staged, held, is_bare=plan.is_new and not needs_hashes and target.can_adopt(linked))
@@ -271,59 +331,105 @@ class _Loader:
             may_be_brief, has_doubts = self._may_be_brief(staged), bool(held and held.doubtful)
             stage = Stage.of(plan, target, is_bare=is_bare, may_be_brief=may_be_brief, has_doubts=has_doubts)
             self._stages[label] = stage
-        stager = Stager(target.address, stage, staged.shaper, staged.refuser, held, self.load.buffer_rows)
+        # The ledger and an append's mark know an input by its rows.
+        hashes_rows = not plan.key or self.load.mode == "append" or plan.request.has_triggers
+        stager = Stager(
+            target.address,
+            stage,
+            staged.shaper,
+            staged.refuser,
+            held,
+            self.load.buffer_rows,
+            staged.origins,
+            hashes_rows,
+        )
         try:
             tally = stager.fill(plan, staged.scan, target, self.context)
         except NeedsRowNumbers:
             return self._fill(staged, held)
-        if stage and not self._witness:
-            self._witness = label
-        return replace(staged, stage=stage, tally=tally)
+        return replace(staged, stage=stage, tally=tally, held=held)
 
     def _may_be_brief(self, staged: Staged) -> bool:
-        scan, is_witness = staged.scan, self._witness in (None, staged.plan.table.label)
+        """The first table's stage is always one that a rerun can resume."""
+        scan, is_first = staged.scan, next(iter(self._stages), staged.label) == staged.label
         is_small = scan.rows is not None and scan.rows <= _BRIEF_ROWS and len(scan.parts) < 2
-        return is_small and not is_witness and not self.load.buffer_rows
+        return is_small and not is_first and not self.load.buffer_rows
 
-    def _refuse_empty_input(self, staged: Sequence[Staged]) -> None:
-        """One table of several may be empty if a database says so, or if it is in the target too."""
-        is_all_empty = not any(each.tally.rows for each in staged)
-        for each in staged if self.load.deletes else ():
-            rows = f"{self.target.name(each.plan.table)} WHERE {each.within}"
-            is_empty_file = not each.tally.rows and each.plan.request.given.dialect == "duckdb"
-            if is_all_empty or (is_empty_file and each.within and self.target.any_row(rows)):
-                raise DataError(
-                    f"the input has no rows for {each.plan.table.label}, and --mode {self.load.mode} will not "
-                    "empty a table. Delete its rows yourself if that is meant, or --exclude it"
-                )
+    def _new_mark(self, staged: Sequence[Staged]) -> Mark:
+        self.mark = Mark(staged, self.load.mode == "append", self.target)
+        return self.mark
+
+    def _merge_in_the_end(self, staged: Sequence[Staged]) -> Outcome:
+        """Where a fast route turns out not to apply, its table is staged again by the plain one."""
+        while True:
+            try:
+                return self._merge(staged)
+            except NeedsRowNumbers:
+                again = [each.label for each in staged if each.stage and each.stage.is_bare]
+            except shortcut.TableChanged as changed:
+                again = list(changed.args)
+            staged = [self._fill(each) if each.label in again else each for each in staged]
 
     def _merge(self, staged: Sequence[Staged]) -> Outcome:
-        target = self.target
+        target, mark = self.target, self._new_mark(staged)
         self.context.progress.stage("merging", None)
+        counts, notes = self._appended_before(staged, mark), []
+        if counts:
+            notes.append(
+                f"An earlier run had appended these rows to {some(counts)}, and was stopped before it said so. "
+                "They were not added again"
+            )
         links = links_of([each.plan for each in staged], self.designer, target)
-        # On a second try, a table's rejects start again from those of its staging.
-        fresh = [
-            replace(each, tally=replace(each.tally, rejects=list(each.tally.rejects))) for each in staged
-        ]
-        merges = [TableMerge(each, each.stage, self.load, target) for each in fresh if each.stage]
+        if self.inputs.cut.get("scope"):
+            staged = self._with_owned_children(staged, links)
+        pending = [each for each in staged if each.label not in counts]
+        transaction = Transaction(pending, links, self._catalog, self.load, target, mark)
 
         def write_rejects() -> None:
-            parts = [part for each in fresh for part in each.tally.rejects]
-            if self.rejects and (parts or self.rejects.path.exists()):
+            parts = [part for merge in transaction.merges.values() for part in merge.staged.tally.rejects]
+            if self.rejects and (parts or (self.rejects.path.exists() and not counts)):
                 self.rejects.write(parts)
 
-        if merges:
-            Transaction(merges, links, self._catalog, target).run(write_rejects)
-        merged = {merge.plan.table.label: merge.counts for merge in merges}
-        notes = self._notes + [note for merge in merges for note in merge.notes]
+        if pending:
+            transaction.run(write_rejects)
+        for label, merge in transaction.merges.items():
+            counts[label] = merge.counts
+            notes += merge.notes
+        return self._outcome(staged, counts, notes)
+
+    def _appended_before(self, staged: Sequence[Staged], mark: Mark) -> dict[str, TableCounts]:
+        """The counts of a run that committed and never reported, for the tables that still have rows."""
+        earlier, found = {counts.name: counts for counts in mark.earlier}, {}
+        for each in staged:
+            counts = None if each.plan.is_new else earlier.get(each.label)
+            if counts and (counts.diverted or self.target.any_row(self.target.name(each.plan.table))):
+                found[each.label] = counts
+        return found
+
+    def _with_owned_children(
+        self, staged: Sequence[Staged], links: Pairs[str, Sequence[Link]]
+    ) -> list[Staged]:
+        claimed = {each.label: each.claimed for each in staged if each.claimed}
+        owned = owned_in_target([each.plan.table for each in staged], claimed, links, self.target)
+        return [
+            replace(each, owned=owned[each.label], within=each.within and owned[each.label])
+            if each.claimed
+            else each
+            for each in staged
+        ]
+
+    def _outcome(
+        self, staged: Sequence[Staged], merged: Pairs[str, TableCounts], notes: list[str]
+    ) -> Outcome:
+        notes = self._notes + notes
         notes += [
-            f"Deleted from {each.plan.table.label} only where {' '.join(each.within.split())[:200]}"
+            f"Deleted from {each.label} only where {' '.join(each.within.split())[:200]}"
             for each in staged
             if each.within and each.within != EVERYTHING
         ]
         if kept := sum(each.tally.kept for each in staged):
             notes.append(f"Resumed: {count(kept, 'chunk')} had been staged by an earlier run")
-        counts = [merged.get(each.plan.table.label) or first_counts(each) for each in staged]
+        counts = [merged.get(each.label) or each.first_counts() for each in staged]
         return Outcome(counts, notes, list(self.designer.left_out))
 
 

@@ -1,106 +1,95 @@
 """One staged table's part in the merge: what its mode makes of each row."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from haulage.databases.target import Target
+from haulage.databases.target import Reference, Target
+from haulage.engine.load import kept_values, references, unique_values
+from haulage.engine.load.audit import KeyedAudit, KeylessAudit, require_as_planned
 from haulage.engine.load.bounds import EVERYTHING, unless
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.history import History
-from haulage.engine.load.keyless import unstage_known_rows
-from haulage.engine.load.ledger import Digest, Ledger
-from haulage.engine.load.plan import Plan
-from haulage.engine.load.rejects import Refuser, rows_numbered
-from haulage.engine.load.result import TableCounts
-from haulage.engine.load.shape import Shaper
+from haulage.engine.load.keyless import KeylessRows
+from haulage.engine.load.ledger import Details, Digest, Entry, Ledger
+from haulage.engine.load.rejects import rows_numbered
 from haulage.engine.load.stage import Stage
-from haulage.engine.load.stager import Tally
+from haulage.engine.load.staged import Staged
 from haulage.engine.load.statements import MOST_TERMS, Statements
 from haulage.errors import DataError
 from haulage.job.load import Load
 from haulage.results import count, some
 from haulage.schema import ForeignKey, Table
-from haulage.source import Scan
+from haulage.values.sql_text import mentioned
 
 EARLY, LATE = 1, 2  # a row that others refer to is deleted once they have been updated
 _PAGE = 100_000  # refused rows that are fetched at a time
 
-
-@dataclass(frozen=True)
-class Staged:
-    plan: Plan
-    scan: Scan
-    shaper: Shaper
-    refuser: Refuser
-    within: str | None  # the rows that may be deleted, as a condition on the table
-    stage: Stage | None = None  # None: there is nothing to merge
-    tally: Tally = field(default_factory=Tally)
+Write = tuple[str, str]  # the outcome that a statement gives its rows, and the statement
 
 
 class TableMerge:
-    """Reads the catalog when it is made, which is before the merge's transaction."""
+    """Made before the merge's transaction, for one try at it. All that depends on the table waits for `settle`."""
 
     def __init__(self, staged: Staged, stage: Stage, load: Load, target: Target) -> None:
         self.staged, self.stage, self.load, self.target = staged, stage, load, target
         self.plan = plan = staged.plan
         self.sql = Statements(plan, stage.table, target)
-        self.counts = first_counts(staged)
+        self.counts = staged.first_counts()
         self.notes: list[str] = []
         self.history = History(plan, load, target) if load.history_table else None
-        self.ledger = None if plan.key else Ledger(plan.table, target)
-        self.children: list[tuple[Table, ForeignKey]] = []
+        self.keyless = None if plan.key else KeylessRows(staged, self.sql, Ledger(plan.table, target))
+        self.updates = load.updates
         self.may_delete = not plan.is_new and bool(staged.within or load.delete_when)
-        for child in target.referring(plan.table) if self.may_delete else ():
-            self.children += [(child, key) for key in child.foreign_keys if key.parent == plan.table.label]
-        # Otherwise `replace` changes only what differs, as deleting a row would lose more than the input has.
-        is_whole = all(column.generated or column.name in plan.names for column in plan.table.columns)
-        is_plain = is_whole and not (self.children or self.history or load.delete_when)
-        is_swappable = not plan.key or (load.mode == "replace" and is_plain)
-        # It deletes all that it may, and inserts every row.
-        self.swaps = self.may_delete and bool(staged.within) and is_swappable
-        self.updates = load.mode in ("upsert", "sync", "replace")
-        self.only_inserts = plan.is_new or self.swaps or not plan.key or load.mode == "append"
+        self.children: list[Reference] = []
+        self.has_triggers = False
+        self.swaps = False  # it deletes all that it may, and inserts every row
+        self.only_inserts = plan.is_new or not plan.key or load.mode == "append"
+        self.changed: Counter[str] = Counter()  # by outcome: how many rows the database says were changed
         self._repeats_may_remain = bool(plan.key) and load.mode != "append"
-        self._is_sifted = False  # with no key: rows that the table had have left the stage
-        self._known = Digest()  # with no key: the input's rows that the table had
+        self._is_sifted = False  # some rows have left the stage, as they count as loaded
+        self._passed_on: list[list[str]] = []  # the unique columns whose values pass from row to row
+        self._swapped_rows = self._reinserted = 0
+        self._audit: KeyedAudit | KeylessAudit | None = None
 
-    def settle(self) -> None:
-        """Decide what is to be written, before any table changes."""
+    def settle(self, children: Sequence[Reference], has_triggers: bool) -> None:
+        """Decide what is to be written, under the lock and before any table changes."""
         plan, sql, target, within = self.plan, self.sql, self.target, self.staged.within
+        self.children, self.has_triggers = references.worth_checking(children, target), has_triggers
         is_empty = plan.is_new or not target.any_row(sql.table)
-        if self.swaps and plan.key and within != EVERYTHING:  # a row may move in from outside
-            outside = sql.rows_where(unless(within))
-            if target.any_row(f"{sql.stage} AS s JOIN {outside} ON {sql.on}"):
-                self.swaps = self.only_inserts = False
-        self.only_inserts |= is_empty
-        if self.swaps and self.load.mode == "sync" and not is_empty and self._holds_the_input():
-            self.swaps, self._is_sifted = False, True
-            target.execute(f"DELETE FROM {sql.stage}")
-            return
-        if self.ledger and (is_empty or (self.swaps and within == EVERYTHING)):
-            self.ledger.forget()
+        self._refuse_empty_file()
+        self.swaps = self._can_swap(bool(children))
+        self.only_inserts |= is_empty or self.swaps
+        if self.keyless:
+            self._settle_keyless(self.keyless, is_empty)
         if self.stage.is_bare:
             return
-        if self.ledger and not (is_empty or self.swaps or self.load.mode == "append"):
-            self._is_sifted = True
-            never_null = [name for name in plan.names if name not in self.staged.tally.with_nulls]
-            self._known, self.notes = unstage_known_rows(
-                sql, self.ledger, never_null, by_content=self.load.mode == "skip"
-            )
         is_deferred = any(key.deferrable for key in plan.table.keys)
         # Into an empty table, its own key finds a repeat at no cost.
         is_guarded = self.only_inserts and is_enforced(plan.table, plan.key) and not is_deferred
-        if not is_guarded or self.load.delete_when or within or target.address.dry_run:
+        if not is_guarded or has_triggers or self.load.delete_when or within or target.address.dry_run:
             self.drop_repeats()
-        if within and not self.only_inserts:
+        if not self.only_inserts:
+            kept_values.fill_from_table(sql)
+        if not target.address.dry_run:  # a default may draw from a sequence
+            kept_values.fill_defaults(sql, self.only_inserts)
+        if plan.key and has_triggers:
+            self._unstage_diverted_before()
+        if self.only_inserts:
+            return
+        if self.updates:
+            self._refuse_takeover()
+            self._refuse_new_identities()
+            kept_values.refuse_partial_values(sql, None)
+        if within:
             is_keyed = " AND ".join(f"{target.quote(name)} IS NOT NULL" for name in plan.key)
             target.execute(sql.stage_missing_keys(f"{within} AND {is_keyed}", self.stage.doubtful))
-        for child, key in () if self.only_inserts else self.children:
-            referred = f"{sql.with_children(sql.joined, child, key)} WHERE s.{sql.deletes} > 0"
-            target.execute(sql.mark(f"SELECT s.{sql.number} FROM {referred}", LATE))
+        if self.may_delete:
+            for child, key in self.children:
+                referred = f"{sql.with_children(sql.joined, child, key)} WHERE s.{sql.deletes} > 0"
+                target.execute(sql.mark(f"SELECT s.{sql.number} FROM {referred}", LATE))
 
     def drop_repeats(self) -> bool:
         """Whether there were any."""
@@ -145,8 +134,8 @@ class TableMerge:
             if self.may_delete and self.load.delete_when:
                 deleting = target.count(f"{sql.doomed} AND s.{sql.number} >= 0")
         if swapped := self.swapped():
-            deleted += target.count(f"{sql.table} WHERE {swapped}")
-        counts.inserted, counts.deleted = staged - matched, deleted
+            self._swapped_rows = target.count(f"{sql.table} WHERE {swapped}")
+        counts.inserted, counts.deleted = staged - matched, deleted + self._swapped_rows
         counts.updated, counts.skipped = (changed, 0) if self.updates else (0, changed)
         counts.unchanged = offered - counts.inserted - changed - deleting
         return None
@@ -156,39 +145,92 @@ class TableMerge:
         sql = self.sql
         parents = [(self.target.name(parent), "1 = 1")]
         if theirs and not theirs.stage.is_bare:
-            parents.append((theirs.sql.stage, f"p.{sql.deletes} = 0"))
+            parents.append((theirs.sql.stage, f"p.{sql.deletes} <= 0"))
         orphans = f"{self.pending()} AND {sql.lacks_parent(key, parents)}"
         return self.refuse_all(orphans, f"({', '.join(key.columns)}) refers to no row of {parent.label}")
 
     def delete_early(self) -> None:
+        """The first step of writing: the deletes that need not wait."""
         sql, swapped = self.sql, self.swapped()
+        self.changed.clear()
         if self.history:
             self._record_history(self.history, swapped)
         if swapped:
-            for child, key in self.children:
-                self._refuse_cascade(sql.with_children(sql.rows_where(swapped), child, key), child)
-            self.target.execute(f"DELETE FROM {sql.table} WHERE {swapped}")
+            references.refuse_swap_with_children(self, swapped)
+            deleted = self.target.execute(f"DELETE FROM {sql.table} WHERE {swapped}")
+            is_doubtful = self.has_triggers or deleted != self._swapped_rows
+            if is_doubtful and self.target.any_row(f"{sql.table} WHERE {swapped}"):
+                raise DataError(
+                    f"a trigger or rule keeps rows of {self.counts.name} that --mode {self.load.mode} must delete, "
+                    "so nothing was loaded"
+                )
         if self.counts.deleted and not self.only_inserts:
-            self.target.execute(sql.delete(EARLY))
+            self.changed["deleted"] += self.target.execute(sql.delete(EARLY))
 
-    def writes(self, among: str = "1 = 1") -> list[str]:
-        updates = [self.sql.update(among)] if self.counts.updated else []
-        inserts = self.counts.inserted and not self.stage.is_bare
-        return updates + ([self.sql.insert(self.only_inserts, among)] if inserts else [])
+    def prepare_writes(self, merges: Mapping[str, "TableMerge"]) -> None:
+        """The second step, once every table has had the first."""
+        if self.counts.updated:
+            references.refuse_cascading_update(self, merges)
+        is_keyed = bool(self.plan.key) and self.load.mode != "append"
+        # One table's trigger may write to another of the load's tables.
+        if is_keyed and not self.plan.is_new and any(merge.has_triggers for merge in merges.values()):
+            self._audit = KeyedAudit(self.sql, self.counts, self.only_inserts)
+        elif self.has_triggers:
+            self._audit = KeylessAudit(self.sql, self.counts, self.staged.never_null)
+        self.free_unique_values()
 
-    def late_deletes(self, merges: Mapping[str, "TableMerge"]) -> list[str]:
-        """Refuses a delete that would reach, or be stopped by, a row that is to stay."""
+    def find_passed_values(self) -> bool:
+        """After a refusal: whether, for the first time, rows turn out to give up unique values."""
         sql = self.sql
+        if self._passed_on or self.only_inserts:
+            return False
+        for names in unique_values.unique_groups(self.plan.table, self.target.dialect):
+            if set(self.plan.key) <= set(names) or not set(names) & set(sql.values):
+                continue
+            leaving = unique_values.leaving(sql, names if self.updates else [])
+            if self.target.any_row(f"{sql.joined} WHERE {leaving}"):
+                self._passed_on.append(names)
+        return bool(self._passed_on)
+
+    def free_unique_values(self) -> None:
+        sql, self._reinserted = self.sql, 0
+        for names in self._passed_on:
+            leaving = unique_values.leaving(sql, names if self.updates else [])
+            if unique_values.park(sql, names, leaving):
+                continue
+            # No spare value would do. A row that the input has whole, and that nothing refers to, can be put back.
+            if self._is_whole and not (self.children or self.has_triggers):
+                moving = self.target.delete_sql(
+                    self.plan.table, self.stage.table, sql.on, f"{sql.is_row} AND {leaving}"
+                )
+                self._reinserted += self.target.execute(moving)
+
+    def writes(self, among: str = "1 = 1") -> list[Write]:
+        """The third step."""
+        writes = [("updated", self.sql.update(among))] if self.counts.updated else []
+        if (self.counts.inserted or self._reinserted) and not self.stage.is_bare:
+            writes.append(("inserted", self.sql.insert(self.only_inserts, among)))
+        return writes
+
+    def late_deletes(self, merges: Mapping[str, "TableMerge"]) -> list[Write]:
+        """The last step. Refuses a delete that would reach, or be stopped by, a row that is to stay."""
         if not self.counts.deleted or self.only_inserts or not self.children:
             return []
-        for child, key in self.children:
-            origin, stays = sql.with_children(sql.joined, child, key), ""
-            if (theirs := merges.get(child.label)) and not theirs.only_inserts:
-                on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
-                origin += f" LEFT JOIN {theirs.sql.stage} AS d ON {on} AND d.{sql.deletes} > 0"
-                stays = f" AND d.{sql.number} IS NULL"
-            self._refuse_cascade(f"{origin} WHERE s.{sql.deletes} > 0{stays}", child)
-        return [sql.delete(LATE)]
+        references.refuse_delete_with_children(self, merges)
+        return [("deleted", self.sql.delete(LATE))]
+
+    def check_counts(self) -> None:
+        """Once all is written: make the counts those of the database, or fail."""
+        if self._audit:
+            planned = self.counts.deleted
+            self.notes += self._audit.correct_counts()
+            if self.history and (self.counts.diverted or self.counts.deleted < planned):
+                raise DataError(
+                    f"{self.notes[-1]}, so --history-table would record changes that were not made"
+                )
+        elif not self.stage.is_bare:
+            self.changed["inserted"] -= self._reinserted
+            require_as_planned(self.sql, self.counts, self.changed, self._swapped_rows)
 
     def refuse(self, reasons: Mapping[int, str]) -> None:
         numbers = sorted(reasons)
@@ -213,12 +255,112 @@ class TableMerge:
                 )
 
     def record(self) -> None:
-        """The rows that were refused are no part of the entry, so that they can come later."""
-        if self.ledger:
-            added = self.staged.tally.digest
-            if not self.stage.is_bare and (self._is_sifted or self.counts.rejected):
-                added = Digest.within(self.sql.stage, self.target)
-            self.ledger.record(self._known + added, added, self.plan.clock.moment.isoformat())
+        """Enter the input in the ledger, if its rows cannot be found in the table by a key."""
+        if self.keyless:
+            self.keyless.record(self.counts, self.stage.is_bare)
+        elif (
+            self.counts.diverted and (digest := self.staged.tally.digest).rows and self.load.mode != "append"
+        ):
+            ledger = Ledger(self.plan.table, self.target)
+            ledger.create()
+            details = Details(self.staged.origins.whole, diverted=self._count_missing())
+            ledger.record([Entry(digest, Digest(), self.plan.clock.moment.isoformat(), details)])
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether deleting a row and inserting the input's loses nothing."""
+        plan = self.plan
+        is_partial = bool(plan.request.absent) or any(field.given.partial for field in plan.fields)
+        return not is_partial and all(
+            column.generated or column.name in plan.names for column in plan.table.columns
+        )
+
+    def _can_swap(self, has_children: bool) -> bool:
+        """Otherwise `replace` changes only what differs, as `sync` does."""
+        sql, within = self.sql, self.staged.within
+        if not (self.may_delete and within):
+            return False
+        if not self.plan.key:
+            return True
+        is_plain = self._is_whole and not (has_children or self.history or self.load.delete_when)
+        if self.load.mode != "replace" or not is_plain:
+            return False
+        outside = f"{sql.stage} AS s JOIN {sql.rows_where(unless(within))} ON {sql.on}"
+        return within == EVERYTHING or not self.target.any_row(outside)
+
+    def _settle_keyless(self, rows: KeylessRows, is_empty: bool) -> None:
+        sql, ledger, mode, swapped = self.sql, rows.ledger, self.load.mode, self.swapped()
+        if swapped and mode == "sync" and not is_empty and self._holds_the_input():
+            self.swaps, self._is_sifted = False, True
+            rows.unstage_all()
+        elif swapped:
+            kept_values.refuse_partial_values(sql, swapped)
+            kept_values.refuse_unloaded_values(sql, swapped)
+            if is_empty or swapped == EVERYTHING:
+                ledger.forget()
+        else:
+            if is_empty:  # rows that a trigger sent elsewhere were never here to be deleted
+                ledger.forget(keep=[e for e in ledger.entries if e.details.diverted and self.has_triggers])
+            if mode == "append" or (is_empty and not ledger.entries):
+                return
+            self._is_sifted = True
+            if mode == "skip" and not is_empty:
+                rows.unstage_rows_in_table()
+            else:
+                self.notes += rows.unstage_known_rows()
+
+    def _unstage_diverted_before(self) -> None:
+        """The rows that a trigger sent elsewhere look new each time. For the same input, they are not sent again."""
+        sql, digest = self.sql, self.staged.tally.digest
+        same = [entry for entry in Ledger(self.plan.table, self.target).entries if entry.taken == digest]
+        if self.load.mode != "append" and same and same[-1].details.diverted == self._count_missing() > 0:
+            missing = f"SELECT s.{sql.number} FROM {sql.outer} WHERE {sql.is_row} AND {sql.is_missing}"
+            rows = count(self.target.execute(sql.unstage(missing)), "row")
+            self._is_sifted = True
+            self.notes.append(
+                f"A trigger or rule of {self.counts.name} diverted {rows} of this input before, so they were not sent again"
+            )
+
+    def _count_missing(self) -> int:
+        return self.target.count(f"{self.sql.outer} WHERE {self.sql.is_row} AND {self.sql.is_missing}")
+
+    def _refuse_empty_file(self) -> None:
+        """One table of several may be empty if a database says so, or if it is in the target too."""
+        within = self.staged.within
+        is_empty_file = not self.counts.rows and self.plan.request.given.dialect == "duckdb"
+        if is_empty_file and within and self.target.any_row(f"{self.sql.table} WHERE {within}"):
+            raise empty_input(self.counts.name, self.load)
+
+    def _refuse_takeover(self) -> None:
+        """A stored row outside the rows that the input stands for may be another owner's, with the same key."""
+        sql, owned, claimed = self.sql, self.staged.owned, self.staged.claimed
+        if not owned or owned == EVERYTHING:
+            return
+        rows = f"{sql.stage} AS s JOIN {sql.rows_where(unless(owned))} ON {sql.on}"
+        rows += f" WHERE (s.{sql.deletes} > 0 OR {sql.differs(sql.values)})"
+        if claimed and set(mentioned(claimed, self.plan.table.names, self.target.dialect)) <= set(
+            self.plan.names
+        ):
+            rows += f" AND {sql.staged_where(claimed)}"  # the others only came along as parents
+        if (number := self.target.value(f"SELECT min(s.{sql.number}) FROM {rows}")) is not None:
+            row = next(self._input_rows([number]))
+            way_out = "Change or delete that row yourself if it is the same one"
+            if self.load.deletes:
+                way_out += ", or state the rows with --delete-within"
+            raise DataError(
+                f"{self.staged.refuser.places(row)[0]}: {self.counts.name} has the key {self._key_text(row)} in a row "
+                f"outside those that the input stands for, which may be another owner's. {way_out}"
+            )
+
+    def _refuse_new_identities(self) -> None:
+        """No update can give such a column the input's value."""
+        sql = self.sql
+        for name in sql.values:
+            if self.plan.table.column(name).identity == "always":
+                reason = (
+                    f"column {name!r}: {self.counts.name} has another value there, which is GENERATED ALWAYS"
+                )
+                self.refuse_all(f"{sql.joined} WHERE {sql.is_row} AND {sql.differs([name])}", reason)
 
     def _holds_the_input(self) -> bool:
         """With no key: whether the rows that would be swapped are the very same."""
@@ -294,13 +436,6 @@ class TableMerge:
             self.refuse({number: reason for (number,) in page})
         return self.counts.rejected > before
 
-    def _refuse_cascade(self, origin: str, child: Table) -> None:
-        if self.target.any_row(origin):
-            raise DataError(
-                f"the load would delete rows of {self.counts.name} that rows of {child.label} still refer to. "
-                f"Load {child.label} in the same run without those rows, delete them first, or use --mode upsert"
-            )
-
     def _input_rows(self, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
         return rows_numbered(self.staged.scan.parts, np.array(numbers, np.int64))
 
@@ -309,11 +444,8 @@ class TableMerge:
         return f"({refuser.values(row, refuser.key)[0]})" if refuser.key else "that --set gives"
 
 
-def first_counts(staged: Staged) -> TableCounts:
-    """As far as staging tells."""
-    plan, tally = staged.plan, staged.tally
-    counts = TableCounts(
-        plan.table.label, plan.is_new, tally.rows, unchanged=tally.held, rejected=tally.rejected
+def empty_input(label: str, load: Load) -> DataError:
+    return DataError(
+        f"the input has no rows for {label}, and --mode {load.mode} will not empty a table. "
+        "Delete its rows yourself if that is meant, or --exclude it"
     )
-    counts.inserted = tally.rows - tally.held - tally.rejected
-    return counts

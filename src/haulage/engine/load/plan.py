@@ -1,7 +1,7 @@
 """Which column of the input goes where in one table of the target, and what identifies a row."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -68,6 +68,8 @@ class Request:
     constants: Mapping[str, str | None]
     key: tuple[str, ...]
     is_ordered: bool  # the last row with a key stands for it
+    absent: Mapping[str, Collection[int]]  # for a column of `given`: the origins that lack it
+    has_triggers: bool  # the existing table had one before it was locked
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,24 @@ def plan_table(request: Request, load: Load, target: Target, designer: Designer,
     return Plan(
         request, table, tuple(fields), _key(request, table, names), added, on_insert, on_update, clock
     )
+
+
+def require_same_definitions(plans: Sequence[Plan], target: Target) -> None:
+    """Under the merge's lock: the rows were checked against each table's columns and keys as they were before."""
+    existing = [plan for plan in plans if not plan.is_new]
+    for plan, now in zip(
+        existing, target.describe([plan.table for plan in existing]) if existing else [], strict=True
+    ):
+        added = {column.name for column in plan.added}  # where DDL commits, these are there already
+        if not now or _definition(now, added) != _definition(plan.table, added):
+            raise HaulageError(
+                f"{plan.table.label} was altered while its rows were being staged; run this again"
+            )
+
+
+def _definition(table: Table, without: Collection[str]) -> object:
+    columns = [replace(column, comment=None) for column in table.columns if column.name not in without]
+    return columns, sorted(unique_columns(table)), table.foreign_keys
 
 
 def _destination(

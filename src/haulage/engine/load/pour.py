@@ -1,20 +1,21 @@
 """Fills an empty table without a stage, which halves the server's work. The table's own key finds repeats."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
 
-from haulage.databases.target import Refused, Target
+from haulage.databases.target import Access, Refused, Target
 from haulage.engine.load import shortcut
+from haulage.engine.load.commit import Mark, under_locks
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.lanes import Lanes
-from haulage.engine.load.merge import Staged
-from haulage.engine.load.stager import CHUNK_BYTES
-from haulage.engine.load.transaction import commit_surely
+from haulage.engine.load.ledger import content_hashes
+from haulage.engine.load.plan import require_same_definitions
+from haulage.engine.load.staged import Staged
+from haulage.engine.load.stager import CHUNK_BYTES, Tally, require_written
 from haulage.engine.read.feed import counted
 from haulage.engine.sorting.spill import as_batch
-from haulage.errors import HaulageError
 from haulage.schema import Catalog
 from haulage.values.arrays import flags, regrouped
 
@@ -26,37 +27,48 @@ def can_pour(staged: Staged, target: Target) -> bool:
     is_plain = target.pours and not plan.is_new and not plan.added and plan.table.kind == "table"
     return (
         is_plain
+        and not (plan.request.absent or plan.request.has_triggers)
         and is_enforced(plan.table, plan.key)
         and shortcut.FEWEST_ROWS <= (staged.scan.rows or 0) <= _MOST_ROWS
         and not target.any_row(target.name(plan.table))
     )
 
 
-def pour(staged: Staged, catalog: Catalog, target: Target) -> tuple[int, list[str]] | None:
-    """Commits, and returns the count of rows and any warnings. None if the table refused some row."""
+def pour(
+    staged: Staged, catalog: Catalog, target: Target, is_append: bool, mark_for: Callable[[Staged], Mark]
+) -> tuple[Staged, list[str]] | None:
+    """Commits, and returns the table with its tally, and any warnings. None if the rows must be staged after all."""
     table = staged.plan.table
-    target.begin_merge([table], held=[])
-    try:
-        rows = _send_all(staged, target)
-        notes = target.finish(table, catalog, is_new=False)
-        commit_surely(target, [table], lambda other: other.any_row(other.name(table)))
-    except Exception as error:
-        with suppress(HaulageError):
+
+    def fill() -> tuple[Staged, list[str]] | None:
+        require_same_definitions([staged.plan], target)
+        if target.any_row(target.name(table)) or target.with_triggers([table])[0]:
             target.rollback()
-        if isinstance(error, Refused):
             return None
-        raise
-    return rows, notes
+        sent = replace(staged, tally=_send_all(staged, target, is_append))
+        target.check_deferred()
+        notes = target.finish(table, catalog, is_new=False)
+        mark_for(sent).commit([sent.first_counts()], target)
+        return sent, notes
+
+    try:
+        return under_locks(target, lambda retries: [(table, Access.INSERT)], fill)
+    except Refused:
+        return None
 
 
-def _send_all(staged: Staged, target: Target) -> int:
+def _send_all(staged: Staged, target: Target, hashes_rows: bool) -> Tally:
     sink = replace(staged.plan.table, columns=tuple(field.slot.column for field in staged.plan.fields))
-    rows = 0
-    with Lanes[None](target, most=1, done=lambda _: None) as lanes:
+    tally, written = Tally(), list[int]()
+    with Lanes(target, most=1, done=written.append) as lanes:
         for chunk in map(as_batch, regrouped(counted(staged.scan.batches()), CHUNK_BYTES)):
             if (shaped := staged.shaper.shape(chunk)).bad.any():
                 staged.refuser.refuse(chunk.filter(flags(shaped.bad)), shaped.reasons)
+            if hashes_rows:
+                hashes = content_hashes(dict(zip(sink.names, shaped.arrays, strict=True)))
+                tally.add_hashes(hashes, ~shaped.bad, staged.origins.runs(chunk))
             encoded = target.encode(sink, pa.RecordBatch.from_arrays(shaped.arrays, sink.names))
             lanes.start(type(target).send, sink, encoded)
-            rows += len(chunk)
-    return rows
+            tally.rows += len(chunk)
+    require_written(sum(written), tally.rows)
+    return tally

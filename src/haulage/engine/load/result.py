@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
-OUTCOMES = ("inserted", "updated", "unchanged", "skipped", "repeated", "rejected", "deleted")
+OUTCOMES = (
+    "inserted",
+    "updated",
+    "unchanged",
+    "skipped",
+    "repeated",
+    "rejected",
+    "altered",
+    "diverted",
+    "deleted",
+)
 
 
 @dataclass
@@ -19,3 +29,5 @@ class TableCounts:
     repeated: int = 0  # the input has the key again: with the same values, or later by --order-by
     rejected: int = 0
     deleted: int = 0
+    altered: int = 0  # written, but a trigger or rule left the row with other values
+    diverted: int = 0  # written, but not in the table: a trigger or rule dropped it, or sent it elsewhere

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from haulage.databases import open_database
 from haulage.databases.target import Target
+from haulage.engine.load.design import is_enforced
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.shape import Shaper
 from haulage.engine.read.feed import counted
@@ -18,7 +19,7 @@ from haulage.engine.tasks.context import Context
 from haulage.errors import Cancelled, HaulageError
 from haulage.job.read import Read
 from haulage.schema import Table
-from haulage.source import Misfit, Part, Scan
+from haulage.source import Misfit, Part, Scan, Source
 from haulage.values.arrays import Numbers, flags, indices
 from haulage.values.hashing import row_hashes
 
@@ -32,13 +33,24 @@ class _Unfit(Exception):
     """The two cannot be compared. If some row cannot be loaded, staging will report it."""
 
 
+class TableChanged(Exception):
+    """Another writer changed these tables, given by label, after they were compared. All their rows must be staged."""
+
+
 @dataclass(frozen=True)
 class Held:
     """Rows fall into buckets by key. The table holds exactly the input's rows of each `same` bucket."""
 
     same: Numbers
     rows: int  # of the input
+    table: Table
+    version: object  # of the table as it was read: see `Target.version`
+    stored_rows: int
     doubtful: Scan | None = None  # for a load that deletes: the table's keys in the other buckets
+
+    def still_holds(self, target: Target) -> bool:
+        """Under the merge's lock, since the table was read without it."""
+        return target.is_unchanged(self.table, self.version, self.stored_rows)
 
     def covers(self, key: list[pa.Array]) -> Numbers:
         return self.same[_buckets(row_hashes(key), len(self.same).bit_length() - 1)]
@@ -65,23 +77,29 @@ def compare(
     is_alike = all(c.type == f.slot.column.type for c, f in zip(table.columns, plan.fields, strict=True))
     # Where unlike keys can be equal, one key's rows could fall into two buckets.
     is_exact = not any(column.collation or column.form != "native" for column in key.columns)
-    if not (is_alike and is_exact and target.any_row(target.name(table))):
+    # Only a merge finds a key that both sides repeat.
+    is_unique = not plan.key or is_enforced(plan.table, plan.key)
+    if not (is_alike and is_exact and is_unique and target.any_row(target.name(table))):
         return None
     bits = min((scan.rows // 4).bit_length(), _MOST_BITS) if scan.rows else _MOST_BITS
     try:
         if plan.key and _is_much_changed(table, scan, shaper, target):
             return None
-        with _reading(table, target) as stored:
+        target.before_reading()
+        with _opened(table, target) as source:
+            stored = source.scan(table)
             if scan.rows and stored.rows and not 1 / _SIZE_RATIO < stored.rows / scan.rows < _SIZE_RATIO:
                 return None
+            if (version := target.version(table, source)) is None:
+                return None
             context.progress.stage(f"comparing {table.label}", scan.rows and 2 * scan.rows)
-            theirs, ours, rows = _digest_both(stored, scan, shaper, bits, context)
-        held = Held(ours == theirs, rows)
-        if held.same.all() or (plan.key and not deletes):
-            return held
-        if not plan.key or held.same.mean() < 0.5:
-            return None
-        with _reading(key, target) as keys:
+            (theirs, ours), (stored_rows, rows) = _digest_both(stored, scan, shaper, bits, context)
+            held = Held(ours == theirs, rows, table, version, stored_rows)
+            if held.same.all() or (plan.key and not deletes):
+                return held
+            if not plan.key or held.same.mean() < 0.5:
+                return None
+            keys = source.scan(key)
             doubtful = replace(keys, parts=[_Doubtful(part, held) for part in keys.parts])
             return replace(held, doubtful=spool(doubtful, context))
     except _Unfit:
@@ -99,7 +117,8 @@ def _is_much_changed(table: Table, scan: Scan, shaper: Shaper, target: Target) -
     def same_key(row: int) -> str:
         return " AND ".join(f"{target.quote(c.name)} = {target.constant(a.slice(row, 1), c)}" for c, a in key)
 
-    with _reading(table, target, " OR ".join(map(same_key, range(len(spread))))) as stored:
+    with _opened(table, target) as source:
+        stored = source.scan(table, " OR ".join(map(same_key, range(len(spread)))), _SAMPLE_ROWS)
         theirs = {each for rows in stored.batches() for each in row_hashes(rows.columns).tolist()}
     return len(set(row_hashes(arrays).tolist()) - theirs) > _SAMPLE_ROWS // 8
 
@@ -111,10 +130,10 @@ def _shaped(batch: pa.RecordBatch, shaper: Shaper) -> list[pa.Array]:
 
 
 @contextmanager
-def _reading(table: Table, target: Target, where: str | None = None) -> Iterator[Scan]:
+def _opened(table: Table, target: Target) -> Iterator[Source]:
     try:
         with closing(open_database(Read(source=target.address.location, tables=(table.label,)))) as source:
-            yield source.scan(table, where, _SAMPLE_ROWS if where else None)
+            yield source
     except Cancelled:
         raise
     except (Misfit, HaulageError):
@@ -123,15 +142,18 @@ def _reading(table: Table, target: Target, where: str | None = None) -> Iterator
 
 def _digest_both(
     stored: Scan, scan: Scan, shaper: Shaper, bits: int, context: Context
-) -> tuple[Numbers, Numbers, int]:
-    """With the input's rows. In one round, so that no worker waits while a single connection reads the table."""
-    sums, rows = np.zeros((2, 1 << bits), np.uint64), 0
+) -> tuple[Numbers, list[int]]:
+    """The digests and the number of rows, of the table and of the input.
+
+    In one round, so that no worker waits while a single connection reads the table.
+    """
+    sums, rows = np.zeros((2, 1 << bits), np.uint64), [0, 0]
     sides = [(is_input, part) for is_input, side in enumerate((stored, scan)) for part in side.parts]
     tasks = [partial(_digest, part, shaper, bool(is_input), bits) for is_input, part in sides]
     for (is_input, _), (more, count) in zip(sides, context.run(tasks, scan.local), strict=True):
         sums[is_input] += more
-        rows += count * is_input
-    return sums[0], sums[1], rows
+        rows[is_input] += count
+    return sums, rows
 
 
 def _digest(part: Part, shaper: Shaper, is_input: bool, bits: int) -> tuple[Numbers, int]:

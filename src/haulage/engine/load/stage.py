@@ -12,7 +12,8 @@ from haulage.engine.load.plan import Plan
 from haulage.schema import TEXT, Column, Key, Table
 
 NUMBER = f"{OWN_PREFIX}_number"  # see ROW_BITS
-DELETES = f"{OWN_PREFIX}_deletes"  # not 0: the row only names a key to delete
+DELETES = f"{OWN_PREFIX}_deletes"  # above 0: the row only names a key to delete. Below: a step's own mark
+ORIGIN = f"{OWN_PREFIX}_origin"  # see origins.py
 _LISTED = {"part": pa.int64(), "number": pa.int64(), "digest": TEXT}  # of each chunk
 _MERGED = -1  # in place of a part
 
@@ -78,7 +79,7 @@ class Stage:
         return not self.chunks or target.count(target.name(self.chunks)) == chunks
 
     def mark_merged(self, target: Target) -> None:
-        """In the merge's transaction, so that the mark tells whether it committed."""
+        """In the merge's transaction, which changes the stage: once that commits, no rerun may use it."""
         if mark := self.listing_sql(target, _MERGED, _MERGED):
             target.execute(mark)
 
@@ -96,5 +97,9 @@ def _columns(plan: Plan, target: Target, is_bare: bool) -> list[Column]:
     if is_bare:
         row_id = [Column(target.row_id, pa.int64(), hidden=True)] if target.row_id else []
         return [written.get(column.name, column) for column in plan.table.columns] + row_id
-    own = {NUMBER: pa.int64(), DELETES: pa.int16(), **({} if plan.key else {HASH: pa.int64()})}
+    own = {NUMBER: pa.int64(), DELETES: pa.int16()}
+    if not plan.key:
+        own[HASH] = pa.int64()
+    if not plan.key or plan.request.absent:
+        own[ORIGIN] = pa.int64()
     return [*written.values(), *map(target.own_column, own, own.values())]

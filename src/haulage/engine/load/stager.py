@@ -4,7 +4,7 @@ A rerun reads the input again, and sends only the chunks that are missing. If on
 another digest, the input or the command has changed, and the stage starts anew.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,12 +18,13 @@ from xxhash import xxh3_128
 from haulage import progress
 from haulage.databases.target import Address, Refused, Target
 from haulage.engine.load.lanes import Lanes
-from haulage.engine.load.ledger import HASH, Digest, content_hashes
+from haulage.engine.load.ledger import HASH, Content, Digest, content_hashes
+from haulage.engine.load.origins import Origins
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import ROW_BITS, Refuser
 from haulage.engine.load.shape import Shaper
 from haulage.engine.load.shortcut import Held
-from haulage.engine.load.stage import DELETES, NUMBER, Stage
+from haulage.engine.load.stage import DELETES, NUMBER, ORIGIN, Stage
 from haulage.engine.sorting.spill import as_batch, new_name
 from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
@@ -52,14 +53,27 @@ class Tally:
     rejected: int = 0
     chunks: int = 0
     kept: int = 0  # chunks that an earlier run had staged
-    digest: Digest = field(default_factory=Digest)
+    contents: dict[int, Content] = field(default_factory=dict)  # by origin, if the rows are hashed
     with_nulls: set[str] = field(default_factory=set)
     rejects: list[Part] = field(default_factory=list)
 
+    @property
+    def digest(self) -> Digest:
+        return sum((content.digest for content in self.contents.values()), Digest())
+
     def add(self, other: "Tally") -> None:
-        for name in ("rows", "held", "rejected", "chunks", "kept", "digest", "rejects"):
+        for name in ("rows", "held", "rejected", "chunks", "kept", "rejects"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.with_nulls |= other.with_nulls
+        for origin, content in other.contents.items():
+            self._add_content(origin, content)
+
+    def add_hashes(self, hashes: Numbers, is_good: Numbers, runs: Iterable[tuple[int, slice]]) -> None:
+        for origin, rows in runs:
+            self._add_content(origin, Content.of(hashes[rows][is_good[rows]], rows.stop - rows.start))
+
+    def _add_content(self, origin: int, content: Content) -> None:
+        self.contents[origin] = self.contents.get(origin, Content()) + content
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,8 @@ class Stager:
     refuser: Refuser
     held: Held | None
     chunk_rows: int | None
+    origins: Origins
+    hashes_rows: bool
     token: str = field(default_factory=new_name)
 
     def fill(self, plan: Plan, scan: Scan, target: Target, context: Context) -> Tally:
@@ -154,11 +170,13 @@ class Stager:
             NUMBER: np.arange(first, first + len(batch)),
             DELETES: shaped.deletes.astype(np.int16),
         }
-        if not self.shaper.key:
+        if self.hashes_rows:
             own[HASH] = content_hashes(arrays)
-            tally.digest += Digest.of(own[HASH][wanted])
-        arrays |= {name: indices(values) for name, values in own.items()}
+            tally.add_hashes(own[HASH], ~shaped.bad, self.origins.runs(batch))
         columns = [c for c in self.stage.table.columns if not c.generated] if self.stage else []
+        if any(column.name == ORIGIN for column in columns):
+            own[ORIGIN] = self.origins.numbers(batch)
+        arrays |= {name: indices(values) for name, values in own.items()}
         values = [arrays[NUMBER if column.hidden else column.name] for column in columns]
         rows = pa.RecordBatch.from_arrays(values, [column.name for column in columns])
         if wanted.all() or not columns:
@@ -183,11 +201,18 @@ class Stager:
                 yield target
 
 
+def require_written(written: int, sent: int) -> None:
+    if written != sent:
+        raise HaulageError(
+            f"the database wrote {written:,} of the {sent:,} rows that it was sent, so nothing was loaded"
+        )
+
+
 def _commit_chunk(target: Target, stage: Stage, chunk: _Chunk, encoded: Any, only_first: bool) -> _Refusals:
     """Commits the rows that the database takes."""
     listing_sql = partial(stage.listing_sql, target, chunk.part, chunk.number)
     with suppress(Refused):
-        target.commit_chunk(stage.table, encoded, listing_sql(chunk.digest))
+        require_written(target.commit_chunk(stage.table, encoded, listing_sql(chunk.digest)), len(chunk.rows))
         return []
     with target.transaction():
         try:
@@ -206,7 +231,7 @@ def _send_by_halves(
     """Yields the rows that are refused."""
     try:
         with target.attempt():
-            target.send(stage.table, target.encode(stage.table, rows))
+            require_written(target.send(stage.table, target.encode(stage.table, rows)), len(rows))
         return
     except Refused as error:
         reason = str(error).replace(stage.table.name, stage.label)

@@ -14,15 +14,15 @@ MOST_TERMS = 1500  # in a select list: PostgreSQL allows 1,664, and SQLite 2,000
 
 class Statements:
     def __init__(self, plan: Plan, stage: Table, target: Target) -> None:
-        self.plan, self.target, self._stage = plan, target, stage
+        self.plan, self.target, self.stage_table = plan, target, stage
         self.table, self.stage = target.name(plan.table), target.name(stage)
         self.number, self.deletes = target.quote(NUMBER), target.quote(DELETES)
         self.on = self.equal("t", plan.key, "s", plan.key)
         self.joined = f"{self.stage} AS s JOIN {self.table} AS t ON {self.on}"
         self.outer = f"{self.stage} AS s LEFT JOIN {self.table} AS t ON {self.on}"
         self.is_missing = f"t.{target.quote(plan.key[0])} IS NULL" if plan.key else "1 = 1"
-        self._unborn = {column.name for column in plan.added if target.address.dry_run}  # these count as NULL
-        self.is_row = f"s.{self.deletes} = 0"
+        self.unborn = {column.name for column in plan.added if target.address.dry_run}  # these count as NULL
+        self.is_row = f"s.{self.deletes} <= 0"
         self.doomed = f"{self.joined} WHERE s.{self.deletes} > 0"
         # Equal keys may still be spelled differently: 'Ab' and 'AB' under a collation, or 1.0 and 1.00.
         columns = (field.slot.column for field in plan.fields)
@@ -34,9 +34,8 @@ class Statements:
 
     def equal(self, left: str, ours: Sequence[str], right: str, theirs: Sequence[str]) -> str:
         quote = self.target.quote
-        return " AND ".join(
-            f"{left}.{quote(a)} = {right}.{quote(b)}" for a, b in zip(ours, theirs, strict=True)
-        )
+        pairs = zip(ours, theirs, strict=True)
+        return " AND ".join(f"{left}.{quote(a)} = {right}.{quote(b)}" for a, b in pairs) or "1 = 1"
 
     def of(self, alias: str, names: Sequence[str]) -> list[str]:
         return [f"{alias}.{self.target.quote(name)}" for name in names]
@@ -48,7 +47,7 @@ class Statements:
         ]
 
     def differs(self, names: Sequence[str], left: str = "t", right: str = "s") -> str:
-        unborn = self._unborn if left == "t" else set()
+        unborn = self.unborn if left == "t" else set()
         there = [name for name in names if name not in unborn]
         tests = list(map(self.target.differ, self.comparable(left, there), self.comparable(right, there)))
         tests += [f"{sql} IS NOT NULL" for sql in self.of(right, [name for name in names if name in unborn])]
@@ -77,11 +76,13 @@ class Statements:
         values = dict(zip(names or self.values, self.of("s", names or self.values), strict=True))
         where = f"{self.is_row} AND {among} AND {self.differs(self.values)}"
         return self.target.update_sql(
-            self.plan.table, self._stage, self.on, where, values | self.plan.on_update
+            self.plan.table, self.stage, self.on, where, values | self.plan.on_update
         )
 
     def delete(self, turn: int) -> str:
-        return self.target.delete_sql(self.plan.table, self._stage, self.on, f"s.{self.deletes} = {turn}")
+        return self.target.delete_sql(
+            self.plan.table, self.stage_table, self.on, f"s.{self.deletes} = {turn}"
+        )
 
     def stage_missing_keys(self, within: str, doubtful: Table | None) -> str:
         """Adds to the stage, for deletion, the keys that only the table has. Those are among any `doubtful`."""
@@ -102,9 +103,9 @@ class Statements:
         """`numbers` is a query. MySQL wants one that reads the stage inside another."""
         return f"DELETE FROM {self.stage} WHERE {self.number} IN (SELECT {self.number} FROM ({numbers}) AS x)"
 
-    def mark(self, numbers: str, turn: int) -> str:
+    def mark(self, numbers: str, mark: int | str) -> str:
         listed = f"SELECT {self.number} FROM ({numbers}) AS x"
-        return f"UPDATE {self.stage} SET {self.deletes} = {turn} WHERE {self.number} IN ({listed})"
+        return f"UPDATE {self.stage} SET {self.deletes} = {mark} WHERE {self.number} IN ({listed})"
 
     def repeated_keys(self) -> str:
         keys = self.target.quote_all(self.plan.key)
@@ -146,8 +147,21 @@ class Statements:
         return f"SELECT {number} FROM ({placed}) AS p WHERE place > 1"
 
     def already_there(self, never_null: Sequence[str], within: str = EVERYTHING) -> str:
-        """With no key: the staged rows that the table has too, each as often as the table has it."""
-        names = [name for name in self.plan.names if name not in self._unborn]
+        """With no key: the staged rows that the table has too, each as often as the table has it.
+
+        Of equal rows, those with a mark come first.
+        """
+        counted = self._beside_equal_rows(never_null, within)
+        return f"SELECT {self.number} FROM ({counted}) AS c WHERE staged = 1 AND place <= held"
+
+    def count_equal_rows(self, never_null: Sequence[str]) -> str:
+        """With no key: how many rows of the table equal some staged row."""
+        counted = self._beside_equal_rows(never_null, EVERYTHING)
+        return f"SELECT coalesce(sum(held), 0) FROM ({counted}) AS c WHERE staged = 1 AND place = 1"
+
+    def _beside_equal_rows(self, never_null: Sequence[str], within: str) -> str:
+        """Each staged row with its `place` among equal ones, and how many such rows the table has `held`."""
+        names = [name for name in self.plan.names if name not in self.unborn]
         ours, theirs = self.comparable("s", names), self.comparable("t", names)
         if len(ours) > MOST_TERMS:
             ours, theirs = map(self.target.packed, (ours, theirs))
@@ -160,14 +174,19 @@ class Statements:
         )
         table = f"{self.table} AS t" if within == EVERYTHING else self.rows_where(within)
         both = (
-            f"SELECT s.{self.number}, 1 AS staged, {named} FROM {self.stage} AS s UNION ALL "
-            f"SELECT 0, 0, {', '.join(theirs)} FROM {table} WHERE {likely or '1 = 1'}"
+            f"SELECT s.{self.number}, s.{self.deletes}, 1 AS staged, {named} FROM {self.stage} AS s UNION ALL "
+            f"SELECT 0, 0, 0, {', '.join(theirs)} FROM {table} WHERE {likely or '1 = 1'}"
         )
-        counted = (
+        order = f"staged DESC, {self.deletes}, {self.number}"
+        return (
             f"SELECT {self.number}, staged, sum(1 - staged) OVER (PARTITION BY {values}) AS held, "
-            f"ROW_NUMBER() OVER (PARTITION BY {values} ORDER BY staged DESC, {self.number}) AS place FROM ({both}) AS b"
+            f"ROW_NUMBER() OVER (PARTITION BY {values} ORDER BY {order}) AS place FROM ({both}) AS b"
         )
-        return f"SELECT {self.number} FROM ({counted}) AS c WHERE staged = 1 AND place <= held"
+
+    def staged_where(self, condition: str) -> str:
+        """A condition on `s`, for one that names the table's columns plainly."""
+        named = f"{self.stage} AS {self.target.quote(self.plan.table.name)}"
+        return f"s.{self.number} IN (SELECT {self.number} FROM {named} WHERE {condition})"
 
     def lacks_parent(self, key: ForeignKey, parents: Sequence[tuple[str, str]]) -> str:
         """A condition on `s`. Each of `parents` is a table or a stage, with a condition on it as `p`."""

@@ -1,99 +1,161 @@
 """Merges every staged table in one transaction."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from haulage import progress
-from haulage.databases.target import Disconnected, NeedsRowNumbers, Refused, Target
+from haulage.databases.target import Access, Disconnected, Locks, NeedsRowNumbers, Refused, Target
+from haulage.engine.load.commit import Mark, under_locks
 from haulage.engine.load.culprits import refuse_culprits
-from haulage.engine.load.merge import TableMerge
+from haulage.engine.load.merge import TableMerge, Write
 from haulage.engine.load.needs import Link
+from haulage.engine.load.plan import require_same_definitions
+from haulage.engine.load.shortcut import TableChanged
+from haulage.engine.load.staged import Staged
 from haulage.errors import HaulageError
+from haulage.job.load import Load
 from haulage.schema import Catalog, ForeignKey, Table
 
 
 class Transaction:
     def __init__(
         self,
-        merges: Sequence[TableMerge],
+        staged: Sequence[Staged],
         links: Mapping[str, Sequence[Link]],
         catalog: Catalog,
+        load: Load,
         target: Target,
+        mark: Mark,
     ) -> None:
         """`links` are each table's foreign keys: those that it has, or those that a new one is to get."""
-        self.merges = {merge.plan.table.label: merge for merge in merges}
-        self.links, self.catalog, self.target = links, catalog, target
+        self.staged, self.links, self.catalog = staged, links, catalog
+        self.load, self.target, self.mark = load, target, mark
+        self.merges = self._new_merges()
         self._checked = self._links_to_check()
 
     def run(self, before_commit: Callable[[], None]) -> None:
-        target, merges = self.target, list(self.merges.values())
-        existing = [merge.plan.table for merge in merges if not merge.plan.is_new]
-        held = [merge.plan.table for merge in merges if merge.updates and not merge.plan.is_new]
-        for merge in merges:
+        target = self.target
+        for merge in self.merges.values():
             if merge.plan.key and not merge.plan.is_new and target.any_row(merge.sql.table):
                 target.index_stage(merge.stage.table, merge.plan.key)
         for _, key, _, theirs in self._checked:
             if theirs and not theirs.stage.is_bare:
                 target.index_stage(theirs.stage.table, key.parent_columns)
         if target.address.dry_run:
-            return self._rehearse()
+            under_locks(target, self._start_try, self._rehearse)
+            return
         made: list[Table] = []
         try:
-            if not target.transactional_ddl:
+            if self.merges and not target.transactional_ddl:
                 self._create(made)
-            target.begin_merge(existing, held)
-            self._merge(made)
-            before_commit()
-            self._commit()
+                self.mark.create(target)
+            under_locks(target, self._start_try, lambda: self._merge(before_commit))
         except Exception:
             with suppress(HaulageError):
-                target.rollback()
-                for table in () if target.transactional_ddl else reversed(made):
+                for table in reversed(made):
                     target.drop(table)
             raise
         if not target.transactional_ddl:
-            self._complete()
-        return None
+            self._complete_after_commit()
+
+    def _new_merges(self) -> dict[str, TableMerge]:
+        merges = {}
+        for each in self.staged:
+            if each.stage:  # a table's rejects start again from those of its staging
+                fresh = replace(each, tally=replace(each.tally, rejects=list(each.tally.rejects)))
+                merges[each.label] = TableMerge(fresh, each.stage, self.load, self.target)
+        return merges
+
+    def _start_try(self, retries: int) -> Locks:
+        """Forgets the last try, and returns the locks for this one. Each retry keeps out more writers."""
+        if retries:
+            self.merges = self._new_merges()
+            self._checked = self._links_to_check()
+        if self.target.address.dry_run:
+            return []
+        load, locks = self.load, {}
+        for each in self.staged:
+            if each.plan.is_new:
+                continue
+            if each.plan.added:
+                access = Access.ALTER
+            elif load.updates or load.delete_when:
+                access = Access.CHANGE
+            elif load.mode != "append" or each.plan.request.has_triggers or retries:
+                access = Access.INSERT
+            else:
+                access = Access.APPEND
+            locks[each.label] = each.plan.table, access
+        for merge in self.merges.values():
+            if (history := merge.history) and history.existing:
+                locks[history.table.label] = history.table, Access.ALTER if history.lacking else Access.APPEND
+            for _, parent in self.links[merge.staged.label]:
+                is_outside = parent.label not in locks and parent.label not in self.merges
+                if retries > 1 and is_outside and self.target.may_read(parent):  # its rows are locked too
+                    locks[parent.label] = parent, Access.CHANGE
+        return list(locks.values())
 
     def _rehearse(self) -> None:
-        self.target.begin_merge(written=[], held=[])
-        try:
-            for merge in self.merges.values():
-                merge.settle()
-            self._refuse_orphans()
-            for merge in self.merges.values():
-                merge.count()
-        finally:
-            self.target.rollback()
+        self._settle()
+        self._refuse_orphans()
+        for merge in self.merges.values():
+            merge.count()
+        self.target.rollback()
 
-    def _merge(self, made: list[Table]) -> None:
+    def _merge(self, before_commit: Callable[[], None]) -> None:
         target, merges = self.target, list(self.merges.values())
+        self._check_earlier_reads()
         if target.transactional_ddl:
             with self._blaming_bare_stages():
-                self._create(made)
-        for merge in merges:
-            merge.settle()
-            progress.advance(0)
-        while True:
-            self._refuse_orphans()
-            for merge in merges:
-                merge.count()
-            try:
-                with target.attempt():
-                    self._apply()
-                break
-            except Refused:
-                ordered = [merge for group, _ in self._parents_first() for merge in group]
-                if not refuse_culprits([merge for merge in ordered if not merge.stage.is_bare], target):
-                    raise
+                self._create([])
+        self._settle()
+        self._write()
         for merge in merges:
             merge.refuse_strays()
+            merge.check_counts()
             merge.record()
             merge.stage.mark_merged(target)
         if target.transactional_ddl:
             with self._blaming_bare_stages():
                 self._complete()
+        before_commit()
+        if merges:
+            self._commit()
+        else:
+            target.rollback()
+
+    def _check_earlier_reads(self) -> None:
+        """What was learnt of the tables before the lock must still hold."""
+        require_same_definitions([each.plan for each in self.staged], self.target)
+        changed = [each.label for each in self.staged if each.held and not each.held.still_holds(self.target)]
+        if changed:
+            raise TableChanged(*changed)
+
+    def _settle(self) -> None:
+        existing = [merge.plan.table for merge in self.merges.values() if not merge.plan.is_new]
+        labels, children, triggers = [table.label for table in existing], {}, {}
+        if existing:
+            triggers = dict(zip(labels, self.target.with_triggers(existing), strict=True))
+        if existing and (self.load.updates or self.load.delete_when):
+            children = dict(zip(labels, self.target.referring(existing), strict=True))
+        for label, merge in self.merges.items():
+            merge.settle(children.get(label, []), triggers.get(label, False))
+            progress.advance(0)
+
+    def _write(self) -> None:
+        """Again and again, for as long as the database refuses rows that can be set aside."""
+        while True:
+            self._refuse_orphans()
+            for merge in self.merges.values():
+                merge.count()
+            try:
+                with self.target.attempt():
+                    return self._apply()
+            except Refused:
+                ordered = [merge for group, _ in self._parents_first() for merge in group]
+                if not refuse_culprits([merge for merge in ordered if not merge.stage.is_bare], self.target):
+                    raise
 
     @contextmanager
     def _blaming_bare_stages(self) -> Iterator[None]:
@@ -107,7 +169,8 @@ class Transaction:
     def _create(self, made: list[Table]) -> None:
         target = self.target
         histories: set[str] = set()
-        for ledger in {m.ledger.table.label: m.ledger for m in self.merges.values() if m.ledger}.values():
+        ledgers = [merge.keyless.ledger for merge in self.merges.values() if merge.keyless]
+        for ledger in {ledger.table.label: ledger for ledger in ledgers}.values():
             ledger.create()
         for label, merge in self.merges.items():
             table = merge.plan.table
@@ -131,24 +194,43 @@ class Transaction:
             if merge.plan.is_new:
                 self.target.add_foreign_keys(merge.plan.table, self.links[label])
         for merge in self.merges.values():
-            if merge.plan.is_new or merge.counts.inserted:
+            if merge.plan.is_new or merge.counts.inserted or merge.counts.updated or merge.counts.altered:
                 merge.notes += self.target.finish(merge.plan.table, self.catalog, merge.plan.is_new)
+
+    def _complete_after_commit(self) -> None:
+        try:
+            self._complete()
+        except Disconnected as error:
+            if any(merge.plan.is_new for merge in self.merges.values()):
+                raise Disconnected(
+                    f"{error}. Existing tables have taken their rows, but the new ones may be missing; "
+                    "run the same command again to finish"
+                ) from None
 
     def _apply(self) -> None:
         groups = self._parents_first()
         children_first = [merge for group, _ in reversed(groups) for merge in group]
         for merge in children_first:
             merge.delete_early()
+        for merge in children_first:
+            merge.prepare_writes(self.merges)
         for group, is_tangled in groups:
-            statements = [statement for merge in group for statement in merge.writes()]
-            if is_tangled:
-                self.target.run_together(statements)
-            else:
-                for statement in statements:
-                    self.target.execute(statement)
+            self._run([(merge, write) for merge in group for write in merge.writes()], is_tangled)
             progress.advance(0)
-        self.target.run_together([sql for merge in children_first for sql in merge.late_deletes(self.merges)])
+        self._run(
+            [(merge, write) for merge in children_first for write in merge.late_deletes(self.merges)], True
+        )
         self.target.check_deferred()
+
+    def _run(self, writes: Sequence[tuple[TableMerge, Write]], is_tangled: bool) -> None:
+        """Runs the statements, and notes how many rows each changed."""
+        statements = [statement for _, (_, statement) in writes]
+        if is_tangled and statements:
+            counts = self.target.run_together(statements)
+        else:
+            counts = [self.target.execute(statement) for statement in statements]
+        for (merge, (outcome, _)), rows in zip(writes, counts, strict=True):
+            merge.changed[outcome] += rows
 
     def _refuse_orphans(self) -> None:
         """A row that is refused may leave others without a parent."""
@@ -188,22 +270,4 @@ class Transaction:
         return groups + ([([self.merges[label] for label in waiting], True)] if waiting else [])
 
     def _commit(self) -> None:
-        stage = next(merge.stage for merge in self.merges.values() if merge.stage.chunks)
-
-        def has_landed(other: Target) -> bool:
-            return not other.is_private(stage.table) and stage.is_merged(other)
-
-        commit_surely(self.target, [merge.plan.table for merge in self.merges.values()], has_landed)
-
-
-def commit_surely(target: Target, tables: Sequence[Table], has_landed: Callable[[Target], bool]) -> None:
-    """If the reply is lost, another connection looks for proof of the commit."""
-    try:
-        target.commit()
-    except Disconnected as lost:
-        with closing(target.address.open()) as other:
-            other.lock(tables)  # once it has them, the old session has ended
-            if not has_landed(other):
-                raise Disconnected(
-                    f"{lost}. There is no sign that the load committed; run it again"
-                ) from None
+        self.mark.commit([merge.counts for merge in self.merges.values()], self.target)

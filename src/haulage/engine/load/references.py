@@ -1,0 +1,68 @@
+"""Stops a merge from reaching other rows through foreign keys, whatever their ON DELETE or ON UPDATE."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from haulage.databases.target import Reference, Target
+from haulage.errors import DataError
+from haulage.schema import Table
+
+if TYPE_CHECKING:
+    from haulage.engine.load.merge import TableMerge
+
+_RESTRICTING = ("NO ACTION", "RESTRICT")
+
+
+def worth_checking(references: Sequence[Reference], target: Target) -> list[Reference]:
+    """Without the keys that cannot be checked, where the database itself refuses the change."""
+    return [
+        (child, key)
+        for child, key in references
+        if not {key.on_delete, key.on_update} <= set(_RESTRICTING) or (key.columns and target.may_read(child))
+    ]
+
+
+def refuse_swap_with_children(merge: "TableMerge", swapped: str) -> None:
+    for child, key in merge.children:
+        _refuse_delete(merge, merge.sql.with_children(merge.sql.rows_where(swapped), child, key), child)
+
+
+def refuse_delete_with_children(merge: "TableMerge", merges: Mapping[str, "TableMerge"]) -> None:
+    """Once all else is written. Children that the load is about to delete too are no obstacle."""
+    sql = merge.sql
+    for child, key in merge.children:
+        rows, stays = sql.with_children(sql.joined, child, key), ""
+        if (theirs := merges.get(child.label)) and not theirs.only_inserts:
+            on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
+            rows += f" LEFT JOIN {theirs.sql.stage} AS d ON {on} AND d.{sql.deletes} > 0"
+            stays = f" AND d.{sql.number} IS NULL"
+        _refuse_delete(merge, f"{rows} WHERE s.{sql.deletes} > 0{stays}", child)
+
+
+def refuse_cascading_update(merge: "TableMerge", merges: Mapping[str, "TableMerge"]) -> None:
+    """Before the update. Children that the load itself then writes or deletes are no obstacle."""
+    sql = merge.sql
+    for child, key in merge.children:
+        changing = [name for name in key.parent_columns if name in sql.values]
+        if key.on_update in _RESTRICTING or not changing:
+            continue
+        rows, stays = sql.with_children(sql.joined, child, key), ""
+        theirs = merges.get(child.label)
+        if theirs and theirs.plan.key and set(key.columns) <= set(theirs.plan.names):
+            on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
+            rows += f" LEFT JOIN {theirs.sql.stage} AS d ON {on}"
+            stays = f" AND d.{sql.number} IS NULL"
+        if sql.target.any_row(f"{rows} WHERE {sql.is_row} AND {sql.differs(changing)}{stays}"):
+            raise DataError(
+                f"the load would change ({', '.join(changing)}) in rows of {merge.counts.name} that rows of "
+                f"{child.label} refer to, and so change those too. Load {child.label} in the same run, with the new "
+                "values, or make that change yourself"
+            )
+
+
+def _refuse_delete(merge: "TableMerge", rows: str, child: Table) -> None:
+    if merge.target.any_row(rows):
+        raise DataError(
+            f"the load would delete rows of {merge.counts.name} that rows of {child.label} still refer to, and it "
+            f"may not delete those. Delete them first, load all of {child.label} in the same run, or use --mode upsert"
+        )

@@ -1,0 +1,70 @@
+"""Which rows of the target belong to a scope.
+
+A scope names a child table's rows by the keys that their parents have in the source. The target may hold
+parents that the source has since deleted, and their children are the scope's too.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from haulage.databases.target import Target
+from haulage.engine.load.bounds import EVERYTHING
+from haulage.engine.load.needs import Link
+from haulage.schema import ForeignKey, Table
+from haulage.values.sql_text import mentioned
+
+_SELF_LEVELS = 4  # of rows that belong to rows of their own table. Deeper ones stop the delete
+
+
+def owned_in_target(
+    tables: Sequence[Table], owned: Mapping[str, str], links: Mapping[str, Sequence[Link]], target: Target
+) -> dict[str, str]:
+    """`owned` has the scope's condition for each table that has one. Returns them with those children added."""
+    by_label = {table.label: table for table in tables}
+    widened: dict[str, str] = {}
+
+    def condition(label: str, below: frozenset[str]) -> str:
+        if label in widened or label in below:
+            return widened.get(label, owned[label])
+        keys = _owning_keys(by_label[label], owned, links[label], target)
+        others = [(key, parent) for key, parent in keys if parent.label != label]
+        parents = {parent.label: condition(parent.label, below | {label}) for _, parent in others}
+        found = owned[label]
+        for _ in range(_SELF_LEVELS if len(others) < len(keys) else min(len(keys), 1)):
+            parents[label] = found
+            found = f"({owned[label]} OR {_belongs(keys, parents, target)})"
+        widened[label] = found
+        return found
+
+    return {label: condition(label, frozenset()) for label in owned}
+
+
+def _owning_keys(table: Table, owned: Mapping[str, str], links: Sequence[Link], target: Target) -> list[Link]:
+    """The foreign keys by which the scope picked the table's rows. None if it also went by anything else."""
+    if owned[table.label] == EVERYTHING:
+        return []
+    named = set(mentioned(owned[table.label], table.names, target.dialect))
+    keys = [(key, parent) for key, parent in links if parent.label in owned]
+    if not named:  # the source has no parent for any row
+        return keys
+    keys = [(key, parent) for key, parent in keys if set(key.columns) <= named]
+    return keys if named == {name for key, _ in keys for name in key.columns} else []
+
+
+def _belongs(keys: Sequence[Link], parents: Mapping[str, str], target: Target) -> str:
+    """For a row that has a parent in the scope, and none outside it."""
+    inside = [_has_parent(key, parent, parents[parent.label], target) for key, parent in keys]
+    if len(keys) == 1:
+        return inside[0]
+    nulls = [" OR ".join(f"{target.quote(name)} IS NULL" for name in key.columns) for key, _ in keys]
+    each = [f"({null} OR {sql})" for null, sql in zip(nulls, inside, strict=True)]
+    return "(" + " AND ".join([*each, "NOT (" + " AND ".join(f"({null})" for null in nulls) + ")"]) + ")"
+
+
+def _has_parent(key: ForeignKey, parent: Table, condition: str, target: Target) -> str:
+    rows = f"{target.name(parent)} WHERE {condition}"
+    if len(key.columns) == 1:
+        return f"{target.quote(key.columns[0])} IN (SELECT {target.quote(key.parent_columns[0])} FROM {rows})"
+    # Under other names, so that the child's own columns are not hidden by the parent's.
+    items = ", ".join(f"{target.quote(name)} AS _haulage_{n}" for n, name in enumerate(key.parent_columns))
+    on = " AND ".join(f"p._haulage_{n} = {target.quote(name)}" for n, name in enumerate(key.columns))
+    return f"EXISTS (SELECT 1 FROM (SELECT {items} FROM {rows}) AS p WHERE {on})"
