@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from haulage import HaulageError, export, import_
+from haulage.databases.comparisons import comparisons_of
+from haulage.schema import TEXT, Column
 
 
 @pytest.fixture
@@ -203,3 +205,18 @@ def test_a_check_takes_in_another_engine_what_it_took_in_its_own(
     assert import_(source.url, target.url).inserted == len(good)
     with pytest.raises(Exception, match="(?i)check|constraint"):
         target.insert("t", [(9, bad)])
+
+
+def test_the_collations_that_are_matched_for_ascii_ignore_only_its_case_and_padding(database):
+    server, comparisons = database("mariadb"), comparisons_of("mysql")
+    server.run("CREATE TABLE t (v varchar(2) COLLATE utf8mb4_nopad_bin)")
+    server.insert("t", [(f"{chr(code)}x",) for code in range(32, 127)] + [("x",), ("x ",)])
+    listed = "SELECT full_collation_name FROM information_schema.collation_character_set_applicability"
+    checked = 0
+    for (name,) in server.run(listed):
+        equality = comparisons.text_equality(Column("v", TEXT, collation=name))
+        if equality and equality.folds_case:
+            text = f"CONVERT(v USING {name.partition('_')[0]}) COLLATE {name}"
+            assert server.run(f"SELECT count(DISTINCT {text}) FROM t") == [(97 - 26 - equality.pads,)], name
+            checked += 1
+    assert checked > 10

@@ -7,7 +7,7 @@ import pytest
 import haulage
 from haulage import HaulageError, export, import_
 
-from support.marklogic import MarkLogic
+from support.marklogic import ROLE, MarkLogic
 from support.pipelines import query, script
 
 ROWS = [(1, 1, "a"), (2, 2, "b"), (3, 2, "c")]
@@ -149,7 +149,7 @@ def test_a_collection_is_not_all_of_a_database():
     try:
         for site in (1, 2):
             options = {"where": f"site = {site}", "collections": f"site{site}"}
-            import_("t.csv", server.url, permissions="rest-reader,read,rest-writer,update", **options)
+            import_("t.csv", server.url, permissions=f"{ROLE},read,{ROLE},update", **options)
         import_(server.url, "docs.sqlite")
         with pytest.raises(HaulageError, match="a collection"):
             import_(server.url, "docs.sqlite", table="site1", rename="site1=documents", mode="sync")
