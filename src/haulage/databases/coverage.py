@@ -6,6 +6,10 @@ from dataclasses import replace
 from haulage.coverage import ALL, Coverage
 from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.schema import Catalog, Column, Table
+from haulage.sql import Expr
+
+_CHOOSING = {"where", "join", "group", "union"}
+_LIMITING = {"limit", "fetch", "offset", "top", "tablesample"}
 
 
 class Relations:
@@ -13,14 +17,18 @@ class Relations:
 
     def __init__(self, dialect: str) -> None:
         self.dialect = dialect
+        self._coverages: dict[str, Coverage] = {}  # by label: a load may ask again once the source is closed
 
     def coverage(self, table: Table, catalog: Catalog) -> Coverage:
         """See `Source.coverage`."""
-        if table.query:
-            return self.selected(table.query)
         if any(item.kind == "partition" for item in catalog.left_out):
             return Coverage("a partition was left out")
-        return replace(self.stored(table, catalog), resolved=self.resolved(table.columns))
+        if table.label not in self._coverages:
+            self._coverages[table.label] = (
+                self.selected(table.query) if table.query else self.stored(table, catalog)
+            )
+        resolved = () if table.query else self.resolved(table.columns)
+        return replace(self._coverages[table.label], resolved=resolved)
 
     def named(self, name: tuple[str, ...]) -> Coverage:
         """What a name in a query stands for."""
@@ -38,7 +46,11 @@ class Relations:
 
     def selected(self, sql: str | None) -> Coverage:
         """What a query, or a view with this definition, stands for."""
-        return query_coverage(sql, self.dialect, self.named) if sql else Coverage(CHOSEN)
+        words = {token.word for token in Expr(sql or "", self.dialect).tokens}
+        # Loading the parser takes longer than a small export, and could not prove anything of these.
+        if not sql or (words & _CHOOSING and not words & _LIMITING):
+            return Coverage(CHOSEN)
+        return query_coverage(sql, self.dialect, self.named)
 
 
 def stored_coverage(table: Table, catalog: Catalog) -> Coverage:

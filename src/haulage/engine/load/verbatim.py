@@ -40,7 +40,9 @@ def compares_alike(condition: Condition, table: Table, resolved: Table) -> bool:
         if node.key == "column":
             source, held = columns_named(node, condition, table)
             by_locale = _depends_on_locale(node)
-            forms = (held, resolved.column(held.name))
+            forms = [resolved.column(held.name)]
+            if source.collation == held.collation:
+                forms.append(held)
             if not any(compare_alike(condition.dialect, source, form, by_locale) for form in forms):
                 return False
     return True
