@@ -156,3 +156,21 @@ def test_an_excluded_column_can_be_let_into_the_documents_alone(sqlite):
     sqlite.run(SHOP)
     export = sqlite.export(document_files={"c": {"content": "pin"}}, allow_secret="c.pin", **EXCLUDED)
     assert [len(name) for name in traces(export.path)] == [64]
+
+
+@pytest.mark.parametrize(
+    "options", [{"exclude": "t.pin"}, {"columns": "* REPLACE (md5(pin) AS pin)"}], ids=str
+)
+def test_a_generated_column_does_not_repeat_a_withheld_one(db, options):
+    db.run("CREATE TABLE t (id int, pin text, low text GENERATED ALWAYS AS (lower(pin)) STORED)")
+    db.run("INSERT INTO t (id, pin) VALUES (1, 'hunter2')")
+    with pytest.raises(HaulageError, match="t.low is computed from pin"):
+        db.export(**options)
+    assert db.export(allow_secret="t.low", **options).column("t", "low") == ["hunter2"]
+    assert db.export(exclude=["t.pin", "t.low"]).result.rows == 1
+
+
+def test_a_mistake_in_the_columns_is_told_by_the_tables_own(sqlite):
+    sqlite.run(SHOP)
+    with pytest.raises(HaulageError, match="there is id, name$"):
+        sqlite.export(columns="upper(zzz)", **EXCLUDED)

@@ -11,6 +11,7 @@ from haulage.errors import HaulageError, UsageError
 
 from support import haul
 from support.exports import Readings, place_for
+from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
 
 MONTHLY = {"table": "ev", "path": "{at:%Y-%m}.parquet", "update": True}
 
@@ -213,6 +214,46 @@ def test_a_kept_row_keeps_its_parent_in_the_span(ev, disk, new_postgres):
     ev.run("DELETE FROM paid; DELETE FROM ev WHERE id = 2")
     assert counts(span(ev, disk, "2025-02", "2025-03", table=None, path=None)) == (0, 0, 0)
     assert_restores(disk, new_postgres)
+
+
+def test_the_schema_still_fits_the_kept_rows(ev, disk, new_postgres):
+    ev.run(
+        "CREATE TYPE mood AS ENUM ('old'); ALTER TABLE ev ADD mood mood DEFAULT 'old', ADD n int UNIQUE,"
+        "ADD code int UNIQUE, ADD tag int; CREATE UNIQUE INDEX tags ON ev (tag); UPDATE ev SET code = id, tag = id"
+    )
+    haulage.export(ev.url, disk.url, **MONTHLY)
+    ev.run(
+        "DELETE FROM ev WHERE id < 4; UPDATE ev SET note = 'x', code = 1, tag = 1;"
+        "ALTER TYPE mood RENAME VALUE 'old' TO 'new'; ALTER TABLE ev ALTER note SET NOT NULL, ADD CHECK (id > 3)"
+    )
+    for _ in range(2):
+        result = span(ev, disk, "2025-03", "2025-04")
+        assert [item.name for item in result.left_out if item.kind == "constraint"] == [
+            "ev: note NOT NULL",
+            "ev: UNIQUE (code)",
+            "ev: UNIQUE INDEX tags",
+            "ev: CHECK ev_id_check",
+        ]
+    assert_restores(disk, new_postgres)
+
+
+def test_a_foreign_key_goes_with_the_unique_key_that_it_needs(ev, disk, new_postgres):
+    ev.run("ALTER TABLE ev ADD code int UNIQUE; UPDATE ev SET code = id")
+    ev.run("CREATE TABLE tags (code int REFERENCES ev (code)); INSERT INTO tags VALUES (2)")
+    haulage.export(ev.url, disk.url)
+    ev.run("DELETE FROM ev WHERE id = 1; UPDATE ev SET code = 1 WHERE id = 4")
+    result = span(ev, disk, "2025-03", "2025-04", table=None, path=None)
+    assert "tags: FOREIGN KEY (code)" in [item.name for item in result.left_out]
+    assert_restores(disk, new_postgres)
+
+
+def test_a_moved_row_is_followed_in_mariadb(maria, disk):  # noqa: F811
+    maria.run("CREATE TABLE ev (id int unsigned PRIMARY KEY, at datetime)")
+    maria.run("INSERT INTO ev VALUES (1, '2025-01-10'), (2, '2025-02-10'), (3, '2025-02-11')")
+    haulage.export(maria.url, disk.url, **MONTHLY)
+    maria.run("UPDATE ev SET at = IF(id = 1, '2025-02-01', '2025-05-01') WHERE id < 3")
+    assert counts(span(maria, disk, "2025-02", "2025-03")) == (0, 2, 0)
+    assert held(disk) == [(1, 2), (2, 5), (3, 2)]
 
 
 def test_in_a_scope_a_moved_row_brings_its_new_parent_and_no_other_owners_row(pg, disk, new_postgres):

@@ -16,6 +16,7 @@ from haulage.archive import manifest as manifests
 from haulage.archive.changes import Changes, Version, count_changes
 from haulage.archive.export_result import ExportResult, TableResult
 from haulage.archive.ignored import is_one_file, refuse_ignored, unused_read_options
+from haulage.archive.kept_schema import fit_schema
 from haulage.archive.manifest import CHECKSUMS, MANIFEST, README, Manifest, TableEntry
 from haulage.archive.publish import export_folder, plain_files
 from haulage.archive.publish.base import ExportPublication, PlainPublication
@@ -100,13 +101,15 @@ def _write_export(
         if updated and extent.spans:
             from haulage.archive.splice import Splicer
 
-            pending = Splicer(dest, updated, extent, publication.journal, context).splice(pending)
+            splicer = Splicer(dest, updated, extent, publication.journal, context)
+            pending = splicer.splice(pending)
         written = _run(pending, publication, dest, context, observe)
         _require_restorable(table.format for table in written)  # a late value may have changed a type
         manifest = _manifest(write, extent.held, writes, written)
         manifest.run, manifest.spans = publication.journal.run, extent.spans
-        if extent.spans:
+        if updated and extent.spans:
             manifest.spans_cut_by = time_columns(extent.read)
+            fit_schema(manifest, updated, splicer.repeated)
         changes = {entry.name: Changes(added=entry.rows) for entry in manifest.tables}
         if updated:
             old, new = Version(dest, updated), Version(publication.store, manifest)
@@ -236,6 +239,7 @@ def _table_write(
 ) -> TableWrite:
     """Every table's write is made here, so that none names a file or sheet after a withheld value."""
     write = TableWrite(feed, layout, template, folder)
+    selected.withheld.check_generated(feed)
     expressions = [island.expression for island in template.islands]
     selected.withheld.check_expressions(feed, expressions, "--partition-by" if template.is_hive else "--path")
     if layout.sheet_by:

@@ -42,8 +42,8 @@ def _of_read(write: Write, selected: Selected) -> Iterator[str]:
             twin = options_of(FileOutput).get(f"output_{name.removeprefix('input_')}")
             advice = f"for the files that are written, give {twin.flags[0]}" if twin else "leave it out"
             yield f"{flag} says how to read plain files, which the source is not; {advice}"
-    if read.allow_secrets and not (read.scope or write.document_files):
-        yield "--allow-secret goes with --scope or document_files"
+    if read.allow_secrets and not (read.scope or read.columns or selected.withheld.excluded):
+        yield "--allow-secret goes with --scope, or with columns that are excluded or masked"
     for table, rule in read.rules.items():
         if (rule.null_time or rule.time_unit) and not read.time_columns:
             yield f"the rule for {table} says how to cut it by time, so it goes with --time-column"

@@ -17,7 +17,7 @@ from haulage.values.sql_text import dotted_names, split_alias
 
 Origin = tuple[Table, str]  # a source's table, and the name of one of its columns
 # An item that uses no column reads the table's first all the same, for the number of rows.
-_FIRST = Column("#first", pa.int8())
+_FIRST = Column("#first", pa.int8(), hidden=True)
 
 
 def origins(feed: Feed, item: str) -> list[Origin]:

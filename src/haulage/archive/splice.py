@@ -15,6 +15,7 @@ import pyarrow as pa
 from haulage.archive.changes import row_key, with_files
 from haulage.archive.export_source import ExportSource, stored_scan
 from haulage.archive.integrity import bundles
+from haulage.archive.kept_schema import Columns, unique_columns
 from haulage.archive.keyset import KeySet, picked, without
 from haulage.archive.manifest import Manifest, TableEntry
 from haulage.archive.scope.rows import SHORT_LIST, Link, Rows
@@ -35,7 +36,7 @@ from haulage.job.read import Read
 from haulage.schema import TEXT, UUID, Table
 from haulage.source import Part, Scan, table_named
 from haulage.storage import Store, sha256_of
-from haulage.values.arrays import Numbers
+from haulage.values.arrays import Numbers, present
 from haulage.values.expressions import evaluate
 from haulage.values.masks import as_mask
 from haulage.values.sql_text import mentioned
@@ -91,6 +92,7 @@ class Splicer:
         columns = {label: self.rows.tables[label].column(name) for label, name in self.cut.items()}
         rules = {table_named(name, columns) or "": rule for name, rule in selected.read.rules.items()}
         self.span = Span(self.rows, selected.read.since, str(selected.read.until), columns, rules)
+        self.repeated: dict[str, list[Columns]] = {}  # by spliced table: what is no longer unique
         # The rows that are kept may need parents that the source no longer has.
         self.parents: set[str] = set()
         for _ in self.entries:
@@ -188,6 +190,21 @@ class Splicer:
         files = [file for file in table.entry.files if file.key in table.opened]
         return stored_scan(self.store, with_files(table.entry, files), table.entry.definition)
 
+    def _staying(self, table: _Splice, columns: Sequence[str]) -> Scan:
+        """These columns of the earlier rows that stay."""
+        held = table.entry.definition
+        narrow = _narrowed(held, {*columns, *table.sieve.columns(held)})
+        return without(stored_scan(self.store, table.entry, narrow), table.sieve)
+
+    def _is_repeated(self, table: _Splice, columns: Columns) -> bool:
+        """Whether a row that was read may have the unique value of one that stays."""
+        if not columns:  # an index on expressions, in the source's own SQL
+            return True
+        if table.key and set(table.key) <= set(columns):
+            return False
+        keys = KeySet.of(picked(table.new, partial(_has_values, columns)), columns, self.context)
+        return bool(keys and KeySet.of(picked(self._staying(table, columns), keys), columns, self.context))
+
     def _leaving(self, table: _Splice) -> Scan:
         """The earlier rows that go with no row in their place, set aside."""
         rows = picked(self._opened_rows(table), table.sieve)
@@ -232,13 +249,11 @@ class Splicer:
             known = KeySet.of(picked(parent.new, KeySet.of(rows, ours, context).on(theirs)), theirs, context)
             orphans = spool(without(rows, known.on(ours)), context)
             is_rescued |= self._add(parent, self._fetch(self._unbounded, parent, theirs, orphans, ours))
-        if link.parent in self.cut and (leaving := KeySet.of(self._leaving(parent), theirs, context)):
-            narrow = _narrowed(child.entry.definition, {*ours, *child.sieve.columns(child.entry.definition)})
-            staying = without(stored_scan(self.store, child.entry, narrow), child.sieve)
-            if needed := KeySet.of(picked(staying, leaving.on(ours)), ours, context):
-                parent.sieve = replace(parent.sieve, spared=(*parent.sieve.spared, needed.on(theirs)))
-                is_rescued = True
-        return is_rescued
+        if link.parent not in self.cut or not (leaving := KeySet.of(self._leaving(parent), theirs, context)):
+            return is_rescued
+        if needed := KeySet.of(picked(self._staying(child, ours), leaving.on(ours)), ours, context):
+            parent.sieve = replace(parent.sieve, spared=(*parent.sieve.spared, needed.on(theirs)))
+        return is_rescued or bool(needed)
 
     @cached_property
     def _unbounded(self) -> Selected:
@@ -282,6 +297,8 @@ class Splicer:
             for files in bundles(entry.files)
         ]
         untouched = [file for files in context.run(checks) for file in files]
+        unique = unique_columns(entry.definition)
+        self.repeated[entry.name] = [columns for columns in unique if self._is_repeated(table, columns)]
         old = without(self._opened_rows(table), table.sieve)
         scan = Scan(new.table, [*old.parts, *new.parts], (old.rows or 0) + (new.rows or 0))
         return replace(write, feed=_Spliced(write.feed, scan), untouched=untouched)
@@ -313,6 +330,11 @@ def _listed(feed: Feed, rows: Scan, pairs: Iterable[tuple[str, str]]) -> str | N
             if None not in values:
                 return sql.among([name], {(sql.value(value),) for value in values})
     return None
+
+
+def _has_values(columns: Sequence[str], batch: pa.RecordBatch) -> Numbers:
+    has_all: Numbers = np.all([present(batch.column(name)) for name in columns], axis=0)
+    return has_all
 
 
 def _partitions(part: Part, partitioner: Partitioner) -> set[PartitionKey]:

@@ -53,6 +53,21 @@ class Withheld:
                     "use a column that is exported"
                 )
 
+    def check_generated(self, feed: Feed) -> None:
+        """A column that the database computes from a withheld one may well repeat it."""
+        generated = [column for column in feed.stored.visible().columns if column.generated]
+        if not generated:
+            return
+        withheld = {*feed.selection.excluded, *masked(feed)}
+        passed = {*not_shown(feed), *self.allowed.get(feed.label, ())}
+        for column in generated:
+            if column.name not in passed and (used := mentioned(str(column.generated), withheld)):
+                name = f"{feed.label}.{column.name}"
+                raise UsageError(
+                    f"{name} is computed from {used[0]}, which is excluded or masked. "
+                    f"Leave it out too, or let it through with --allow-secret {name}"
+                )
+
     def listable(self, feeds: Iterable[Feed], times: Mapping[str, str]) -> set[str]:
         """The names of the withheld columns whose values a scope's or span's conditions might list.
 
