@@ -337,7 +337,6 @@ def test_dynamic_prefixes():
         (f'COPY (SELECT\n substr(a, 1) FROM t) q TO localfs PATH("x") {JSON}', "line 2, column 2: unknown function"),
         (f'COPY (SELECT a\n FROM t WHERE WHERE) q TO localfs PATH("x") {JSON}', "line 2, column 15: Haulage cannot read"),
         (f'COPY (SELECT serial FROM Trackers) q TO localfs PATH(q.depot) {JSON}', "unknown field 'depot'"),
-        (f'COPY (SELECT sum(t.a.b) FROM t) q TO localfs PATH("x") {JSON}', "give a.b a type here"),
         (f'COPY Trackers TO localfs PATH("x", missing) {JSON}', "cannot be null or missing"),
         (f'COPY Trackers TO localfs PATH("x") OVER () {JSON}', "OVER needs"),
         (f'COPY Trackers TO localfs PATH("node1://x") {JSON}', "localhost://"),
@@ -351,12 +350,18 @@ def test_dynamic_prefixes():
         ('COPY t TO s3 PATH("x" WITH {"secretAccessKey": "hunter22"}) WITH {"format": "csv", "container": "b"}', "cannot"),
         (f'COPY t TO localfs PATH({"(" * 3000}1{")" * 3000}) {JSON}', "cannot read"),
     ],
-    ids=range(19),
+    ids=range(18),
 )  # fmt: skip
 def test_refusals_say_where_and_show_no_secret(statement, message):
     with pytest.raises(haulage.UsageError, match=r"line \d+, column \d+") as caught:
         copy_jobs(statement.replace("COPY t ", "COPY Trackers "), "data/Depot")
     assert message in str(caught.value) and "hunter22" not in str(caught.value)
+
+
+def test_a_nested_field_needs_a_type_where_a_database_computes_with_it():
+    statement = f'COPY (SELECT sum(t.meta.b) FROM Turbine t) q TO localfs PATH("x") {JSON}'
+    with pytest.raises(haulage.UsageError, match=r"line 1, column \d+: give meta.b a type here"):
+        copy_jobs(statement, "farm.sqlite")
 
 
 def test_a_mistake_in_a_later_statement_stops_the_first():

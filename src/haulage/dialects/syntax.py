@@ -67,7 +67,7 @@ def unescaped(string: str) -> str:
 
 def sql_as_text(value: str) -> str:
     """DuckDB's SQL for a value of any type as text. A JSON string loses its quotes."""
-    return f"CASE WHEN typeof({value}) = 'JSON' THEN CAST({value} AS JSON) ->> '$' ELSE CAST({value} AS TEXT) END"
+    return f"CAST({value} AS TEXT)"
 
 
 def called(functions: Mapping[str, Callable[..., T]], name: str, values: Sequence[object]) -> T:

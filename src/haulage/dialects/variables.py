@@ -11,7 +11,7 @@ from haulage.databases import back_end_of
 from haulage.errors import UsageError, unknown
 from haulage.job.options import Option, option, options, sql_list
 from haulage.secrets import remember
-from haulage.values.sql_text import top_level
+from haulage.sql.lists import top_level
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _PATTERNS = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?([eE][-+]?\d+)?", "boolean": "true|false"}

@@ -5,7 +5,7 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -25,10 +25,11 @@ from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.schema import Catalog, Table
 from haulage.source import PART_BYTES, Scan, Source
-from haulage.values.expressions import connect, from_duckdb
-from haulage.values.json_comparisons import comparing_scalars
+from haulage.sql import Expr
+from haulage.sql.names import case_twins, quote
+from haulage.values.expressions import connect, from_duckdb, may_use_json
+from haulage.values.json_sql.queries import JsonPaths
 from haulage.values.normal import columns_of
-from haulage.values.sql_text import case_twins, mentioned, quote
 
 _MEMORY = "64MB"  # past which DuckDB spills sorts and joins
 _BATCH_ROWS = 8192
@@ -75,6 +76,7 @@ class _Query:
     def __init__(self, source: Source, read: Read, scratch: Path) -> None:
         self.source, self.scratch = source, scratch
         self.name, self.sql = read.named_query
+        self._rewritten: str | None = None
         self.inner = source.catalog()
         self.labels = [table.label for table in self.inner.tables]
         self.labels += [item.name for item in self.inner.left_out if item.kind == "table"]
@@ -88,7 +90,7 @@ class _Query:
     def _register(self, connection: Any, failures: list[Exception]) -> None:
         for scan in self._scans:
             table, rows = scan.table, _Rows(scan, failures)
-            if twins := mentioned(self.sql.replace("*", " "), case_twins(table.names)):
+            if twins := [name for name in case_twins(table.names) if Expr(self.sql).has_name(name)]:
                 raise HaulageError(
                     f"--query ignores letter case, and so cannot tell the column {twins[0]!r} of "
                     f"{table.label} from another; rename one with --columns in an earlier export"
@@ -101,9 +103,15 @@ class _Query:
             if len(self.labels) == 1:  # --table names the one table, as it does without a query
                 connection.register(self.name, rows)
 
+    def _may_use_json(self) -> bool:
+        return may_use_json(
+            self.sql, pa.schema(field for scan in self._scans for field in scan.table.arrow_schema)
+        )
+
     @contextmanager
     def _relation(self) -> Iterator[Any]:
         failures: list[Exception] = []
+        paths = None
         with connect(memory_limit=_MEMORY, temp_directory=str(self.scratch / uuid.uuid4().hex)) as connection:
             try:
                 if [one.type for one in connection.extract_statements(self.sql)] != [
@@ -111,10 +119,14 @@ class _Query:
                 ]:
                     raise UsageError("--query must be one SELECT")
                 self._register(connection, failures)
+                paths = JsonPaths(connection) if self._may_use_json() else None
                 connection.execute("SET lock_configuration = true")
-                fields = [field for scan in self._scans for field in scan.table.arrow_schema]
-                yield connection.sql(comparing_scalars(self.sql, fields, is_qualified=True))
+                if paths and not self._rewritten:  # which may read the tables, so it is done once
+                    self._rewritten = paths.in_query(self.sql)
+                yield connection.sql(self._rewritten or self.sql)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
+                if paths:
+                    paths.functions.raise_failure()
                 if failures:
                     raise failures[0] from None
                 if missing := re.search(r'Table with name "?(.+?)"? does not exist', str(error)):
@@ -126,6 +138,8 @@ class _Query:
             types = from_duckdb(relation.limit(0).to_arrow_table(), relation.types).schema.types
             # Under their own names, since DuckDB would rename a repeated one.
             columns = columns_of(pa.schema(zip(relation.columns, types, strict=True)))
+        partial = {c.name for scan in self._scans for c in scan.table.columns if c.partial}
+        columns = tuple(replace(column, partial=column.name in partial) for column in columns)
         left_out = tuple(item for item in self.inner.left_out if item.kind in ("file", "sheet"))
         return Catalog((Table(self.name, columns, kind="query", query=self.sql),), left_out=left_out)
 

@@ -45,6 +45,10 @@ class Expr:
                 return True
         return {"limit"} in selects.values()
 
+    def has_name(self, name: str) -> bool:
+        """Whether that name stands in it, in any letter case, outside strings and comments."""
+        return any(token.is_name and token.value.casefold() == name.casefold() for token in self.tokens)
+
     def calls(self, *functions: str) -> bool:
         """Whether it calls any of these functions, which are given in lower case."""
         pairs = pairwise(self.tokens)

@@ -1,6 +1,7 @@
 """Finds what the names in SQL refer to: columns, or the catalog's types and sequences."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from haulage.sql.names import plain_column, quote, quote_in
 from haulage.sql.tokens import CLOSING, Token, spliced, tokenize
@@ -40,6 +41,33 @@ _KEYWORD_ARGUMENTS = {
 _NO_TOKEN = Token("symbol", "", 0, 0)
 
 
+class NameChain(NamedTuple):
+    """`a`, `a."b c".d` or `a.*`, and where it stands."""
+
+    names: tuple[str, ...]
+    start: int
+    end: int
+    is_quoted: bool  # its first name
+
+
+def name_chains(sql: str) -> Iterator[NameChain]:
+    """The dotted names in DuckDB's SQL, but for those of functions, types and aliases."""
+    tokens = tokenize(sql)
+    for place, first in enumerate(tokens):
+        if not first.is_name or _at(tokens, place - 1).text.lower() in (".", "::", "as"):
+            continue
+        last = place
+        while _at(tokens, last + 1).text == "." and (
+            _at(tokens, last + 2).is_name or _at(tokens, last + 2).text == "*"
+        ):
+            last += 2
+        if _at(tokens, last + 1).text == "(":  # a function, or a method as in maker.name.lower()
+            last -= 2
+        if last >= place:
+            names = tuple(token.value for token in tokens[place : last + 1 : 2])
+            yield NameChain(names, first.start, tokens[last].end, first.kind == "quoted")
+
+
 def mentioned(expression: str, names: Iterable[str], dialect: str | None = None) -> list[str]:
     """The columns that an expression or query may use: never too few.
 
@@ -53,7 +81,7 @@ def mentioned(expression: str, names: Iterable[str], dialect: str | None = None)
         dialects.append("sqlite")
     if not dialect and "\\'" in expression:
         dialects.append("mysql")
-    words = set()
+    words, folded = set(), {name.casefold() for name in names}
     for each in dialects:
         tokens = tokenize(expression, each)
         if _has_wildcard(tokens):
@@ -62,7 +90,7 @@ def mentioned(expression: str, names: Iterable[str], dialect: str | None = None)
             # MySQL's ANSI_QUOTES makes a name of what is otherwise a string.
             if token.is_name or token.text.startswith('"'):
                 words.add(token.value.casefold())
-                if token.value.casefold() not in map(str.casefold, names):  # it may be a path, quoted whole
+                if token.value.casefold() not in folded:  # it may be a path, quoted whole
                     words.add(token.value.partition(".")[0].casefold())
     return [name for name in names if name.casefold() in words]
 

@@ -3,25 +3,25 @@
 import re
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.schema import JSON, UUID
 from haulage.sql import Expr
-from haulage.sql.references import column_references
+from haulage.sql.names import case_twins, plain_column, quote
+from haulage.sql.references import column_references, mentioned
 from haulage.sql.tokens import spliced
 from haulage.values.arrays import no_rows, whole
-from haulage.values.json_comparisons import comparing_scalars
+from haulage.values.json_sql.kinds import Address, Kinds, PathKinds, is_kinds_column, kinds_in
+from haulage.values.json_sql.uses import Use
 from haulage.values.normal import normal_array, normal_type
 from haulage.values.parse import parse
-from haulage.values.sql_text import (
-    case_twins,
-    mentioned,
-    plain_column,
-    quote,
-)
+
+if TYPE_CHECKING:
+    from haulage.values.json_sql.queries import JsonPaths
 
 _per_thread = threading.local()
 _TWIN = "\u2063"  # an invisible mark that tells "A" from "a" for DuckDB
@@ -45,52 +45,125 @@ def connect(**settings: Any) -> Any:
     return connection
 
 
-def evaluate(rows: pa.RecordBatch | pa.Table, expressions: Sequence[str]) -> list[pa.Array]:
-    """One array per expression. A plain column is passed through untouched."""
+def evaluate(
+    rows: pa.RecordBatch | pa.Table,
+    expressions: Sequence[str],
+    kinds: PathKinds | None = None,
+    use: Use = "text",
+) -> list[pa.Array]:
+    """One array per expression. A plain column is passed through untouched. See `select` for the rest."""
     columns = [plain_column(expression, rows.schema.names) for expression in expressions]
     computed = [expression for expression, column in zip(expressions, columns, strict=True) if not column]
-    arrays = select(rows, computed).columns if computed else []
+    arrays = select(rows, computed, kinds, use).columns if computed else []
     if len(arrays) != len(computed):
         raise UsageError(f"each of {_shortened(', '.join(computed))} must give one value")
     results = iter(arrays)
     return [whole(rows.column(column) if column else next(results)) for column in columns]
 
 
-def result_types(schema: pa.Schema, expressions: Sequence[str]) -> list[pa.DataType]:
+def result_types(
+    schema: pa.Schema, expressions: Sequence[str], kinds: PathKinds | None = None, use: Use = "text"
+) -> list[pa.DataType]:
     """Also finds a bad expression before any row is read."""
-    return [array.type for array in evaluate(no_rows(schema), expressions)]
+    return [array.type for array in evaluate(no_rows(schema), expressions, kinds, use)]
 
 
-def keep_matching(rows: pa.RecordBatch, condition: str) -> pa.RecordBatch:
-    return rows.filter(evaluate(rows, [f"CAST(({condition}\n) AS BOOLEAN)"])[0])
+def keep_matching(rows: pa.RecordBatch, condition: str, kinds: PathKinds | None = None) -> pa.RecordBatch:
+    return rows.filter(evaluate(rows, [f"CAST(({condition}\n) AS BOOLEAN)"], kinds)[0])
 
 
-def select(rows: pa.RecordBatch | pa.Table, items: Sequence[str]) -> pa.Table:
-    """A SELECT list over the rows, which must give one row for each of them."""
+def select(
+    rows: pa.RecordBatch | pa.Table, items: Sequence[str], kinds: PathKinds | None = None, use: Use = "value"
+) -> pa.Table:
+    """A SELECT list over the rows, which must give one row for each of them.
+
+    `kinds` has what `paths_needing_types` asks for, unless the rows carry that in hidden columns. Computing
+    with a path of unknown type is refused. `use` says what becomes of an item that is itself a JSON value.
+    """
     import duckdb
 
-    if not hasattr(_per_thread, "connection"):
-        _per_thread.connection = connect()
-    names = rows.schema.names
+    names = [name for name in rows.schema.names if not is_kinds_column(name)]
     used = list(dict.fromkeys(name for item in items for name in mentioned(item, names))) or names[:1]
     table = pa.Table.from_batches([rows]) if isinstance(rows, pa.RecordBatch) else rows
     twins = {name: name + _TWIN * number for number, name in enumerate(case_twins(used), 1)}
-    table = table.select(used)
-    sql = comparing_scalars("\n, ".join(items) + "\n", table.schema)
-    if twins:
-        table, sql = table.rename_columns(twins), _with_twins_marked(sql, twins)
+    table, evaluator = table.select(used), _evaluator()
+    known = frozenset({**kinds_in(rows.schema), **(kinds or {})}.items())
     try:
+        sql = "\n, ".join(evaluator.rewritten(item, table.schema, known, use)[0] for item in items) + "\n"
+        if twins:
+            table, sql = table.rename_columns(twins), _with_twins_marked(sql, twins)
         if not len(rows):
             _refuse_whole_table_expressions(items)
-        relation = _per_thread.connection.from_arrow(table).project(sql)
+        relation = evaluator.connection.from_arrow(table).project(sql)
         result = from_duckdb(relation.to_arrow_table(1 << 20), relation.types)
-    except duckdb.Error as error:
-        for item in items if len(items) > 1 else ():  # to name the one that is wrong
-            select(rows, [item])
+    except (duckdb.Error, OSError) as error:
+        evaluator.raise_failure()
+        if len(items) > 1:
+            for item in items:  # to name the one that is wrong
+                select(rows, [item], kinds, use)
         raise HaulageError(_explain(str(error), items, names)) from None
     if len(result) != len(rows):
         raise HaulageError(f"{', '.join(items)} does not give one value per row; use --query for that")
     return result.rename_columns([n.replace(_TWIN, "") for n in result.schema.names]) if twins else result
+
+
+def paths_needing_types(schema: pa.Schema, expressions: Sequence[str], use: Use) -> list[Address]:
+    """The paths into JSON that the expressions compute with, and whose types the schema does not carry."""
+    found: list[Address] = []
+    for sql in expressions:
+        if not plain_column(sql, schema.names):
+            used = pa.schema(map(schema.field, mentioned(sql, schema.names)))
+            if may_use_json(sql, used):
+                found += _evaluator().rewritten(sql, used, frozenset(), use)[1]
+    return [address for address in dict.fromkeys(found) if address not in kinds_in(schema)]
+
+
+class _Evaluator:
+    """One thread's DuckDB."""
+
+    def __init__(self) -> None:
+        self.connection = connect()
+        self.rewritten = lru_cache(maxsize=1024)(self._rewritten)
+        self._paths: JsonPaths | None = None
+
+    def _rewritten(
+        self, sql: str, schema: pa.Schema, kinds: frozenset[tuple[Address, Kinds]], use: Use
+    ) -> tuple[str, list[Address]]:
+        """The SQL with its paths into JSON replaced, and those of them that needed a type."""
+        if not may_use_json(sql, schema):
+            return sql, []
+        from haulage.values.json_sql.queries import JsonPaths
+
+        self._paths = self._paths or JsonPaths(self.connection)
+        asked = []
+
+        def read_kinds(address: Address) -> Kinds | None:
+            asked.append(address)
+            return dict(kinds).get(address)
+
+        return self._paths.in_item(sql, schema, read_kinds, use), asked
+
+    def raise_failure(self) -> None:
+        if self._paths:
+            self._paths.functions.raise_failure()
+
+
+def _evaluator() -> _Evaluator:
+    if not hasattr(_per_thread, "evaluator"):
+        _per_thread.evaluator = _Evaluator()
+    evaluator: _Evaluator = _per_thread.evaluator
+    return evaluator
+
+
+def may_use_json(sql: str, columns: pa.Schema) -> bool:
+    """A quick test, which spares other SQL the rewriting. A path may also lead into text, or be quoted whole."""
+    if any("json" in str(kind) for kind in columns.types):
+        return True
+    for token in Expr(sql).tokens:
+        is_quoted_path = token.kind == "quoted" and "." in token.value and token.value not in columns.names
+        if token.text == "." or token.word == "json" or is_quoted_path:
+            return True
+    return False
 
 
 def _with_twins_marked(sql: str, twins: Mapping[str, str]) -> str:

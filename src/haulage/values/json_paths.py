@@ -1,32 +1,37 @@
 """Follows a dotted path into JSON text. DuckDB could, but it rounds long numbers on the way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.errors import DataError
 from haulage.schema import JSON, TEXT
 from haulage.values.arrays import plain, typed
 from haulage.values.json_tokens import from_pieces, token_text, without_nulls
 
 _NULL = msgspec.Raw(b"null")
-_SHAPES = {
-    TEXT: '^"',
-    pa.bool_(): "^(true|false)$",
-    pa.int64(): r"^(0|-?[1-9]\d{0,17})$",
-    pa.float64(): r"^-?[\d.]{1,15}$",  # few enough digits to survive a float
-}
 
 
-def extract(documents: pa.Array, path: Sequence[str]) -> pa.Array:
-    """The JSON text at the path. NULL where there is none, or it is `null`."""
+def follow(documents: pa.Array, path: Sequence[str], label: str) -> pa.Array:
+    """The JSON text at the path. NULL where there is none, or it is `null`. `label` names it in a message."""
+    if not path:
+        return without_nulls(pc.ascii_trim_whitespace(plain(documents)))
+    try:
+        return _extract(documents, path)
+    except msgspec.DecodeError as error:
+        raise DataError(f"cannot follow {label}: a value is not JSON ({error})") from None
+
+
+def _extract(documents: pa.Array, path: Sequence[str]) -> pa.Array:
     values: list[Any] = plain(documents).fill_null("null").cast(pa.binary()).to_pylist()
     for key in path:
-        holder = msgspec.defstruct("Holder", [("value", msgspec.Raw, _NULL)], rename={"value": key}, gc=False)
-        decode = msgspec.json.Decoder(holder | list[msgspec.Raw] | str | float | int | bool | None).decode
+        decode = _decoder(key)
         if re.fullmatch(r"-?[0-9]+", key):
             values = [_item(decode(value), int(key)) for value in values]
         else:
@@ -34,26 +39,26 @@ def extract(documents: pa.Array, path: Sequence[str]) -> pa.Array:
     return without_nulls(from_pieces(values))
 
 
+@lru_cache(maxsize=256)
+def _decoder(key: str) -> Callable[[Any], Any]:
+    """Reads an object for that key's value, and an array for its items, as their own text."""
+    if re.search(r'["\\\x00-\x1f]', key):  # no field of a msgspec struct can have such a name
+        return partial(_decode_whole, key)
+    holder = msgspec.defstruct("Holder", [("value", msgspec.Raw, _NULL)], rename={"value": key}, gc=False)
+    return msgspec.json.Decoder(holder | list[msgspec.Raw] | str | float | int | bool | None).decode
+
+
+def _decode_whole(key: str, text: Any) -> Any:
+    if not bytes(text).lstrip().startswith(b"{"):
+        return None
+    return SimpleNamespace(value=msgspec.json.decode(text, type=dict[str, msgspec.Raw]).get(key, _NULL))
+
+
 def _item(value: Any, index: int) -> Any:
     """A number picks from a list, from 0, and names a key of an object."""
     if isinstance(value, list):
         return value[index] if -len(value) <= index < len(value) else _NULL
     return getattr(value, "value", _NULL)
-
-
-def narrowest_type(json: pa.Array, so_far: pa.DataType | None) -> pa.DataType | None:
-    """The plainest type that holds these values, and those that `so_far` held. None while all are NULL."""
-    if json.null_count == len(json):
-        return so_far
-    candidates = (
-        list(_SHAPES) if so_far is None else [so_far, pa.float64()] if so_far == pa.int64() else [so_far]
-    )
-    fitting = (
-        kind
-        for kind in candidates
-        if kind != JSON and pc.all(pc.match_substring_regex(json, _SHAPES[kind])).as_py()
-    )
-    return next(fitting, JSON)
 
 
 def as_type(json: pa.Array, kind: pa.DataType) -> pa.Array:

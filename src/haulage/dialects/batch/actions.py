@@ -18,7 +18,7 @@ from haulage.errors import HaulageError, UsageError
 from haulage.job import Read, Runtime
 from haulage.schema import JSON
 from haulage.source import Scan
-from haulage.values.sql_text import quote
+from haulage.sql.names import quote
 
 BATCH = "#batch"
 _IDS_PER_CALL = 10_000

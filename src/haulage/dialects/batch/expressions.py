@@ -9,7 +9,7 @@ import lark
 
 from haulage.dialects.syntax import LONGEST_SQL, Text, called, sql_as_text, unescaped
 from haulage.errors import UsageError
-from haulage.values.sql_text import literal, quote
+from haulage.sql.names import literal, quote
 
 _GRAMMAR = r"""
     start: choice ("," choice)*
@@ -65,8 +65,17 @@ class _Sql:
         json = f"TRY_CAST({self.code} AS JSON)"
         return f"CASE WHEN json_type({json}) = 'ARRAY' THEN CAST({json} AS JSON[]) ELSE [to_json({self.code})] END"
 
+    @property
+    def scalar(self) -> str:
+        """For a comparison or a sort, in which the engine reads JSON as the scalar that it holds."""
+        return f"CAST({self.code} AS JSON)" if self.kind == "item" else self.code
+
+    def beside(self, other: "_Sql") -> str:
+        """As one side of a comparison."""
+        return self.like(other) if other.kind == "time" else self.scalar
+
     def like(self, other: "_Sql") -> str:
-        """In a type that can be compared with the other."""
+        """In the type of the other."""
         if self.kind == "item" and other.kind in _TYPES:
             return f"CAST({self.text} AS {_TYPES[other.kind]})"
         if other.kind == "time":  # JSON and SQLite hold times as text
@@ -119,9 +128,7 @@ def ordering(order: str) -> str:
     for term in text.parse(_GRAMMAR).children:
         direction = term.children[0] if term.data == "call" and len(term.children) == 2 else None
         subject = _translated(text, term.children[1] if direction in ("ascending", "descending") else term)
-        terms.append(
-            (subject.text if subject.kind == "item" else subject.code) + " DESC" * (direction == "descending")
-        )
+        terms.append(f"{subject.scalar} DESC" if direction == "descending" else subject.scalar)
     return ", ".join(terms)
 
 
@@ -189,7 +196,7 @@ def _node(node: list[Any], subject: _Sql | None, inner: _Sql) -> _Sql:
             return called(_FUNCTIONS, name, values)
         case "comparison", left, operator, right if "items" not in (left.kind, right.kind):
             spelled = {"==": "IS NOT DISTINCT FROM", "!=": "IS DISTINCT FROM"}.get(operator, operator)
-            return _Sql(f"({left.like(right)} {spelled} {right.like(left)})", "truth")
+            return _Sql(f"({left.beside(right)} {spelled} {right.beside(left)})", "truth")
         case "arithmetic", left, "+", right if "text" in (left.kind, right.kind):
             return _Sql(f"({left.text} || {right.text})", "text")
         case "arithmetic", left, operator, right:

@@ -19,7 +19,7 @@ from haulage.job import Job, Load, Read, Runtime, Write, single_step_job
 from haulage.job.options import build
 from haulage.results import some
 from haulage.schema import JSON, Table
-from haulage.values.sql_text import quote
+from haulage.sql.names import quote
 
 _COMPRESSED = {None: "", "gzip": ".gz", "zstd": ".zst"}
 

@@ -22,7 +22,7 @@ from haulage.errors import UsageError, unknown
 from haulage.job import Job, Load, Write, single_step_job
 from haulage.job.options import truth
 from haulage.job.steps import Sort
-from haulage.values.sql_text import quote
+from haulage.sql.names import quote
 
 Tree = lark.Tree[Any]
 _FIELD = re.compile(r"\{([^{}:/]+):([^{}/]+)\}")

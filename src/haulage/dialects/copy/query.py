@@ -8,9 +8,17 @@ from typing import Any
 from sqlglot import exp
 
 from haulage.dialects.copy.parser import Field, function_name
-from haulage.dialects.copy.sql import CONVERSIONS, Fragment, column, is_aggregated, plain, spelled, takes_text
+from haulage.dialects.copy.sql import (
+    EXACT_NUMBER,
+    Fragment,
+    column,
+    is_aggregated,
+    plain,
+    spelled,
+    takes_text,
+)
 from haulage.errors import UsageError, unknown
-from haulage.values.sql_text import literal, quote
+from haulage.sql.names import literal, quote
 
 _PLAIN_CLAUSES = {"expressions", "from_", "where", "order", "limit"}
 _EXACT_DIGITS = 15  # of a double
@@ -139,14 +147,17 @@ class _InSource:
     items: set[str]  # the aliases that stand for an array's items
 
     def resolve(self, field: Field) -> exp.Expr:
-        """The source does not know a nested field's type, so what holds the field must say."""
+        """A database does not know a nested field's type, so what holds the field must say."""
         (value, steps), holder = self.split(field.steps), field.parent
         if not steps and (field.steps[0] not in self.items or self.dialect == "sqlite"):
             return value
+        if self.dialect == "duckdb" and "*" not in steps:  # the engine reads the path, as in any other query
+            path = "".join(f"[{step if _is_index(step) else literal(step)}]" for step in steps)
+            return exp.Var(this=f"CAST({spelled(value)} AS JSON){path}")
         constants = list(holder.iter_expressions()) if isinstance(holder, exp.Predicate) else []
         text = self.json(value, steps, is_text=True)
         if any(part.is_number and len(part.sql()) <= _EXACT_DIGITS for part in constants):
-            return exp.Var(this=CONVERSIONS[self.dialect]["to_double"].replace(":a", text))
+            return exp.Var(this=EXACT_NUMBER[self.dialect].replace(":a", text))
         if (
             takes_text(holder)
             or function_name(holder) in ("tostring", "tobigint", "todouble", "count")
@@ -155,7 +166,9 @@ class _InSource:
         ):
             return exp.Var(this=text)
         if isinstance(holder, exp.Alias | exp.Group | exp.Array):
-            return exp.Var(this=self.json(value, steps, is_text=self.dialect == "sqlite"))
+            if self.dialect == "postgres":  # JSON's null and a missing key must make one group
+                return exp.Var(this=f"NULLIF({self.json(value, steps, is_text=False)}, 'null')")
+            return exp.Var(this=text)
         path = ".".join(field.steps[field.steps[0] in self.aliases - self.items :])
         raise UsageError(f"give {path} a type here, with to_string, to_bigint or to_double")
 

@@ -9,7 +9,7 @@ from sqlglot import exp
 from haulage.dialects.copy.parser import Field, function_name, parse, position
 from haulage.dialects.syntax import LONGEST_SQL, Text, sql_as_text
 from haulage.errors import UsageError, unknown
-from haulage.values.sql_text import quote
+from haulage.sql.names import quote
 
 _TEXT = sql_as_text(":a")
 _INTEGER = (
@@ -34,6 +34,7 @@ CONVERSIONS = {
         "to_double": f"CAST({_SQLITE_NUMBER} AS REAL)",
     },
 }
+EXACT_NUMBER = {"postgres": _PG_NUMBER, "sqlite": f"CAST({_SQLITE_NUMBER} AS NUMERIC)"}
 _AGGREGATES = ("count", "sum", "min", "max", "avg")
 # In DuckDB's SQL, which sqlglot turns into a database's.
 _FUNCTIONS = {

@@ -11,7 +11,7 @@ from haulage.dialects.gateway.settings import Settings
 from haulage.errors import placed
 from haulage.job import Job, Read, Step, Stream
 from haulage.job.steps import INDEX, TEMPORARY, MayLack, Merge, Pin, PinFile, Select, Sort
-from haulage.values.sql_text import quote
+from haulage.sql.names import quote
 
 _READS = ("file", "waypoint", *DATABASES)
 _WRITES = (*_READS, "console")

@@ -15,7 +15,7 @@ from haulage.job import Load, Read, Step, Write
 from haulage.job.file_output import Style
 from haulage.job.options import build
 from haulage.job.steps import Pin, Select
-from haulage.values.sql_text import quote, quote_all
+from haulage.sql.names import quote, quote_all
 
 T = TypeVar("T")
 

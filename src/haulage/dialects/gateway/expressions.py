@@ -16,7 +16,7 @@ from haulage.dialects.variables import Variable
 from haulage.errors import HaulageError, UsageError
 from haulage.job.steps import INDEX, TEMPORARY
 from haulage.secrets import remember
-from haulage.values.sql_text import literal, quote
+from haulage.sql.names import literal, quote
 
 FILE_NAME, FILE_PATH = "#file.name", "#file.path"
 

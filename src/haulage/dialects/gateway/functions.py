@@ -33,9 +33,12 @@ class Sql:
 
 
 def equals(left: Sql, right: Sql) -> Sql:
-    if "number" in (left.kind, right.kind):  # exact for 28 digits, so that no two long ids are equal
-        numbers = [f"TRY_CAST({side.text} AS DECIMAL(38, 10))" for side in (left, right)]
-        return Sql(f"coalesce({' = '.join(numbers)}, {left.filled} = {right.filled})", "truth")
+    if "number" in (left.kind, right.kind):  # a decimal tells long ids apart, and a double tiny numbers
+        tests = [
+            f"TRY_CAST({left.text} AS {kind}) = TRY_CAST({right.text} AS {kind})"
+            for kind in ("DECIMAL(38, 10)", "DOUBLE")
+        ]
+        return Sql(f"coalesce({' AND '.join(tests)}, {left.filled} = {right.filled})", "truth")
     return Sql(f"({left.filled} = {right.filled})", "truth")
 
 

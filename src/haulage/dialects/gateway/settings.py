@@ -10,7 +10,7 @@ from haulage.dialects.gateway.functions import Sql, concat
 from haulage.dialects.variables import Pieces, Variable, as_text, doubled_braces, refuse_secrets
 from haulage.errors import UsageError, placed, unknown
 from haulage.secrets import remember
-from haulage.values.sql_text import literal
+from haulage.sql.names import literal
 
 
 class Settings:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from haulage.errors import UsageError, unknown
 from haulage.schema import Table, match_name
 from haulage.source import table_named
+from haulage.sql.lists import split_list
+from haulage.sql.names import plain_column, split_label, unquote
 from haulage.sql.references import with_columns_renamed
-from haulage.values.sql_text import plain_column, split_label, split_list, unquote
 
 
 class Mapping:

@@ -9,8 +9,8 @@ from haulage.engine.load.design import Designer
 from haulage.engine.load.mapping import column_in
 from haulage.engine.load.plan import Plan, Request
 from haulage.schema import Catalog, Domain, ForeignKey, Table
+from haulage.sql.names import split_label
 from haulage.sql.references import object_names, qualified_names
-from haulage.values.sql_text import split_label
 
 Link = tuple[ForeignKey, Table]  # with its parent
 

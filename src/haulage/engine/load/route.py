@@ -15,9 +15,10 @@ from haulage.engine.write.template import Island, pieces
 from haulage.errors import DataError, UsageError
 from haulage.schema import Table
 from haulage.source import PART_BYTES, Scan
+from haulage.sql.names import literal, split_label
 from haulage.values.arrays import indices, numbers
 from haulage.values.expressions import evaluate
-from haulage.values.sql_text import QUOTED, literal, split_label
+from haulage.values.sql_text import QUOTED
 
 MOST_TABLES = 1000
 

@@ -12,6 +12,7 @@ from haulage import progress
 from haulage.coverage import Coverage
 from haulage.engine.read.coverage import selected_coverage
 from haulage.engine.read.lookup import Lookup
+from haulage.engine.read.path_kinds import read_kinds, with_kinds
 from haulage.engine.read.paths import Paths, Reference, projected
 from haulage.engine.read.projection import UNSEEN, Projection, narrowed
 from haulage.engine.read.pushdown import pushed_down
@@ -25,15 +26,12 @@ from haulage.schema import Column, Table
 from haulage.source import Misfit, Part, Scan, Source
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
+from haulage.sql.lists import all_of, order_terms, split_list
+from haulage.sql.names import plain_column, quote
+from haulage.sql.references import mentioned
 from haulage.values.arrays import no_rows, stretch
 from haulage.values.expressions import keep_matching
-from haulage.values.sql_text import (
-    all_of,
-    mentioned,
-    order_terms,
-    quote,
-    split_list,
-)
+from haulage.values.json_sql.kinds import PathKinds
 
 R = TypeVar("R")
 
@@ -120,7 +118,7 @@ class Feed:
 
     def table(self, carried: Sequence[str] = ()) -> Table:
         """What a scan would give, as far as is known without reading."""
-        return self._plan(carried).output
+        return self._typed_plan(carried).output
 
     def estimate(self) -> int | None:
         """How many rows there may be, if that is known without reading."""
@@ -144,7 +142,7 @@ class Feed:
         """
         while True:
             try:
-                return action(scan or self.scan(carried))
+                return action(with_kinds(scan or self.scan(carried), self._with_order(carried)))
             except Misfit as misfit:
                 self.refit(misfit.columns, misfit.derived)
                 scan = None
@@ -156,8 +154,11 @@ class Feed:
             self.stored = self.stored.refitted(columns)
 
     def scan(self, carried: Sequence[str] = ()) -> Scan:
+        scan, limit = self._unlimited(self._typed_plan(carried)), self.selection.limit
+        return scan if limit is None else self._limited(scan, limit)
+
+    def _unlimited(self, plan: _Plan) -> Scan:
         where, order_by, limit = self.selection.where, self.selection.order_by, self.selection.limit
-        plan = self._plan(carried)
         condition, projection = plan.condition, plan.projection
         wanted = {*projection.input.names, *plan.paths.roots, *mentioned(condition or "", self.stored.names)}
         read = replace(self.stored, columns=tuple(c for c in self.stored.columns if c.name in wanted))
@@ -168,30 +169,52 @@ class Feed:
             scan = projected(scan, plan.paths.within_rows(read, self._settled))
         for lookup in plan.lookups:
             scan = lookup.applied(scan, self.context, in_order)
+        kinds = read_kinds(scan, [condition] if condition else [])
         if condition:
-            keep_matching(as_batch(no_rows(scan.table.arrow_schema)), condition)  # fails early
+            keep_matching(as_batch(no_rows(scan.table.arrow_schema)), condition, kinds)  # fails early
         parts = scan.parts
         if condition or plan.paths or plan.shapes or not projection.changes_nothing:
-            parts = [_Shaped(part, condition, projection, plan.shapes) for part in parts]
-        scan = replace(scan, table=plan.output, parts=parts)
-        return scan if limit is None else self._limited(scan, limit)
+            parts = [_Shaped(part, condition, kinds, projection, plan.shapes) for part in parts]
+        return replace(scan, table=plan.output, parts=parts)
+
+    def _with_order(self, carried: Sequence[str]) -> list[str]:
+        """All the expressions that the reader will evaluate."""
+        return [*(term.expression for term in order_terms(self.selection.order_by)), *carried]
+
+    def _typed_plan(self, carried: Sequence[str]) -> _Plan:
+        """An expression over a result of --columns needs its type, so read as far as a value of it."""
+        later = self._with_order(carried)
+        while True:
+            plan = self._plan(carried)
+            unseen = {
+                c.name for c in plan.projection.output.columns if c.source_type == UNSEEN
+            } - self._sampled
+            is_needed = any(mentioned(sql, unseen) and not plain_column(sql, unseen) for sql in later)
+            if not (is_needed and self.selection.columns):
+                return plan
+            try:
+                for _ in self._unlimited(plan).batches():
+                    progress.advance(0)
+                self._sampled |= unseen
+            except Misfit as misfit:
+                self.refit(misfit.columns, misfit.derived)
 
     def _plan(self, carried: Sequence[str]) -> _Plan:
         selection, excluded = self.selection, set(self.selection.excluded)
         columns = tuple(replace(c, hidden=True) if c.name in excluded else c for c in self.stored.columns)
         if all(column.hidden for column in columns) and excluded:
             raise HaulageError(f"every column of {self.label} is excluded; exclude the table instead")
-        carried = [*(term.expression for term in order_terms(selection.order_by)), *carried]
+        carried = self._with_order(carried)
         items = split_list(selection.columns) if selection.columns else []
         items, references = self._paths([]).expanded(items, selection.nest)
-        paths = self._paths([*items, selection.filter, *carried])
+        paths = self._paths([*items, selection.filter, *carried], carried if selection.nest else ())
         lookups = [self._lookup(reference, paths) for reference in paths.references]
         added = [*self._typed(paths), *(column for lookup in lookups for column in lookup.added)]
         table = narrowed(replace(self.stored, columns=(*columns, *added)), excluded)
         listed = "\n, ".join(paths.rewritten(item, table) for item in items)
         projection = Projection(table, listed, carried, self._settled)
         shapes: list[Nesting | Declared] = (
-            [Nesting(projection.output, references, carried)] if selection.nest else []
+            [Nesting(projection.output, self.stored, references, carried)] if selection.nest else []
         )
         if selection.schema:
             shapes.append(
@@ -201,8 +224,8 @@ class Feed:
         condition = all_of(where, paths.rewritten(kept, table)) if kept else where
         return _Plan(paths, lookups, condition, projection, shapes)
 
-    def _paths(self, sql: Sequence[str | None]) -> Paths:
-        return Paths(self.stored, sql, lambda: self.source.catalog().tables)
+    def _paths(self, sql: Sequence[str | None], after_nesting: Sequence[str] = ()) -> Paths:
+        return Paths(self.stored, sql, lambda: self.source.catalog().tables, after_nesting)
 
     def _lookup(self, reference: Reference, paths: Paths) -> Lookup:
         """The parent is read once, from the same source and so at the same moment."""
@@ -263,8 +286,9 @@ def in_order(scan: Scan, order_by: str | None, context: Context, limit: int | No
     """The rows as one sorted part."""
     if not order_by:
         return scan
-    sorter = Sorter(Ordering(order_by, scan.table), context.spill_store(), context.buffer_bytes)
-    part = _Sorted(scan, sorter, limit)
+    typed = with_kinds(scan, [term.expression for term in order_terms(order_by)])
+    sorter = Sorter(Ordering(order_by, typed.table), context.spill_store(), context.buffer_bytes)
+    part = _Sorted(typed, scan.table.names, sorter, limit)
     return replace(scan, parts=[part if limit is None else _First([part], limit)])
 
 
@@ -283,12 +307,13 @@ def counted(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 class _Shaped:
     part: Part
     condition: str | None
+    kinds: PathKinds
     projection: Projection
     shapes: Sequence[Nesting | Declared]
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for batch in self.part.batches():
-            kept = keep_matching(batch, self.condition) if self.condition else batch
+            kept = keep_matching(batch, self.condition, self.kinds) if self.condition else batch
             progress.advance(0)
             if len(kept):
                 kept = self.projection.apply(kept.select(self.projection.input.names))
@@ -309,10 +334,11 @@ class _First:
 @dataclass(frozen=True)
 class _Sorted:
     scan: Scan
+    names: list[str]
     sorter: Sorter
     limit: int | None
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         keyed = map(self.sorter.ordering.with_keys, self.scan.batches())
         for rows in self.sorter.sorted(keyed, self.limit):
-            yield from rows.select(self.scan.table.names).to_batches(1 << 16)
+            yield from rows.select(self.names).to_batches(1 << 16)

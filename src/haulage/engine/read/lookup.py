@@ -15,8 +15,8 @@ from haulage.engine.tasks.context import Context
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, ForeignKey, Table
 from haulage.source import BATCH_BYTES, Part, Scan
+from haulage.sql.names import quote
 from haulage.values.arrays import concatenate, first_true, indices, no_rows, regrouped
-from haulage.values.sql_text import quote
 from haulage.values.text import to_json, to_text
 
 _KEY, _PLACE = "#lookup key", "#lookup place"

@@ -1,7 +1,6 @@
-"""Gives each dotted path that a feed's expressions use a hidden column of that name.
+"""Gives each dotted path through foreign keys (`maker.country.name`) a hidden column of that name.
 
-A path leads through foreign keys (`maker.country.name`) or, if it is quoted whole, also into nested
-and JSON values (`"meta.created"`), where it has the type of the values that it finds.
+Paths into a row's own nested and JSON values need none, unless --nest hides the column that they start at.
 """
 
 import re
@@ -14,19 +13,10 @@ from haulage.engine.read.projection import UNSEEN, Projection
 from haulage.errors import HaulageError
 from haulage.schema import Column, ForeignKey, Table
 from haulage.source import Part, Scan
-from haulage.values.sql_text import (
-    QUOTED,
-    STRING,
-    WORD,
-    dotted_names,
-    plain_column,
-    quote,
-    split_alias,
-    unquote,
-)
-
-_NAME = rf"(?:{QUOTED}|(?>{WORD}))"  # never the start of a longer word
-_PATH = re.compile(rf"{STRING}|(?i:\bAS\s+{_NAME})|({_NAME}(?:\.{_NAME})*+)(?!\s*\()")
+from haulage.sql.lists import split_alias, without_comments
+from haulage.sql.names import dotted_names, plain_column, quote, unquote
+from haulage.sql.references import NameChain, name_chains
+from haulage.sql.tokens import spliced
 
 
 @dataclass(frozen=True)
@@ -56,9 +46,8 @@ def foreign_key(table: Table, name: str) -> ForeignKey | None:
 
 def parents_used(table: Table, sql: Iterable[str | None], tables: Mapping[str, Table]) -> Iterator[str]:
     """The labels of the tables that paths lead to, as far as `tables` show the way."""
-    for match in (match for text in sql if text for match in _PATH.finditer(text)):
-        star = '."*"' * match.string.startswith(".*", match.end())
-        steps = _steps(match[1] + star, table) if match[1] else []
+    for chain in (chain for text in sql if text for chain in name_chains(text)):
+        steps = _steps(chain.names, table)
         current: Table | None = table
         while current and len(steps) > 1 and (key := foreign_key(current, steps.pop(0))):
             if not _own_column(key, steps):
@@ -68,21 +57,30 @@ def parents_used(table: Table, sql: Iterable[str | None], tables: Mapping[str, T
 
 class Paths:
     def __init__(
-        self, table: Table, sql: Iterable[str | None], tables: Callable[[], Sequence[Table]]
+        self,
+        table: Table,
+        sql: Iterable[str | None],
+        tables: Callable[[], Sequence[Table]],
+        after_nesting: Sequence[str] = (),
     ) -> None:
+        """`after_nesting` are expressions that are evaluated once --nest has gathered the columns."""
         self.table, self._tables = table, tables
         self.local: dict[str, str] = {}  # the paths that stay in the row, each with its --columns item
         self.roots: set[str] = set()  # the columns at which paths start
-        self._names: dict[str, str] = {}  # of the column for each spelling of a path
+        self._names: dict[tuple[str, ...], str] = {}  # of the column for each spelling of a path
         rests: dict[ForeignKey, dict[str, str]] = {}
         for text in filter(None, sql):
-            for spelled in [] if text in table.names else _PATH.findall(text):
-                if steps := _steps(spelled, table):
-                    self._add(spelled, steps, rests)
+            if text not in table.names:
+                for chain in name_chains(text):
+                    self._add_reference(chain, rests)
+        for text in after_nesting:
+            for chain in name_chains(text):
+                if chain.names not in self._names and (len(chain.names) == 1 or dotted_names(text)):
+                    self._add_nested(chain.names)
         self.references = [Reference(key, tuple(paths.items())) for key, paths in rests.items()]
 
     def __bool__(self) -> bool:
-        return bool(self._names)
+        return bool(self._names or self.local)
 
     def parent(self, key: ForeignKey) -> Table:
         if parent := next((table for table in self._tables() if table.label == key.parent), None):
@@ -101,7 +99,8 @@ class Paths:
         passed = set()
         wholes = self.table.visible().names if "*" in items else list(map(unquote, items))
         for item in items:
-            steps = _steps(re.sub(r"\.\*$", '."*"', item), self.table)
+            whole = [c.names for c in name_chains(item) if item[c.start : c.end] == without_comments(item)]
+            steps = _steps(whole[0], self.table) if whole else []
             table, paths = self.table, []
             for count, step in enumerate(steps[:-1], 1):
                 if not (key := foreign_key(table, step)):
@@ -123,41 +122,49 @@ class Paths:
 
     def rewritten(self, sql: str, table: Table) -> str:
         """With columns for paths. One that never has a value has no type either, so it becomes NULL."""
-
-        def column(match: re.Match[str]) -> str:
-            if not (name := self._names.get(match[1])):
-                return match[0]
-            is_void = table.column(name).source_type == UNSEEN and match[0] != split_alias(sql)[0]
-            return "NULL" if is_void else quote(name)
-
-        return _PATH.sub(column, sql) if self and sql not in table.names else sql
+        if not self or sql in table.names:
+            return sql
+        changes = []
+        for chain in name_chains(sql):
+            if name := self._names.get(chain.names):
+                is_whole = sql[chain.start : chain.end] == split_alias(sql)[0]
+                is_void = table.column(name).source_type == UNSEEN and not is_whole
+                changes.append((chain.start, chain.end, "NULL" if is_void else quote(name)))
+        return spliced(sql, changes)
 
     def within_rows(self, table: Table, settled: Mapping[str, Column]) -> Projection:
         """Adds the local paths to all of the table's columns."""
         shown = replace(table, columns=tuple(replace(column, hidden=False) for column in table.columns))
         return Projection(shown, ", ".join(["*", *self.local.values()]), settled=settled)
 
-    def _add(self, spelled: str, steps: list[str], rests: dict[ForeignKey, dict[str, str]]) -> None:
-        name, (root, *rest) = ".".join(steps), steps
-        is_quoted_whole = len(dotted_names(spelled) or ()) == 1 and spelled.startswith('"')
-        if (key := foreign_key(self.table, root)) and (rest or is_quoted_whole):
-            self.roots.update(key.columns)
-            if column := _own_column(key, rest or key.parent_columns):
-                self.local[name] = f"{quote(column)} AS {quote(name)}"
-            else:
-                rests.setdefault(key, {})[name] = ".".join(rest)
-        elif is_quoted_whole and (column := plain_column(quote(root), self.table.names)):
+    def _add_reference(self, chain: NameChain, rests: dict[ForeignKey, dict[str, str]]) -> None:
+        root, *rest = _steps(chain.names, self.table) or [""]
+        if (
+            not root
+            or rest[-1:] == ["*"]
+            or not (rest or chain.is_quoted)
+            or not (key := foreign_key(self.table, root))
+        ):
+            return
+        self._names[chain.names] = name = ".".join([root, *rest])
+        self.roots.update(key.columns)
+        if column := _own_column(key, rest or key.parent_columns):
+            self.local[name] = f"{quote(column)} AS {quote(name)}"
+        else:
+            rests.setdefault(key, {})[name] = ".".join(rest)
+
+    def _add_nested(self, names: Sequence[str]) -> None:
+        steps = _steps(names, self.table)
+        if len(steps) > 1 and (column := plain_column(quote(steps[0]), self.table.names)):
+            name = ".".join(steps)
             self.roots.add(column)
             self.local[name] = f"{'.'.join(map(quote, steps))} AS {quote(name)}"
-        else:
-            return
-        self._names[spelled] = name
 
 
-def _steps(spelled: str, table: Table) -> list[str]:
+def _steps(names: Sequence[str], table: Table) -> list[str]:
     """None for a column of the table, whose own name may have dots."""
-    name = ".".join(dotted_names(spelled) or ())
-    return [] if not name or plain_column(quote(name), table.names) else name.split(".")
+    name = ".".join(names)
+    return [] if plain_column(quote(name), table.names) else name.split(".")
 
 
 def _own_column(key: ForeignKey, rest: Sequence[str]) -> str | None:

@@ -1,33 +1,26 @@
 """A --columns list: plain columns, dotted paths and expressions."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.errors import DataError, HaulageError, unknown
+from haulage.errors import HaulageError, unknown
 from haulage.schema import JSON, TEXT, Column, Table, match_name
 from haulage.source import Misfit
-from haulage.sql.references import referenced_columns
+from haulage.sql import Expr
+from haulage.sql.lists import split_alias, split_list, without_comments
+from haulage.sql.names import dotted_names, plain_column, quote
+from haulage.sql.references import mentioned, referenced_columns
 from haulage.values import json_paths
 from haulage.values.arrays import no_rows, whole
-from haulage.values.expressions import select
-from haulage.values.sql_text import dotted_names, mentioned, plain_column, quote, split_alias, split_list
+from haulage.values.expressions import paths_needing_types, select
+from haulage.values.json_sql.kinds import Address, kinds_at, kinds_column, kinds_in, narrowest_type
 from haulage.values.text import to_json
 
 UNSEEN = "json path"  # the source type of a path's column until a value has been met there
-
-
-@dataclass(frozen=True)
-class _Path:
-    """A column, or something inside its structs and then inside its JSON."""
-
-    column: str
-    fields: tuple[str, ...] = ()
-    keys: tuple[str, ...] = ()
 
 
 class Projection:
@@ -43,7 +36,9 @@ class Projection:
         `settled` has the types that earlier `Misfit`s gave to paths.
         """
         self._stored = table
-        self._outputs: list[tuple[Column, _Path | None]] = []  # None: the next result of `_computed`
+        self._settled_kinds = kinds_in(settled.values() if settled else ())
+        self._typed: list[Address] = []  # the paths into JSON that `_computed` need the types of
+        self._outputs: list[tuple[Column, Address | None]] = []  # None: the next result of `_computed`
         self._computed: list[str] = []
         self._seen: list[list[str]] = []  # the columns that each of `_computed` may use
         for item in split_list(sql) if sql else ["*"]:
@@ -51,12 +46,12 @@ class Projection:
         names = [column.name for column, _ in self._outputs]
         for name in {name for name in names if names.count(name) > 1}:
             raise HaulageError(f"--columns has {name!r} twice; give each its own name with AS")
-        lost = set(table.visible().names) - {c.name for c, path in self._outputs if path == _Path(c.name)}
+        lost = set(table.visible().names) - {c.name for c, path in self._outputs if path == Address(c.name)}
         for name in dict.fromkeys(
             name for expression in carried for name in mentioned(expression, table.names)
         ):
             if name not in names:
-                self._outputs.append((replace(table.column(name), hidden=True), _Path(name)))
+                self._outputs.append((replace(table.column(name), hidden=True), Address(name)))
         self._outputs = [
             (replace(settled[column.name], hidden=column.hidden), path)
             if settled and column.name in settled and path and path.keys
@@ -71,31 +66,44 @@ class Projection:
         )
         self.output = narrowed(replace(table, columns=tuple(column for column, _ in self._outputs)), lost)
         self.changes_nothing = [path for _, path in self._outputs] == [
-            _Path(n) for n in self.input.names
+            Address(n) for n in self.input.names
         ] and (self.output.names == self.input.names)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self._check_kinds(batch)
         computed = self._results(batch)
         arrays = [
             _follow(batch, path, column) if path else whole(next(computed)) for column, path in self._outputs
         ]
         return pa.RecordBatch.from_arrays(arrays, schema=self.output.arrow_schema)
 
+    def _check_kinds(self, batch: pa.RecordBatch) -> None:
+        """Starts the table again if a path that is computed with needs another type."""
+        wider = []
+        for address in dict.fromkeys(self._typed):
+            settled, found = self._settled_kinds.get(address), kinds_at(batch, address)
+            if not (settled and settled.covers(found)):
+                wider.append(kinds_column(address, (settled or found) | found))
+        if wider:
+            raise Misfit(wider, derived=True)
+
     def _results(self, batch: pa.RecordBatch) -> Iterator[pa.ChunkedArray]:
         """A `*` must not see hidden columns. Items that see the same ones share a query."""
         for seen, items in groupby(zip(self._seen, self._computed, strict=True), lambda pair: pair[0]):
             names = [name for name in seen if name in batch.schema.names]
-            yield from select(batch.select(names or [0]), [item for _, item in items]).columns
+            yield from select(
+                batch.select(names or [0]), [item for _, item in items], self._settled_kinds
+            ).columns
 
     def _add(self, item: str) -> None:
         table = self._stored
         expression, alias = (item, None) if item in table.names else split_alias(item)
-        if expression == "*":
-            self._outputs += [(column, _Path(column.name)) for column in table.visible().columns]
+        if without_comments(expression) == "*":
+            self._outputs += [(column, Address(column.name)) for column in table.visible().columns]
         elif name := plain_column(expression, table.names):
             column = replace(table.column(name), hidden=False)
-            self._outputs.append((replace(column, name=alias or name), _Path(name)))
-        elif names := dotted_names(expression):
+            self._outputs.append((replace(column, name=alias or name), Address(name)))
+        elif names := _steps(expression, table):
             if plain_column(quote(names[0]), table.names):
                 self._add_path(alias or ".".join(names), table.column(names[0]), names[1:])
             elif len(names) > 1 or names[0].lower() not in (
@@ -115,8 +123,15 @@ class Projection:
         shown = [c.name for c in self._stored.columns if not c.hidden or quote(c.name) in item]
         self._computed.append(item)
         self._seen.append(shown)
-        for field in select(no_rows(self._stored.arrow_schema).select(shown), [item]).schema:
-            self._outputs.append((Column(field.name, field.type), None))
+        rows = no_rows(self._stored.arrow_schema).select(shown)
+        typed = paths_needing_types(rows.schema, [item], "value")
+        self._typed += typed
+        source_type = "" if self._settled_kinds.keys() >= set(typed) else UNSEEN
+        for field in select(rows, [item], self._settled_kinds).schema:
+            column = Column(field.name, field.type, source_type)
+            self._outputs.append(
+                (replace(column, partial=holds_part(column, split_alias(item)[0], self._stored)), None)
+            )
 
     def _add_path(self, name: str, root: Column, steps: list[str]) -> None:
         kind, fields = root.type, []
@@ -129,24 +144,50 @@ class Projection:
             and not (pa.types.is_list(kind) and steps[0].lstrip("-").isdigit())
         ):
             raise HaulageError(f"cannot follow {name}: {root.name!r} is neither nested nor JSON")
-        column = Column(name, TEXT, UNSEEN) if steps else Column(name, kind)
-        self._outputs.append((column, _Path(root.name, tuple(fields), tuple(steps))))
+        is_partial = root.partial and pa.types.is_struct(kind)
+        column = Column(name, TEXT, UNSEEN) if steps else Column(name, kind, partial=is_partial)
+        self._outputs.append((column, Address(root.name, tuple(fields), tuple(steps))))
 
 
-def _follow(batch: pa.RecordBatch, path: _Path, column: Column) -> pa.Array:
+def _steps(expression: str, table: Table) -> list[str] | None:
+    """The names of a dotted path, which may also be quoted whole."""
+    names = dotted_names(expression)
+    if names and len(names) == 1 and plain_column(quote(names[0].partition(".")[0]), table.names):
+        return names[0].split(".")
+    return names
+
+
+def holds_part(column: Column, sql: str, table: Table) -> bool:
+    """Whether a computed column has the name of a JSON or struct column, and only some fields of its value."""
+    name = plain_column(quote(column.name), table.names)
+    if not name or not mentioned(sql, [name]):
+        return False
+    if table.column(name).partial:
+        return True
+    if not (column.type == JSON or pa.types.is_struct(column.type)) or dotted_names(sql):
+        return False
+    tokens = Expr(sql).tokens
+    for token, after in zip(tokens, [*(token.text for token in tokens[1:]), ""], strict=True):
+        if (
+            token.is_name
+            and token.value.casefold() == name.casefold()
+            and after not in (".", "[", "->", "->>")
+        ):
+            return False  # it is made from the whole value
+    return True
+
+
+def _follow(batch: pa.RecordBatch, path: Address, column: Column) -> pa.Array:
     array = batch.column(path.column)
     for field in path.fields:
         array = pc.struct_field(array, [array.type.get_field_index(field)])
     if not path.keys:
         return array
-    try:
-        values = json_paths.extract(to_json(array) if pa.types.is_list(array.type) else array, path.keys)
-    except msgspec.DecodeError as error:
-        raise DataError(
-            f"cannot follow {column.name}: a value of {path.column!r} is not JSON ({error})"
-        ) from None
+    values = json_paths.follow(
+        to_json(array) if pa.types.is_list(array.type) else array, path.keys, column.name
+    )
     so_far = None if column.source_type == UNSEEN else column.type
-    if (kind := json_paths.narrowest_type(values, so_far)) != so_far:
+    if (kind := narrowest_type(values, so_far)) != so_far:
         raise Misfit([Column(column.name, kind)], derived=True)
     return json_paths.as_type(values, column.type)
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from haulage.schema import TIMESTAMPTZ, Table
 from haulage.sql import Expr
-from haulage.values.sql_text import plain_column, quote
+from haulage.sql.names import plain_column, quote
 
 _PLAIN_TEXT = re.compile(r"(?i)text|n?varchar|character varying")
 _ANY_DIALECT_STRING = re.compile(r"[ -\[\]-~]*")  # ASCII without a backslash

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from haulage.engine.read.projection import narrowed
 from haulage.errors import DataError
 from haulage.schema import Column, Table, type_from_spec
+from haulage.sql.names import plain_column, quote
+from haulage.sql.references import mentioned
 from haulage.values.arrays import no_rows, whole
 from haulage.values.parse import Unparsable, parse_json
-from haulage.values.sql_text import mentioned, plain_column, quote
 from haulage.values.text import to_json
 
 Tree = dict[str, "Tree | str"]  # each leaf is a column's name
@@ -22,7 +23,10 @@ Tree = dict[str, "Tree | str"]  # each leaf is a column's name
 class Nesting:
     """Where `a` stands beside `a.b`, it must be one of the `references`, whose key is then among its fields."""
 
-    def __init__(self, table: Table, references: Collection[str], carried: Sequence[str]) -> None:
+    def __init__(
+        self, table: Table, stored: Table, references: Collection[str], carried: Sequence[str]
+    ) -> None:
+        """`stored` is the source's table, from which `table` was projected."""
         self._tree: Tree = {}
         names = table.visible().names
         for name in names:
@@ -35,14 +39,36 @@ class Nesting:
             table.column(node) if isinstance(node, str) else Column(name, _nested(node, empty).type)
             for name, node in self._tree.items()
         ]
+        shown = [
+            replace(column, partial=True) if self._is_part(column, stored, references) else column
+            for column in shown
+        ]
         used = {name for sql in carried for name in mentioned(sql, table.names)} - self._tree.keys()
         hidden = [replace(column, hidden=True) for column in table.columns if column.name in used]
         lost = {name for name in table.names if self._tree.get(name) != name}
         self.output = narrowed(replace(table, columns=(*shown, *hidden)), lost)
 
+    def _is_part(self, column: Column, stored: Table, references: Collection[str]) -> bool:
+        """Whether it gathers only some fields of the source's column of the same name."""
+        name = plain_column(quote(column.name), stored.names)
+        if not name or column.name in references or isinstance(self._tree[column.name], str):
+            return False
+        original = stored.column(name)
+        return original.partial or not _has_same_fields(column.type, original.type)
+
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = [_nested(self._tree.get(name, name), batch) for name in self.output.names]
         return pa.RecordBatch.from_arrays(arrays, schema=self.output.arrow_schema)
+
+
+def _has_same_fields(gathered: pa.DataType, original: pa.DataType) -> bool:
+    """JSON's fields are not known, so a struct never has them all."""
+    if not pa.types.is_struct(gathered):
+        return True
+    return pa.types.is_struct(original) and all(
+        field.name in gathered.names and _has_same_fields(gathered.field(field.name).type, field.type)
+        for field in original
+    )
 
 
 def _branch(tree: Tree, name: str) -> Tree:
@@ -69,7 +95,11 @@ class Declared:
                 raise DataError(
                     f"the schema lacks {name!r} of {table.label}; add it, or select the other columns"
                 )
-        shown = [Column(n, type_from_spec(spec), nullable=n not in required) for n, spec in schema.items()]
+        partial = {name for name, origin in self._origins.items() if origin and table.column(origin).partial}
+        shown = [
+            Column(name, type_from_spec(spec), nullable=name not in required, partial=name in partial)
+            for name, spec in schema.items()
+        ]
         hidden = [column for column in table.columns if column.hidden and column.name not in schema]
         self._origins |= {column.name: column.name for column in hidden}
         kept = {c.name for c in shown if c.name in table.names and table.column(c.name).type == c.type}

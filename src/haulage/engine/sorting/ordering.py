@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 
 from haulage.engine.sorting.text_order import json_order, text_order
 from haulage.errors import DataError, UsageError
-from haulage.schema import Table
+from haulage.schema import JSON, Table
+from haulage.sql.lists import order_terms, without_comments
+from haulage.sql.names import plain_column, quote
+from haulage.sql.references import mentioned
 from haulage.values.arrays import Numbers, indices, numbers, plain, whole
 from haulage.values.expressions import evaluate, result_types
-from haulage.values.sql_text import mentioned, order_terms, plain_column
 from haulage.values.text import to_text
 
 Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
@@ -30,18 +32,24 @@ class Ordering:
         is_shown = True
         self._computed: dict[str, str] = {}
         for term in order_terms(sql):
-            if term.expression.isdigit():
+            if without_comments(term.expression).isdigit():
                 raise UsageError(f"--order-by takes names, not positions such as {term.expression}")
             direction = (
                 "descending" if term.descending else "ascending",
                 "at_start" if term.nulls_first else "at_end",
             )
             name = plain_column(term.expression, table.names)
-            *finer, value = [*text_order(table, name), name] if name else json_order(table, term.expression)
-            self.keys += [(self._compute(expression), *direction) for expression in finer]
-            self.keys.append((name or self._compute(value), *direction))
-            if is_shown := is_shown and not mentioned(term.expression, excluded):
-                self._shown.append(self.keys[-1][0])
+            sql = quote(name) if name else term.expression
+            is_shown = is_shown and not mentioned(term.expression, excluded)
+            if result_types(table.arrow_schema, [sql], use="json") == [JSON]:
+                self.keys += [(self._compute(key), *direction) for key in json_order(sql)]
+                shown = (name or self._compute(sql)) if is_shown else ""
+            else:
+                finer = text_order(table, name) if name else []
+                self.keys += [(self._compute(key), *direction) for key in finer]
+                self.keys.append((shown := name or self._compute(sql), *direction))
+            if is_shown:
+                self._shown.append(shown)
         kinds = result_types(table.arrow_schema, list(self._computed.values()))
         self.schema = pa.schema([*table.arrow_schema, *map(pa.field, self._computed, kinds)])
         for name, *_ in self.keys:

@@ -4,8 +4,9 @@ import re
 
 import pyarrow as pa
 
-from haulage.schema import JSON, TEXT, Table
-from haulage.values.sql_text import dotted_names, literal, plain_column, quote
+from haulage.schema import Table
+from haulage.sql.names import quote
+from haulage.values.json_sql.uses import SORT_KEYS
 
 # The parts of an ISO 8601 interval, in seconds. As in PostgreSQL, a month is 30 days.
 _SPANS = (
@@ -14,22 +15,14 @@ _SPANS = (
 )  # fmt: skip
 
 
-def json_order(table: Table, expression: str) -> list[str]:
-    """Keys for a dotted path into JSON: numbers by value, then the rest by text. Any other is its own key."""
-    first, *keys = dotted_names(expression) or [""]
-    root = plain_column(quote(first), table.names)
-    if not (keys and root and table.column(root).type in (JSON, TEXT)):
-        return [expression]
-    pointer = literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys))
-    value = f"json_extract({quote(root)}, {pointer})"
-    return [*(f"TRY_CAST({value}::VARCHAR AS {kind})" for kind in ("DOUBLE", "BIGINT")), f"({value} ->> '$')"]
+def json_order(expression: str) -> list[str]:
+    """Keys for a JSON value: numbers by value, then the rest by text."""
+    return [key.format(f"CAST(({expression}\n) AS JSON)") for key in SORT_KEYS]
 
 
 def text_order(table: Table, name: str) -> list[str]:
     """Keys that put numbers and times that are held as text in their own order."""
     described, column = table.column(name), quote(name)
-    if described.type == JSON:
-        return [f"TRY_CAST({column}::VARCHAR AS {kind})" for kind in ("DOUBLE", "BIGINT")]
     near = pa.float64() if described.form == "literal" else described.near
     if described.form == "text" and re.fullmatch(r"interval[ a-z(0-9)]*", described.source_type):
         spans = (

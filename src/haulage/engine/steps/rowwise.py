@@ -7,16 +7,21 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from haulage.engine.read.projection import Projection, narrowed
+from haulage.engine.read.path_kinds import read_kinds
+from haulage.engine.read.projection import Projection, holds_part, narrowed
 from haulage.engine.sorting.spill import as_batch
 from haulage.engine.steps.changes import each_batch
 from haulage.errors import HaulageError, UsageError
 from haulage.job.steps import INDEX
-from haulage.schema import TEXT, Column, Table
-from haulage.source import Part, Scan
+from haulage.schema import JSON, TEXT, Column, Table
+from haulage.source import Misfit, Part, Scan
+from haulage.sql.lists import split_list
+from haulage.sql.names import plain_column, quote
+from haulage.sql.references import mentioned
 from haulage.values.arrays import indices, no_rows
 from haulage.values.expressions import evaluate, keep_matching, select
-from haulage.values.sql_text import mentioned, plain_column, quote, split_list
+from haulage.values.json_sql.kinds import Address, Kinds, PathKinds
+from haulage.values.json_sql.uses import Use
 
 
 def with_arrays(batch: pa.RecordBatch, table: Table, arrays: Mapping[str, pa.Array]) -> pa.RecordBatch:
@@ -34,28 +39,49 @@ def reshaped(scan: Scan, columns: Iterable[Column]) -> Scan:
 
 
 def filtered(scan: Scan, condition: str) -> Scan:
-    keep_matching(as_batch(no_rows(scan.table.arrow_schema)), condition)  # fails early
-    return replace(each_batch(scan, scan.table, partial(keep_matching, condition=condition)), rows=None)
+    scan, kinds = _with_kinds_read(scan, condition, "text")
+    keep_matching(as_batch(no_rows(scan.table.arrow_schema)), condition, kinds)  # fails early
+    keep = partial(keep_matching, condition=condition, kinds=kinds)
+    return replace(each_batch(scan, scan.table, keep), rows=None)
 
 
 def derived(scan: Scan, values: Mapping[str, str], hidden: bool = False) -> Scan:
     """Each expression sees those before it. Those that do not need to share one query."""
-    table, together = scan.table, dict[str, str]()
+    table, together, kinds = scan.table, dict[str, str](), dict[Address, Kinds]()
     for name, sql in values.items():
         if mentioned(sql, together) or mentioned(quote(name), together):
-            scan, together = each_batch(scan, table, partial(_derive, table, together)), {}
-        table = with_column(table, replace(_column_of(table, name, sql), hidden=hidden, pinned=hidden))
+            scan, together, kinds = each_batch(scan, table, partial(_derive, table, together, kinds)), {}, {}
+        scan, found = _with_kinds_read(scan, sql, "value")
+        table = with_column(table, replace(_column_of(table, name, sql, found), hidden=hidden, pinned=hidden))
         together[name] = sql
-    return each_batch(scan, table, partial(_derive, table, together))
+        kinds.update(found)
+    return each_batch(scan, table, partial(_derive, table, together, kinds))
 
 
-def _column_of(table: Table, name: str, sql: str) -> Column:
+def _with_kinds_read(scan: Scan, sql: str, use: Use) -> tuple[Scan, PathKinds]:
+    """A step is planned before any reader can start a table again, so a `Misfit` is left for that reader."""
+    try:
+        return scan, read_kinds(scan, [sql], use)
+    except Misfit as misfit:
+        return replace(scan, parts=[_Misfitting(misfit)]), {}
+
+
+@dataclass(frozen=True)
+class _Misfitting:
+    misfit: Misfit
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        raise self.misfit
+
+
+def _column_of(table: Table, name: str, sql: str, kinds: PathKinds) -> Column:
     if copied := plain_column(sql, table.names):  # text that stands for numbers still sorts as them
         original = table.column(copied)
-        return Column(name, original.type, form=original.form, near=original.near)
-    if len(result := select(no_rows(table.arrow_schema), [sql]).schema) != 1:
+        return Column(name, original.type, form=original.form, near=original.near, partial=original.partial)
+    if len(result := select(no_rows(table.arrow_schema), [sql], kinds).schema) != 1:
         raise UsageError(f"{sql} must give one value, not {len(result)}")
-    return Column(name, result.types[0])
+    column = Column(name, result.types[0])
+    return replace(column, partial=holds_part(column, sql, table))
 
 
 def with_column(table: Table, column: Column) -> Table:
@@ -68,14 +94,22 @@ def with_column(table: Table, column: Column) -> Table:
     return narrowed(replace(table, columns=columns), {name})
 
 
-def _derive(table: Table, values: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
-    return with_arrays(batch, table, dict(zip(values, evaluate(batch, list(values.values())), strict=True)))
+def _derive(
+    table: Table, values: Mapping[str, str], kinds: PathKinds, batch: pa.RecordBatch
+) -> pa.RecordBatch:
+    arrays = evaluate(batch, list(values.values()), kinds, "value")
+    return with_arrays(batch, table, dict(zip(values, arrays, strict=True)))
 
 
 def padded(scan: Scan, names: Iterable[str]) -> Scan:
-    """With a hidden column of NULLs for each of the names that it lacks."""
+    """With a hidden column of NULLs for each of the names that it lacks. A path into a column is not lacking."""
     known = {name.casefold() for name in scan.table.names}
-    absent = {name.casefold(): name for name in names if name.casefold() not in known}
+    nested = {c.name.casefold() for c in scan.table.columns if c.type == JSON or pa.types.is_struct(c.type)}
+    absent = {
+        name.casefold(): name
+        for name in names
+        if name.casefold() not in known and name.casefold().partition(".")[0] not in nested
+    }
     columns = [Column(name, TEXT, hidden=True) for name in absent.values()]
     return reshaped(scan, [*scan.table.columns, *columns]) if columns else scan
 
@@ -91,7 +125,7 @@ def projection_of(table: Table, columns: str, settled: Mapping[str, Column]) -> 
     named = {name for names in used for name in names} if table.names not in used else set()
     shown = [replace(c, hidden=False) if c.name in named else c for c in table.columns]
     hidden = [quote(column.name) for column in table.columns if column.hidden]
-    return Projection(replace(table, columns=tuple(shown)), ", ".join(items), hidden, settled)
+    return Projection(replace(table, columns=tuple(shown)), "\n, ".join(items), hidden, settled)
 
 
 def numbered(scan: Scan) -> Scan:

@@ -11,11 +11,9 @@ import pyarrow.compute as pc
 from haulage.engine.write.template import Island, PartitionKey, Template, Value
 from haulage.errors import UsageError
 from haulage.schema import END_DAY, FIRST_DAY, JSON, TEXT, Table
-from haulage.values import json_paths
+from haulage.sql.names import plain_column, quote
 from haulage.values.arrays import Numbers, from_numbers, numbers, plain, present, typed
 from haulage.values.expressions import evaluate, result_types
-from haulage.values.json_tokens import token_text
-from haulage.values.sql_text import dotted_names, plain_column, quote
 from haulage.values.text import to_json, to_text
 
 _DAY = 86400
@@ -47,12 +45,8 @@ class Partitioner:
         """The distinct keys, and each row's place among them."""
         places = np.zeros(len(rows), np.int64)
         keys: list[PartitionKey] = [()]
-        arrays = evaluate(rows, [sql for sql, _ in self.expressions])
-        for island, array, (_, path), step in zip(
-            self.islands, arrays, self.expressions, self.steps, strict=True
-        ):
-            if path:
-                array = token_text(json_paths.extract(array, path))
+        arrays = evaluate(rows, self.expressions)
+        for island, array, step in zip(self.islands, arrays, self.steps, strict=True):
             codes, values = _times(array, island, step) if step else _values(array)
             if len(keys) == 1:
                 places, keys = codes, [(*keys[0], value) for value in values]
@@ -68,27 +62,20 @@ def key_hash(key: PartitionKey) -> int:
     return int.from_bytes(hashlib.blake2b(msgspec.json.encode(key), digest_size=8).digest())
 
 
-def _expression(island: Island, table: Table) -> tuple[str, list[str]]:
-    """SQL for the island's values, and the keys to follow if those are JSON documents."""
-    names = dotted_names(island.expression) or []
-    if not plain_column(island.expression, table.names) and len(names) > 1:
-        root = plain_column(quote(names[0]), table.names)
-        if root and table.column(root).type in (JSON, TEXT):
-            if not island.time_format:
-                return quote(root), names[1:]
-            return (
-                f"CAST(CAST({quote(root)} AS JSON).{'.'.join(map(quote, names[1:]))} ->> '$' AS TIMESTAMPTZ)",
-                [],
-            )
-    (kind,) = result_types(table.arrow_schema, [island.expression])
+def _expression(island: Island, table: Table) -> str:
+    """SQL for the island's values. A path into JSON gives its text, also as a column of --columns."""
+    column = plain_column(island.expression, table.names)
+    sql = quote(column) if column else island.expression
+    (kind,) = result_types(table.arrow_schema, [sql])
+    if kind == JSON and column and "." in column:
+        sql, kind = f"CAST({sql} AS VARCHAR)", TEXT
     if not island.time_format or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return island.expression, []
-    if kind != TEXT:
+        return sql
+    if kind not in (TEXT, JSON):
         raise UsageError(
             f"--path: {island.expression} is not a time, so it takes no format ({island.time_format})"
         )
-    column = plain_column(island.expression, table.names)
-    return f"CAST(({quote(column) if column else island.expression}) AS TIMESTAMPTZ)", []
+    return f"CAST(({sql}\n) AS TIMESTAMPTZ)"
 
 
 def _step_seconds(island: Island) -> int:

@@ -8,7 +8,8 @@ from haulage.engine.write.segments import EMPTY, folded, segment, segments
 from haulage.errors import DataError, UsageError
 from haulage.formats import named_by
 from haulage.job.write import Layout
-from haulage.values.sql_text import split_alias, split_list, top_level, unquote
+from haulage.sql.lists import split_alias, split_list, top_level
+from haulage.sql.names import unquote
 
 Value = str | tuple[str | None, ...] | None  # a list gives one folder per element
 PartitionKey = tuple[Value, ...]

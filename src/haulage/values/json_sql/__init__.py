@@ -1,0 +1,10 @@
+"""Makes a path into JSON mean its scalar, in any SQL that DuckDB runs for Haulage.
+
+Left to itself, DuckDB keeps a path as JSON text: 'a' has its quotes, null is not NULL, 10 is less than 9,
+and long numbers are rounded. So every path is replaced, by what its place in the tree calls for.
+
+- `scopes` finds the paths, and `uses` says what a function does with an argument.
+- `rewrite` replaces the paths in an expression, and `queries` in a whole query.
+- `functions` are what the new SQL calls. They work on the arrays of `scalars`.
+- `kinds` chooses a type for a path from all of its values. Comparisons, sorts and text need none.
+"""

@@ -1,0 +1,84 @@
+"""What a function or a cast does with its argument, and so what a JSON value must become there."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import Any, Literal
+
+Use = Literal[
+    "json",  # as it is
+    "token",  # its JSON as plain text, which Haulage's own functions take
+    "text",  # a string without its quotes, and any other value as it is written
+    "string",  # the same, but an array is refused
+    "bool",
+    "time",
+    "number",
+    "typed",  # in the one type of all the path's values. Mixed kinds are refused.
+    "value",  # the same, but mixed kinds stay JSON, since the value is only passed on
+    "key",  # JSON in which equal values are spelled alike
+]
+
+# Numbers by value, and then all other values by their text.
+SORT_KEYS = ("haulage_double({})", "haulage_tie_breaker({})", "haulage_other_text({})")
+_TAKE_JSON = (
+    "to_json",
+    "from_json",
+    "from_json_strict",
+    "array_to_json",
+    "row_to_json",
+    "->>",
+    "typeof",
+    "count",
+)
+_TAKE_TEXT = ("||", "concat", "concat_ws", "string_agg", "group_concat", "listagg")
+_HOLD_VALUES = ("struct_pack", "list_value", "row", "struct_insert", "list", "array_agg", "hash")
+# These give back a value of their first argument.
+PASS_ON = (
+    *("any_value", "arbitrary", "first", "last", "arg_min", "arg_max", "min_by", "max_by"),
+    *("lag", "lead", "first_value", "last_value", "nth_value"),
+)
+_NUMBER_TYPES = {"INTEGER", "BIGINT", "UBIGINT", "HUGEINT", "DOUBLE", "DECIMAL"}
+# DuckDB's own cast from JSON is right for these. It would read any other number as a double first.
+_CAST_FROM_JSON = (
+    *("json", "list", "array", "struct", "map", "union", "variant", "boolean", "bool", "float", "double"),
+    *("tinyint", "smallint", "integer", "int", "bigint"),
+)
+
+
+def use_in_cast(type_name: str) -> Use:
+    return "json" if type_name in _CAST_FROM_JSON else "text"
+
+
+class Signatures:
+    """DuckDB's functions, from its own catalog."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    @cached_property
+    def _overloads(self) -> dict[str, list[list[str]]]:
+        found = defaultdict(list)
+        sql = "SELECT function_name, parameter_types FROM duckdb_functions() WHERE function_type <> 'macro'"
+        for name, types in self._connection.sql(sql).fetchall():
+            found[name].append(types)
+        return found
+
+    def use(self, function: str, position: int, count: int) -> Use:
+        """Of the argument at that position, among `count`."""
+        if function.startswith("haulage_"):
+            return "token"
+        if function.startswith("json") or function in _TAKE_JSON:
+            return "json"
+        if function in _TAKE_TEXT or (function, position) == ("strftime", 1):
+            return "text"
+        if function in _HOLD_VALUES or (function in PASS_ON and position == 0):
+            return "value"
+        types = {each[position] for each in self._overloads.get(function, []) if len(each) == count}
+        if types & {"ANY", "T"}:
+            return "typed"
+        if types & _NUMBER_TYPES:
+            return "number"
+        if types & {"TIMESTAMP", "TIMESTAMP WITH TIME ZONE"}:
+            return "time"
+        if "VARCHAR" in types:
+            return "string" if types & {"ANY[]", "T[]"} else "text"
+        return "bool" if types == {"BOOLEAN"} else "typed"
