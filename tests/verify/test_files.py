@@ -125,3 +125,36 @@ def test_options_of_a_later_release_are_passed_over(out):
 def test_a_compression_in_capitals_reads_back(tmp_path):
     haulage.export(pa.table({"id": [1]}), tmp_path / "out", format="csv", compression="NONE")
     assert haulage.verify(tmp_path / "out")
+
+
+def test_a_parquet_page_that_cannot_be_decoded(out):
+    data = bytearray((out / DATA).read_bytes())
+    data[4:24] = b"\xff" * 20
+    (out / DATA).write_bytes(data)
+    forge(out)
+    assert problems(out) == [(DATA, "unreadable")]
+
+
+def test_text_that_is_not_utf8(tmp_path):
+    haulage.export(pa.table({"v": ["a"]}), out := tmp_path / "out")
+    pq.write_table(pa.table({"v": pa.array([b"\xff"]).view(pa.string())}), out / DATA)
+    forge(out)
+    assert problems(out) == [(DATA, "unreadable")]
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda table: table["columns"][0].update(nullable=False), (DATA, "wrong values")),
+        (
+            lambda table: table.update(unique_keys=[{"columns": ["gone"]}]),
+            ("manifest.json", "wrong definition"),
+        ),
+    ],
+)
+def test_a_definition_that_an_import_would_refuse(tmp_path, change, problem):
+    haulage.export(pa.table({"id": [1, None]}), out := tmp_path / "out")
+    forge(out, lambda manifest: change(manifest["tables"][0]["definition"]))
+    assert problems(out) == [problem]
+    with pytest.raises(haulage.HaulageError):
+        haulage.import_(out, tmp_path / "copy.db")

@@ -54,3 +54,37 @@ def test_values_are_compared_by_meaning_across_engines(out, tmp_path):
     haulage.import_(out, tmp_path / "copy.db")
     result = haulage.verify(out, loaded=tmp_path / "copy.db")
     assert result.ok, result.summary()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "new_kind", "new_value", "matches"),
+    [
+        ("text", "01067", "int", "1067", False),
+        ("text", "1067", "int", "1067", True),
+        ("json", '{"a":1,"a":2}', "jsonb", '{"a":2}', False),
+        ("json", '{"b":1.10,"a":1e2}', "jsonb", '{"a":100,"b":1.10}', True),
+        ("json", "[1.10]", "jsonb", "[1.1]", False),
+        ("json", "[1,\n2]", "json", "[1, 2]", False),
+        ("timestamp", "2020-01-02 03:04", "timestamptz", "2020-01-02 03:04Z", False),
+        ("numeric(4,2)", "1.50", "numeric", "1.5", False),
+        ("numeric", "1.5", "numeric(50,2)", "1.50", True),
+    ],
+)
+def test_a_retyped_value_matches_only_what_an_import_would_store(
+    pg, tmp_path, kind, value, new_kind, new_value, matches
+):
+    pg.run(f"CREATE TABLE t AS SELECT '{value}'::{kind} AS v")
+    haulage.export(pg.url, tmp_path / "out")
+    pg.run(f"ALTER TABLE t ALTER v TYPE {new_kind} USING '{new_value}'")
+    assert haulage.verify(tmp_path / "out", loaded=pg.url).exit_code == (0 if matches else 3)
+    assert haulage.verify(tmp_path / "out", against=pg.url).exit_code == (0 if matches else 3)
+
+
+def test_the_server_says_what_it_makes_of_text(pg, tmp_path):
+    pg.run(
+        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, '1 day'), (2, 'soon'), (3, NULL)"
+    )
+    haulage.export(pg.url, tmp_path / "out")
+    pg.run("ALTER TABLE t ALTER v TYPE interval USING nullif(v, 'soon')::interval")
+    (table,) = haulage.verify(tmp_path / "out", loaded=pg.url).tables
+    assert [(each.key, each.columns) for each in table.examples] == [({"id": "2"}, {"v": ("soon", None)})]

@@ -58,8 +58,8 @@ def listing_damage(store: Store, manifest: Manifest, text: bytes) -> list[Damage
 def find_damage(
     store: Store, manifest: Manifest, text: bytes, context: Context, text_contents: bool = True
 ) -> list[Damage]:
-    """Only Parquet states its columns and row count. A caller that will read the rows anyway can spare
-    the other formats' `text_contents`.
+    """With `text_contents`, every row is read as an import would read it. A caller that will read the rows
+    anyway can spare that, and has only what a Parquet file states of itself checked.
     """
     damage = listing_damage(store, manifest, text)
     sound = manifest.paths() - {item.path for item in damage}
@@ -67,11 +67,28 @@ def find_damage(
     for entry in manifest.tables:
         options = entry.file_output
         is_opened = entry.restorable and (text_contents or options.format == "parquet")
-        contents = _Contents(entry.definition, options) if is_opened else None
+        contents = _Contents(entry.definition, options, text_contents) if is_opened else None
         tasks += [partial(_check_files, store, files, contents) for files in bundles(entry.files, sound)]
     context.progress.stage("checking files", sum(entry.rows for entry in manifest.tables))
     damage += [item for items in context.run(tasks) for item in items]
     return sorted(damage, key=lambda item: item.path)
+
+
+def definition_damage(manifest: Manifest) -> list[Damage]:
+    """A definition from which no table could be created. The rows can still be read."""
+    damage = []
+    for entry in manifest.tables:
+        table = entry.definition
+        used = [name for key in table.keys for name in key.columns]
+        used += [name for key in table.foreign_keys for name in key.columns]
+        used += [term.column for index in table.indexes for term in index.terms if term.column]
+        known = {name.casefold() for name in table.names}
+        if lacking := [name for name in used if name.casefold() not in known]:
+            problem = (
+                f"wrong definition: {entry.name} has a key or an index on {lacking[0]!r}, and no such column"
+            )
+            damage.append(Damage(MANIFEST, problem))
+    return damage
 
 
 def bundles(
@@ -108,6 +125,7 @@ class _Contents:
 
     table: Table
     options: FileOutput
+    reads_rows: bool
     _accepted: pa.Schema | None = None
 
     def problem(self, store: Store, file: DataFile, opened: Any) -> str | None:
@@ -120,13 +138,26 @@ class _Contents:
             if problem:
                 return problem
             rows = parquet.metadata.num_rows
-        else:
+        if self.reads_rows:
             from haulage.files.restore import restore_parts
 
-            parts = restore_parts(store, file.path, file.bytes, self.table, self.table.names, self.options)
-            rows = sum(len(batch) for part in parts for batch in part.batches())
+            rows = 0
+            for part in restore_parts(
+                store, file.path, file.bytes, self.table, self.table.names, self.options
+            ):
+                for batch in part.batches():
+                    if problem := self._value_problem(batch):
+                        return problem
+                    rows += len(batch)
         if rows != file.rows:
             return f"wrong row count: it has {rows:,}, and the manifest {file.rows:,}"
+        return None
+
+    def _value_problem(self, batch: pa.RecordBatch) -> str | None:
+        batch.validate(full=True)  # raises for text that is not UTF-8, and the like
+        for column, array in zip(self.table.columns, batch.columns, strict=True):
+            if array.null_count and not column.nullable:
+                return f"wrong values: it has a NULL in {column.name!r}, which the manifest says is NOT NULL"
         return None
 
     def _schema_problem(self, schema: pa.Schema) -> str | None:

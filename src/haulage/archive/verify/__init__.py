@@ -2,15 +2,15 @@
 
 from haulage.archive import companions
 from haulage.archive.companions.graph import graph_is_current, verify_graph
-from haulage.archive.integrity import Damage, find_damage
-from haulage.archive.manifest import MANIFEST, DamagedManifest, read_manifest
+from haulage.archive.integrity import Damage, definition_damage, find_damage
+from haulage.archive.manifest import MANIFEST, DamagedManifest, Manifest, read_manifest
 from haulage.archive.publish import as_published
 from haulage.archive.publish.unfinished import RunView
 from haulage.archive.selection import Selected
 from haulage.archive.verify.result import TableReport, VerifyResult
 from haulage.engine.tasks.context import Context
 from haulage.job.verify import Verify
-from haulage.results import count
+from haulage.results import count, some
 from haulage.storage import Store, open_store
 
 
@@ -21,9 +21,10 @@ def verify(request: Verify, context: Context) -> VerifyResult:
     except DamagedManifest as error:
         return VerifyResult(export=store.url(), damage=[Damage(MANIFEST, str(error))])
     store = as_published(store, manifest)
-    notes = _unfinished(store)
+    notes = _unfinished(store) + _not_importable(manifest)
     compares = request.against is not None or bool(request.loaded)
     damage = find_damage(store, manifest, text, context, text_contents=not compares)
+    damage += definition_damage(manifest)
     damaged = {item.path for item in damage}
     tables: list[TableReport] = []
     graph: list[str] = []
@@ -63,6 +64,12 @@ def is_current(store: Store, selected: Selected, context: Context) -> bool:
     reports = compare_selected(store, manifest, selected, damaged=())
     tables_match = all(report.compared and not report.differs for report in reports)
     return tables_match and graph_is_current(store, manifest, selected, context)
+
+
+def _not_importable(manifest: Manifest) -> list[str]:
+    if formats := sorted({str(e.file_output.format) for e in manifest.tables if not e.restorable}):
+        return [f"Only the checksums were checked of the {some(formats)} files, which cannot be imported"]
+    return []
 
 
 def _unfinished(store: Store) -> list[str]:

@@ -11,7 +11,9 @@ from haulage.archive.selection import Selected, recorded_sql, select
 from haulage.archive.trust import require_harmless
 from haulage.archive.verify.result import TableReport, mismatched, uncomparable, unproved
 from haulage.databases import back_end_of
+from haulage.databases.stored import Stores
 from haulage.engine.compare.differences import compare
+from haulage.engine.compare.forms import Forms, as_exported
 from haulage.engine.compare.matching import KINDS, Kind
 from haulage.engine.read.feed import Feed
 from haulage.engine.tasks.context import Context
@@ -21,6 +23,7 @@ from haulage.job import Read
 from haulage.job.scope import instant
 from haulage.job.verify import Verify
 from haulage.results import some
+from haulage.schema import Column
 from haulage.source import Scan
 from haulage.storage import Store
 from haulage.values.clock import as_at
@@ -106,7 +109,7 @@ def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
 def _compare_feed(store: Store, entry: TableEntry, feed: Feed, kinds: tuple[Kind, ...]) -> TableReport:
     carried = [island.expression for island in entry.template.islands]
     try:
-        return feed.consume(partial(_compare_scan, store, entry, kinds, feed.context), carried)
+        return feed.consume(partial(_compare_scan, store, entry, kinds, feed), carried)
     except HaulageError as error:
         if not str(error).startswith("unknown column"):
             raise
@@ -114,7 +117,7 @@ def _compare_feed(store: Store, entry: TableEntry, feed: Feed, kinds: tuple[Kind
 
 
 def _compare_scan(
-    store: Store, entry: TableEntry, kinds: tuple[Kind, ...], context: Context, theirs: Scan
+    store: Store, entry: TableEntry, kinds: tuple[Kind, ...], feed: Feed, theirs: Scan
 ) -> TableReport:
     table, their_names = entry.definition, theirs.table.visible().names
     shared = tuple(column for column in table.columns if column.name in their_names)
@@ -124,16 +127,26 @@ def _compare_scan(
     }
     key = table.key_columns if set(table.key_columns) <= set(their_names) else ()
     template, report = entry.template, TableReport(entry.name)
-    context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
+    feed.context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
     if shared:
         ours = stored_scan(store, entry, replace(table, columns=shared))
         partitioner = Partitioner(template, theirs.table) if template.islands else None
-        found = compare(ours, theirs, key, context, partitioner, kinds)
+        found = compare(ours, theirs, key, feed.context, partitioner, kinds, partial(_forms, entry, feed))
         report.record(found, [island.name for island in template.islands])
     report.problems = [
         f"the {side} lacks the columns {some(names)}" for side, names in lacking.items() if names
     ]
     return report
+
+
+def _forms(entry: TableEntry, feed: Feed, ours: Column, theirs: Column) -> Forms:
+    """The result of an expression is no column of the source, so no import could store a value in it."""
+    source, storage = feed.source, None
+    if isinstance(source, Stores) and not feed.selection.columns and theirs.name in feed.stored.names:
+        table = source.catalog().table(feed.stored.label)
+        same_dialect = entry.definition.dialect == table.dialect
+        storage = partial(source.storage, table.column(theirs.name), theirs, ours, same_dialect)
+    return as_exported(ours, theirs, storage, is_verbatim=entry.file_output.format == "parquet")
 
 
 def _recorded_read(manifest: Manifest, request: Verify) -> Read:

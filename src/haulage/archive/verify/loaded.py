@@ -11,18 +11,20 @@ from haulage.archive.export_source import stored_scan
 from haulage.archive.manifest import Manifest, TableEntry
 from haulage.archive.verify.result import PartitionReport, TableReport, mismatched, uncomparable
 from haulage.databases import back_end_of, open_database
+from haulage.databases.stored import Stores
 from haulage.engine.compare.differences import compare
+from haulage.engine.compare.forms import Forms, as_exported, as_imported
 from haulage.engine.compare.prints import partitioned_batches
 from haulage.engine.load import mapping as names
 from haulage.engine.read.feed import Feed, Selection
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.template import PartitionKey
-from haulage.errors import UsageError
+from haulage.errors import DataError, UsageError
 from haulage.job import Read
 from haulage.job.verify import Verify
 from haulage.results import some
-from haulage.schema import JSON, TEXT, Column, Table
-from haulage.source import Part, Scan, Source, table_named
+from haulage.schema import TEXT, Column, Table
+from haulage.source import Part, Scan, table_named
 from haulage.storage import Store
 
 
@@ -50,24 +52,37 @@ def check_loaded(
             else:
                 stored = stored_scan(store, entry, entry.definition)
                 ours = _as_loaded(stored, mapping.table(entry.definition), constants)
-                feed = Feed(target, _as_held(target, existing.label), Selection(), context)
-                reports.append(feed.consume(partial(_compare_table, entry, ours, context)))
+                feed = Feed(target, target.catalog().table(existing.label), Selection(), context)
+                reports.append(feed.consume(partial(_compare_table, entry, ours, constants, feed)))
     return reports
 
 
-def _as_held(target: Source, label: str) -> Table:
-    """MySQL, unlike MariaDB, keeps JSON in a spelling of its own. In that form it is compared by value."""
-    table = target.catalog().table(label)
-    if not target.moment().get("engine", "").startswith("MySQL"):
-        return table
-    return table.refitted(replace(column, form="text") for column in table.columns if column.type == JSON)
-
-
-def _compare_table(entry: TableEntry, ours: Scan, context: Context, theirs: Scan) -> TableReport:
+def _compare_table(
+    entry: TableEntry, ours: Scan, constants: Container[str], feed: Feed, theirs: Scan
+) -> TableReport:
     if lacking := [name for name in ours.table.names if not names.column_in(theirs.table, name)]:
         return mismatched(entry.name, f"the target lacks the columns {some(lacking)}")
-    context.progress.stage(f"comparing {entry.name}", entry.rows + (theirs.rows or 0))
-    found = compare(ours, theirs, ours.table.key_columns, context, kinds=("changed", "extra"), converted=True)
+    target, table = feed.source, feed.source.catalog().table(theirs.table.label)
+
+    def forms(given: Column, held: Column) -> Forms:
+        if not isinstance(target, Stores):
+            return as_exported(given, held, is_verbatim=True)
+        column, offered = table.column(held.name), given
+        is_constant = given.name in constants
+        if is_constant and not column.source_type:  # it takes the type of the column that --set replaced
+            offered = Column(given.name, held.type)
+        same_dialect = ours.table.dialect == table.dialect and not is_constant
+        return as_imported(given, held, target.storage(column, held, offered, same_dialect))
+
+    try:
+        for given in ours.table.columns:
+            forms(given, theirs.table.column(given.name))
+    except DataError as error:
+        return mismatched(entry.name, f"an import would be refused: {error}")
+    feed.context.progress.stage(f"comparing {entry.name}", entry.rows + (theirs.rows or 0))
+    found = compare(
+        ours, theirs, ours.table.key_columns, feed.context, kinds=("changed", "extra"), forms=forms
+    )
     report = TableReport(entry.name)
     report.record(found, partition_names=list(entry.files[0].partition) if entry.files else [])
     tallies: list[TableReport | PartitionReport] = [report, *report.partitions]

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
-from haulage.databases.mssql import types
+from haulage.databases.mssql import slots, types
 from haulage.databases.mssql.catalog import describe_query, list_left_out, list_relations, read_catalog
 from haulage.databases.mssql.connection import Connection, SqlServerError, qualified
+from haulage.databases.stored import Storage, without_padding
 from haulage.errors import HaulageError
 from haulage.job.read import Read
-from haulage.schema import Catalog, Table
+from haulage.schema import TEXT, Catalog, Column, Table
 from haulage.source import Scan, choose
 
 _SERVER = """
@@ -53,6 +54,12 @@ class SqlServerSource:
         rows = None if table.query or where else self._relations[table.label].rows
         return Scan(
             table, [_Part(self.connection, table, f"{sql} WHERE ({where}\n)" if where else sql)], rows, True
+        )
+
+    def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        is_padded = types.family_of(column) in ("char", "nchar") and held.type == TEXT
+        return Storage(
+            slots.slot(column, given, same_dialect), normalize=without_padding if is_padded else None
         )
 
     def close(self) -> None:

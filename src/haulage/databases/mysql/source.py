@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
+from decimal import Context, Decimal
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +16,7 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
-from haulage.databases.mysql import charsets, types
+from haulage.databases.mysql import charsets, slots, types
 from haulage.databases.mysql.catalog import (
     Relation,
     list_programs,
@@ -25,10 +27,11 @@ from haulage.databases.mysql.catalog import (
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
 from haulage.databases.mysql.wire import Result
 from haulage.databases.statement import ranges
+from haulage.databases.stored import Storage, json_by_value
 from haulage.errors import DataError, HaulageError
 from haulage.job.read import Read
 from haulage.results import count
-from haulage.schema import Catalog, Column, Table
+from haulage.schema import JSON, TEXT, Catalog, Column, Table
 from haulage.source import PART_BYTES, Misfit, Scan, choose
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
@@ -83,6 +86,15 @@ class MysqlSource:
             for part in conditions
         ]
         return Scan(table, parts, relation.rows if relation and not where else None, local=bool(own))
+
+    def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        is_mariadb = self._connection.is_mariadb
+        slot = slots.slot(column, given, same_dialect, is_mariadb)
+        if slot.column.type == pa.binary() and held.type == TEXT:  # text that travelled as bytes
+            raise Misfit([replace(held, type=pa.binary())])
+        if held.type == JSON and not is_mariadb:  # MySQL keeps JSON in a spelling of its own
+            return Storage(slot, normalize=partial(json_by_value, _as_double))
+        return Storage(slot)
 
     def start(self, sql: str) -> Result:
         self._result = Result(self._free_connection(), sql)
@@ -273,6 +285,11 @@ def _subquery(query: str) -> str:
     else:
         limit = ""
     return f"({query}\n{limit}) AS query"
+
+
+def _as_double(text: str) -> Decimal:
+    """The import refuses a number that a double would round, so only its spelling can have changed."""
+    return Decimal(text).normalize(Context(prec=len(text)))
 
 
 def _names_in(sql: str) -> set[str]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
-from haulage.databases.postgres import encodings, snapshot, split, wire
+from haulage.databases.postgres import encodings, snapshot, split, stored, wire
 from haulage.databases.postgres.catalog import Relation, describe_query, list_relations, read_catalog
 from haulage.databases.postgres.connection import (
     TOO_MANY_CONNECTIONS,
@@ -21,10 +21,11 @@ from haulage.databases.postgres.connection import (
 )
 from haulage.databases.postgres.decode import decode_rows, is_binary
 from haulage.databases.statement import select_sql
+from haulage.databases.stored import Storage
 from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.results import some
-from haulage.schema import Catalog, Table
+from haulage.schema import Catalog, Column, Table
 from haulage.source import EXCLUDED, RunLocally, Scan, TurnedAway, choose, connected
 from haulage.values.sql_text import all_of
 
@@ -113,9 +114,17 @@ class PostgresSource:
         parts = [_Part(self.url, self.token, self.snapshot, table, sql, oid, held) for sql in statements]
         return Scan(table, parts, rows, local=not is_portable)
 
+    def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        parser = stored.Parser(lambda: self.connection, self._query)
+        return stored.storage(column, held, given, same_dialect, self._catalog, parser)
+
     def close(self) -> None:
         _open.pop(self.token, None)
         self._reader.close()
+
+    def _query(self, table: Table, sql: str) -> Iterator[pa.RecordBatch]:
+        """A statement that reads no table."""
+        return _Part(self.url, self.token, self.snapshot, table, sql, None, None).batches()
 
     def _begin(self, read: Read) -> None:
         """A snapshot does not hide a TRUNCATE or a rewrite, so the locks must come before it."""

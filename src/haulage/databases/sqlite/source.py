@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.coverage import stored_coverage
+from haulage.databases.sqlite import stored
 from haulage.databases.sqlite.catalog import list_relations, read_catalog
 from haulage.databases.sqlite.connection import connect, explained, has_log, path_of, remove_log
-from haulage.databases.sqlite.values import BrokenText, declared_type, fitted, to_array
+from haulage.databases.sqlite.values import declared_type, fitted, text_or_broken, to_array
 from haulage.databases.statement import select_sql
+from haulage.databases.stored import Storage
 from haulage.errors import DataError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
@@ -74,6 +76,9 @@ class SqliteSource:
         if self._encoding != "UTF-8":
             self._refuse_broken_utf16(table, part.sql)
         return Scan(table, [part], None if where else self._estimate(table), local=True)
+
+    def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        return stored.storage(column, held, given, same_dialect)
 
     def close(self) -> None:
         self.connection.close()
@@ -160,7 +165,7 @@ class _Part:
         except sqlite3.OperationalError as error:
             if "Could not decode" not in str(error):
                 raise
-        self.connection.text_factory = _text_or_broken  # slower, so only from now on
+        self.connection.text_factory = text_or_broken  # slower, so only from now on
         raise Misfit(())
 
     def _batch(self, rows: list[Any]) -> pa.RecordBatch:
@@ -182,13 +187,6 @@ def _classes(connection: sqlite3.Connection, columns: list[Column], sql: str) ->
     classes = ", ".join(f"group_concat(DISTINCT typeof({quote(column.name)}))" for column in columns)
     found = connection.execute(f"SELECT {classes} FROM ({sql})").fetchone()
     return [set((held or "null").split(",")) - {"null"} for held in found]
-
-
-def _text_or_broken(data: bytes) -> str | BrokenText:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return BrokenText(data)
 
 
 def open_source(read: Read) -> SqliteSource:

@@ -32,6 +32,13 @@ class BrokenText(bytes):
     """A text value that is not UTF-8."""
 
 
+def text_or_broken(data: bytes) -> str | BrokenText:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return BrokenText(data)
+
+
 def declared_type(declared: str) -> pa.DataType:
     """SQLite's rules of affinity, and the usual meaning of the names that it gives none."""
     name = declared.upper()

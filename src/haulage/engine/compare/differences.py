@@ -2,14 +2,14 @@
 
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from haulage import progress
-from haulage.engine.compare.alike import CommonForm
+from haulage.engine.compare.forms import Form, Forms, as_exported
 from haulage.engine.compare.matching import (
     EXAMPLES,
     KINDS,
@@ -24,10 +24,10 @@ from haulage.engine.compare.prints import BUCKETS, Printer, Prints, take_prints
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.partitioner import Partitioner
 from haulage.engine.write.template import PartitionKey
+from haulage.schema import Column
 from haulage.source import Part, Scan
 from haulage.storage import Store
 from haulage.values.arrays import Numbers
-from haulage.values.text import to_text
 
 _BYTES_PER_PRINT = 64  # while it is matched
 _LONGEST_VALUE = 200
@@ -65,18 +65,19 @@ def compare(
     context: Context,
     partitioner: Partitioner | None = None,
     kinds: Sequence[Kind] = KINDS,
-    converted: bool = False,
+    forms: Callable[[Column, Column], Forms] = as_exported,
 ) -> Differences:
     """Both scans have our visible columns, by name. `partitioner` places their rows.
 
-    Differences of other `kinds` are ignored. With `converted`, theirs are ours as an import typed them.
+    `forms` says how a column of ours compares with theirs. Differences of other `kinds` are ignored.
     """
     store, seed = context.spill_store(), secrets.randbits(63)  # so that no values are known to collide
     names = [*key, *(name for name in ours.table.visible().names if name not in key)]
-    forms = [CommonForm.of(ours.table.column(name), theirs.table.column(name), converted) for name in names]
+    pairs = [forms(ours.table.column(name), theirs.table.column(name)) for name in names]
 
-    def read(scan: Scan, partitioner: Partitioner | None) -> _Side:
-        printer = Printer([scan.table.column(name) for name in names], forms, len(key), seed, partitioner)
+    def read(scan: Scan, own: list[Form], partitioner: Partitioner | None) -> _Side:
+        scan = replace(scan, local=scan.local or any(form.is_local for form in own))
+        printer = Printer(own, len(key), seed, secrets.randbits(63), partitioner)
         side = _Side(scan, printer, [], np.zeros((2, BUCKETS), np.uint64))
         for prints in context.run(
             [partial(take_prints, printer, part, store) for part in scan.parts], scan.local
@@ -87,8 +88,9 @@ def compare(
         return side
 
     partitions: dict[int, PartitionKey] = {}
-    their_side = read(theirs, partitioner)  # first, since only it can turn out to need other types
-    sides = read(ours, None), their_side
+    # Theirs first, since it is the likelier to turn out to need other types.
+    their_side = read(theirs, [form for _, form in pairs], partitioner)
+    sides = read(ours, [form for form, _ in pairs], None), their_side
     result = Differences(int(sides[0].totals[0].sum()), int(sides[1].totals[0].sum()))
     suspect = (sides[0].totals != sides[1].totals).any(axis=0)
     if suspect.any():
@@ -141,7 +143,7 @@ def _examples(
         for values in context.run(tasks, side.scan.local):
             rows[place].update(values)
     printer = sides[0].printer
-    names = [column.name for column in printer.columns]
+    names = [form.column.name for form in printer.forms]
     examples = []
     for kind, group in samples.items():
         for sample in group:
@@ -161,7 +163,7 @@ def _find_rows(printer: Printer, part: Part, hashes: list[int]) -> dict[int, lis
         distinct = printer.hashes(batch)[1]
         for wanted in set(hashes) - found.keys():
             for place in np.flatnonzero(distinct == np.uint64(wanted))[:1].tolist():
-                found[wanted] = [to_text(array)[0].as_py() for array in printer.arrays(batch.slice(place, 1))]
+                found[wanted] = printer.texts(batch.slice(place, 1))
         progress.advance(0)
         if len(found) == len(set(hashes)):
             break

@@ -8,11 +8,10 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from haulage import progress
-from haulage.engine.compare.alike import CommonForm
+from haulage.engine.compare.forms import Form
 from haulage.engine.sorting.spill import Page, PageWriter, new_name, read_page
 from haulage.engine.write.partitioner import Partitioner, key_hash
 from haulage.engine.write.template import PartitionKey
-from haulage.schema import Column
 from haulage.source import BATCH_BYTES, Part
 from haulage.storage import Store
 from haulage.values.arrays import Numbers, flags, from_numbers, plain, present, spans
@@ -27,24 +26,29 @@ _Placed = tuple[PartitionKey, pa.RecordBatch]
 
 @dataclass(frozen=True)
 class Printer:
-    """Hashes one side's rows. The key's columns come first in `columns`."""
+    """Hashes one side's rows. The key's columns come first in `forms`."""
 
-    columns: Sequence[Column]
-    forms: Sequence[CommonForm]
+    forms: Sequence[Form]
     key_length: int  # 0: a row is its own key
     seed: int
+    refusal: int  # goes into the hash of a row that can match nothing. Each side has its own
     partitioner: Partitioner | None = None
 
-    def arrays(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        return [form.apply(batch.column(c.name), c) for c, form in zip(self.columns, self.forms, strict=True)]
+    def texts(self, row: pa.RecordBatch) -> list[str | None]:
+        return [form.text(row.column(form.column.name)) for form in self.forms]
 
     def hashes(self, batch: pa.RecordBatch) -> tuple[Numbers, Numbers]:
         """Of each row's key, and of the whole row."""
-        arrays = [_shortened(array, self.seed) for array in self.arrays(batch)]
-        if not 0 < self.key_length < len(arrays):
-            return (rows := row_hashes(arrays, self.seed)), rows
-        keys = row_hashes(arrays[: self.key_length], self.seed)
-        return keys, row_hashes(arrays[self.key_length :], self.seed, keys)
+        formed = [form.apply(batch.column(form.column.name)) for form in self.forms]
+        arrays = [_shortened(array, self.seed) for array, _ in formed]
+        if 0 < self.key_length < len(arrays):
+            keys = row_hashes(arrays[: self.key_length], self.seed)
+            rows = row_hashes(arrays[self.key_length :], self.seed, keys)
+        else:
+            keys = rows = row_hashes(arrays, self.seed)
+        if masks := [refused for _, refused in formed if refused is not None]:
+            rows[np.logical_or.reduce(masks)] ^= np.uint64(self.refusal)
+        return keys, rows
 
 
 @dataclass
