@@ -116,7 +116,7 @@ def test_a_value_matches_what_an_import_stores_and_nothing_else(exports, pg, mar
         except haulage.HaulageError:
             with suppress(psycopg.Error, pymysql.Error):  # what the database itself would make of the text
                 target.run("INSERT INTO t VALUES (0, %s)", [value])
-        if value == "01067" and target.run("SELECT 1 FROM t WHERE CAST(v AS char(4)) = '1067'"):
+        if value == "01067" and any(str(v).startswith("1067") for (v,) in target.run("SELECT v FROM t")):
             imported.pop(number, None)  # a code that lost its zero is another value
         target.run(f"INSERT INTO every SELECT {number}, v FROM t")
         if haulage.verify(one, loaded=target.url, workers=1).ok != (number in imported):

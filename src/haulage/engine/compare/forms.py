@@ -80,6 +80,8 @@ def as_exported(
         return _both(forms, _on_one_line) if is_respaced else forms
     kinds = {(column.type, column.form) for column in (ours, theirs)}
     if (TEXT, "native") in kinds and (TEXT, "literal") not in kinds:
+        if storage and ours.source_type != theirs.source_type:
+            forms = forms[0].then(partial(_if_importable, ours, storage().slot)), forms[1]
         # Text that has become a number or a date has changed, unless it reads the same.
         return _both(forms, to_text)
     if storage:
@@ -115,6 +117,10 @@ def _imported(given: Column, slot: Slot, array: pa.Array) -> tuple[pa.Array, Num
     if becomes_number and given.type in (TEXT, JSON) and given.form != "text":
         masks.append(matches(value_text(array, given), r"\s*[+-]?0\d.*"))  # the postcode 01067 is not 1067
     return converted.values, np.logical_or.reduce(masks) if masks else None
+
+
+def _if_importable(given: Column, slot: Slot, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
+    return array, _imported(given, slot, array)[1]
 
 
 def _read_back(kernel: Kernel, array: pa.Array) -> tuple[pa.Array, Numbers]:
