@@ -56,10 +56,9 @@ class Coverage:
         """Of the rows that a scope or a span also owns."""
         if self.unknown or scope.unknown:
             return self.forgotten(scope.unknown or "")
-        coverage = replace(self, is_borrowed=self.is_borrowed or scope.is_borrowed)
-        for condition in scope.conditions:
-            coverage = coverage.where(condition)
-        return coverage
+        # Its columns are not resolved: that would describe types whose labels may name other owners.
+        conditions = (*self.conditions, *scope.conditions)
+        return replace(self, conditions=conditions, is_borrowed=self.is_borrowed or scope.is_borrowed)
 
     def forgotten(self, reason: str) -> Self:
         """Unknown from here on. An earlier reason stands."""

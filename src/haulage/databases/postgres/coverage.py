@@ -1,5 +1,6 @@
 """What PostgreSQL's views, partitions and inheritance, and its named types, mean for a table's coverage."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +40,7 @@ _COLLATIONS = f"SELECT DISTINCT {_COLLATION} FROM pg_collation WHERE collname = 
 _NAMED_TYPES = """
 SELECT format('%I.%I', nspname, typname), format_type(t.oid, NULL), format_type(nullif(typbasetype, 0), typtypmod),
        (SELECT collname::text FROM pg_collation WHERE oid = typcollation),
-       (SELECT 'enum(' || string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) || ')'
+       (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
         FROM pg_enum WHERE enumtypid = t.oid)
 FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace WHERE typtype IN ('d', 'e')
 """
@@ -56,7 +57,7 @@ class ColumnTypes:
         source_type, collation = column.source_type, column.collation
         while source_type in self._named:
             base_type, own_collation, labels = self._named[source_type]
-            source_type, collation = base_type or labels or "enum()", collation or own_collation
+            source_type, collation = base_type or _enum(labels or ""), collation or own_collation
         described = self._described(collation or "default")
         return Column(
             column.name, column.type, source_type, form=column.form, near=column.near, collation=described
@@ -121,6 +122,11 @@ class PostgresRelations(Relations):
         for parent_namespace, parent, namespace, child, is_partition in self._fetch(_CHILDREN):
             children[_label(parent_namespace, parent)][_label(namespace, child)] = is_partition
         return children
+
+
+def _enum(labels: str) -> str:
+    """As a digest, since a manifest records it, and an enum may have many labels."""
+    return f"enum({hashlib.sha256(labels.encode()).hexdigest()[:16]})"
 
 
 def _label(namespace: str, name: str) -> str:
