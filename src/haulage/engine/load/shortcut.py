@@ -25,6 +25,7 @@ from haulage.values.hashing import row_hashes
 
 FEWEST_ROWS = 100_000  # below this, staging them all is as quick
 _MOST_BITS = 18  # of a bucket's number
+_BUCKET_ROWS = 4  # or up to half as many
 _SAMPLE_ROWS = 64
 _SIZE_RATIO = 1.5  # estimates further apart than this leave no bucket the same
 
@@ -81,7 +82,7 @@ def compare(
     is_unique = not plan.key or is_enforced(plan.table, plan.key)
     if not (is_alike and is_exact and is_unique and target.any_row(target.name(table))):
         return None
-    bits = min((scan.rows // 4).bit_length(), _MOST_BITS) if scan.rows else _MOST_BITS
+    bits = min(int(scan.rows / _BUCKET_ROWS).bit_length(), _MOST_BITS) if scan.rows else _MOST_BITS
     try:
         if plan.key and _is_much_changed(table, scan, shaper, target):
             return None

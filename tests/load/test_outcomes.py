@@ -1,0 +1,189 @@
+"""What a load reports is what the database did: its counts, and whether it committed."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import haulage
+from haulage import DataError, HaulageError, import_
+from haulage.databases.postgres.target import PostgresTarget
+from haulage.databases.target import Address, Disconnected
+from haulage.engine.load import shortcut
+from haulage.engine.load.commit import Mark
+from haulage.engine.load.statements import Statements
+
+from support import haul
+from support.targets import Sqlite, killed_at
+
+ROUTING = """CREATE TABLE routed (n int);
+CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO routed VALUES (NEW.n); RETURN NULL; END';
+CREATE TRIGGER route BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION route()"""
+RULE = "CREATE TABLE routed (n int); CREATE RULE r AS ON INSERT TO items DO INSTEAD INSERT INTO routed VALUES (NEW.n)"
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+@pytest.mark.parametrize("routing", [ROUTING, RULE], ids=["trigger", "rule"])
+def test_rows_that_go_elsewhere_are_not_counted_as_inserted_nor_sent_twice(
+    postgres, csv, key, routing, monkeypatch
+):
+    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 0)  # a direct copy would pass the rule by
+    postgres.run(f"CREATE TABLE items (n int {key}); {routing}")
+    result = import_(csv("n", "1", "2"), postgres.url)
+    assert (result.inserted, result.diverted) == (0, 2)
+    assert "2 diverted" in result.summary()[0]
+    assert import_(csv("n", "1", "2"), postgres.url).inserted == 0
+    assert (postgres.rows("items"), postgres.rows("routed")) == ([], [(1,), (2,)])
+
+
+def test_rows_that_a_trigger_puts_in_an_heir_are_inserted(postgres, csv):
+    postgres.run(f"CREATE TABLE items (n int); {ROUTING}; ALTER TABLE routed INHERIT items")
+    assert import_(csv("n", "1", "2"), postgres.url).inserted == 2
+
+
+def test_a_value_that_a_trigger_keeps_is_not_counted_as_updated(postgres, csv):
+    postgres.run(
+        """CREATE TABLE items (id int PRIMARY KEY, a int, b int); INSERT INTO items VALUES (1, 0, 0), (2, 0, 0);
+        CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.b = OLD.b; RETURN NEW; END';
+        CREATE TRIGGER keep BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION keep()"""
+    )
+    result = import_(csv("id,a,b", "1,5,0", "2,0,5"), postgres.url, mode="upsert")
+    assert (result.updated, result.altered) == (1, 1)
+    assert result.notes == ["A trigger or rule left 1 row of items with other values than the input's, in b"]
+
+
+def test_a_row_that_a_trigger_keeps_is_not_counted_as_deleted(sqlite, csv):
+    sqlite.run(
+        """CREATE TABLE items (id INTEGER PRIMARY KEY); INSERT INTO items VALUES (1), (2), (3);
+        CREATE TRIGGER keep BEFORE DELETE ON items WHEN OLD.id = 2 BEGIN SELECT RAISE(IGNORE); END"""
+    )
+    for options, message in (({"mode": "replace"}, "keeps rows"), ({"history_table": "log"}, "not made")):
+        with pytest.raises(DataError, match=message):
+            import_(csv("id", "1"), sqlite.url, **{"mode": "sync"} | options)
+    result = import_(csv("id", "1"), sqlite.url, mode="sync")
+    assert (result.deleted, sqlite.rows("items")) == (1, [(1,), (2,)])
+    assert "kept 1 row of items from being deleted" in result.notes[0]
+
+
+def test_a_value_for_a_column_that_is_always_generated_is_not_counted_as_updated(postgres, csv):
+    postgres.run("CREATE TABLE items (code text PRIMARY KEY, id int GENERATED ALWAYS AS IDENTITY, n int)")
+    import_(csv("code,id,n", "a,1,0"), postgres.url)
+    with pytest.raises(DataError, match="line 2: column 'id'.*GENERATED ALWAYS"):
+        import_(csv("code,id,n", "a,2,5"), postgres.url, mode="upsert")
+    assert import_(csv("code,id,n", "a,1,5"), postgres.url, mode="upsert").updated == 1
+
+
+@pytest.mark.parametrize("statement", ["insert", "update"])
+def test_a_statement_that_changes_fewer_rows_than_planned_fails_the_load(items, csv, monkeypatch, statement):
+    whole = getattr(Statements, statement)
+    monkeypatch.setattr(Statements, statement, lambda sql, *given: whole(sql, *given[:-1], "s.id IN (1, 3)"))
+    with pytest.raises(DataError, match="1 row of items, where the load had planned 2"):
+        import_(csv("id,name", "1,a", "2,b", "3,c", "4,d"), items.url, mode="upsert")
+    assert items.rows("items") == [(1, "one"), (2, "two")]
+
+
+def test_a_sqlite_triggers_own_conflict_clause_holds_and_the_tables_does_not(sqlite, csv):
+    sqlite.run(
+        """CREATE TABLE items (id INTEGER PRIMARY KEY, tag TEXT); CREATE TABLE tags (tag TEXT PRIMARY KEY);
+        CREATE TRIGGER t AFTER INSERT ON items BEGIN INSERT OR IGNORE INTO tags VALUES (NEW.tag); END;
+        CREATE TABLE lossy (id INTEGER PRIMARY KEY, tag TEXT UNIQUE ON /* ! */ CONFLICT REPLACE)"""
+    )
+    assert import_(csv("id,tag", "1,a", "2,a"), sqlite.url).inserted == 2
+    with pytest.raises(DataError, match="UNIQUE"):
+        import_(csv("id,tag", "1,a", "2,a", name="lossy.csv"), sqlite.url)
+
+
+@pytest.mark.parametrize("route", ["staged", "direct"])
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_lost_commit_is_proved_by_its_own_mark_whatever_others_write(
+    postgres, csv, monkeypatch, route, lands
+):
+    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 0 if route == "direct" else 99)
+    postgres.run("CREATE TABLE items (n int PRIMARY KEY)")
+    commit = Mark.commit
+
+    def without_a_reply(target):
+        if lands:
+            target.execute("COMMIT")
+        target.close()
+        postgres.run("INSERT INTO items VALUES (-1)")
+        target.execute("SELECT 1")
+
+    def lose_the_reply(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(PostgresTarget, "commit", without_a_reply)
+            commit(*arguments)
+
+    monkeypatch.setattr(Mark, "commit", lose_the_reply)
+    if lands:
+        assert import_(csv("n", "1", "2"), postgres.url).inserted == 2
+        assert (len(postgres.rows("items")), postgres.tables()) == (3, ["items"])
+    else:
+        with pytest.raises(HaulageError, match="did not commit"):
+            import_(csv("n", "1", "2"), postgres.url)
+        assert postgres.rows("items") == [(-1,)]
+
+
+def test_an_outcome_that_cannot_be_learnt_is_reported_as_unknown(postgres, csv, monkeypatch):
+    postgres.run("CREATE TABLE items (n int)")
+    commit = Mark.commit
+
+    def unreachable(*_):
+        raise Disconnected("the server is gone")
+
+    def lose_the_server(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(PostgresTarget, "commit", lambda target: target.execute("COMMIT") or unreachable())
+            patch.setattr(Address, "open", unreachable)
+            patch.setattr("haulage.engine.load.commit._RECONNECT_SECONDS", 0)
+            commit(*arguments)
+
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(HaulageError, match="Whether the load committed is unknown"),
+    ):
+        patch.setattr(Mark, "commit", lose_the_server)
+        import_(csv("n", "1"), postgres.url, mode="append")
+    assert import_(csv("n", "1"), postgres.url, mode="append").inserted == 1
+    assert postgres.rows("items") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "place", ["transaction.Transaction._commit", "stage.Stage.drop", "loader._Loader.clean_up"]
+)
+def test_an_append_that_was_killed_before_it_reported_is_finished_and_not_repeated(db, request, csv, place):
+    source = Sqlite(request)
+    source.run(
+        "CREATE TABLE old (n int); CREATE TABLE new (n int); INSERT INTO old VALUES (1); INSERT INTO new VALUES (2)"
+    )
+    db.run("CREATE TABLE old (n integer)")
+    assert killed_at(place, 1, source.url, db.url, after=True, mode="append").returncode == -9
+    import_(csv("n", "7", name="old.csv"), db.url, mode="append")
+    result = import_(source.url, db.url, mode="append")
+    assert (result.inserted, db.rows("old"), db.rows("new")) == (2, [(1,), (7,)], [(2,)])
+    assert "not added again" in result.notes[0]
+    import_(source.url, db.url, mode="append")
+    assert (len(db.rows("old")), len(db.rows("new"))) == (3, 2)
+    assert [name for name in db.tables() if name.startswith("_haulage")] == ["_haulage_ledger"]
+
+
+def test_appends_of_the_same_rows_at_the_same_time_each_add_them(db, csv):
+    file, together = csv("n", "1"), threading.Barrier(3)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: (together.wait(), import_(file, db.url, mode="append")), range(3)))
+    assert db.rows("items") == [(1,)] * 3
+
+
+def test_a_pipeline_that_fails_after_its_appends_does_not_repeat_them(db, csv, tmp_path):
+    append = f"  - load: {{target: '{db.url}', mode: append}}\n"
+    pipeline = tmp_path / "job.yaml"
+    pipeline.write_text(
+        f"read: {csv('n', '1')}\nsteps:\n{append}{append}  - write: {tmp_path}/out/items.csv\n"
+    )
+    (tmp_path / "out").write_text("in the way")
+    with pytest.raises(HaulageError):
+        haulage.run(pipeline)
+    assert db.rows("items") == [(1,)] * 2
+    (tmp_path / "out").unlink()
+    assert haul("run", pipeline).returncode == 0
+    assert db.rows("items") == [(1,)] * 2

@@ -1,0 +1,185 @@
+"""A load changes no row and no value that its input does not stand for, directly or through a foreign key."""
+
+import pytest
+
+from haulage import DataError, export, import_
+
+TENANTS = [
+    "CREATE TABLE ten (id integer PRIMARY KEY)",
+    "CREATE TABLE ord (id integer PRIMARY KEY, ten integer, FOREIGN KEY (ten) REFERENCES ten (id))",
+    "CREATE TABLE line (id integer PRIMARY KEY, ord integer, FOREIGN KEY (ord) REFERENCES ord (id))",
+    "CREATE TABLE tag (line integer, FOREIGN KEY (line) REFERENCES line (id))",
+]
+SCOPE = {"scope": "ten: id = 1"}
+
+
+def tenants(db, orders, lines, tags=()):
+    for statement in TENANTS:
+        db.run(statement)
+    for table, rows in (("ten", [(1,), (2,)]), ("ord", orders), ("line", lines), ("tag", tags)):
+        db.insert(table, rows)
+    return db
+
+
+@pytest.mark.parametrize("through_an_export", [False, True])
+def test_a_scopes_sync_deletes_an_order_with_its_lines(new_db, tmp_path, through_an_export):
+    source = tenants(new_db(), [(1, 1)], [(1, 1), (3, 1)], [(1,)])
+    target = tenants(new_db(), [(1, 1), (2, 1), (9, 2)], [(1, 1), (2, 2), (3, 2), (9, 9)], [(1,), (2,), (9,)])
+    if through_an_export:
+        export(source.url, tmp_path / "out", **SCOPE)
+        import_(tmp_path / "out", target.url, mode="sync")
+    else:
+        import_(source.url, target.url, mode="sync", **SCOPE)
+    assert [target.rows(name) for name in ("ord", "line", "tag")] == [
+        [(1, 1), (9, 2)],
+        [(1, 1), (3, 1), (9, 9)],
+        [(1,), (9,)],
+    ]
+
+
+def test_a_scopes_sync_deletes_its_last_order(new_db):
+    source, target = tenants(new_db(), [], []), tenants(new_db(), [(1, 1), (9, 2)], [(1, 1), (9, 9)], [(1,)])
+    import_(source.url, target.url, mode="sync", **SCOPE)
+    assert [target.rows(name) for name in ("ord", "line", "tag")] == [[(9, 2)], [(9, 9)], []]
+
+
+@pytest.mark.parametrize("mode", ["sync", "replace", "upsert"])
+@pytest.mark.parametrize("theirs", [([(9, 2)], [(5, 9)]), ([(8, 2)], [(10, 8)])], ids=["order", "line"])
+def test_a_scope_does_not_take_over_another_owners_row(new_db, mode, theirs):
+    source, target = tenants(new_db(), [(9, 1)], [(10, 9)]), tenants(new_db(), *theirs)
+    with pytest.raises(DataError, match="may be another owner's"):
+        import_(source.url, target.url, mode=mode, **SCOPE)
+    assert (target.rows("ord"), target.rows("line")) == theirs
+
+
+@pytest.mark.parametrize("options", [{"where": "owner = 1"}, {"set": "owner=1"}])
+def test_a_sync_of_some_rows_updates_no_row_outside_them(db, csv, options):
+    db.run("CREATE TABLE items (id integer PRIMARY KEY, owner integer)")
+    db.insert("items", [(1, 2)])
+    with pytest.raises(DataError, match=r"line 2.*\(id = 1\).*--delete-within"):
+        import_(csv("id,owner", "1,1"), db.url, mode="sync", **options)
+    assert import_(csv("id,owner", "1,1"), db.url, mode="upsert", **options).updated == 1
+
+
+PARTITIONED = """CREATE TABLE whole (id int PRIMARY KEY) PARTITION BY RANGE (id);
+    CREATE TABLE part PARTITION OF whole FOR VALUES FROM (0) TO (9); INSERT INTO whole VALUES (1), (2)"""
+INHERITED = """CREATE TABLE whole (id int PRIMARY KEY); CREATE TABLE part (PRIMARY KEY (id)) INHERITS (whole);
+    INSERT INTO part VALUES (1), (2)"""
+VIEWED = "CREATE TABLE part (id int PRIMARY KEY); CREATE VIEW whole AS TABLE part; INSERT INTO part VALUES (1), (2)"
+
+
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+@pytest.mark.parametrize(
+    ("schema", "loaded", "referred"),
+    [
+        (PARTITIONED, "whole", "part"),
+        (PARTITIONED, "part", "whole"),
+        (PARTITIONED, "whole", "whole"),
+        (INHERITED, "whole", "part"),
+        (VIEWED, "whole", "part"),
+    ],
+    ids=["to a partition", "to its parent", "to the table", "to an heir", "through a view"],
+)
+def test_no_delete_cascades_by_way_of_a_related_table(postgres, csv, schema, loaded, referred, action):
+    postgres.run(
+        f"""{schema}; CREATE TABLE notes (item int REFERENCES {referred} ON DELETE {action}) PARTITION BY LIST (item);
+        CREATE TABLE all_notes PARTITION OF notes DEFAULT; INSERT INTO notes VALUES (2)"""
+    )
+    options = {"table": loaded, "key": "id", "mode": "sync", "delete_within": "id > 0"}
+    with pytest.raises(DataError, match="rows of notes still refer"):
+        import_(csv("id", "1"), postgres.url, **options)
+    assert postgres.rows("notes") == [(2,)]
+    postgres.run("DELETE FROM notes")
+    assert import_(csv("id", "1"), postgres.url, **options).deleted == 1
+
+
+def test_no_update_cascades_to_rows_that_the_load_does_not_have(db, csv, tmp_path):
+    db.run("CREATE TABLE items (id integer PRIMARY KEY, code varchar(9) UNIQUE)")
+    db.run(
+        "CREATE TABLE notes (id integer PRIMARY KEY, code varchar(9), "
+        "FOREIGN KEY (code) REFERENCES items (code) ON UPDATE CASCADE)"
+    )
+    db.insert("items", [(1, "a")])
+    db.insert("notes", [(1, "a")])
+    (tmp_path / "in").mkdir()
+    with pytest.raises(DataError, match=r"change \(code\) in rows of items that rows of notes refer to"):
+        import_(csv("id,code", "1,b", name="in/items.csv"), db.url, mode="upsert")
+    csv("id,code", "1,b", name="in/notes.csv")
+    assert import_(tmp_path / "in", db.url, mode="upsert").updated == 2
+    assert db.rows("notes") == [(1, "b")]
+
+
+@pytest.mark.parametrize(
+    ("column", "a", "b"),
+    [
+        ("integer", "1", "2"),
+        ("integer NOT NULL CHECK (pos < 3)", "1", "2"),
+        ("varchar(9) NOT NULL", "x", "y"),
+        ("date NOT NULL", "2026-01-01", "2026-01-02"),
+    ],
+)
+def test_two_rows_may_swap_a_unique_value(db, csv, column, a, b):
+    db.run(f"CREATE TABLE items (id integer PRIMARY KEY, pos {column}, UNIQUE (pos))")
+    import_(csv("id,pos", f"1,{a}", f"2,{b}"), db.url)
+    result = import_(csv("id,pos", f"1,{b}", f"2,{a}"), db.url, mode="sync")
+    assert (result.updated, result.inserted, result.deleted) == (2, 0, 0)
+    assert [(id, str(pos)) for id, pos in db.rows("items")] == [(1, b), (2, a)]
+
+
+def test_a_swap_keeps_children_and_other_columns_and_a_true_clash_is_still_refused(db, csv, rejects):
+    db.run(
+        "CREATE TABLE items (id integer PRIMARY KEY, list integer, pos integer NOT NULL, own integer, UNIQUE (list, pos))"
+    )
+    db.run("CREATE TABLE notes (item integer, FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE)")
+    db.insert("items", [(1, 1, 1, 7), (2, 1, 2, 8), (3, 1, 3, 9), (4, 1, 4, 0)])
+    db.insert("notes", [(1,)])
+    result = import_(csv("id,pos", "1,2", "2,1", "3,4"), db.url, mode="upsert", rejects=rejects.path)
+    assert (result.updated, [record["row"]["id"] for record in rejects.records()]) == (2, ["3"])
+    assert (db.rows("items"), db.rows("notes")) == (
+        [(1, 1, 2, 7), (2, 1, 1, 8), (3, 1, 3, 9), (4, 1, 4, 0)],
+        [(1,)],
+    )
+
+
+@pytest.mark.parametrize("mode", ["upsert", "sync", "replace"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"items-1.csv": ["id,a", "1,A", "3,A"], "items-2.csv": ["id,a,b", "2,A,"]},
+        {
+            "items-1.jsonl": ['{"id":1,"a":"A"}', '{"id":3,"a":"A"}'],
+            "items-2.jsonl": ['{"id":2,"a":"A","b":null}'],
+        },
+    ],
+    ids=["csv", "json"],
+)
+def test_a_column_that_one_file_lacks_is_left_as_that_file_alone_would_leave_it(
+    db, csv, tmp_path, mode, files
+):
+    db.run("CREATE TABLE items (id integer PRIMARY KEY, a varchar(9), b varchar(9) DEFAULT 'new')")
+    db.insert("items", [(1, "a", "kept"), (2, "a", "kept")])
+    (tmp_path / "in").mkdir()
+    for name, lines in files.items():
+        csv(*lines, name=f"in/{name}")
+    import_(tmp_path / "in", db.url, mode=mode)
+    assert db.rows("items") == [(1, "A", "kept"), (2, "A", None), (3, "A", "new")]
+    assert import_(tmp_path / "in", db.url).unchanged == 3
+
+
+@pytest.mark.parametrize("mode", ["upsert", "replace"])
+def test_a_part_of_a_json_value_does_not_replace_the_whole(db, csv, tmp_path, mode):
+    file = csv('{"id":1,"meta":{"created":1,"by":"a"}}', name="items.jsonl")
+    import_(file, db.url, key="id")
+    stored = db.rows("items")
+    export(file, tmp_path / "out", columns="id, meta.created", nest=True)
+    with pytest.raises(DataError, match="only a part of the column 'meta'"):
+        import_(tmp_path / "out", db.url, mode=mode)
+    assert db.rows("items") == stored
+
+
+def test_rows_with_no_key_are_not_swapped_for_the_same_without_their_other_values(db, csv):
+    db.run("CREATE TABLE items (n integer, remark varchar(9))")
+    db.insert("items", [(1, "mine"), (2, None)])
+    with pytest.raises(DataError, match="lack its values in 'remark'"):
+        import_(csv("n", "1", "3"), db.url, mode="sync")
+    assert import_(csv("n", "2", "3"), db.url, mode="sync").deleted == 2
