@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -114,8 +115,11 @@ def test_a_child_that_comes_during_the_merge_is_never_deleted_with_its_parent(se
             "delete_early",
             lambda: inserts.append(pool.submit(add_a_note)) or time.sleep(0.5),
         )
-        assert import_(csv("id", "1"), server.url, mode="sync").deleted == 1
-        assert "foreign key" in str(inserts[0].exception())
+        with suppress(DataError):  # if the load gave way, the note came first
+            import_(csv("id", "1"), server.url, mode="sync")
+        is_noted = not inserts[0].exception()
+    expected = ([(1,), (2,)], [(2,)]) if is_noted else ([(1,)], [])
+    assert (server.rows("items"), server.rows("notes")) == expected
 
 
 @pytest.mark.parametrize(

@@ -96,17 +96,17 @@ def test_no_delete_cascades_by_way_of_a_related_table(postgres, csv, schema, loa
 def test_no_update_cascades_to_rows_that_the_load_does_not_have(db, csv, tmp_path):
     db.run("CREATE TABLE items (id integer PRIMARY KEY, code varchar(9) UNIQUE)")
     db.run(
-        "CREATE TABLE notes (id integer PRIMARY KEY, code varchar(9), "
+        "CREATE TABLE notes (id integer PRIMARY KEY, code varchar(9), body varchar(9), "
         "FOREIGN KEY (code) REFERENCES items (code) ON UPDATE CASCADE)"
     )
     db.insert("items", [(1, "a")])
-    db.insert("notes", [(1, "a")])
+    db.insert("notes", [(1, "a", None)])
     (tmp_path / "in").mkdir()
     with pytest.raises(DataError, match=r"change \(code\) in rows of items that rows of notes refer to"):
         import_(csv("id,code", "1,b", name="in/items.csv"), db.url, mode="upsert")
-    csv("id,code", "1,b", name="in/notes.csv")
+    csv("code,id,body", "b,1,", name="in/notes.csv")
     assert import_(tmp_path / "in", db.url, mode="upsert").updated == 2
-    assert db.rows("notes") == [(1, "b")]
+    assert db.rows("notes") == [(1, "b", None)]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_two_rows_may_swap_a_unique_value(db, csv, column, a, b):
 
 def test_a_swap_keeps_children_and_other_columns_and_a_true_clash_is_still_refused(db, csv, rejects):
     db.run(
-        "CREATE TABLE items (id integer PRIMARY KEY, list integer, pos integer NOT NULL, own integer, UNIQUE (list, pos))"
+        "CREATE TABLE items (id integer PRIMARY KEY, list int, pos int NOT NULL, own int, UNIQUE (list, pos))"
     )
     db.run("CREATE TABLE notes (item integer, FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE)")
     db.insert("items", [(1, 1, 1, 7), (2, 1, 2, 8), (3, 1, 3, 9), (4, 1, 4, 0)])

@@ -344,3 +344,12 @@ def test_a_check_that_mysql_does_not_enforce_is_left_out_of_mariadb(new_mariadb,
     monkeypatch.setitem(catalog._CHECKS, True, catalog._CHECKS[True].replace("'YES'", "'NO'"))
     assert "The check small is left out: MariaDB would enforce it" in import_(source.url, target.url).notes
     target.run("INSERT INTO items VALUES (10)")
+
+
+def test_bytes_of_one_character_set_are_not_loaded_as_anothers(new_mariadb):
+    source, target = new_mariadb(), new_mariadb()
+    source.run("CREATE TABLE items (v varchar(9) CHARSET cp1250); INSERT INTO items VALUES (_cp1250 X'C581')")
+    target.run("CREATE TABLE items (v varchar(9) CHARSET utf8mb4)")
+    with pytest.raises(DataError, match="bytes of cp1250"):
+        import_(source.url, target.url)
+    assert target.run("SELECT * FROM items") == []

@@ -154,9 +154,9 @@ place, nth, after, source, target, options = json.loads(sys.argv[1])
 holder, _, name = f"haulage.engine.load.{place}".rpartition(".")
 holder = pkgutil.resolve_name(holder)
 original, calls = getattr(holder, name), []
-def fatal(*arguments):
+def fatal(*arguments, **named):
     calls.append(None)
-    result = original(*arguments) if after or len(calls) < nth else None
+    result = original(*arguments, **named) if after or len(calls) < nth else None
     return os.kill(os.getpid(), signal.SIGKILL) if len(calls) == nth else result
 setattr(holder, name, fatal)
 haulage.import_(source, target, workers=1, **options)

@@ -12,8 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.databases import rules
+from haulage.databases.mysql.charsets import charset_of
 from haulage.databases.mysql.types import INTEGER_BITS, TEXTS, Spelled, typed_column
 from haulage.databases.rules import Rule, Slot, at_least_bytes, between, not_null, one_of, refuse_mixed
+from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, UUID, Column, type_name
 from haulage.values.arrays import Numbers, numbers, plain, present
 
@@ -55,6 +57,13 @@ def slot(column: Column, given: Column, same_dialect: bool, is_mariadb: bool) ->
     kind, meant = spelled.kind or TEXT, given.near or given.type
     # The server would put the time, or the next id, in place of a NULL.
     found = [not_null()] if not column.nullable and (column.identity or spelled.family == "timestamp") else []
+    if same_dialect and given.type == pa.binary() and Spelled.of(given.source_type).family in TEXTS:
+        ours, theirs = charset_of(given.collation), charset_of(column.collation)
+        if spelled.family in TEXTS and ours != theirs:  # its bytes would be taken for other characters
+            raise DataError(
+                f"column {given.name!r} has bytes of {ours} that are no Unicode text, so it cannot go into a column "
+                f"of {theirs}. Load it into one of {ours}, or a BLOB"
+            )
     if same_dialect and given.source_type == column.source_type and given.type != kind:
         # Zero dates and the like, which the column held before.
         return Slot(replace(column, type=given.type, form=given.form), tuple(found))

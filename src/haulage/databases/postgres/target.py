@@ -70,7 +70,7 @@ class PostgresTarget(Target):
         super().__init__(address)
         settings = {"statement_timeout": str(round((address.timeout or 0) * 1000))}
         settings["synchronous_commit"] = "off"  # until the merge: what a crash loses of a stage is sent again
-        self.connection = Connection(address.location, settings)
+        self.connection = Connection(address.location, settings, address.is_helper)
         self._homes: dict[str, str] = {}
         self._table_locks = TableLocks(self.connection)
         self._before_reading: effects.Snapshot | None = None
