@@ -52,6 +52,25 @@ def test_a_scope_does_not_take_over_another_owners_row(new_db, mode, theirs):
     assert (target.rows("ord"), target.rows("line")) == theirs
 
 
+def test_an_upsert_of_a_scopes_span_follows_a_row_into_it_but_takes_no_other_owners(new_db):
+    source, target = new_db(), new_db()
+    for db, rows in (
+        (source, [(1, 1, "2026-05-01"), (2, 1, "2026-06-01")]),
+        (target, [(1, 1, "2020-01-01")]),
+    ):
+        db.run(TENANTS[0])
+        db.run(
+            "CREATE TABLE ord (id int PRIMARY KEY, ten int, day date, FOREIGN KEY (ten) REFERENCES ten (id))"
+        )
+        db.insert("ten", [(1,), (2,)])
+        db.insert("ord", rows)
+    options = {"mode": "upsert", "since": "2026-01-01", "time_column": "ord.day", **SCOPE}
+    assert import_(source.url, target.url, **options).updated == 1
+    target.run("UPDATE ord SET ten = 2 WHERE id = 2")
+    with pytest.raises(DataError, match="may be another owner's"):
+        import_(source.url, target.url, **options)
+
+
 @pytest.mark.parametrize("options", [{"where": "owner = 1"}, {"set": "owner=1"}])
 def test_a_sync_of_some_rows_updates_no_row_outside_them(db, csv, options):
     db.run("CREATE TABLE items (id integer PRIMARY KEY, owner integer)")

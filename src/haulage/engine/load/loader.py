@@ -233,7 +233,7 @@ class _Loader:
         load, cut = self.load, self.inputs.cut
         if load.deletes:
             return None if load.delete_within else within
-        if not (load.updates and cut.get("scope")) or cut.get("time_columns"):
+        if not (load.updates and cut.get("scope")):
             return None
         unset = replace(plan, fields=tuple(each for each in plan.fields if each.constant is None))
         with suppress(HaulageError):  # the scope cannot be stated in the target's terms

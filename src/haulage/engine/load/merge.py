@@ -15,6 +15,7 @@ from haulage.engine.load.history import History
 from haulage.engine.load.keyless import KeylessRows
 from haulage.engine.load.ledger import Details, Digest, Entry, Ledger
 from haulage.engine.load.rejects import rows_numbered
+from haulage.engine.load.scoped import owner_columns
 from haulage.engine.load.stage import Stage
 from haulage.engine.load.staged import Staged
 from haulage.engine.load.statements import MOST_TERMS, Statements
@@ -337,7 +338,8 @@ class TableMerge:
         if not owned or owned == EVERYTHING:
             return
         rows = f"{sql.stage} AS s JOIN {sql.rows_where(unless(owned))} ON {sql.on}"
-        rows += f" WHERE (s.{sql.deletes} > 0 OR {sql.differs(sql.values)})"
+        watched = sql.values if self.load.deletes else owner_columns(self.plan.table, owned, self.target)
+        rows += f" WHERE (s.{sql.deletes} > 0 OR {sql.differs([n for n in watched if n in sql.values])})"
         if claimed and set(mentioned(claimed, self.plan.table.names, self.target.dialect)) <= set(
             self.plan.names
         ):

@@ -6,6 +6,8 @@ parents that the source has since deleted, and their children are the scope's to
 
 from collections.abc import Mapping, Sequence
 
+import pyarrow as pa
+
 from haulage.databases.target import Target
 from haulage.engine.load.bounds import EVERYTHING
 from haulage.engine.load.needs import Link
@@ -36,6 +38,14 @@ def owned_in_target(
         return found
 
     return {label: condition(label, frozenset()) for label in owned}
+
+
+def owner_columns(table: Table, condition: str, target: Target) -> list[str]:
+    """The columns that say whose a row is, among those by which a scope, with any span or filter, picked it."""
+    named = mentioned(condition, table.names, target.dialect)
+    referring = {name for key in table.foreign_keys for name in key.columns}
+    timeless = [name for name in named if not pa.types.is_temporal(table.column(name).type)]
+    return [name for name in named if name in referring] or timeless
 
 
 def _owning_keys(table: Table, owned: Mapping[str, str], links: Sequence[Link], target: Target) -> list[Link]:
