@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from haulage.archive.coverage import exported_coverage
 from haulage.archive.integrity import Damage, bundles, find_damage, listing_damage
 from haulage.archive.manifest import Manifest, TableEntry, read_manifest
 from haulage.archive.publish import as_published
 from haulage.coverage import Coverage
-from haulage.engine.read.coverage import recorded_coverage
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile
 from haulage.engine.write.template import PartitionKey
@@ -45,11 +45,7 @@ class ExportSource:
         return stored_scan(self.store, self.entries[table.label], table)
 
     def coverage(self, table: Table) -> Coverage:
-        entry = self.entries[table.label]
-        if any(item.kind == "partition" for item in self.manifest.left_out):
-            return Coverage("a partition was left out")
-        coverage = entry.coverage or recorded_coverage(entry.definition, entry.selection, self.manifest.cut)
-        return replace(coverage, conditions=tuple(replace(c, is_recorded=True) for c in coverage.conditions))
+        return exported_coverage(self.manifest, self.entries[table.label])
 
     def moment(self) -> dict[str, Any]:
         return self.manifest.snapshot

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from haulage import schema
 from haulage.archive.export_source import ExportSource
-from haulage.coverage import ALL, Condition, Coverage
+from haulage.coverage import Condition, Coverage
 from haulage.errors import DataError
 from haulage.files.base import batch_of
 from haulage.job.file_input import FILE
@@ -174,12 +174,15 @@ def _union(coverages: Sequence[Coverage]) -> Coverage:
     for coverage in sorted(coverages, key=lambda coverage: not coverage.is_incomplete):
         if coverage.unknown:
             return coverage
-    if any(coverage.is_all for coverage in coverages):
-        return ALL
+    if complete := [coverage for coverage in coverages if coverage.is_all]:
+        return complete[0]
     conditions = [condition for coverage in coverages for condition in coverage.conditions]
     columns = {column.name: column for condition in conditions for column in condition.columns}
     is_alike = all(columns[c.name] == c for condition in conditions for c in condition.columns)
     if not is_alike or len({c.dialect for c in conditions}) != 1 or any(c.is_borrowed for c in coverages):
         return Coverage("its exports chose their rows in different ways")
     sql = " OR ".join(f"({all_of(*(c.sql for c in coverage.conditions))})" for coverage in coverages)
-    return ALL.where(Condition(sql, conditions[0].dialect, tuple(columns.values()), is_recorded=True))
+    if len({(coverage.only_as, coverage.computed) for coverage in coverages}) != 1:
+        return Coverage("its exports read different tables or queries")
+    whole = replace(coverages[0], conditions=())
+    return whole.where(Condition(sql, conditions[0].dialect, tuple(columns.values()), is_recorded=True))

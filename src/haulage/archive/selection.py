@@ -172,10 +172,11 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     planner = plan.Planner(read, questions, rules, wanted, excluded)
     made = planner.plan
     selected = taking(made.tables, made.left_out)
-    if planner.owner:
+    if made.cut:
         for feed in selected.feeds:
             dialect = feed.stored.dialect if source.filters else "duckdb"
             feed.owned = owned_coverage(made.cut, feed.stored, dialect)
+    if planner.owner:
         withheld = privacy.guard(selected.feeds, withheld, planner.within_reach)
         trimmed = privacy.trimmed(selected.catalog, selected.feeds, questions, tables[planner.owner.root])
         selected = replace(selected, catalog=trimmed, withheld=withheld)

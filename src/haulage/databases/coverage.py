@@ -51,8 +51,3 @@ class Relations:
         if not sql or (words & _CHOOSING and not words & _LIMITING):
             return Coverage(CHOSEN)
         return query_coverage(sql, self.dialect, self.named)
-
-
-def stored_coverage(table: Table, catalog: Catalog) -> Coverage:
-    """For a source that has no `Relations` of its own."""
-    return Relations(table.dialect).coverage(table, catalog)

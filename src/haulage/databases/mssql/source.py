@@ -4,15 +4,16 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.coverage import stored_coverage
 from haulage.databases.mssql import slots, types
 from haulage.databases.mssql.catalog import describe_query, list_left_out, list_relations, read_catalog
 from haulage.databases.mssql.connection import Connection, SqlServerError, qualified
+from haulage.databases.mssql.coverage import SqlServerRelations
 from haulage.databases.stored import Storage, without_padding
 from haulage.errors import HaulageError
 from haulage.job.read import Read
@@ -41,7 +42,11 @@ class SqlServerSource:
         return self._catalog
 
     def coverage(self, table: Table) -> Coverage:
-        return stored_coverage(table, self.catalog())
+        return self._tables_and_views.coverage(table, self.catalog())
+
+    @cached_property
+    def _tables_and_views(self) -> SqlServerRelations:
+        return SqlServerRelations(self.connection.fetch)
 
     def moment(self) -> dict[str, Any]:
         return self._moment

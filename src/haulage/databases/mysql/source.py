@@ -8,14 +8,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
 from decimal import Context, Decimal
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.coverage import stored_coverage
 from haulage.databases.mysql import charsets, slots, types
 from haulage.databases.mysql.catalog import (
     Relation,
@@ -25,6 +24,7 @@ from haulage.databases.mysql.catalog import (
     view_definitions,
 )
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
+from haulage.databases.mysql.coverage import MysqlRelations
 from haulage.databases.mysql.wire import Result
 from haulage.databases.statement import ranges
 from haulage.databases.stored import Storage, json_by_value
@@ -67,7 +67,11 @@ class MysqlSource:
         return self._catalog
 
     def coverage(self, table: Table) -> Coverage:
-        return stored_coverage(table, self.catalog())
+        return self._tables_and_views.coverage(table, self.catalog())
+
+    @cached_property
+    def _tables_and_views(self) -> MysqlRelations:
+        return MysqlRelations(lambda sql: self._free_connection().fetch(sql))
 
     def moment(self) -> dict[str, Any]:
         return self._moment

@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.coverage import stored_coverage
 from haulage.databases.postgres import encodings, snapshot, split, stored, wire
 from haulage.databases.postgres.catalog import Relation, describe_query, list_relations, read_catalog
 from haulage.databases.postgres.connection import (
@@ -19,6 +18,7 @@ from haulage.databases.postgres.connection import (
     PostgresError,
     ReadConnection,
 )
+from haulage.databases.postgres.coverage import PostgresRelations
 from haulage.databases.postgres.decode import decode_rows, is_binary
 from haulage.databases.statement import select_sql
 from haulage.databases.stored import Storage
@@ -88,7 +88,11 @@ class PostgresSource:
         return self._catalog
 
     def coverage(self, table: Table) -> Coverage:
-        return stored_coverage(table, self.catalog())
+        return self._tables_and_views.coverage(table, self.catalog())
+
+    @cached_property
+    def _tables_and_views(self) -> PostgresRelations:
+        return PostgresRelations(lambda sql: self.connection.fetch(sql))
 
     def moment(self) -> dict[str, Any]:
         return self._moment

@@ -4,16 +4,17 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from operator import length_hint
 from typing import Any
 
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.coverage import stored_coverage
 from haulage.databases.sqlite import stored
 from haulage.databases.sqlite.catalog import list_relations, read_catalog
 from haulage.databases.sqlite.connection import connect, explained, has_log, path_of, remove_log
+from haulage.databases.sqlite.coverage import SqliteRelations
 from haulage.databases.sqlite.values import declared_type, fitted, text_or_broken, to_array
 from haulage.databases.statement import select_sql
 from haulage.databases.stored import Storage
@@ -59,7 +60,11 @@ class SqliteSource:
         return self._catalog
 
     def coverage(self, table: Table) -> Coverage:
-        return stored_coverage(table, self.catalog())
+        return self._tables_and_views.coverage(table, self.catalog())
+
+    @cached_property
+    def _tables_and_views(self) -> SqliteRelations:
+        return SqliteRelations(self.connection)
 
     def moment(self) -> dict[str, Any]:
         return {

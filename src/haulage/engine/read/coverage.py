@@ -68,11 +68,8 @@ def _changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]
     return changed - kept  # a name cannot be in the list twice
 
 
-def recorded_coverage(
-    table: Table, selection: "Selection", cut: Mapping[str, Any], dialect: str | None = None
-) -> Coverage:
+def recorded_coverage(table: Table, selection: "Selection", cut: Mapping[str, Any], dialect: str) -> Coverage:
     """For a manifest of 0.2.0, which records only how the table was read. `dialect` is its filter's."""
-    dialect = dialect or table.dialect
     if table.query:  # nothing says whether the names in it were tables or views
         stored = query_coverage(table.query, table.dialect, lambda _: Coverage(CHOSEN))
     elif table.kind != "table":

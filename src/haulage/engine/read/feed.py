@@ -94,9 +94,8 @@ class Feed:
         """Which rows of the table these stand for."""
         stored, selection = self.source.coverage(self.stored), self.selection
         dialect = self.stored.dialect if self.source.filters else "duckdb"
-        if self.owned and stored.unknown is None:
-            stored = replace(self.owned, conditions=(*stored.conditions, *self.owned.conditions))
-            selection = replace(selection, where=None)
+        if self.owned:
+            stored, selection = stored.within(self.owned), replace(selection, where=None)
         return selected_coverage(stored, self.stored, selection, dialect)
 
     @property
