@@ -5,6 +5,7 @@ parents that the source has since deleted, and their children are the scope's to
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from haulage.engine.load.needs import Link
 from haulage.schema import ForeignKey, Table
 from haulage.values.sql_text import mentioned
 
-_SELF_LEVELS = 4  # of rows that belong to rows of their own table. Deeper ones stop the delete
+_LEVELS = 4  # of parents that are followed. SQLite's parser takes few more; deeper rows stop the delete
 
 
 def owned_in_target(
@@ -22,22 +23,16 @@ def owned_in_target(
 ) -> dict[str, str]:
     """`owned` has the scope's condition for each table that has one. Returns them with those children added."""
     by_label = {table.label: table for table in tables}
-    widened: dict[str, str] = {}
+    keys = {label: _owning_keys(by_label[label], owned, links[label], target) for label in owned}
 
-    def condition(label: str, below: frozenset[str]) -> str:
-        if label in widened or label in below:
-            return widened.get(label, owned[label])
-        keys = _owning_keys(by_label[label], owned, links[label], target)
-        others = [(key, parent) for key, parent in keys if parent.label != label]
-        parents = {parent.label: condition(parent.label, below | {label}) for _, parent in others}
-        found = owned[label]
-        for _ in range(_SELF_LEVELS if len(others) < len(keys) else min(len(keys), 1)):
-            parents[label] = found
-            found = f"({owned[label]} OR {_belongs(keys, parents, target)})"
-        widened[label] = found
-        return found
+    @cache
+    def condition(label: str, levels: int) -> str:
+        if not (levels and keys[label]):
+            return owned[label]
+        parents = {parent.label: condition(parent.label, levels - 1) for _, parent in keys[label]}
+        return f"{owned[label]} OR {_belongs(keys[label], parents, target)}"
 
-    return {label: condition(label, frozenset()) for label in owned}
+    return {label: f"({condition(label, _LEVELS)})" if keys[label] else owned[label] for label in owned}
 
 
 def owner_columns(table: Table, condition: str, target: Target) -> list[str]:
