@@ -128,6 +128,7 @@ def test_numbers_that_no_type_holds_can_be_compared_and_not_added():
         ("SELECT id FROM u a WHERE EXISTS (SELECT * FROM u b WHERE b.m.spent > a.m.cap + 1)", [(3,)]),
         ("SELECT id FROM u, unnest(m.tags::JSON[]) t(tag) WHERE tag = 'a'", [(1,)]),
         ("SELECT m.v AS v FROM u ORDER BY v", [("3.4",), ("10",), ('"n/a"',)]),
+        ("SELECT id FROM u a WHERE EXISTS (SELECT 1 FROM (SELECT 'text' AS a) WHERE a.m.cap = 5)", [(3,)]),
         ("SELECT id FROM u m WHERE m.id < 3 AND m.m.cap = 10", [(2,)]),
     ],
 )  # fmt: skip

@@ -19,7 +19,6 @@ from haulage.coverage import Coverage
 from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.files.base import batch_of
-from haulage.files.finding.grouping import is_mentioned
 from haulage.files.types.conversion import convert
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
@@ -83,7 +82,12 @@ class _Query:
 
     @cached_property
     def _scans(self) -> list[Scan]:
-        used = [t for t in self.inner.tables if len(self.labels) == 1 or is_mentioned(t.name, self.sql)]
+        words = {token.value.casefold() for token in Expr(self.sql).tokens}  # a string may name a table too
+        used = [
+            table
+            for table in self.inner.tables
+            if len(self.labels) == 1 or words & {table.name.casefold(), table.label.casefold()}
+        ]
         # With a limit, a source spends no time on sharing out rows that one process will read.
         return [self.source.scan(table.visible(), limit=sys.maxsize) for table in used]
 

@@ -54,7 +54,8 @@ def evaluate(
     """One array per expression. A plain column is passed through untouched. See `select` for the rest."""
     columns = [plain_column(expression, rows.schema.names) for expression in expressions]
     computed = [expression for expression, column in zip(expressions, columns, strict=True) if not column]
-    arrays = select(rows, computed, kinds, use).columns if computed else []
+    has_code = all(Expr(expression).tokens for expression in computed)  # and not only a comment
+    arrays = select(rows, computed, kinds, use).columns if computed and has_code else []
     if len(arrays) != len(computed):
         raise UsageError(f"each of {_shortened(', '.join(computed))} must give one value")
     results = iter(arrays)

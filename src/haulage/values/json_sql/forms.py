@@ -118,10 +118,6 @@ class Forms:
 
     def _typed(self, value: Value, text: Node, use: Use) -> Node:
         kinds = value.read_kinds() or Kinds()
-        if (
-            use == "number" and kinds.names == {"text"} and not kinds.has_digits
-        ):  # as in `m.at + INTERVAL 1 DAY`
-            return self._sql(_FROM_JSON_TEXT["time"], a=text)
         if kinds.type and (use != "number" or kinds.type == "BOOLEAN"):
             (kind,), sql_type = kinds.names, kinds.type
         elif use == "value" or (use == "typed" and kinds.names == {"nested"}):

@@ -77,13 +77,15 @@ class Scope:
 
     def find(self, names: Sequence[str]) -> tuple[Source, str, int] | None:
         """The source and column that dotted names begin with, and how many of the names say so."""
-        for scope in self:
-            for count in range(min(len(names), 3), 0, -1):  # schema.table.column, table.column, column
-                for source in scope.sources:
-                    if count > 1 and source.name.casefold() != names[count - 2].casefold():
-                        continue
-                    if column := plain_column(quote(names[count - 1]), source.columns):
-                        return source, column, count
+        sources = [source for scope in self for source in scope.sources]
+        for count in (2, 1, 3):  # table.column, column, schema.table.column
+            for source in sources:
+                if count > len(names) or (
+                    count > 1 and source.name.casefold() != names[count - 2].casefold()
+                ):
+                    continue
+                if column := plain_column(quote(names[count - 1]), source.columns):
+                    return source, column, count
         return None
 
 
