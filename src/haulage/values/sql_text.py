@@ -1,7 +1,5 @@
 """The old home of what is now in `haulage.sql`, and patterns for the code that has yet to read tokens."""
 
-import re
-
 from haulage.sql.lists import all_of, order_terms, split_alias, split_list, top_level
 from haulage.sql.names import (
     case_twins,
@@ -15,7 +13,6 @@ from haulage.sql.names import (
     unquote,
 )
 from haulage.sql.references import mentioned
-from haulage.sql.tokens import scan, spliced
 
 __all__ = [
     "all_of",
