@@ -2,7 +2,7 @@ import pytest
 import sqlglot
 
 import haulage
-from haulage.archive.scope.sql import Dialect
+from haulage.databases.dialect import dialect_of
 from haulage.schema import TEXT, Column, Table
 
 from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
@@ -39,7 +39,7 @@ def test_mariadb(maria, sqlite, either_form):  # noqa: F811
 @pytest.mark.parametrize("upward", [False, True])
 def test_sql_server_conditions_parse_and_use_no_row_values(upward):
     """No such server can be had for tests, so this only checks the text."""
-    sql, column = Dialect("tsql"), Column("a]b", TEXT)
+    sql, column = dialect_of("tsql"), Column("a]b", TEXT)
     within = sql.within(
         ["x", "y"], Table("t", (column,), "s"), ["p", "q"], sql.starts_with(column, ["it's"]), upward
     )

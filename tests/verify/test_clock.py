@@ -8,7 +8,7 @@ import pytest
 
 import haulage
 from haulage.schema import TEXT, TIMESTAMPTZ, Column
-from haulage.values.clock import volatile
+from haulage.sql.clock import volatile
 
 from support.exports import forge
 

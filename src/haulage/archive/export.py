@@ -43,8 +43,8 @@ from haulage.job.write import Layout, Write
 from haulage.results import some
 from haulage.schema import Table, match_table
 from haulage.secrets import redact
+from haulage.sql.references import mentioned
 from haulage.storage import Store, open_store
-from haulage.values.sql_text import mentioned
 
 _NOT_PART_OF_THE_RESULT = {
     "dest",

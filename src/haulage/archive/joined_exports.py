@@ -16,7 +16,7 @@ from haulage.job.file_input import FILE
 from haulage.job.read import Read
 from haulage.schema import TEXT, Catalog, Column, LeftOut, Table, type_name
 from haulage.source import Part, Scan, choose
-from haulage.values.sql_text import all_of
+from haulage.sql.lists import all_of
 
 _CONSTRAINTS = ("unique_keys", "foreign_keys", "checks", "indexes")
 

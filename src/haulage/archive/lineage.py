@@ -13,7 +13,8 @@ from haulage.coverage import Coverage
 from haulage.engine.read.feed import Feed, Selection
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Scan, Source
-from haulage.values.sql_text import dotted_names, split_alias
+from haulage.sql.lists import split_alias
+from haulage.sql.names import dotted_names
 
 Origin = tuple[Table, str]  # a source's table, and the name of one of its columns
 # An item that uses no column reads the table's first all the same, for the number of rows.

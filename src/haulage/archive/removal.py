@@ -12,7 +12,6 @@ from haulage.archive.export_source import ExportSource
 from haulage.archive.manifest import TimeColumn, TimeSpan
 from haulage.archive.scope.rows import Rows
 from haulage.archive.scope.span import Span
-from haulage.archive.scope.sql import ALWAYS
 from haulage.archive.update import FAR_FUTURE, Extent, time_columns
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import without_run
@@ -21,8 +20,9 @@ from haulage.job.read import Read
 from haulage.job.scope import Rule
 from haulage.results import count, some
 from haulage.source import Part, Scan
+from haulage.sql.conditions import ALWAYS
+from haulage.sql.references import mentioned
 from haulage.values.expressions import evaluate
-from haulage.values.sql_text import mentioned
 
 
 def refuse_removal(

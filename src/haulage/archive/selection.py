@@ -23,7 +23,7 @@ from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
 from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
-from haulage.values.sql_text import quote
+from haulage.sql.names import quote
 
 if TYPE_CHECKING:
     from haulage.archive.scope.patterns import Texts

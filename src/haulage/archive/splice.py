@@ -20,9 +20,9 @@ from haulage.archive.keyset import KeySet, picked, without
 from haulage.archive.manifest import Manifest, TableEntry
 from haulage.archive.scope.rows import SHORT_LIST, Link, Rows
 from haulage.archive.scope.span import Span
-from haulage.archive.scope.sql import ALWAYS, Dialect, each_of, enclosed
 from haulage.archive.selection import Selected
 from haulage.archive.update import ELSEWHERE, Extent, all_of_time
+from haulage.databases.dialect import dialect_of
 from haulage.engine.compare.differences import compare
 from haulage.engine.read.feed import Feed, count_rows
 from haulage.engine.sorting.spill import spool
@@ -35,11 +35,12 @@ from haulage.errors import DataError, HaulageError
 from haulage.job.read import Read
 from haulage.schema import TEXT, UUID, Table
 from haulage.source import Part, Scan, table_named
+from haulage.sql.conditions import ALWAYS, each_of, enclosed
+from haulage.sql.references import mentioned
 from haulage.storage import Store, sha256_of
 from haulage.values.arrays import Numbers, present
 from haulage.values.expressions import evaluate
 from haulage.values.masks import as_mask
-from haulage.values.sql_text import mentioned
 
 
 @dataclass(frozen=True)
@@ -320,7 +321,7 @@ def _listed(feed: Feed, rows: Scan, pairs: Iterable[tuple[str, str]]) -> str | N
     """
     if feed.selection.columns or feed.selection.schema or (rows.rows or 0) > SHORT_LIST:
         return None
-    sql = Dialect(feed.stored.dialect if feed.source.filters else "duckdb")
+    sql = dialect_of(feed.stored.dialect if feed.source.filters else "duckdb")
     for name, wanted in pairs:
         column = rows.table.column(wanted)
         is_text = column.type == TEXT and sql.name in ("sqlite", "duckdb")  # a server's may be any type

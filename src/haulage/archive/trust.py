@@ -11,7 +11,6 @@ from typing import Any
 
 from haulage.errors import HaulageError
 from haulage.schema import Catalog, Table
-from haulage.values.sql_text import WORD
 
 _SYNTAX = """
     all and any array as between by case cast collate distinct else escape except exists filter from glob having
@@ -46,10 +45,11 @@ _FORBIDDEN = frozenset(
     """alter attach call copy create declare delete drop exec execute grant insert into lateral lock merge next
     openquery openrowset pragma procedure recursive returning revoke set shutdown table truncate update waitfor""".split()  # noqa: SIM905
 )
+_WORD = r"[^\W\d][\w$]*"
 _BARE_CALL = re.compile(
     r"(current|session|system)_(user|role|schema|catalog|date|time\w*)|user|localtime\w*", re.I
 )
-_QUERY_WORDS = frozenset(("select", "with", "values"))
+_QUERY__WORDS = frozenset(("select", "with", "values"))
 _ACTIONS = ("NO ACTION", "RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT")
 _LONGEST = 16 << 20
 _SHOWN = 400
@@ -60,7 +60,7 @@ _NAMES = {
     "tsql": rf"{_QUOTED}|\[(?:[^\]\0]|\]\])*\]",
     "sqlite": rf"{_QUOTED}|`(?:[^`\0]|``)*`|\[[^\]\0]*\]",
 }
-_LATER_WORDS = (
+_LATER__WORDS = (
     "precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to|unsigned|zerofill"
 )
 _SQLITE_CONSTRAINTS = "as|check|collate|constraint|default|generated|not|null|primary|references|unique"
@@ -143,15 +143,15 @@ def _string(dialect: str) -> str:
 
 
 def _pattern(kind: str, dialect: str) -> str:
-    name = rf"(?:{_NAMES.get(dialect, _QUOTED)}|{WORD})"
+    name = rf"(?:{_NAMES.get(dialect, _QUOTED)}|{_WORD})"
     if kind == "name":
         return rf"{name}(?:\.{name})?"
-    item = rf"\s*(?:[+-]?\d+|{_string(dialect) if dialect == 'mysql' else WORD})\s*"
+    item = rf"\s*(?:[+-]?\d+|{_string(dialect) if dialect == 'mysql' else _WORD})\s*"
     modifiers = rf"(?:\s*\({item}(?:,{item})*\))?"
     if dialect == "sqlite":
-        word = rf"(?!(?:{_SQLITE_CONSTRAINTS})\b){WORD}"
+        word = rf"(?!(?:{_SQLITE_CONSTRAINTS})\b){_WORD}"
         return rf"{word}(?:\s+{word})*{modifiers}(?:\s?\[\d*\])?"
-    later = rf"(?: (?:{_LATER_WORDS}))*"
+    later = rf"(?: (?:{_LATER__WORDS}))*"
     return rf"{name}(?:\.{name})?{later}{modifiers}{later}(?:\[\])*"
 
 
@@ -160,7 +160,7 @@ def _tokens(sql: str, dialect: str) -> Iterator[tuple[str, str]]:
     token = re.compile(
         rf"[ \t\r\n]+|(?P<string>(?:[xXnNbB]|_utf8\w*)?{_string(dialect)})|(?P<name>{_NAMES.get(dialect, _QUOTED)})"
         rf"|(?P<number>(?:0x[0-9a-fA-F]+|[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?)(?![\w$]))"
-        rf"|(?P<word>{WORD})(?![\w$']|&['\"])|(?P<mark>{marks})"
+        rf"|(?P<word>{_WORD})(?![\w$']|&['\"])|(?P<mark>{marks})"
     )
     position = 0
     while position < len(sql):
@@ -200,7 +200,7 @@ def _check_tokens(tokens: list[tuple[str, str]], kind: str) -> bool:
             raise _Harmful("closes a bracket that it did not open")
         elif text == "," and not opened and kind != "query":
             raise _Harmful("is more than one expression")
-        has_query |= sort == "word" and text in _QUERY_WORDS and before in ("(", "") and after != "time"
+        has_query |= sort == "word" and text in _QUERY__WORDS and before in ("(", "") and after != "time"
         has_query |= sort == "word" and text == "select"
     if opened:
         raise _Harmful("leaves a bracket open")

@@ -11,7 +11,9 @@ from haulage.archive.lineage import Origin, origins
 from haulage.engine.read.feed import Feed
 from haulage.errors import UsageError
 from haulage.schema import Catalog, Column, Table
-from haulage.values.sql_text import literal, mentioned, plain_column, quote, split_alias, split_list
+from haulage.sql.lists import split_alias, split_list
+from haulage.sql.names import literal, plain_column, quote
+from haulage.sql.references import mentioned
 
 
 @dataclass(frozen=True)

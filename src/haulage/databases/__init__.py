@@ -10,7 +10,7 @@ from haulage.job.read import Read
 if TYPE_CHECKING:  # it loads pyarrow, which a front that only asks for a back end's name can do without
     from haulage.source import Source
 
-# Each back end has a `source` module with `open_source(read)`, and a `target` module.
+# Each back end has a `source` module with `open_source(read)`, a `target` module and a `dialect` module.
 BACK_ENDS = {
     "postgresql": "postgres",
     "postgres": "postgres",
@@ -19,6 +19,7 @@ BACK_ENDS = {
     "mariadb": "mysql",
     "mssql": "mssql",
 }
+DIALECT_FOLDERS = {"postgres": "postgres", "sqlite": "sqlite", "mysql": "mysql", "tsql": "mssql"}
 # Haulage's own tables and schemas in a database (ledgers, staging) start with this, and are never exported.
 OWN_PREFIX = "_haulage"
 CONNECT_SECONDS = 30

@@ -1,26 +1,33 @@
 """How a target spells names, values and statements. The defaults are standard SQL."""
 
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 import pyarrow as pa
 
+from haulage.databases.dialect import Dialect, dialect_of
 from haulage.schema import Column, ForeignKey, Index, IndexTerm, Table
-from haulage.values import sql_text
 from haulage.values.text import to_text
 
 
 class Spelling:
+    dialect: ClassVar[str]
+
+    @property
+    def sql(self) -> Dialect:
+        return dialect_of(self.dialect)
+
     def quote(self, name: str) -> str:
-        return sql_text.quote(name)
+        return self.sql.quote(name)
 
     def quote_all(self, names: Iterable[str]) -> str:
         return ", ".join(map(self.quote, names))
 
     def name(self, table: Table) -> str:
-        return ".".join(map(self.quote, [table.namespace, table.name] if table.namespace else [table.name]))
+        return self.sql.table(table)
 
     def literal(self, text: str) -> str:
-        return sql_text.literal(text)
+        return self.sql.literal(text)
 
     def constant(self, value: pa.Array, column: Column) -> str:
         """An array's one value, which is not NULL and suits the column's slot, as SQL."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from haulage.schema import Table
-from haulage.values.sql_text import quote_all
+from haulage.sql.names import quote_all
 
 
 def select_sql(table: Table, origin: str, where: str | None, limit: int | None = None) -> str:

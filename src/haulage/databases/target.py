@@ -85,7 +85,6 @@ class Target(Spelling, ABC):
     Any statement raises `Refused` where a row's values are at fault, `Contended` and `Disconnected`.
     """
 
-    dialect: ClassVar[str]
     transactional_ddl: ClassVar[bool] = True  # if not, tables are made first and dropped after a failure
     row_id: ClassVar[str | None] = None  # a bare stage's hidden column, by which `adopt` orders the rows
     pours: ClassVar[bool] = False  # `send` also fills a user's table, in the merge's transaction

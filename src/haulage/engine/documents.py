@@ -30,8 +30,8 @@ from haulage.job.read import Read
 from haulage.results import count
 from haulage.schema import JSON
 from haulage.source import Scan
+from haulage.sql.names import quote
 from haulage.values.arrays import Numbers, numbers
-from haulage.values.sql_text import quote
 
 _SUPERSEDED = "#superseded"
 _warn = logging.getLogger("haulage").warning

@@ -24,8 +24,9 @@ from haulage.files.types.inference import observe
 from haulage.job.file_input import FileInput
 from haulage.schema import Catalog, Column, LeftOut, Table, table_label, type_name
 from haulage.source import EXCLUDED, NOT_NAMED, Scan, choose, table_named
+from haulage.sql.lists import all_of
+from haulage.sql.names import split_label
 from haulage.values.parse import Unparsable
-from haulage.values.sql_text import all_of, split_label
 
 
 class FileSource:

@@ -26,8 +26,8 @@ from haulage.job.steps import Pin, PinFile, Transform
 from haulage.results import Result
 from haulage.schema import Catalog, Table
 from haulage.source import Scan
+from haulage.sql.names import quote
 from haulage.storage import Store
-from haulage.values.sql_text import quote
 
 
 @dataclass(frozen=True)

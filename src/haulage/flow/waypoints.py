@@ -35,8 +35,9 @@ from haulage.job.steps import INDEX, TEMPORARY, Sort
 from haulage.results import some
 from haulage.schema import TEXT, Catalog, Column, Key, Table
 from haulage.source import Scan
+from haulage.sql.lists import split_list
+from haulage.sql.names import plain_column, quote, unquote
 from haulage.values.arrays import first_true, indices
-from haulage.values.sql_text import plain_column, quote, split_list, unquote
 
 _OPTIONS = {"target", "mode", "key", "delete_when", "only_changed", "timestamp", "buffer_rows", "timeout"}
 _DELETE = "#delete"

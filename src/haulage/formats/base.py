@@ -14,8 +14,9 @@ import pyarrow as pa
 from haulage.errors import DataError
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table, type_spec
+from haulage.sql.lists import split_list
+from haulage.sql.names import unquote
 from haulage.values.arrays import Numbers
-from haulage.values.sql_text import split_list, unquote
 from haulage.values.text import to_text
 
 _SHOWN_CHARACTERS = 40

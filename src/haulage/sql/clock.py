@@ -44,17 +44,6 @@ _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _ORDERINGS = ("<", "<=", ">", ">=", "between")
 _COMPARISONS = (*_ORDERINGS, "=", "<>", "!=", "in")
 
-_AS_ZONED = {
-    "date": "CAST('{0:%Y-%m-%d}' AS date)",
-    "local": "CAST('{0:%Y-%m-%d %H:%M:%S.%f}' AS timestamp)",
-    "timestamp": "CAST('{0:%Y-%m-%d %H:%M:%S.%f}+00' AS timestamptz)",
-}
-_SPELLINGS = {
-    "postgres": _AS_ZONED,
-    "duckdb": _AS_ZONED,
-    "mysql": {"date": _AS_ZONED["date"], "timestamp": "CAST('{0:%Y-%m-%d %H:%M:%S}' AS datetime)"},
-    "sqlite": {"date": "'{0:%Y-%m-%d}'", "timestamp": "'{0:%Y-%m-%d %H:%M:%S}'"},
-}
 _PADDING = [Token("symbol", "", 0, 0)] * 3
 
 
@@ -77,9 +66,11 @@ def chance(sql: str, dialect: str = "duckdb") -> str | None:
     return next((r.token.text for r in _readings(sql, dialect, ()) if r.kind == "chance"), None)
 
 
-def as_at(moment: datetime, sql: str, dialect: str, columns: Iterable[Column]) -> str:
-    """With that moment in place of the clock's usual spellings. Haulage's sessions are all in UTC."""
-    moment, spellings = moment.astimezone(UTC), _SPELLINGS.get(dialect, {})
+def as_at(
+    moment: datetime, sql: str, dialect: str, columns: Iterable[Column], spellings: Mapping[str, str]
+) -> str:
+    """With that moment, in the dialect's `spellings`, in place of the clock. Haulage's sessions are all in UTC."""
+    moment = moment.astimezone(UTC)
     changes = []
     for reading in _readings(sql, dialect, columns):
         word = reading.token.value.lower()

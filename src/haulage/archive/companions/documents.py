@@ -20,8 +20,8 @@ from haulage.errors import DataError, UsageError
 from haulage.job.scope import DocumentFiles
 from haulage.schema import TEXT, Column, Table
 from haulage.source import Scan
+from haulage.sql.names import quote_all
 from haulage.storage import is_url, open_store
-from haulage.values.sql_text import quote_all
 
 _FOLDER = "documents"
 _LISTED = (Column("sha256", TEXT), Column("content_included", pa.bool_()))

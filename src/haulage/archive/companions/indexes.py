@@ -21,9 +21,10 @@ from haulage.engine.write.journal import DataFile
 from haulage.engine.write.segments import segments
 from haulage.files.restore import restore_parts
 from haulage.schema import TEXT, Column, Table, type_name
+from haulage.sql.lists import order_terms
+from haulage.sql.names import plain_column
 from haulage.storage import Store
 from haulage.values.parse import parse_each
-from haulage.values.sql_text import order_terms, plain_column
 from haulage.values.text import to_text
 
 _KIND = "index"

@@ -9,7 +9,7 @@ from haulage.errors import UsageError
 from haulage.job.scope import Spreadsheet
 from haulage.job.write import Layout
 from haulage.schema import match_table
-from haulage.values.sql_text import mentioned
+from haulage.sql.references import mentioned
 
 _FORMATS = {"csv": "csv-excel", "xlsx": "xlsx"}
 

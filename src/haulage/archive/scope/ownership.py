@@ -6,11 +6,11 @@ from functools import cached_property
 
 from haulage.archive.scope.patterns import Pattern, Texts, united
 from haulage.archive.scope.rows import Link, Rows, RowSet
-from haulage.archive.scope.sql import NEVER, any_of, each_of, enclosed
 from haulage.errors import HaulageError, UsageError
 from haulage.job.scope import Rule
 from haulage.schema import ForeignKey
-from haulage.values.clock import chance
+from haulage.sql.clock import chance
+from haulage.sql.conditions import NEVER, any_of, each_of, enclosed
 
 
 class Ownership:
@@ -22,7 +22,7 @@ class Ownership:
         if self.rules[root].picks_rows or self.rules[root].whole:
             raise UsageError(f"--scope picks the rows of {root}, so its rule has no where, match or whole")
         for sql in filter(None, [condition, *(rule.where for rule in rules.values())]):
-            if name := chance(sql):
+            if name := chance(sql, self.sql.name):
                 raise UsageError(
                     f"with {name}, each table would get another owner's rows; name the rows by key"
                 )

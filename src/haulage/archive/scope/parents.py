@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from haulage.archive.scope.ownership import Ownership
 from haulage.archive.scope.rows import Link, Rows, RowSet
-from haulage.archive.scope.sql import ALWAYS, each_of
+from haulage.sql.conditions import ALWAYS, each_of
 
 
 class Parents:

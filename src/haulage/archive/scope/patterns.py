@@ -10,7 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from haulage.archive.scope.rows import Rows, require_listable
-from haulage.archive.scope.sql import is_lenient
+from haulage.databases.dialect import is_lenient
 from haulage.errors import HaulageError, UsageError
 from haulage.schema import JSON, Column, match_table
 from haulage.source import Scan

@@ -11,7 +11,6 @@ from haulage.archive.scope.patterns import Pattern, Texts, united
 from haulage.archive.scope.privacy import without_private_indexes
 from haulage.archive.scope.rows import Link, Rows
 from haulage.archive.scope.span import Span, time_columns
-from haulage.archive.scope.sql import ALWAYS, NEVER, any_of, each_of, enclosed
 from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.job.scope import Rule
@@ -19,7 +18,8 @@ from haulage.results import some
 from haulage.schema import LeftOut, Table, match_table
 from haulage.source import table_named
 from haulage.sql import Expr
-from haulage.values.sql_text import mentioned
+from haulage.sql.conditions import ALWAYS, NEVER, any_of, each_of, enclosed
+from haulage.sql.references import mentioned
 
 
 @dataclass

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from haulage.archive.scope.patterns import Pattern
 from haulage.archive.scope.rows import Rows
-from haulage.archive.scope.sql import ALWAYS
 from haulage.archive.withheld import Withheld, types_of
 from haulage.engine.read.feed import Feed
 from haulage.engine.tasks.context import Context
@@ -19,7 +18,9 @@ from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Enum, LeftOut, Table
 from haulage.schema import Sequence as Counter
 from haulage.source import Scan, Source
-from haulage.values.sql_text import literal, mentioned, quote
+from haulage.sql.conditions import ALWAYS
+from haulage.sql.names import literal, quote
+from haulage.sql.references import mentioned
 
 # Each is matched against a name's words, in small letters and joined by underscores.
 _SECRET = re.compile(

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from haulage import progress
-from haulage.archive.scope.sql import NEVER, Dialect, Key, any_of, each_of
+from haulage.databases.dialect import Key, dialect_of
 from haulage.engine.read.feed import Feed, Selection
 from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
 from haulage.results import some
 from haulage.schema import ForeignKey, Table
 from haulage.source import Scan, Source
-from haulage.values.sql_text import quote_all
+from haulage.sql.conditions import NEVER, any_of, each_of
+from haulage.sql.names import quote_all
 
 R = TypeVar("R")
 SHORT_LIST = 10_000  # keys that a condition lists by choice; for more, it has a subquery
@@ -49,7 +50,7 @@ class Rows:
         self.source, self.context = source, context
         self.tables = {table.label: table for table in tables}
         # The engine filters files itself, in DuckDB, whichever database they came from.
-        self.sql = Dialect(tables[0].dialect if source.filters and tables else "duckdb")
+        self.sql = dialect_of(tables[0].dialect if source.filters and tables else "duckdb")
         self.links: list[Link] = []
         self._ties: set[tuple[object, ...]] = set()
         for table in tables:

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 
 from haulage.archive.scope.rows import Link, Rows
-from haulage.archive.scope.sql import ALWAYS, any_of, each_of
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.job.scope import Rule
 from haulage.schema import TEXT, TIMESTAMPTZ, Column
 from haulage.source import table_named
+from haulage.sql.conditions import ALWAYS, any_of, each_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -11,6 +11,7 @@ from haulage.archive.selection import Selected, recorded_sql, select
 from haulage.archive.trust import require_harmless
 from haulage.archive.verify.result import TableReport, mismatched, uncomparable, unproved
 from haulage.databases import back_end_of
+from haulage.databases.dialect import dialect_of
 from haulage.databases.stored import Stores
 from haulage.engine.compare.differences import compare
 from haulage.engine.compare.forms import Forms, as_exported
@@ -25,8 +26,8 @@ from haulage.job.verify import Verify
 from haulage.results import some
 from haulage.schema import Column
 from haulage.source import Scan
+from haulage.sql.clock import as_at
 from haulage.storage import Store
-from haulage.values.clock import as_at
 
 _DROPPED = "the source does not have this table"
 _EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an exported row can have
@@ -180,7 +181,7 @@ def _as_exported(read: Read, manifest: Manifest) -> Read:
     moment = datetime.fromisoformat(instant(at))
 
     def then(sql: str | None, dialect: str = dialect) -> str | None:
-        return sql and as_at(moment, sql, dialect, columns)
+        return sql and as_at(moment, sql, dialect, columns, dialect_of(dialect).moments)
 
     rules = {name: replace(rule, where=then(rule.where)) for name, rule in read.rules.items()}
     return replace(

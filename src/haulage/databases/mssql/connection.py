@@ -11,11 +11,10 @@ import pyarrow as pa
 from haulage import progress
 from haulage.databases import CONNECT_SECONDS
 from haulage.databases.mssql.address import connection_string
+from haulage.databases.mssql.dialect import DIALECT
 from haulage.errors import HaulageError, import_extra
-from haulage.schema import Table
 from haulage.secrets import redact, scrub
 from haulage.source import BATCH_BYTES
-from haulage.values import sql_text
 
 mssql_python = import_extra("mssql_python", "mssql")
 
@@ -32,25 +31,13 @@ SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 """
 _USUAL_ISOLATION = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"  # a pool's reset keeps the last user's
 ROLLBACK = "IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION"
+quote, literal, qualified = DIALECT.quote, DIALECT.literal, DIALECT.table
 
 
 class SqlServerError(HaulageError):
     def __init__(self, message: str, sqlstate: str = "", number: int = 0) -> None:
         super().__init__(message)
         self.sqlstate, self.number = sqlstate, number
-
-
-def quote(name: str) -> str:
-    return "[" + name.replace("]", "]]") + "]"
-
-
-def qualified(table: Table) -> str:
-    return f"{quote(table.namespace or DEFAULT_SCHEMA)}.{quote(table.name)}"
-
-
-def literal(text: str) -> str:
-    """A backslash before a line break would join the lines."""
-    return "N" + sql_text.literal(text).replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r")
 
 
 class Connection:

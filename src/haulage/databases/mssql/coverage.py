@@ -1,8 +1,8 @@
 """What SQL Server's tables and views stand for."""
 
 from haulage.coverage import ALL, Coverage
-from haulage.databases.comparisons import Fetch
 from haulage.databases.coverage import Relations
+from haulage.databases.dialect import Fetch
 from haulage.databases.mssql.connection import DEFAULT_SCHEMA, literal, quote
 from haulage.schema import Catalog, Table
 

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -43,6 +44,7 @@ from haulage.databases.target import (
 )
 from haulage.errors import DataError, HaulageError
 from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Index, Table
+from haulage.sql import Expr
 
 _TEMPORARY = "#"  # as a namespace
 _NAME_LENGTH = 128
@@ -259,14 +261,8 @@ class SqlServerTarget(Target):
         """The server joins by hashing, given statistics."""
         self.execute(f"UPDATE STATISTICS {self.name(stage)}")
 
-    def quote(self, name: str) -> str:
-        return quote(name)
-
     def name(self, table: Table) -> str:
         return quote(f"#{table.name}") if self.is_private(table) else qualified(table)
-
-    def literal(self, text: str) -> str:
-        return literal(text)
 
     def constant(self, value: pa.Array, column: Column) -> str:
         carried = slots.carried(value)[0].as_py()
@@ -348,7 +344,7 @@ class SqlServerTarget(Target):
             self._notes.append(
                 f"The index {index.name} is left out: SQL Server cannot index text of any length"
             )
-        elif re.search(r"\b(?:OR|NOT) [(\[]", index.where or ""):
+        elif _has_or_or_not(index.where or ""):
             self._notes.append(f"The index {index.name} is left out: SQL Server takes no such condition")
         else:
             self.execute(create.index_sql(self, self.name(table), index))
@@ -403,6 +399,11 @@ class SqlServerTarget(Target):
                         str(error), error.number == _CONSTRAINT and "CHECK" not in str(error)
                     ) from None
             raise DataError(str(error)) from None
+
+
+def _has_or_or_not(condition: str) -> bool:
+    pairs = pairwise(Expr(condition, "tsql").tokens)
+    return any(word.word == "or" or (word.word == "not" and after.word != "null") for word, after in pairs)
 
 
 def _landed(stage: Table) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from haulage import progress
 from haulage.databases import CONNECT_SECONDS
+from haulage.databases.mysql.dialect import DIALECT
 from haulage.databases.url import split_url
 from haulage.errors import HaulageError, UsageError, import_extra, unknown
 from haulage.secrets import redact, scrub
@@ -36,21 +37,13 @@ _MARIADB_SESSION = (
 )
 _MYSQL_SESSION = "max_execution_time = 0 /*!80003 , information_schema_stats_expiry = 0 */"
 _SYNTAX_MODES = ("ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES")
+quote, literal = DIALECT.quote, DIALECT.literal
 
 
 class MysqlError(HaulageError):
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
         self.code = code
-
-
-def quote(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
-
-
-def literal(text: str) -> str:
-    """Not for a session with NO_BACKSLASH_ESCAPES."""
-    return "'" + text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\\0") + "'"
 
 
 class Connection:

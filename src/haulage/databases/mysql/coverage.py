@@ -1,8 +1,8 @@
 """What MySQL's and MariaDB's tables and views stand for."""
 
 from haulage.coverage import ALL, Coverage
-from haulage.databases.comparisons import Fetch
 from haulage.databases.coverage import Relations
+from haulage.databases.dialect import Fetch
 from haulage.databases.mysql.connection import literal
 
 _TYPE = "SELECT table_type FROM information_schema.tables WHERE {}"

@@ -35,7 +35,7 @@ from haulage.schema import JSON, TEXT, Catalog, Column, Table
 from haulage.source import PART_BYTES, Misfit, Scan, choose
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
-from haulage.values.sql_text import all_of
+from haulage.sql.lists import all_of
 
 _NOT_PERMITTED = (1044, 1142, 1143)
 _CHANGED_A_VALUE = (1260, 1300, 1301, 1366, 1931, 1977, 3854)  # warnings: text was cut, replaced or made NULL

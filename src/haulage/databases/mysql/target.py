@@ -14,7 +14,7 @@ import pyarrow as pa
 from haulage.databases import OWN_PREFIX
 from haulage.databases.mysql import create, encode, links, slots
 from haulage.databases.mysql.catalog import EXACT_COLLATION, list_relations, read_catalog
-from haulage.databases.mysql.connection import LOST, Connection, MysqlError, literal, quote
+from haulage.databases.mysql.connection import LOST, Connection, MysqlError, quote
 from haulage.databases.mysql.locks import hold_back_writers
 from haulage.databases.mysql.types import TEXTS, Spelled
 from haulage.databases.rules import Slot
@@ -335,15 +335,9 @@ class MysqlTarget(Target):
             self.execute(f"ALTER TABLE {self.name(stage)} ADD INDEX {quote(name)} ({terms})")
             self.fetch(f"ANALYZE LOCAL TABLE {self.name(stage)}")
 
-    def quote(self, name: str) -> str:
-        return quote(name)
-
     def name(self, table: Table) -> str:
         stand_in = not table.namespace and self._hidden.get(table.name)
         return quote(stand_in) if stand_in else super().name(table)
-
-    def literal(self, text: str) -> str:
-        return literal(text)
 
     def constant(self, value: pa.Array, column: Column) -> str:
         sql = str(encode.constants(value, column)[0].as_py()).replace("\\'", "''")

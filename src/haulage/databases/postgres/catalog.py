@@ -15,7 +15,7 @@ from haulage.databases.postgres.connection import DEFAULT_SCHEMA, BaseConnection
 from haulage.databases.postgres.types import Types
 from haulage.errors import HaulageError
 from haulage.schema import Catalog, Check, ForeignKey, Index, Key, LeftOut, Table, table_label
-from haulage.values.sql_text import quote
+from haulage.sql.names import quote
 
 _ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 

@@ -19,13 +19,14 @@ import asyncpg
 from haulage import progress
 from haulage.databases import CONNECT_SECONDS
 from haulage.databases.postgres import pooler
+from haulage.databases.postgres.dialect import DIALECT
 from haulage.errors import HaulageError
-from haulage.schema import Table
 from haulage.secrets import redact, scrub
-from haulage.values.sql_text import literal, quote
+from haulage.sql.names import literal
 
 T = TypeVar("T")
 DEFAULT_SCHEMA = "public"
+qualified = DIALECT.table
 TOO_MANY_CONNECTIONS = "53300"
 _PATIENCE_SECONDS = 0.25
 _HELPER_SECONDS = 2
@@ -91,10 +92,6 @@ def server_error(fields: Mapping[str, str]) -> PostgresError:
 def connection_lost(cause: object = "") -> PostgresError:
     detail = f" ({cause})" if str(cause) else ""
     return PostgresError(scrub(f"PostgreSQL: the connection was lost{detail}"))
-
-
-def qualified(table: Table) -> str:
-    return f"{quote(table.namespace or DEFAULT_SCHEMA)}.{quote(table.name)}"
 
 
 @functools.cache

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from haulage.coverage import ALL, Coverage
-from haulage.databases.comparisons import Fetch
 from haulage.databases.coverage import Relations
+from haulage.databases.dialect import Fetch
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA
 from haulage.schema import Catalog, Column, Table, table_label
 from haulage.source import EXCLUDED

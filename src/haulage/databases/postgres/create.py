@@ -6,7 +6,7 @@ from haulage.databases.postgres import sequences
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA
 from haulage.databases.target import Target
 from haulage.schema import Catalog, Check, Column, Domain, Key, Table
-from haulage.values.sql_text import literal, quote, quote_all
+from haulage.sql.names import literal, quote, quote_all
 
 
 def bare_columns(target: Target, table: Table) -> str:

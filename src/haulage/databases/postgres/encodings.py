@@ -3,7 +3,7 @@
 from haulage.databases.postgres.connection import BaseConnection, PostgresError
 from haulage.errors import DataError
 from haulage.schema import Table
-from haulage.values.sql_text import literal, quote
+from haulage.sql.names import literal, quote
 
 # The server's errors for a byte sequence that is invalid, and for one that Unicode lacks.
 NOT_CONVERTIBLE = ("22021", "22P05")

@@ -1,15 +1,13 @@
 """Restores sequences, and moves them past the values that a load brought."""
 
-import re
-
 import pyarrow as pa
 
 from haulage.databases.target import Target
 from haulage.schema import Catalog, Column, Table
 from haulage.schema import Sequence as Counter
-from haulage.values.sql_text import STRING, literal, quote
+from haulage.sql import Expr
+from haulage.sql.names import literal, quote
 
-_NEXT_VALUE = re.compile(rf"nextval\(({STRING})::regclass\)")
 _MOST_DRAWN = 20_000_000  # by a role that may use a sequence, but not set it
 _STATE = """
 SELECT seqincrement, seqstart, seqmin, seqmax, has_sequence_privilege(seqrelid, 'UPDATE'),
@@ -23,8 +21,11 @@ def _sequence_of(target: Target, table: Table, column: Column) -> str | None:
     if column.identity:
         arguments = f"{literal(target.name(table))}, {literal(column.name)}"
         return str(target.value(f"SELECT pg_get_serial_sequence({arguments})"))
-    found = _NEXT_VALUE.search(column.default or "")
-    return found[1][1:-1].replace("''", "'") if found else None
+    tokens = Expr(column.default or "", "postgres").tokens
+    for function, argument in zip(tokens, tokens[2:], strict=False):
+        if function.word == "nextval" and argument.kind == "string":
+            return argument.value
+    return None
 
 
 def options_sql(sequence: Counter) -> str:

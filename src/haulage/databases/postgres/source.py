@@ -27,7 +27,7 @@ from haulage.job.read import Read
 from haulage.results import some
 from haulage.schema import Catalog, Column, Table
 from haulage.source import EXCLUDED, RunLocally, Scan, TurnedAway, choose, connected
-from haulage.values.sql_text import all_of
+from haulage.sql.lists import all_of
 
 _READ_SETTINGS = {"synchronize_seqscans": "off"}
 _LOCKED_BY_QUERY = """

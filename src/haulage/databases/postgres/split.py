@@ -10,7 +10,7 @@ from haulage.databases.statement import ranges
 from haulage.schema import Table
 from haulage.source import PART_BYTES
 from haulage.sql.clock import volatile
-from haulage.values.sql_text import quote_all
+from haulage.sql.names import quote_all
 
 _SAMPLED_PAGES_PER_PART = 20
 # A middling table gets parts up to this many times smaller, so that the workers finish together.

@@ -14,7 +14,7 @@ from haulage.databases.postgres.connection import PostgresError, ReadConnection
 from haulage.databases.postgres.encode import server_text
 from haulage.databases.stored import Storage, json_by_value, without_padding
 from haulage.schema import JSON, TEXT, Catalog, Column, Table
-from haulage.values.sql_text import literal, quote
+from haulage.sql.names import literal, quote
 
 Query = Callable[[Table, str], Iterator[pa.RecordBatch]]
 _MOST_DIGITS = 131072  # of a numeric

@@ -13,7 +13,7 @@ import pyarrow as pa
 from haulage import progress
 from haulage.databases.postgres import create, effects, sequences, slots
 from haulage.databases.postgres.catalog import Relation, list_relations, read_catalog
-from haulage.databases.postgres.connection import DEFAULT_SCHEMA, Connection, PostgresError, qualified, wait
+from haulage.databases.postgres.connection import DEFAULT_SCHEMA, Connection, PostgresError, wait
 from haulage.databases.postgres.encode import encode_rows
 from haulage.databases.postgres.locks import LOCK_NOT_AVAILABLE, TableLocks
 from haulage.databases.postgres.timescale import compression_paused
@@ -31,7 +31,7 @@ from haulage.databases.target import (
 from haulage.errors import DataError, HaulageError
 from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Index, Key, Table
 from haulage.source import RunLocally, Source
-from haulage.values.sql_text import literal, quote
+from haulage.sql.names import literal, quote
 
 _TEMPORARY = "pg_temp"
 _ROW_FAULTS = ("22", "23", "27", "44", "54000", "P0")  # SQLSTATE classes; the last is a trigger's RAISE
@@ -312,9 +312,6 @@ class PostgresTarget(Target):
     def index_for_probes(self, stage: Table, column: str) -> None:
         name = quote(f"{stage.name}_probes")
         self.execute(f"CREATE INDEX IF NOT EXISTS {name} ON {self.name(stage)} ({quote(column)})")
-
-    def name(self, table: Table) -> str:
-        return qualified(table)
 
     def comparable(self, column: Column, sql: str) -> list[str]:
         """Text keeps apart what equality does not (1.0 and 1.00, 0 and -0), and `json` has no equality."""

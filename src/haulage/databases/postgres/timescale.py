@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA
 from haulage.databases.target import Disconnected, Target
 from haulage.schema import Table
-from haulage.values.sql_text import literal
+from haulage.sql.names import literal
 
 _NOTE = "paused_by_haulage"
 _PAUSE = f"""scheduled => false, config => config || '{{"{_NOTE}": true}}'"""

@@ -1,10 +1,9 @@
 """Reads what a SQLite database holds."""
 
-import re
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from haulage.databases import OWN_PREFIX
@@ -23,6 +22,7 @@ from haulage.schema import (
     Table,
     table_label,
 )
+from haulage.sql import Expr
 
 _RELATIONS = f"""
 SELECT list.name, list.type, wr, strict, sql FROM pragma_table_list list JOIN sqlite_master USING (name)
@@ -88,7 +88,8 @@ def _table(
         )
         for column, declared, not_null, default in described
     )
-    is_full_text = kind == "virtual" and re.search(r"\busing\s+fts", sql, re.IGNORECASE)
+    pairs = pairwise(Expr(sql if kind == "virtual" else "", "sqlite").tokens)
+    is_full_text = any(a.word == "using" and b.value.lower().startswith("fts") for a, b in pairs)
     if is_full_text and all(column.name.lower() != "rowid" for column in columns):
         # A full-text row's id is all that ties it to what it indexes.
         columns = (Column("rowid", declared_type("INTEGER"), "INTEGER", nullable=False), *columns)

@@ -22,7 +22,7 @@ from haulage.errors import DataError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
 from haulage.source import BATCH_BYTES, Misfit, Scan, choose
-from haulage.values.sql_text import quote, requoted
+from haulage.sql.names import quote, requoted
 
 _MOST_VALUES = 1 << 16  # in a batch, since each is a Python object for a moment
 _STEP_ROWS, _MOST_BYTES = 32, 8 * BATCH_BYTES

@@ -1,7 +1,6 @@
 """SQLite as a target. Rows are staged in a file beside it, so that the database is locked only to merge."""
 
 import os
-import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,14 +23,13 @@ from haulage.errors import DataError, HaulageError
 from haulage.schema import Catalog, Column, ForeignKey, IndexTerm, Table
 from haulage.source import Source
 from haulage.sql import Expr
-from haulage.values.sql_text import QUOTED, STRING, literal, quote, unquote
+from haulage.sql.names import literal, quote, unquote
 
 _STAGE = "stage"  # the attached file's name in SQL
 _REPR = "_haulage_repr"
 _BOUND_VALUES = 30_000  # for each statement
 _MERGE_CACHE_KB = 48_000  # keys that come in no order touch pages all over an index
 _STEPS_BETWEEN_LOOKS = 100_000
-_BARE_DEFAULT = re.compile(rf"[+-]?[\w.]+|[xX]?{STRING}|{QUOTED}")
 
 
 class SqliteTarget(Target):
@@ -304,7 +302,8 @@ class SqliteTarget(Target):
         if column.generated:
             words.append(f"AS ({column.generated})")
         elif column.default:
-            is_bare = _BARE_DEFAULT.fullmatch(column.default)
+            # A lone word or quoted name is a string there, and would be a column in brackets.
+            is_bare = sum(t.text not in "+-" for t in Expr(column.default, "sqlite").tokens) == 1
             words.append(f"DEFAULT {column.default}" if is_bare else f"DEFAULT ({column.default})")
         return " ".join(words)
 

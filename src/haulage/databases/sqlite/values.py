@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.schema import JSON, SCALAR_TYPES, TEXT, TIME, TIMESTAMP, UUID, Column, type_from_spec
+from haulage.sql.names import literal
 from haulage.values.arrays import concatenate, from_numbers, numbers, present
 from haulage.values.parse import parse_each
-from haulage.values.sql_text import literal
 from haulage.values.text import to_text
 
 _STORED = {int: pa.int64(), float: pa.float64(), str: TEXT, bytes: pa.binary()}

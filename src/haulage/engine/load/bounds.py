@@ -2,7 +2,7 @@
 
 from haulage.coverage import Condition, Coverage
 from haulage.coverage.terms import names_in
-from haulage.databases.comparisons import EXACT, comparisons_of
+from haulage.databases.dialect import EXACT, dialect_of
 from haulage.databases.target import Target
 from haulage.engine.load.constants import NotPortable
 from haulage.engine.load.plan import Field, Plan
@@ -11,10 +11,10 @@ from haulage.engine.load.verbatim import compares_alike, require_repeatable
 from haulage.errors import DataError, HaulageError
 from haulage.job.load import Load
 from haulage.schema import Table
+from haulage.sql.conditions import ALWAYS
 from haulage.sql.lists import all_of
 from haulage.sql.names import requoted, split_label
 
-EVERYTHING = "1 = 1"
 _LONGEST_SHOWN = 300
 
 
@@ -42,12 +42,7 @@ def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str
             raise _refusal(plan, load, cause) from None
     # With --set owner=9, the input says nothing of other owners' rows.
     conditions += [_is_set(field, target) for field in plan.fields if field.constant is not None]
-    return all_of(*conditions) or EVERYTHING
-
-
-def unless(condition: str | None) -> str:
-    """Unlike NOT, this holds where the condition is NULL."""
-    return f"CASE WHEN {condition} THEN 1 ELSE 0 END = 0" if condition else EVERYTHING
+    return all_of(*conditions) or ALWAYS
 
 
 def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
@@ -83,7 +78,7 @@ def _changed_names(plan: Plan, load: Load) -> set[str]:
 
 def _in_target(condition: Condition, table: Table, target: Target) -> str:
     """SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
-    resolved = table.refitted(comparisons_of(target.dialect).resolved(table.columns, target.fetch))
+    resolved = table.refitted(dialect_of(target.dialect).resolved(table.columns, target.fetch))
     if condition.dialect == target.dialect:
         require_repeatable(condition, table)
         if compares_alike(condition, table, resolved):
@@ -103,7 +98,7 @@ def _is_set(field: Field, target: Target) -> str:
     column, name = field.slot.column, target.quote(field.name)
     if field.constant.null_count:
         return f"{name} IS NULL"
-    value, comparisons = target.constant(field.constant, column), comparisons_of(target.dialect)
+    value, comparisons = target.constant(field.constant, column), dialect_of(target.dialect)
     if comparisons.kind(column) != "text" or comparisons.text_equality(column) == EXACT:
         return f"{name} = {value}"
     return f"{name} = {value} AND {target.exact_text(column, name)} = {value}"

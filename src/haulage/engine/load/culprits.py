@@ -6,10 +6,10 @@ from itertools import islice
 
 from haulage import progress
 from haulage.databases.target import Refused, Target
-from haulage.engine.load.bounds import unless
 from haulage.engine.load.merge import TableMerge
 from haulage.engine.load.stage import NUMBER
-from haulage.values.sql_text import mentioned
+from haulage.sql.conditions import NEVER
+from haulage.sql.references import mentioned
 
 
 def refuse_culprits(merges: Sequence[TableMerge], target: Target) -> bool:
@@ -90,7 +90,7 @@ def _refuse_plain_faults(merge: TableMerge) -> bool:
 
 def _refuse_clashes(merge: TableMerge) -> bool:
     """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
-    sql, staying = merge.sql, unless(merge.swapped())
+    sql, staying = merge.sql, merge.target.sql.lacking(merge.swapped() or NEVER)
     for key in merge.plan.table.keys:
         if key.deferrable and set(key.columns) <= set(merge.plan.names):
             numbers = sql.clashes(key, staying, updates=merge.updates, only_inserts=merge.only_inserts)

@@ -9,7 +9,7 @@ from haulage.engine.load.statements import Statements
 from haulage.errors import UsageError
 from haulage.job.load import Load
 from haulage.schema import TEXT, TIMESTAMPTZ, Column, Table
-from haulage.values.sql_text import split_label
+from haulage.sql.names import split_label
 
 _CHANGE, _CHANGED_AT, _OLD = "_change", "_changed_at", "_old_"
 

@@ -9,7 +9,7 @@ from haulage.coverage import Coverage
 from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Target
 from haulage.engine.load import shortcut
-from haulage.engine.load.bounds import EVERYTHING, deletable
+from haulage.engine.load.bounds import deletable
 from haulage.engine.load.commit import Mark
 from haulage.engine.load.design import Designer
 from haulage.engine.load.mapping import Mapping, column_in
@@ -37,7 +37,9 @@ from haulage.reporting import receipts
 from haulage.results import count, some
 from haulage.schema import TEXT, Catalog, Column, LeftOut, Table
 from haulage.source import Misfit, Scan
-from haulage.values.sql_text import mentioned, quote
+from haulage.sql.conditions import ALWAYS
+from haulage.sql.names import quote
+from haulage.sql.references import mentioned
 
 _BRIEF_ROWS = 10_000  # sending so few again costs less than keeping a list of their chunks
 
@@ -425,7 +427,7 @@ class _Loader:
         notes += [
             f"Deleted from {each.label} only where {' '.join(each.within.split())[:200]}"
             for each in staged
-            if each.within and each.within != EVERYTHING
+            if each.within and each.within != ALWAYS
         ]
         if kept := sum(each.tally.kept for each in staged):
             notes.append(f"Resumed: {count(kept, 'chunk')} had been staged by an earlier run")

@@ -9,7 +9,6 @@ import pyarrow as pa
 from haulage.databases.target import Reference, Target
 from haulage.engine.load import kept_values, references, unique_values
 from haulage.engine.load.audit import KeyedAudit, KeylessAudit, require_as_planned
-from haulage.engine.load.bounds import EVERYTHING, unless
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.history import History
 from haulage.engine.load.keyless import KeylessRows
@@ -23,7 +22,8 @@ from haulage.errors import DataError
 from haulage.job.load import Load
 from haulage.results import count, some
 from haulage.schema import ForeignKey, Table
-from haulage.values.sql_text import mentioned
+from haulage.sql.conditions import ALWAYS
+from haulage.sql.references import mentioned
 
 EARLY, LATE = 1, 2  # a row that others refer to is deleted once they have been updated
 _PAGE = 100_000  # refused rows that are fetched at a time
@@ -286,8 +286,8 @@ class TableMerge:
         is_plain = self._is_whole and not (has_children or self.history or self.load.delete_when)
         if self.load.mode != "replace" or not is_plain:
             return False
-        outside = f"{sql.stage} AS s JOIN {sql.rows_where(unless(within))} ON {sql.on}"
-        return within == EVERYTHING or not self.target.any_row(outside)
+        outside = f"{sql.stage} AS s JOIN {sql.rows_where(self.target.sql.lacking(within))} ON {sql.on}"
+        return within == ALWAYS or not self.target.any_row(outside)
 
     def _settle_keyless(self, rows: KeylessRows, is_empty: bool) -> None:
         sql, ledger, mode, swapped = self.sql, rows.ledger, self.load.mode, self.swapped()
@@ -297,7 +297,7 @@ class TableMerge:
         elif swapped:
             kept_values.refuse_partial_values(sql, swapped)
             kept_values.refuse_unloaded_values(sql, swapped)
-            if is_empty or swapped == EVERYTHING:
+            if is_empty or swapped == ALWAYS:
                 ledger.forget()
         else:
             if is_empty:  # rows that a trigger sent elsewhere were never here to be deleted
@@ -335,9 +335,9 @@ class TableMerge:
     def _refuse_takeover(self) -> None:
         """A stored row outside the rows that the input stands for may be another owner's, with the same key."""
         sql, owned, claimed = self.sql, self.staged.owned, self.staged.claimed
-        if not owned or owned == EVERYTHING:
+        if not owned or owned == ALWAYS:
             return
-        rows = f"{sql.stage} AS s JOIN {sql.rows_where(unless(owned))} ON {sql.on}"
+        rows = f"{sql.stage} AS s JOIN {sql.rows_where(self.target.sql.lacking(owned))} ON {sql.on}"
         watched = sql.values if self.load.deletes else owner_columns(self.plan.table, owned, self.target)
         rows += f" WHERE (s.{sql.deletes} > 0 OR {sql.differs([n for n in watched if n in sql.values])})"
         if claimed and set(mentioned(claimed, self.plan.table.names, self.target.dialect)) <= set(
@@ -366,7 +366,7 @@ class TableMerge:
 
     def _holds_the_input(self) -> bool:
         """With no key: whether the rows that would be swapped are the very same."""
-        sql, within, rows = self.sql, self.staged.within or EVERYTHING, self.counts.rows
+        sql, within, rows = self.sql, self.staged.within or ALWAYS, self.counts.rows
         return (
             not self.plan.added
             and self.target.count(f"{sql.table} WHERE {within}") == rows

@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from haulage.databases.comparisons import EXACT, Kind, TextEquality, affinity, comparisons_of, kind_of
+from haulage.databases.dialect import EXACT, Kind, TextEquality, dialect_of, kind_of
+from haulage.databases.sqlite.dialect import affinity
 from haulage.databases.target import Target
 from haulage.engine.load import constants
 from haulage.engine.load.constants import NotPortable
@@ -37,7 +38,7 @@ class Operand:
     def __init__(self, source: Column, dialect: str, held: Column, target: Target, is_new: bool) -> None:
         """`is_new`: the table is Haulage's own design, so its values are spelled in Haulage's way."""
         self.source, self.dialect, self.held, self.target, self.is_new = source, dialect, held, target, is_new
-        self.theirs, self.ours = comparisons_of(dialect), comparisons_of(target.dialect)
+        self.theirs, self.ours = dialect_of(dialect), dialect_of(target.dialect)
         self.name = target.quote(held.name)
         self.guards: list[Guard] = []
 

@@ -12,8 +12,10 @@ from xxhash import xxh3_64_intdigest
 from haulage.engine.read.feed import Feed
 from haulage.job.file_input import FILE, SHEET
 from haulage.schema import TEXT, Table
+from haulage.sql.lists import split_alias, split_list
+from haulage.sql.names import unquote
+from haulage.sql.references import mentioned
 from haulage.values.arrays import Numbers, numbers
-from haulage.values.sql_text import mentioned, split_alias, split_list, unquote
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from haulage.source import PART_BYTES, Scan
 from haulage.sql.names import literal, split_label
 from haulage.values.arrays import indices, numbers
 from haulage.values.expressions import evaluate
-from haulage.values.sql_text import QUOTED
 
 MOST_TABLES = 1000
 
@@ -26,7 +25,7 @@ MOST_TABLES = 1000
 def name_expression(template: str) -> tuple[str | None, str]:
     """The schema that the template begins with, if any, and SQL for the rest. A value's dot is only a dot."""
     namespace = None
-    if qualified := re.match(rf'([^{{}}."]+|{QUOTED})\.', template):
+    if qualified := re.match(r'([^{}."]+|"(?:[^"]|"")*")\.', template):
         namespace, template = split_label(qualified[1])[1], template[qualified.end() :]
     try:
         return namespace, " || ".join(map(_piece_sql, pieces(template)))

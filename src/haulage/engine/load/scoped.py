@@ -10,10 +10,10 @@ from functools import cache
 import pyarrow as pa
 
 from haulage.databases.target import Target
-from haulage.engine.load.bounds import EVERYTHING
 from haulage.engine.load.needs import Link
-from haulage.schema import ForeignKey, Table
-from haulage.values.sql_text import mentioned
+from haulage.schema import Table
+from haulage.sql.conditions import ALWAYS
+from haulage.sql.references import mentioned
 
 _LEVELS = 4  # of parents that are followed. SQLite's parser takes few more; deeper rows stop the delete
 
@@ -45,7 +45,7 @@ def owner_columns(table: Table, condition: str, target: Target) -> list[str]:
 
 def _owning_keys(table: Table, owned: Mapping[str, str], links: Sequence[Link], target: Target) -> list[Link]:
     """The foreign keys by which the scope picked the table's rows. None if it also went by anything else."""
-    if owned[table.label] == EVERYTHING:
+    if owned[table.label] == ALWAYS:
         return []
     named = set(mentioned(owned[table.label], table.names, target.dialect))
     keys = [(key, parent) for key, parent in links if parent.label in owned]
@@ -57,19 +57,12 @@ def _owning_keys(table: Table, owned: Mapping[str, str], links: Sequence[Link], 
 
 def _belongs(keys: Sequence[Link], parents: Mapping[str, str], target: Target) -> str:
     """For a row that has a parent in the scope, and none outside it."""
-    inside = [_has_parent(key, parent, parents[parent.label], target) for key, parent in keys]
+    inside = [
+        target.sql.within(key.columns, parent, key.parent_columns, parents[parent.label], upward=False)
+        for key, parent in keys
+    ]
     if len(keys) == 1:
         return inside[0]
     nulls = [" OR ".join(f"{target.quote(name)} IS NULL" for name in key.columns) for key, _ in keys]
     each = [f"({null} OR {sql})" for null, sql in zip(nulls, inside, strict=True)]
     return "(" + " AND ".join([*each, "NOT (" + " AND ".join(f"({null})" for null in nulls) + ")"]) + ")"
-
-
-def _has_parent(key: ForeignKey, parent: Table, condition: str, target: Target) -> str:
-    rows = f"{target.name(parent)} WHERE {condition}"
-    if len(key.columns) == 1:
-        return f"{target.quote(key.columns[0])} IN (SELECT {target.quote(key.parent_columns[0])} FROM {rows})"
-    # Under other names, so that the child's own columns are not hidden by the parent's.
-    items = ", ".join(f"{target.quote(name)} AS _haulage_{n}" for n, name in enumerate(key.parent_columns))
-    on = " AND ".join(f"p._haulage_{n} = {target.quote(name)}" for n, name in enumerate(key.columns))
-    return f"EXISTS (SELECT 1 FROM (SELECT {items} FROM {rows}) AS p WHERE {on})"

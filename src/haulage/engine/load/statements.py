@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from haulage.databases.target import Target
-from haulage.engine.load.bounds import EVERYTHING
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.stage import DELETES, NUMBER
 from haulage.schema import ForeignKey, Key, Table
+from haulage.sql.conditions import ALWAYS, any_of
 
 MOST_TERMS = 1500  # in a select list: PostgreSQL allows 1,664, and SQLite 2,000
 
@@ -51,7 +51,7 @@ class Statements:
         there = [name for name in names if name not in unborn]
         tests = list(map(self.target.differ, self.comparable(left, there), self.comparable(right, there)))
         tests += [f"{sql} IS NOT NULL" for sql in self.of(right, [name for name in names if name in unborn])]
-        return _any_of(tests or ["1 = 0"])
+        return f"({any_of(tests)})"
 
     def changed(self) -> str:
         """What follows FROM, for the rows that the stage has with other values."""
@@ -146,7 +146,7 @@ class Statements:
         placed = f"SELECT {number}, {place} AS place FROM ({both}) AS b WHERE {' AND '.join(counts)}"
         return f"SELECT {number} FROM ({placed}) AS p WHERE place > 1"
 
-    def already_there(self, never_null: Sequence[str], within: str = EVERYTHING) -> str:
+    def already_there(self, never_null: Sequence[str], within: str = ALWAYS) -> str:
         """With no key: the staged rows that the table has too, each as often as the table has it.
 
         Of equal rows, those with a mark come first.
@@ -156,7 +156,7 @@ class Statements:
 
     def count_equal_rows(self, never_null: Sequence[str]) -> str:
         """With no key: how many rows of the table equal some staged row."""
-        counted = self._beside_equal_rows(never_null, EVERYTHING)
+        counted = self._beside_equal_rows(never_null, ALWAYS)
         return f"SELECT coalesce(sum(held), 0) FROM ({counted}) AS c WHERE staged = 1 AND place = 1"
 
     def _beside_equal_rows(self, never_null: Sequence[str], within: str) -> str:
@@ -172,7 +172,7 @@ class Statements:
             f"{self.comparable('t', [name])[0]} IN (SELECT {self.comparable('s', [name])[0]} FROM {self.stage} AS s)"
             for name in hints
         )
-        table = f"{self.table} AS t" if within == EVERYTHING else self.rows_where(within)
+        table = f"{self.table} AS t" if within == ALWAYS else self.rows_where(within)
         both = (
             f"SELECT s.{self.number}, s.{self.deletes}, 1 AS staged, {named} FROM {self.stage} AS s UNION ALL "
             f"SELECT 0, 0, 0, {', '.join(theirs)} FROM {table} WHERE {likely or '1 = 1'}"
@@ -199,13 +199,3 @@ class Statements:
         """What follows FROM, for the rows `t` of `origin` with their children `c`."""
         on = self.equal("t", key.parent_columns, "c", key.columns)
         return f"{origin} JOIN {self.target.name(child)} AS c ON {on}"
-
-
-def _any_of(tests: Sequence[str]) -> str:
-    """Balanced, since SQLite limits an expression's depth."""
-    half = len(tests) // 2
-    return (
-        f"({_any_of(tests[:half])} OR {_any_of(tests[half:])})"
-        if len(tests) > 50
-        else f"({' OR '.join(tests)})"
-    )

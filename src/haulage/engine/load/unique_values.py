@@ -10,7 +10,7 @@ import pyarrow as pa
 from haulage.databases.target import Refused
 from haulage.engine.load.statements import Statements
 from haulage.schema import TEXT, Column, Table
-from haulage.values.sql_text import mentioned
+from haulage.sql.references import mentioned
 
 
 def unique_groups(table: Table, dialect: str) -> list[list[str]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from haulage.coverage import Condition
 from haulage.coverage.terms import TIME_TERMS, is_row_term, term_of
-from haulage.databases.comparisons import compare_alike, comparisons_of
+from haulage.databases.dialect import dialect_of
 from haulage.engine.load.constants import NotPortable
 from haulage.engine.load.portable import columns_named, parsed_condition
 from haulage.schema import Table
@@ -43,7 +43,9 @@ def compares_alike(condition: Condition, table: Table, resolved: Table) -> bool:
             forms = [resolved.column(held.name)]
             if source.collation == held.collation:
                 forms.append(held)
-            if not any(compare_alike(condition.dialect, source, form, by_locale) for form in forms):
+            if not any(
+                dialect_of(condition.dialect).compare_alike(source, form, by_locale) for form in forms
+            ):
                 return False
     return True
 
@@ -78,5 +80,5 @@ def _may_be_time(node: Any, condition: Condition) -> bool:
     if node.key != "column":
         return False
     named = [column for column in condition.columns if column.name.casefold() == node.name.casefold()]
-    kinds = {comparisons_of(condition.dialect).kind(column) for column in named}
+    kinds = {dialect_of(condition.dialect).kind(column) for column in named}
     return kinds != {"text"}

@@ -18,11 +18,12 @@ from haulage.engine.tasks.context import Context
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, Table, type_name
 from haulage.source import Scan
+from haulage.sql.lists import split_list
+from haulage.sql.names import quote_all
 from haulage.values.arrays import Numbers, from_numbers, indices, numbers, plain, present
 from haulage.values.masks import as_mask
 from haulage.values.normal import widest
 from haulage.values.parse import Unparsable, is_number, parse
-from haulage.values.sql_text import quote_all, split_list
 from haulage.values.text import to_text
 
 _SAMPLED, _MOSTLY = 2000, 0.8  # a key that is mostly new in so many rows repeats too little to hash

@@ -24,16 +24,10 @@ from haulage.job.options import to_plain
 from haulage.job.steps import INDEX, Derive, Filter, MayLack, Merge, Pin, Select, Sort, Transform
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Misfit, Scan
+from haulage.sql.lists import order_terms, split_alias, split_list
+from haulage.sql.names import plain_column, quote, quote_all
+from haulage.sql.references import mentioned
 from haulage.values.column_rules import names_by_rule
-from haulage.values.sql_text import (
-    mentioned,
-    order_terms,
-    plain_column,
-    quote,
-    quote_all,
-    split_alias,
-    split_list,
-)
 
 
 @dataclass

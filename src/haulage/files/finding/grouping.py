@@ -20,6 +20,7 @@ from haulage.files.streams import chunks
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.source import table_named
+from haulage.sql import Expr
 
 _COMPARED = 24  # files of one series, or documents, that are opened to compare their columns
 _BLANK_BYTES, _EMPTY_BYTES = 32, 256  # the largest plain and packed files that are looked at for being empty
@@ -156,7 +157,9 @@ def group(members: Sequence[Member], read: Read, as_one: bool) -> dict[str, list
 
 
 def is_mentioned(table: str, sql: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(table)}(?!\w)", sql.replace('""', '"'), re.IGNORECASE))
+    """Whether a query may name the table. DuckDB takes a string for a table's name too."""
+    names = (token.value for token in Expr(sql).tokens if token.is_name or token.kind == "string")
+    return table.casefold() in {part.casefold() for name in names for part in (name, name.rpartition(".")[2])}
 
 
 def _is_misspelt(name: str, tables: Iterable[str]) -> bool:

@@ -65,8 +65,8 @@ def as_moments(cells: Cells, options: FileInput, zoned: bool) -> Cells:
 
 def _read_as(text: pa.Array, spelling: str) -> pa.Array:
     """ISO 8601, or NULL. Arrow's own strptime would turn 30 February into 1 March."""
+    from haulage.sql.names import literal
     from haulage.values.expressions import select
-    from haulage.values.sql_text import literal
 
     directives = set(re.findall(r"%-?(.)", spelling))
     moment = f"try_strptime(text, {literal(spelling)})"

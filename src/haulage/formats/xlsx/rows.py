@@ -15,12 +15,12 @@ from haulage.formats.xlsx.styles import AS_TEXT, Styles
 from haulage.formats.xlsx.workbook import Run, SheetPlan, Workbook
 from haulage.job.file_output import FileOutput, Style
 from haulage.schema import TEXT, Table
+from haulage.sql.names import plain_column, quote
 from haulage.values.arrays import Numbers, concatenate, indices, no_rows, numbers, present, spans, whole
 from haulage.values.expressions import evaluate
 from haulage.values.json_tokens import from_pieces
 from haulage.values.masks import as_mask, only, picked, replaced
 from haulage.values.parse import is_number
-from haulage.values.sql_text import plain_column, quote
 from haulage.values.text import to_text
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_TEXT = 1_048_576, 16_384, 32_767
