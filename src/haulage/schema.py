@@ -55,9 +55,8 @@ class Column:
     inferred: bool = False  # typed by looking at a file's values: its source will read it as any other type
     hidden: bool = False  # travels with the rows for expressions and messages, and is never written
     pinned: bool = False  # hidden, and metadata that a pipeline pinned: a waypoint stores it
-    partial: bool = (
-        False  # it has only some fields of the source's value, so it must not replace a stored one
-    )
+    # It has only some fields of the source's value, or some rows never had it: it must not replace a stored value.
+    partial: bool = False
 
     def as_text(self) -> Self:
         return replace(self, type=TEXT, form="text", near=self.type)
@@ -209,6 +208,13 @@ class Catalog:
     domains: tuple[Domain, ...] = ()
     sequences: tuple[Sequence, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
+
+    @property
+    def unread(self) -> list[LeftOut]:
+        """What was left out of the data, and not only of its definitions. Every result names these."""
+        return [
+            item for item in self.left_out if item.kind in ("file", "sheet", "table", "partition", "rows")
+        ]
 
     def table(self, label: str) -> Table:
         by_label = {table.label: table for table in self.tables}

@@ -202,3 +202,23 @@ def test_rows_with_no_key_are_not_swapped_for_the_same_without_their_other_value
     with pytest.raises(DataError, match="lack its values in 'remark'"):
         import_(csv("n", "1", "3"), db.url, mode="sync")
     assert import_(csv("n", "2", "3"), db.url, mode="sync").deleted == 2
+
+
+@pytest.mark.parametrize("query", ["SELECT * FROM items", "SELECT id, upper(b) AS b FROM items"])
+def test_a_query_over_files_does_not_overwrite_a_column_that_one_lacks(sqlite, csv, tmp_path, query):
+    sqlite.run(
+        "CREATE TABLE items (id integer PRIMARY KEY, a text, b text); INSERT INTO items VALUES (1, 'a', 'kept')"
+    )
+    (tmp_path / "in").mkdir()
+    csv("id,a", "1,A", name="in/items-1.csv")
+    csv("id,a,b", "2,A,B", name="in/items-2.csv")
+    with pytest.raises(DataError, match="in some rows, the column 'b'"):
+        import_(tmp_path / "in", sqlite.url, mode="upsert", query=query, table="items")
+
+
+def test_an_object_that_a_query_rebuilds_does_not_replace_the_stored_one(sqlite, csv):
+    file = csv('{"id":1,"meta":{"created":1,"by":"a"}}', name="items.jsonl")
+    import_(file, sqlite.url, key="id")
+    query = "SELECT id, {'created': meta.created} AS meta FROM items"
+    with pytest.raises(DataError, match="only a part of the column 'meta'"):
+        import_(file, sqlite.url, mode="upsert", query=query, table="items")

@@ -25,8 +25,6 @@ from haulage.results import Result
 from haulage.secrets import redact
 
 __all__ = ["ImportResult", "load_step"]
-# What was left out of the input itself is named on every run. Definitions matter only to a new table.
-_INPUTS = ("file", "sheet", "table", "partition", "rows")
 
 
 def load_step(load: Load, selected: Selected, context: Context) -> Result:
@@ -66,10 +64,7 @@ def load_step(load: Load, selected: Selected, context: Context) -> Result:
         mode=load.mode,
         tables=outcome.tables,
         rejects=load.rejects,
-        left_out=[
-            *outcome.left_out,
-            *(item for item in selected.catalog.left_out if creates or item.kind in _INPUTS),
-        ],
+        left_out=[*outcome.left_out, *(selected.catalog.left_out if creates else selected.catalog.unread)],
         notes=[*outcome.notes, *load_graph(selected, context)],
     )
 
@@ -104,5 +99,7 @@ def _call(load: Load, selected: Selected, context: Context) -> ImportResult:
             for start in range(0, len(rows), step):
                 load.target(rows.slice(start, step))
         tables.append(TableCounts(feed.label, rows=scan.rows or 0, inserted=scan.rows or 0))
-    result = ImportResult(target=getattr(load.target, "__name__", "a function"), tables=tables)
+    result = ImportResult(
+        target=getattr(load.target, "__name__", "a function"), tables=tables, left_out=selected.catalog.unread
+    )
     return replace(result, status="planned") if context.runtime.dry_run else result

@@ -3,11 +3,11 @@
 import re
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,11 @@ from haulage.files.base import batch_of
 from haulage.files.types.conversion import convert
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
-from haulage.schema import Catalog, Table
+from haulage.schema import JSON, Catalog, Column, Table
 from haulage.source import PART_BYTES, Scan, Source
 from haulage.sql import Expr
 from haulage.sql.names import case_twins, quote
+from haulage.sql.references import mentioned
 from haulage.values.expressions import connect, from_duckdb, may_use_json
 from haulage.values.json_sql.queries import JsonPaths
 from haulage.values.normal import columns_of
@@ -142,10 +143,32 @@ class _Query:
             types = from_duckdb(relation.limit(0).to_arrow_table(), relation.types).schema.types
             # Under their own names, since DuckDB would rename a repeated one.
             columns = columns_of(pa.schema(zip(relation.columns, types, strict=True)))
-        partial = {c.name for scan in self._scans for c in scan.table.columns if c.partial}
+        partial = self._partial(columns)
         columns = tuple(replace(column, partial=column.name in partial) for column in columns)
         left_out = tuple(item for item in self.inner.left_out if item.kind in ("file", "sheet"))
         return Catalog((Table(self.name, columns, kind="query", query=self.sql),), left_out=left_out)
+
+    def _partial(self, results: Sequence[Column]) -> set[str]:
+        """The results that may not replace a stored value: some file lacks their column, or they rebuild its object."""
+        given = {column.name: column for scan in self._scans for column in scan.table.columns}
+        doubtful = {name for name, column in given.items() if column.partial}
+        for scan in self._scans:
+            if hasattr(self.source, "absent_columns"):
+                doubtful.update(*self.source.absent_columns(scan.table).values())
+        tokens = Expr(self.sql).tokens
+        aliases = {name.value for word, name in pairwise(tokens) if word.word == "as"}
+        names_doubtful = bool(mentioned(self.sql, doubtful))
+        found = set()
+        for column in results:
+            is_computed = column.name in aliases or column.name not in given
+            is_object = all(
+                each.type == JSON or pa.types.is_struct(each.type)
+                for each in (column, given.get(column.name, column))
+            )
+            is_rebuilt = is_object and column.name in aliases and column.name in given
+            if column.name in doubtful or is_rebuilt or (is_computed and names_doubtful):
+                found.add(column.name)
+        return found
 
     @cached_property
     def _result(self) -> tuple[list[Path], int]:

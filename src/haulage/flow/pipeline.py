@@ -149,7 +149,8 @@ class Pipeline:
         pipes = [self._joined(parts, Table(name, (), space)) for (space, name), parts in namesakes.items()]
         read = Read(source=tuple(to_plain(tables.origin.read)["source"] for tables in inputs))
         moment = {"sources": [tables.origin.source.moment() for tables in inputs], "consistent": False}
-        catalog = Catalog(tuple(pipe.stored for pipe in pipes))
+        left_out = tuple(item for tables in inputs for item in tables.origin.catalog.left_out)
+        catalog = Catalog(tuple(pipe.stored for pipe in pipes), left_out=left_out)
         return _Tables(
             Selected(read, ScanSource(Scan(Table("", ()), []), moment), catalog, pipes), pipes, True
         )

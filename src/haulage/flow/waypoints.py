@@ -140,7 +140,8 @@ class Waypoints:
             only_changed=False,
         )
         read = Read(source=origin.read.source)
-        selected = Selected(read, ScanSource(records.rows), Catalog((records.stored,)), [records])
+        catalog = Catalog((records.stored,), left_out=origin.catalog.left_out)
+        selected = Selected(read, ScanSource(records.rows), catalog, [records])
         result = load_step(merge, selected, self.context)
         assert isinstance(result, ImportResult)
         result.target = load.target

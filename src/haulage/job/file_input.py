@@ -22,6 +22,8 @@ JsonHabit = Literal[
     "control-characters",
     "trailing-commas",
 ]
+# For another system's front, whose files are written by programs, and which has no flag to say so.
+EVERY_ROW = {"total_rows": "keep", "repeated_headers": "keep"}
 
 
 def character(value: str) -> str:

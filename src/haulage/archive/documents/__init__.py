@@ -41,6 +41,7 @@ def documents_step(load: Load, selected: Selected, context: Context) -> Result:
         target=redact(load.target),
         mode=load.mode,
         tables=[],
+        left_out=selected.catalog.unread,
         status="planned" if context.runtime.dry_run else "loaded",
     )
     deliver(load, lambda: make_documents(selected.feeds, selected.read, load, context), result, context)
@@ -96,8 +97,9 @@ def _into_table(load: Load, selected: Selected, context: Context) -> Result:
     if back_end_of(read.source) == "sqlite":
         selected.source.close()  # it may be the target itself
     source = ScanSource(rows, stands_for=coverage)
+    catalog = replace(source.catalog(), left_out=tuple(selected.catalog.unread))
     made = Selected(
-        Read(source=read.source), source, source.catalog(), [Feed(source, rows.table, Selection(), context)]
+        Read(source=read.source), source, catalog, [Feed(source, rows.table, Selection(), context)]
     )
     return load_step(load.for_tables(), made, context)
 

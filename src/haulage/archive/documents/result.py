@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from haulage.archive.export_result import left_out_lines
 from haulage.archive.import_result import ImportResult
 from haulage.documents.table import Verdict
 from haulage.results import count
@@ -32,4 +33,5 @@ class DocumentsResult(ImportResult):
         return [
             f"{head}: {outcomes}" if outcomes else head,
             *(f"Refused documents: {f}" for f in self.reject_files),
+            *left_out_lines(self.left_out),
         ]

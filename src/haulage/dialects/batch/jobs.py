@@ -16,6 +16,7 @@ from haulage.engine.read.paths import foreign_key
 from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.job import Job, Load, Read, Runtime, Write, single_step_job
+from haulage.job.file_input import EVERY_ROW
 from haulage.job.options import build
 from haulage.results import some
 from haulage.schema import JSON, Table
@@ -100,7 +101,7 @@ class Application:
             prefix = Prefix.of(spec.fileUrlOrEncodedPathPrefix or "", self.root)
             if not (urls := prefix.files(prefix.pattern)):
                 raise HaulageError(f"there is no file such as {prefix.folder}{prefix.start}HASH-0.json")
-        rows: dict[str, Any] = {"source": tuple(urls), "one_table": True}
+        rows: dict[str, Any] = {"source": tuple(urls), "one_table": True, **EVERY_ROW}
         if action := spec.targetAction:
             target = actions.taking_records(self._function(action))
             return rows | {"tables": action.typeName or "records", "target": target}

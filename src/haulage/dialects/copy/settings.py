@@ -10,6 +10,7 @@ from haulage.dialects.copy.grammar import value_of
 from haulage.dialects.syntax import Text
 from haulage.errors import UsageError, unknown
 from haulage.job import Read, Write
+from haulage.job.file_input import EVERY_ROW
 from haulage.job.options import convert, options_of, size, truth
 from haulage.secrets import PUBLIC_SETTING, remember
 
@@ -114,6 +115,7 @@ class Settings:
         format = self.required("format", _one_of(_FORMATS))
         options: dict[str, Any] = {"input_format": format, "name_filter": self.take("include", str)}
         if format == "csv":
+            options |= EVERY_ROW
             options["header_rows"] = int(bool(self.take("header", truth)))
             options |= {own: self.take(name, _option(Read, own)) for name, own in _CSV_INPUT.items()}
         return options

@@ -12,6 +12,7 @@ from haulage.dialects.gateway.settings import Settings, template
 from haulage.dialects.variables import as_location, as_sql, refuse_secrets, sql_dialect
 from haulage.errors import placed, unknown
 from haulage.job import Load, Read, Step, Write
+from haulage.job.file_input import EVERY_ROW
 from haulage.job.file_output import Style
 from haulage.job.options import build
 from haulage.job.steps import Pin, Select
@@ -72,7 +73,7 @@ def read_of(element: Element, settings: Settings) -> tuple[Read, list[Step]]:
         path = _local(os.path.join(folder, settings.text(element.required("file"))), element)
         kind = _format(form, settings).removesuffix("-excel")
         given = _options(form, _READING[form.tag], settings)
-        return _built(Read, form, source=path, input_format=kind, one_table=True, **given), []
+        return _built(Read, form, source=path, input_format=kind, one_table=True, **EVERY_ROW, **given), []
     element.allow(("connection-string", "include-binary"), ("query", "pin"))
     source, query = _connection(element, settings), element.one_of(("query",))
     query.allow()
