@@ -15,6 +15,14 @@ class HaulageError(Exception):
 
     exit_code = 1
     place = ""  # in a pipeline or script
+    quoted_from: str | None = (
+        None  # SQL that failed on a value, which the message may quote; "" for a server's
+    )
+
+    def quoting(self, sql: str = "") -> Self:
+        """Marked, so that a job which withholds a column of that SQL does not show the message."""
+        self.quoted_from = sql
+        return self
 
     def at(self, place: str) -> Self:
         """With the place before its message, unless it has a more exact one already."""

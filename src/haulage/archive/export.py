@@ -85,7 +85,9 @@ def _write_export(
             _require_same_job(earlier, write, selected)
             if not write.update:
                 _require_current(dest, write, selected.with_until(earlier.cut.get("until")), context)
-                return ExportResult.of_manifest(dest, earlier, "current")
+                result = ExportResult.of_manifest(dest, earlier, "current")
+                result.left_out = list(dict.fromkeys([*result.left_out, *selected.catalog.unread]))
+                return result
         updated = earlier if write.update else None
         extent = extent_of(updated, selected) if updated else Extent(selected, selected)
         if extent.spans and (write.document_files or write.spreadsheets):
@@ -194,6 +196,7 @@ def _write_plain(
         dest=redact(write.dest),
         status="written" if changed else "current",
         tables=tables,
+        left_out=selected.catalog.unread,
         notes=list(selected.notes),
     )
 

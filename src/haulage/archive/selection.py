@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from haulage.archive.sources import is_export, open_source
-from haulage.archive.withheld import Withheld
+from haulage.archive.withheld import Withheld, withholding_errors
 from haulage.databases import back_end_of
 from haulage.engine.read.coverage import owned_coverage
 from haulage.engine.read.feed import Feed, Selection
@@ -79,7 +79,8 @@ def counted_rows(feed: Feed) -> int:
 
 @contextmanager
 def select(read: Read, context: Context, glance: bool = False) -> Iterator[Selected]:
-    with closing(_open(read, partial(open_source, context=context, glance=glance))) as source:
+    opener = partial(open_source, context=context, glance=glance)
+    with withholding_errors(read), closing(_open(read, opener)) as source:
         yield _selected(read, source, context)
 
 

@@ -4,13 +4,17 @@ Whatever turns a column's values into output asks `Withheld`: --columns, layouts
 documents, a scope's patterns and messages, and the manifest's account of the schema and the selection.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from haulage.archive.lineage import Origin, origins
 from haulage.engine.read.feed import Feed
-from haulage.errors import UsageError
+from haulage.errors import HaulageError, UsageError
+from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
+from haulage.sql import Expr
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import literal, plain_column, quote
 from haulage.sql.references import mentioned
@@ -78,6 +82,34 @@ class Withheld:
         names = [(label, name) for label, names in self.excluded.items() for name in names]
         names += [(feed.label, name) for feed in feeds for name in masked(feed)]
         return {name for label, name in names if times.get(label) != name}
+
+
+@contextmanager
+def withholding_errors(read: Read) -> Iterator[None]:
+    """Replaces a message that may quote a value of a column which the read excludes, or replaces in --columns."""
+    try:
+        yield
+    except HaulageError as error:
+        if error.quoted_from is None:
+            raise
+        names = [name.rpartition(".")[2] for name in read.exclude]
+        names += [name for rule in read.rules.values() for name in rule.exclude]
+        tokens = Expr(read.columns or "").tokens
+        read_names = {token.value for before, token in pairwise(tokens) if before.word != "as"}
+        read_names.update(token.value for token in tokens[:1])
+        names += [
+            name.value
+            for before, name in pairwise(tokens)
+            if before.word == "as" and name.value in read_names
+        ]
+        in_source = [read.where, read.query, read.scope, *(rule.where for rule in read.rules.values())]
+        sql = error.quoted_from or "\n".join(filter(None, in_source))
+        if not (withheld := mentioned(sql, names)):
+            raise
+        raise HaulageError(
+            f"cannot evaluate {' '.join(sql.split())[:400]} for some row. The reason is not shown, since it may "
+            f"quote a value of {withheld[0]}, which is excluded or masked"
+        ).at(error.place) from None
 
 
 def not_shown(feed: Feed) -> tuple[str, ...]:

@@ -136,7 +136,9 @@ class _Query:
                     raise failures[0] from None
                 if missing := re.search(r'Table with name "?(.+?)"? does not exist', str(error)):
                     raise HaulageError(unknown("table", missing[1], self.labels, "--query")) from None
-                raise HaulageError(f"--query failed: {str(error).splitlines()[0]}") from None
+                raise HaulageError(f"--query failed: {str(error).splitlines()[0]}").quoting(
+                    self.sql
+                ) from None
 
     def catalog(self) -> Catalog:
         with self._relation() as relation:

@@ -102,7 +102,8 @@ def select(
         if len(items) > 1:
             for item in items:  # to name the one that is wrong
                 select(rows, [item], kinds, use)
-        raise HaulageError(_explain(str(error), items, names)) from None
+        failure = HaulageError(_explain(str(error), items, names))
+        raise failure.quoting("\n, ".join(items)) if len(rows) else failure from None
     if len(result) != len(rows):
         raise HaulageError(f"{', '.join(items)} does not give one value per row; use --query for that")
     return result.rename_columns([n.replace(_TWIN, "") for n in result.schema.names]) if twins else result

@@ -10,8 +10,9 @@ from haulage.job.options import options_of
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("statement", metavar="STATEMENT", help="COPY statements, a file of them, or -.")
     parser.add_argument("--source", metavar="SOURCE", help="The database or folder that holds the datasets.")
-    for name in ("overwrite", "update", "loose"):
-        parser.add_argument(f"--{name}", action="store_true", help=options_of(Write)[name].declared.help)
+    for name in ("overwrite", "update", "allow_removal", "loose"):
+        option = options_of(Write)[name]
+        parser.add_argument(*option.flags, action="store_true", help=option.declared.help)
     parser.add_argument("--key", metavar="LIST", help=options_of(Load)["key"].declared.help)
 
 

@@ -336,7 +336,8 @@ class _Part:
 
 def _explained(error: PostgresError, label: str) -> PostgresError:
     advice = "".join(f". {advice}" for cause, advice in _ADVICE.items() if cause in str(error))
-    return PostgresError(f"reading {label}: {error}{advice}", error.sqlstate, error.fields)
+    explained = PostgresError(f"reading {label}: {error}{advice}", error.sqlstate, error.fields)
+    return explained.quoting() if error.sqlstate.startswith("22") else explained  # the class of bad values
 
 
 def open_source(read: Read) -> PostgresSource:

@@ -13,7 +13,13 @@ import pyarrow as pa
 from haulage import progress
 from haulage.databases.postgres import create, effects, sequences, slots
 from haulage.databases.postgres.catalog import Relation, list_relations, read_catalog
-from haulage.databases.postgres.connection import DEFAULT_SCHEMA, Connection, PostgresError, wait
+from haulage.databases.postgres.connection import (
+    DEFAULT_SCHEMA,
+    Connection,
+    PostgresError,
+    server_error,
+    wait,
+)
 from haulage.databases.postgres.encode import encode_rows
 from haulage.databases.postgres.locks import LOCK_NOT_AVAILABLE, TableLocks
 from haulage.databases.postgres.timescale import compression_paused
@@ -38,6 +44,8 @@ _ROW_FAULTS = ("22", "23", "27", "44", "54000", "P0")  # SQLSTATE classes; the l
 _SERVER_FAULTS = ("25", "40", "42501", "42P01", "53", "55", "57", "58")
 _TIMED_OUT, _FOREIGN_KEY = "57014", "23503"
 _CONTENDED = (LOCK_NOT_AVAILABLE, "40001", "40P01")  # a concurrent update; a deadlock
+# Their detail is the whole stored row, with the columns that the load leaves out.
+_SHOW_THE_ROW = ("23502", "23514", "44000")
 _UNDEFINED = ("42883", "42704")  # a function; a type or the like
 _SENT_BYTES = 512 << 10  # at a time: the driver copies what it is given, twice
 _BEFORE = 2  # in a trigger's type
@@ -401,6 +409,8 @@ def _translated(copying: bool = False) -> Iterator[None]:
                 r"line \d+, column (.+?)(?::|$)", error.fields.get("context") or "", re.MULTILINE
             )
             prefix = f"column {column[1]!r}: " if copying and column else ""
+            if state in _SHOW_THE_ROW:
+                error = server_error({"message": error.fields["message"]})
             raise Refused(f"{prefix}{error}", state == _FOREIGN_KEY) from None
         if state in _UNDEFINED:
             advice = (

@@ -26,7 +26,7 @@ from haulage.sql.names import quote
 
 Tree = lark.Tree[Any]
 _FIELD = re.compile(r"\{([^{}:/]+):([^{}/]+)\}")
-_OWN_OPTIONS = {"to": ("overwrite", "update", "loose"), "from_": ("key",)}
+_OWN_OPTIONS = {"to": ("overwrite", "update", "allow_removal", "loose"), "from_": ("key",)}
 
 
 def translate(script: Text, source: Any, options: Mapping[str, Any]) -> list[Job]:
@@ -50,7 +50,7 @@ def translate(script: Text, source: Any, options: Mapping[str, Any]) -> list[Job
     for kind, names in _OWN_OPTIONS.items():
         for name in names if all(tree.data != kind for tree in statements) else ():
             if options.get(name):
-                raise UsageError(f"--{name} is for COPY ... {kind.strip('_').upper()}")
+                raise UsageError(f"--{name.replace('_', '-')} is for COPY ... {kind.strip('_').upper()}")
     return jobs
 
 

@@ -15,7 +15,7 @@ from haulage.engine.tasks.context import Context
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column, ForeignKey, Table
 from haulage.source import BATCH_BYTES, Part, Scan
-from haulage.sql.names import quote
+from haulage.sql.names import quote, quote_all
 from haulage.values.arrays import concatenate, first_true, indices, no_rows, regrouped
 from haulage.values.text import to_json, to_text
 
@@ -113,7 +113,7 @@ class _Match:
             raise DataError(
                 f"no key of {self.parent} is spelled exactly as {', '.join(self.key.columns)} = "
                 f"{keys[lost].as_py()!r}; join the tables with --query"
-            )
+            ).quoting(quote_all(self.key.columns))
         # Every row may have the same wide parent, so the results are cut to the size of a batch.
         row_bytes = rows.nbytes // max(len(rows), 1) + parents.nbytes // max(len(parents), 1)
         step = BATCH_BYTES // max(row_bytes, 1) + 1
