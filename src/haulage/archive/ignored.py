@@ -5,12 +5,11 @@ from typing import Any
 
 from haulage.archive.export_source import ExportSource
 from haulage.archive.selection import Selected
+from haulage.archive.sources import UNUSED_BY_EXPORTS, unused_by_database
 from haulage.databases import back_end_of
 from haulage.engine.write.table import TableWrite
 from haulage.errors import UsageError
 from haulage.formats import named_by
-from haulage.job.file_input import FileInput
-from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of
 from haulage.job.write import Layout, Write
 from haulage.storage import is_url
@@ -28,20 +27,16 @@ def is_one_file(write: Write) -> bool:
 
 def unused_read_options(selected: Selected) -> set[str]:
     """The options that this kind of source has no use for. 0.2.0 accepted and recorded them."""
-    if back_end_of(selected.read.source) and selected.source.filters:
-        return set(options_of(FileInput))
+    if back_end_of(selected.read.source):
+        return set(unused_by_database(selected.read))
     if isinstance(selected.source, ExportSource):
-        return {"delimiter", "encoding", "input_quote", "input_null", "date_format", "timestamp_format"}
-    return set()
+        return set(UNUSED_BY_EXPORTS)
+    return set(selected.source.unused_options()) if hasattr(selected.source, "unused_options") else set()
 
 
 def _of_read(write: Write, selected: Selected) -> Iterator[str]:
+    """Options for plain files are refused earlier, when the source is opened."""
     read = selected.read
-    for name, flag in _given(read, FileInput).items():
-        if name in unused_read_options(selected):
-            twin = options_of(FileOutput).get(f"output_{name.removeprefix('input_')}")
-            advice = f"for the files that are written, give {twin.flags[0]}" if twin else "leave it out"
-            yield f"{flag} says how to read plain files, which the source is not; {advice}"
     if read.allow_secrets and not (read.scope or read.columns or selected.withheld.excluded):
         yield "--allow-secret goes with --scope, or with columns that are excluded or masked"
     for table, rule in read.rules.items():

@@ -28,7 +28,7 @@ class JoinedExports(ExportSource):
         self, exports: Sequence[ExportSource], read: Read, beside: Sequence[LeftOut], doubt: Coverage | None
     ) -> None:
         """`beside` is what the source names beside the exports. With `doubt`, that may hold their tables' rows."""
-        self.exports, self.beside, self.doubt = exports, list(beside), doubt
+        self.exports, self.beside, self._doubt = exports, list(beside), doubt
         self.store, self.manifest, self.entries = exports[-1].store, exports[-1].manifest, exports[-1].entries
         labels = (label for export in exports for label in export.entries)
         self._labels, self._left_out = choose(dict.fromkeys(labels, "table"), read)
@@ -87,7 +87,11 @@ class JoinedExports(ExportSource):
 
     def coverage(self, table: Table) -> Coverage:
         coverage = _union([export.coverage(table) for export in self._having(table.label)])
-        return self.doubt if self.doubt and not coverage.is_incomplete else coverage
+        return self._doubt if self._doubt and not coverage.is_incomplete else coverage
+
+    def doubt(self, table: Table) -> str | None:
+        """As `FileSource.doubt`."""
+        return self._doubt.unknown if self._doubt and self._doubt.is_incomplete else None
 
     def moment(self) -> dict[str, Any]:
         return self.manifest.snapshot if self.is_one else {"exports": len(self.exports)}

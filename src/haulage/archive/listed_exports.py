@@ -8,12 +8,14 @@ from functools import partial
 from haulage import progress
 from haulage.archive.export_source import ExportSource, damaged, open_export
 from haulage.archive.integrity import Damage, bundles
+from haulage.archive.linked_exports import follow_links
 from haulage.archive.manifest import (
     CHECKSUMS,
     MANIFEST,
     README,
     DamagedManifest,
     OtherFile,
+    TableEntry,
     has_manifest,
     read_manifest,
     refuse_headless,
@@ -24,13 +26,14 @@ from haulage.coverage import Coverage
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile
 from haulage.errors import DataError, HaulageError
-from haulage.files import ExportedFiles
+from haulage.files import ELSEWHERE, ExportedFiles
 from haulage.files.finding.account import could_hold_rows
-from haulage.files.finding.found import Cause, Found, Omission
+from haulage.files.finding.found import Cause, Found, Omission, Recorded
 from haulage.files.finding.listing import Listing
 from haulage.files.streams import opened
 from haulage.job.read import Read
 from haulage.results import some
+from haulage.schema import LeftOut
 from haulage.source import Source
 from haulage.storage import Store, is_url, open_store, sha256_of
 
@@ -44,6 +47,7 @@ class ListedExports:
         self.listing = listing
         self.whole: list[Store] = []
         self.partly: list[Store] = []
+        follow_links(listing)
         self._refuse_zipped()
         excluded = {o.found.file.url for o in listing.omissions if o.cause == Cause.EXCLUDED}
         for folder in self._candidates():
@@ -182,13 +186,18 @@ class ListedExports:
             self._pass_over(inside, set(map(store.url, companions)))
         else:
             self._pass_over(inside, set(map(store.url, _BOOKKEEPING)))
-        return [
-            ExportedFiles(
-                store.url(),
-                frozenset(store.url(file.path) for file in entry.files),
-                source.coverage(entry.definition),
-            )
-            for entry in manifest.tables
+        self._describe(source)
+        return [_exported_files(source, entry) for entry in manifest.tables]
+
+    def _describe(self, source: ExportSource) -> None:
+        """Give each of the export's data files what the manifest records, so that it is read as it was written."""
+        records: dict[str, Recorded] = {}
+        for entry in source.manifest.tables:
+            recorded = Recorded(entry.definition, entry.file_output, entry.restorable)
+            records |= {source.store.url(file.path): recorded for file in entry.files}
+        self.listing.files = [
+            replace(found, recorded=records[found.file.url]) if found.file.url in records else found
+            for found in self.listing.files
         ]
 
     def _pass_over(self, inside: Sequence[Found], urls: set[str]) -> None:
@@ -199,6 +208,20 @@ class ListedExports:
         reason = "it describes an export"
         listing.omissions += [Omission(f, reason, Cause.NO_DATA) for f in inside if f.file.url in urls]
         listing.files = [found for found in listing.files if found.file.url not in urls]
+
+
+def _exported_files(source: ExportSource, entry: TableEntry) -> ExportedFiles:
+    export = source.store.url()
+    missing = [item.name for item in source.manifest.left_out if item.kind == "table"]
+    if entry.definition.query:
+        missing.append("the source")
+    return ExportedFiles(
+        export,
+        frozenset(source.store.url(file.path) for file in entry.files),
+        source.coverage(entry.definition),
+        LeftOut("table", f"{entry.name} of {export}", ELSEWHERE),
+        tuple(LeftOut("table", f"{name} of {export}", ELSEWHERE) for name in missing),
+    )
 
 
 def _doubt(omissions: Sequence[Omission]) -> Coverage | None:

@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from haulage.coverage import Coverage
+from haulage.errors import UsageError
 from haulage.job.read import Read
+from haulage.schema import LeftOut
 from haulage.source import Source
 
 if TYPE_CHECKING:
     from haulage.files.finding.listing import Listing
 
 Run = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]  # runs tasks on the workers; results in order
+ELSEWHERE = "the source names only a part of that export"  # why a table is left out
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,17 @@ class ExportedFiles:
     export: str  # its URL
     urls: frozenset[str]
     coverage: Coverage
+    # The tables that a reader of these files goes without, unless it reads their files too.
+    as_left_out: LeftOut | None = None
+    never_exported: tuple[LeftOut, ...] = ()
+
+
+class UnusedOptions(UsageError):
+    """Reading options that the source has no use for. 0.2.0 accepted them, and its manifests record them."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 def open_files(read: Read, scratch: Path, run: Run) -> Source:

@@ -18,6 +18,13 @@ from haulage.values.parse import parse_each
 
 MAX_KEYS = 2000  # columns made from JSON keys or XML names: the most that SQLite takes
 MAX_DEPTH = 256
+# The reading options that only some formats have a use for.
+GRID_OPTIONS = frozenset(
+    ["input_null", "skip_rows", "header_rows", "skip_footer", "total_rows", "repeated_headers"]
+)
+DELIMITED_OPTIONS = GRID_OPTIONS | {"encoding", "delimiter", "input_quote", "empty_rows"}
+JSON_OPTIONS = frozenset(["encoding", "json_allow", "line_separator"])
+FORMAT_OPTIONS = DELIMITED_OPTIONS | JSON_OPTIONS
 
 
 @dataclass(frozen=True)
@@ -119,6 +126,11 @@ class Reader:
         self.file = file
         self.options = options
         self.sheet = sheet
+
+    @property
+    def takes(self) -> frozenset[str]:
+        """Those of the `FORMAT_OPTIONS` that have an effect on it."""
+        return frozenset()
 
     def sheets(self) -> dict[str, bool]:
         """With `has_sheets`: the names of the file's tables, and whether each is in plain view."""

@@ -18,6 +18,7 @@ from haulage import progress
 from haulage.coverage import Coverage
 from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.errors import HaulageError, UsageError, unknown
+from haulage.files import ELSEWHERE
 from haulage.files.base import batch_of
 from haulage.files.types.conversion import convert
 from haulage.job.file_input import FileInput
@@ -79,7 +80,9 @@ class _Query:
         self._rewritten: str | None = None
         self.inner = source.catalog()
         self.labels = [table.label for table in self.inner.tables]
-        self.labels += [item.name for item in self.inner.left_out if item.kind == "table"]
+        self.labels += [
+            item.name for item in self.inner.left_out if item.kind == "table" and item.reason != ELSEWHERE
+        ]
 
     @cached_property
     def _scans(self) -> list[Scan]:
@@ -205,6 +208,15 @@ class _Query:
             return Coverage(CHOSEN)
 
         return query_coverage(self.sql, "duckdb", named)
+
+    def doubt(self, table: Table) -> str | None:
+        """As `FileSource.doubt`, of any table that the query reads."""
+        if not hasattr(self.source, "doubt"):
+            return None
+        return next(filter(None, map(self.source.doubt, self.inner.tables)), None)
+
+    def unused_options(self) -> set[str]:
+        return set(self.source.unused_options()) if hasattr(self.source, "unused_options") else set()
 
     def moment(self) -> dict[str, Any]:
         return self.source.moment()

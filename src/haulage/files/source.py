@@ -1,15 +1,16 @@
 """Plain files as a source of tables."""
 
 from collections.abc import Sequence
-from dataclasses import fields
-from functools import cached_property
+from dataclasses import fields, replace
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError, UsageError, unknown
-from haulage.files import ExportedFiles, Run
+from haulage.files import ExportedFiles, Run, UnusedOptions
+from haulage.files.base import FORMAT_OPTIONS
 from haulage.files.clutter import refuse_footerless
 from haulage.files.finding.account import Account
 from haulage.files.finding.found import Cause, Omission
@@ -21,12 +22,16 @@ from haulage.files.table import FileTable
 from haulage.files.types.conversion import convert, named_type
 from haulage.files.types.evidence import Evidence
 from haulage.files.types.inference import observe
-from haulage.job.file_input import FileInput
+from haulage.job.file_input import EVERY_ROW, FileInput
+from haulage.job.options import options_of
 from haulage.schema import Catalog, Column, LeftOut, Table, table_label, type_name
 from haulage.source import EXCLUDED, NOT_NAMED, Scan, choose, table_named
+from haulage.sql import Expr
 from haulage.sql.lists import all_of
 from haulage.sql.names import split_label
 from haulage.values.parse import Unparsable
+
+_FILES_IN_A_TASK = 200
 
 
 class FileSource:
@@ -53,7 +58,29 @@ class FileSource:
             raise UsageError("--sheet is for workbooks")
         if self.read.records and not any(member.reader.has_raw for member in members):
             raise UsageError("--records is for JSON and XML")
+        self._refuse_unused(members)
         return members
+
+    def unused_options(self) -> set[str]:
+        """The reading options that none of its files has a use for."""
+        return _unused_by(self.members)
+
+    def _refuse_unused(self, members: Sequence[Member]) -> None:
+        declared = options_of(FileInput)
+        # What a format does anyway may be asked of it.
+        in_effect = {**EVERY_ROW, "empty_rows": "skip", "encoding": "utf-8", "skip_rows": 0, "skip_footer": 0}
+        given = [
+            name
+            for name in sorted(_unused_by(members))
+            if getattr(self.options, name) not in (declared[name].default, in_effect.get(name))
+        ]
+        if given:
+            flag = next(iter(declared[given[0]].flags), given[0])
+            raise UnusedOptions(
+                f"{flag} has no effect on {members[0].found.file.url}, or on any other file that is read; "
+                "leave it out",
+                given,
+            )
 
     @cached_property
     def groups(self) -> dict[str, list[Member]]:
@@ -152,16 +179,32 @@ class FileSource:
         columns, values = self._path_columns(members)
         where, query = all_of(self.read.where, self.read.filter), self.read.query
         if columns and (where or query):
-            from haulage.files.finding.pruning import may_match
-
-            def kept(paths: pa.Table) -> list[Member]:
-                wanted = may_match(paths, where, query) if paths.num_columns else [True] * len(members)
-                # One file stays in any case, to give the table its columns.
-                return [member for member, keep in zip(members, wanted, strict=True) if keep] or members[:1]
-
-            # Where the files have the column too, their values decide.
-            members = kept(values.drop_columns(list(kept(values)[0].shape & set(values.schema.names))))
+            members = self._pruned(members, values, where, query)
         return FileTable(*self._placed(name), members, columns, self.options, self.run)
+
+    def _pruned(
+        self, members: list[Member], paths: pa.Table, where: str | None, query: str | None
+    ) -> list[Member]:
+        """Without the files that their paths rule out. Where a file has the column too, its values decide."""
+        from haulage.files.finding.pruning import held_by_files, may_match
+
+        wanted = may_match(paths, where, query)
+        ruled_out = [member.reader for member, keep in zip(members, wanted, strict=True) if not keep]
+        if not ruled_out:
+            return members
+        # A column of a file that stays may give the table another type than the paths alone do.
+        names = [name for name in paths.schema.names if Expr(query or where or "").has_name(name)]
+        held = set(members[int(wanted.argmax())].shape) & set(names) if wanted.any() else set()
+        shares = range(0, len(ruled_out), _FILES_IN_A_TASK)
+        held.update(
+            *self.run([partial(held_by_files, ruled_out[at : at + _FILES_IN_A_TASK], names) for at in shares])
+        )
+        if len(held) == paths.num_columns:
+            return members
+        if held:
+            wanted = may_match(paths.drop_columns(list(held)), where, query)
+        # One file stays in any case, to give the table its columns.
+        return [member for member, keep in zip(members, wanted, strict=True) if keep] or members[:1]
 
     def _path_columns(self, members: Sequence[Member]) -> tuple[list[Column], pa.Table]:
         """The columns that paths give, and their values for each file."""
@@ -199,7 +242,18 @@ class FileSource:
         tables = tuple(table.table() for table in self.tables.values())
         columns = tables[0].names if len(tables) == 1 else ()
         files = self.listing.exclusions.left_out(self.omissions, columns)
-        return Catalog(tables, left_out=(*files, *self.left_out))
+        return Catalog(tables, left_out=(*files, *self.left_out, *self._other_exported_tables()))
+
+    def _other_exported_tables(self) -> list[LeftOut]:
+        """Whoever names some files of an export goes without its other tables."""
+        urls = {found.file.url for found in self.listing.files}
+        left_out: list[LeftOut] = []
+        for exported in self.exported:
+            if not urls.isdisjoint(exported.urls):
+                left_out += exported.never_exported
+            elif exported.as_left_out:
+                left_out.append(exported.as_left_out)
+        return list(dict.fromkeys(left_out))
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         return self.tables[table.label].scan(table, limit)
@@ -216,6 +270,11 @@ class FileSource:
             self._coverages[table.label] = self._coverage(table.label)
         return self._coverages[table.label]
 
+    def doubt(self, table: Table) -> str | None:
+        """Why the table may have rows that were not read, if a file that was left out may hold some."""
+        coverage = self._accounts[table.label].coverage(self.omissions, ())
+        return coverage.unknown if coverage.is_incomplete else None
+
     def _coverage(self, label: str) -> Coverage:
         others = [
             member for other, table in self.tables.items() if other != label for member in table.members
@@ -230,6 +289,8 @@ class FileSource:
                 return exported.coverage
             if not (exported.coverage.is_all and exported.urls <= urls):
                 coverage = coverage.forgotten(f"its files are a part of the export {exported.export}")
+            elif not coverage.unknown:
+                coverage = replace(coverage, computed=(*coverage.computed, *exported.coverage.computed))
         if partition := self.listing.partition:
             return coverage.forgotten(f"its files are those of the partition {partition}")
         return coverage
@@ -240,6 +301,10 @@ class FileSource:
 
     def close(self) -> None:
         """No file stays open between reads."""
+
+
+def _unused_by(members: Sequence[Member]) -> set[str]:
+    return set(FORMAT_OPTIONS).difference(*(member.reader.takes for member in members))
 
 
 def _omission(member: Member, reason: str, cause: Cause, remedy: str = "") -> Omission:

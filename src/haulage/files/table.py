@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 
@@ -104,6 +105,8 @@ class FileTable:
         }
         columns |= {column.name: column for column in self.path_columns if column.name not in columns}
         columns |= {name: Column(name, kind, type_name(kind)) for name, kind in self.given.items()}
+        for name in self._partial & columns.keys():
+            columns[name] = replace(columns[name], partial=True)
         hidden = [Column(FILE, TEXT, hidden=True), Column(LINE, pa.int64(), hidden=True)]
         if self.members[0].reader.has_sheets:
             hidden.append(Column(SHEET, TEXT, hidden=True))
@@ -111,6 +114,12 @@ class FileTable:
             hidden.append(Column(RAW, TEXT, "json" if self.is_json else "", hidden=True))
         columns |= {column.name: column for column in hidden if column.name not in columns}
         return Table(self.name, tuple(columns.values()), namespace=self.namespace)
+
+    @cached_property
+    def _partial(self) -> set[str]:
+        """The columns that an export marks as holding less than their source had."""
+        tables = (member.found.recorded.table for member in self.members if member.found.recorded)
+        return {column.name for table in tables for column in table.columns if column.partial}
 
     def absent_columns(self) -> dict[tuple[str, str | None], set[str]]:
         """By file and sheet, the columns that other files of the table have and this one lacks."""

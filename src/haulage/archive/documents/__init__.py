@@ -4,6 +4,8 @@ import os
 from contextlib import closing
 from dataclasses import replace
 
+import pyarrow as pa
+
 from haulage.archive.documents.result import DocumentsResult
 from haulage.archive.selection import Selected
 from haulage.coverage import ALL, Coverage, mixed
@@ -16,7 +18,7 @@ from haulage.engine.steps.lacking import lacking, partial_names
 from haulage.engine.steps.pipe import ScanSource
 from haulage.engine.steps.rowwise import reshaped
 from haulage.engine.tasks.context import Context
-from haulage.errors import HaulageError, UsageError
+from haulage.errors import DataError, HaulageError, UsageError
 from haulage.formats import named_by
 from haulage.job.documents import Delivery, Documents, is_marklogic
 from haulage.job.load import Load
@@ -31,6 +33,7 @@ _HARMLESS = ("--batch-size", "--thread-count", "--abort-on-write-failure")  # wh
 
 def documents_step(load: Load, selected: Selected, context: Context) -> Result:
     _check(load, selected)
+    _refuse_overwriting_by_parts(load, selected)
     if back_end_of(load.target) or callable(load.target):
         return _into_table(load, selected, context)
     if is_marklogic(load.target):
@@ -77,6 +80,25 @@ def _check(load: Load, selected: Selected) -> None:
             raise UsageError(f"{flag} needs a table as the target")
 
 
+def _partial_value(selected: Selected) -> str | None:
+    """A column that holds only a part of its source's value, so that each document is only a part too."""
+    for feed in selected.feeds:
+        for column in feed.table().visible().columns:
+            if column.partial and (column.type == JSON or pa.types.is_nested(column.type)):
+                return column.name
+    return None
+
+
+def _refuse_overwriting_by_parts(load: Load, selected: Selected) -> None:
+    """A load of JSON into a table judges each document for itself. No other target is asked what it holds."""
+    is_judged = callable(load.target) or (back_end_of(load.target) and not load.xml_root_name)
+    if load.mode not in ("add", "skip") and not is_judged and (name := _partial_value(selected)):
+        raise DataError(
+            f"the input holds only a part of the column {name!r}, and its documents would overwrite whole ones. "
+            "Load the whole column, or use --mode add or skip"
+        )
+
+
 def _into_table(load: Load, selected: Selected, context: Context) -> Result:
     from haulage.archive.restore import load_step
 
@@ -94,6 +116,8 @@ def _into_table(load: Load, selected: Selected, context: Context) -> Result:
     for feed in selected.feeds:
         if holds_documents(feed.table()):  # its columns are the documents' own
             rows = lacking(rows, partial_names(feed.table()))
+    if _partial_value(selected):
+        rows = lacking(rows, [DOC])
     if back_end_of(read.source) == "sqlite":
         selected.source.close()  # it may be the target itself
     source = ScanSource(rows, stands_for=coverage)
@@ -114,10 +138,14 @@ def _coverage(selected: Selected, table: Table) -> Coverage:
         for i in selected.catalog.left_out
         if i.kind == "table" or (i.reason == EXCLUDED and i.kind != "column")
     ]
-    if not omitted:
+    # Nothing says what other tables the source of a query has.
+    is_query = any(feed.stored.query for feed in selected.feeds)
+    if not omitted and not is_query:
         return ALL
     if len(selected.read.tables) == 1:  # they get a table of their own
         return replace(ALL, only_as=table.label)
+    if is_query:
+        return Coverage("a query made them, and the table may hold the documents of other tables")
     return Coverage(f"no documents were made of {omitted[0].name}")
 
 

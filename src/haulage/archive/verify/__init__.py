@@ -11,6 +11,7 @@ from haulage.archive.verify.result import TableReport, VerifyResult
 from haulage.engine.tasks.context import Context
 from haulage.job.verify import Verify
 from haulage.results import count, some
+from haulage.schema import LeftOut
 from haulage.storage import Store, open_store
 
 
@@ -28,12 +29,13 @@ def verify(request: Verify, context: Context) -> VerifyResult:
     damaged = {item.path for item in damage}
     tables: list[TableReport] = []
     graph: list[str] = []
+    unread: list[LeftOut] = []
     if MANIFEST in damaged:
         notes += ["The rows were not compared, since the manifest cannot be trusted"] * compares
     elif request.against is not None:
         from haulage.archive.verify.against import check_against
 
-        tables = check_against(store, manifest, request, damaged, context)
+        tables, unread = check_against(store, manifest, request, damaged, context)
     elif request.loaded:
         from haulage.archive.verify.loaded import check_loaded
 
@@ -50,6 +52,7 @@ def verify(request: Verify, context: Context) -> VerifyResult:
         compared_with=("target" if request.loaded else "source") if compares else None,
         tables=tables,
         graph=graph,
+        left_out=unread,
         notes=notes,
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from haulage.archive.export_source import stored_scan
 from haulage.archive.manifest import Manifest, TableEntry, recorded
@@ -20,11 +21,13 @@ from haulage.engine.read.feed import Feed
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.partitioner import Partitioner
 from haulage.errors import HaulageError, UsageError
+from haulage.files import UnusedOptions
 from haulage.job import Read
+from haulage.job.file_input import FileInput
 from haulage.job.scope import instant
 from haulage.job.verify import Verify
 from haulage.results import some
-from haulage.schema import Column
+from haulage.schema import Column, LeftOut
 from haulage.source import Scan
 from haulage.sql.clock import as_at
 from haulage.storage import Store
@@ -35,15 +38,16 @@ _EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an ex
 
 def check_against(
     store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
-) -> list[TableReport]:
+) -> tuple[list[TableReport], list[LeftOut]]:
+    """How each table compares, and the source's files and sheets that were not read."""
     read = _recorded_read(manifest, request)
     then = _as_exported(read, manifest)
-    reports = _compare_read(store, manifest, then, damaged, context)
+    reports, unread = _compare_read(store, manifest, then, damaged, context)
     reads_the_clock = _sql_of(then) != _sql_of(read)
     for report in reports:
         if report.differs and reads_the_clock:
             report.notes.append("its selection reads the clock, which was set to the time of the export")
-    return reports
+    return reports, unread
 
 
 def _sql_of(read: Read) -> list[str | None]:
@@ -52,20 +56,38 @@ def _sql_of(read: Read) -> list[str | None]:
 
 def _compare_read(
     store: Store, manifest: Manifest, read: Read, damaged: Container[str], context: Context
-) -> list[TableReport]:
+) -> tuple[list[TableReport], list[LeftOut]]:
     """A table or column that the job named, and that has since gone, is drift and no error."""
     while True:
         try:
             with select(read, context) as selected:
-                return compare_selected(store, manifest, selected, damaged)
+                reports = compare_selected(store, manifest, selected, damaged)
+                unread = [item for item in selected.catalog.left_out if item.kind in ("file", "sheet")]
+                return _with_doubts(reports, selected), unread
+        except UnusedOptions as error:
+            defaults: dict[str, Any] = {name: getattr(FileInput(), name) for name in error.names}
+            read = replace(read, **defaults)
         except HaulageError as error:
             tables = tuple(name for name in read.tables if not _is_unknown(name, error))
             exclude = tuple(name for name in read.exclude if not _is_unknown(name, error))
             if (tables, exclude) == (read.tables, read.exclude):
                 raise
             if read.tables and not tables:
-                return [mismatched(entry.name, _DROPPED) for entry in manifest.tables]
+                return [mismatched(entry.name, _DROPPED) for entry in manifest.tables], []
             read = replace(read, tables=tables, exclude=exclude)
+
+
+def _with_doubts(reports: list[TableReport], selected: Selected) -> list[TableReport]:
+    """Rows that match prove nothing if the source has a file that may hold more."""
+    if not hasattr(selected.source, "doubt"):
+        return reports
+    doubts = {feed.label: selected.source.doubt(feed.stored) for feed in selected.feeds}
+    if len(doubts) == len(reports) == 1:  # a file's table is named after the file
+        doubts = {reports[0].name: doubts[selected.feeds[0].label]}
+    return [
+        unproved(report.name, doubt) if (doubt := doubts.get(report.name)) and not report.differs else report
+        for report in reports
+    ]
 
 
 def _is_unknown(name: str, error: HaulageError) -> bool:

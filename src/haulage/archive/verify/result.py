@@ -10,6 +10,7 @@ from haulage.engine.compare.differences import Differences, Example
 from haulage.engine.compare.matching import KINDS
 from haulage.engine.write.template import Value
 from haulage.results import Result, count, some
+from haulage.schema import LeftOut
 
 _SHOWN = 10
 _MEANINGS = {
@@ -85,6 +86,7 @@ class VerifyResult(Result):
     compared_with: str | None = None  # "source" or "target"
     tables: list[TableReport] = field(default_factory=list)  # how each compares
     graph: list[str] = field(default_factory=list)  # how the graph differs
+    left_out: list[LeftOut] = field(default_factory=list)  # the source's files and sheets that were not read
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -123,6 +125,7 @@ class VerifyResult(Result):
         if not self.ok and not self._differs:
             names = some(table.name for table in self.tables if not table.compared)
             lines.append(f"UNPROVED: the rows of {names} could not be compared with the {self.compared_with}")
+        lines += _first([f"Not read: {item.name} ({item.reason})" for item in self.left_out], "")
         return [*lines, *(f"Note: {t.name}: {note}" for t in self.tables for note in t.notes), *self.notes]
 
     def _table(self, table: TableReport) -> Iterator[str]:

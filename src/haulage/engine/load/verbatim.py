@@ -8,6 +8,7 @@ from haulage.coverage.terms import TIME_TERMS, is_row_term, term_of
 from haulage.databases.dialect import dialect_of
 from haulage.engine.load.constants import NotPortable
 from haulage.engine.load.portable import columns_named, parsed_condition
+from haulage.engine.load.spellings import require_one_reading
 from haulage.schema import Table
 
 _SUBQUERY = "alias cte distinct exists explode from join select star subquery table tablealias union unnest where with"
@@ -29,6 +30,7 @@ def require_repeatable(condition: Condition, table: Table) -> None:
                 raise NotPortable("it has a subquery, whose answer may differ there")
         elif not is_row_term(node) or _reads_clock(node, condition):
             raise NotPortable(f"{node.sql(condition.dialect)} may have another value there, or now")
+        require_one_reading(node, condition)
 
 
 def compares_alike(condition: Condition, table: Table, resolved: Table) -> bool:

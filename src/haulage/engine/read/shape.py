@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from haulage.engine.read.projection import narrowed
 from haulage.errors import DataError
 from haulage.schema import Column, Table, type_from_spec
+from haulage.sql import Expr
 from haulage.sql.names import plain_column, quote
 from haulage.sql.references import mentioned
 from haulage.values.arrays import no_rows, whole
@@ -40,7 +41,7 @@ class Nesting:
             for name, node in self._tree.items()
         ]
         shown = [
-            replace(column, partial=True) if self._is_part(column, stored, references) else column
+            replace(column, partial=True) if self._is_part(column, table, stored, references) else column
             for column in shown
         ]
         used = {name for sql in carried for name in mentioned(sql, table.names)} - self._tree.keys()
@@ -48,17 +49,41 @@ class Nesting:
         lost = {name for name in table.names if self._tree.get(name) != name}
         self.output = narrowed(replace(table, columns=(*shown, *hidden)), lost)
 
-    def _is_part(self, column: Column, stored: Table, references: Collection[str]) -> bool:
+    def _is_part(self, column: Column, table: Table, stored: Table, references: Collection[str]) -> bool:
         """Whether it gathers only some fields of the source's column of the same name."""
-        name = plain_column(quote(column.name), stored.names)
-        if not name or column.name in references or isinstance(self._tree[column.name], str):
+        if column.name in references or isinstance(self._tree[column.name], str):
             return False
+        if any(each.partial for each in table.columns if each.name.startswith(f"{column.name}.")):
+            return True
+        name = plain_column(quote(column.name), stored.names)
+        if not name:
+            return _query_reads(stored, column.name)
         original = stored.column(name)
         return original.partial or not _has_same_fields(column.type, original.type)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = [_nested(self._tree.get(name, name), batch) for name in self.output.names]
         return pa.RecordBatch.from_arrays(arrays, schema=self.output.arrow_schema)
+
+
+def _query_reads(stored: Table, name: str) -> bool:
+    """Whether the table is a query that may read a column of this name, whose other fields it does not give."""
+    query = Expr(stored.query or "", stored.dialect)
+    if not query.has_name(name):
+        return False
+    if query.tree is None:
+        return True
+    wanted = name.casefold()
+    nodes: list[Any] = list(query.tree.walk())
+    is_table = any(node.key == "table" and node.alias_or_name.casefold() == wanted for node in nodes)
+    for node in nodes:
+        if node.key == "column":
+            parts = [part.name.casefold() for part in node.parts]
+            if is_table and len(parts) > 1 and parts[0] == wanted:
+                del parts[0]
+            if wanted in parts:
+                return True
+    return False
 
 
 def _has_same_fields(gathered: pa.DataType, original: pa.DataType) -> bool:

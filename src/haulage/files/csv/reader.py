@@ -11,7 +11,7 @@ import numpy as np
 
 from haulage.errors import DataError
 from haulage.files import clutter, grid
-from haulage.files.base import Block, Cells, Line, Needs, Reader
+from haulage.files.base import DELIMITED_OPTIONS, Block, Cells, Line, Needs, Reader
 from haulage.files.csv import guards
 from haulage.files.csv.records import Dialect, Records, cells_of, fields, record_blocks
 from haulage.files.streams import Span, Window, check_utf8, chunks, line_ends, split, worth_splitting
@@ -36,6 +36,10 @@ class _Layout:
 
 class Delimited(Reader):
     is_grid = joins = True
+
+    @property
+    def takes(self) -> frozenset[str]:
+        return DELIMITED_OPTIONS
 
     @cached_property
     def _layout(self) -> _Layout | None:

@@ -24,13 +24,15 @@ _NO_ROWS = re.compile(
           | (?:read ?me|licen[cs]e|notice|changelog|makefile|(?:md5|sha\d+)sums|done|ready|success)(?:\.txt)?
           | thumbs\.db"""
 )
+_NUMBER = re.compile(r"[+-]?\d[\d.,:/ T-]*")  # or a date, which no header has
 _FILES_COMPARED = 24  # of the table itself, for its columns
 
 
 class Likeness(IntEnum):
     NONE = 0
     POSSIBLE = 1  # it is empty or unreadable, and nothing puts it elsewhere
-    LIKELY = 2  # it has the table's columns, or it is unreadable and named like the table's files
+    SIMILAR = 2  # it resembles the table, but may well be another
+    LIKELY = 3  # it has the table's columns, or it is unreadable and named like the table's files
 
 
 def could_hold_rows(found: Found) -> bool:
@@ -73,14 +75,16 @@ class Account:
         coverage = ALL
         for omission, likeness in self._judged(o for o in omissions if o.cause != Cause.NO_DATA):
             is_choice = omission.cause == Cause.EXCLUDED or (self.is_exact and likeness == Likeness.LIKELY)
-            if likeness and not is_choice:
+            if likeness in (Likeness.POSSIBLE, Likeness.LIKELY) and not is_choice:
                 return Coverage.incomplete(omission.doubt)
-            if likeness == Likeness.LIKELY or (likeness and split_name(omission.found.path)[1]):
+            if likeness >= Likeness.SIMILAR or (likeness and split_name(omission.found.path)[1]):
                 coverage = coverage.forgotten(omission.doubt)
         others = (Omission(m.found, "", Cause.NOT_PICKED, m.reader.sheet) for m in other_tables)
         for other, likeness in self._judged(filter(self._has_table_name, others)):
             if likeness == Likeness.LIKELY:
-                return coverage.forgotten(f"{other.name} has its columns, and is read as another table")
+                return coverage.forgotten(
+                    f"{other.name} looks like a part of it, and is read as another table"
+                )
         return coverage
 
     def _judged(self, omissions: Iterable[Omission]) -> Iterator[tuple[Omission, Likeness]]:
@@ -106,12 +110,54 @@ class Account:
         if shapes is None and (is_related or (self.is_alone and split_name(found.path)[1])):
             return Likeness.LIKELY
         if shapes is not None and any(shapes):
+            if likeness := self._partial_likeness(omission, shapes):
+                return likeness
             # It may lack its header. A namesake, such as orders.txt beside orders.csv, only describes the table.
             is_next = self._is_in_series(omission) and _base_name(found) not in self._base_names
             return Likeness.LIKELY if is_next and omission.cause == Cause.UNREAD else Likeness.NONE
         if omission.sheet is not None and shapes is not None:  # it is blank
             return Likeness.NONE
         return Likeness.POSSIBLE if is_related or self.is_alone else Likeness.NONE
+
+    def _partial_likeness(self, omission: Omission, shapes: Sequence[frozenset[str]]) -> Likeness:
+        """Of one that has more or fewer columns than the table, or that may continue it without a header."""
+        # What can be read as a table of its own is given the benefit of the doubt, but for deleting.
+        is_table = omission.cause in (Cause.NOT_PICKED, Cause.EXCLUDED)
+        for theirs in map(_folded, shapes):
+            for ours in self._own_shapes:
+                has_most = len(ours & theirs) * 2 > len(ours)
+                if has_most and not is_table:
+                    return Likeness.LIKELY
+                if has_most and (ours <= theirs or theirs <= ours or not _is_listable(omission)):
+                    return Likeness.SIMILAR
+        first = self._first_row(omission)
+        widths = {len(member.shape) for member in self.members[:1]}
+        if not first or not any(width // 2 < len(first) <= width for width in widths):
+            return Likeness.NONE
+        is_data = any(_NUMBER.fullmatch(cell) for cell in first)
+        name = omission.sheet or _base_name(omission.found)
+        is_next = series(name).casefold() == self.name.casefold() and name not in self._base_names
+        if is_next and (is_data or len(first) in widths):
+            return Likeness.LIKELY
+        if is_data:
+            return Likeness.SIMILAR if is_table else Likeness.LIKELY
+        return Likeness.NONE
+
+    def _first_row(self, omission: Omission) -> list[str]:
+        """Of delimited text or a sheet, without empty cells at its end."""
+        file, options = omission.found.file, replace(self.options, sheet=None)
+        try:
+            reader = open_reader(file, options)
+            if not reader.is_grid:
+                return []
+            sheet = omission.sheet or (next(iter(reader.sheets()), None) if reader.has_sheets else None)
+            rows = type(reader)(reader.name, file, options, sheet).first_rows(1)
+        except (HaulageError, OSError):
+            return []
+        cells = list(rows[0].cells) if rows else []
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
 
     def _shapes(self, omission: Omission) -> list[frozenset[str]] | None:
         """Each set of names that may be its columns, or None if it cannot be read."""
@@ -177,6 +223,11 @@ class Account:
     @cached_property
     def _urls(self) -> set[str]:
         return {member.found.file.url for member in self.members}
+
+
+def _is_listable(omission: Omission) -> bool:
+    """Whether it would be a table of the source, if it were not left out."""
+    return bool(split_name(omission.found.path)[1])
 
 
 def _base_name(found: Found) -> str:

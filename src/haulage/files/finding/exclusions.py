@@ -16,11 +16,14 @@ from haulage.source import EXCLUDED
 class Exclusions:
     """The values of --exclude, which may also name tables and columns, and what each has matched."""
 
-    def __init__(self, given: Sequence[str]) -> None:
+    def __init__(self, given: Sequence[str], exact: Collection[str] = ()) -> None:
+        """`exact` are the values that name a file or a folder to the letter, and so are no patterns."""
         self.given = given
         self.matched: dict[str, list[Omission]] = {}
         self._patterns: dict[str, Pattern] = {}
         for text in filter(SPECIAL.search, given):
+            if text in exact:
+                continue
             with suppress(UsageError):  # it may be the odd name of a column
                 self._patterns[text] = Pattern(
                     "**/" + text.removeprefix("./").rpartition("://")[2].lstrip("/")
@@ -36,13 +39,23 @@ class Exclusions:
             self.matched.setdefault(text, []).append(omission)
         return omission
 
+    def exact_names(self) -> set[str]:
+        """The values that look like patterns, and are the very name of something that they matched."""
+        plain = Exclusions(self.given, exact=self.given)
+        return {
+            text
+            for text in self._patterns
+            if any(plain._matches(text, match.found, None) for match in self.matched.get(text, ()))
+        }
+
     def has(self, found: Found, sheet: str | None = None) -> bool:
         return any(self._matches(text, found, sheet) for text in self.given)
 
     def _matches(self, text: str, found: Found, sheet: str | None) -> bool:
         url = found.file.url
         if sheet is not None:
-            is_named = text.casefold() == sheet.casefold() or fnmatchcase(sheet, text)
+            is_named = text.casefold() == sheet.casefold()
+            is_named = is_named or (text in self._patterns and fnmatchcase(sheet, text))
             return is_named or f"/{url}[{sheet}]".endswith(f"/{text}")
         # A folder takes a slash, since a bare name is that of a table.
         names_folders = "/" in text

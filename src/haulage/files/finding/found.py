@@ -4,7 +4,17 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from haulage.files.streams import InputFile
-from haulage.schema import LeftOut
+from haulage.job.file_output import FileOutput
+from haulage.schema import LeftOut, Table
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What an export's manifest says of one of its data files."""
+
+    table: Table
+    options: FileOutput
+    restorable: bool  # whether its format can be read back exactly
 
 
 @dataclass(frozen=True)
@@ -13,6 +23,7 @@ class Found:
     origin: str  # the name of the folder or file that the user gave
     path: str  # below that
     values: dict[str, str | None] = field(default_factory=dict)  # what the path says of its rows
+    recorded: Recorded | None = None  # if it is part of an export
 
 
 class Cause(Enum):

@@ -26,6 +26,7 @@ _COMPARED = 24  # files of one series, or documents, that are opened to compare 
 _BLANK_BYTES, _EMPTY_BYTES = 32, 256  # the largest plain and packed files that are looked at for being empty
 _NOTES = re.compile(r"(?i)read ?me|notes?|about|info|instructions|cover|contents")
 _DATED = re.compile(r"(?<!\d)(?:19|20)\d\d[-_]?[01]\d")
+_NUMBERED = re.compile(r"(?<![^\W_])(?:part|chunk)?\d+(?![^\W_])|\d$", re.IGNORECASE)  # not s3_logs
 _SERIAL = re.compile(
     r"""[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}
       | (?<![^\W_])(?:part|chunk|copy|snappy|zstd|gz|gzip|[0-9a-f]*\d[0-9a-f]*)(?![^\W_])
@@ -66,6 +67,12 @@ def members_of(listing: Listing, read: Read, options: FileInput) -> tuple[list[M
     members: list[Member] = []
     omissions: list[Omission] = []
     for found in listing.files:
+        if found.recorded:
+            from haulage.files.exported import open_exported
+
+            if exported := open_exported(found, options):
+                members.append(Member(found, exported))
+                continue
         reader = open_reader(replace(found.file, shares_options=not listing.is_one_file), options)
         if not reader.has_sheets:
             members.append(Member(found, reader))
@@ -129,7 +136,7 @@ def group(members: Sequence[Member], read: Read, as_one: bool) -> dict[str, list
     everything = origins.pop() if len(origins) == 1 else "documents"
     if as_one:
         return {name or everything: list(members)}
-    groups = _by_name(members, everything)
+    groups = _by_name(members, everything, read)
     has_sheets = len({member.found.file.url for member in members}) < len(members)
     stems = dict.fromkeys(member.stem for member in members)
     if name and not (len(groups) > 1 and table_named(name, groups)):
@@ -167,7 +174,7 @@ def _is_misspelt(name: str, tables: Iterable[str]) -> bool:
     return bool(close) and sum(name in table for table in tables) < 2
 
 
-def _by_name(members: Sequence[Member], everything: str) -> dict[str, list[Member]]:
+def _by_name(members: Sequence[Member], everything: str, read: Read) -> dict[str, list[Member]]:
     sheets = Counter(member.found.file.url for member in members)
     folders = [naming_folders(member.found) for member in members]
     shared = [names[0] for names in takewhile(lambda n: len(set(n)) == 1, zip(*folders, strict=False))]
@@ -183,9 +190,17 @@ def _by_name(members: Sequence[Member], everything: str) -> dict[str, list[Membe
             name = series(member.stem) or (shared[-1] if shared else everything)
         groups.setdefault(name, []).append(member)
     alone = {name: files[0].stem for name, files in groups.items() if len(files) == 1 and len(groups) > 1}
-    # A dated file is one of a series, even on a day when it comes alone.
-    alone = {name: stem for name, stem in alone.items() if series(stem) == name and not _DATED.search(stem)}
+    alone = {name: stem for name, stem in alone.items() if series(stem) == name and _keeps_name(stem, read)}
     return {alone.get(name, name): files for name, files in groups.items()}
+
+
+def _keeps_name(stem: str, read: Read) -> bool:
+    """A dated or numbered file is one of a series even when it comes alone, unless it is asked for by name."""
+    if _DATED.search(stem):
+        return False
+    is_named = any(table_named(text, {stem: 0}) for text in (*read.tables, *read.exclude))
+    is_named = is_named or any(text.startswith(f"{stem}.") for text in (*read.exclude, *read.types))
+    return is_named or is_mentioned(stem, read.query or "") or not _NUMBERED.search(stem)
 
 
 def naming_folders(found: Found) -> list[str]:

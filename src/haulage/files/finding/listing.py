@@ -46,8 +46,22 @@ class Listing:
 
     def __init__(self, read: Read, scratch: Path) -> None:
         self.read, self.scratch = read, scratch
-        self.exclusions = Exclusions(read.exclude)
         self.omissions: list[Omission] = []
+        self._streams: dict[str, Found] = {}
+        self.exclusions = Exclusions(read.exclude)
+        found = self._list()
+        if exact := self.exclusions.exact_names():  # only now is it known that they are no patterns
+            self.exclusions = Exclusions(read.exclude, exact)
+            found = self._list()
+        if not found:
+            raise _nothing_found(", ".join(location.url for location in self.locations), self.omissions)
+        self.files = list(found.values())
+        self.omissions = [o for o in self.omissions if o.found.file.url not in found]  # if named twice
+
+    def _list(self) -> dict[str, Found]:
+        """The files to read, by URL."""
+        read = self.read
+        self.omissions = []
         self.locations: list[Location] = []
         self.remote_urls: list[str] = []  # all that was listed in object stores, named or not
         self.types: dict[str, pa.DataType] = {}  # of the patterns' fields
@@ -63,10 +77,7 @@ class Listing:
             if not here and not any(omission.cause == Cause.EXCLUDED for omission in omitted):
                 raise _nothing_found(redact(location), omitted)
             found |= {one.file.url: one for one in here if one.file.url not in found}
-        if not found:
-            raise _nothing_found(", ".join(location.url for location in self.locations), self.omissions)
-        self.files = list(found.values())
-        self.omissions = [o for o in self.omissions if o.found.file.url not in found]  # if named twice
+        return found
 
     def names(self, url: str) -> bool:
         """Whether the source would name a file at this place, whether or not there is one."""
@@ -98,14 +109,16 @@ class Listing:
         return None
 
     def _at(self, location: str) -> list[Found]:
+        if location in self._streams:
+            return [self._streams[location]]
         if location == "-":
-            return [self._spooled(sys.stdin.buffer, "standard input")]
+            return [self._streams.setdefault(location, self._spooled(sys.stdin.buffer, "standard input"))]
         is_local = "://" not in location
         if is_local:
             location = os.path.expanduser(location).replace(os.sep, "/")
             if os.path.exists(location) and not os.path.isfile(location) and not os.path.isdir(location):
                 with open(location, "rb") as pipe:
-                    return [self._spooled(pipe, location)]
+                    return [self._streams.setdefault(location, self._spooled(pipe, location))]
         steps = location.split("/")
         for count, step in enumerate(steps, 1):
             if SPECIAL.search(step) and not (is_local and os.path.exists("/".join(steps[:count]))):

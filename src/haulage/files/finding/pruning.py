@@ -1,11 +1,15 @@
-"""Rules files out by what their paths say, before any is opened."""
+"""Rules files out by what their paths say, so that their rows need not be read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
+from haulage.errors import DataError
+from haulage.files.base import Reader
+from haulage.files.streams import chunks
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
 from haulage.values.arrays import Numbers
@@ -23,6 +27,32 @@ def may_match(paths: pa.Table, where: str | None, query: str | None) -> Numbers:
     if not usable:
         return np.ones(len(paths), bool)
     return as_mask(evaluate(paths, [f"CAST({' AND '.join(usable)} AS BOOLEAN)"])[0])
+
+
+def held_by_files(readers: Sequence[Reader], names: Collection[str]) -> set[str]:
+    """Those of the paths' columns that any of these files has too."""
+    held: set[str] = set()
+    for reader in readers:
+        with suppress(DataError):  # it has no row that could be read
+            if not reader.has_raw or reader.declares or _may_spell(reader, names):
+                held |= reader.column_names() & set(names)
+    return held
+
+
+def _may_spell(reader: Reader, names: Collection[str]) -> bool:
+    """JSON and XML have no header, and a search of their text is far quicker than parsing it."""
+    if reader.name == "xml" or not all(name.isascii() and name.isidentifier() for name in names):
+        return True
+    quote = "" if reader.options.json_allow else '"'
+    spellings = [f"{quote}{name}{quote}".encode() for name in names]
+    spellings += [b"\\u00%d" % digit for digit in range(3, 8)]  # a letter as an escape
+    overlap, tail = max(map(len, spellings)), b""
+    for chunk in chunks(reader.file, reader.options):
+        text = tail + chunk
+        if any(spelling in text for spelling in spellings):
+            return True
+        tail = text[-overlap:]
+    return False
 
 
 def _where_of(tree: exp.Expr) -> exp.Expr | None:

@@ -6,7 +6,7 @@ from itertools import chain, takewhile
 
 import numpy as np
 
-from haulage.files.base import MAX_DEPTH, Block, Needs, Reader
+from haulage.files.base import JSON_OPTIONS, MAX_DEPTH, Block, Needs, Reader
 from haulage.files.json.habits import made_strict, strict_chunks
 from haulage.files.json.members import members
 from haulage.files.json.records import Records, even_items, from_document, from_lines, is_json
@@ -19,6 +19,10 @@ _FIRST_ROWS = 200
 
 class Json(Reader):
     has_raw = joins = True
+
+    @property
+    def takes(self) -> frozenset[str]:
+        return JSON_OPTIONS
 
     @cached_property
     def _by_line(self) -> bool:

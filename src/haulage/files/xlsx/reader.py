@@ -21,7 +21,7 @@ import python_calamine as calamine
 from haulage import progress
 from haulage.errors import DataError, unknown
 from haulage.files import clutter, grid
-from haulage.files.base import Block, Cells, Line, Needs, Reader
+from haulage.files.base import GRID_OPTIONS, Block, Cells, Line, Needs, Reader
 from haulage.files.streams import LF, find, seekable, unpacking_errors
 from haulage.files.xlsx.ods_extent import largest_extent
 from haulage.files.xlsx.slices import BOOK, STYLES, Slices, packed
@@ -66,6 +66,10 @@ class _Times:
 class Workbook(Reader):
     is_grid = has_sheets = True
     line_word = "row"
+
+    @property
+    def takes(self) -> frozenset[str]:
+        return GRID_OPTIONS
 
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile | IO[bytes]]:

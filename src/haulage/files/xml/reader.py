@@ -234,6 +234,10 @@ def _leads_to(steps: list[str], path: list[str]) -> bool:
 class Xml(Reader):
     has_raw = True
 
+    @property
+    def takes(self) -> frozenset[str]:
+        return frozenset(["encoding"])
+
     def text_chunks(self) -> Iterator[bytes]:
         """An XML file names its own character set."""
         options = self.options
