@@ -44,8 +44,12 @@ PLAIN = {
         "d = ANY ('{2024-03-01}') AND (span IS NULL OR span > '2 hours')",
         "d >= to_date('01/02/2024', 'DD/MM/YYYY') OR id2 = '00000000-0000-0000-0000-000000000001'",
     ],
-    "mariadb": ["d >= '2024-02-01' AND code <> '1/2/24'", "date_format(at, '%Y-%m') = '2024-03'", "date(at) > '2024-02-01' - INTERVAL 1 DAY"],
-}  # fmt: skip
+    "mariadb": [
+        "d >= '2024-02-01' AND code <> '1/2/24'",
+        "date_format(at, '%Y-%m') = '2024-03'",
+        "date(at) > '2024-02-01' - INTERVAL 1 DAY",
+    ],
+}
 
 
 @pytest.fixture(params=COLUMNS)

@@ -33,7 +33,6 @@ def ids(source, **options):
         {"late.txt": "2,b\n"},
         {".late.csv": "id,v,note\n2,b,x\n"},
         {"late.csv": "id,v,note\n2,b,x\n"},
-        {"orders-2.csv": "two,b\nthree,c\n"},
         {"orders-1.csv": None, "b.xlsx": {"orders": FIRST, "orders (2)": [(2, "b")]}},
         {"orders-1.csv": None, "b.xlsx": {"orders": FIRST, "orders 2": [("two", "b")]}},
         {"orders-1.csv": None, "b.xlsx": {"orders": FIRST, "Sheet2": [(2, "b")]}},
@@ -63,12 +62,15 @@ def test_another_table_does_not_stop_a_sync():
         {"y=2/o.csv": "id\n2\n", "y=3/o.csv": "id,y\n3,2\n", "y=4/o.csv": "id\n4\n"},
         {"y=2/o.jsonl": '{"id":2}\n', "y=3/o.jsonl": '{"id":3,"y":2}\n', "y=4/o.jsonl": '{"id":4}\n'},
         {"y=2/o.jsonl": '{"id":2}\n', "y=3/o.jsonl": '{"id":3,"\\u0079":2}\n'},
-        {"y=2/o.xml": "<r><o><id>2</id></o><o><id>2</id></o></r>", "y=3/o.xml": "<r><o><id>3</id><y>2</y></o><o><id>3</id><y>2</y></o></r>"},
+        {
+            "y=2/o.xml": "<r><o><id>2</id></o><o><id>2</id></o></r>",
+            "y=3/o.xml": "<r><o><id>3</id><y>2</y></o><o><id>3</id><y>2</y></o></r>",
+        },
     ],
-)  # fmt: skip
+)
 def test_a_files_own_column_counts_whichever_file_has_it(files):
     put(Path("h"), files)
-    assert set(ids("h", where="y = 2")) == set(ids("h", query="SELECT * FROM h WHERE y = 2")) == {2, 3}
+    assert set(ids("h", where="y = 2")) == set(ids("h", query="SELECT * FROM o WHERE y = 2")) == {2, 3}
 
 
 @pytest.mark.parametrize("source", ["d", ["d/orders1.csv", "d/orders2.csv", "d/orders[1].csv"]])

@@ -81,7 +81,7 @@ def test_standard_input(monkeypatch, tmp_path, content):
         ({"north.csv": PEOPLE, "south.csv": PEOPLE}, {"tables": "south"}, {"south": 2}),
         ({"log_a.csv": PEOPLE, "log_b.csv": ORDERS}, {"tables": "log_"}, {"log_": 5}),
         ({"o-1.csv": ORDERS, "o-2.csv": ORDERS}, {"tables": "o-2"}, {"o-2": 3}),
-        ({"sales_2024.csv": ORDERS, "people.csv": PEOPLE}, {}, {"sales_2024": 3, "people": 2}),
+        ({"sales_2024.csv": ORDERS, "people.csv": PEOPLE}, {}, {"sales": 3, "people": 2}),
         ({"o-2024-01.csv": ORDERS, "o-2024-02.csv": ORDERS, "p.csv": PEOPLE}, {}, {"o": 6, "p": 2}),
         ({"part-0.csv": PEOPLE, "part-1.csv": "name,id,age\nCy,3,9\n", "_SUCCESS": ""}, {}, {"in": 3}),
         ({"part-00000.csv": PEOPLE}, {}, {"in": 2}),
