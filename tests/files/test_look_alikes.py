@@ -61,6 +61,7 @@ def test_another_table_does_not_stop_a_sync():
     [
         {"y=2/o.csv": "id\n2\n", "y=3/o.csv": "id,y\n3,2\n", "y=4/o.csv": "id\n4\n"},
         {"y=2/o.jsonl": '{"id":2}\n', "y=3/o.jsonl": '{"id":3,"y":2}\n', "y=4/o.jsonl": '{"id":4}\n'},
+        {"y=2/o.jsonl": '{"id":2}\n{"id":5,"y":null}\n{"id":6,"y":6}\n', "y=3/o.jsonl": '{"id":3,"y":2}\n'},
         {"y=2/o.jsonl": '{"id":2}\n', "y=3/o.jsonl": '{"id":3,"\\u0079":2}\n'},
         {
             "y=2/o.xml": "<r><o><id>2</id></o><o><id>2</id></o></r>",

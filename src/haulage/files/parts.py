@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from haulage.errors import DataError
 from haulage.files.base import MAX_KEYS, Cells, Needs, batch_of
@@ -106,14 +107,25 @@ def _check(rows: Gathered, seen: dict[str, Evidence], inferred: Mapping[str, pa.
 
 def _values(column: Column, rows: Gathered) -> pa.Array:
     name, reader = column.name, rows.pieces[0].reader
+    if name not in rows.block.columns:
+        return _path_values(column, rows)
+    cells = rows.block.columns[name]
     try:
-        if name in rows.block.columns:
-            return convert(rows.block.columns[name], column, reader.options)
+        values = convert(cells, column, reader.options)
     except Unparsable as error:
         hint = "--date-format and --type" if pa.types.is_temporal(column.type) else "--type"
         raise DataError(
             f"{rows.place(error.position)}, column {name!r}: {error.reason}; see {hint}"
         ) from None
+    if reader.has_raw and isinstance(cells, Cells) and any(name in piece.values for piece in rows.pieces):
+        # A record without the key takes its path's value, whichever records are read along with it.
+        lacks_key = pc.is_null(cells.tokens() if cells.tokens else cells.text)
+        return pc.if_else(lacks_key, _path_values(column, rows), values) if lacks_key.true_count else values
+    return values
+
+
+def _path_values(column: Column, rows: Gathered) -> pa.Array:
+    name, reader = column.name, rows.pieces[0].reader
     from_paths = text_cells([piece.values.get(name) for piece in rows.pieces])
     try:
         return convert(from_paths, column, reader.options).take(indices(rows.owners))
