@@ -2,7 +2,7 @@
 
 import pytest
 
-from haulage import DataError, export, import_
+from haulage import DataError, HaulageError, export, import_
 
 TENANTS = [
     "CREATE TABLE ten (id integer PRIMARY KEY)",
@@ -222,3 +222,35 @@ def test_an_object_that_a_query_rebuilds_does_not_replace_the_stored_one(sqlite,
     query = "SELECT id, {'created': meta.created} AS meta FROM items"
     with pytest.raises(DataError, match="only a part of the column 'meta'"):
         import_(file, sqlite.url, mode="upsert", query=query, table="items")
+
+
+@pytest.fixture
+def drifted(sqlite, csv, tmp_path):
+    """A folder whose second file lacks a column that the table has."""
+    sqlite.run(
+        "CREATE TABLE items (id integer PRIMARY KEY, v text); INSERT INTO items VALUES (1, 'a'), (2, 'a')"
+    )
+    (tmp_path / "in").mkdir()
+    csv("id,v", "1,a", name="in/items-1.csv")
+    csv("id", "2", name="in/items-2.csv")
+    return tmp_path / "in"
+
+
+def test_a_filter_on_a_column_that_the_input_does_not_load_throughout_limits_no_delete(sqlite, drifted):
+    for source, options in ((drifted, {}), (drifted / "items-1.csv", {"table": "items", "columns": "id"})):
+        with pytest.raises(HaulageError, match="chosen by v, which not all of the input has"):
+            import_(source, sqlite.url, mode="sync", where="v = 'a'", **options)
+    assert len(sqlite.rows("items")) == 2
+
+
+def test_an_export_remembers_that_a_file_lacked_a_column(sqlite, drifted, tmp_path):
+    export(drifted, tmp_path / "out")
+    with pytest.raises(DataError, match="in some rows, the column 'v'"):
+        import_(tmp_path / "out", sqlite.url, mode="upsert")
+
+
+def test_text_does_not_lose_its_leading_zeros_in_a_column_of_numbers(db):
+    db.run("CREATE TABLE data (n integer)")
+    with pytest.raises(DataError, match="'007' is text, and would lose its leading zeros"):
+        import_([{"n": "007"}], db.url)
+    assert import_([{"n": "7"}], db.url).inserted == 1

@@ -29,6 +29,7 @@ from haulage.archive.withheld import without_withheld_types
 from haulage.coverage import Coverage
 from haulage.databases import back_end_of
 from haulage.engine.read.feed import Feed
+from haulage.engine.read.origins import absent_columns
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile, without_run
 from haulage.engine.write.segments import folded, segments
@@ -326,7 +327,7 @@ def _manifest(
             coverage=feeds[each.feed.label].coverage,
             repeatable=not each.feed.why_unrepeatable,
             restorable=result.format.restorable,
-            definition=_definition(table),
+            definition=_definition(table, each.feed),
             files=[msgspec.structs.replace(file, kept=False) for file in result.files],
         )
         for each, result, table in zip(writes, written, tables, strict=True)
@@ -363,8 +364,11 @@ def _hide_listed_keys(manifest: Manifest, selected: Selected) -> None:
             cut["owned"][entry.name] = None
 
 
-def _definition(table: Table) -> Table:
-    return replace(table, columns=tuple(replace(column, inferred=False) for column in table.columns))
+def _definition(table: Table, feed: Feed) -> Table:
+    """A column that one of the source's files lacks is padded with NULLs, which must overwrite nothing."""
+    padded = absent_columns(feed, table)
+    columns = (replace(c, inferred=False, partial=c.partial or c.name in padded) for c in table.columns)
+    return replace(table, columns=tuple(columns))
 
 
 def _options_of_group(options: Any, group: type) -> dict[str, Any]:

@@ -127,10 +127,13 @@ class Pipeline:
         return [quote(c.name) for c in hidden if c.pinned or c.name in text or c.name in wanted]
 
     def _lacked(self, feed: Feed) -> set[str]:
-        """The columns that only some of its files have. That takes a read, so only if a load may overwrite."""
+        """The columns that only some of its files have. That takes a read, so only if they may overwrite."""
         overwrites = any(
             (load.deletes or load.mode == "upsert") and not is_waypoint(load.target) for load in self.loads
         )
+        overwrites |= any(
+            isinstance(step, Write) and _reads_again(step) for step in self.steps
+        )  # an export may later
         absent_columns = getattr(feed.source, "absent_columns", None)
         if not overwrites or not absent_columns:
             return set()

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from haulage.databases.rules import Slot
 from haulage.databases.stored import Kernel, Storage
-from haulage.engine.load.convert import convert, value_text
+from haulage.engine.load.convert import convert
 from haulage.schema import JSON, TEXT, UUID, Column
 from haulage.values.arrays import Numbers, plain, present
-from haulage.values.masks import as_mask, matches
+from haulage.values.masks import as_mask
 from haulage.values.parse import is_number
 from haulage.values.text import one_line, to_text
 
@@ -113,9 +113,6 @@ def _changed(kernel: Kernel, array: pa.Array) -> tuple[pa.Array, None]:
 def _imported(given: Column, slot: Slot, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
     converted = convert(array, given, slot)
     masks = [mask for mask, _ in converted.faults]
-    becomes_number = is_number(slot.column.type) or slot.column.near == pa.float64()
-    if becomes_number and given.type in (TEXT, JSON) and given.form != "text":
-        masks.append(matches(value_text(array, given), r"\s*[+-]?0\d.*"))  # the postcode 01067 is not 1067
     return converted.values, np.logical_or.reduce(masks) if masks else None
 
 

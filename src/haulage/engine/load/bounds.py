@@ -63,6 +63,8 @@ def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> 
     for condition in coverage.conditions:
         if touched := sorted(changed & names_in(condition.sql, condition.dialect)):
             return f"its rows were chosen by {touched[0]}, which this load changes"
+        if unloaded := sorted(_unloaded_names(plan) & names_in(condition.sql, condition.dialect)):
+            return f"its rows were chosen by {unloaded[0]}, which not all of the input has"
     return None
 
 
@@ -74,6 +76,16 @@ def _changed_names(plan: Plan, load: Load) -> set[str]:
         if old != new:
             names += [old, new]
     return {name.casefold() for name in names}
+
+
+def _unloaded_names(plan: Plan) -> set[str]:
+    """Of the table's columns whose stored values need not be the source's."""
+    request = plan.request
+    lacking = [
+        column.name for column in request.given.columns if column.partial or column.name in request.absent
+    ]
+    loaded = {name.casefold() for name in request.named.names} - {name.casefold() for name in lacking}
+    return {name.casefold() for name in plan.table.names} - loaded
 
 
 def _in_target(condition: Condition, table: Table, target: Target) -> str:

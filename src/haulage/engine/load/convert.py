@@ -13,7 +13,8 @@ from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, Column
 from haulage.values.arrays import Numbers, plain, typed
 from haulage.values.json_tokens import from_pieces, token_text, without_nulls
-from haulage.values.parse import parse_each, why_unparsable
+from haulage.values.masks import matches
+from haulage.values.parse import is_number, parse_each, why_unparsable
 from haulage.values.text import to_json, to_text
 
 _LONGEST_SHOWN = 60
@@ -28,6 +29,12 @@ class Converted:
 
 def convert(array: pa.Array, given: Column, slot: Slot) -> Converted:
     converted = _as_type(array, given, slot.column)
+    becomes_number = is_number(slot.column.type) or slot.column.near == pa.float64()
+    is_text = (
+        given.type in (TEXT, JSON) and given.form != "text" and not given.inferred
+    )  # and not just a file's
+    if becomes_number and is_text and (padded := matches(value_text(array, given), r"\s*[+-]?0\d.*")).any():
+        converted.faults.append((padded, lambda _: "is text, and would lose its leading zeros as a number"))
     if slot.respell:
         converted.values = slot.respell(converted.values)
     for rule in slot.rules:

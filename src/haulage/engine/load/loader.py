@@ -15,7 +15,6 @@ from haulage.engine.load.design import Designer
 from haulage.engine.load.mapping import Mapping, column_in
 from haulage.engine.load.merge import empty_input
 from haulage.engine.load.needs import Link, links_of, needed_catalog
-from haulage.engine.load.origins import Origins, absent_columns
 from haulage.engine.load.plan import Clock, Plan, Request, plan_table
 from haulage.engine.load.pour import can_pour, pour
 from haulage.engine.load.rejects import Refuser, RejectsFile
@@ -28,6 +27,7 @@ from haulage.engine.load.staged import Staged
 from haulage.engine.load.stager import Stager, Tally
 from haulage.engine.load.transaction import Transaction
 from haulage.engine.read.feed import Feed, in_order
+from haulage.engine.read.origins import Origins, absent_columns
 from haulage.engine.sorting.spill import spool
 from haulage.engine.tasks.context import Context
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from haulage.engine.load.origins import Origins
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import Refuser
 from haulage.engine.load.result import TableCounts
@@ -10,6 +9,7 @@ from haulage.engine.load.shape import Shaper
 from haulage.engine.load.shortcut import Held
 from haulage.engine.load.stage import Stage
 from haulage.engine.load.stager import Tally
+from haulage.engine.read.origins import Origins
 from haulage.source import Scan
 
 

@@ -19,12 +19,12 @@ from haulage import progress
 from haulage.databases.target import Address, Refused, Target
 from haulage.engine.load.lanes import Lanes
 from haulage.engine.load.ledger import HASH, Content, Digest, content_hashes
-from haulage.engine.load.origins import Origins
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import ROW_BITS, Refuser
 from haulage.engine.load.shape import Shaper
 from haulage.engine.load.shortcut import Held
 from haulage.engine.load.stage import DELETES, NUMBER, ORIGIN, Stage
+from haulage.engine.read.origins import Origins
 from haulage.engine.sorting.spill import as_batch, new_name
 from haulage.engine.tasks.context import Context
 from haulage.errors import HaulageError
