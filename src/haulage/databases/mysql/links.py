@@ -9,6 +9,7 @@ from dataclasses import replace
 from haulage.databases.mysql import create
 from haulage.databases.mysql.catalog import Link, list_links
 from haulage.databases.mysql.connection import Connection, MysqlError, literal, quote
+from haulage.databases.mysql.locks import alter_without_waiting
 from haulage.databases.mysql.types import Spelled
 from haulage.databases.target import Reference, Target
 from haulage.results import count
@@ -88,7 +89,7 @@ def add_key(
         if changes:
             connection.execute(f"ALTER TABLE {name} MODIFY {', MODIFY '.join(changes)}")
         with unchecked(connection):  # or the server would copy the table
-            connection.execute(f"ALTER TABLE {name} ADD {target.foreign_key_sql(key, parent)}")
+            alter_without_waiting(connection, f"ALTER TABLE {name} ADD {target.foreign_key_sql(key, parent)}")
     except MysqlError as error:
         if not connection.driver.open:
             raise

@@ -15,7 +15,7 @@ from haulage.databases import OWN_PREFIX
 from haulage.databases.mysql import create, encode, links, slots
 from haulage.databases.mysql.catalog import EXACT_COLLATION, list_relations, read_catalog
 from haulage.databases.mysql.connection import LOST, Connection, MysqlError, quote
-from haulage.databases.mysql.locks import hold_back_writers
+from haulage.databases.mysql.locks import CONTENDED, LONG_WAIT, alter_without_waiting, hold_back_writers
 from haulage.databases.mysql.types import TEXTS, Spelled
 from haulage.databases.rules import Slot
 from haulage.databases.target import (
@@ -47,8 +47,6 @@ _ROW_FAULTS = (
 )  # fmt: skip
 _LOST = (LOST, 1053, 1927, 2006)
 _SERVER_IS_FULL, _DEADLOCK = (1040, 1203, 1226), 1213
-_CONTENDED = (_DEADLOCK, 1205, 3572)  # the others: a lock was not to be had in time, or at once
-_LONG_WAIT = "innodb_lock_wait_timeout = 604800"
 
 
 class MysqlTarget(Target):
@@ -62,7 +60,7 @@ class MysqlTarget(Target):
         modes = [*_MODES, *(mode for mode in connection.syntax_modes if mode != "NO_BACKSLASH_ESCAPES")]
         self.execute(
             f"SET sql_mode = '{','.join(modes)}', foreign_key_checks = 1, unique_checks = 1, "
-            f"{_LONG_WAIT}, max_sort_length = 1024, "
+            f"{LONG_WAIT}, max_sort_length = 1024, "
             "sort_buffer_size = GREATEST(@@sort_buffer_size, 16777216)"
         )
         self._takes_files = bool(self.value("SELECT @@local_infile"))
@@ -91,7 +89,7 @@ class MysqlTarget(Target):
             for name in list(self._hidden):
                 self.drop(Table(name, ()))
             for table, column in self._added:
-                self.execute(f"ALTER TABLE {self.name(table)} DROP COLUMN {quote(column.name)}")
+                self._alter(f"ALTER TABLE {self.name(table)} DROP COLUMN {quote(column.name)}")
         self.connection.close()
 
     def lock(self, tables: Sequence[Table]) -> None:
@@ -127,16 +125,16 @@ class MysqlTarget(Target):
         # Whatever comes of it: a column that holds committed values must never be dropped.
         added, self._added = self._added, [] if self._written else self._added
         try:
-            with self._merging:
-                super().commit()
+            self._merging.close()
+            super().commit()
         except (Refused, Contended):
             self._added = added
             raise
 
     def rollback(self) -> None:
         self._written = ()
-        with self._merging:
-            super().rollback()
+        self._merging.close()
+        super().rollback()
 
     def run_together(self, statements: Sequence[str]) -> list[int]:
         outcome = self.run_in_turn(statements)
@@ -251,7 +249,7 @@ class MysqlTarget(Target):
 
     def add_column(self, table: Table, column: Column) -> None:
         if (table, column) not in self._added:  # by a first try
-            super().add_column(table, column)
+            self._alter(f"ALTER TABLE {self.name(table)} ADD {self.column_sql(column)}")
             self._added.append((table, column))
 
     def add_foreign_keys(self, table: Table, keys: Iterable[tuple[ForeignKey, Table]]) -> None:
@@ -270,7 +268,7 @@ class MysqlTarget(Target):
         self._unfinished.discard(table.name)
         if self._hidden and not self._unfinished:
             renames = (f"{quote(stand_in)} TO {quote(name)}" for name, stand_in in self._hidden.items())
-            self.execute(f"RENAME TABLE {', '.join(renames)}")
+            self._alter(f"RENAME TABLE {', '.join(renames)}")
             self._work_tables -= set(self._hidden.values())
             self._hidden.clear()
         notes, self._notes = list(dict.fromkeys(self._notes)), []
@@ -396,9 +394,13 @@ class MysqlTarget(Target):
         is_private = self.is_private(Table("", ()))
         return set() if is_private else {name for name in self._table_names() if name.startswith(_WORK)}
 
+    def _alter(self, sql: str) -> None:
+        with _translated():
+            alter_without_waiting(self.connection, sql)
+
     def _wait_again(self) -> None:
         with suppress(HaulageError):
-            self.execute(f"SET {_LONG_WAIT}")
+            self.execute(f"SET {LONG_WAIT}")
 
     def _checksum_sql(self, table: Table) -> str:
         values = []
@@ -460,7 +462,7 @@ def _translated() -> Iterator[None]:
     except MysqlError as error:
         if error.code in _LOST:
             raise Disconnected(str(error)) from None
-        if error.code in _CONTENDED:
+        if error.code in CONTENDED:
             raise Contended(str(error)) from None
         if error.code in _ROW_FAULTS:
             raise Refused(str(error), error.code in _FOREIGN_KEY) from None

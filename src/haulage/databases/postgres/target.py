@@ -327,7 +327,12 @@ class PostgresTarget(Target):
             return [f'{sql}::text COLLATE "C"']
         if pa.types.is_floating(column.type):
             return [sql, f"({sql} = 0 AND {sql}::text <> '0')"]
-        return [f'{sql}::text COLLATE "C"' if column.type == TEXT else sql]
+        if column.type != TEXT:
+            return [sql]
+        may_end_in_spaces = (
+            column.source_type == "bpchar" or "." in column.source_type
+        )  # which the cast drops
+        return [f'{sql}::text COLLATE "C"', *([f"length(concat({sql}))"] if may_end_in_spaces else [])]
 
     def packed(self, terms: list[str]) -> list[str]:
         groups = (terms[start : start + 1000] for start in range(0, len(terms), 1000))

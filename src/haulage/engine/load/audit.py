@@ -35,6 +35,8 @@ class KeyedAudit:
 
     def __init__(self, sql: Statements, counts: TableCounts, only_inserts: bool) -> None:
         self.sql, self.counts, self.only_inserts = sql, counts, only_inserts
+        written = sql.is_row if only_inserts else f"s.{sql.deletes} < 0"
+        self.altered = f"{sql.joined} WHERE {written} AND {sql.differs(sql.values)}"  # what follows FROM
         if not only_inserts:
             new = f"{sql.outer} WHERE {sql.is_row} AND {sql.is_missing}"
             for planned, rows, mark in (
@@ -48,10 +50,8 @@ class KeyedAudit:
         """Returns notes for the summary."""
         sql, counts, notes = self.sql, self.counts, []
         if self.only_inserts:
-            written = sql.is_row
-            counts.inserted -= self._count_astray(written)
+            counts.inserted -= self._count_astray(sql.is_row)
         else:
-            written = f"s.{sql.deletes} < 0"
             counts.inserted -= self._count_astray(f"s.{sql.deletes} = {_INSERTED}") if counts.inserted else 0
             counts.updated -= self._count_astray(f"s.{sql.deletes} = {_UPDATED}") if counts.updated else 0
             if counts.deleted and (kept := sql.target.count(sql.doomed)):
@@ -67,7 +67,7 @@ class KeyedAudit:
             tests = ", ".join(
                 f"max(CASE WHEN {sql.differs([name])} THEN 1 ELSE 0 END)" for name in sql.values
             )
-            marks = sql.target.fetch(f"SELECT {tests} FROM {sql.joined} WHERE {written}")[0]
+            marks = sql.target.fetch(f"SELECT {tests} FROM {self.altered}")[0]
             columns = [name for name, differs in zip(sql.values, marks, strict=True) if differs]
         return [*notes, *_notes(counts, columns)]
 

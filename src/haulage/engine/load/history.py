@@ -55,3 +55,23 @@ class History:
         names = [self.table.column(name).name for name in values]
         select = f"SELECT {', '.join(values.values())} FROM {origin}"
         self._target.execute(self._target.insert_sql(self.table, names, select))
+
+    def correct(self, sql: Statements, altered: str) -> None:
+        """After a trigger left rows with other values than were recorded. `altered` is what follows FROM for them."""
+        target, key = self._target, self._plan.key
+        now = self._plan.clock.sql(self.table.column(_CHANGED_AT), target)
+        change, changed_at = target.quote(_CHANGE), target.quote(_CHANGED_AT)
+        stored = f"(SELECT {', '.join(sql.of('t', self._plan.names))} FROM {altered})"
+        is_ours = f"t.{changed_at} = {now} AND t.{change} <> {target.literal('delete')}"
+        values = dict(zip(self._changing, sql.of("s", self._changing), strict=True))
+        if not values:
+            return
+        target.execute(target.update_sql(self.table, stored, sql.equal("t", key, "s", key), is_ours, values))
+        same = []
+        for column in map(self._plan.table.column, self._changing):
+            new, old = (
+                target.comparable(column, target.quote(prefix + column.name)) for prefix in ("", _OLD)
+            )
+            same += [f"NOT ({target.differ(*pair)})" for pair in zip(new, old, strict=True)]
+        is_update = f"{changed_at} = {now} AND {change} = {target.literal('update')}"
+        target.execute(f"DELETE FROM {target.name(self.table)} WHERE {is_update} AND {' AND '.join(same)}")

@@ -58,11 +58,12 @@ def refuse_unloaded_values(sql: Statements, swapped: str) -> None:
     plan = sql.plan
     for column in plan.table.columns:
         is_refilled = column.generated or column.identity or column.default or column.name in plan.on_insert
-        if column.name in plan.names or is_refilled:
+        is_absent = column.name in plan.absent
+        if is_refilled or (column.name in plan.names and not is_absent):
             continue
         valued = f"({swapped}) AND {sql.target.quote(column.name)} IS NOT NULL"
         if sql.target.any_row(f"{sql.table} WHERE {valued}") and sql.target.any_row(
-            f"({sql.already_there([], valued)}) AS a"
+            f"({sql.already_there([], valued, column.name if is_absent else None)}) AS a"
         ):
             raise DataError(
                 f"{plan.table.label} has no key, so its rows would be swapped for the input's, which lack its values "
@@ -73,11 +74,7 @@ def refuse_unloaded_values(sql: Statements, swapped: str) -> None:
 def _absent(sql: Statements, stage: str) -> dict[str, str]:
     """For each column that some files lack: a condition on the stage, under this alias, for their rows."""
     conditions = {}
-    for field in sql.plan.fields:
-        origins = sql.plan.request.absent.get(field.given.name)
-        if origins and field.constant is None:
-            value, origin = sql.of(stage, [field.name, ORIGIN])
-            conditions[field.name] = (
-                f"{value} IS NULL AND {origin} IN ({', '.join(map(str, sorted(origins)))})"
-            )
+    for name, origins in sql.plan.absent.items():
+        value, origin = sql.of(stage, [name, ORIGIN])
+        conditions[name] = f"{value} IS NULL AND {origin} IN ({', '.join(map(str, sorted(origins)))})"
     return conditions

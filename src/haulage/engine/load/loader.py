@@ -19,8 +19,8 @@ from haulage.engine.load.plan import Clock, Plan, Request, plan_table
 from haulage.engine.load.pour import can_pour, pour
 from haulage.engine.load.rejects import Refuser, RejectsFile
 from haulage.engine.load.result import TableCounts
-from haulage.engine.load.route import name_expression, routed
-from haulage.engine.load.scoped import owned_in_target
+from haulage.engine.load.route import name_ends, name_expression, routed
+from haulage.engine.load.scoped import owned_in_target, within_set_parents
 from haulage.engine.load.shape import Shaper, TooNarrow
 from haulage.engine.load.stage import Stage
 from haulage.engine.load.staged import Staged
@@ -114,6 +114,9 @@ class _Loader:
         self._stages: dict[str, Stage] = {}
         self.mark: Mark | None = None
         self._is_poured = False
+        self._constants = (
+            repr(sorted(load.set.items())) if load.set else ""
+        )  # each makes a file another input
         self._undo: list[str] = []
         self._placed_tables: list[Table] = []
         self._notes: list[str] = []
@@ -183,7 +186,7 @@ class _Loader:
         has_triggers = iter(self.target.with_triggers(existing) if existing else ())
         for place, (entry, table) in enumerate(zip(entries, found, strict=True)):
             if table:
-                absent = absent_columns(entry.feed, entry.given)
+                absent = absent_columns(entry.feed, entry.given, self._constants)
                 entries[place] = replace(
                     entry, existing=table, has_triggers=next(has_triggers), absent=absent
                 )
@@ -292,7 +295,8 @@ class _Loader:
             scan=scan,
             shaper=Shaper(plan.fields, plan.key, load.delete_when),
             refuser=refuser,
-            origins=Origins.of(scan.table, repr(source)),
+            origins=Origins.of(scan.table, repr(source), self._constants),
+            is_append=load.mode == "append",
             keeps_order=self.inputs.keeps_order,
             within=within,
             owned=owned,
@@ -314,8 +318,7 @@ class _Loader:
         wants_stage = self.rejects or load.buffer_rows or target.address.dry_run
         if is_only_table and not wants_stage and can_pour(staged, target):
             self.context.progress.stage(f"loading {plan.table.label}", scan.rows)
-            is_append = load.mode == "append"
-            if poured := pour(staged, self._catalog, target, is_append, lambda sent: self._new_mark([sent])):
+            if poured := pour(staged, self._catalog, target, lambda sent: self._new_mark([sent])):
                 staged, notes = poured
                 self._notes += notes
                 self._is_poured = True
@@ -344,6 +347,7 @@ class _Loader:
             self.load.buffer_rows,
             staged.origins,
             hashes_rows,
+            staged.stages_rejected_keys,
         )
         try:
             tally = stager.fill(plan, staged.scan, target, self.context)
@@ -384,6 +388,8 @@ class _Loader:
         links = links_of([each.plan for each in staged], self.designer, target)
         if self.inputs.cut.get("scope"):
             staged = self._with_owned_children(staged, links)
+        if self.load.set and not self.load.delete_within:
+            staged = within_set_parents(staged, links, target)
         pending = [each for each in staged if each.label not in counts]
         transaction = Transaction(pending, links, self._catalog, self.load, target, mark)
 
@@ -429,10 +435,35 @@ class _Loader:
             for each in staged
             if each.within and each.within != ALWAYS
         ]
+        for each in staged:
+            notes += _computed_notes(each.plan)
+        if self.load.deletes and self.load.target_table:
+            notes += self._unreached_notes(self.load.target_table, [each.plan.table for each in staged])
         if kept := sum(each.tally.kept for each in staged):
             notes.append(f"Resumed: {count(kept, 'chunk')} had been staged by an earlier run")
         counts = [merged.get(each.label) or each.first_counts() for each in staged]
         return Outcome(counts, notes, list(self.designer.left_out))
+
+    def _unreached_notes(self, template: str, loaded: Sequence[Table]) -> list[str]:
+        """A table that the template could name, and to which no row went, may hold rows that have since moved."""
+        unreached = []
+        if loaded:
+            start, end = name_ends(template)
+            history = str(self.load.history_table or "").rpartition(".")[2]
+            names = set(self.target.names_like(replace(loaded[0], name=start)))
+            passed = {table.name for table in loaded} | {history.replace("{table}", name) for name in names}
+            unreached = sorted(n for n in names - passed if n.endswith(end) and not n.startswith(OWN_PREFIX))
+        return [f"No row went to {some(unreached)}, so nothing was deleted there"] if unreached else []
+
+
+def _computed_notes(plan: Plan) -> list[str]:
+    pairs = zip(plan.request.given.columns, plan.request.named.names, strict=True)
+    names = [name for given, name in pairs if plan.table.column(name).generated and not given.generated]
+    return (
+        [f"{plan.table.label} computes {some(names)} itself, so the input's values were not loaded"]
+        if names
+        else []
+    )
 
 
 def _is_blank(feed: Feed) -> bool:

@@ -15,7 +15,7 @@ from haulage.engine.load.keyless import KeylessRows
 from haulage.engine.load.ledger import Details, Digest, Entry, Ledger
 from haulage.engine.load.rejects import rows_numbered
 from haulage.engine.load.scoped import owner_columns
-from haulage.engine.load.stage import Stage
+from haulage.engine.load.stage import REJECTED, Stage
 from haulage.engine.load.staged import Staged
 from haulage.engine.load.statements import MOST_TERMS, Statements
 from haulage.errors import DataError
@@ -70,10 +70,14 @@ class TableMerge:
         is_deferred = any(key.deferrable for key in plan.table.keys)
         # Into an empty table, its own key finds a repeat at no cost.
         is_guarded = self.only_inserts and is_enforced(plan.table, plan.key) and not is_deferred
-        if not is_guarded or has_triggers or self.load.delete_when or within or target.address.dry_run:
-            self.drop_repeats()
-        if not self.only_inserts:
+        if not self.only_inserts:  # first, or a NULL that a file gives would pass for one that another lacks
             kept_values.fill_from_table(sql)
+        has_placeholders = self.staged.stages_rejected_keys and self.counts.rejected
+        is_doubtful = has_triggers or has_placeholders or self.load.delete_when or within
+        if not is_guarded or is_doubtful or target.address.dry_run:
+            self.drop_repeats()
+        if has_placeholders:
+            target.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} = {REJECTED}")
         if not target.address.dry_run:  # a default may draw from a sequence
             kept_values.fill_defaults(sql, self.only_inserts)
         if plan.key and has_triggers:
@@ -225,7 +229,12 @@ class TableMerge:
         if self._audit:
             planned = self.counts.deleted
             self.notes += self._audit.correct_counts()
-            if self.history and (self.counts.diverted or self.counts.deleted < planned):
+            is_untrue = self.counts.diverted or self.counts.deleted < planned
+            if self.history and self.counts.altered and isinstance(self._audit, KeyedAudit):
+                self.history.correct(self.sql, self._audit.altered)
+            else:
+                is_untrue = is_untrue or self.counts.altered
+            if self.history and is_untrue:
                 raise DataError(
                     f"{self.notes[-1]}, so --history-table would record changes that were not made"
                 )

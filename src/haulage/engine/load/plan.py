@@ -91,6 +91,14 @@ class Plan:
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
+    @cached_property
+    def absent(self) -> dict[str, Collection[int]]:
+        """For each written column that some of the input's files lack, those origins."""
+        lacked = self.request.absent
+        return {
+            f.name: lacked[f.given.name] for f in self.fields if f.given.name in lacked and f.constant is None
+        }
+
     @property
     def key_fields(self) -> list[Field]:
         """Those that the input gives, and not --set, in the key's order."""

@@ -35,7 +35,7 @@ def can_pour(staged: Staged, target: Target) -> bool:
 
 
 def pour(
-    staged: Staged, catalog: Catalog, target: Target, is_append: bool, mark_for: Callable[[Staged], Mark]
+    staged: Staged, catalog: Catalog, target: Target, mark_for: Callable[[Staged], Mark]
 ) -> tuple[Staged, list[str]] | None:
     """Commits, and returns the table with its tally, and any warnings. None if the rows must be staged after all."""
     table = staged.plan.table
@@ -45,7 +45,7 @@ def pour(
         if target.any_row(target.name(table)) or target.with_triggers([table])[0]:
             target.rollback()
             return None
-        sent = replace(staged, tally=_send_all(staged, target, is_append))
+        sent = replace(staged, tally=_send_all(staged, target))
         target.check_deferred()
         notes = target.finish(table, catalog, is_new=False)
         mark_for(sent).commit([sent.first_counts()], target)
@@ -57,14 +57,14 @@ def pour(
         return None
 
 
-def _send_all(staged: Staged, target: Target, hashes_rows: bool) -> Tally:
+def _send_all(staged: Staged, target: Target) -> Tally:
     sink = replace(staged.plan.table, columns=tuple(field.slot.column for field in staged.plan.fields))
     tally, written = Tally(), list[int]()
     with Lanes(target, most=1, done=written.append) as lanes:
         for chunk in map(as_batch, regrouped(counted(staged.scan.batches()), CHUNK_BYTES)):
             if (shaped := staged.shaper.shape(chunk)).bad.any():
                 staged.refuser.refuse(chunk.filter(flags(shaped.bad)), shaped.reasons)
-            if hashes_rows:
+            if staged.is_append:  # its mark knows the input by its rows
                 hashes = content_hashes(dict(zip(sink.names, shaped.arrays, strict=True)))
                 tally.add_hashes(hashes, ~shaped.bad, staged.origins.runs(chunk))
             encoded = target.encode(sink, pa.RecordBatch.from_arrays(shaped.arrays, sink.names))

@@ -62,7 +62,8 @@ def refuse_cascading_update(merge: "TableMerge", merges: Mapping[str, "TableMerg
 
 def _refuse_delete(merge: "TableMerge", rows: str, child: Table) -> None:
     if merge.target.any_row(rows):
+        otherwise = "use --mode upsert" if merge.load.deletes else "leave their parents out of --delete-when"
         raise DataError(
             f"the load would delete rows of {merge.counts.name} that rows of {child.label} still refer to, and it "
-            f"may not delete those. Delete them first, load all of {child.label} in the same run, or use --mode upsert"
+            f"may not delete those. Delete them first, load all of {child.label} in the same run, or {otherwise}"
         )

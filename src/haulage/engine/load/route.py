@@ -24,13 +24,18 @@ MOST_TABLES = 1000
 
 def name_expression(template: str) -> tuple[str | None, str]:
     """The schema that the template begins with, if any, and SQL for the rest. A value's dot is only a dot."""
-    namespace = None
-    if qualified := re.match(r'([^{}."]+|"(?:[^"]|"")*")\.', template):
-        namespace, template = split_label(qualified[1])[1], template[qualified.end() :]
+    namespace, template = _without_schema(template)
     try:
         return namespace, " || ".join(map(_piece_sql, pieces(template)))
     except UsageError as error:
         raise UsageError(str(error).replace("--path", "--target-table", 1)) from None
+
+
+def name_ends(template: str) -> tuple[str, str]:
+    """The text with which every name that the template gives begins, and ends."""
+    parts = list(pieces(_without_schema(template)[1]))
+    first, last = parts[0], parts[-1]
+    return first if isinstance(first, str) else "", last if isinstance(last, str) and len(parts) > 1 else ""
 
 
 def routed(scan: Scan, template: str, context: Context) -> list[tuple[Table, Scan, set[str]]]:
@@ -73,6 +78,12 @@ def routed(scan: Scan, template: str, context: Context) -> list[tuple[Table, Sca
     return [
         (replace(scan.table, namespace=namespace, name=n), scan_of(pages[n]), used[n]) for n in sorted(pages)
     ]
+
+
+def _without_schema(template: str) -> tuple[str | None, str]:
+    if qualified := re.match(r'([^{}."]+|"(?:[^"]|"")*")\.', template):
+        return split_label(qualified[1])[1], template[qualified.end() :]
+    return None, template
 
 
 def _piece_sql(piece: str | Island) -> str:

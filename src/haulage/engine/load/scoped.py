@@ -1,18 +1,20 @@
-"""Which rows of the target belong to a scope.
+"""Which rows of the target belong to a scope, or to the owner that --set names.
 
 A scope names a child table's rows by the keys that their parents have in the source. The target may hold
 parents that the source has since deleted, and their children are the scope's too.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import pyarrow as pa
 
 from haulage.databases.target import Target
 from haulage.engine.load.needs import Link
-from haulage.schema import Table
-from haulage.sql.conditions import ALWAYS
+from haulage.engine.load.staged import Staged
+from haulage.schema import ForeignKey, Table
+from haulage.sql.conditions import ALWAYS, any_of, each_of
 from haulage.sql.references import mentioned
 
 _LEVELS = 4  # of parents that are followed. SQLite's parser takes few more; deeper rows stop the delete
@@ -33,6 +35,32 @@ def owned_in_target(
         return f"{owned[label]} OR {_belongs(keys[label], parents, target)}"
 
     return {label: f"({condition(label, _LEVELS)})" if keys[label] else owned[label] for label in owned}
+
+
+def within_set_parents(
+    staged: Sequence[Staged], links: Mapping[str, Sequence[Link]], target: Target
+) -> list[Staged]:
+    """With `--set site=1`, a table that has no site stands only for the rows whose parents are that site's."""
+    limited = {each.label: each.within for each in staged if each.within and each.plan.request.constants}
+    waiting = {each.label: each for each in staged if each.within and each.label not in limited}
+    narrowed = {}
+    while ready := [label for label in waiting if any(parent.label in limited for _, parent in links[label])]:
+        # A table whose other parents are still to be limited waits for them, unless they wait for it.
+        first = [
+            label
+            for label in ready
+            if not any(p.label in ready and p.label != label for _, p in links[label])
+        ]
+        for label in first or ready:
+            each = waiting.pop(label)
+            tests = [
+                f"({_is_null(key, target)} OR {_has_parent(key, parent, limited[parent.label], target)})"
+                for key, parent in links[label]
+                if parent.label in limited
+            ]
+            limited[label] = each_of(each.within, *tests)
+            narrowed[label] = replace(each, within=limited[label], owned=limited[label], claimed=None)
+    return [narrowed.get(each.label, each) for each in staged]
 
 
 def owner_columns(table: Table, condition: str, target: Target) -> list[str]:
@@ -57,12 +85,17 @@ def _owning_keys(table: Table, owned: Mapping[str, str], links: Sequence[Link], 
 
 def _belongs(keys: Sequence[Link], parents: Mapping[str, str], target: Target) -> str:
     """For a row that has a parent in the scope, and none outside it."""
-    inside = [
-        target.sql.within(key.columns, parent, key.parent_columns, parents[parent.label], upward=False)
-        for key, parent in keys
-    ]
+    inside = [_has_parent(key, parent, parents[parent.label], target) for key, parent in keys]
     if len(keys) == 1:
         return inside[0]
-    nulls = [" OR ".join(f"{target.quote(name)} IS NULL" for name in key.columns) for key, _ in keys]
+    nulls = [_is_null(key, target) for key, _ in keys]
     each = [f"({null} OR {sql})" for null, sql in zip(nulls, inside, strict=True)]
-    return "(" + " AND ".join([*each, "NOT (" + " AND ".join(f"({null})" for null in nulls) + ")"]) + ")"
+    return f"({each_of(*each)} AND NOT ({each_of(*nulls)}))"
+
+
+def _has_parent(key: ForeignKey, parent: Table, condition: str, target: Target) -> str:
+    return target.sql.within(key.columns, parent, key.parent_columns, condition, upward=False)
+
+
+def _is_null(key: ForeignKey, target: Target) -> str:
+    return any_of(f"{target.quote(name)} IS NULL" for name in key.columns)

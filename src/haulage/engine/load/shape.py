@@ -25,6 +25,7 @@ class Shaped:
     deletes: Numbers  # marks the rows that delete their key
     bad: Numbers  # marks the rows that cannot be loaded
     reasons: Iterator[str]  # for each of those
+    bad_keys: Numbers  # marks those of them whose key is at fault
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,11 @@ class Shaper:
                 text = value_text(values, field.given)[0].as_py()
                 yield f"column {field.given.name!r}: {shown(text)} {reason(text)}"
 
-        return Shaped(arrays, deletes, bad, reasons())
+        bad_keys = np.zeros(len(batch), bool)
+        for field, mask, _ in faults:
+            if field.name in self.key:
+                bad_keys |= mask
+        return Shaped(arrays, deletes, bad, reasons(), bad_keys)
 
     def split(self, arrays: Sequence[pa.Array]) -> tuple[list[pa.Array], list[pa.Array]]:
         """The fields' arrays as those of the key, and the rest. With no key, a row is its own."""

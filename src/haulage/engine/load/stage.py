@@ -14,6 +14,7 @@ from haulage.schema import TEXT, Column, Key, Table
 NUMBER = f"{OWN_PREFIX}_number"  # see ROW_BITS
 DELETES = f"{OWN_PREFIX}_deletes"  # above 0: the row only names a key to delete. Below: a step's own mark
 ORIGIN = f"{OWN_PREFIX}_origin"  # see origins.py
+REJECTED = -9  # as DELETES: the row stands only for the key of a rejected one, to supersede earlier versions
 _LISTED = {"part": pa.int64(), "number": pa.int64(), "digest": TEXT}  # of each chunk
 _MERGED = -1  # in place of a part
 

@@ -20,6 +20,7 @@ class Staged:
     shaper: Shaper
     refuser: Refuser
     origins: Origins
+    is_append: bool
     keeps_order: bool  # its source gives its rows in an order of their own, as a file does
     within: str | None  # the rows that may be deleted, as a condition on the table
     owned: str | None  # the rows that the input stands for, if it may not take over any other
@@ -31,6 +32,13 @@ class Staged:
     @property
     def label(self) -> str:
         return self.plan.table.label
+
+    @property
+    def stages_rejected_keys(self) -> bool:
+        """Where the last version of a key stands, an earlier one must not take the place of one that is rejected."""
+        return bool(
+            self.plan.key and self.plan.request.is_ordered and self.refuser.store and not self.is_append
+        )
 
     @property
     def never_null(self) -> list[str]:

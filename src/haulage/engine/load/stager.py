@@ -4,7 +4,7 @@ A rerun reads the input again, and sends only the chunks that are missing. If on
 another digest, the input or the command has changed, and the stage starts anew.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,7 +23,7 @@ from haulage.engine.load.plan import Plan
 from haulage.engine.load.rejects import ROW_BITS, Refuser
 from haulage.engine.load.shape import Shaper
 from haulage.engine.load.shortcut import Held
-from haulage.engine.load.stage import DELETES, NUMBER, ORIGIN, Stage
+from haulage.engine.load.stage import DELETES, NUMBER, ORIGIN, REJECTED, Stage
 from haulage.engine.read.origins import Origins
 from haulage.engine.sorting.spill import as_batch, new_name
 from haulage.engine.tasks.context import Context
@@ -83,6 +83,7 @@ class _Chunk:
     given: pa.RecordBatch  # the rows as the input has them
     rows: pa.RecordBatch  # as the stage has them
     digest: str
+    kept_key: Sequence[str]  # the columns that are staged even of a rejected row
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Stager:
     chunk_rows: int | None
     origins: Origins
     hashes_rows: bool
+    stages_rejected_keys: bool
     token: str = field(default_factory=new_name)
 
     def fill(self, plan: Plan, scan: Scan, target: Target, context: Context) -> Tally:
@@ -133,7 +135,9 @@ class Stager:
             for batch in map(as_batch, regrouped(part.batches(), CHUNK_BYTES, self.chunk_rows or most_rows)):
                 given, rows = self._rows(batch, place << ROW_BITS | tally.rows, tally)
                 if stage and len(rows):
-                    chunk = _Chunk(place, tally.chunks, given, rows, xxh3_128(rows.serialize()).hexdigest())
+                    digest = xxh3_128(rows.serialize()).hexdigest()
+                    kept_key = self.shaper.key if self.stages_rejected_keys else ()
+                    chunk = _Chunk(place, tally.chunks, given, rows, digest, kept_key)
                     if chunk.number not in staged:
                         send = lanes.run if rows.get_total_buffer_size() < _FEW_BYTES else lanes.start
                         send(_commit_chunk, stage, chunk, target.encode(stage.table, rows), only_first)
@@ -179,6 +183,9 @@ class Stager:
         arrays |= {name: indices(values) for name, values in own.items()}
         values = [arrays[NUMBER if column.hidden else column.name] for column in columns]
         rows = pa.RecordBatch.from_arrays(values, [column.name for column in columns])
+        if self.stages_rejected_keys and columns and shaped.bad.any():
+            rows = _only_keys(rows, shaped.bad, self.shaper.key)
+            wanted |= shaped.bad & ~shaped.bad_keys
         if wanted.all() or not columns:
             return batch, rows
         return batch.filter(flags(wanted)), rows.filter(flags(wanted))
@@ -220,15 +227,12 @@ def _commit_chunk(target: Target, stage: Stage, chunk: _Chunk, encoded: Any, onl
                 target.execute(listing)
         except Refused:  # the same task is running elsewhere too
             raise _Stale from None
-        return list(
-            islice(_send_by_halves(target, stage, chunk.given, chunk.rows), 1 if only_first else None)
-        )
+        return list(islice(_send_by_halves(target, stage, chunk), 1 if only_first else None))
 
 
-def _send_by_halves(
-    target: Target, stage: Stage, given: pa.RecordBatch, rows: pa.RecordBatch
-) -> Iterator[tuple[pa.RecordBatch, str]]:
+def _send_by_halves(target: Target, stage: Stage, chunk: _Chunk) -> Iterator[tuple[pa.RecordBatch, str]]:
     """Yields the rows that are refused."""
+    given, rows = chunk.given, chunk.rows
     try:
         with target.attempt():
             require_written(target.send(stage.table, target.encode(stage.table, rows)), len(rows))
@@ -236,7 +240,27 @@ def _send_by_halves(
     except Refused as error:
         reason = str(error).replace(stage.table.name, stage.label)
     if half := len(rows) // 2:
-        yield from _send_by_halves(target, stage, given[:half], rows[:half])
-        yield from _send_by_halves(target, stage, given[half:], rows[half:])
-    else:
-        yield given, reason
+        yield from _send_by_halves(target, stage, replace(chunk, given=given[:half], rows=rows[:half]))
+        yield from _send_by_halves(target, stage, replace(chunk, given=given[half:], rows=rows[half:]))
+        return
+    if chunk.kept_key:
+        if rows[DELETES][0].as_py() == REJECTED:  # it has been rejected once already
+            return
+        with suppress(Refused), target.attempt():
+            target.send(
+                stage.table, target.encode(stage.table, _only_keys(rows, np.ones(1, bool), chunk.kept_key))
+            )
+    yield given, reason
+
+
+def _only_keys(rows: pa.RecordBatch, rejected: Numbers, key: Sequence[str]) -> pa.RecordBatch:
+    """A stage's rows, in which the rejected ones are marked, and have NULL outside their key."""
+    others = pa.array(np.arange(len(rows)), mask=rejected)
+    arrays = []
+    for name, array in zip(rows.schema.names, rows.columns, strict=True):
+        if name == DELETES:
+            array = indices(np.where(rejected, REJECTED, array.to_numpy()).astype(np.int16))
+        elif name not in (*key, NUMBER, ORIGIN):
+            array = array.take(others)
+        arrays.append(array)
+    return pa.RecordBatch.from_arrays(arrays, rows.schema.names)

@@ -1,11 +1,12 @@
 """The SQL of one table's merge, written once for every database. The table is `t` and the stage `s`."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from haulage.databases.target import Target
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.plan import Plan
-from haulage.engine.load.stage import DELETES, NUMBER
+from haulage.engine.load.stage import DELETES, NUMBER, ORIGIN, REJECTED
 from haulage.schema import ForeignKey, Key, Table
 from haulage.sql.conditions import ALWAYS, any_of
 
@@ -29,7 +30,10 @@ class Statements:
         self.values = [
             c.name
             for c in columns
-            if c.name not in plan.key or c.collation not in (None, "C") or c.form == "text"
+            if c.name not in plan.key
+            or c.collation not in (None, "C")
+            or c.form == "text"
+            or len(target.comparable(c, "")) > 1
         ]
 
     def equal(self, left: str, ours: Sequence[str], right: str, theirs: Sequence[str]) -> str:
@@ -122,7 +126,8 @@ class Statements:
 
     def superseded(self) -> str:
         place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.quote_all(self.plan.key)} ORDER BY {self.number} DESC)"
-        return f"SELECT {self.number} FROM (SELECT {self.number}, {place} AS place FROM {self.stage}) AS r WHERE place > 1"
+        placed = f"SELECT {self.number}, {self.deletes}, {place} AS place FROM {self.stage}"
+        return f"SELECT {self.number} FROM ({placed}) AS r WHERE place > 1 AND {self.deletes} <> {REJECTED}"
 
     def clashes(self, unique: Key, staying: str, *, updates: bool, only_inserts: bool) -> str:
         """The staged rows whose new values in a unique key are those of a row that stays, or of an earlier one.
@@ -146,22 +151,46 @@ class Statements:
         placed = f"SELECT {number}, {place} AS place FROM ({both}) AS b WHERE {' AND '.join(counts)}"
         return f"SELECT {number} FROM ({placed}) AS p WHERE place > 1"
 
-    def already_there(self, never_null: Sequence[str], within: str = ALWAYS) -> str:
+    def already_there(
+        self, never_null: Sequence[str], within: str = ALWAYS, lacking: str | None = None
+    ) -> str:
         """With no key: the staged rows that the table has too, each as often as the table has it.
 
-        Of equal rows, those with a mark come first.
+        A row is compared in the columns that its own file has. With `lacking`, only files without that column
+        count. Of equal rows, those with a mark come first.
         """
-        counted = self._beside_equal_rows(never_null, within)
-        return f"SELECT {self.number} FROM ({counted}) AS c WHERE staged = 1 AND place <= held"
+        selects = []
+        for absent, rows in self._by_absent_columns().items():
+            if not lacking or lacking in absent:
+                counted = self._beside_equal_rows(never_null, within, absent, rows)
+                selects.append(
+                    f"SELECT {self.number} FROM ({counted}) AS c WHERE staged = 1 AND place <= held"
+                )
+        return " UNION ALL ".join(selects)
+
+    def _by_absent_columns(self) -> dict[frozenset[str], str]:
+        """For each set of columns that some files lack, a condition on `s` for their rows."""
+        lacked, origins = defaultdict(set), defaultdict(list)
+        for name, lacking in self.plan.absent.items():
+            for origin in lacking:
+                lacked[origin].add(name)
+        for origin in sorted(lacked):
+            origins[frozenset(lacked[origin])].append(str(origin))
+        column = f"s.{self.target.quote(ORIGIN)}"
+        others = f"{column} NOT IN ({', '.join(map(str, sorted(lacked)))})" if lacked else ALWAYS
+        groups = {names: f"{column} IN ({', '.join(listed)})" for names, listed in origins.items()}
+        return {frozenset(): others} | groups
 
     def count_equal_rows(self, never_null: Sequence[str]) -> str:
         """With no key: how many rows of the table equal some staged row."""
         counted = self._beside_equal_rows(never_null, ALWAYS)
         return f"SELECT coalesce(sum(held), 0) FROM ({counted}) AS c WHERE staged = 1 AND place = 1"
 
-    def _beside_equal_rows(self, never_null: Sequence[str], within: str) -> str:
+    def _beside_equal_rows(
+        self, never_null: Sequence[str], within: str, absent: Collection[str] = (), rows: str = ALWAYS
+    ) -> str:
         """Each staged row with its `place` among equal ones, and how many such rows the table has `held`."""
-        names = [name for name in self.plan.names if name not in self.unborn]
+        names = [name for name in self.plan.names if name not in self.unborn and name not in absent]
         ours, theirs = self.comparable("s", names), self.comparable("t", names)
         if len(ours) > MOST_TERMS:
             ours, theirs = map(self.target.packed, (ours, theirs))
@@ -174,7 +203,7 @@ class Statements:
         )
         table = f"{self.table} AS t" if within == ALWAYS else self.rows_where(within)
         both = (
-            f"SELECT s.{self.number}, s.{self.deletes}, 1 AS staged, {named} FROM {self.stage} AS s UNION ALL "
+            f"SELECT s.{self.number}, s.{self.deletes}, 1 AS staged, {named} FROM {self.stage} AS s WHERE {rows} UNION ALL "
             f"SELECT 0, 0, 0, {', '.join(theirs)} FROM {table} WHERE {likely or '1 = 1'}"
         )
         order = f"staged DESC, {self.deletes}, {self.number}"

@@ -22,13 +22,14 @@ from haulage.values.arrays import Numbers, numbers
 class Origins:
     columns: tuple[str, ...]  # the hidden ones that name a row's file and sheet, if it has any
     whole: int  # for a row with no file
+    variant: str
 
     @classmethod
-    def of(cls, scanned: Table, source: str) -> Self:
-        """`source` tells this input from others, and is the same each time that it is read."""
+    def of(cls, scanned: Table, source: str, variant: str) -> Self:
+        """`source` tells this input from others, and `variant` the uses of one file. Both are the same on each run."""
         hidden = {column.name for column in scanned.columns if column.hidden and column.type == TEXT}
         columns = tuple(name for name in (FILE, SHEET) if name in hidden and FILE in hidden)
-        return cls(columns, _number(source))
+        return cls(columns, _number(source + variant), variant)
 
     def runs(self, batch: pa.RecordBatch) -> Iterator[tuple[int, slice]]:
         """Each stretch of rows that have one origin, with its number."""
@@ -40,7 +41,7 @@ class Origins:
         edges = np.flatnonzero(starts).tolist()
         for start, end in zip(edges, [*edges[1:], len(batch)], strict=False):
             names = [batch.column(name)[start].as_py() for name in self.columns]
-            yield file_origin(*names) if names and names[0] else self.whole, slice(start, end)
+            yield file_origin(self.variant, *names) if names and names[0] else self.whole, slice(start, end)
 
     def numbers(self, batch: pa.RecordBatch) -> Numbers:
         found = np.empty(len(batch), np.int64)
@@ -49,12 +50,12 @@ class Origins:
         return found
 
 
-def file_origin(file: str, sheet: str | None = None) -> int:
+def file_origin(variant: str, file: str, sheet: str | None = None) -> int:
     place = file if "://" in file else os.path.abspath(file)
-    return _number(f"{place}\0{sheet or ''}")
+    return _number(f"{place}\0{sheet or ''}\0{variant}")
 
 
-def absent_columns(feed: Feed, given: Table) -> dict[str, set[int]]:
+def absent_columns(feed: Feed, given: Table, variant: str = "") -> dict[str, set[int]]:
     """For each of these columns that some of the feed's files lack, those files."""
     by_file = feed.source.absent_columns(feed.stored) if hasattr(feed.source, "absent_columns") else {}
     if not by_file:
@@ -67,7 +68,7 @@ def absent_columns(feed: Feed, given: Table) -> dict[str, set[int]]:
     for (file, sheet), lacking in by_file.items():
         for name, inputs in made_of.items():
             if inputs & lacking:
-                absent.setdefault(name, set()).add(file_origin(file, sheet))
+                absent.setdefault(name, set()).add(file_origin(variant, file, sheet))
     return absent
 
 
