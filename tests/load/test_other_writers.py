@@ -186,3 +186,19 @@ def test_a_stage_is_readable_by_no_more_roles_than_its_table(pg, csv, right):
             reader.run(f"SELECT pay FROM {stage}")
     else:
         assert reader.run(f"SELECT pay FROM {stage}") == []
+
+
+def test_adding_a_column_does_not_block_a_transaction_that_it_waits_for(server, csv):
+    server.run(
+        """CREATE TABLE items (id int PRIMARY KEY, x int); INSERT INTO items VALUES (1, 0);
+        CREATE TABLE child (id int PRIMARY KEY, item int, x int, FOREIGN KEY (item) REFERENCES items (id));
+        INSERT INTO child VALUES (1, 1, 0)"""
+    )
+    with server.database.connect() as application, ThreadPoolExecutor() as pool:
+        application.cursor().execute("UPDATE child SET x = 1")
+        load = pool.submit(import_, csv("id,extra", "1,5"), server.url, mode="upsert", add_columns=True)
+        time.sleep(1.5)
+        application.cursor().execute("UPDATE items SET x = 1")
+        application.commit()
+        assert load.result().updated == 1
+    assert server.rows("items") == [(1, 1, 5)]

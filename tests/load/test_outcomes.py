@@ -187,3 +187,32 @@ def test_a_pipeline_that_fails_after_its_appends_does_not_repeat_them(db, csv, t
     (tmp_path / "out").unlink()
     assert haul("run", pipeline).returncode == 0
     assert db.rows("items") == [(1,)] * 2
+
+
+def test_a_trailing_space_is_a_change_even_where_the_type_compares_without_it(postgres, csv):
+    postgres.run("CREATE TABLE items (id int PRIMARY KEY, b bpchar); INSERT INTO items VALUES (1, 'a')")
+    assert import_(csv("id,b", '1,"a "'), postgres.url, mode="upsert").updated == 1
+    assert postgres.rows("items") == [(1, "a ")]
+
+
+def test_history_has_what_a_trigger_made_of_a_value(postgres, csv):
+    postgres.run(
+        """CREATE TABLE items (id int PRIMARY KEY, v text);
+        CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN NEW.v = upper(NEW.v); RETURN NEW; END$$;
+        CREATE TRIGGER shout BEFORE INSERT OR UPDATE ON items FOR EACH ROW EXECUTE FUNCTION shout()"""
+    )
+    for _ in range(2):
+        import_(csv("id,v", "1,a"), postgres.url, mode="upsert", history_table="h")
+    assert postgres.rows("(SELECT v FROM h) AS h") == [("A",)]
+
+
+def test_values_for_a_generated_column_are_said_not_to_be_loaded(db, csv):
+    db.run("CREATE TABLE items (id int PRIMARY KEY, n int, g int GENERATED ALWAYS AS (n * 2) STORED)")
+    assert "computes g itself" in str(import_(csv("id,n,g", "1,5,999"), db.url))
+    assert db.rows("items") == [(1, 5, 10)]
+
+
+def test_a_sync_names_the_tables_of_its_template_that_no_row_went_to(db, csv):
+    options = {"key": "id", "mode": "sync", "target_table": "c_{c}"}
+    import_(csv("id,c", "1,de", "3,br"), db.url, **options)
+    assert "No row went to c_br" in str(import_(csv("id,c", "1,de", "3,de"), db.url, **options))

@@ -254,3 +254,55 @@ def test_text_does_not_lose_its_leading_zeros_in_a_column_of_numbers(db):
     with pytest.raises(DataError, match="'007' is text, and would lose its leading zeros"):
         import_([{"n": "007"}], db.url)
     assert import_([{"n": "7"}], db.url).inserted == 1
+
+
+def test_a_sync_with_set_leaves_the_children_of_other_owners(new_db):
+    source = tenants(new_db(), [(1, 2)], [(1, 1)])
+    target = tenants(new_db(), [(1, 1), (9, 2)], [(1, 1), (2, 1), (9, 9)], [(2,), (9,)])
+    import_(source.url, target.url, mode="sync", set="ord.ten=1")
+    assert [target.rows(name) for name in ("ord", "line", "tag")] == [
+        [(1, 1), (9, 2)],
+        [(1, 1), (9, 9)],
+        [(9,)],
+    ]
+
+
+def test_rows_with_no_key_are_known_again_in_the_columns_of_their_own_file(db, tmp_path):
+    db.run("CREATE TABLE t (a integer, b integer DEFAULT 7)")
+    (folder := tmp_path / "t").mkdir()
+    (folder / "1.csv").write_text("a\n1\n2\n")
+    import_(folder, db.url, table="t")
+    (folder / "2.csv").write_text("a,b\n3,4\n")
+    assert [import_(folder, db.url, table="t", mode=mode).inserted for mode in ("add", "add", "skip")] == [
+        1,
+        0,
+        0,
+    ]
+    assert db.rows("t") == [(1, 7), (2, 7), (3, 4)]
+
+
+def test_two_files_that_clear_different_columns_of_a_row_are_not_one_repeat(db, tmp_path):
+    db.run("CREATE TABLE t (id integer PRIMARY KEY, a text, b text); INSERT INTO t VALUES (1, 'a', 'b')")
+    (folder := tmp_path / "t").mkdir()
+    (folder / "1.csv").write_text("id,a\n1,\n")
+    (folder / "2.csv").write_text("id,b\n1,\n")
+    with pytest.raises(DataError, match="more than once, with different values"):
+        import_(folder, db.url, table="t", mode="upsert")
+    assert db.rows("t") == [(1, "a", "b")]
+
+
+def test_no_earlier_version_of_a_row_stands_in_for_a_rejected_last_one(db, csv, tmp_path):
+    db.run("CREATE TABLE items (id integer PRIMARY KEY, v integer CHECK (v > 0), seq integer)")
+    db.insert("items", [(1, 5, 5), (2, 5, 5), (3, 5, 5)])
+    file = csv("id,v,seq", "1,1,1", "1,bad,9", "2,1,1", "2,-1,9", "3,bad,1", "3,6,9")
+    result = import_(file, db.url, mode="upsert", order_by="seq", rejects=tmp_path / "rejects.jsonl")
+    assert db.rows("items") == [(1, 5, 5), (2, 5, 5), (3, 6, 9)]
+    assert (result.updated, result.rejected, result.repeated) == (1, 3, 2)
+
+
+def test_a_file_that_was_loaded_for_two_owners_can_grow(db, csv):
+    db.run("CREATE TABLE items (owner integer, v text)")
+    for owner in (1, 2, 1):
+        import_(csv("v", "a", "b"), db.url, set=f"owner={owner}")
+    assert import_(csv("v", "a", "b", "c"), db.url, set="owner=2").inserted == 1
+    assert db.rows("items") == [(1, "a"), (1, "b"), (2, "a"), (2, "b"), (2, "c")]
