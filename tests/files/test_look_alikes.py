@@ -91,6 +91,15 @@ def test_a_lone_numbered_file_has_the_name_of_its_series(stem, name):
     assert ids("d", table=stem) == ids("d", query=f'SELECT * FROM "{stem}"') == [1]
 
 
+def test_an_export_that_named_a_table_after_its_lone_file_still_verifies(monkeypatch):
+    put(Path("d"), {"orders-1.csv": "id,v\n1,a\n", "cust.csv": "k,n,z\n1,2,3\n"})
+    with monkeypatch.context() as patch:  # as 0.2.0 did
+        patch.setattr("haulage.files.finding.grouping._keeps_name", lambda *_: True)
+        export("d", "e")
+    result = haulage.verify("e", against="d")
+    assert result.ok and [table.name for table in result.tables] == ["cust", "orders-1"]
+
+
 @pytest.mark.parametrize("unread", [{".o-2.csv": "id,v\n2,b\n"}, {"o-3.csv": ""}])
 @pytest.mark.parametrize("options", [{}, {"query": "SELECT * FROM o ORDER BY id LIMIT 5"}])
 def test_verify_proves_nothing_of_a_table_with_an_unread_file(unread, options):

@@ -63,7 +63,7 @@ def _compare_read(
             with select(read, context) as selected:
                 reports = compare_selected(store, manifest, selected, damaged)
                 unread = [item for item in selected.catalog.left_out if item.kind in ("file", "sheet")]
-                return _with_doubts(reports, selected), unread
+                return _with_doubts(reports, manifest, selected), unread
         except UnusedOptions as error:
             defaults: dict[str, Any] = {name: getattr(FileInput(), name) for name in error.names}
             read = replace(read, **defaults)
@@ -77,13 +77,12 @@ def _compare_read(
             read = replace(read, tables=tables, exclude=exclude)
 
 
-def _with_doubts(reports: list[TableReport], selected: Selected) -> list[TableReport]:
+def _with_doubts(reports: list[TableReport], manifest: Manifest, selected: Selected) -> list[TableReport]:
     """Rows that match prove nothing if the source has a file that may hold more."""
     if not hasattr(selected.source, "doubt"):
         return reports
-    doubts = {feed.label: selected.source.doubt(feed.stored) for feed in selected.feeds}
-    if len(doubts) == len(reports) == 1:  # a file's table is named after the file
-        doubts = {reports[0].name: doubts[selected.feeds[0].label]}
+    feeds = _by_exported_name(manifest, selected)
+    doubts = {name: selected.source.doubt(feed.stored) for name, feed in feeds.items()}
     return [
         unproved(report.name, doubt) if (doubt := doubts.get(report.name)) and not report.differs else report
         for report in reports
@@ -98,9 +97,7 @@ def _is_unknown(name: str, error: HaulageError) -> bool:
 def compare_selected(
     store: Store, manifest: Manifest, selected: Selected, damaged: Container[str]
 ) -> list[TableReport]:
-    feeds = {feed.label: feed for feed in selected.feeds}
-    if len(feeds) == len(manifest.tables) == 1 and not selected.source.filters:
-        feeds = {manifest.tables[0].name: selected.feeds[0]}  # a file's table is named after the file
+    feeds = _by_exported_name(manifest, selected)
     reports = []
     for entry in manifest.tables:
         if not (feed := feeds.pop(entry.name, None)):
@@ -108,6 +105,23 @@ def compare_selected(
         else:
             reports.append(uncomparable(entry, damaged) or _compare_table(store, entry, feed))
     return reports + [mismatched(label, "the export does not have this table") for label in feeds]
+
+
+def _by_exported_name(manifest: Manifest, selected: Selected) -> dict[str, Feed]:
+    """The source's tables, under the names that they have in the export."""
+    feeds = {feed.label: feed for feed in selected.feeds}
+    if selected.source.filters:
+        return feeds
+    names = [entry.name for entry in manifest.tables]
+    if len(feeds) == len(names) == 1:  # a file's table is named after the file
+        return {names[0]: selected.feeds[0]}
+    if "files" in selected.source.moment():
+        from haulage.files.finding.grouping import series
+
+        for name in names:  # in 0.2.0, a lone orders-1.csv was the table orders-1
+            if name not in feeds and series(name) in feeds and series(name) not in names:
+                feeds[name] = feeds.pop(series(name))
+    return feeds
 
 
 def _compare_table(store: Store, entry: TableEntry, feed: Feed) -> TableReport:
