@@ -306,3 +306,30 @@ def test_a_file_that_was_loaded_for_two_owners_can_grow(db, csv):
         import_(csv("v", "a", "b"), db.url, set=f"owner={owner}")
     assert import_(csv("v", "a", "b", "c"), db.url, set="owner=2").inserted == 1
     assert db.rows("items") == [(1, "a"), (1, "b"), (2, "a"), (2, "b"), (2, "c")]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"columns": "id, at, n, ok"},
+        {"columns": "id, at, n AS m, ok", "rename": "m=n"},
+        {"columns": "id, at, n AS m, ok", "rename": "m=n", "order_by": "m"},
+        {"order_by": "at, n, ok"},
+        {"where": 'n > 0 AND ok AND year("at") = 2024'},
+        {"mode": "upsert", "delete_when": "n < 0"},
+        {"target_table": "{'items'}"},
+    ],
+    ids=str,
+)
+def test_a_column_of_text_gets_the_files_spelling_whatever_else_uses_the_column(db, csv, options):
+    db.run("CREATE TABLE items (id integer PRIMARY KEY, at text, n text, ok text)")
+    import_(
+        csv("id,at,n,ok", "1,2024-01-01T10:00:00+02:00,2,TRUE", "2,2024-01-02T10:00:00Z,1.5,True"),
+        db.url,
+        **options,
+    )
+    assert db.rows("items") == [
+        (1, "2024-01-01T10:00:00+02:00", "2", "TRUE"),
+        (2, "2024-01-02T10:00:00Z", "1.5", "True"),
+    ]

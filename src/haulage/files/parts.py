@@ -1,7 +1,7 @@
 """The work on files that is done by workers: taking a census of their values, and reading their rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import numpy as np
@@ -14,7 +14,7 @@ from haulage.files.pieces import Gathered, Piece, gathered
 from haulage.files.types.conversion import convert
 from haulage.files.types.evidence import Evidence
 from haulage.files.types.inference import observe
-from haulage.job.file_input import FILE, LINE, RAW, SHEET, FileInput
+from haulage.job.file_input import AS_WRITTEN, FILE, LINE, RAW, SHEET, FileInput
 from haulage.schema import Column, Table, type_name
 from haulage.source import Misfit
 from haulage.values.arrays import indices
@@ -80,7 +80,8 @@ class FilePart:
     settled: bool  # `known` is from the whole input
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        names, schema = self.table.names, self.table.arrow_schema
+        schema, columns = self.table.arrow_schema, [_in_file(column) for column in self.table.columns]
+        names = [column.name for column in columns]
         own = {name for name in names if name in self.known or name not in (FILE, LINE, RAW, SHEET)}
         needs = Needs(own, list(self.known), raw=RAW in names and RAW not in own)
         seen = dict(self.known)
@@ -89,8 +90,13 @@ class FilePart:
             if own and not self.settled:
                 _check(rows, seen, inferred)
             if len(rows.owners):
-                arrays = [_values(c, rows) if c.name in own else _origin(c, rows) for c in self.table.columns]
+                arrays = [_values(c, rows) if c.name in own else _origin(c, rows) for c in columns]
                 yield batch_of(arrays, schema, len(rows.owners))
+
+
+def _in_file(column: Column) -> Column:
+    """Under the name that the file has for it."""
+    return replace(column, name=column.name.removeprefix(AS_WRITTEN)) if column.hidden else column
 
 
 def _check(rows: Gathered, seen: dict[str, Evidence], inferred: Mapping[str, pa.DataType]) -> None:

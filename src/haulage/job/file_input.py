@@ -11,6 +11,7 @@ FILE = "#file"  # the file's path or URL
 LINE = "#line"  # the line on which the record begins; the row, in a worksheet or a Parquet file
 SHEET = "#sheet"  # in a workbook
 RAW = "#raw"  # the record's own text, in JSON and XML
+AS_WRITTEN = "#text "  # before a column's name: its values as the file spells them
 
 JsonHabit = Literal[
     "comments",

@@ -12,14 +12,16 @@ from haulage.engine.load import shortcut
 from haulage.engine.load.bounds import deletable
 from haulage.engine.load.commit import Mark
 from haulage.engine.load.design import Designer
+from haulage.engine.load.file_text import all_twins, twins_in, wanted_as_text
 from haulage.engine.load.mapping import Mapping, column_in
 from haulage.engine.load.merge import empty_input
 from haulage.engine.load.needs import Link, links_of, needed_catalog
+from haulage.engine.load.notes import load_notes
 from haulage.engine.load.plan import Clock, Plan, Request, plan_table
 from haulage.engine.load.pour import can_pour, pour
 from haulage.engine.load.rejects import Refuser, RejectsFile
 from haulage.engine.load.result import TableCounts
-from haulage.engine.load.route import name_ends, name_expression, routed
+from haulage.engine.load.route import name_expression, routed
 from haulage.engine.load.scoped import owned_in_target, within_set_parents
 from haulage.engine.load.shape import Shaper, TooNarrow
 from haulage.engine.load.stage import Stage
@@ -31,15 +33,13 @@ from haulage.engine.read.origins import Origins, absent_columns
 from haulage.engine.sorting.spill import spool
 from haulage.engine.tasks.context import Context
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
-from haulage.job.file_input import FILE, LINE, SHEET
+from haulage.job.file_input import AS_WRITTEN, FILE, LINE, SHEET
 from haulage.job.load import Load
 from haulage.reporting import receipts
-from haulage.results import count, some
-from haulage.schema import TEXT, Catalog, Column, LeftOut, Table
+from haulage.results import some
+from haulage.schema import Catalog, Column, LeftOut, Table
 from haulage.source import Misfit, Scan
-from haulage.sql.conditions import ALWAYS
 from haulage.sql.names import quote
-from haulage.sql.references import mentioned
 
 _BRIEF_ROWS = 10_000  # sending so few again costs less than keeping a list of their chunks
 
@@ -114,9 +114,8 @@ class _Loader:
         self._stages: dict[str, Stage] = {}
         self.mark: Mark | None = None
         self._is_poured = False
-        self._constants = (
-            repr(sorted(load.set.items())) if load.set else ""
-        )  # each makes a file another input
+        # With other values for --set, a file is another input.
+        self._constants = repr(sorted(load.set.items())) if load.set else ""
         self._undo: list[str] = []
         self._placed_tables: list[Table] = []
         self._notes: list[str] = []
@@ -158,14 +157,17 @@ class _Loader:
                     drop_all(other)
 
     def _carried(self, feed: Feed) -> list[str]:
-        places = [quote(name) for name in (FILE, LINE, SHEET) if name in feed.stored.names]
-        return [*places, *filter(None, self._expressions)]
+        places = [name for name in (FILE, LINE, SHEET) if name in feed.stored.names]
+        twins = [c.name for c in feed.stored.columns if c.hidden and c.name.startswith(AS_WRITTEN)]
+        return [*map(quote, places + twins), *filter(None, self._expressions)]
 
     def _entries(self, feed: Feed, given: Table) -> list[_Entry]:
         template = self.load.target_table
         if not template:
             return [_Entry(feed, given, self._placed(self.mapping.table(given)))]
         self.context.progress.stage(f"reading {feed.label}", None)
+        if twins := all_twins(feed):
+            feed.refit(twins)
         shares = feed.consume(
             lambda scan: routed(self._ordered(feed, scan), template, self.context), self._carried(feed)
         )
@@ -214,7 +216,10 @@ class _Loader:
         named = replace(self.mapping.table(given), namespace=entry.placed.namespace, name=entry.placed.name)
         constants, key = self.mapping.constants(given, existing), self.mapping.key(self.load.key, given)
         is_ordered = bool(entry.feed.selection.order_by)
-        return Request(given, named, existing, constants, key, is_ordered, entry.absent, entry.has_triggers)
+        twins = twins_in(scanned, entry.feed)
+        return Request(
+            given, named, existing, constants, key, is_ordered, entry.absent, entry.has_triggers, twins
+        )
 
     def _plan(self, entry: _Entry, request: Request) -> tuple[Plan, str | None]:
         """With the rows that may be deleted."""
@@ -246,19 +251,9 @@ class _Loader:
         return None
 
     def _wanted_as_text(self, entry: _Entry, plan: Plan) -> list[Column]:
-        """An existing table's types decide, except for the expressions that a file's own types serve."""
         if entry.scan or plan.is_new:
             return []
-        chosen, stored = entry.feed.selection, entry.feed.stored
-        expressions = (chosen.where, chosen.filter, chosen.columns, chosen.order_by, self.load.delete_when)
-        used = {name for sql in filter(None, expressions) for name in mentioned(sql, stored.names)}
-        added = {column.name for column in plan.added}
-        return [
-            replace(each.given, type=TEXT, form="text", near=each.slot.column.type, inferred=False)
-            for each in plan.fields
-            if each.given.inferred and each.given in stored.columns and each.given.name not in used
-            if each.slot.column.source_type and each.name not in added
-        ]
+        return wanted_as_text(entry.feed, plan, self.load.delete_when)
 
     def _ordered(self, feed: Feed, scan: Scan) -> Scan:
         return in_order(scan, feed.selection.order_by, self.context)
@@ -429,41 +424,9 @@ class _Loader:
     def _outcome(
         self, staged: Sequence[Staged], merged: Pairs[str, TableCounts], notes: list[str]
     ) -> Outcome:
-        notes = self._notes + notes
-        notes += [
-            f"Deleted from {each.label} only where {' '.join(each.within.split())[:200]}"
-            for each in staged
-            if each.within and each.within != ALWAYS
-        ]
-        for each in staged:
-            notes += _computed_notes(each.plan)
-        if self.load.deletes and self.load.target_table:
-            notes += self._unreached_notes(self.load.target_table, [each.plan.table for each in staged])
-        if kept := sum(each.tally.kept for each in staged):
-            notes.append(f"Resumed: {count(kept, 'chunk')} had been staged by an earlier run")
+        notes = self._notes + notes + load_notes(staged, self.load, self.target)
         counts = [merged.get(each.label) or each.first_counts() for each in staged]
         return Outcome(counts, notes, list(self.designer.left_out))
-
-    def _unreached_notes(self, template: str, loaded: Sequence[Table]) -> list[str]:
-        """A table that the template could name, and to which no row went, may hold rows that have since moved."""
-        unreached = []
-        if loaded:
-            start, end = name_ends(template)
-            history = str(self.load.history_table or "").rpartition(".")[2]
-            names = set(self.target.names_like(replace(loaded[0], name=start)))
-            passed = {table.name for table in loaded} | {history.replace("{table}", name) for name in names}
-            unreached = sorted(n for n in names - passed if n.endswith(end) and not n.startswith(OWN_PREFIX))
-        return [f"No row went to {some(unreached)}, so nothing was deleted there"] if unreached else []
-
-
-def _computed_notes(plan: Plan) -> list[str]:
-    pairs = zip(plan.request.given.columns, plan.request.named.names, strict=True)
-    names = [name for given, name in pairs if plan.table.column(name).generated and not given.generated]
-    return (
-        [f"{plan.table.label} computes {some(names)} itself, so the input's values were not loaded"]
-        if names
-        else []
-    )
 
 
 def _is_blank(feed: Feed) -> bool:

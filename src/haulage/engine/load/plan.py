@@ -28,6 +28,7 @@ class Field:
     slot: Slot
     constant: pa.Array | None = None  # the one value that --set gives it
     wider: Slot | None = None  # what the column can fall back on: see `Designer.tentative`
+    twin: Column | None = None  # has the file's own text, which is loaded in place of `given`
 
     @property
     def name(self) -> str:
@@ -70,6 +71,7 @@ class Request:
     is_ordered: bool  # the last row with a key stands for it
     absent: Mapping[str, Collection[int]]  # for a column of `given`: the origins that lack it
     has_triggers: bool  # the existing table had one before it was locked
+    twins: Mapping[str, Column]  # see `Field.twin`
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,16 @@ def plan_table(request: Request, load: Load, target: Target, designer: Designer,
         elif not column.generated:
             slot = target.slot(column, given, named.dialect == target.dialect)
             wider = designer.tentative.get((named.label, name))
+            twin = request.twins.get(given.name)
+            if (
+                twin
+                and request.existing
+                and column not in added
+                and column.source_type
+                and slot.column.type == TEXT
+            ):
+                fields.append(Field(given, target.slot(column, twin, False), twin=twin))
+                continue
             fields.append(Field(given, slot, wider=target.slot(wider, given, False) if wider else None))
     names = [field.name for field in fields]
     _refuse_twins(table.label, names)

@@ -44,12 +44,13 @@ class Shaper:
                 arrays.append(field.constant.take(indices(np.zeros(len(batch), np.int32))))
                 found = []
             else:
-                given = batch.column(field.given.name)
-                converted = convert(given, field.given, field.slot)
+                column = field.twin or field.given
+                given = batch.column(column.name)
+                converted = convert(given, column, field.slot)
                 arrays.append(converted.values)
                 found = converted.faults
                 wider = found and field.wider
-                if wider and len(convert(given, field.given, wider).faults) < len(found):
+                if wider and len(convert(given, column, wider).faults) < len(found):
                     raise TooNarrow(field.name)
             if field.name in self.key and arrays[-1].null_count:
                 found.append((~present(arrays[-1]), lambda _: "cannot be part of a key"))

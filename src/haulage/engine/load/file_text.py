@@ -1,0 +1,65 @@
+"""An existing table takes a file's own text, and not what the file's inferred types would make of it."""
+
+from dataclasses import replace
+
+from haulage.engine.load.plan import Plan
+from haulage.engine.read.feed import Feed
+from haulage.job.file_input import AS_WRITTEN
+from haulage.schema import TEXT, Column, Table
+from haulage.sql.lists import split_alias, split_list
+from haulage.sql.names import plain_column
+from haulage.sql.references import mentioned
+
+
+def wanted_as_text(feed: Feed, plan: Plan, delete_when: str | None) -> list[Column]:
+    """The columns to refit the feed with.
+
+    A column that an expression uses keeps its inferred type. If it goes to a column of text, it gets a hidden twin.
+    """
+    stored, chosen = feed.stored, feed.selection
+    copies, computed = _listed_columns(feed)
+    expressions = filter(None, (chosen.where, chosen.filter, chosen.order_by, delete_when, *computed))
+    used = {name for sql in expressions for name in mentioned(sql, [*stored.names, *copies])}
+    sources = [copies.get(field.given.name, field.given.name) for field in plan.fields]
+    added, wanted = {column.name for column in plan.added}, []
+    for field, source in zip(plan.fields, sources, strict=True):
+        held = field.slot.column
+        if not (field.given.inferred and held.source_type) or field.name in added:
+            continue
+        if source not in stored.names or stored.column(source).type != field.given.type:
+            continue
+        if used.isdisjoint([source, field.given.name]) and sources.count(source) == 1:
+            wanted.append(
+                replace(stored.column(source), type=TEXT, form="text", near=held.type, inferred=False)
+            )
+        elif held.type == TEXT and AS_WRITTEN + source not in stored.names:
+            wanted.append(_twin(source))
+    return wanted
+
+
+def all_twins(feed: Feed) -> list[Column]:
+    """For rows that are read before their tables are known."""
+    return [_twin(column.name) for column in feed.stored.columns if column.inferred and column.type != TEXT]
+
+
+def twins_in(scanned: Table, feed: Feed) -> dict[str, Column]:
+    """The twin of each of the scan's columns that has one."""
+    copies, _ = _listed_columns(feed)
+    names = {c.name: AS_WRITTEN + copies.get(c.name, c.name) for c in scanned.columns if c.inferred}
+    return {name: scanned.column(twin) for name, twin in names.items() if twin in scanned.names}
+
+
+def _twin(name: str) -> Column:
+    return Column(AS_WRITTEN + name, TEXT, form="text", near=TEXT, hidden=True)
+
+
+def _listed_columns(feed: Feed) -> tuple[dict[str, str], list[str]]:
+    """Of --columns: each result that only copies a column, with that column's name; and the other items."""
+    copies, computed = {}, []
+    for item in split_list(feed.selection.columns or "*"):
+        expression, alias = (item, None) if item in feed.stored.names else split_alias(item)
+        if name := plain_column(expression, feed.stored.names):
+            copies[alias or name] = name
+        else:
+            computed.append(item)
+    return copies, computed
