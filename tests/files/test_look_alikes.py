@@ -83,11 +83,11 @@ def test_an_exact_name_in_exclude_is_no_pattern(source):
 
 @pytest.mark.parametrize(
     ("stem", "name"),
-    [("orders-1", "orders"), ("orders1", "orders"), ("orders (1)", "orders"), ("s3_logs", "s3_logs")],
+    [("orders-1", "orders"), ("covid19", "covid19"), ("orders (1)", "orders"), ("s3_logs", "s3_logs")],
 )
 def test_a_lone_numbered_file_has_the_name_of_its_series(stem, name):
     put(Path("d"), {f"{stem}.csv": "id,v\n1,a\n", "cust.csv": "k,n,z\n1,2,3\n"})
-    assert [table.name for table in haulage.inspect("d").tables] == ["cust", name]
+    assert [table.name for table in haulage.inspect("d").tables] == sorted(["cust", name])
     assert ids("d", table=stem) == ids("d", query=f'SELECT * FROM "{stem}"') == [1]
 
 

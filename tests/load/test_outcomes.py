@@ -1,12 +1,14 @@
 """What a load reports is what the database did: its counts, and whether it committed."""
 
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 import haulage
-from haulage import DataError, HaulageError, import_
+from haulage import DataError, HaulageError, export, import_
 from haulage.databases.postgres.target import PostgresTarget
 from haulage.databases.target import Address, Disconnected
 from haulage.engine.load import shortcut
@@ -216,3 +218,13 @@ def test_a_sync_names_the_tables_of_its_template_that_no_row_went_to(db, csv):
     options = {"key": "id", "mode": "sync", "target_table": "c_{c}"}
     import_(csv("id,c", "1,de", "3,br"), db.url, **options)
     assert "No row went to c_br" in str(import_(csv("id,c", "1,de", "3,de"), db.url, **options))
+
+
+def test_a_sqlite_primary_key_that_holds_nulls_is_restored_as_a_unique_key(db, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "source.sqlite")) as source:
+        source.executescript(
+            "CREATE TABLE k (a text PRIMARY KEY, b int); INSERT INTO k VALUES (NULL, 1), (NULL, 1), ('x', 2)"
+        )
+    export(tmp_path / "source.sqlite", tmp_path / "out")
+    assert [import_(tmp_path / "out", db.url).inserted for _ in range(2)] == [3, 0]
+    assert sorted(db.rows("k"), key=str) == [("x", 2), (None, 1), (None, 1)]

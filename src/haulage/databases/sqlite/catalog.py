@@ -23,6 +23,7 @@ from haulage.schema import (
     table_label,
 )
 from haulage.sql import Expr
+from haulage.sql.names import quote
 
 _RELATIONS = f"""
 SELECT list.name, list.type, wr, strict, sql FROM pragma_table_list list JOIN sqlite_master USING (name)
@@ -56,6 +57,18 @@ def read_catalog(connection: sqlite3.Connection, labels: Iterable[str]) -> Catal
         if relations[t.label][1] == "virtual"
     ]
     return Catalog(tables, sequences=_sequences(connection, tables), left_out=tuple(left_out))
+
+
+def with_true_key(connection: sqlite3.Connection, table: Table) -> Table:
+    """SQLite lets a primary key hold NULLs. One that does identifies only some rows, so it counts as a unique key."""
+    key = table.primary_key
+    loose = [c.name for c in map(table.column, table.key_columns) if c.nullable and not c.identity]
+    if not (key and loose):
+        return table
+    has_null = " OR ".join(f"{quote(name)} IS NULL" for name in loose)
+    if not connection.execute(f"SELECT 1 FROM {quote(table.name)} WHERE {has_null} LIMIT 1").fetchone():
+        return table
+    return replace(table, primary_key=None, unique_keys=(key, *table.unique_keys))
 
 
 def _table(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.databases.sqlite import stored
-from haulage.databases.sqlite.catalog import list_relations, read_catalog
+from haulage.databases.sqlite.catalog import list_relations, read_catalog, with_true_key
 from haulage.databases.sqlite.connection import connect, explained, has_log, path_of, remove_log
 from haulage.databases.sqlite.coverage import SqliteRelations
 from haulage.databases.sqlite.values import declared_type, fitted, text_or_broken, to_array
@@ -53,7 +53,8 @@ class SqliteSource:
             if not read.query:
                 labels, left_out = choose(list_relations(self.connection), read)
                 catalog = read_catalog(self.connection, labels)
-                self._catalog = replace(catalog, left_out=(*left_out, *catalog.left_out))
+                tables = tuple(with_true_key(self.connection, table) for table in catalog.tables)
+                self._catalog = replace(catalog, tables=tables, left_out=(*left_out, *catalog.left_out))
         self._catalog = replace(self._catalog, tables=tuple(map(self._guessed, self._catalog.tables)))
 
     def catalog(self) -> Catalog:

@@ -26,7 +26,7 @@ _COMPARED = 24  # files of one series, or documents, that are opened to compare 
 _BLANK_BYTES, _EMPTY_BYTES = 32, 256  # the largest plain and packed files that are looked at for being empty
 _NOTES = re.compile(r"(?i)read ?me|notes?|about|info|instructions|cover|contents")
 _DATED = re.compile(r"(?<!\d)(?:19|20)\d\d[-_]?[01]\d")
-_NUMBERED = re.compile(r"(?<![^\W_])(?:part|chunk)?\d+(?![^\W_])|\d$", re.IGNORECASE)  # not s3_logs
+_NUMBERED = re.compile(r"(?<![^\W_])(?:part|chunk)?\d+(?![^\W_])", re.IGNORECASE)  # not s3_logs or ipv4
 _SERIAL = re.compile(
     r"""[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}
       | (?<![^\W_])(?:part|chunk|copy|snappy|zstd|gz|gzip|[0-9a-f]*\d[0-9a-f]*)(?![^\W_])
