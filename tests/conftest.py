@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from haulage import secrets
+
 from support import ROOT, postgres, unavailable
 
 settings.register_profile(
@@ -23,6 +25,12 @@ def private_environment(tmp_path_factory):
         del os.environ[name]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ["HAULAGE_HOME"] = str(tmp_path_factory.mktemp("haulage-home"))
+
+
+@pytest.fixture(autouse=True)
+def no_known_secrets():
+    """A process masks a password for good. Another test's would hide a leak of the same text, or a wanted value."""
+    secrets.known.clear()
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import threading
 import traceback
 import uuid
 from urllib.parse import quote
@@ -263,3 +264,12 @@ def test_an_export_that_succeeds(template, pg, folder, capfd):
 @pytest.mark.parametrize("location", ["postgresql://me@host:5432/db", "s3://bucket/a:b@c", "my token.csv"])
 def test_a_location_without_a_secret_is_shown_whole(location):
     assert secrets.redact(location) == location
+
+
+def test_a_client_that_cannot_connect_leaves_no_thread(port, folder, monkeypatch):
+    monkeypatch.setattr("haulage.engine.tasks.cluster.CONNECT_SECONDS", 0.02)
+    before = set(threading.enumerate())
+    for scheme in ("tcp", "ws", "unknown"):
+        with pytest.raises(haulage.HaulageError):
+            haulage.export("intact", "out", cluster=f"{scheme}://127.0.0.1:{port}")
+    assert "IO loop" not in [thread.name for thread in set(threading.enumerate()) - before]

@@ -153,11 +153,29 @@ class _Opaque:
         self.content = content
 
 
+class _Client(distributed.Client):  # type: ignore[name-defined,misc]
+    """Closes at once if it cannot connect.
+
+    Dask would leave its thread running, and leave closing to the garbage collector. That deadlocks if it
+    happens while the next client starts.
+    """
+
+    def start(self, **settings: Any) -> None:
+        try:
+            super().start(**settings)
+        except BaseException:
+            try:
+                self.close()
+            finally:
+                self._loop_runner.stop()  # which `close` skips after a refused connection
+            raise
+
+
 def _connect(where: Any) -> Any:
     if not (":" in where if isinstance(where, str) else hasattr(where, "scheduler_address")):
         raise UsageError(f"--cluster {where!r}: expected a Dask scheduler's address, such as tcp://host:8786")
     try:
-        return distributed.Client(where, timeout=CONNECT_SECONDS, set_as_default=False)
+        return _Client(where, timeout=CONNECT_SECONDS, set_as_default=False)
     except ValueError as error:
         raise UsageError(f"--cluster {where}: {error}") from None
     except (OSError, TypeError, RuntimeError) as error:
