@@ -230,3 +230,38 @@ def test_all_the_fields_of_a_struct_are_no_part_of_it():
     haulage.export("t.parquet", "whole", columns="s.b, s.a", nest=True)
     haulage.export("t.parquet", "part", columns="s.b", nest=True)
     assert (partial_columns("whole"), partial_columns("part")) == ([], ["s"])
+
+
+def test_a_string_is_cast_as_text_is():
+    rows = documents('{"z": "01067"}', '{"z": true}', '{"z": 7}', '{"z": "n/a"}', "{}")
+    assert read(rows, columns="TRY_CAST(m.z AS INT) AS z") == [(1067,), (1,), (7,), (None,), (None,)]
+    assert ids(rows, where="TRY_CAST(m.z AS INT) IS NULL") == [4, 5]
+    assert read(documents('{"z": "yes"}', '{"z": 0}'), columns="m.z::BOOLEAN AS z") == [(True,), (False,)]
+    rows = documents('{"l": ["007", 8, null, true]}', "{}")
+    assert read(rows, columns="m.l::INT[] AS l, m.l::DOUBLE[] AS d") == [([7, 8, None, 1],) * 2, (None, None)]
+
+
+def test_a_subscript_picks_a_character_or_an_item():
+    rows = documents('{"z": "abc"}', '{"z": ["x", "y", "z"]}', '{"z": {"1": "one", "k3": "kay"}}')
+    assert read(rows, columns='m.z[1] AS a, m.z."1" AS b') == [("a", None), ("y", "y"), ("one", "one")]
+    assert read(rows, columns="m.z[id] || '' AS a") == [("a",), ("z",), (None,)]
+    assert ids(rows, where="m.z['k' || id] = 'kay'") == [3]
+
+
+def test_a_slice_of_an_array_needs_a_cast():
+    with pytest.raises(haulage.HaulageError, match="m.tags holds an array.*cast it to a list"):
+        read(columns="m.tags[1:1] AS first")
+    assert read(columns="(m.tags::VARCHAR[])[1:1] AS first") == [(["a"],), (["ab"],), (None,)]
+
+
+def test_updating_a_span_of_a_layout_that_computes_with_a_path_needs_a_cast():
+    put("t.jsonl", *({"id": n, "day": f"2024-0{n}-02", "m": {"a": n}} for n in (1, 2)))
+    haulage.import_("t.jsonl", "t.sqlite", key="id")
+    first = {"time_column": "day", "since": "2024-01-01", "until": "2024-02-01"}
+    second = {"time_column": "day", "since": "2024-02-01", "until": "2024-03-01", "update": True}
+    haulage.export("t.sqlite", "plain", partition_by="m.a + 1 AS k", **first)
+    with pytest.raises(haulage.HaulageError, match=r"CAST\(m.a AS BIGINT\)"):
+        haulage.export("t.sqlite", "plain", partition_by="m.a + 1 AS k", **second)
+    for span in (first, second):
+        haulage.export("t.sqlite", "cast", partition_by="CAST(m.a AS BIGINT) + 1 AS k", **span)
+    assert sorted(ids("cast")) == [1, 2]

@@ -18,7 +18,7 @@ FIELDS = {
     "j": ("m.o.j", pa.int64(), [-20, 2, 3, 10, 11]),
     "big": ("m.big", pa.int64(), [2**53, 2**53 + 1, 2**53 + 2, -(2**60)]),
     "f": ("m.f", pa.float64(), [-0.5, 2e-11, 2.0, 3.4, 9.75, 10.000000000000002, 1e30]),
-    "s": ("m.s", pa.string(), ["Ann", "ann", "a b", "a", "10", "9", 'say "hi"', "é", "null"]),
+    "s": ("m.s", pa.string(), ["Ann", "ann", "a b", "a", "10", "9", "01067", " +7", 'say "hi"', "é", "null"]),
     "t": ("m.o.t", pa.string(), ["ann", "bob", "a", "9", "Zed"]),
     "b": ("m.b", pa.bool_(), [True, False]),
 }
@@ -37,12 +37,27 @@ SHARED = {  # SQL++ has these too
              "(NOT <bool>)"],
 }  # fmt: skip
 ONLY_SQL = {
-    "int": ["({big} + <int>)", "(<int> // 3)", "greatest({i}, {j})", "nullif({i}, 2)", "CAST({j} AS BIGINT)"],
-    "real": ["round({f}, 1)", "least({f}, <int>)"],
+    "int": [
+        "({big} + <int>)",
+        "(<int> // 3)",
+        "greatest({i}, {j})",
+        "nullif({i}, 2)",
+        "CAST({j} AS BIGINT)",
+        "TRY_CAST({s} AS INT)",
+        "TRY_CAST(<text> AS BIGINT)",
+        "CAST({b} AS INT)",
+    ],
+    "real": ["round({f}, 1)", "least({f}, <int>)", "TRY_CAST({s} AS DOUBLE)"],
     "text": [
         "substr({s}, 1, {j})",
         "CAST({i} AS VARCHAR)",
         "concat({s}, {i})",
+        "({s})[1]",
+        "{t}[-1]",
+        "({s})[n]",
+        "({s})[{j}]",
+        "{s}[2:3]",
+        "(<text>)[2]",
         "CASE {t} WHEN 'a' THEN {s} END",
     ],
     "bool": [
@@ -97,8 +112,11 @@ class Case:
     def expression(self, kind, grammars=(SHARED, ONLY_SQL), depth=3):
         forms = [form for grammar in grammars for form in grammar[kind]]
         form = self.random.choice([form for form in forms if depth or not _holes(form)])
+        return self.filled(form, grammars, depth - 1)
+
+    def filled(self, form, grammars=(SHARED, ONLY_SQL), depth=0):
         while holes := _holes(form):
-            form = form.replace(f"<{holes[0]}>", self.expression(holes[0], grammars, depth - 1), 1)
+            form = form.replace(f"<{holes[0]}>", self.expression(holes[0], grammars, depth), 1)
         return form
 
     def value(self, grammars=(SHARED, ONLY_SQL)):
@@ -160,6 +178,15 @@ def test_in_the_options_of_a_read(case):
         quoted = test.format(**{name: f'"{path}"' for name, path in PATHS.items()})
         assert ids(source, filter=quoted) == case.ids(f"WHERE {test}"), test
         assert ids(source, order_by=case.ours(f"{key} DESC, id")) == case.ids(f"ORDER BY {key} DESC, id"), key
+
+
+@pytest.mark.parametrize("case", [0, 1], indirect=True)
+def test_every_form_at_least_once(case):
+    """Chance alone would seldom put a rare form over the one value that it gets wrong."""
+    forms = [form for grammar in (SHARED, ONLY_SQL) for forms in grammar.values() for form in forms]
+    for form in forms:
+        sql = case.filled(form, depth=0)
+        assert read(columns=case.ours(f"{sql} AS v")) == case.rows(f"SELECT {sql} FROM u"), sql
 
 
 def test_in_a_query(case):

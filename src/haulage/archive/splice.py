@@ -40,6 +40,7 @@ from haulage.sql.references import mentioned
 from haulage.storage import Store, sha256_of
 from haulage.values.arrays import Numbers, present
 from haulage.values.expressions import evaluate
+from haulage.values.json_sql.kinds import kinds_in
 from haulage.values.masks import as_mask
 
 
@@ -154,6 +155,12 @@ class Splicer:
             return spool(picked(scan, keys) if keys else scan, self.context)
 
         fresh = feed.consume(set_aside, write.carried)
+        if address := next(iter(kinds_in(fresh.table.columns)), None):
+            raise HaulageError(
+                f"the layout of {held.label} computes with {address.label}, whose type depends on all of its "
+                f"values, so one span cannot be updated alone. Export to another folder, with a cast in the "
+                f"layout, as in CAST({address.label} AS BIGINT)"
+            )
         for column in fresh.table.columns:
             if column.hidden:
                 raise HaulageError(

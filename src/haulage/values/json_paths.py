@@ -16,6 +16,8 @@ from haulage.values.arrays import plain, typed
 from haulage.values.json_tokens import from_pieces, token_text, without_nulls
 
 _NULL = msgspec.Raw(b"null")
+# Begins a key that was written as `[1]`. That picks what `.1` does, and also a character of a string.
+SUBSCRIPT = "\0"
 
 
 def follow(documents: pa.Array, path: Sequence[str], label: str) -> pa.Array:
@@ -31,8 +33,10 @@ def follow(documents: pa.Array, path: Sequence[str], label: str) -> pa.Array:
 def _extract(documents: pa.Array, path: Sequence[str]) -> pa.Array:
     values: list[Any] = plain(documents).fill_null("null").cast(pa.binary()).to_pylist()
     for key in path:
-        decode = _decoder(key)
-        if re.fullmatch(r"-?[0-9]+", key):
+        decode = _decoder(key.removeprefix(SUBSCRIPT))
+        if key.startswith(SUBSCRIPT):
+            values = [_subscripted(decode(value), int(key[1:])) for value in values]
+        elif re.fullmatch(r"-?[0-9]+", key):
             values = [_item(decode(value), int(key)) for value in values]
         else:
             values = [getattr(decode(value), "value", _NULL) for value in values]
@@ -59,6 +63,14 @@ def _item(value: Any, index: int) -> Any:
     if isinstance(value, list):
         return value[index] if -len(value) <= index < len(value) else _NULL
     return getattr(value, "value", _NULL)
+
+
+def _subscripted(value: Any, index: int) -> Any:
+    """Characters count from 1, as DuckDB's do, and there is empty text beyond either end."""
+    if not isinstance(value, str):
+        return _item(value, index)
+    is_inside = 0 < abs(index) <= len(value)
+    return msgspec.json.encode(value[index - 1 if index > 0 else index] if is_inside else "")
 
 
 def as_type(json: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from haulage.errors import DataError
 from haulage.values.arrays import Numbers, from_numbers, whole
-from haulage.values.json_paths import follow
+from haulage.values.json_paths import SUBSCRIPT, follow
 from haulage.values.json_sql import scalars
 from haulage.values.json_sql.kinds import Kinds, kinds_of
 from haulage.values.json_sql.scalars import UNORDERED, Scalars
 from haulage.values.json_tokens import from_texts
-from haulage.values.masks import as_mask, only, replaced
+from haulage.values.masks import as_mask, only, picked, replaced
 
 _LONGEST_SHOWN = 80
 # The types whose values JSON holds as text, each with the type that both sides are compared in.
@@ -49,6 +49,7 @@ class Functions:
         self.failure: DataError | None = None  # of which DuckDB would pass on only a traceback's text
         for function, count, result in (
             (_path, 3, "VARCHAR"),
+            (_subscript, 2, "VARCHAR"),
             (_text, 1, "VARCHAR"),
             (_string, 2, "VARCHAR"),
             (_typed, 4, "VARCHAR"),
@@ -90,6 +91,19 @@ class Functions:
 
 def _path(documents: pa.Array, keys: pa.Array, label: pa.Array) -> pa.Array:
     return follow(documents, msgspec.json.decode(keys[0].as_py()), label[0].as_py())
+
+
+def _subscript(json: pa.Array, subscripts: pa.Array) -> pa.Array:
+    """`a[b]` where `b` varies. As with a constant, it is a key if it is text, and otherwise a position."""
+    result = pa.nulls(len(json), pa.string())
+    for token in subscripts.drop_null().unique().to_pylist():
+        subscript = msgspec.json.decode(token)
+        if type(subscript) not in (str, int):
+            raise DataError("a subscript of a JSON value must be text or an integer")
+        key = subscript if isinstance(subscript, str) else f"{SUBSCRIPT}{subscript}"
+        rows = as_mask(pc.is_in(subscripts, from_texts([token])))
+        result = replaced(result, rows, follow(picked(json, rows), [key], "a subscript"))
+    return result
 
 
 def _text(json: pa.Array) -> pa.Array:

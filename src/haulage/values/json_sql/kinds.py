@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from haulage.schema import JSON, TEXT, Column
 from haulage.sql.names import quote
 from haulage.values.arrays import numbers
-from haulage.values.json_paths import follow
+from haulage.values.json_paths import SUBSCRIPT, follow
 from haulage.values.json_sql.scalars import Scalars, decimal_of
 from haulage.values.masks import as_mask, picked
 from haulage.values.text import to_json
@@ -34,8 +34,13 @@ class Address:
 
     @property
     def label(self) -> str:
-        names = (self.column, *self.fields, *self.keys)
-        return ".".join(name if name.isidentifier() else quote(name) for name in names)
+        steps = []
+        for name in (self.column, *self.fields, *self.keys):
+            if name.startswith(SUBSCRIPT):
+                steps.append(f"[{name[1:]}]")
+            else:
+                steps.append(f".{name if name.isidentifier() else quote(name)}")
+        return "".join(steps).removeprefix(".")
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from haulage.sql.duckdb_tree import (
     with_arguments,
 )
 from haulage.sql.names import plain_column, quote
+from haulage.values.json_paths import SUBSCRIPT
 from haulage.values.json_sql.forms import OPERATORS, Forms, Operand, constant_json, is_json
 from haulage.values.json_sql.kinds import Address, Kinds, kinds_of
 from haulage.values.json_sql.scalars import Scalars
 from haulage.values.json_sql.scopes import Scope, Shape, Source, Value
-from haulage.values.json_sql.uses import PASS_ON, Signatures, Use, use_in_cast
+from haulage.values.json_sql.uses import CAST_BY_KIND, PASS_ON, Signatures, Use, use_in_cast
 from haulage.values.json_tokens import from_texts
 
 _MAKES_INTERVAL = re.compile(r"to_(year|quarter|month|week|day|hour|minute|(milli|micro)?second)s")
@@ -89,7 +90,10 @@ class Rewriter:
                 return self._each(node, "json")
             case ("CONJUNCTION", _) | ("OPERATOR", "OPERATOR_NOT"):
                 return self._each(node, "bool")
-            case ("COLLATE", _) | ("OPERATOR", "ARRAY_SLICE"):
+            case "OPERATOR", "ARRAY_SLICE":
+                whole, *bounds = node["children"]
+                return node | {"children": [self.rewritten(whole, "string"), *map(self.rewritten, bounds)]}
+            case "COLLATE", _:
                 return self._each(node, "text")
             case "STAR", _:
                 return self._each(node, "value")
@@ -140,17 +144,33 @@ class Rewriter:
         """`a.b` where `a` is more than a name, or `a[b]`."""
         base, index = self.operand(node["children"][0]), node["children"][1]
         kind, key = constant(index) or ("", "")
-        is_key = kind == "STRING" or (kind == "INTEGER" and is_json(base))
-        if isinstance(base, Value) and is_key and (member := self._member(base, key)):
+        if isinstance(base, Value) and kind == "STRING" and (member := self._member(base, key)):
             return member
+        if isinstance(base, Value) and base.is_json and kind == "INTEGER":
+            return base.inside(SUBSCRIPT + key)
+        if isinstance(base, Value) and base.is_json:
+            json, subscript = self.forms.json_text(base), self.rewritten(index)
+            picked = self._sql("haulage_subscript(a, haulage_json(b))", a=json, b=subscript)
+            if base.keys and (base.read_kinds() or Kinds()).type == "VARCHAR":
+                return self._sql("haulage_text(a)", a=picked)
+            return Value(self._sql("CAST(a AS JSON)", a=picked), "JSON")
         plain = node | {"children": [self.forms.used(base, "json"), self.rewritten(index)]}
         if isinstance(base, Value) and isinstance(base.shape, list):
             return Value(plain, base.shape[0])
-        return Value(plain, "JSON") if is_json(base) else plain
+        return plain
 
     def _cast(self, node: Node) -> Operand:
         child, name = self.operand(node["child"]), cast_type(node)
         cast = node | {"child": self.forms.used(child, use_in_cast(name))}
+        if is_json(child) and name in CAST_BY_KIND:
+            return self._cast_by_kind(cast, self.forms.json_text(child))
+        item_type = node["type_expr"]["children"][0] if name == "list" else {}
+        if is_json(child) and item_type.get("type_name", "").lower() in CAST_BY_KIND:
+            items = cast | {"type_expr": self._sql("CAST(NULL AS JSON[])")["type_expr"]}
+            item = self._sql("CAST(item AS VARCHAR)", item=self._parser.column("item"))
+            each = self._cast_by_kind(node | {"type_expr": item_type}, item)
+            template = "list_transform(a, lambda item: b)"
+            return self._sql(template, a=items, b=each, item=self._parser.column("item"))
         if name == "json" and isinstance(child, Value) and child.is_json:
             return child
         if name == "json" and isinstance(child, Value):
@@ -159,6 +179,15 @@ class Rewriter:
             return Value(cast, "JSON")
         is_json_list = name == "list" and node["type_expr"]["children"][0]["type_name"].lower() == "json"
         return Value(cast, ["JSON"]) if is_json_list else cast
+
+    def _cast_by_kind(self, cast: Node, json: Node) -> Node:
+        """A string is cast as text is. DuckDB's cast from JSON is stricter: it refuses "01067" as a number."""
+        return self._sql(
+            """CASE WHEN starts_with(a, '"') THEN b ELSE c END""",
+            a=json,
+            b=cast | {"child": self._sql("json_extract_string(a, '$')", a=json)},
+            c=cast | {"child": self._sql("CAST(a AS JSON)", a=json)},
+        )
 
     def _between(self, node: Node) -> Node:
         parts = {name: self.operand(node[name]) for name in ("input", "lower", "upper")}

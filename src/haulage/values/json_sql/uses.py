@@ -38,14 +38,13 @@ PASS_ON = (
 )
 _NUMBER_TYPES = {"INTEGER", "BIGINT", "UBIGINT", "HUGEINT", "DOUBLE", "DECIMAL"}
 # DuckDB's own cast from JSON is right for these. It would read any other number as a double first.
-_CAST_FROM_JSON = (
-    *("json", "list", "array", "struct", "map", "union", "variant", "boolean", "bool", "float", "double"),
-    *("tinyint", "smallint", "integer", "int", "bigint"),
-)
+_CAST_FROM_JSON = ("json", "list", "array", "struct", "map", "union", "variant")
+# It is right for these too, unless the value is a string.
+CAST_BY_KIND = ("boolean", "bool", "float", "double", "tinyint", "smallint", "integer", "int", "bigint")
 
 
 def use_in_cast(type_name: str) -> Use:
-    return "json" if type_name in _CAST_FROM_JSON else "text"
+    return "json" if type_name in (*_CAST_FROM_JSON, *CAST_BY_KIND) else "text"
 
 
 class Signatures:
