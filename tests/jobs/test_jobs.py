@@ -231,7 +231,9 @@ def test_a_job_runs_without_a_home_but_cannot_be_started_without_one(home):
 
 
 def test_a_dry_run_leaves_no_record(jobs):
-    haulage.export(ROWS, "out", dry_run=True, detach=True)
+    haulage.export(ROWS, "out", dry_run=True)
+    with pytest.raises(UsageError, match="does not go with --detach"):
+        haulage.export(ROWS, "out", dry_run=True, detach=True)
     assert jobs()["jobs"] == []
 
 

@@ -22,7 +22,9 @@ _FUNCTIONS = {"export": "export", "import": "import_", "verify": "verify", "copy
 def run_job(job: Job | Verification, progress: Progress | None = None) -> JobResult:
     """With `detach`, the result's one step is a `Detached`, which has the job's id."""
     with explained():
-        if job.runtime.detach and not job.runtime.dry_run:
+        if job.runtime.detach and job.runtime.dry_run:
+            raise UsageError("--dry-run keeps no record of its result, so it does not go with --detach")
+        if job.runtime.detach:
             from haulage.runs.detached import detach
 
             return JobResult(steps=[detach(job)])
