@@ -202,6 +202,19 @@ def with_columns_renamed(sql: str, dialect: str, columns: Sequence[str], names: 
     return spliced(sql, changes)
 
 
+def without_qualifiers(sql: str, dialect: str) -> str:
+    """An expression of a table's definition, with `column` for `table.column`. It then fits any table's name."""
+    tokens = tokenize(sql, dialect)
+    changes = []
+    for column in column_references(sql, dialect):
+        first = tokens.index(column)
+        while _at(tokens, first - 1).text == ".":
+            first -= 2
+        if tokens[first] != column:
+            changes.append((tokens[first].start, column.end, quote_in(column.value, dialect)))
+    return spliced(sql, changes)
+
+
 def qualified_names(sql: str, dialect: str) -> Iterator[tuple[str, ...]]:
     """Each name with its schema, if it has one. In PostgreSQL a sequence's name stands in a string."""
     tokens = tokenize(sql, dialect)

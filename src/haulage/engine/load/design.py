@@ -13,6 +13,7 @@ from haulage.engine.load.mapping import column_in
 from haulage.engine.load.portable import Restated, portable_condition
 from haulage.errors import DataError
 from haulage.schema import Column, Domain, ForeignKey, Index, IndexTerm, Key, LeftOut, Table
+from haulage.sql.references import without_qualifiers
 
 _FOREIGN = "it is written in another engine's SQL"
 
@@ -28,6 +29,8 @@ class Designer:
 
     def table(self, table: Table, key: tuple[str, ...], is_renamed: bool) -> Table:
         """Without its foreign keys: see `foreign_keys`."""
+        if is_renamed and table.dialect == "sqlite":  # only it keeps a table's name in the table's own SQL
+            table = table.with_expressions(lambda sql: without_qualifiers(sql, "sqlite"))
         columns = tuple(self.column(column, table, is_renamed) for column in table.columns)
         designed = replace(table, columns=columns, dialect=self.target.dialect, kind="table", query=None)
         if table.dialect != self.target.dialect:

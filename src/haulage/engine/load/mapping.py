@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from collections.abc import Mapping as Pairs
 from dataclasses import replace
+from functools import partial
 
 from haulage.errors import UsageError, unknown
 from haulage.schema import Table, match_name
@@ -114,26 +115,20 @@ def _with_column_names(table: Table, names: Pairs[str, str]) -> Table:
     def each(columns: Iterable[str]) -> tuple[str, ...]:
         return tuple(names.get(column, column) for column in columns)
 
-    def sql(text: str | None) -> str | None:
-        return text and with_columns_renamed(text, table.dialect, table.names, names)
-
+    table = table.with_expressions(
+        partial(with_columns_renamed, dialect=table.dialect, columns=table.names, names=names)
+    )
     key = table.primary_key
     return replace(
         table,
-        columns=tuple(
-            replace(c, name=names.get(c.name, c.name), generated=sql(c.generated)) for c in table.columns
-        ),
+        columns=tuple(replace(c, name=names.get(c.name, c.name)) for c in table.columns),
         primary_key=key and replace(key, columns=each(key.columns)),
         unique_keys=tuple(replace(unique, columns=each(unique.columns)) for unique in table.unique_keys),
         foreign_keys=tuple(replace(other, columns=each(other.columns)) for other in table.foreign_keys),
-        checks=tuple(replace(check, sql=sql(check.sql) or "") for check in table.checks),
         indexes=tuple(
             replace(
                 index,
-                terms=tuple(
-                    replace(t, column=t.column and each([t.column])[0], sql=sql(t.sql)) for t in index.terms
-                ),
-                where=sql(index.where),
+                terms=tuple(replace(t, column=t.column and each([t.column])[0]) for t in index.terms),
                 include=each(index.include),
             )
             for index in table.indexes
