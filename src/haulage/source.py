@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -62,6 +62,22 @@ class Source(Protocol):
         """What a manifest records of the snapshot."""
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Which of a database's relations show the values of others. All are labels, whether read or not."""
+
+    within: Mapping[str, Sequence[str]]  # for every relation: the tables that have all of its rows
+    parts: Mapping[str, Sequence[str]]  # the tables whose rows are read as some of its own
+    views: Mapping[str, str]  # each one's definition, which is empty if the role may not see it
+
+
+@runtime_checkable
+class Shares(Protocol):
+    """A source in which one relation may show the values of another."""
+
+    def sharing(self) -> Sharing: ...
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from haulage.archive import repeated
 from haulage.archive.sources import is_export, open_source
 from haulage.archive.withheld import Withheld, withholding_errors
 from haulage.databases import back_end_of
@@ -22,7 +23,7 @@ from haulage.job.options import to_plain
 from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
-from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
+from haulage.source import EXCLUDED, NOT_NAMED, Shares, Source, choose, table_named
 from haulage.sql.names import quote
 
 if TYPE_CHECKING:
@@ -81,7 +82,9 @@ def counted_rows(feed: Feed) -> int:
 def select(read: Read, context: Context, glance: bool = False) -> Iterator[Selected]:
     opener = partial(open_source, context=context, glance=glance)
     with withholding_errors(read), closing(_open(read, opener)) as source:
-        yield _selected(read, source, context)
+        selected = _selected(read, source, context)
+        with withholding_errors(read, selected.withheld.derived_names(selected.feeds)):
+            yield selected
 
 
 def recorded_sql(read: Read) -> list[str]:
@@ -141,8 +144,8 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
     tables = {table.label: table for table in catalog.tables if table.columns}
     rules = _rules(read, catalog)
     wanted, left_out = _wanted(read, catalog, rules)
-    excluded = _excluded_columns(read, catalog, rules, source.catalog())
-    withheld = Withheld(excluded, _named_columns(read.allow_secrets, source.catalog(), "--allow-secret"))
+    withheld = _withheld(read, source, _excluded_columns(read, catalog, rules, source.catalog()))
+    excluded = withheld.excluded
     common = Selection(columns=read.columns, limit=read.limit, filter=read.filter)
     common = replace(common, nest=read.nest, schema=read.schema, required=read.required)
 
@@ -151,9 +154,12 @@ def _selected(read: Read, source: Source, context: Context) -> Selected:
         for label, (table, where) in chosen.items():
             rule = rules.get(label, Rule())
             names = excluded.get(label, ())
-            selection = replace(common, where=where, excluded=names, order_by=rule.order_by or read.order_by)
+            selection = replace(
+                common, where=where, excluded=tuple(names), order_by=rule.order_by or read.order_by
+            )
             feeds.append(Feed(source, table, selection, context))
             withheld.check_columns(feeds[-1])
+            withheld.check_shared(feeds[-1])
             reason = "left out by a rule" if rule.exclude else EXCLUDED
             columns += [LeftOut("column", f"{label}.{name}", reason) for name in names]
         everything = (*left_out, *columns, *absent, *catalog.left_out)
@@ -238,6 +244,18 @@ def self_contained(tables: Sequence[Table]) -> tuple[list[Table], list[LeftOut]]
             if key not in keys
         ]
     return kept, left_out
+
+
+def _withheld(read: Read, source: Source, excluded: Mapping[str, Sequence[str]]) -> Withheld:
+    """An exclusion also holds for the partitions, views and so on through which that column is read."""
+    allowed = _named_columns(read.allow_secrets, source.catalog(), "--allow-secret")
+    names = [*read.exclude, *(f"{t}.{name}" for t, rule in read.rules.items() for name in rule.exclude)]
+    if read.query or not (names and isinstance(source, Shares)):
+        return Withheld(excluded, allowed)
+    tables, sharing = source.catalog().tables, source.sharing()
+    elsewhere = repeated.named_elsewhere(names, tables, sharing)
+    everywhere = repeated.with_inherited({**excluded, **elsewhere}, tables, sharing)
+    return Withheld(everywhere, allowed, shared=repeated.shown_through(everywhere, tables, sharing))
 
 
 def _excluded_columns(

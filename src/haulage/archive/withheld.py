@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from haulage.archive.lineage import Origin, origins
+from haulage.archive.repeated import computed_from
 from haulage.engine.read.feed import Feed
 from haulage.errors import HaulageError, UsageError
 from haulage.job.read import Read
@@ -27,20 +28,30 @@ class Withheld:
     excluded: Mapping[str, Sequence[str]] = field(default_factory=dict)
     allowed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # with --allow-secret
     refuse_secrets: Callable[[Iterable[Origin]], None] | None = None  # in a scope
+    # The columns that may show an excluded one of another table, each with that one's full name.
+    shared: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def check(self, shown: Sequence[Origin], user: str) -> None:
-        """Refuses these columns if one is excluded or, in a scope, looks like a secret."""
+        """Refuses these columns if one is excluded, repeats one that is or, in a scope, looks like a secret."""
         for table, name in shown:
             if name in self.excluded.get(table.label, ()):
                 raise UsageError(f"{table.label}.{name} is excluded, so take it out of {user} too")
+            self._refuse_repeats(table, [name], self._repeats(table))
         if self.refuse_secrets:
             self.refuse_secrets(shown)
 
     def check_columns(self, feed: Feed, user: str = "--columns") -> None:
         """For the feed's list of columns, with its expressions, aliases and lookups."""
-        if feed.selection.columns and (self.excluded or self.refuse_secrets):
-            items = split_list(feed.selection.columns)
-            self.check([each for item in items for each in origins(feed, item)], user)
+        if not (feed.selection.columns and (self.excluded or self.shared or self.refuse_secrets)):
+            return
+        items = split_list(feed.selection.columns)
+        shown = [each for item in items for each in origins(feed, item)]
+        # A column that repeats an excluded one may itself be masked.
+        repeats = self._repeats(feed.stored).keys() - set(feed.selection.excluded)
+        masks = {(feed.label, name) for name in masked(feed) if name in repeats} if repeats else set()
+        self.check([(table, name) for table, name in shown if (table.label, name) not in masks], user)
+        if masks and self.refuse_secrets:
+            self.refuse_secrets(shown)
 
     def check_expressions(self, feed: Feed, expressions: Sequence[str], user: str) -> None:
         """For what is evaluated beside the rows, and so may bring columns that the files do not hold."""
@@ -50,6 +61,8 @@ class Withheld:
         used = dict.fromkeys(name for sql in expressions for name in mentioned(sql, hidden))
         shown = [each for name in used for each in _origins_of_hidden(feed, name)]
         self.check(shown, user)
+        own = [name for table, name in shown if table.label == feed.label]
+        self._refuse_repeats(feed.stored, own, computed_from(feed.stored, masked(feed)))
         # A path may use a column that --columns merely leaves out, except in what is handed over.
         barred = not_shown(feed) if self.refuse_secrets else masked(feed)
         for table, name in shown:
@@ -61,18 +74,39 @@ class Withheld:
 
     def check_generated(self, feed: Feed) -> None:
         """A column that the database computes from a withheld one may well repeat it."""
-        generated = [column for column in feed.stored.visible().columns if column.generated]
-        if not generated:
-            return
-        withheld = {*feed.selection.excluded, *masked(feed)}
-        passed = {*not_shown(feed), *self.allowed.get(feed.label, ())}
-        for column in generated:
-            if column.name not in passed and (used := mentioned(str(column.generated), withheld)):
-                name = f"{feed.label}.{column.name}"
-                raise UsageError(
-                    f"{name} is computed from {used[0]}, which is excluded or masked. "
-                    f"Leave it out too, or let it through with --allow-secret {name}"
-                )
+        if any(column.generated or feed.stored.default_formula(column) for column in feed.stored.columns):
+            self._check_shown(feed, self._repeats(feed.stored, masked(feed)))
+
+    def check_shared(self, feed: Feed) -> None:
+        """A view, or a parent that is read with its children's rows, may show another table's column."""
+        self._check_shown(feed, self.shared.get(feed.label, {}))
+
+    def derived_names(self, feeds: Iterable[Feed]) -> list[str]:
+        """The names of the columns that repeat an excluded one."""
+        return [name for feed in feeds for name in self._repeats(feed.stored)]
+
+    def _repeats(self, table: Table, masks: Sequence[str] = ()) -> dict[str, str]:
+        """The table's columns that may repeat a withheld one, each with that one's name."""
+        shared = self.shared.get(table.label, {})
+        computed = computed_from(table, [*self.excluded.get(table.label, ()), *masks, *shared])
+        return {**shared, **{name: shared.get(origin, origin) for name, origin in computed.items()}}
+
+    def _check_shown(self, feed: Feed, repeats: Mapping[str, str]) -> None:
+        if repeats:
+            hidden = not_shown(feed)
+            shown = [name for name in feed.stored.visible().names if name not in hidden]
+            self._refuse_repeats(feed.stored, shown, repeats)
+
+    def _refuse_repeats(self, table: Table, shown: Iterable[str], repeats: Mapping[str, str]) -> None:
+        allowed = self.allowed.get(table.label, ())
+        if found := [name for name in shown if name in repeats and name not in allowed]:
+            name = f"{table.label}.{found[0]}"
+            how = "may show" if found[0] in self.shared.get(table.label, ()) else "is computed from"
+            others = f". The same goes for {', '.join(found[1:])}" if found[1:] else ""
+            raise UsageError(
+                f"{name} {how} {repeats[found[0]]}, which is excluded or masked. "
+                f"Leave it out too, or let it through with --allow-secret {name}{others}"
+            )
 
     def listable(self, feeds: Iterable[Feed], times: Mapping[str, str]) -> set[str]:
         """The names of the withheld columns whose values a scope's or span's conditions might list.
@@ -85,14 +119,17 @@ class Withheld:
 
 
 @contextmanager
-def withholding_errors(read: Read) -> Iterator[None]:
-    """Replaces a message that may quote a value of a column which the read excludes, or replaces in --columns."""
+def withholding_errors(read: Read, derived: Sequence[str] = ()) -> Iterator[None]:
+    """Replaces a message that may quote a value of a column which the read excludes, or replaces in --columns.
+
+    `derived` are the names of the columns that repeat those.
+    """
     try:
         yield
     except HaulageError as error:
         if error.quoted_from is None:
             raise
-        names = [name.rpartition(".")[2] for name in read.exclude]
+        names = [*derived, *(name.rpartition(".")[2] for name in read.exclude)]
         names += [name for rule in read.rules.values() for name in rule.exclude]
         tokens = Expr(read.columns or "").tokens
         read_names = {token.value for before, token in pairwise(tokens) if before.word != "as"}

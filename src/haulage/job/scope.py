@@ -111,7 +111,10 @@ class Scope:
         flags=("--rule",), parse=_rules,
     )  # fmt: skip
     allow_secrets: tuple[str, ...] = option(
-        (), "Let a column that looks like a secret into a scope.", "TABLE.COL", flags=("--allow-secret",)
+        (),
+        "Let through a column that looks like a secret, or repeats an excluded one.",
+        "TABLE.COL",
+        flags=("--allow-secret",),
     )
     graph: str | None = option(
         None, "A SPARQL endpoint or Oxigraph folder: an export copies its graph, an import loads it.", "URL",

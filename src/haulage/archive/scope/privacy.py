@@ -21,6 +21,7 @@ from haulage.source import Scan, Source
 from haulage.sql.conditions import ALWAYS
 from haulage.sql.names import literal, quote
 from haulage.sql.references import mentioned
+from haulage.sql.tokens import tokenize
 
 # Each is matched against a name's words, in small letters and joined by underscores.
 _SECRET = re.compile(
@@ -117,11 +118,15 @@ def without_private_indexes(table: Table, owning: set[str]) -> tuple[Table, list
     private = [
         index
         for index in table.indexes
-        if index.where and mentioned(index.where, owning) and re.search(r"'|(?<![\w\"])\d", index.where)
+        if index.where and mentioned(index.where, owning) and _has_constant(index.where, table.dialect)
     ]
     reason = "it has a condition on who owns the rows"
     left_out = [LeftOut("index", f"a partial index on {table.label}", reason)] * bool(private)
     return replace(table, indexes=tuple(index for index in table.indexes if index not in private)), left_out
+
+
+def _has_constant(sql: str, dialect: str) -> bool:
+    return any(token.kind in ("string", "number") for token in tokenize(sql, dialect))
 
 
 def trimmed(catalog: Catalog, feeds: Sequence[Feed], rows: Rows, root: Table) -> Catalog:

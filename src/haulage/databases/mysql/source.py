@@ -25,6 +25,7 @@ from haulage.databases.mysql.catalog import (
 )
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
 from haulage.databases.mysql.coverage import MysqlRelations
+from haulage.databases.mysql.sharing import read_sharing
 from haulage.databases.mysql.wire import Result
 from haulage.databases.statement import ranges
 from haulage.databases.stored import Storage, json_by_value
@@ -32,7 +33,7 @@ from haulage.errors import DataError, HaulageError
 from haulage.job.read import Read
 from haulage.results import count
 from haulage.schema import JSON, TEXT, Catalog, Column, Table
-from haulage.source import PART_BYTES, Misfit, Scan, choose
+from haulage.source import PART_BYTES, Misfit, Scan, Sharing, choose
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
 from haulage.sql.lists import all_of
@@ -72,6 +73,9 @@ class MysqlSource:
     @cached_property
     def _tables_and_views(self) -> MysqlRelations:
         return MysqlRelations(lambda sql: self._free_connection().fetch(sql))
+
+    def sharing(self) -> Sharing:
+        return read_sharing(lambda sql: self._free_connection().fetch(sql))
 
     def moment(self) -> dict[str, Any]:
         return self._moment

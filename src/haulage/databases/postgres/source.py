@@ -20,13 +20,14 @@ from haulage.databases.postgres.connection import (
 )
 from haulage.databases.postgres.coverage import PostgresRelations
 from haulage.databases.postgres.decode import decode_rows, is_binary
+from haulage.databases.postgres.sharing import read_sharing
 from haulage.databases.statement import select_sql
 from haulage.databases.stored import Storage
 from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.results import some
 from haulage.schema import Catalog, Column, Table
-from haulage.source import EXCLUDED, RunLocally, Scan, TurnedAway, choose, connected
+from haulage.source import EXCLUDED, RunLocally, Scan, Sharing, TurnedAway, choose, connected
 from haulage.sql.lists import all_of
 
 _READ_SETTINGS = {"synchronize_seqscans": "off"}
@@ -93,6 +94,10 @@ class PostgresSource:
     @cached_property
     def _tables_and_views(self) -> PostgresRelations:
         return PostgresRelations(lambda sql: self.connection.fetch(sql))
+
+    def sharing(self) -> Sharing:
+        has_views = any(relation.kind in "vm" for relation in self._relations.values())
+        return read_sharing(self.connection, self._by_oid, self._descendants, self._apart, has_views)
 
     def moment(self) -> dict[str, Any]:
         return self._moment

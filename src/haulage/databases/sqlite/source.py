@@ -15,13 +15,14 @@ from haulage.databases.sqlite import stored
 from haulage.databases.sqlite.catalog import list_relations, read_catalog, with_true_key
 from haulage.databases.sqlite.connection import connect, explained, has_log, path_of, remove_log
 from haulage.databases.sqlite.coverage import SqliteRelations
+from haulage.databases.sqlite.sharing import read_sharing
 from haulage.databases.sqlite.values import declared_type, fitted, text_or_broken, to_array
 from haulage.databases.statement import select_sql
 from haulage.databases.stored import Storage
 from haulage.errors import DataError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
-from haulage.source import BATCH_BYTES, Misfit, Scan, choose
+from haulage.source import BATCH_BYTES, Misfit, Scan, Sharing, choose
 from haulage.sql.names import quote, requoted
 
 _MOST_VALUES = 1 << 16  # in a batch, since each is a Python object for a moment
@@ -66,6 +67,10 @@ class SqliteSource:
     @cached_property
     def _tables_and_views(self) -> SqliteRelations:
         return SqliteRelations(self.connection)
+
+    def sharing(self) -> Sharing:
+        with explained(str(path_of(self._location))):
+            return read_sharing(self.connection)
 
     def moment(self) -> dict[str, Any]:
         return {

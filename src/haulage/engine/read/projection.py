@@ -60,7 +60,7 @@ class Projection:
         ]
         used = {path.column for _, path in self._outputs if path}
         used.update(name for item in self._computed for name in mentioned(item, table.visible().names))
-        used.update(name for item in self._computed for name in table.names if quote(name) in item)
+        used.update(name for item in self._computed for name in _quoted_columns(item, table.names))
         self.input = replace(
             table, columns=tuple(c for c in table.columns if c.name in used) or table.columns[:1]
         )
@@ -120,7 +120,8 @@ class Projection:
             self._add_computed(item)
 
     def _add_computed(self, item: str) -> None:
-        shown = [c.name for c in self._stored.columns if not c.hidden or quote(c.name) in item]
+        quoted = _quoted_columns(item, self._stored.names)
+        shown = [c.name for c in self._stored.columns if not c.hidden or c.name in quoted]
         self._computed.append(item)
         self._seen.append(shown)
         rows = no_rows(self._stored.arrow_schema).select(shown)
@@ -192,8 +193,14 @@ def _follow(batch: pa.RecordBatch, path: Address, column: Column) -> pa.Array:
     return json_paths.as_type(values, column.type)
 
 
+def _quoted_columns(item: str, names: Sequence[str]) -> set[str]:
+    """The columns that an item has in quotes, alone or at the start of a path. Only so does it see a hidden one."""
+    quoted = (token.value for token in Expr(item).tokens if token.kind == "quoted")
+    return {text if text in names else text.partition(".")[0] for text in quoted}.intersection(names)
+
+
 def narrowed(table: Table, lost: set[str]) -> Table:
-    """Without the keys, checks, indexes and formulas that use any of the `lost` columns."""
+    """Without the keys, checks, indexes, formulas and defaults that use any of the `lost` columns."""
     if not lost:
         return table
 
@@ -202,9 +209,14 @@ def narrowed(table: Table, lost: set[str]) -> Table:
         used = [name for text in sql if text for name in referenced_columns(text, table.dialect, known)]
         return lost.isdisjoint([*names, *used])
 
+    def kept(column: Column) -> Column:
+        if not intact((), column.generated):
+            return replace(column, generated=None)
+        return column if intact((), table.default_formula(column)) else replace(column, default=None)
+
     return replace(
         table,
-        columns=tuple(c if intact((), c.generated) else replace(c, generated=None) for c in table.columns),
+        columns=tuple(map(kept, table.columns)),
         primary_key=table.primary_key if table.primary_key and intact(table.primary_key.columns) else None,
         unique_keys=tuple(key for key in table.unique_keys if intact(key.columns)),
         foreign_keys=tuple(key for key in table.foreign_keys if intact(key.columns)),

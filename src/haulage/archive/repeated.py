@@ -1,0 +1,164 @@
+"""Finds the columns that repeat the values of excluded or masked ones.
+
+A column is the same one in a table and in its partitions, so excluding it there excludes it here. A column that
+is only computed from it, or holds it in some rows, is not dropped unasked: `Withheld` refuses to show it.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from haulage.errors import HaulageError, unknown
+from haulage.schema import Table
+from haulage.source import Sharing, table_named
+from haulage.sql import Expr
+from haulage.sql.names import plain_column, quote, split_label
+from haulage.sql.references import mentioned, referenced_columns
+
+Names = Mapping[str, Sequence[str]]  # of columns, by table
+
+
+def computed_from(table: Table, withheld: Iterable[str]) -> dict[str, str]:
+    """The columns whose formulas or defaults use a withheld one, directly or not, each with that one."""
+    origins = {name: name for name in withheld}
+    if not origins:
+        return {}
+    uses = {}
+    for column in table.columns:
+        if column.generated:
+            uses[column.name] = mentioned(column.generated, table.names)
+        elif default := table.default_formula(column):
+            uses[column.name] = referenced_columns(default, table.dialect, table.names)
+    found: dict[str, str] = {}
+    while True:
+        new = {name: origins[u] for name in uses.keys() - origins.keys() for u in uses[name] if u in origins}
+        if not new:
+            return found
+        found |= new
+        origins |= new
+
+
+def named_elsewhere(names: Iterable[str], tables: Sequence[Table], sharing: Sharing) -> dict[str, list[str]]:
+    """The columns that are named as TABLE.COL of a table which is not read, but may show through one that is."""
+    read = {table.label: None for table in tables}
+    found: dict[str, list[str]] = {}
+    for name in names:
+        if table_named(name, sharing.within):  # a whole table
+            continue
+        for dot, mark in enumerate(name):
+            if mark == "." and (label := table_named(name[:dot], sharing.within)) and label not in read:
+                found.setdefault(label, []).append(name[dot + 1 :])
+    return found
+
+
+def with_inherited(excluded: Names, tables: Sequence[Table], sharing: Sharing) -> dict[str, tuple[str, ...]]:
+    """With the same columns of each table whose rows are all rows of one that has them excluded."""
+    result = {label: tuple(names) for label, names in excluded.items()}
+    for table in tables:
+        for whole in sharing.within.get(table.label, ()):
+            for name in excluded.get(whole, ()):
+                if column := plain_column(quote(name), table.names):
+                    result[table.label] = tuple(dict.fromkeys([*result.get(table.label, ()), column]))
+                elif table.label not in sharing.views and whole not in {other.label for other in tables}:
+                    # A child has all of its parent's columns, so this is a typing slip.
+                    raise HaulageError("--exclude: " + unknown("column", name, table.names, whole))
+    return result
+
+
+def shown_through(excluded: Names, tables: Sequence[Table], sharing: Sharing) -> dict[str, dict[str, str]]:
+    """By table: the columns that may show an excluded one of another table, each with that one's full name."""
+    origins = {label: {name: f"{label}.{name}" for name in names} for label, names in excluded.items()}
+    for label, wholes in sharing.within.items():  # for the tables that are not read, but that a view reads
+        for whole in wholes:
+            origins.setdefault(label, {}).update({n: f"{whole}.{n}" for n in excluded.get(whole, ())})
+    for table in tables:
+        own = origins.setdefault(table.label, {})
+        own.update({name: own[used] for name, used in computed_from(table, list(own)).items()})
+
+    found = {}
+    for table in tables:
+        if table.label in sharing.views:
+            found[table.label] = _shown_by_view(table, _with_parts(origins, sharing.within), sharing.views)
+        for part in sharing.parts.get(table.label, ()):
+            for name, origin in origins.get(part, {}).items():
+                if column := plain_column(quote(name), table.names):
+                    found.setdefault(table.label, {})[column] = origin
+    return found
+
+
+def _with_parts(origins: Mapping[str, dict[str, str]], within: Names) -> dict[str, dict[str, str]]:
+    """To a view, a table has the rows of all its descendants."""
+    result = {label: dict(own) for label, own in origins.items()}
+    for label, wholes in within.items():
+        for whole in wholes:
+            result.setdefault(whole, {}).update(origins.get(label, {}))
+    return result
+
+
+def _shown_by_view(
+    view: Table, origins: Mapping[str, dict[str, str]], definitions: Mapping[str, str]
+) -> dict[str, str]:
+    """Exact for a plain SELECT from tables. Of any other view that uses such a column, every column counts."""
+    sql = Expr(definitions[view.label], view.dialect)
+    if indirect := _through_views(sql, origins, definitions, {view.label}):
+        return dict.fromkeys(view.names, indirect)
+    if not sql.text:  # the role may not see it, so only the names can tell
+        return {n: own[n] for own in origins.values() for n in own if n in view.names}
+    if not (used := _used(sql, origins)):
+        return {}
+    everything = dict.fromkeys(view.names, next(iter(used.values())))
+    from sqlglot import exp
+
+    query = sql.tree.expression if isinstance(sql.tree, exp.Create) else sql.tree
+    if not isinstance(query, exp.Select) or len(list(query.find_all(exp.Select))) > 1:
+        return everything
+    if query.find(exp.Lateral, exp.Unnest) or any(not table.name for table in query.find_all(exp.Table)):
+        return everything  # a function in FROM passes values on under other names
+    if _renames_columns(sql):
+        return everything
+    if query.is_star:
+        same = {plain_column(quote(name), view.names): origin for name, origin in used.items()}
+        if len(query.selects) > 1 or query.args.get("joins") or _has_own_names(sql):
+            return everything
+        return {name: origin for name, origin in same.items() if name}
+    shown = {}
+    for name, item in zip(view.names, query.selects, strict=False):
+        for column in item.find_all(exp.Column):
+            for match in mentioned("*" if column.is_star else quote(column.name), used):
+                shown[name] = used[match]
+    return shown
+
+
+def _used(sql: Expr, origins: Mapping[str, dict[str, str]]) -> dict[str, str]:
+    """The withheld columns that the query may use, of the tables that it names."""
+    used = {}
+    for label, own in origins.items():
+        if own and sql.has_name(split_label(label)[1]):
+            names = own if _renames_columns(sql) else mentioned(sql.text, own, sql.dialect)
+            used.update({name: own[name] for name in names})
+    return used
+
+
+def _renames_columns(sql: Expr) -> bool:
+    """As `FROM t AS q (a, b)` does. SQL that cannot be parsed might."""
+    from sqlglot import exp
+
+    return not sql.tree or any(alias.columns for alias in sql.tree.find_all(exp.TableAlias))
+
+
+def _has_own_names(sql: Expr) -> bool:
+    """As `CREATE VIEW v (a, b)` has."""
+    from sqlglot import exp
+
+    return isinstance(sql.tree, exp.Create) and isinstance(sql.tree.this, exp.Schema)
+
+
+def _through_views(
+    sql: Expr, origins: Mapping[str, dict[str, str]], definitions: Mapping[str, str], seen: Collection[str]
+) -> str | None:
+    """A withheld column that is used by a view which the query reads."""
+    for label, text in definitions.items():
+        if label not in seen and sql.has_name(split_label(label)[1]):
+            inner = Expr(text, sql.dialect)
+            direct = next(iter(_used(inner, origins).values()), None)
+            if origin := direct or _through_views(inner, origins, definitions, {*seen, label}):
+                return origin
+    return None

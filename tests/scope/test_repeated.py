@@ -1,0 +1,174 @@
+"""An excluded or masked column does not show through a formula, a partition, a parent or a view."""
+
+import os
+
+import pytest
+
+import haulage
+from haulage import HaulageError
+
+from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
+
+CHAIN = """
+CREATE TABLE u (id int PRIMARY KEY, s text, h AS (lower(g)), g AS (upper(s)));
+CREATE TABLE o (id int PRIMARY KEY, u_id int REFERENCES u);
+INSERT INTO u (id, s) VALUES (1, 'hunter2'); INSERT INTO o VALUES (1, 1);
+"""
+FAMILY = """
+CREATE TABLE par (id int, ssn text); CREATE TABLE kid () INHERITS (par); CREATE TABLE tot () INHERITS (kid);
+INSERT INTO par VALUES (1, 'plain'); INSERT INTO tot VALUES (2, 'hunter2');
+"""
+PEOPLE = "CREATE TABLE t (id int, ssn text); INSERT INTO t VALUES (1, 'hunter2');"
+
+
+def rows(url, **options):
+    return haulage.read(url, **options).read_all().to_pylist()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"table": "u", "columns": "id, md5(s) AS s, h"},
+        {"table": "u", "columns": "id, md5(s) AS s", "partition_by": "h"},
+        {"table": "u", "exclude": "u.s", "columns": "id, h"},
+        {"table": "u", "exclude": "u.s", "columns": "id, trim(h) AS x"},
+        {"table": "u", "exclude": "u.s", "columns": "id", "path": "{h}.csv"},
+        {"table": "u", "exclude": ["u.s", "u.g"]},
+        {"table": "o", "exclude": "u.s", "columns": "id, u.h"},
+        {"table": "o", "exclude": "u.s", "columns": "id, trim(u.h) AS x"},
+        {"table": "o", "exclude": "u.s", "order_by": "u.id, u.g", "path": "{u.h}"},
+    ],
+    ids=str,
+)
+def test_a_chain_of_formulas_is_refused(sqlite, options):
+    sqlite.run(CHAIN)
+    with pytest.raises(HaulageError, match="u.h is computed from [sg]"):
+        sqlite.export(format="csv", **options)
+
+
+def test_a_formula_can_be_masked_or_let_through(sqlite):
+    sqlite.run(CHAIN)
+    masked = sqlite.export(table="u", exclude="u.s", columns="id, length(h) AS h")
+    assert masked.column("u", "h") == [7]
+    allowed = sqlite.export(table="o", exclude="u.s", columns="id, u.h AS h", allow_secret="u.h")
+    assert allowed.column("o", "h") == ["hunter2"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"exclude": ["u.s", "u.g", "u.h"], "order_by": "s::int"},
+        {"exclude": "u.s", "columns": "id", "order_by": "h::int"},
+        {"columns": "id, s::bigint % 100 AS s"},
+    ],
+    ids=str,
+)
+def test_a_failure_leaves_no_value_in_the_jobs_record(sqlite, tmp_path, monkeypatch, options):
+    monkeypatch.setitem(os.environ, "HAULAGE_HOME", str(tmp_path / "home"))
+    sqlite.run(CHAIN)
+    with pytest.raises(HaulageError, match="may quote a value"):
+        sqlite.export(table="u", **options)
+    record = "".join(path.read_text() for path in (tmp_path / "home").rglob("*.json"))
+    assert "may quote a value" in record
+    assert "hunter2" not in record
+
+
+def test_a_default_that_uses_an_excluded_column(maria, new_mariadb, tmp_path):  # noqa: F811
+    maria.run("CREATE TABLE t (id int, a int, c int DEFAULT (a + 1)); INSERT INTO t (id, a) VALUES (1, 10)")
+    with pytest.raises(HaulageError, match="t.c is computed from a"):
+        haulage.export(maria.url, tmp_path / "out", exclude="t.a")
+    haulage.export(maria.url, tmp_path / "out", exclude="t.a", allow_secret="t.c")
+    haulage.import_(tmp_path / "out", (target := new_mariadb()).url)
+    assert target.run("SELECT * FROM t") == [(1, 11)]
+
+
+def test_a_partition_has_its_parents_exclusions(postgres):
+    postgres.run("""
+        CREATE TABLE pt (id int, ssn text) PARTITION BY RANGE (id);
+        CREATE TABLE mid PARTITION OF pt DEFAULT PARTITION BY RANGE (id);
+        CREATE TABLE leaf PARTITION OF mid DEFAULT; INSERT INTO pt VALUES (1, 'hunter2')""")
+    for options in ({"exclude": "pt.ssn"}, {"exclude": "public.pt.SSN"}):
+        assert rows(postgres.url, table="leaf", **options) == [{"id": 1}]
+    export = postgres.export(table="leaf", rule="pt.exclude=ssn")
+    assert "leaf.ssn" in export.left_out
+    assert haulage.verify(export.path, against=postgres.url).ok
+    with pytest.raises(HaulageError, match="unknown column 'sssn' in pt"):
+        postgres.export(table="leaf", exclude="pt.sssn")
+
+
+def test_a_child_has_its_parents_exclusions(postgres):
+    postgres.run(FAMILY)
+    assert {"par.ssn", "kid.ssn", "tot.ssn"} <= postgres.export(exclude="par.ssn").left_out.keys()
+
+
+def test_a_parent_does_not_show_its_childrens_excluded_column(postgres):
+    postgres.run(FAMILY)
+    for options in ({}, {"columns": "id, upper(ssn) AS x"}):
+        with pytest.raises(HaulageError, match="par.ssn may show (kid|tot).ssn"):
+            rows(postgres.url, table="par", exclude="kid.ssn", **options)
+    assert rows(postgres.url, table="par", exclude="kid.ssn", columns="id") == [{"id": 1}, {"id": 2}]
+    assert postgres.export(exclude="kid.ssn").column("par", "ssn") == ["plain"]  # each is read apart
+
+
+@pytest.mark.parametrize("module", ["fts5(s, n, content=d, content_rowid=id)", 'fts4(content="D", s, n)'])
+def test_a_full_text_table_has_the_exclusions_of_its_content(sqlite, module):
+    sqlite.run(f"""CREATE TABLE d (id integer PRIMARY KEY, s text, n text); INSERT INTO d VALUES (1, 'hunter2', 'x');
+        CREATE VIRTUAL TABLE f USING {module}""")
+    assert {"d.s", "f.s"} <= sqlite.export(exclude="d.s").left_out.keys()
+    assert rows(sqlite.url, table="f", exclude="d.s") == [{"rowid": 1, "n": "x"}]
+    sqlite.run("ALTER TABLE d ADD pin text")
+    assert sqlite.export(exclude="d.pin").column("f", "s") == ["hunter2"]
+
+
+def test_the_words_of_a_full_text_table_are_refused(sqlite):
+    sqlite.run("""CREATE VIRTUAL TABLE f USING fts5(s, n); INSERT INTO f VALUES ('hunter2', 'x');
+        CREATE VIRTUAL TABLE words USING fts5vocab('f', 'row')""")
+    with pytest.raises(HaulageError, match="words.* may show f.s.* term"):
+        sqlite.export(exclude="f.s")
+
+
+@pytest.fixture(params=["sqlite", "postgres", "maria"])
+def any_db(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_view_does_not_show_an_excluded_column(any_db):
+    any_db.run(f"""{PEOPLE}
+        CREATE VIEW whole AS SELECT * FROM t;
+        CREATE VIEW renamed (id, ssn2) AS SELECT id, upper(ssn) FROM t;
+        CREATE VIEW nested AS SELECT id, y AS z FROM (SELECT id, ssn AS y FROM t) AS q;
+        CREATE VIEW stacked AS SELECT ssn2 AS x FROM renamed;
+        CREATE VIEW picked AS SELECT id, count(*) AS n FROM t WHERE ssn IS NOT NULL GROUP BY id""")
+    for view in ("whole", "renamed", "nested", "stacked"):
+        with pytest.raises(HaulageError, match=f"{view}.* may show t.ssn"):
+            rows(any_db.url, table=view, exclude="t.ssn")
+    assert rows(any_db.url, table="picked", exclude="t.ssn") == [{"id": 1, "n": 1}]
+    assert rows(any_db.url, table="whole", exclude=["t.ssn", "whole.ssn"]) == [{"id": 1}]
+    assert rows(any_db.url, table="renamed", exclude="t.ssn", columns="id") == [{"id": 1}]
+
+
+def test_nor_does_a_view_that_renames_a_star(db):
+    db.run(f"{PEOPLE} CREATE VIEW v (ssn, x) AS SELECT * FROM t")
+    with pytest.raises(HaulageError, match="v.x may show t.ssn"):
+        db.export(table="v", exclude=["t.ssn", "v.ssn"])
+
+
+def test_a_views_column_can_be_let_through(db):
+    db.run(f"{PEOPLE} CREATE VIEW v AS SELECT length(ssn) AS n FROM t")
+    assert db.export(table="v", exclude="t.ssn", allow_secret="v.n").column("v", "n") == [7]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT to_jsonb(t) AS x FROM t",
+        "SELECT t::text AS x FROM t",
+        "SELECT x FROM t, unnest(ARRAY[ssn]) AS x",
+        "SELECT b AS x FROM t AS q (a, b)",
+        "SELECT 'a' AS x UNION SELECT ssn FROM t",
+    ],
+)
+def test_nor_does_a_view_that_hides_the_name(postgres, query):
+    postgres.run(f"{PEOPLE} CREATE MATERIALIZED VIEW v AS {query}")
+    with pytest.raises(HaulageError, match="v.x may show t.ssn"):
+        postgres.export(table="v", exclude="t.ssn")
