@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from haulage.api.pipeline import run
     from haulage.api.tables import export, import_, inspect, read, verify
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BatchExportSpec",
     "BatchImportSpec",
