@@ -60,6 +60,6 @@ def _listed_columns(feed: Feed) -> tuple[dict[str, str], list[str]]:
         expression, alias = (item, None) if item in feed.stored.names else split_alias(item)
         if name := plain_column(expression, feed.stored.names):
             copies[alias or name] = name
-        else:
+        elif item != "*":
             computed.append(item)
     return copies, computed

@@ -14,11 +14,11 @@ from haulage.engine.load.commit import Mark
 from haulage.engine.load.design import Designer
 from haulage.engine.load.file_text import all_twins, twins_in, wanted_as_text
 from haulage.engine.load.mapping import Mapping, column_in
-from haulage.engine.load.merge import empty_input
 from haulage.engine.load.needs import Link, links_of, needed_catalog
 from haulage.engine.load.notes import load_notes
 from haulage.engine.load.plan import Clock, Plan, Request, plan_table
 from haulage.engine.load.pour import can_pour, pour
+from haulage.engine.load.refusals import empty_input
 from haulage.engine.load.rejects import Refuser, RejectsFile
 from haulage.engine.load.result import TableCounts
 from haulage.engine.load.route import name_expression, routed

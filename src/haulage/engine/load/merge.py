@@ -7,23 +7,21 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.databases.target import Reference, Target
-from haulage.engine.load import kept_values, references, unique_values
+from haulage.engine.load import kept_values, references, refusals, unique_values
 from haulage.engine.load.audit import KeyedAudit, KeylessAudit, require_as_planned
 from haulage.engine.load.design import is_enforced
 from haulage.engine.load.history import History
 from haulage.engine.load.keyless import KeylessRows
 from haulage.engine.load.ledger import Details, Digest, Entry, Ledger
 from haulage.engine.load.rejects import rows_numbered
-from haulage.engine.load.scoped import owner_columns
 from haulage.engine.load.stage import REJECTED, Stage
 from haulage.engine.load.staged import Staged
 from haulage.engine.load.statements import MOST_TERMS, Statements
 from haulage.errors import DataError
 from haulage.job.load import Load
-from haulage.results import count, some
+from haulage.results import count
 from haulage.schema import ForeignKey, Table
 from haulage.sql.conditions import ALWAYS
-from haulage.sql.references import mentioned
 
 EARLY, LATE = 1, 2  # a row that others refer to is deleted once they have been updated
 _PAGE = 100_000  # refused rows that are fetched at a time
@@ -60,7 +58,7 @@ class TableMerge:
         plan, sql, target, within = self.plan, self.sql, self.target, self.staged.within
         self.children, self.has_triggers = references.worth_checking(children, target), has_triggers
         is_empty = plan.is_new or not target.any_row(sql.table)
-        self._refuse_empty_file()
+        refusals.refuse_empty_file(self)
         self.swaps = self._can_swap(bool(children))
         self.only_inserts |= is_empty or self.swaps
         if self.keyless:
@@ -85,8 +83,8 @@ class TableMerge:
         if self.only_inserts:
             return
         if self.updates:
-            self._refuse_takeover()
-            self._refuse_new_identities()
+            refusals.refuse_takeover(self)
+            refusals.refuse_new_identities(self)
             kept_values.refuse_partial_values(sql, None)
         if within:
             is_keyed = " AND ".join(f"{target.quote(name)} IS NOT NULL" for name in plan.key)
@@ -103,13 +101,7 @@ class TableMerge:
         if not is_due or not target.any_row(f"({sql.repeated_keys()}) AS g"):
             return False
         if not self.plan.request.is_ordered and (pair := target.fetch(target.first(sql.contradictions(), 1))):
-            rows = [row for number in pair[0] for row in self._input_rows([number])]
-            refuser = self.staged.refuser
-            places = " and ".join(dict.fromkeys(refuser.places(row)[0] for row in rows))
-            raise DataError(
-                f"{places}: the input has the key {self._key_text(rows[0])} more than once, with different values. "
-                "Use --order-by to keep the last, or name another key with --key"
-            )
+            raise refusals.contradiction(self, pair[0])
         self.counts.repeated += target.execute(sql.unstage(sql.superseded()))
         return True
 
@@ -132,7 +124,7 @@ class TableMerge:
                     f"{counts.name} has several rows with the same ({key}); name a true key with --key"
                 )
             if changed and self.load.mode == "add":
-                self._refuse_conflicts()
+                refusals.refuse_conflicts(self)
                 return self.count()
             if self.may_delete:
                 deleted = target.count(sql.doomed)
@@ -245,7 +237,7 @@ class TableMerge:
     def refuse(self, reasons: Mapping[int, str]) -> None:
         numbers = sorted(reasons)
         each = (reasons[number] for number in numbers)
-        for rows in self._input_rows(numbers):
+        for rows in self.input_rows(numbers):
             self.staged.tally.rejects += self.staged.refuser.refuse(
                 rows, [next(each) for _ in range(len(rows))]
             )
@@ -253,16 +245,6 @@ class TableMerge:
             listed = ", ".join(map(str, numbers[start : start + 1000]))
             self.target.execute(f"DELETE FROM {self.sql.stage} WHERE {self.sql.number} IN ({listed})")
         self.counts.rejected += len(numbers)
-
-    def refuse_strays(self) -> None:
-        """With no key, a row that the next run would not delete would then be there twice."""
-        if self.swaps and self.load.delete_within and not self.plan.key:
-            strays = self.counts.inserted - self.target.count(f"{self.sql.table} WHERE {self.staged.within}")
-            if strays > 0:
-                raise DataError(
-                    f"{self.counts.name} has no key, and the input has {count(strays, 'row')} outside --delete-within, "
-                    "which each run would add again. Leave such rows out with --where, or name a key with --key"
-                )
 
     def record(self) -> None:
         """Enter the input in the ledger, if its rows cannot be found in the table by a key."""
@@ -334,45 +316,6 @@ class TableMerge:
     def _count_missing(self) -> int:
         return self.target.count(f"{self.sql.outer} WHERE {self.sql.is_row} AND {self.sql.is_missing}")
 
-    def _refuse_empty_file(self) -> None:
-        """One table of several may be empty if a database says so, or if it is in the target too."""
-        within = self.staged.within
-        is_empty_file = not self.counts.rows and self.plan.request.given.dialect == "duckdb"
-        if is_empty_file and within and self.target.any_row(f"{self.sql.table} WHERE {within}"):
-            raise empty_input(self.counts.name, self.load)
-
-    def _refuse_takeover(self) -> None:
-        """A stored row outside the rows that the input stands for may be another owner's, with the same key."""
-        sql, owned, claimed = self.sql, self.staged.owned, self.staged.claimed
-        if not owned or owned == ALWAYS:
-            return
-        rows = f"{sql.stage} AS s JOIN {sql.rows_where(self.target.sql.lacking(owned))} ON {sql.on}"
-        watched = sql.values if self.load.deletes else owner_columns(self.plan.table, owned, self.target)
-        rows += f" WHERE (s.{sql.deletes} > 0 OR {sql.differs([n for n in watched if n in sql.values])})"
-        if claimed and set(mentioned(claimed, self.plan.table.names, self.target.dialect)) <= set(
-            self.plan.names
-        ):
-            rows += f" AND {sql.staged_where(claimed)}"  # the others only came along as parents
-        if (number := self.target.value(f"SELECT min(s.{sql.number}) FROM {rows}")) is not None:
-            row = next(self._input_rows([number]))
-            way_out = "Change or delete that row yourself if it is the same one"
-            if self.load.deletes:
-                way_out += ", or state the rows with --delete-within"
-            raise DataError(
-                f"{self.staged.refuser.places(row)[0]}: {self.counts.name} has the key {self._key_text(row)} in a row "
-                f"outside those that the input stands for, which may be another owner's. {way_out}"
-            )
-
-    def _refuse_new_identities(self) -> None:
-        """No update can give such a column the input's value."""
-        sql = self.sql
-        for name in sql.values:
-            if self.plan.table.column(name).identity == "always":
-                reason = (
-                    f"column {name!r}: {self.counts.name} has another value there, which is GENERATED ALWAYS"
-                )
-                self.refuse_all(f"{sql.joined} WHERE {sql.is_row} AND {sql.differs([name])}", reason)
-
     def _holds_the_input(self) -> bool:
         """With no key: whether the rows that would be swapped are the very same."""
         sql, within, rows = self.sql, self.staged.within or ALWAYS, self.counts.rows
@@ -423,22 +366,6 @@ class TableMerge:
             history.record("update", sql.changed(), sql)
         history.record("insert", f"{sql.outer} WHERE {sql.is_row} AND {sql.is_missing}", sql)
 
-    def _refuse_conflicts(self) -> None:
-        sql, target = self.sql, self.target
-        conflicts = sql.changed()
-        if self.staged.refuser.store:
-            self.refuse_all(conflicts, f"{self.counts.name} has this key with other values")
-            return
-        tests = ", ".join(f"CASE WHEN {sql.differs([name])} THEN 1 ELSE 0 END" for name in sql.values)
-        number = target.value(f"SELECT min(s.{sql.number}) FROM {conflicts}")
-        marks = target.fetch(f"SELECT {tests} FROM {sql.joined} WHERE s.{sql.number} = {number}")[0]
-        row = next(self._input_rows([number]))
-        columns = some(name for name, differs in zip(sql.values, marks, strict=True) if differs)
-        raise DataError(
-            f"{self.staged.refuser.places(row)[0]}: {self.counts.name} already has the key {self._key_text(row)}, "
-            f"with other values in {columns}. Use --mode upsert to update such rows, or --mode skip to keep them"
-        )
-
     def refuse_all(self, origin: str, reason: str) -> bool:
         before = self.counts.rejected
         select = f"SELECT s.{self.sql.number} FROM {origin} ORDER BY 1"
@@ -447,16 +374,5 @@ class TableMerge:
             self.refuse({number: reason for (number,) in page})
         return self.counts.rejected > before
 
-    def _input_rows(self, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def input_rows(self, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
         return rows_numbered(self.staged.scan.parts, np.array(numbers, np.int64))
-
-    def _key_text(self, row: pa.RecordBatch) -> str:
-        refuser = self.staged.refuser
-        return f"({refuser.values(row, refuser.key)[0]})" if refuser.key else "that --set gives"
-
-
-def empty_input(label: str, load: Load) -> DataError:
-    return DataError(
-        f"the input has no rows for {label}, and --mode {load.mode} will not empty a table. "
-        "Delete its rows yourself if that is meant, or --exclude it"
-    )

@@ -11,6 +11,7 @@ from haulage.engine.load.culprits import refuse_culprits
 from haulage.engine.load.merge import TableMerge, Write
 from haulage.engine.load.needs import Link
 from haulage.engine.load.plan import require_same_definitions
+from haulage.engine.load.refusals import refuse_strays
 from haulage.engine.load.shortcut import TableChanged
 from haulage.engine.load.staged import Staged
 from haulage.errors import HaulageError
@@ -112,7 +113,7 @@ class Transaction:
         self._settle()
         self._write()
         for merge in merges:
-            merge.refuse_strays()
+            refuse_strays(merge)
             merge.check_counts()
             merge.record()
             merge.stage.mark_merged(target)
