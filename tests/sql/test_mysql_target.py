@@ -334,7 +334,8 @@ def test_every_table_made_has_a_primary_key_that_mysql_takes(maria, tmp_path, mo
     made = [sql for sql in sent if sql.startswith("CREATE TABLE")]
     assert len(made) == 6  # each run makes a stage, its list of chunks and a mark
     for sql in made:
-        for name in re.search(r"PRIMARY KEY \((.*?)\)", sql)[1].split(", "):
+        key = re.search(r"PRIMARY KEY \((.*?)\)", sql) or re.search(r"\((\w+) [^,]* PRIMARY KEY,", sql)
+        for name in key[1].split(", "):
             assert re.search(f"{name} [^,]* NOT NULL", sql), sql
 
 

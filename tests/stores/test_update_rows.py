@@ -310,3 +310,25 @@ def test_any_series_of_span_updates_follows_a_model(tmp_path, disk, layout):
         assert counts(result) == (kinds[False, True], kinds[True, True], kinds[True, False])
         assert [(key, (str(at), n)) for key, at, n in disk.rows()["ev"]] == sorted(after.items())
         model = after
+
+
+@pytest.mark.parametrize(
+    ("kind", "item"),
+    [
+        ("int", "1"),
+        ("text", "'a \"b\\, {NULL}'"),
+        ("bool", "true"),
+        ("bytea", "'\\x00ff'"),
+        ("float8", "1e-30"),
+        ("numeric(5, 2)", "1.5"),
+        ("timestamptz", "'2025-01-01 10:00:00.5Z'"),
+    ],
+)
+def test_an_array_column_that_turns_to_text_and_back_changes_no_row(pg, disk, kind, item):
+    pg.run(f"CREATE TABLE t (id int PRIMARY KEY, a {kind}[])")
+    pg.run(f"INSERT INTO t VALUES (1, ARRAY[{item}, NULL]::{kind}[]), (2, '{{}}'), (3, NULL), (4, NULL)")
+    haulage.export(pg.url, disk.url)
+    pg.run(f"UPDATE t SET a = ARRAY[[{item}]]::{kind}[] WHERE id = 4")
+    assert counts(haulage.export(pg.url, disk.url, update=True)) == (0, 1, 0)
+    pg.run("UPDATE t SET a = NULL WHERE id = 4")
+    assert counts(haulage.export(pg.url, disk.url, update=True)) == (0, 1, 0)

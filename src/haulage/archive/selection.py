@@ -226,23 +226,19 @@ def _wanted(read: Read, catalog: Catalog, rules: Mapping[str, Rule]) -> tuple[li
 def self_contained(tables: Sequence[Table]) -> tuple[list[Table], list[LeftOut]]:
     """Without the foreign keys whose parents are not among the tables, so that they can be restored."""
     columns = {table.label: set(table.names) for table in tables}
+    keyless = {t.label for t in tables if not t.keys and not any(index.unique for index in t.indexes)}
     kept, left_out = [], []
     for table in tables:
-        keys = tuple(
-            key
-            for key in table.foreign_keys
-            if columns.get(key.parent, set()) >= set(key.parent_columns) > set()
-        )
-        kept.append(replace(table, foreign_keys=keys))
-        left_out += [
-            LeftOut(
-                "foreign key",
-                f"{table.label} ({', '.join(key.columns)})",
-                f"its parent in {key.parent} is not included",
-            )
-            for key in table.foreign_keys
-            if key not in keys
-        ]
+        keys = []
+        for key in table.foreign_keys:
+            name = f"{table.label} ({', '.join(key.columns)})"
+            if not columns.get(key.parent, set()) >= set(key.parent_columns) > set():
+                left_out.append(LeftOut("foreign key", name, f"its parent in {key.parent} is not included"))
+            elif key.parent in keyless and table.dialect == "postgres":  # as an inheritance parent may be
+                left_out.append(LeftOut("foreign key", name, f"{key.parent} is exported with no unique key"))
+            else:
+                keys.append(key)
+        kept.append(replace(table, foreign_keys=tuple(keys)))
     return kept, left_out
 
 

@@ -1,15 +1,17 @@
 """Rows as the lines of LOAD DATA, or as the lists of an INSERT where the server allows no such load."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
-from haulage.databases.mysql.types import Spelled
+from haulage.databases.mysql.types import Spelled, labels_of
 from haulage.schema import JSON, TEXT, UUID, Column
-from haulage.values.arrays import concatenate, holds_any, plain, spans
+from haulage.values.arrays import Numbers, concatenate, holds_any, plain, spans
+from haulage.values.masks import as_mask
 from haulage.values.text import to_hex, to_text
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\0": "\\0", "'": "\\'"}
@@ -17,38 +19,51 @@ _STATEMENT_BYTES = 512 << 10
 _TRUNCATED, _UNSAFE_FOR_THE_LOG = 1265, 1592
 
 
-def load(connection: Connection, name: str, columns: Sequence[Column], lines: pa.Array) -> int:
-    places, conversions = [], []
+class Encoded(NamedTuple):
+    text: pa.Array  # of each row
+    warnings: Numbers  # how many the server must give for each row: see `_empty_enum_values`
+
+
+def load(connection: Connection, name: str, columns: Sequence[Column], rows: Encoded) -> int:
+    places, conversions, lines = [], [], rows.text
+    has_set_clause = any(map(_conversion, columns))
     for number, column in enumerate(columns):
         conversion = _conversion(column)
+        if column.identity and has_set_clause:
+            # A SET clause makes MariaDB forget that the line gave an id, and so renumber an id of 0.
+            conversion = conversion or "{}"
         places.append(f"@v{number}" if conversion else quote(column.name))
         conversions += [f"{quote(column.name)} = {conversion.format(places[-1])}"] if conversion else []
     settings = f" SET {', '.join(conversions)}" if conversions else ""
     sql = f"LOAD DATA LOCAL INFILE 'rows' INTO TABLE {name} CHARACTER SET utf8mb4 ({', '.join(places)}){settings}"
-    _require_exact(connection, connection.load(sql, spans(lines)[0].data), len(lines))
+    _require_exact(connection, connection.load(sql, spans(lines)[0].data), rows.warnings)
     return len(lines)
 
 
-def lines(rows: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
+def lines(rows: pa.RecordBatch, columns: Sequence[Column]) -> Encoded:
     fields = [
         _text(array, column).fill_null("\\N") for array, column in zip(rows.columns, columns, strict=True)
     ]
-    return concatenate(*fields[:-1], concatenate(fields[-1], "\n"), separator="\t")
+    text = concatenate(*fields[:-1], concatenate(fields[-1], "\n"), separator="\t")
+    return Encoded(text, _empty_enum_values(rows, columns))
 
 
-def value_lists(rows: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
+def value_lists(rows: pa.RecordBatch, columns: Sequence[Column]) -> Encoded:
     values = [constants(array, column) for array, column in zip(rows.columns, columns, strict=True)]
-    return concatenate(",(", concatenate(*values, separator=","), ")")
+    text = concatenate(",(", concatenate(*values, separator=","), ")")
+    return Encoded(text, _empty_enum_values(rows, columns))
 
 
-def insert(connection: Connection, name: str, columns: Sequence[Column], lists: pa.Array) -> int:
-    head = f"INSERT INTO {name} ({', '.join(quote(column.name) for column in columns)}) VALUES ".encode()
+def insert(connection: Connection, name: str, columns: Sequence[Column], rows: Encoded) -> int:
+    lists = rows.text
+    verb = "INSERT IGNORE" if rows.warnings.any() else "INSERT"  # errors become warnings, which are counted
+    head = f"{verb} INTO {name} ({', '.join(quote(column.name) for column in columns)}) VALUES ".encode()
     data, offsets = spans(lists)
     first = 0
     while first < len(lists):
         end = max(first + 1, int(np.searchsorted(offsets, offsets[first] + _STATEMENT_BYTES)) - 1)
         statement = head + data[offsets[first] + 1 : offsets[end]].tobytes()
-        _require_exact(connection, connection.execute(statement), end - first)
+        _require_exact(connection, connection.execute(statement), rows.warnings[first:end])
         first = end
     return len(lists)
 
@@ -59,13 +74,27 @@ def constants(array: pa.Array, column: Column) -> pa.Array:
     return concatenate(f"{before}'", _text(array, column), f"'{after}").fill_null("NULL")
 
 
-def _require_exact(connection: Connection, loaded: int, sent: int) -> None:
-    """LOAD DATA LOCAL only warns of a row that it skips or changes, so each warning is a refusal."""
+def _empty_enum_values(rows: pa.RecordBatch, columns: Sequence[Column]) -> Numbers:
+    """Counts each row's ENUM values that are empty and no label. The server stores each, with one warning."""
+    counts = np.zeros(len(rows), np.int64)
+    for array, column in zip(rows.columns, columns, strict=True):
+        if Spelled.of(column.source_type).family == "enum" and "" not in labels_of(column):
+            counts += as_mask(pc.equal(pc.binary_length(array), 0))
+    return counts
+
+
+def _require_exact(connection: Connection, loaded: int, expected: Numbers) -> None:
+    """LOAD DATA LOCAL only warns of a row that it skips or changes, so each warning is a refusal.
+
+    `expected` has, for each row that was sent, the number of warnings that are no fault.
+    """
     warned = connection.driver._result.warning_count
     listed = connection.warnings() if warned else []
     faults = [message for code, message in listed if code != _UNSAFE_FOR_THE_LOG]
-    if faults or warned > len(listed) or loaded != sent:
-        reason = faults[0].rsplit(" at row ", 1)[0] if faults else "the row was skipped or changed"
+    unlisted = warned - len(listed)
+    if len(faults) + unlisted != expected.sum() or loaded != len(expected):
+        is_known = faults and not expected.any()
+        reason = faults[0].rsplit(" at row ", 1)[0] if is_known else "the row was skipped or changed"
         raise MysqlError(f"{connection.engine}: {reason}", _TRUNCATED)
 
 

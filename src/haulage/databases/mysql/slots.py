@@ -1,7 +1,6 @@
 """Which MySQL type holds other engines' values, and what each type would change without a word."""
 
 import json
-import re
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 
 from haulage.databases import rules
 from haulage.databases.mysql.charsets import charset_of
-from haulage.databases.mysql.types import INTEGER_BITS, TEXTS, Spelled, typed_column
+from haulage.databases.mysql.types import INTEGER_BITS, TEXTS, Spelled, labels_of, typed_column
 from haulage.databases.rules import Rule, Slot, at_least_bytes, between, not_null, one_of, refuse_mixed
 from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, UUID, Column, type_name
@@ -73,16 +72,18 @@ def slot(column: Column, given: Column, same_dialect: bool, is_mariadb: bool) ->
         kind = UUID
     is_copy = same_dialect and given.source_type == column.source_type
     if not is_copy or spelled.family in ("enum", "set", "json"):
-        found += _rules(column, spelled, kind, is_mariadb)
+        found += _rules(column, spelled, kind, is_mariadb, is_copy)
     return Slot(replace(column, type=kind, form="native" if spelled.kind else "text"), tuple(found))
 
 
-def _rules(column: Column, spelled: Spelled, kind: pa.DataType, is_mariadb: bool) -> list[Rule]:
+def _rules(
+    column: Column, spelled: Spelled, kind: pa.DataType, is_mariadb: bool, is_copy: bool
+) -> list[Rule]:
     family, size = spelled.family, spelled.size
     if family in ("enum", "set"):  # which would match a label in any case, or take a number for its place
-        labels = [_unescaped(label) for label in re.findall(r"'((?:[^'\\]|''|\\.)*)'", column.source_type)]
-        if family == "enum":
-            return [one_of(labels)]
+        labels = labels_of(column)
+        if family == "enum":  # a copy may hold the empty value that a lenient server stores for a wrong label
+            return [one_of([*labels, ""] if is_copy else labels)]
         return [Rule(partial(_no_subset, labels), "is not a list of the set's labels, in their order")]
     if family in TEXTS:
         padded = [rules.without_pattern(" $", "ends in a space, which a CHAR column drops")] * (
@@ -108,11 +109,6 @@ def _rules(column: Column, spelled: Spelled, kind: pa.DataType, is_mariadb: bool
             *[between(10**6, _LAST_INSTANT, reason)] * (family == "timestamp"),
         ]
     return []
-
-
-def _unescaped(label: str) -> str:
-    special = {"\\0": "\0", "\\n": "\n", "\\r": "\r"}
-    return re.sub(r"''|\\.", lambda pair: special.get(pair[0], pair[0][1]), label)
 
 
 def _no_subset(labels: list[str], text: pa.Array) -> Numbers:

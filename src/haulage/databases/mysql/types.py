@@ -79,6 +79,16 @@ def typed_column(name: str, source_type: str, **details: Any) -> Column:
     return Column(name, kind, source_type, **details)
 
 
+def labels_of(column: Column) -> list[str]:
+    """The labels of an ENUM or a SET."""
+    return [_unescaped(label) for label in re.findall(r"'((?:[^'\\]|''|\\.)*)'", column.source_type)]
+
+
+def _unescaped(label: str) -> str:
+    special = {"\\0": "\0", "\\n": "\n", "\\r": "\r"}
+    return re.sub(r"''|\\.", lambda pair: special.get(pair[0], pair[0][1]), label)
+
+
 def field_column(field: Any) -> Column:
     """A column of a query's result."""
     is_unsigned = bool(field.flags & _UNSIGNED_FLAG)

@@ -38,10 +38,10 @@ def encode_rows(
 
 
 def server_text(array: pa.Array) -> pa.Array:
-    """As the server reads it, which for a list is `{"a","b",NULL}`."""
+    """As the server reads it, which for a list is `{"a","b",NULL}`. An inner list is an array domain."""
     if not pa.types.is_list(array.type):
         return to_text(array)
-    items = pc.replace_substring_regex(to_text(array.flatten()), r'["\\]', r"\\\0")
+    items = pc.replace_substring_regex(server_text(array.flatten()), r'["\\]', r"\\\0")
     lengths = numbers(pc.list_value_length(array).fill_null(0), np.int32)
     offsets = indices(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32))
     quoted = concatenate('"', items, '"').fill_null("NULL")

@@ -20,6 +20,7 @@ from haulage.databases.postgres.connection import (
 )
 from haulage.databases.postgres.coverage import PostgresRelations
 from haulage.databases.postgres.decode import decode_rows, is_binary
+from haulage.databases.postgres.inheritance import fit_to_descendants
 from haulage.databases.postgres.sharing import read_sharing
 from haulage.databases.statement import select_sql
 from haulage.databases.stored import Storage
@@ -155,6 +156,8 @@ class PostgresSource:
             self._catalog = Catalog((describe_query(connection, *read.named_query),))
         else:
             catalog = read_catalog(connection, list(self._relations.values()))
+            heirs = {label: self._heirs_read_with(each) for label, each in self._relations.items()}
+            catalog = fit_to_descendants(connection, catalog, heirs)
             self._catalog = replace(catalog, left_out=(*self._left_out, *catalog.left_out))
 
     def _take_snapshot(self, read: Read, oids: list[int]) -> bool:
@@ -209,13 +212,23 @@ class PostgresSource:
     def _own_rows(self, relation: Relation) -> tuple[str, str | None]:
         """A table has its descendants' rows, except of those that are read apart or excluded."""
         descendants = self._descendants(relation)
-        apart = self._apart & descendants
-        apart = apart.union(*(self._descendants(self._by_oid[oid]) for oid in apart))
+        apart = self._read_apart(descendants)
         if apart == descendants and relation.kind == "r":  # also if it has none, since one may come
             return f"ONLY {relation.sql}", None
         if not apart:
             return relation.sql, None
         return relation.sql, f"tableoid NOT IN ({', '.join(map(str, sorted(apart)))})"
+
+    def _read_apart(self, descendants: set[int]) -> set[int]:
+        apart = self._apart & descendants
+        return apart.union(*(self._descendants(self._by_oid[oid]) for oid in apart))
+
+    def _heirs_read_with(self, relation: Relation) -> list[int]:
+        """The inheritance children whose rows it has. Partitions and TimescaleDB's chunks obey its keys."""
+        if relation.kind != "r":
+            return []
+        descendants = self._descendants(relation)
+        return sorted((descendants - self._read_apart(descendants)) & self._by_oid.keys())
 
     def _in_known_partitions(self, relation: Relation) -> str | None:
         """No lock of a reader keeps out ATTACH PARTITION, so a read names the partitions of its snapshot."""

@@ -15,6 +15,7 @@ from haulage.databases.rules import Slot
 from haulage.databases.stored import Kernel, Storage
 from haulage.engine.load.convert import convert
 from haulage.schema import JSON, TEXT, UUID, Column
+from haulage.values.array_literals import split_literals
 from haulage.values.arrays import Numbers, plain, present
 from haulage.values.masks import as_mask
 from haulage.values.parse import is_number
@@ -96,6 +97,10 @@ def _in_one_type(ours: Form, sent: Column, theirs: Form) -> Forms:
         return ours, theirs
     if (sent.type, held.type) == (UUID, pa.binary()):
         return ours.then(partial(_changed, _as_bytes)), theirs
+    if sent.near == held.type and pa.types.is_list(held.type):
+        return ours.then(partial(_as_lists, held.type)), theirs
+    if held.near == sent.type and pa.types.is_list(sent.type):
+        return ours, theirs.then(partial(_as_lists, sent.type))
     if held.form != "native" and sent.form != "literal":
         return ours, theirs.then(partial(_retyped, held, sent))
     return ours.then(partial(_retyped, sent, held)), theirs
@@ -132,6 +137,18 @@ def _retyped(column: Column, wanted: Column, array: pa.Array) -> tuple[pa.Array,
         is_text = wanted.type not in (pa.bool_(), pa.binary()) and not is_number(wanted.type)
         masks.append(as_mask(pc.not_equal(pc.starts_with(array, "'"), is_text)))
     return converted.values, np.logical_or.reduce(masks)
+
+
+def _as_lists(kind: pa.DataType, literals: pa.Array) -> tuple[pa.Array, Numbers]:
+    """Reads array literals as lists of this type, and marks those that it cannot hold."""
+    lists, item = split_literals(literals), Column("item", kind.value_type)
+    if pa.types.is_list(item.type):
+        items, failed = _as_lists(item.type, lists.values)
+    else:
+        items, failed = _retyped(item.as_text(), item, lists.values)
+    refused = present(literals) & ~present(lists)
+    refused[pc.list_parent_indices(lists).to_numpy()[failed]] = True
+    return pa.ListArray.from_arrays(lists.offsets, items, kind, mask=lists.is_null()), refused
 
 
 def _on_one_line(json: pa.Array) -> pa.Array:

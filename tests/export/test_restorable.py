@@ -1,0 +1,108 @@
+"""Values and constraints that a database holds only by leniency still restore."""
+
+import pytest
+
+from haulage import DataError, export, import_, verify
+
+from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
+
+
+@pytest.fixture(params=["LOAD DATA", "INSERT"])
+def lenient(request, maria):  # noqa: F811
+    maria.run(f"SET GLOBAL local_infile = {request.param == 'LOAD DATA'}")
+    yield lambda sql: maria.run(f"SET STATEMENT sql_mode = 'NO_AUTO_VALUE_ON_ZERO' FOR {sql}")
+    maria.run("SET GLOBAL local_infile = ON")
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv", "jsonl"])
+def test_an_array_of_an_array_domain(pg, new_postgres, tmp_path, format):
+    pg.run(
+        r"""CREATE DOMAIN ints AS int[]; CREATE DOMAIN words AS text[];
+        CREATE TABLE t (id int PRIMARY KEY, a ints[], b words[]);
+        INSERT INTO t VALUES (1, '{"{1}","{2,NULL}",NULL,"{}"}', ARRAY[ARRAY['a"b', 'c\', 'NULL', '']::words]),
+            (2, '{}', NULL)"""
+    )
+    export(pg.url, tmp_path / "out", format=format)
+    target = new_postgres()
+    import_(tmp_path / "out", target.url)
+    query = "SELECT t::text FROM t ORDER BY id"
+    assert target.run(query) == pg.run(query)
+    assert verify(tmp_path / "out", against=pg.url).ok
+
+
+INHERITED = """
+    CREATE TABLE kinds (id int PRIMARY KEY);
+    CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE, tag int NOT NULL, kind int REFERENCES kinds,
+        CONSTRAINT own CHECK (code < 5) NO INHERIT, CONSTRAINT shared CHECK (id > 0));
+    CREATE UNIQUE INDEX tags ON t (tag);
+    CREATE TABLE notes (t int REFERENCES t);
+    CREATE TABLE child () INHERITS (t); ALTER TABLE child ALTER tag DROP NOT NULL;
+    INSERT INTO t VALUES (1, 1, 1, NULL); INSERT INTO child VALUES (1, 1, 1, 7), (2, 9, NULL, NULL);
+    INSERT INTO notes VALUES (1)
+"""
+
+
+def test_a_parent_read_with_its_children_has_only_the_constraints_that_they_inherit(
+    pg, new_postgres, tmp_path
+):
+    pg.run(INHERITED)
+    result = export(pg.url, tmp_path / "out", tables=["t", "kinds", "notes"])
+    assert [item.name for item in result.left_out if item.kind in ("constraint", "foreign key")] == [
+        "t: UNIQUE (id)",
+        "t: UNIQUE (code)",
+        "t: UNIQUE INDEX tags",
+        "t: CHECK own",
+        "t: tag NOT NULL",
+        "notes (t)",
+    ]
+    query = "SELECT * FROM t ORDER BY id, kind"
+    for source in (tmp_path / "out", pg.url):
+        target = new_postgres()
+        import_(source, target.url, tables=["t", "kinds", "notes"])
+        assert target.run(query) == pg.run(query)
+        assert target.run("SELECT count(*) FROM pg_constraint WHERE conname = 'shared'") == [(1,)]
+
+
+def test_a_parent_read_apart_from_its_children_keeps_its_keys(pg, new_postgres, tmp_path):
+    pg.run(INHERITED)
+    export(pg.url, tmp_path / "out")
+    target = new_postgres()
+    import_(tmp_path / "out", target.url)
+    query = "SELECT conname FROM pg_constraint WHERE conrelid = 't'::regclass ORDER BY 1"
+    assert target.run(query) == pg.run(query)
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_the_empty_value_of_an_enum(maria, lenient, new_mariadb, tmp_path, is_new):  # noqa: F811
+    table = "CREATE TABLE t (id int PRIMARY KEY, e enum('a','b') NOT NULL, f enum('x'))"
+    maria.run(table)
+    lenient("INSERT INTO t SELECT seq, IF(seq % 2, 'zz', 'b'), IF(seq % 3, 'zz', NULL) FROM seq_1_to_200")
+    export(maria.url, tmp_path / "out")
+    target = new_mariadb()
+    if not is_new:
+        target.run(table)
+        target.run("INSERT INTO t VALUES (1, 'a', 'x')")
+    import_(tmp_path / "out", target.url, mode="upsert")
+    query = "SELECT id, e + 0, f + 0 FROM t ORDER BY id"
+    assert target.run(query) == maria.run(query)
+    assert verify(tmp_path / "out", against=target.url).ok
+
+
+def test_an_empty_enum_value_hides_no_other_warning(maria, lenient, new_mariadb):  # noqa: F811
+    maria.run("CREATE TABLE t (e enum('a'), v varchar(9))")
+    lenient("INSERT INTO t VALUES ('zz', '🚚')")
+    target = new_mariadb()
+    target.run("CREATE TABLE t (e enum('a'), v varchar(9) CHARACTER SET latin1)")
+    with pytest.raises(DataError):
+        import_(maria.url, target.url)
+    assert target.run("SELECT * FROM t") == []
+
+
+@pytest.mark.parametrize("other", ["point", "blob", "bit(3)", "year", "int"])
+def test_an_id_of_zero_is_not_renumbered(maria, lenient, new_mariadb, tmp_path, other):  # noqa: F811
+    maria.run(f"CREATE TABLE t (id bigint unsigned AUTO_INCREMENT PRIMARY KEY, v {other})")
+    lenient(f"INSERT INTO t (id) VALUES (0), (7), ({2**63 + 1})")
+    export(maria.url, tmp_path / "out")
+    target = new_mariadb()
+    import_(tmp_path / "out", target.url)
+    assert target.run("SELECT id FROM t ORDER BY id") == [(0,), (7,), (2**63 + 1,)]
