@@ -106,3 +106,15 @@ def test_an_id_of_zero_is_not_renumbered(maria, lenient, new_mariadb, tmp_path, 
     target = new_mariadb()
     import_(tmp_path / "out", target.url)
     assert target.run("SELECT id FROM t ORDER BY id") == [(0,), (7,), (2**63 + 1,)]
+
+
+def test_an_emoji_in_a_label_or_a_default(maria, new_mariadb, tmp_path):  # noqa: F811
+    maria.run(
+        "CREATE TABLE t (e enum('🚚', '?'), s set('a', '📦'), v varchar(5) DEFAULT '🚚?') CHARSET utf8mb4"
+    )
+    maria.run("INSERT INTO t VALUES ('🚚', 'a,📦', '')")
+    export(maria.url, tmp_path / "out")
+    target = new_mariadb()
+    import_(tmp_path / "out", target.url)
+    target.run("INSERT INTO t (e) VALUES ('?')")
+    assert target.run("SELECT * FROM t ORDER BY e") == [("🚚", "a,📦", ""), ("?", None, "🚚?")]

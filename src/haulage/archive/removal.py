@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from haulage import progress
 from haulage.archive.changes import Changes, Version
 from haulage.archive.export_source import ExportSource
+from haulage.archive.held_span import HeldSpan
 from haulage.archive.manifest import TimeColumn, TimeSpan
 from haulage.archive.scope.rows import Rows
-from haulage.archive.scope.span import Span
 from haulage.archive.update import FAR_FUTURE, Extent, time_columns
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import without_run
@@ -92,10 +92,11 @@ def _spans_with_rows(
     if label not in dated or not spans or not version.entries[label].restorable:
         return None
     rules = {name: Rule(null_time="drop", time_unit=column.unit) for name, column in columns.items()}
+    dialect = version.entries[label].definition.dialect
     conditions = []
     with suppress(HaulageError):  # --columns may have made the column something other than a time
         conditions = [
-            Span(rows, span.since, span.until or FAR_FUTURE, dated, rules).cut(label, ALWAYS)
+            HeldSpan(rows, span.since, span.until or FAR_FUTURE, dated, rules, dialect).cut(label, ALWAYS)
             for span in spans
         ]
     if not conditions:

@@ -2,29 +2,31 @@
 
 An earlier row goes if it lies in the span, or if a row just read has its key. Two kinds of row are then
 rescued: those whose time has moved out of the span, and the parents that the remaining rows need.
+Rows with no key, or a NULL in it, are matched whole and counted, since they may have twins.
 Only partitions that lose or gain a row are read whole and written again.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-import numpy as np
 import pyarrow as pa
 
-from haulage.archive.changes import row_key, with_files
+from haulage.archive.changes import with_files
 from haulage.archive.export_source import ExportSource, stored_scan
+from haulage.archive.held_span import HeldSpan
 from haulage.archive.integrity import bundles
 from haulage.archive.kept_schema import Columns, unique_columns
-from haulage.archive.keyset import KeySet, picked, without
+from haulage.archive.keyset import KeySet, joined, picked, surplus, without
 from haulage.archive.manifest import Manifest, TableEntry
+from haulage.archive.row_identity import Respellings, loosely_compared, matching_key, require_same_time
 from haulage.archive.scope.rows import SHORT_LIST, Link, Rows
-from haulage.archive.scope.span import Span
 from haulage.archive.selection import Selected
+from haulage.archive.sieve import Sieve, has_values, losing_partitions, narrowed, replaces_earlier
 from haulage.archive.update import ELSEWHERE, Extent, all_of_time
 from haulage.databases.dialect import dialect_of
 from haulage.engine.compare.differences import compare
-from haulage.engine.read.feed import Feed, count_rows
+from haulage.engine.read.feed import Feed
 from haulage.engine.sorting.spill import spool
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile, Journal
@@ -36,33 +38,8 @@ from haulage.job.read import Read
 from haulage.schema import TEXT, UUID, Table
 from haulage.source import Part, Scan, table_named
 from haulage.sql.conditions import ALWAYS, each_of, enclosed
-from haulage.sql.references import mentioned
 from haulage.storage import Store, sha256_of
-from haulage.values.arrays import Numbers, present
-from haulage.values.expressions import evaluate
 from haulage.values.json_sql.kinds import kinds_in
-from haulage.values.masks import as_mask
-
-
-@dataclass(frozen=True)
-class _Sieve:
-    """A `Mask` of the earlier rows that go."""
-
-    inside: str | None  # the condition for those in the span
-    replaced: tuple[KeySet, ...] = ()  # the keys of the rows that were read
-    spared: tuple[KeySet, ...] = ()  # rows in the span that stay, unless they are replaced
-
-    def __call__(self, batch: pa.RecordBatch) -> Numbers:
-        goes = as_mask(evaluate(batch, [self.inside])[0]) if self.inside else np.zeros(len(batch), bool)
-        for keys in self.spared:
-            goes = goes & ~keys(batch)
-        for keys in self.replaced:
-            goes = goes | keys(batch)
-        return goes
-
-    def columns(self, table: Table) -> set[str]:
-        keyed = (name for keys in (*self.replaced, *self.spared) for name in keys.columns)
-        return {*keyed, *mentioned(self.inside or "", table.names)}
 
 
 @dataclass
@@ -72,7 +49,7 @@ class _Splice:
     write: TableWrite
     entry: TableEntry
     key: Sequence[str]  # by which a row that is read replaces earlier ones; empty if nothing tells
-    sieve: _Sieve
+    sieve: Sieve
     new: Scan  # all that was read from the source, set aside
     rescued: list[Scan] = field(default_factory=list)  # those of them that are from outside the span
     opened: set[PartitionKey] = field(default_factory=set)  # the partitions that lose a row
@@ -91,9 +68,15 @@ class Splicer:
         for label, name in self.cut.items():
             if label not in self.entries or name not in self.entries[label].definition.names:
                 raise HaulageError(f"the export has no {label}.{name} to tell the span by; {ELSEWHERE}")
+        for feed in selected.feeds:
+            if feed.label in self.cut:
+                require_same_time(feed, self.cut, self._dating_link(feed.label))
         columns = {label: self.rows.tables[label].column(name) for label, name in self.cut.items()}
         rules = {table_named(name, columns) or "": rule for name, rule in selected.read.rules.items()}
-        self.span = Span(self.rows, selected.read.since, str(selected.read.until), columns, rules)
+        dialect = Rows(selected.source, selected.catalog.tables, context).sql.name
+        self.span = HeldSpan(
+            self.rows, selected.read.since, str(selected.read.until), columns, rules, dialect
+        )
         self.repeated: dict[str, list[Columns]] = {}  # by spliced table: what is no longer unique
         # The rows that are kept may need parents that the source no longer has.
         self.parents: set[str] = set()
@@ -120,12 +103,41 @@ class Splicer:
         entry = self.entries[label]
         context.progress.stage(label, None)
         fresh = self._read(write.feed, write, entry.definition)
-        key = self._key(entry.definition)
         inside = self.span.cut(label, ALWAYS) if label in self.cut else None
-        replaced = (KeySet.of(fresh, key, context),) if key else ()
-        table = _Splice(write, entry, key, _Sieve(inside, replaced), fresh)
-        self._open(table)
+        table = _Splice(write, entry, self._key(write.feed, entry), Sieve(inside), fresh)
+        if not inside or self._is_parent(label):
+            # Rows from outside the span come along as parents. With no key, they replace no earlier copy.
+            is_matched = partial(replaces_earlier, table.key, Sieve(inside))
+            if (others := spool(without(fresh, is_matched), context)).rows:
+                others = surplus(others, self._stored(table), context)
+                table.new = spool(joined(picked(fresh, is_matched), others), context)
+        self._replace(table, table.new)
         return table
+
+    def _is_parent(self, label: str) -> bool:
+        """Whether a foreign key in the source refers to the table."""
+        tables = self.extent.read.source.catalog().tables
+        return any(key.parent == label for table in tables for key in table.foreign_keys)
+
+    def _replace(self, table: _Splice, rows: Scan) -> None:
+        """Makes the earlier rows with the keys of these go."""
+        if table.key:
+            rows = picked(rows, partial(has_values, table.key))
+            replaced = [KeySet.of(rows, table.key, self.context)]
+            if respellings := self._respellings(table):
+                replaced.append(respellings.between(self._stored(table, table.key), rows)[0])
+            table.sieve = replace(table.sieve, replaced=(*table.sieve.replaced, *filter(None, replaced)))
+        self._open(table)
+
+    def _respellings(self, table: _Splice) -> Respellings | None:
+        """None if only the same values make the same key."""
+        loose = loosely_compared(table.write.feed, table.key)
+        return Respellings(table.write.feed, table.key, loose) if loose else None
+
+    def _stored(self, table: _Splice, columns: Iterable[str] = ()) -> Scan:
+        """The earlier rows: these columns of them, or else all."""
+        held = table.entry.definition
+        return stored_scan(self.store, table.entry, narrowed(held, set(columns or held.names)))
 
     def _open(self, table: _Splice) -> None:
         """Finds the partitions that lose a row."""
@@ -133,7 +145,8 @@ class Splicer:
         unsure = [file for file in entry.files if file.key not in table.opened]
         context.progress.stage(f"{entry.name}: finding the span", sum(file.rows for file in unsure))
         tasks = [
-            partial(_losing, self.store, with_files(entry, files), table.sieve) for files in bundles(unsure)
+            partial(losing_partitions, self.store, with_files(entry, files), table.sieve)
+            for files in bundles(unsure)
         ]
         table.opened.update(*context.run(tasks))
 
@@ -173,18 +186,25 @@ class Splicer:
             raise HaulageError(f"the columns of {held.label} have changed since the export; {ELSEWHERE}")
         return fresh
 
-    def _key(self, table: Table) -> Sequence[str]:
+    def _key(self, feed: Feed, entry: TableEntry) -> Sequence[str]:
         """Empty where no row just read can stand for one outside the span."""
-        key = row_key(table)
+        table = entry.definition
+        key = matching_key(feed, table, lambda columns: self._has_repeats(entry, columns))
         referred = [link.key.parent_columns for link in self.rows.links if link.parent == table.label]
-        if referred:
+        if table.label not in self.cut:  # all of its rows are read, so they can be replaced in groups
             return key or referred[0]
+        if referred or self._is_parent(table.label):  # whose rows may come along from outside the span
+            return key
         time = table.column(self.cut[table.label])
         if pa.types.is_temporal(time.near or time.type):
             return () if time.name in key and time.form == "native" else key
         # Keyless rows that take their parent's time move with it, and so are replaced as a group.
         link = self._dating_link(table.label)
         return key or (link.key.columns if link else ())
+
+    def _has_repeats(self, entry: TableEntry, columns: Columns) -> bool:
+        rows = stored_scan(self.store, entry, narrowed(entry.definition, set(columns)))
+        return KeySet.of(picked(rows, partial(has_values, columns)), columns, self.context).has_repeats
 
     def _dating_link(self, label: str) -> Link | None:
         """The foreign key by which the table's rows take their parents' time, if they do."""
@@ -200,9 +220,9 @@ class Splicer:
 
     def _staying(self, table: _Splice, columns: Sequence[str]) -> Scan:
         """These columns of the earlier rows that stay."""
-        held = table.entry.definition
-        narrow = _narrowed(held, {*columns, *table.sieve.columns(held)})
-        return without(stored_scan(self.store, table.entry, narrow), table.sieve)
+        return without(
+            self._stored(table, {*columns, *table.sieve.columns(table.entry.definition)}), table.sieve
+        )
 
     def _is_repeated(self, table: _Splice, columns: Columns) -> bool:
         """Whether a row that was read may have the unique value of one that stays."""
@@ -210,7 +230,8 @@ class Splicer:
             return True
         if table.key and set(table.key) <= set(columns):
             return False
-        keys = KeySet.of(picked(table.new, partial(_has_values, columns)), columns, self.context)
+        loose = loosely_compared(table.write.feed, columns)
+        keys = KeySet.of(picked(table.new, partial(has_values, columns)), columns, self.context, loose)
         return bool(keys and KeySet.of(picked(self._staying(table, columns), keys), columns, self.context))
 
     def _leaving(self, table: _Splice) -> Scan:
@@ -226,28 +247,45 @@ class Splicer:
         if not leaving.rows:
             return
         if table.key and (self.cut[label] not in table.key or self._dating_link(label)):
-            self._add(table, self._fetch(self._unbounded, table, table.key, leaving, table.key))
-        elif others := [name for name in leaving.table.names if name != self.cut[label]]:
-            self._rescue_lookalikes(table, leaving, others)
+            has_key = partial(has_values, table.key)
+            self._rescue_by_key(table, picked(leaving, has_key))
+            leaving = spool(without(leaving, has_key), self.context)
+        if leaving.rows:
+            self._rescue_lookalikes(table, leaving)
 
-    def _rescue_lookalikes(self, table: _Splice, leaving: Scan, others: Sequence[str]) -> None:
+    def _rescue_by_key(self, table: _Splice, leaving: Scan) -> None:
+        key, respellings = table.key, self._respellings(table)
+        found = self._fetch(
+            self._unbounded, table, key, leaving, key, respellings.loose if respellings else None
+        )
+        if respellings:
+            same, respelled = KeySet.of(leaving, key, self.context), respellings.between(leaving, found)[1]
+            found = joined(picked(found, same), picked(without(found, same), respelled))
+        self._add(table, found)
+
+    def _rescue_lookalikes(self, table: _Splice, leaving: Scan) -> None:
         """With no key, a moved row is one that the export lacks, and that differs only in its time.
 
         That may be chance, but then it is still a row of the source that the export stands for.
         """
-        context, names = self.context, leaving.table.names
+        context, label = self.context, table.entry.name
+        others = [name for name in leaving.table.names if name != self.cut[label]]
         counts = compare(leaving, table.new, (), context, kinds=("extra",)).counts  # unlike hashes, bounded
         if not counts:
             return
-        leaving = spool(without(leaving, KeySet.of(table.new, names, context)), context)
-        found = self._fetch(self.extent.held, table, others, leaving, others)
+        leaving = spool(surplus(leaving, table.new, context), context)
+        if others:
+            found = self._fetch(self.extent.held, table, others, leaving, others)
+        else:  # the table has only a time, so any row may be one
+            feed = next(feed for feed in self.extent.held.feeds if feed.label == label)
+            found = self._read(feed, table.write, table.entry.definition)
         if not found.rows:
             return
-        found = without(found, _Sieve(table.sieve.inside))
-        stored = stored_scan(self.store, table.entry, table.entry.definition)
-        known = KeySet.of(picked(stored, KeySet.of(found, names, context)), names, context)
-        table.key = row_key(table.entry.definition)
-        self._add(table, spool(without(found, known), context))
+        if not table.key:  # one that includes the time still says which earlier row a rescued one replaces
+            table.key = matching_key(
+                table.write.feed, table.entry.definition, partial(self._has_repeats, table.entry)
+            )
+        self._add(table, without(found, Sieve(table.sieve.inside)))
 
     def _rescue_parents(self, link: Link, child: _Splice, parent: _Splice) -> bool:
         """Keeps or adds the parents that the child's rows would lack. True if there were any."""
@@ -257,7 +295,12 @@ class Splicer:
             known = KeySet.of(picked(parent.new, KeySet.of(rows, ours, context).on(theirs)), theirs, context)
             orphans = spool(without(rows, known.on(ours)), context)
             is_rescued |= self._add(parent, self._fetch(self._unbounded, parent, theirs, orphans, ours))
-        if link.parent not in self.cut or not (leaving := KeySet.of(self._leaving(parent), theirs, context)):
+        if link.parent not in self.cut:
+            return is_rescued
+        going = self._leaving(parent)
+        if going.rows and not parent.key:  # these were read again
+            going = without(going, KeySet.of(parent.new, theirs, context))
+        if not (leaving := KeySet.of(going, theirs, context)):
             return is_rescued
         if needed := KeySet.of(picked(self._staying(child, ours), leaving.on(ours)), ours, context):
             parent.sieve = replace(parent.sieve, spared=(*parent.sieve.spared, needed.on(theirs)))
@@ -268,10 +311,16 @@ class Splicer:
         return all_of_time(self.extent.read)
 
     def _fetch(
-        self, selected: Selected, table: _Splice, columns: Sequence[str], rows: Scan, keyed_by: Sequence[str]
+        self,
+        selected: Selected,
+        table: _Splice,
+        columns: Sequence[str],
+        rows: Scan,
+        keyed_by: Sequence[str],
+        loose: Mapping[str, bool] | None = None,
     ) -> Scan:
         """The table's selected rows whose `columns` equal `keyed_by` in one of these `rows`."""
-        keys = KeySet.of(rows, keyed_by, self.context).on(columns)
+        keys = KeySet.of(rows, keyed_by, self.context, loose).on(columns)
         feed = next((feed for feed in selected.feeds if feed.label == table.entry.name), None)
         if not (keys and feed):
             return Scan(table.new.table, [], 0)
@@ -284,15 +333,15 @@ class Splicer:
         """Adds those of these rows from outside the span that are not there yet. True if there were any."""
         for keys in table.sieve.replaced:
             rows = without(rows, keys)
+        has_key = partial(replaces_earlier, table.key, Sieve(None))
+        held = joined(without(self._stored(table), table.sieve), table.new)
+        rows = joined(picked(rows, has_key), surplus(without(rows, has_key), held, self.context))
         if not (rows := spool(rows, self.context)).rows:
             return False
         table.rescued.append(rows)
-        total = (table.new.rows or 0) + rows.rows
-        table.new = replace(table.new, parts=[*table.new.parts, *rows.parts], rows=total)
+        table.new = joined(table.new, rows)
         if table.key:
-            keys = KeySet.of(rows, table.key, self.context)
-            table.sieve = replace(table.sieve, replaced=(*table.sieve.replaced, keys))
-            self._open(table)
+            self._replace(table, rows)
         return True
 
     def _finish(self, table: _Splice) -> TableWrite:
@@ -308,7 +357,7 @@ class Splicer:
         unique = unique_columns(entry.definition)
         self.repeated[entry.name] = [columns for columns in unique if self._is_repeated(table, columns)]
         old = without(self._opened_rows(table), table.sieve)
-        scan = Scan(new.table, [*old.parts, *new.parts], (old.rows or 0) + (new.rows or 0))
+        scan = replace(joined(old, new), table=new.table)
         return replace(write, feed=_Spliced(write.feed, scan), untouched=untouched)
 
 
@@ -340,27 +389,8 @@ def _listed(feed: Feed, rows: Scan, pairs: Iterable[tuple[str, str]]) -> str | N
     return None
 
 
-def _has_values(columns: Sequence[str], batch: pa.RecordBatch) -> Numbers:
-    has_all: Numbers = np.all([present(batch.column(name)) for name in columns], axis=0)
-    return has_all
-
-
 def _partitions(part: Part, partitioner: Partitioner) -> set[PartitionKey]:
     return {key for batch in filter(len, part.batches()) for key in partitioner.group(batch)[1]}
-
-
-def _narrowed(table: Table, names: set[str]) -> Table:
-    return replace(table, columns=tuple(c for c in table.columns if c.name in names) or table.columns[:1])
-
-
-def _losing(store: Store, entry: TableEntry, sieve: _Sieve) -> set[PartitionKey]:
-    """The partitions that lose a row. Only the columns that decide it are read."""
-    narrow = _narrowed(entry.definition, sieve.columns(entry.definition))
-    return {
-        file.key
-        for file in entry.files
-        if count_rows(without(stored_scan(store, with_files(entry, [file]), narrow), sieve)) != file.rows
-    }
 
 
 def _checked(

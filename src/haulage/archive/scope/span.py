@@ -15,11 +15,11 @@ from haulage.sql.conditions import ALWAYS, any_of, each_of
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # SQLite's own functions round to the millisecond, which would move a year's last moment into the next.
-_SQLITE_SECONDS = (
+SQLITE_SECONDS = (
     "CASE WHEN {0} GLOB '[0-9][0-9][0-9][0-9]-*' THEN "
     "CAST(strftime('%s', substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789')) AS INTEGER) END"
 )
-_SQLITE_FRACTION = "CAST('0' || substr({0}, 20) AS REAL)"
+SQLITE_FRACTION = "CAST('0' || substr({0}, 20) AS REAL)"
 
 
 def time_columns(names: Iterable[str], rows: Rows) -> dict[str, Column]:
@@ -114,7 +114,7 @@ class Span:
             )
         if kind == TEXT or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             if dialect == "sqlite":
-                return _SQLITE_SECONDS.format(name)
+                return SQLITE_SECONDS.format(name)
             if dialect == "duckdb" and column.type == TEXT:
                 return f"TRY_CAST({name} AS TIMESTAMPTZ)"
             if kind != TEXT and not self._unit(label):
@@ -137,7 +137,7 @@ class Span:
         if self.sql.name == "sqlite":
             if not bound.microsecond:
                 return f"{time} {operator} {microseconds // 10**6}"
-            fraction = _SQLITE_FRACTION.format(self.sql.quote(column.name))
+            fraction = SQLITE_FRACTION.format(self.sql.quote(column.name))
             return f"({time}, {fraction}) {operator} ({microseconds // 10**6}, 0.{bound.microsecond:06})"
         kind = (column.near or column.type) if time == self.sql.quote(column.name) else TIMESTAMPTZ
         if pa.types.is_date(kind):
