@@ -225,3 +225,24 @@ def test_one_of_two_twins_leaves_the_span_and_joins_a_third(lite, disk):
         b"2024-02-02,1",
         b"ts,v",
     ]
+
+
+def test_children_that_spell_their_parents_key_otherwise_are_refused(lite, disk):
+    run(
+        lite,
+        "CREATE TABLE t (id text COLLATE NOCASE PRIMARY KEY, ts date)",
+        "CREATE TABLE lines (t text COLLATE NOCASE REFERENCES t (id))",
+        "INSERT INTO t VALUES ('a', '2024-01-01')",
+        "INSERT INTO lines VALUES ('A')",
+    )
+    haulage.export(lite.url, disk.url)
+    run(lite, "DELETE FROM lines")
+    with pytest.raises(HaulageError, match="rows of lines do not spell their parent's key"):
+        update(lite, disk, time_column=["ts", "lines.t"], rules=["lines.null_time=keep"])
+    assert disk.rows()["lines"] == [("A",)]
+
+
+def test_nulls_in_a_sqlite_primary_key_identify_no_row(lite, disk):
+    run(lite, "CREATE TABLE t (id text PRIMARY KEY, ts date)")
+    run(lite, "INSERT INTO t VALUES (NULL, '2024-01-01'), (NULL, '2024-02-01'), (NULL, '2024-02-02')")
+    assert_follows(lite, disk, "UPDATE t SET ts = '2024-01-01' WHERE ts = '2024-02-02'")

@@ -14,6 +14,7 @@ from haulage.engine.read.feed import Feed
 from haulage.errors import HaulageError
 from haulage.schema import TEXT, Table
 from haulage.source import Scan
+from haulage.sql.conditions import ALWAYS, each_of
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import plain_column
 from haulage.sql.references import mentioned
@@ -38,12 +39,13 @@ def unchanged_columns(feed: Feed) -> dict[str, str]:
     }
 
 
-def require_same_time(feed: Feed, time_columns: Mapping[str, str], held_link: Link | None) -> None:
+def require_same_time(feed: Feed, name: str, held: Rows, held_link: Link | None) -> None:
     """Refuses a table whose exported rows do not show the time by which the source cuts them.
 
-    `held_link` is the foreign key by which the export's rows take their parents' time, if they do.
+    `name` is its time column, and `held` the export's rows. `held_link` is the foreign key by which those
+    take their parents' time, if they do.
     """
-    label, name = feed.label, time_columns[feed.label]
+    label = feed.label
     if unchanged_columns(feed).get(name) != name:
         raise HaulageError(
             f"the export does not hold {label}.{name} as the source has it, so it cannot tell which of its rows "
@@ -54,6 +56,13 @@ def require_same_time(feed: Feed, time_columns: Mapping[str, str], held_link: Li
     is_linked = any(name in key.columns and key.parent in read for key in feed.stored.foreign_keys)
     if is_linked and not held_link and not pa.types.is_temporal(column.near or column.type):
         raise HaulageError(f"the export lacks the foreign key by which {label} takes its time; {ELSEWHERE}")
+    if held_link and loosely_compared(feed, held_link.key.columns):
+        unmatched = held.sql.lacking(held.children(held_link, ALWAYS))
+        if held.named(label, each_of(held.sql.present(held_link.key.columns), unmatched)):
+            raise HaulageError(
+                f"some rows of {label} do not spell their parent's key as {held_link.parent} does, so the "
+                f"export cannot tell their time; {ELSEWHERE}"
+            )
 
 
 def matching_key(feed: Feed, held: Table, has_repeats: Callable[[Columns], bool]) -> Columns:

@@ -70,7 +70,7 @@ class Splicer:
                 raise HaulageError(f"the export has no {label}.{name} to tell the span by; {ELSEWHERE}")
         for feed in selected.feeds:
             if feed.label in self.cut:
-                require_same_time(feed, self.cut, self._dating_link(feed.label))
+                require_same_time(feed, self.cut[feed.label], self.rows, self._dating_link(feed.label))
         columns = {label: self.rows.tables[label].column(name) for label, name in self.cut.items()}
         rules = {table_named(name, columns) or "": rule for name, rule in selected.read.rules.items()}
         dialect = Rows(selected.source, selected.catalog.tables, context).sql.name
