@@ -241,6 +241,22 @@ def test_a_string_is_cast_as_text_is():
     assert read(rows, columns="m.l::INT[] AS l, m.l::DOUBLE[] AS d") == [([7, 8, None, 1],) * 2, (None, None)]
 
 
+@pytest.mark.parametrize(
+    ("value", "kind", "expected"),
+    [
+        ('{"a": "007", "b": "x"}', "STRUCT(a INT, b VARCHAR)", {"a": 7, "b": "x"}),
+        ('[{"a": ["01", true]}, null]', "STRUCT(a BIGINT[])[]", [{"a": [1, 1]}, None]),
+        ('["01", 2]', "INT[2]", [1, 2]),
+        ('{"k": "007"}', "MAP(VARCHAR, INT)", [("k", 7)]),
+        ('{"01": "x"}', "MAP(INT, VARCHAR)", [(1, "x")]),
+    ],
+)
+def test_so_is_a_string_inside_an_object_or_array(value, kind, expected):
+    rows = documents(f'{{"z": {value}}}', "{}")
+    for cast in ("CAST", "TRY_CAST"):
+        assert read(rows, columns=f"{cast}(m.z AS {kind}) AS z") == [(expected,), (None,)]
+
+
 def test_a_subscript_picks_a_character_or_an_item():
     rows = documents('{"z": "abc"}', '{"z": ["x", "y", "z"]}', '{"z": {"1": "one", "k3": "kay"}}')
     assert read(rows, columns='m.z[1] AS a, m.z."1" AS b') == [("a", None), ("y", "y"), ("one", "one")]

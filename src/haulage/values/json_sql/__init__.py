@@ -4,7 +4,7 @@ Left to itself, DuckDB keeps a path as JSON text: 'a' has its quotes, null is no
 and long numbers are rounded. So every path is replaced, by what its place in the tree calls for.
 
 - `scopes` finds the paths, and `uses` says what a function does with an argument.
-- `rewrite` replaces the paths in an expression, and `queries` in a whole query.
+- `rewrite` replaces the paths in an expression, and `queries` in a whole query. `casts` writes the casts.
 - `functions` are what the new SQL calls. They work on the arrays of `scalars`.
 - `kinds` chooses a type for a path from all of its values. Comparisons, sorts and text need none.
 """

@@ -17,11 +17,12 @@ from haulage.sql.duckdb_tree import (
 )
 from haulage.sql.names import plain_column, quote
 from haulage.values.json_paths import SUBSCRIPT
+from haulage.values.json_sql.casts import cast_json, needs_own_cast
 from haulage.values.json_sql.forms import OPERATORS, Forms, Operand, constant_json, is_json
 from haulage.values.json_sql.kinds import Address, Kinds, kinds_of
 from haulage.values.json_sql.scalars import Scalars
 from haulage.values.json_sql.scopes import Scope, Shape, Source, Value
-from haulage.values.json_sql.uses import CAST_BY_KIND, PASS_ON, Signatures, Use, use_in_cast
+from haulage.values.json_sql.uses import PASS_ON, Signatures, Use, use_in_cast
 from haulage.values.json_tokens import from_texts
 
 _MAKES_INTERVAL = re.compile(r"to_(year|quarter|month|week|day|hour|minute|(milli|micro)?second)s")
@@ -161,16 +162,9 @@ class Rewriter:
 
     def _cast(self, node: Node) -> Operand:
         child, name = self.operand(node["child"]), cast_type(node)
+        if is_json(child) and needs_own_cast(node["type_expr"]):
+            return cast_json(self._parser, node, self.forms.json_text(child))
         cast = node | {"child": self.forms.used(child, use_in_cast(name))}
-        if is_json(child) and name in CAST_BY_KIND:
-            return self._cast_by_kind(cast, self.forms.json_text(child))
-        item_type = node["type_expr"]["children"][0] if name == "list" else {}
-        if is_json(child) and item_type.get("type_name", "").lower() in CAST_BY_KIND:
-            items = cast | {"type_expr": self._sql("CAST(NULL AS JSON[])")["type_expr"]}
-            item = self._sql("CAST(item AS VARCHAR)", item=self._parser.column("item"))
-            each = self._cast_by_kind(node | {"type_expr": item_type}, item)
-            template = "list_transform(a, lambda item: b)"
-            return self._sql(template, a=items, b=each, item=self._parser.column("item"))
         if name == "json" and isinstance(child, Value) and child.is_json:
             return child
         if name == "json" and isinstance(child, Value):
@@ -179,15 +173,6 @@ class Rewriter:
             return Value(cast, "JSON")
         is_json_list = name == "list" and node["type_expr"]["children"][0]["type_name"].lower() == "json"
         return Value(cast, ["JSON"]) if is_json_list else cast
-
-    def _cast_by_kind(self, cast: Node, json: Node) -> Node:
-        """A string is cast as text is. DuckDB's cast from JSON is stricter: it refuses "01067" as a number."""
-        return self._sql(
-            """CASE WHEN starts_with(a, '"') THEN b ELSE c END""",
-            a=json,
-            b=cast | {"child": self._sql("json_extract_string(a, '$')", a=json)},
-            c=cast | {"child": self._sql("CAST(a AS JSON)", a=json)},
-        )
 
     def _between(self, node: Node) -> Node:
         parts = {name: self.operand(node[name]) for name in ("input", "lower", "upper")}

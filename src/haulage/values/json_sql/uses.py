@@ -44,7 +44,7 @@ CAST_BY_KIND = ("boolean", "bool", "float", "double", "tinyint", "smallint", "in
 
 
 def use_in_cast(type_name: str) -> Use:
-    return "json" if type_name in (*_CAST_FROM_JSON, *CAST_BY_KIND) else "text"
+    return "json" if type_name in _CAST_FROM_JSON else "text"
 
 
 class Signatures:
