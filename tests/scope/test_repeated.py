@@ -30,6 +30,10 @@ def rows(url, **options):
     [
         {"table": "u", "columns": "id, md5(s) AS s, h"},
         {"table": "u", "columns": "id, md5(s) AS s", "partition_by": "h"},
+        {"table": "u", "columns": "id, md5(s) AS s, trim(h) AS x"},
+        {"table": "u", "columns": "id, md5(s) AS s, COLUMNS('^h')"},
+        {"table": "u", "exclude": "u.s", "columns": "id, COLUMNS('^h')"},
+        {"table": "u", "exclude": "u.s", "columns": "* EXCLUDE (g, h) REPLACE (h AS id)"},
         {"table": "u", "exclude": "u.s", "columns": "id, h"},
         {"table": "u", "exclude": "u.s", "columns": "id, trim(h) AS x"},
         {"table": "u", "exclude": "u.s", "columns": "id", "path": "{h}.csv"},
@@ -42,7 +46,7 @@ def rows(url, **options):
 )
 def test_a_chain_of_formulas_is_refused(sqlite, options):
     sqlite.run(CHAIN)
-    with pytest.raises(HaulageError, match="u.h is computed from [sg]"):
+    with pytest.raises(HaulageError, match="u.[gh] is computed from [sg]"):
         sqlite.export(format="csv", **options)
 
 
@@ -50,6 +54,9 @@ def test_a_formula_can_be_masked_or_let_through(sqlite):
     sqlite.run(CHAIN)
     masked = sqlite.export(table="u", exclude="u.s", columns="id, length(h) AS h")
     assert masked.column("u", "h") == [7]
+    assert sqlite.export(table="u", exclude="u.s", columns="* EXCLUDE (g, h)").column("u", "*") == [1]
+    replaced = sqlite.export(table="u", columns="* EXCLUDE (g, h) REPLACE (length(s) AS s)")
+    assert replaced.column("u", "s") == [7]
     allowed = sqlite.export(table="o", exclude="u.s", columns="id, u.h AS h", allow_secret="u.h")
     assert allowed.column("o", "h") == ["hunter2"]
 

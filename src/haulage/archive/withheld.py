@@ -44,14 +44,14 @@ class Withheld:
         """For the feed's list of columns, with its expressions, aliases and lookups."""
         if not (feed.selection.columns and (self.excluded or self.shared or self.refuse_secrets)):
             return
-        items = split_list(feed.selection.columns)
-        shown = [each for item in items for each in origins(feed, item)]
-        # A column that repeats an excluded one may itself be masked.
         repeats = self._repeats(feed.stored).keys() - set(feed.selection.excluded)
-        masks = {(feed.label, name) for name in masked(feed) if name in repeats} if repeats else set()
-        self.check([(table, name) for table, name in shown if (table.label, name) not in masks], user)
-        if masks and self.refuse_secrets:
-            self.refuse_secrets(shown)
+        shown = []
+        for item in _items(feed):
+            hidden = {(feed.label, name) for name in _hidden_by(item, repeats)}
+            shown += [
+                (table, name) for table, name in origins(feed, item) if (table.label, name) not in hidden
+            ]
+        self.check(shown, user)
 
     def check_expressions(self, feed: Feed, expressions: Sequence[str], user: str) -> None:
         """For what is evaluated beside the rows, and so may bring columns that the files do not hold."""
@@ -74,8 +74,16 @@ class Withheld:
 
     def check_generated(self, feed: Feed) -> None:
         """A column that the database computes from a withheld one may well repeat it."""
-        if any(column.generated or feed.stored.default_formula(column) for column in feed.stored.columns):
-            self._check_shown(feed, self._repeats(feed.stored, masked(feed)))
+        table = feed.stored
+        if not any(column.generated or table.default_formula(column) for column in table.columns):
+            return
+        masks = masked(feed)
+        repeats = self._repeats(table, masks)
+        self._check_shown(feed, repeats)
+        for item in _items(feed):
+            if repeats and not _hidden_by(item, [*masks, *repeats]):
+                own = [name for origin, name in origins(feed, item) if origin.label == feed.label]
+                self._refuse_repeats(table, own, repeats)
 
     def check_shared(self, feed: Feed) -> None:
         """A view, or a parent that is read with its children's rows, may show another table's column."""
@@ -199,6 +207,23 @@ def types_of(columns: Iterable[Column], catalog: Catalog) -> set[str]:
         if domain.name in used:
             used.add(domain.base_type.rstrip("[]"))
     return used
+
+
+def _items(feed: Feed) -> list[str]:
+    return split_list(feed.selection.columns) if feed.selection.columns else []
+
+
+def _hidden_by(item: str, names: Iterable[str]) -> list[str]:
+    """Which of these columns an item of --columns masks (`md5(a) AS a`) or drops (`* EXCLUDE (a)`)."""
+    tokens = Expr(item).tokens
+    if not item.startswith("*"):
+        return [name for name in names if name.casefold() == (split_alias(item)[1] or "").casefold()]
+    found = {t.value.casefold() for before, t in pairwise(tokens) if before.word == "as" and t.depth <= 1}
+    if len(tokens) > 1 and tokens[1].word == "exclude":
+        end = next((at for at, t in enumerate(tokens) if t.word in ("replace", "rename")), len(tokens))
+        used = {token.value.casefold() for token in tokens[end:]}
+        found |= {token.value.casefold() for token in tokens[2:end]} - used
+    return [name for name in names if name.casefold() in found]
 
 
 def _draws_on(columns: Iterable[Column], sequence: str) -> bool:
