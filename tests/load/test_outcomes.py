@@ -228,3 +228,69 @@ def test_a_sqlite_primary_key_that_holds_nulls_is_restored_as_a_unique_key(db, t
     export(tmp_path / "source.sqlite", tmp_path / "out")
     assert [import_(tmp_path / "out", db.url).inserted for _ in range(2)] == [3, 0]
     assert sorted(db.rows("k"), key=str) == [("x", 2), (None, 1), (None, 1)]
+
+
+def test_a_file_that_has_grown_sends_only_its_new_rows_to_a_routing_trigger(postgres, csv):
+    postgres.run(f"CREATE TABLE items (n int PRIMARY KEY); {ROUTING}")
+    import_(csv("n", "1"), postgres.url)
+    result = import_(csv("n", "1", "2"), postgres.url)
+    assert (result.inserted, result.unchanged, result.diverted) == (0, 0, 2)
+    assert postgres.rows("routed") == [(1,), (2,)]
+
+
+LOWERING = {
+    "Postgres": """CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN NEW.k = lower(trim(NEW.k)); RETURN NEW; END';
+        CREATE TRIGGER f BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION f()""",
+    "Mariadb": "CREATE TRIGGER f BEFORE INSERT ON items FOR EACH ROW SET NEW.k = lower(trim(NEW.k))",
+    "Sqlite": "CREATE TRIGGER f AFTER INSERT ON items BEGIN UPDATE items SET k = lower(trim(k)) WHERE k = NEW.k; END",
+}
+
+
+@pytest.mark.parametrize("mode", ["add", "upsert", "sync", "replace"])
+def test_a_row_whose_key_a_trigger_changes_survives_each_rerun(db, csv, mode):
+    db.run("CREATE TABLE items (k varchar(9) PRIMARY KEY)")
+    db.run(LOWERING[type(db).__name__])
+    for empties in (False, False, True, False):
+        if empties:
+            db.run("DELETE FROM items")
+        assert import_(csv("k", '" Ann"', "bob"), db.url, mode=mode).diverted == 1
+        assert db.rows("items") == [("ann",), ("bob",)]
+
+
+def test_a_row_that_another_rows_trigger_changes_is_not_counted_as_unchanged(sqlite, csv):
+    sqlite.run(
+        """CREATE TABLE items (id int PRIMARY KEY, current int); INSERT INTO items VALUES (1, 1);
+        CREATE TRIGGER t AFTER INSERT ON items BEGIN UPDATE items SET current = 0 WHERE id <> NEW.id; END"""
+    )
+    result = import_(csv("id,current", "1,1", "2,1"), sqlite.url, mode="upsert")
+    assert (result.inserted, result.unchanged, result.altered) == (1, 0, 1)
+
+
+def test_a_key_that_a_table_and_its_heir_both_have_is_refused(postgres, csv):
+    postgres.run(
+        """CREATE TABLE items (id int PRIMARY KEY, v text); CREATE TABLE heir () INHERITS (items);
+        INSERT INTO items VALUES (1, 'a'); INSERT INTO heir VALUES (1, 'b')"""
+    )
+    with pytest.raises(DataError, match="several rows with the same"):
+        import_(csv("id,v", "1,z", "2,y"), postgres.url, mode="upsert", dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "mode"), [(", PRIMARY KEY (v, k)", "add"), (", PRIMARY KEY (v, k)", "sync"), ("", "skip")]
+)
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("datetime", "2024-01-01T10:00:00"),
+        ("datetime", "2024-01-01 10:00:00.000000"),
+        ("datetime", "2024-01-01 10:00:00.25"),
+        ("timestamptz", "2024-01-01T10:00:00+02:00"),
+        ("time", "10:00:00.5"),
+        ("uuid", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"),
+    ],
+)
+def test_sqlite_knows_a_row_whose_time_or_uuid_it_spells_otherwise(sqlite, csv, kind, text, key, mode):
+    sqlite.run(f"CREATE TABLE items (k {kind}, v int{key}); INSERT INTO items VALUES ('{text}', 1)")
+    result = import_(csv("k,v", f"{text},1"), sqlite.url, mode=mode)
+    assert (result.unchanged, sqlite.rows("items")) == (1, [(text, 1)])

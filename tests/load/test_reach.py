@@ -333,3 +333,42 @@ def test_a_column_of_text_gets_the_files_spelling_whatever_else_uses_the_column(
         (1, "2024-01-01T10:00:00+02:00", "2", "TRUE"),
         (2, "2024-01-02T10:00:00Z", "1.5", "True"),
     ]
+
+
+def test_a_sync_with_set_keeps_a_child_that_has_no_parent(new_db):
+    source = tenants(new_db(), [(1, 1)], [(1, 1)])
+    target = tenants(new_db(), [(1, 1)], [(1, 1), (2, None), (3, 1)])
+    import_(source.url, target.url, mode="sync", set="ord.ten=1", table=["ord", "line"])
+    assert target.rows("line") == [(1, 1), (2, None)]
+
+
+def test_a_sync_with_set_refuses_a_table_whose_parent_is_not_loaded(new_db):
+    source = tenants(new_db(), [(1, 1)], [(1, 1)], [(1,)])
+    target = tenants(new_db(), [(1, 1), (9, 2)], [(1, 1), (9, 9)], [(1,), (9,)])
+    with pytest.raises(HaulageError, match="by way of a table that the input lacks"):
+        import_(source.url, target.url, mode="sync", set="ten=1", table=["ord", "tag"])
+    assert target.rows("tag") == [(1,), (9,)]
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "upsert", "set": "owner=9"}, {"mode": "sync", "delete_within": "owner = 9"}]
+)
+def test_delete_when_deletes_no_other_owners_row(db, csv, options):
+    db.run("CREATE TABLE items (id int PRIMARY KEY, owner int, v text)")
+    db.insert("items", [(1, 1, "a"), (2, 9, "b")])
+    file = csv("id,v", "1,gone", "2,b")
+    with pytest.raises(DataError, match="may be another owner's"):
+        import_(file, db.url, delete_when="v = 'gone'", **options)
+    assert db.rows("items") == [(1, 1, "a"), (2, 9, "b")]
+    import_(file, db.url, delete_when="v = 'gone'", **{**options, "delete_within": "owner > 0"})
+    assert db.rows("items") == [(2, 9, "b")]
+
+
+def test_a_generated_column_does_not_load_what_was_excluded(new_db):
+    source, target = new_db(), new_db()
+    source.run("CREATE TABLE t (id int PRIMARY KEY, s text, g text GENERATED ALWAYS AS (upper(s)) STORED)")
+    source.run("INSERT INTO t (id, s) VALUES (1, 'secret')")
+    with pytest.raises(HaulageError, match="--allow-secret"):
+        import_(source.url, target.url, exclude="t.s")
+    import_(source.url, target.url, exclude=["t.s", "t.g"])
+    assert target.rows("t") == [(1,)]

@@ -28,6 +28,8 @@ __all__ = ["ImportResult", "load_step"]
 
 
 def load_step(load: Load, selected: Selected, context: Context) -> Result:
+    for feed in selected.feeds:
+        selected.withheld.check_generated(feed, has_masks=False)
     if load.wants_documents:
         from haulage.archive.documents import documents_step
 

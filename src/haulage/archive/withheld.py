@@ -72,12 +72,15 @@ class Withheld:
                     "use a column that is exported"
                 )
 
-    def check_generated(self, feed: Feed) -> None:
-        """A column that the database computes from a withheld one may well repeat it."""
+    def check_generated(self, feed: Feed, has_masks: bool = True) -> None:
+        """A column that the database computes from a withheld one may well repeat it.
+
+        Without `has_masks`, a column that --columns gives new values is only transformed, as in a load.
+        """
         table = feed.stored
         if not any(column.generated or table.default_formula(column) for column in table.columns):
             return
-        masks = masked(feed)
+        masks = masked(feed) if has_masks else []
         repeats = self._repeats(table, masks)
         self._check_shown(feed, repeats)
         for item in _items(feed):

@@ -184,6 +184,16 @@ class Target(Spelling, ABC):
         A key with no columns stands for one whose rows cannot be matched: any row of its table may refer.
         """
 
+    def sees_all_references(self) -> bool:
+        """Whether `referring` finds every foreign key, whatever this user's rights."""
+        return True
+
+    def take_spellings(self, table: Table, stage: Table, names: Sequence[str], is_key: bool) -> None:
+        """Where a row of the table has a staged row's values in these columns, but spelled otherwise, copy its spelling.
+
+        Only a database that keeps times as text needs this.
+        """
+
     def has_heirs(self, table: Table) -> bool:
         """Whether statements on it also reach the rows of other tables, as with inheritance."""
         return False

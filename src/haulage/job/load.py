@@ -34,7 +34,7 @@ class Load(Documents, WaypointOutput):
     set: dict[str, str] = option({}, "Give every row this value; none is NULL.", "[TABLE.]COL=VALUE")
     rejects: str | None = option(None, "Keep refused rows in this file, and load the rest.", "FILE")
     delete_within: str | None = option(
-        None, "What sync or replace may delete, in the target's SQL (default: the input's selection).", "SQL"
+        None, "What a load may delete, in the target's SQL (default: the input's selection).", "SQL"
     )
 
     target_table: str | None = option(None, "Each row's table, such as tags_{site}.", "TEMPLATE")
@@ -59,5 +59,5 @@ class Load(Documents, WaypointOutput):
         getattr(super(), "__post_init__", lambda: None)()
         if self.delete_when and self.mode == "append":
             raise UsageError("--mode append deletes nothing, so it takes no --delete-when")
-        if self.delete_within and not self.deletes:
-            raise UsageError("--delete-within goes with --mode sync or replace")
+        if self.delete_within and not (self.deletes or self.delete_when):
+            raise UsageError("--delete-within goes with --mode sync or replace, or with --delete-when")

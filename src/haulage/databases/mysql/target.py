@@ -182,6 +182,13 @@ class MysqlTarget(Target):
             found = links.references(self.connection)
         return [found.get(table.name, []) for table in tables]
 
+    def sees_all_references(self) -> bool:
+        """The catalog shows only the tables on which the user has some right."""
+        return self.any_row(
+            "information_schema.user_privileges WHERE privilege_type = 'INSERT' "
+            "AND REPLACE(grantee, CHAR(39 USING ascii), '') = CURRENT_USER()"
+        )
+
     def with_triggers(self, tables: Sequence[Table]) -> list[bool]:
         rows = self.fetch(
             "SELECT event_object_table FROM information_schema.triggers WHERE event_object_schema = DATABASE()"

@@ -15,7 +15,7 @@ import pyarrow as pa
 from filelock import BaseFileLock, FileLock, Timeout
 
 from haulage.databases.rules import Slot
-from haulage.databases.sqlite import slots
+from haulage.databases.sqlite import slots, spellings
 from haulage.databases.sqlite.catalog import list_relations, read_catalog
 from haulage.databases.sqlite.connection import connect, path_of
 from haulage.databases.target import Address, Locks, Reference, Refused, Target, references_to
@@ -131,6 +131,23 @@ class SqliteTarget(Target):
         rows = self.fetch("SELECT tbl_name FROM main.sqlite_master WHERE type = 'trigger'")
         names = {_folded(name) for (name,) in rows}
         return [_folded(table.name) in names for table in tables]
+
+    def take_spellings(self, table: Table, stage: Table, names: Sequence[str], is_key: bool) -> None:
+        kinds = {quote(name): kind for name in names if (kind := spellings.kind_of(stage.column(name)))}
+        unusual = " OR ".join(spellings.is_unusual(kind, name) for name, kind in kinds.items())
+        if not (kinds and self.any_row(f"{self.name(table)} WHERE {unusual}")):
+            return
+        columns = list(map(quote, names))
+        usual = [f"{spellings.FUNCTION}('{kinds[c]}', t.{c})" if c in kinds else f"t.{c}" for c in columns]
+        tests = [f"s.{name} IS {value}" for name, value in zip(columns, usual, strict=True)]
+        if is_key:  # the table may have both spellings
+            same = " AND ".join(f"k.{name} = s.{name}" for name in columns)
+            tests.append(f"NOT EXISTS (SELECT 1 FROM {self.name(table)} AS k WHERE {same})")
+        self.index_stage(stage, names)
+        self.execute(
+            f"UPDATE {self.name(stage)} AS s SET {', '.join(f'{name} = t.{name}' for name in kinds)} "
+            f"FROM (SELECT * FROM {self.name(table)} WHERE {unusual}) AS t WHERE {' AND '.join(tests)}"
+        )
 
     def before_reading(self) -> None:
         self._data_version = self.value("PRAGMA main.data_version")
@@ -266,6 +283,7 @@ class SqliteTarget(Target):
             self.connection = connect(self.address.location, "rw" if dry_run else "rwc")
         self.connection.text_factory = lambda data: data.decode(errors="replace")
         self.connection.create_function(_REPR, 1, repr, deterministic=True)
+        self.connection.create_function(spellings.FUNCTION, 2, spellings.usual_spelling, deterministic=True)
         if self.address.timeout:
             self.execute(f"PRAGMA busy_timeout = {round(self.address.timeout * 1000)}")
             self.connection.set_progress_handler(

@@ -35,8 +35,9 @@ class KeyedAudit:
 
     def __init__(self, sql: Statements, counts: TableCounts, only_inserts: bool) -> None:
         self.sql, self.counts, self.only_inserts = sql, counts, only_inserts
-        written = sql.is_row if only_inserts else f"s.{sql.deletes} < 0"
-        self.altered = f"{sql.joined} WHERE {written} AND {sql.differs(sql.values)}"  # what follows FROM
+        self.written = sql.is_row if only_inserts else f"s.{sql.deletes} < 0"
+        self.altered = f"{sql.joined} WHERE {self.written} AND {sql.differs(sql.values)}"  # what follows FROM
+        self.found_inserted = 0  # the inserted rows that the table turns out to have under their keys
         if not only_inserts:
             new = f"{sql.outer} WHERE {sql.is_row} AND {sql.is_missing}"
             for planned, rows, mark in (
@@ -49,11 +50,16 @@ class KeyedAudit:
     def correct_counts(self) -> list[str]:
         """Returns notes for the summary."""
         sql, counts, notes = self.sql, self.counts, []
-        if self.only_inserts:
-            counts.inserted -= self._count_astray(sql.is_row)
-        else:
-            counts.inserted -= self._count_astray(f"s.{sql.deletes} = {_INSERTED}") if counts.inserted else 0
+        has_written = counts.inserted or counts.updated or counts.deleted
+        if counts.inserted:
+            counts.inserted -= self._count_astray(
+                sql.is_row if self.only_inserts else f"s.{sql.deletes} = {_INSERTED}"
+            )
+            self.found_inserted = counts.inserted + counts.altered
+        if not self.only_inserts:
             counts.updated -= self._count_astray(f"s.{sql.deletes} = {_UPDATED}") if counts.updated else 0
+            if has_written and counts.unchanged:  # the trigger of one row may change another
+                counts.unchanged -= self._count_astray(f"s.{sql.deletes} = 0", expected=counts.skipped)
             if counts.deleted and (kept := sql.target.count(sql.doomed)):
                 counts.deleted -= kept
                 counts.diverted += sql.target.count(
@@ -71,11 +77,13 @@ class KeyedAudit:
             columns = [name for name, differs in zip(sql.values, marks, strict=True) if differs]
         return [*notes, *_notes(counts, columns)]
 
-    def _count_astray(self, written: str) -> int:
+    def _count_astray(self, written: str, expected: int = 0) -> int:
+        """Counts the rows that are missing, or that differ, beyond the number that is `expected` to."""
         sql, counts = self.sql, self.counts
         diverted = sql.target.count(f"{sql.outer} WHERE {written} AND {sql.is_missing}")
         differing = f"{sql.joined} WHERE {written} AND {sql.differs(sql.values)}"
         altered = int(sql.target.value(f"SELECT count(DISTINCT s.{sql.number}) FROM {differing}"))
+        altered = max(0, altered - expected)
         counts.diverted += diverted
         counts.altered += altered
         return diverted + altered

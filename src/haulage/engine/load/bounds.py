@@ -11,7 +11,7 @@ from haulage.engine.load.verbatim import compares_alike, require_repeatable
 from haulage.errors import DataError, HaulageError
 from haulage.job.load import Load
 from haulage.schema import Table
-from haulage.sql.conditions import ALWAYS
+from haulage.sql.conditions import ALWAYS, NEVER
 from haulage.sql.lists import all_of
 from haulage.sql.names import requoted, split_label
 
@@ -40,9 +40,14 @@ def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str
             shown = sql if len(sql) <= _LONGEST_SHOWN else f"{sql[:_LONGEST_SHOWN]}..."
             cause = f"its rows were chosen by {shown}, which may mean other rows in the target ({error})"
             raise _refusal(plan, load, cause) from None
-    # With --set owner=9, the input says nothing of other owners' rows.
-    conditions += [_is_set(field, target) for field in plan.fields if field.constant is not None]
-    return all_of(*conditions) or ALWAYS
+    return all_of(*conditions, *set_conditions(plan, target)) or ALWAYS
+
+
+def set_conditions(plan: Plan, target: Target) -> list[str]:
+    """With --set owner=9, the input says nothing of other owners' rows."""
+    added = {column.name for column in plan.added}
+    fields = [field for field in plan.fields if field.constant is not None]
+    return [NEVER if field.name in added else _is_set(field, target) for field in fields]
 
 
 def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:

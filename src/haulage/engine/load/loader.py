@@ -384,7 +384,7 @@ class _Loader:
         if self.inputs.cut.get("scope"):
             staged = self._with_owned_children(staged, links)
         if self.load.set and not self.load.delete_within:
-            staged = within_set_parents(staged, links, target)
+            staged = within_set_parents(staged, links, self.load, target)
         pending = [each for each in staged if each.label not in counts]
         transaction = Transaction(pending, links, self._catalog, self.load, target, mark)
 

@@ -10,9 +10,10 @@ from haulage.databases.target import Reference, Target
 from haulage.engine.load import kept_values, references, refusals, unique_values
 from haulage.engine.load.audit import KeyedAudit, KeylessAudit, require_as_planned
 from haulage.engine.load.design import is_enforced
+from haulage.engine.load.diverted import DivertedRows
 from haulage.engine.load.history import History
 from haulage.engine.load.keyless import KeylessRows
-from haulage.engine.load.ledger import Details, Digest, Entry, Ledger
+from haulage.engine.load.ledger import Ledger
 from haulage.engine.load.rejects import rows_numbered
 from haulage.engine.load.stage import REJECTED, Stage
 from haulage.engine.load.staged import Staged
@@ -40,6 +41,8 @@ class TableMerge:
         self.notes: list[str] = []
         self.history = History(plan, load, target) if load.history_table else None
         self.keyless = None if plan.key else KeylessRows(staged, self.sql, Ledger(plan.table, target))
+        may_divert = plan.key and plan.request.has_triggers and load.mode != "append"
+        self.diverted = DivertedRows(self.sql) if may_divert else None
         self.updates = load.updates
         self.may_delete = not plan.is_new and bool(staged.within or load.delete_when)
         self.children: list[Reference] = []
@@ -50,7 +53,7 @@ class TableMerge:
         self._repeats_may_remain = bool(plan.key) and load.mode != "append"
         self._is_sifted = False  # some rows have left the stage, as they count as loaded
         self._passed_on: list[list[str]] = []  # the unique columns whose values pass from row to row
-        self._swapped_rows = self._reinserted = 0
+        self._swapped_rows = self._reinserted = self._diverted_before = 0
         self._audit: KeyedAudit | KeylessAudit | None = None
 
     def settle(self, children: Sequence[Reference], has_triggers: bool) -> None:
@@ -61,6 +64,8 @@ class TableMerge:
         refusals.refuse_empty_file(self)
         self.swaps = self._can_swap(bool(children))
         self.only_inserts |= is_empty or self.swaps
+        if not (is_empty or (self.swaps and plan.key) or self.load.mode == "append"):
+            target.take_spellings(plan.table, self.stage.table, plan.key or sql.stored_names, bool(plan.key))
         if self.keyless:
             self._settle_keyless(self.keyless, is_empty)
         if self.stage.is_bare:
@@ -78,10 +83,11 @@ class TableMerge:
             target.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} = {REJECTED}")
         if not target.address.dry_run:  # a default may draw from a sequence
             kept_values.fill_defaults(sql, self.only_inserts)
-        if plan.key and has_triggers:
-            self._unstage_diverted_before()
         if self.only_inserts:
+            self._unstage_diverted_before(is_empty)
             return
+        if self.load.delete_when:
+            refusals.refuse_deletes_outside(self)
         if self.updates:
             refusals.refuse_takeover(self)
             refusals.refuse_new_identities(self)
@@ -89,6 +95,7 @@ class TableMerge:
         if within:
             is_keyed = " AND ".join(f"{target.quote(name)} IS NOT NULL" for name in plan.key)
             target.execute(sql.stage_missing_keys(f"{within} AND {is_keyed}", self.stage.doubtful))
+        self._unstage_diverted_before(is_empty)
         if self.may_delete:
             for child, key in self.children:
                 referred = f"{sql.with_children(sql.joined, child, key)} WHERE s.{sql.deletes} > 0"
@@ -134,7 +141,8 @@ class TableMerge:
             self._swapped_rows = target.count(f"{sql.table} WHERE {swapped}")
         counts.inserted, counts.deleted = staged - matched, deleted + self._swapped_rows
         counts.updated, counts.skipped = (changed, 0) if self.updates else (0, changed)
-        counts.unchanged = offered - counts.inserted - changed - deleting
+        counts.diverted = self._diverted_before
+        counts.unchanged = offered - counts.inserted - changed - deleting - counts.diverted
         return None
 
     def refuse_orphans(self, key: ForeignKey, parent: Table, theirs: "TableMerge | None") -> bool:
@@ -220,6 +228,7 @@ class TableMerge:
         """Once all is written: make the counts those of the database, or fail."""
         if self._audit:
             planned = self.counts.deleted
+            self.counts.diverted -= self._diverted_before  # those have their note
             self.notes += self._audit.correct_counts()
             is_untrue = self.counts.diverted or self.counts.deleted < planned
             if self.history and self.counts.altered and isinstance(self._audit, KeyedAudit):
@@ -230,6 +239,7 @@ class TableMerge:
                 raise DataError(
                     f"{self.notes[-1]}, so --history-table would record changes that were not made"
                 )
+            self.counts.diverted += self._diverted_before
         elif not self.stage.is_bare:
             self.changed["inserted"] -= self._reinserted
             require_as_planned(self.sql, self.counts, self.changed, self._swapped_rows)
@@ -251,12 +261,13 @@ class TableMerge:
         if self.keyless:
             self.keyless.record(self.counts, self.stage.is_bare)
         elif (
-            self.counts.diverted and (digest := self.staged.tally.digest).rows and self.load.mode != "append"
+            self.diverted
+            and isinstance(self._audit, KeyedAudit)
+            and self.counts.diverted > self._diverted_before
         ):
-            ledger = Ledger(self.plan.table, self.target)
-            ledger.create()
-            details = Details(self.staged.origins.whole, diverted=self._count_missing())
-            ledger.record([Entry(digest, Digest(), self.plan.clock.moment.isoformat(), details)])
+            # The database counts a row that went in under another key, and not one that a trigger dropped.
+            rekeyed = self.changed["inserted"] > self._audit.found_inserted
+            self.diverted.record(self._audit.written, rekeyed)
 
     @property
     def _is_whole(self) -> bool:
@@ -275,7 +286,7 @@ class TableMerge:
         if not self.plan.key:
             return True
         is_plain = self._is_whole and not (has_children or self.history or self.load.delete_when)
-        if self.load.mode != "replace" or not is_plain:
+        if self.load.mode != "replace" or not is_plain or not self.target.sees_all_references():
             return False
         outside = f"{sql.stage} AS s JOIN {sql.rows_where(self.target.sql.lacking(within))} ON {sql.on}"
         return within == ALWAYS or not self.target.any_row(outside)
@@ -301,20 +312,18 @@ class TableMerge:
             else:
                 self.notes += rows.unstage_known_rows()
 
-    def _unstage_diverted_before(self) -> None:
-        """The rows that a trigger sent elsewhere look new each time. For the same input, they are not sent again."""
-        sql, digest = self.sql, self.staged.tally.digest
-        same = [entry for entry in Ledger(self.plan.table, self.target).entries if entry.taken == digest]
-        if self.load.mode != "append" and same and same[-1].details.diverted == self._count_missing() > 0:
-            missing = f"SELECT s.{sql.number} FROM {sql.outer} WHERE {sql.is_row} AND {sql.is_missing}"
-            rows = count(self.target.execute(sql.unstage(missing)), "row")
+    def _unstage_diverted_before(self, is_empty: bool) -> None:
+        """A row whose key a trigger changed is sent again only if the row that it became may be gone, or going."""
+        if not self.diverted:
+            return
+        loses_rows = is_empty or self.swaps or (self.may_delete and self.target.any_row(self.sql.doomed))
+        self._diverted_before = self.diverted.unstage(but_rekeyed=loses_rows)
+        if self._diverted_before:
             self._is_sifted = True
             self.notes.append(
-                f"A trigger or rule of {self.counts.name} diverted {rows} of this input before, so they were not sent again"
+                f"A trigger or rule of {self.counts.name} diverted {count(self._diverted_before, 'row')} of this input "
+                f"before, so they were not sent again. To send them, empty {self.diverted.table.label}"
             )
-
-    def _count_missing(self) -> int:
-        return self.target.count(f"{self.sql.outer} WHERE {self.sql.is_row} AND {self.sql.is_missing}")
 
     def _holds_the_input(self) -> bool:
         """With no key: whether the rows that would be swapped are the very same."""
@@ -328,7 +337,8 @@ class TableMerge:
     def _count_matches(self) -> tuple[int, ...]:
         """Pairs of rows with one key, the staged rows among them, and the pairs that differ."""
         sql, plan = self.sql, self.plan
-        keys = "count(*)" if is_enforced(plan.table, plan.key) else f"count(DISTINCT s.{sql.number})"
+        is_unique = is_enforced(plan.table, plan.key) and not self.target.has_heirs(plan.table)
+        keys = "count(*)" if is_unique else f"count(DISTINCT s.{sql.number})"
         pairs, differs = f"{sql.joined} WHERE {sql.is_row}", sql.differs(sql.values)
         is_wide = 2 * len(plan.names) > MOST_TERMS  # then both sides' columns must not leave the join
         changed = (

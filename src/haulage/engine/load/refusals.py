@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from haulage.engine.load.bounds import set_conditions
 from haulage.engine.load.scoped import owner_columns
 from haulage.errors import DataError
 from haulage.job.load import Load
 from haulage.results import count, some
 from haulage.sql.conditions import ALWAYS
+from haulage.sql.lists import all_of
 from haulage.sql.references import mentioned
 
 if TYPE_CHECKING:
@@ -47,6 +49,22 @@ def refuse_takeover(merge: "TableMerge") -> None:
         )
 
 
+def refuse_deletes_outside(merge: "TableMerge") -> None:
+    """--delete-when reaches only the rows that --delete-within names, or else those that have the values of --set."""
+    sql, target, within = merge.sql, merge.target, merge.load.delete_within
+    bound = all_of(within) if within else all_of(*set_conditions(merge.plan, target))
+    if not bound:
+        return
+    rows = f"{sql.stage} AS s JOIN {sql.rows_where(target.sql.lacking(bound))} ON {sql.on} WHERE s.{sql.deletes} > 0"
+    if (number := target.value(f"SELECT min(s.{sql.number}) FROM {rows}")) is not None:
+        row = next(merge.input_rows([number]))
+        raise DataError(
+            f"{merge.staged.refuser.places(row)[0]}: --delete-when would delete the key {_key_text(merge, row)} of "
+            f"{merge.counts.name}, whose row is outside {bound} and may be another owner's. "
+            "State the rows that may be deleted with --delete-within"
+        )
+
+
 def refuse_new_identities(merge: "TableMerge") -> None:
     """No update can give such a column the input's value."""
     sql = merge.sql
@@ -77,11 +95,12 @@ def refuse_conflicts(merge: "TableMerge") -> None:
 
 def refuse_strays(merge: "TableMerge") -> None:
     """With no key, a row that the next run would not delete would then be there twice."""
-    if merge.swaps and merge.load.delete_within and not merge.plan.key:
+    option = "--delete-within" if merge.load.delete_within else "the rows that --set stands for"
+    if merge.swaps and (merge.load.delete_within or merge.load.set) and not merge.plan.key:
         strays = merge.counts.inserted - merge.target.count(f"{merge.sql.table} WHERE {merge.staged.within}")
         if strays > 0:
             raise DataError(
-                f"{merge.counts.name} has no key, and the input has {count(strays, 'row')} outside --delete-within, "
+                f"{merge.counts.name} has no key, and the input has {count(strays, 'row')} outside {option}, "
                 "which each run would add again. Leave such rows out with --where, or name a key with --key"
             )
 

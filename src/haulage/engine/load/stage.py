@@ -99,7 +99,7 @@ def _columns(plan: Plan, target: Target, is_bare: bool) -> list[Column]:
         row_id = [Column(target.row_id, pa.int64(), hidden=True)] if target.row_id else []
         return [written.get(column.name, column) for column in plan.table.columns] + row_id
     own = {NUMBER: pa.int64(), DELETES: pa.int16()}
-    if not plan.key:
+    if not plan.key or plan.request.has_triggers:
         own[HASH] = pa.int64()
     if not plan.key or plan.request.absent:
         own[ORIGIN] = pa.int64()

@@ -23,6 +23,7 @@ class Statements:
         self.outer = f"{self.stage} AS s LEFT JOIN {self.table} AS t ON {self.on}"
         self.is_missing = f"t.{target.quote(plan.key[0])} IS NULL" if plan.key else "1 = 1"
         self.unborn = {column.name for column in plan.added if target.address.dry_run}  # these count as NULL
+        self.stored_names = [name for name in plan.names if name not in self.unborn]
         self.is_row = f"s.{self.deletes} <= 0"
         self.doomed = f"{self.joined} WHERE s.{self.deletes} > 0"
         # Equal keys may still be spelled differently: 'Ab' and 'AB' under a collation, or 1.0 and 1.00.

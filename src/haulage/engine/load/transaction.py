@@ -175,6 +175,8 @@ class Transaction:
             ledger.create()
         for label, merge in self.merges.items():
             table = merge.plan.table
+            if merge.diverted and not target.transactional_ddl:  # later, DDL would commit the merge
+                merge.diverted.create()
             if merge.stage.is_bare:
                 target.adopt(merge.stage.table, table)
             elif merge.plan.is_new:
