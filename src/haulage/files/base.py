@@ -1,5 +1,6 @@
 """What a source asks of the reader of one format."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -126,6 +127,7 @@ class Reader:
         self.file = file
         self.options = options
         self.sheet = sheet
+        self.identity = os.urandom(8)  # which its copies in workers share
 
     @property
     def takes(self) -> frozenset[str]:
@@ -159,6 +161,10 @@ class Reader:
     def has_footer(self) -> bool | None:
         """With `is_grid`: whether --skip-footer passes over any row of it. None if it has no rows."""
         raise NotImplementedError
+
+    def has_null_records(self) -> bool:
+        """Whether it is one small document with null at --records, as a request that failed may leave."""
+        return False
 
     def with_options(self, **changes: Any) -> "Reader":
         return type(self)(self.name, self.file, replace(self.options, **changes), self.sheet)

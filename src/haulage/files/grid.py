@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from haulage.errors import DataError
+from haulage.files import totals
 from haulage.files.base import Block, Cells, Reader
 from haulage.job.file_input import FileInput
 from haulage.values.arrays import spans
@@ -152,14 +153,14 @@ def _filled(cells: Cells) -> bool:
 def stray_openings(options: FileInput, header: Header) -> list[Sequence[str]]:
     """How the values begin, in any letter case, of each row that `is_skipped` must be shown."""
     openings: list[Sequence[str]] = []
-    if _minds_totals(options):
+    if minds_totals(options):
         openings += [[label] for label in _TOTALS]
     if _minds_headers(options, header):
         openings.append(header.first_row)
     return openings
 
 
-def _minds_totals(options: FileInput) -> bool:
+def minds_totals(options: FileInput) -> bool:
     return options.total_rows == "skip" or (options.total_rows is None and options.skip_footer != 0)
 
 
@@ -173,13 +174,7 @@ def _minds_headers(options: FileInput, header: Header) -> bool:
 def is_skipped(reader: Reader, header: Header, row: Row, line: int) -> bool:
     """Whether the options pass over this row of totals, or repeated header. If they do not say, it is refused."""
     options, values = reader.options, _values(row)
-    label, *rest = values or [""]
-    if (
-        _minds_totals(options)
-        and label.lower().removesuffix(":") in _TOTALS
-        and rest
-        and all(map(is_figure, rest))
-    ):
+    if minds_totals(options) and _is_total(reader, values, line):
         what, flag, choice = "a row of totals", "--total-rows", options.total_rows
     elif _minds_headers(options, header) and str(values).lower() == str(header.first_row).lower():
         what, flag, choice = "the header again", "--repeated-headers", options.repeated_headers
@@ -191,6 +186,15 @@ def is_skipped(reader: Reader, header: Header, row: Row, line: int) -> bool:
             f"or {flag} keep to read them as data"
         )
     return True
+
+
+def _is_total(reader: Reader, values: Sequence[str], line: int) -> bool:
+    """One that adds up. A bare "Total" with only figures need not, unless a later total counts it as data."""
+    if len(values) < 2 or not any(map(totals.is_label, values[: totals.LABEL_COLUMNS])):
+        return False
+    found = totals.totals_of(reader)
+    is_bare = values[0].lower().removesuffix(":") in _TOTALS and all(map(is_figure, values[1:]))
+    return line in found.proven or (is_bare and line not in found.counted)
 
 
 def _values(row: Row) -> tuple[str, ...]:

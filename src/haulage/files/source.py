@@ -16,6 +16,7 @@ from haulage.files.finding.account import Account
 from haulage.files.finding.found import Cause, Omission
 from haulage.files.finding.grouping import Member, group, is_mentioned, members_of
 from haulage.files.finding.listing import Listing
+from haulage.files.finding.partitions import limiting_partition
 from haulage.files.parts import column_of, text_cells
 from haulage.files.streams import chunks
 from haulage.files.table import FileTable
@@ -120,7 +121,7 @@ class FileSource:
         kept: dict[str, list[Member]] = {}
         for label, name in chosen.items():
             members = [member for member in self.groups[name] if not self._is_excluded_sheet(member)]
-            self.omissions += [_omission(m, "it is empty", Cause.PASSED_OVER) for m in members if m.is_empty]
+            self.omissions += [_empty_omission(member) for member in members if member.is_empty]
             if members:
                 kept[label] = [member for member in members if not member.is_empty] or members
             else:
@@ -186,7 +187,7 @@ class FileSource:
         self, members: list[Member], paths: pa.Table, where: str | None, query: str | None
     ) -> list[Member]:
         """Without the files that their paths rule out. Where a file has the column too, its values decide."""
-        from haulage.files.finding.pruning import held_by_files, may_match
+        from haulage.files.finding.pruning import held_by_files, may_match, named_in
 
         wanted = may_match(paths, where, query)
         ruled_out = [member.reader for member, keep in zip(members, wanted, strict=True) if not keep]
@@ -194,7 +195,7 @@ class FileSource:
             return members
         # A column of a file that stays may give the table another type than the paths alone do.
         names = [name for name in paths.schema.names if Expr(query or where or "").has_name(name)]
-        held = set(members[int(wanted.argmax())].shape) & set(names) if wanted.any() else set()
+        held = named_in(members[int(wanted.argmax())].shape, names) if wanted.any() else set()
         shares = range(0, len(ruled_out), _FILES_IN_A_TASK)
         held.update(
             *self.run([partial(held_by_files, ruled_out[at : at + _FILES_IN_A_TASK], names) for at in shares])
@@ -291,7 +292,7 @@ class FileSource:
                 coverage = coverage.forgotten(f"its files are a part of the export {exported.export}")
             elif not coverage.unknown:
                 coverage = replace(coverage, computed=(*coverage.computed, *exported.coverage.computed))
-        if partition := self.listing.partition:
+        if partition := limiting_partition(self.listing, [member.found for member in account.members]):
             return coverage.forgotten(f"its files are those of the partition {partition}")
         return coverage
 
@@ -309,6 +310,11 @@ def _unused_by(members: Sequence[Member]) -> set[str]:
 
 def _omission(member: Member, reason: str, cause: Cause, remedy: str = "") -> Omission:
     return Omission(member.found, reason, cause, member.reader.sheet, remedy=remedy)
+
+
+def _empty_omission(member: Member) -> Omission:
+    reason = "it has null at --records" if member.reader.has_null_records() else "it is empty"
+    return _omission(member, reason, Cause.PASSED_OVER)
 
 
 def _columns_named(given: str, tables: Sequence[FileTable]) -> list[tuple[FileTable, str]]:

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.archive.selection import select
+from haulage.coverage.streams import as_metadata
 from haulage.engine.read.feed import in_order
 from haulage.engine.sorting.spill import spool
 from haulage.engine.tasks.context import Context
@@ -27,8 +28,9 @@ def _schema_then_batches(read: Read, runtime: Runtime) -> Iterator[Any]:
                 labels = some(feed.label for feed in selected.feeds) or "none"
                 raise UsageError(f"a stream holds one table; choose it with table= (there is {labels})")
             scan = selected.feeds[0].consume(lambda scan: spool(scan, context))
+            metadata = as_metadata(selected.feeds[0].coverage)
         context.workers.close()
         table = scan.table.visible()
-        yield table.arrow_schema
+        yield table.arrow_schema.with_metadata(metadata) if metadata else table.arrow_schema
         for batch in in_order(scan, read.order_by, context).batches():
-            yield batch.select(table.names)
+            yield batch.select(table.names).replace_schema_metadata(metadata)

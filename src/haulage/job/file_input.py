@@ -95,7 +95,7 @@ class FileInput:
         None, "Read rows of bare delimiters as NULLs (keep), or pass over them (skip).", "WHAT"
     )
     total_rows: Literal["keep", "skip"] | None = option(
-        None, 'Read rows of figures that start with "Total" as data (keep), or pass over them (skip).', "WHAT"
+        None, "Read rows of totals and subtotals as data (keep), or pass over them (skip).", "WHAT"
     )
     repeated_headers: Literal["keep", "skip"] | None = option(
         None, "Read rows that repeat the header as data (keep), or pass over them (skip).", "WHAT"

@@ -16,7 +16,7 @@ from haulage.engine.load import constants
 from haulage.engine.load.constants import NotPortable
 from haulage.engine.load.convert import convert_one
 from haulage.errors import DataError
-from haulage.schema import TEXT, Column
+from haulage.schema import TEXT, Column, type_name
 
 EQUALITIES = ("=", "<>", "IN")
 _DIGITS = re.compile(r"[\s+-]*(\d|\.\d)[\d.eE+\s-]*")
@@ -44,6 +44,11 @@ class Operand:
 
     def compared(self, operator: str, nodes: Sequence[Any]) -> str:
         """`nodes` is one constant, or the list of an IN."""
+        if self.source.inferred and self.source.type != TEXT and self._held_kind() == "text":
+            raise NotPortable(
+                f"the target has {self.held.name} as text, in the file's own spelling, and the filter took it "
+                f"for {type_name(self.source.type)}; --type {self.source.name}=text compares it as text"
+            )
         try:
             match self.theirs.kind(self.source), self._held_kind():
                 case "number", "number":
@@ -98,6 +103,11 @@ class Operand:
         value = constants.number_constant(node, self.source, self.dialect)
         if value != int(value):
             raise NotPortable
+        written = constants.unwrapped(node)[0]
+        if written.is_string and written.this != str(int(value)):
+            raise NotPortable(
+                f"{written.sql()} and {int(value)} differ in {self.held.name}, which is text there"
+            )
         return int(value)
 
     # Times

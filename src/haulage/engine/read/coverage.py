@@ -45,7 +45,7 @@ def _as_compared(column: Column, table: Table, dialect: str) -> Column:
     """With only what decides how `dialect` compares its values."""
     bare = Column(column.name, column.type, form=column.form, near=column.near)
     if dialect == "duckdb":  # it sees the values that were read, and not their database's types
-        return bare
+        return replace(bare, inferred=column.inferred)
     hides_collations = table.kind == "query" or (table.kind == "view" and dialect == "sqlite")
     collation = UNKNOWN_COLLATION if hides_collations and column.type == TEXT else column.collation
     return replace(bare, source_type=column.source_type, collation=collation)

@@ -1,6 +1,6 @@
 """Python objects as a source: an Arrow stream, an iterable of dicts, or a function that returns either."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, time
 from decimal import Decimal
 from functools import partial
@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from haulage.coverage import ALL, Coverage
+from haulage.coverage.streams import from_metadata
 from haulage.engine.sorting.spill import spill
 from haulage.engine.steps.changes import each_batch
 from haulage.engine.tasks.context import Context
@@ -34,20 +35,30 @@ class ObjectSource:
     def __init__(self, read: Read, context: Context) -> None:
         data = read.source() if callable(read.source) else read.source
         name, store = next(iter(read.tables), "data"), context.spill_store()
+        self._coverage = ALL
         if hasattr(data, "__arrow_c_stream__"):
             reader = _stream(data)
+            self._note(reader.schema)
             self._table = Table(name, columns_of(reader.schema))
             schema = self._table.arrow_schema
             self._parts = spill((conform(batch, schema) for batch in reader), schema, store)
         elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
             self._parts = [
-                part for batch in _batches(iter(data)) for part in spill([batch], batch.schema, store)
+                part
+                for batch in _batches(iter(data), self._note)
+                for part in spill([batch], batch.schema, store)
             ]
             self._table = Table(name, _common_columns(part.schema for part in self._parts))
         else:
             raise UsageError(
                 f"a {type(data).__name__} is no source: give a URL, a path, an Arrow stream or dicts"
             )
+
+    def _note(self, schema: pa.Schema) -> None:
+        """Takes over what `haulage.read` said of the rows. Of several streams, the least is known."""
+        found = from_metadata(schema.metadata)
+        if found.is_incomplete or (found != ALL and not self._coverage.unknown):
+            self._coverage = found
 
     def catalog(self) -> Catalog:
         return Catalog((self._table,) if self._table.columns else ())
@@ -57,7 +68,7 @@ class ObjectSource:
         return each_batch(scan, table, partial(_widened, table.arrow_schema))
 
     def coverage(self, table: Table) -> Coverage:
-        return ALL
+        return self._coverage
 
     def moment(self) -> dict[str, Any]:
         return {"engine": "Python", "consistent": True}
@@ -84,10 +95,11 @@ def _stream(data: Any) -> pa.RecordBatchReader:
         raise DataError(f"the {type(data).__name__} cannot be read as an Arrow table: {cause}") from None
 
 
-def _batches(records: Iterator[Any]) -> Iterator[pa.RecordBatch]:
+def _batches(records: Iterator[Any], note: Callable[[pa.Schema], None]) -> Iterator[pa.RecordBatch]:
     for first in records:
         if hasattr(first, "__arrow_c_stream__"):
             reader = _stream(first)
+            note(reader.schema)
             schema = Table("", columns_of(reader.schema)).arrow_schema
             yield from (conform(batch, schema) for batch in reader)
             continue

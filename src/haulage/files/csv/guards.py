@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.files import grid
+from haulage.files import grid, totals
 from haulage.files.base import Reader
 from haulage.files.csv.records import Dialect, Records, cells_of, fields
 from haulage.files.types.spelling import THOUSANDS, point_doubt
 from haulage.values.arrays import Numbers
 from haulage.values.json_tokens import from_pieces
-from haulage.values.masks import matches
+from haulage.values.masks import as_mask, matches
 
 POINTED, DECIMAL_COMMA = r"-?\d*\.\d+", r"-?\d[\d.]*,\d\d?"
 _BOM = "\ufeff".encode()  # which each of some joined files may begin with
@@ -26,11 +27,36 @@ def without_strays(reader: Reader, header: grid.Header, dialect: Dialect, record
     if not openings or not records.data:
         return records
     kept = np.ones(len(records.lines), bool)
-    for row in _opening_with(records, dialect, openings).tolist():
+    rows = _opening_with(records, dialect, openings)
+    if grid.minds_totals(reader.options) and totals.is_mentioned(records.data):
+        rows = np.union1d(rows, _adding_up(reader, records, dialect))
+    for row in rows.tolist():
         record, line = records.data[records.bounds[row] : records.bounds[row + 1]], int(records.lines[row])
         cells = cells_of(record.rstrip(b"\r\n").removeprefix(_BOM), dialect, reader.file, line)
         kept[row] = not grid.is_skipped(reader, header, cells, line)
     return records.only(kept)
+
+
+def _adding_up(reader: Reader, records: Records, dialect: Dialect) -> Numbers:
+    """The records that are proven totals. The file is added up only if one of these may be."""
+    text = pa.LargeBinaryArray.from_buffers(
+        pa.large_binary(),
+        len(records.lines),
+        [None, pa.py_buffer(records.bounds.astype(np.int64)), pa.py_buffer(records.data)],
+    )
+    mark = re.escape(dialect.delimiter)
+    margin = f"[ {re.escape(dialect.quote)}]*"
+    cell = f'(?:[^{mark}]*|"[^"]*")'
+    before = f"(?i)^(?:{cell}{mark}){{0,{totals.LABEL_COLUMNS - 1}}}{margin}"
+
+    def having(pattern: str) -> Numbers:
+        return as_mask(pc.match_substring_regex(text, pattern))
+
+    ends_with_word = having(rf"{before}(?:{cell} |\"[^\"]* )?{totals.WORD}:?{margin}(?:{mark}|\s*$)")
+    starts_with_word = having(f"{before}{totals.WORD}[ :]")
+    if not (ends_with_word | starts_with_word).any():
+        return np.empty(0, np.int64)
+    return np.flatnonzero(np.isin(records.lines, list(totals.totals_of(reader).proven)))
 
 
 def _opening_with(records: Records, dialect: Dialect, openings: Sequence[Sequence[str]]) -> Numbers:

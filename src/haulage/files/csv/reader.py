@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from haulage.errors import DataError
-from haulage.files import clutter, grid
+from haulage.files import clutter, grid, totals
 from haulage.files.base import DELIMITED_OPTIONS, Block, Cells, Line, Needs, Reader
 from haulage.files.csv import guards
 from haulage.files.csv.records import Dialect, Records, cells_of, fields, record_blocks
@@ -259,6 +259,7 @@ class Delimited(Reader):
             or (self.options.header_rows == 0 and f"{dialect.delimiter} " in first)  # it may be padded
             or not last.strip(dialect.blanks.decode())
             or self._may_doubt_points(text, dialect)
+            or (grid.minds_totals(self.options) and totals.is_mentioned(body))
         )
 
     def _may_doubt_points(self, text: str, dialect: Dialect) -> bool:

@@ -9,8 +9,9 @@ from functools import cached_property
 
 from haulage.coverage import ALL, Coverage
 from haulage.errors import DataError, HaulageError
+from haulage.files.base import Reader
 from haulage.files.finding.found import Cause, Found, Omission
-from haulage.files.finding.grouping import Member, naming_folders, series
+from haulage.files.finding.grouping import Member, is_numbered, naming_folders, series
 from haulage.files.grid import SAMPLE_ROWS, header_rows
 from haulage.files.readers import open_reader, split_name
 from haulage.job.file_input import FileInput
@@ -25,6 +26,9 @@ _NO_ROWS = re.compile(
           | thumbs\.db"""
 )
 _NUMBER = re.compile(r"[+-]?\d[\d.,:/ T-]*")  # or a date, which no header has
+_ERROR_KEYS = frozenset(["error", "errors", "errorcode", "errormessage", "message", "detail", "fault"])
+_ERROR_WIDTH = 6
+_MESSAGE_BYTES = 64 << 10
 _FILES_COMPARED = 24  # of the table itself, for its columns
 
 
@@ -72,6 +76,8 @@ class Account:
 
     def coverage(self, omissions: Sequence[Omission], other_tables: Iterable[Member]) -> Coverage:
         """Which rows the table's files stand for, given what else the source names."""
+        if failed := self._failed_member():
+            return Coverage.incomplete(f"{failed.reader.label} holds a message in place of the table's rows")
         coverage = ALL
         for omission, likeness in self._judged(o for o in omissions if o.cause != Cause.NO_DATA):
             is_choice = omission.cause == Cause.EXCLUDED or (self.is_exact and likeness == Likeness.LIKELY)
@@ -79,13 +85,45 @@ class Account:
                 return Coverage.incomplete(omission.doubt)
             if likeness >= Likeness.SIMILAR or (likeness and split_name(omission.found.path)[1]):
                 coverage = coverage.forgotten(omission.doubt)
-        others = (Omission(m.found, "", Cause.NOT_PICKED, m.reader.sheet) for m in other_tables)
+        others = [Omission(m.found, "", Cause.NOT_PICKED, m.reader.sheet) for m in other_tables]
+        for other in [*omissions, *others]:
+            if other.cause in (Cause.EXCLUDED, Cause.NOT_PICKED) and self._may_have_failed(other):
+                return coverage.forgotten(f"{other.name} may stand in the place of a file of its rows")
         for other, likeness in self._judged(filter(self._has_table_name, others)):
             if likeness == Likeness.LIKELY:
                 return coverage.forgotten(
                     f"{other.name} looks like a part of it, and is read as another table"
                 )
         return coverage
+
+    def _failed_member(self) -> Member | None:
+        """One of the table's own files that has a message, and none of its columns. Such a file is small."""
+        if len(self.members) == 1:
+            return None
+        smallest = sorted(self.members, key=lambda member: member.found.file.size)[:_FILES_COMPARED]
+        for member in smallest:
+            if member.found.file.size > _MESSAGE_BYTES or not _is_message(member.reader):
+                continue
+            if any(other.shape and not _folded(other.shape) & _folded(member.shape) for other in smallest):
+                return member
+        return None
+
+    def _may_have_failed(self, omission: Omission) -> bool:
+        """Whether a file with other columns may be a failed download of a part of the table."""
+        found = omission.found
+        if omission.sheet is not None or not _is_listable(omission) or not omission.can_open:
+            return False
+        name, is_in_series = _base_name(found), self._is_in_series(omission)
+        if is_in_series and is_numbered(name) and name not in self._base_names:
+            return True
+        if found.file.size > _MESSAGE_BYTES or not could_hold_rows(found):
+            return False
+        if not (is_in_series or self.is_alone or self._has_table_name(omission)):
+            return False
+        try:
+            return _is_message(open_reader(found.file, self.options))
+        except (HaulageError, OSError):
+            return False  # `_likeness` judges what cannot be read
 
     def _judged(self, omissions: Iterable[Omission]) -> Iterator[tuple[Omission, Likeness]]:
         """Of another table's series of files only one is opened, since it may have thousands."""
@@ -223,6 +261,20 @@ class Account:
     @cached_property
     def _urls(self) -> set[str]:
         return {member.found.file.url for member in self.members}
+
+
+def _is_message(reader: Reader) -> bool:
+    """Whether a file holds what a server says in place of data: a line of text, a web page or an error."""
+    if reader.declares or reader.has_sheets:
+        return False
+    if not reader.is_grid:
+        names = _folded(reader.heading())
+        return bool(names & _ERROR_KEYS) and len(names) <= _ERROR_WIDTH
+    rows = reader.first_rows(SAMPLE_ROWS)
+    if not rows:
+        return False
+    first = rows[0].cells
+    return first[0].startswith(("<", "{")) or (len(first) == 1 and (len(rows) == 1 or " " in first[0]))
 
 
 def _is_listable(omission: Omission) -> bool:

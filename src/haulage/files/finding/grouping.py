@@ -49,12 +49,14 @@ class Member:
     @cached_property
     def shape(self) -> frozenset[str]:
         """Its columns, going by its first records."""
-        return self.reader.heading()
+        return frozenset() if self.reader.has_null_records() else self.reader.heading()
 
     @cached_property
     def is_empty(self) -> bool:
         """Whether it is a text file with no header and no record, as a failed download leaves."""
         file, reader = self.found.file, self.reader
+        if reader.has_null_records():
+            return True
         if reader.declares or reader.has_sheets or reader.name == "xml" or file.size > _EMPTY_BYTES:
             return False
         if file.size > _BLANK_BYTES and not (file.compression or file.member):
@@ -203,6 +205,11 @@ def _keeps_name(stem: str, read: Read) -> bool:
     return is_named or is_mentioned(stem, read.query or "") or not _NUMBERED.search(stem)
 
 
+def is_numbered(stem: str) -> bool:
+    """Whether a name has a date or a number that is no part of a word, as orders-2 has and ipv4 has not."""
+    return bool(_DATED.search(stem) or _NUMBERED.search(stem))
+
+
 def naming_folders(found: Found) -> list[str]:
     """The folders above a file that are not partitions of a table."""
     values = [value for value in found.values.values() if value]
@@ -232,6 +239,8 @@ def _are_one(groups: dict[str, list[Member]]) -> bool:
 
 
 def _is_one_record(member: Member) -> bool:
+    if member.is_empty:
+        return False
     return sum(len(block.lines) for block in islice(member.reader.blocks(None, Needs(())), 2)) == 1
 
 

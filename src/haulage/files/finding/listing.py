@@ -30,7 +30,6 @@ from haulage.values.parse import parse_each
 
 _PACKED_STARTS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
 _MARKER = re.compile(r"\._.*|~\$.*|\..*\.crc|_SUCCESS|_(common_)?metadata|_(started|committed)_.*")
-_ONE_PARTITION = re.compile(r"[^\W\d][\w ]*=(?!\*+$|\{[^{}:]+:[^{}]+\}$).+")  # not year=* or year={y:int}
 
 
 @dataclass(frozen=True)
@@ -95,18 +94,6 @@ class Listing:
         """Whether the source is a file's own name, and not a folder, glob, list or zip file."""
         file = self.files[0].file
         return len(self.files) == 1 and (bool(file.label) or self.locations == [Location(file.url)])
-
-    @property
-    def partition(self) -> str | None:
-        """A Hive folder, such as year=2024, that the source lies in or is limited to."""
-        for location in self.locations:
-            steps = location.url.split("/")
-            if location.pattern:
-                steps += location.pattern.text.split("/")
-            for step in steps:
-                if _ONE_PARTITION.fullmatch(step) and not split_name(step)[1]:
-                    return step
-        return None
 
     def _at(self, location: str) -> list[Found]:
         if location in self._streams:

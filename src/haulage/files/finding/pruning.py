@@ -35,8 +35,14 @@ def held_by_files(readers: Sequence[Reader], names: Collection[str]) -> set[str]
     for reader in readers:
         with suppress(DataError):  # it has no row that could be read
             if not reader.has_raw or reader.declares or _may_spell(reader, names):
-                held |= reader.column_names() & set(names)
+                held |= named_in(reader.column_names(), names)
     return held
+
+
+def named_in(columns: Collection[str], names: Collection[str]) -> set[str]:
+    """Those of the names that SQL may take for one of the columns, as it ignores letter case."""
+    folded = {column.casefold() for column in columns}
+    return {name for name in names if name.casefold() in folded}
 
 
 def _may_spell(reader: Reader, names: Collection[str]) -> bool:
@@ -44,11 +50,11 @@ def _may_spell(reader: Reader, names: Collection[str]) -> bool:
     if reader.name == "xml" or not all(name.isascii() and name.isidentifier() for name in names):
         return True
     quote = "" if reader.options.json_allow else '"'
-    spellings = [f"{quote}{name}{quote}".encode() for name in names]
+    spellings = [f"{quote}{name}{quote}".lower().encode() for name in names]
     spellings += [b"\\u00%d" % digit for digit in range(3, 8)]  # a letter as an escape
     overlap, tail = max(map(len, spellings)), b""
     for chunk in chunks(reader.file, reader.options):
-        text = tail + chunk
+        text = tail + chunk.lower()
         if any(spelling in text for spelling in spellings):
             return True
         tail = text[-overlap:]

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 
+import msgspec
 import numpy as np
 
 from haulage.files.base import JSON_OPTIONS, MAX_DEPTH, Block, Needs, Reader
 from haulage.files.json.habits import made_strict, strict_chunks
 from haulage.files.json.members import members
 from haulage.files.json.records import Records, even_items, from_document, from_lines, is_json
-from haulage.files.streams import WHOLE, Span, Window, check_utf8, split, worth_splitting
+from haulage.files.streams import WHOLE, Span, Window, check_utf8, chunks, split, worth_splitting
 from haulage.values.arrays import Numbers
+from haulage.values.json_tokens import pointer_steps
 
 _CELLS_IN_A_BLOCK = 1 << 20  # sparse records take room for every key of every other
 _FIRST_ROWS = 200
+_SMALL_PAGE_BYTES = 1024
 
 
 class Json(Reader):
@@ -40,6 +43,18 @@ class Json(Reader):
             return first.strip() != b"{"
         complete = is_json(made_strict(first, options.json_allow) if options.json_allow else first)
         return complete and bool(rest.strip()) and (self.name == "jsonl" or first.startswith(b"{"))
+
+    def has_null_records(self) -> bool:
+        pointer = self.options.records
+        if not pointer or pointer == "/" or self.file.size > _SMALL_PAGE_BYTES:
+            return False
+        try:
+            value = msgspec.json.decode(b"".join(islice(chunks(self.file, self.options), 2)))
+            for step in pointer_steps(pointer):
+                value = value[int(step) if isinstance(value, list) else step]
+        except (LookupError, TypeError, ValueError, RecursionError, msgspec.DecodeError):
+            return False  # reading it will tell what is wrong
+        return value is None
 
     def spans(self) -> Sequence[Span]:
         if worth_splitting(self.file, self.options) and self._by_line and not self.options.line_separator:

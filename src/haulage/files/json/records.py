@@ -1,6 +1,7 @@
 """Cuts JSON text into records, a line at a time or out of one large document, without decoding them."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -204,7 +205,9 @@ class _Walk:
         # The text comes before the mark, and begins on the line.
         self.text, self.mark, self.line = b"", _END, 1
         self.ahead = 0  # tokens that are out of the window, and not yet used
+        self.values = 0  # how many were met
         self.found = False
+        self.has_error = False  # a member beside the path reports one
         self.keys: dict[str, None] = {}  # some of the pointers that would have been right
 
     def _tokens(self) -> Iterator[tuple[bytes, int, int]]:
@@ -268,20 +271,34 @@ class _Walk:
         self._advance()
         while self.mark != _END or self.text.strip(_SPACE):
             line = self.line + self.text.count(b"\n")
-            self.found, self.keys = False, {}
-            yield from self._value(self.path)
+            self.found, self.keys, self.has_error = False, {}, False
+            has_records = False
+            for found in self._value(self.path):
+                has_records = True
+                yield found
+            if self.found and self.has_error and not has_records:
+                raise self._failed(line, f"this reports an error, and has nothing at {self.pointer}")
             if not self.found:
                 wanted = "/" + "/".join(self.path)
                 raise self.window.file.error(line, f"--records: {unknown('place', wanted, self.keys)}")
+
+    def _failed(self, line: int, problem: str) -> DataError:
+        return self.window.file.error(
+            line,
+            f"{problem}, as if a request had failed. Fetch it again, or leave the file out with --exclude",
+        )
 
     def _value(self, path: list[str] | None) -> _Found:
         """`path` is what is left of the pointer, or None away from it."""
         text, line = self._take()
         self.found |= path == []
+        self.values += 1
         if text:
             check_json(text, self.window.file, line)
             if self.mark in b"[{":
                 raise self._unexpected("an array or an object", text)
+            if path == [] and text == b"null" and self.path:
+                raise self._failed(line, f"{self.pointer} is null")
             if path == [] and text != b"null":
                 if self.path:
                     raise self.window.file.error(line, f"{self.pointer} is neither an array nor an object")
@@ -307,7 +324,10 @@ class _Walk:
                 name = self._key() if is_object else str(position)
                 if path and len(self.keys) < 100:
                     self.keys["/".join(["", *self.path[: -len(path)], name])] = None
-                yield from self._value(path[1:] if path and path[0] == name else None)
+                if path and path[0] != name and name.lower() in ("error", "errors"):
+                    self._error_value()
+                else:
+                    yield from self._value(path[1:] if path and path[0] == name else None)
             if self.mark not in (closing, _COMMA) or self.text.strip(_SPACE):
                 raise self._unexpected(f"',' or '{closing:c}'")
             if self.mark == closing:
@@ -317,6 +337,12 @@ class _Walk:
             self._advance()
             position += 1
         self._advance()
+
+    def _error_value(self) -> None:
+        """Passes over a value, and notes whether it says anything."""
+        text, before = self.text.strip(_SPACE), self.values
+        deque(self._value(None), 0)
+        self.has_error |= self.values > before + 1 or text not in (b"", b"null", b"false", b"0", b'""')
 
     def _runs(self) -> Iterator[Records]:
         """After a comma in the array of records. Guesses where a later one begins, and lets the decoder judge."""

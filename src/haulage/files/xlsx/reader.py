@@ -20,7 +20,7 @@ import python_calamine as calamine
 
 from haulage import progress
 from haulage.errors import DataError, unknown
-from haulage.files import clutter, grid
+from haulage.files import clutter, grid, totals
 from haulage.files.base import GRID_OPTIONS, Block, Cells, Line, Needs, Reader
 from haulage.files.streams import LF, find, seekable, unpacking_errors
 from haulage.files.xlsx.ods_extent import largest_extent
@@ -179,12 +179,17 @@ class Workbook(Reader):
                 yield held.popleft()
         yield from islice(held, len(held) - self._footer_size(held, header, left))
 
-    def _without_strays(self, rows: Rows, header: grid.Header) -> Rows:
+    def _without_strays(self, rows: Rows, header: grid.Header, left: int) -> Rows:
         """Refuses rows of totals and repeated headers, or drops them where the options say so."""
         openings = tuple(opening[0].lower() for opening in grid.stray_openings(self.options, header))
+        minds_totals = grid.minds_totals(self.options)
         for row in rows:
             label = row[1][0] or next(filter(None, row[1]), "")
             may_stray = type(label) is str and label.lstrip().lower().startswith(openings)
+            if minds_totals and not may_stray:
+                for cell in row[1][left : left + totals.LABEL_COLUMNS]:
+                    if type(cell) is str and ("otal" in cell or "OTAL" in cell):
+                        may_stray = True
             if not (may_stray and grid.is_skipped(self, header, _lines([row])[0].cells, row[0])):
                 yield row
 
@@ -203,7 +208,7 @@ class Workbook(Reader):
         names = dict(enumerate(header.names, left))
         times: dict[str, _Times] = defaultdict(_Times)
         has_rows = False
-        for some in _in_blocks(self._without_strays(rows, header)):
+        for some in _in_blocks(self._without_strays(rows, header, left)):
             yield grid.named(self._block(some, names, times), header)
             has_rows = True
         self._refuse_lost_dates(times, at_end=True)
