@@ -171,10 +171,10 @@ def _minds_headers(options: FileInput, header: Header) -> bool:
     return len(header.first_row) > 1 and not all(map(is_figure, header.first_row))
 
 
-def is_skipped(reader: Reader, header: Header, row: Row, line: int) -> bool:
+def is_skipped(reader: Reader, header: Header, row: Row, line: int, adds_up: bool) -> bool:
     """Whether the options pass over this row of totals, or repeated header. If they do not say, it is refused."""
     options, values = reader.options, _values(row)
-    if minds_totals(options) and _is_total(reader, values, line):
+    if minds_totals(options) and (adds_up or _is_bare_total(reader, values, line)):
         what, flag, choice = "a row of totals", "--total-rows", options.total_rows
     elif _minds_headers(options, header) and str(values).lower() == str(header.first_row).lower():
         what, flag, choice = "the header again", "--repeated-headers", options.repeated_headers
@@ -188,13 +188,11 @@ def is_skipped(reader: Reader, header: Header, row: Row, line: int) -> bool:
     return True
 
 
-def _is_total(reader: Reader, values: Sequence[str], line: int) -> bool:
-    """One that adds up. A bare "Total" with only figures need not, unless a later total counts it as data."""
-    if len(values) < 2 or not any(map(totals.is_label, values[: totals.LABEL_COLUMNS])):
+def _is_bare_total(reader: Reader, values: Sequence[str], line: int) -> bool:
+    """A "Total" with only figures need not add up, unless a later total counts it as data."""
+    if len(values) < 2 or values[0].lower().removesuffix(":") not in _TOTALS:
         return False
-    found = totals.totals_of(reader)
-    is_bare = values[0].lower().removesuffix(":") in _TOTALS and all(map(is_figure, values[1:]))
-    return line in found.proven or (is_bare and line not in found.counted)
+    return all(map(is_figure, values[1:])) and line not in totals.totals_of(reader).counted
 
 
 def _values(row: Row) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,19 +13,37 @@ import pyarrow.compute as pc
 from haulage.errors import DataError
 from haulage.files.base import Block, Cells, Needs, Reader
 from haulage.job.file_input import EVERY_ROW
-from haulage.values.arrays import Numbers
-from haulage.values.masks import matches
+from haulage.values.arrays import Numbers, spans
+from haulage.values.json_tokens import from_texts
+from haulage.values.masks import as_mask, matches
 
-WORD = r"(?:grand |sub[- ]?)?totals?"
+_WORD = r"(?:grand |sub[- ]?)?totals?"
 LABEL_COLUMNS = 4  # a label is looked for in so many of the first columns
-_LABEL = rf"(?i:\s*(?:{WORD}|{WORD}[ :].{{1,60}}|.{{1,60}} {WORD}):?\s*)"
-_AROUND_NAME = re.compile(rf"(?i)^{WORD}\b[ :-]*(?:for |of )?|[ :-]*\b{WORD}:?$")
+_LABEL = rf"(?i:\s*(?:{_WORD}|{_WORD}[ :].{{1,60}}|.{{1,60}} {_WORD}):?\s*)"
+_AROUND_NAME = re.compile(rf"(?i)^{_WORD}\b[ :-]*(?:for |of )?|[ :-]*\b{_WORD}:?$")
 _MOST_TRIES = 50  # a label that fails so often, and never adds up, is data
-_MOST_STARTS = 1000
+_MOST_STARTS = 200  # earlier totals that are tried as the start of a group
 
 
 def is_label(cell: str) -> bool:
     return bool(re.fullmatch(_LABEL, cell))
+
+
+def label_in(cells: Sequence[str | None]) -> str:
+    return next((cell.strip() for cell in cells[:LABEL_COLUMNS] if cell and is_label(cell)), "")
+
+
+def may_be_total(label: str, cells: Sequence[str | None], above: Sequence[str | None]) -> bool:
+    """For a row that is not the last. False for most data, which spares adding its file up."""
+    if any(upper and not cell for upper, cell in zip(above, cells, strict=False)) or not any(above):
+        return True
+    name = _name_in(label)
+    return not name or name in ((cell or "").strip().casefold() for cell in above)
+
+
+def _name_in(label: str) -> str:
+    """The group that it may be the total of: north, for "North Total"."""
+    return _AROUND_NAME.sub("", label).casefold()
 
 
 def is_mentioned(data: bytes) -> bool:
@@ -41,6 +60,10 @@ class Totals:
 
 
 _latest: dict[bytes, Totals] = {}  # so that a worker reads a large file once, not once for each of its shares
+
+
+def are_known(reader: Reader) -> bool:
+    return reader.identity in _latest
 
 
 def totals_of(reader: Reader) -> Totals:
@@ -90,10 +113,11 @@ class _Adder:
         texts = {name: cells.text for name, cells in block.columns.items() if isinstance(cells, Cells)}
         amounts = {name: _amounts(text, self.decimal_mark) for name, text in texts.items()}
         is_filled, is_labelled = np.zeros((2, len(block.lines)), bool)
+        tired = from_texts([label for label, count in self.failures.items() if count >= _MOST_TRIES])
         for place, text in enumerate(texts.values()):
             is_filled |= np.asarray(pc.binary_length(text).fill_null(0)) > 0
-            if place < LABEL_COLUMNS:
-                is_labelled |= matches(text, _LABEL)
+            if place < LABEL_COLUMNS and is_mentioned(spans(text)[0].tobytes()):
+                is_labelled |= matches(text, _LABEL) & ~as_mask(pc.is_in(text, tired))
 
         def row_at(place: int) -> _Row:
             cells = {name: (text[place].as_py() or "").strip() for name, text in texts.items()}
@@ -109,8 +133,10 @@ class _Adder:
         done = 0
         firsts = list(texts.values())[:LABEL_COLUMNS]
         for place in np.flatnonzero(is_labelled).tolist():
-            label = next(filter(is_label, (text[place].as_py() or "" for text in firsts)), "").strip()
+            label = label_in([text[place].as_py() for text in firsts])
             if label and self.failures[label] < _MOST_TRIES:
+                if place and not self._needs_judging(label, texts, place):
+                    continue
                 add_data(done, place)
                 self._judge(row_at(place), label, int(block.lines[place]))
                 done = place + 1
@@ -121,14 +147,21 @@ class _Adder:
             self.totals.proven.add(self.if_last)
         return self.totals
 
+    def _needs_judging(self, label: str, texts: dict[str, pa.Array], place: int) -> bool:
+        """In a file with many products named "Total ...", only the rows that look the part are worth the time."""
+        if len(self.failures) < _MOST_TRIES or place == len(next(iter(texts.values()))) - 1:
+            return True
+        cells, above = ([text[row].as_py() for text in texts.values()] for row in (place, place - 1))
+        return may_be_total(label, cells, above)
+
     def _judge(self, row: _Row, label: str, line: int) -> None:
-        name = _AROUND_NAME.sub("", label).casefold()
+        name = _name_in(label)
         names_group = bool(name) and name in (cell.casefold() for cell in self.above.cells.values())
         has_gap = any(cell and not row.cells.get(column) for column, cell in self.above.cells.items())
         is_plain = not name or names_group  # not "Total Care"
         fewest = 1 if names_group or (is_plain and has_gap) else 2
         self.if_last = None
-        for start in [*self.starts[:0:-1][:_MOST_STARTS], self.starts[0]]:
+        for start in [*reversed(self.starts[-_MOST_STARTS:]), self.starts[0]]:
             if self.rows - start.rows < fewest or not self._adds_up(row, start, is_plain):
                 continue
             if not (is_plain or has_gap):
@@ -165,6 +198,12 @@ class _Adder:
 
 def _amounts(text: pa.Array, decimal_mark: str | None) -> Numbers:
     """As people write them, such as $1,200.50 or 3,5 €. NaN for all else."""
+    if not matches(text, r"^\W*(?:[A-Z]{3} \W*)?\d.*").any():
+        return np.full(len(text), np.nan)
+    if decimal_mark != ",":
+        with suppress(pa.ArrowInvalid):  # plain numbers are by far the most common
+            plain = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            return np.where(np.isfinite(plain), plain, np.nan)
     bare = pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}'$€£¥]|^[A-Z]{3} | [A-Z]{3}$", "")
     bare = pc.replace_substring_regex(bare, r"^\((.*)\)$", r"-\1")
     has_comma = pc.match_substring_regex(bare, "" if decimal_mark == "," else r",\d\d?$")

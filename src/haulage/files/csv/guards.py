@@ -28,35 +28,35 @@ def without_strays(reader: Reader, header: grid.Header, dialect: Dialect, record
         return records
     kept = np.ones(len(records.lines), bool)
     rows = _opening_with(records, dialect, openings)
-    if grid.minds_totals(reader.options) and totals.is_mentioned(records.data):
-        rows = np.union1d(rows, _adding_up(reader, records, dialect))
+    has_word = grid.minds_totals(reader.options) and totals.is_mentioned(records.data)
+    if has_word and (totals.are_known(reader) or _may_add_up(reader, records, dialect)):
+        kept = ~np.isin(records.lines, list(totals.totals_of(reader).proven))
+        rows = np.union1d(rows, np.flatnonzero(~kept))
     for row in rows.tolist():
-        record, line = records.data[records.bounds[row] : records.bounds[row + 1]], int(records.lines[row])
-        cells = cells_of(record.rstrip(b"\r\n").removeprefix(_BOM), dialect, reader.file, line)
-        kept[row] = not grid.is_skipped(reader, header, cells, line)
+        cells, line = _cells(reader, records, dialect, row), int(records.lines[row])
+        kept[row] = not grid.is_skipped(reader, header, cells, line, adds_up=not kept[row])
     return records.only(kept)
 
 
-def _adding_up(reader: Reader, records: Records, dialect: Dialect) -> Numbers:
-    """The records that are proven totals. The file is added up only if one of these may be."""
-    text = pa.LargeBinaryArray.from_buffers(
-        pa.large_binary(),
-        len(records.lines),
-        [None, pa.py_buffer(records.bounds.astype(np.int64)), pa.py_buffer(records.data)],
-    )
-    mark = re.escape(dialect.delimiter)
-    margin = f"[ {re.escape(dialect.quote)}]*"
-    cell = f'(?:[^{mark}]*|"[^"]*")'
-    before = f"(?i)^(?:{cell}{mark}){{0,{totals.LABEL_COLUMNS - 1}}}{margin}"
+def _cells(reader: Reader, records: Records, dialect: Dialect, row: int) -> grid.Row:
+    record = records.data[records.bounds[row] : records.bounds[row + 1]]
+    return cells_of(record.rstrip(b"\r\n").removeprefix(_BOM), dialect, reader.file, int(records.lines[row]))
 
-    def having(pattern: str) -> Numbers:
-        return as_mask(pc.match_substring_regex(text, pattern))
 
-    ends_with_word = having(rf"{before}(?:{cell} |\"[^\"]* )?{totals.WORD}:?{margin}(?:{mark}|\s*$)")
-    starts_with_word = having(f"{before}{totals.WORD}[ :]")
-    if not (ends_with_word | starts_with_word).any():
-        return np.empty(0, np.int64)
-    return np.flatnonzero(np.isin(records.lines, list(totals.totals_of(reader).proven)))
+def _may_add_up(reader: Reader, records: Records, dialect: Dialect) -> bool:
+    """Whether one of these records is enough like a total for the whole file to be added up."""
+    buffers = [None, pa.py_buffer(records.bounds.astype(np.int64)), pa.py_buffer(records.data)]
+    text = pa.Array.from_buffers(pa.large_binary(), len(records.lines), buffers)
+    edge = f"[{re.escape(dialect.delimiter + dialect.quote)}\\r\\n]"
+    at_an_edge = f"(?i)(?:^|{edge}) *(?:grand |sub[- ]?)?totals?\\b|totals?:? *(?:{edge}|$)"
+    last = int(np.searchsorted(records.bounds, len(records.data.rstrip(dialect.blanks)))) - 1
+    for row in np.flatnonzero(as_mask(pc.match_substring_regex(text, at_an_edge))).tolist():
+        cells = _cells(reader, records, dialect, row)
+        if not (label := totals.label_in(cells)):
+            continue
+        if row in (0, last) or totals.may_be_total(label, cells, _cells(reader, records, dialect, row - 1)):
+            return True
+    return False
 
 
 def _opening_with(records: Records, dialect: Dialect, openings: Sequence[Sequence[str]]) -> Numbers:

@@ -186,11 +186,15 @@ class Workbook(Reader):
         for row in rows:
             label = row[1][0] or next(filter(None, row[1]), "")
             may_stray = type(label) is str and label.lstrip().lower().startswith(openings)
-            if minds_totals and not may_stray:
+            adds_up = False
+            if minds_totals:
                 for cell in row[1][left : left + totals.LABEL_COLUMNS]:
-                    if type(cell) is str and ("otal" in cell or "OTAL" in cell):
-                        may_stray = True
-            if not (may_stray and grid.is_skipped(self, header, _lines([row])[0].cells, row[0])):
+                    if type(cell) is str and ("otal" in cell or "OTAL" in cell) and totals.is_label(cell):
+                        adds_up = row[0] in totals.totals_of(self).proven
+            if not (
+                (may_stray or adds_up)
+                and grid.is_skipped(self, header, _lines([row])[0].cells, row[0], adds_up)
+            ):
                 yield row
 
     def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
