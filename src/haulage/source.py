@@ -71,6 +71,7 @@ class Sharing:
     within: Mapping[str, Sequence[str]]  # for every relation: the tables that have all of its rows
     parts: Mapping[str, Sequence[str]]  # the tables whose rows are read as some of its own
     views: Mapping[str, str]  # each one's definition, which is empty if the role may not see it
+    opaque: Sequence[str] = ()  # the views that call a function which may read any table
 
 
 @runtime_checkable

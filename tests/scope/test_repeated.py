@@ -179,3 +179,43 @@ def test_nor_does_a_view_that_hides_the_name(postgres, query):
     postgres.run(f"{PEOPLE} CREATE MATERIALIZED VIEW v AS {query}")
     with pytest.raises(HaulageError, match="v.x may show t.ssn"):
         postgres.export(table="v", exclude="t.ssn")
+
+
+def test_a_foreign_key_repeats_the_column_that_it_refers_to(sqlite):
+    sqlite.run(
+        "CREATE TABLE a (email text PRIMARY KEY, n int); CREATE TABLE b (who text UNIQUE REFERENCES a, n int);"
+        "CREATE TABLE c (who text REFERENCES b (who), n int); INSERT INTO c VALUES ('hunter2', 1)"
+    )
+    with pytest.raises(HaulageError, match="b.who may show a.email"):
+        sqlite.export(exclude="a.email")
+    with pytest.raises(HaulageError, match="c.who may show"):
+        sqlite.export(exclude=["a.email", "b.who"])
+    with pytest.raises(HaulageError, match="b.who may show a.email"):
+        sqlite.export(table="b", exclude="a.email")
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["f(id)", "(SELECT max(e) FROM inner_view)", "### id", "query_to_xml('TABLE t', true, true, '')::text"],
+)
+def test_a_postgres_view_that_calls_a_function_may_show_anything(pg, query):
+    pg.run(
+        f"{PEOPLE} CREATE FUNCTION f(i int) RETURNS text LANGUAGE sql AS 'SELECT ssn FROM t WHERE id = i';"
+        "CREATE OPERATOR ### (rightarg = int, function = f); CREATE VIEW inner_view AS SELECT f(1) AS e;"
+        f"CREATE VIEW v AS SELECT {query} AS e FROM (SELECT 1 AS id) one;"
+        "CREATE VIEW harmless AS SELECT abs(id) + 1 AS n FROM t"
+    )
+    with pytest.raises(HaulageError, match="v.e may show t.ssn"):
+        rows(pg.url, table="v", exclude="t.ssn")
+    assert rows(pg.url, table="harmless", exclude="t.ssn") == [{"n": 2}]
+
+
+def test_a_mariadb_view_that_calls_a_stored_function_may_show_anything(maria):  # noqa: F811
+    for sql in filter(str.strip, PEOPLE.split(";")):
+        maria.run(sql)
+    maria.run("CREATE FUNCTION f(i int) RETURNS text READS SQL DATA RETURN (SELECT ssn FROM t WHERE id = i)")
+    maria.run("CREATE VIEW v AS SELECT f(1) AS e")
+    maria.run("CREATE VIEW harmless AS SELECT abs(id) + 1 AS n FROM t")
+    with pytest.raises(HaulageError, match="v.e may show t.ssn"):
+        rows(maria.url, table="v", exclude="t.ssn")
+    assert rows(maria.url, table="harmless", exclude="t.ssn") == [{"n": 2}]

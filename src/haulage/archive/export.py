@@ -105,7 +105,7 @@ def _write_export(
             from haulage.archive.splice import Splicer
 
             splicer = Splicer(dest, updated, extent, publication.journal, context)
-            pending = splicer.splice(pending)
+            pending = splicer.splice(pending, write.allow_removal)
         written = _run(pending, publication, dest, context, observe)
         _require_restorable(table.format for table in written)  # a late value may have changed a type
         manifest = _manifest(write, extent.held, writes, written)

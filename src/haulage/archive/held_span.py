@@ -22,7 +22,7 @@ _ISO_TIME = (
     r"([ T]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]+)?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])?)?)?"
 )
 # MySQL orders dates field by field, so one like 2019-03-00 or 2019-02-31 comes just before the 1st of a month.
-_MYSQL_TIME = """CASE WHEN {0} < '0001' THEN TIMESTAMPTZ '-infinity' ELSE coalesce(
+_MYSQL_TIME = """CASE WHEN {0} < '0001' THEN NULL ELSE coalesce(
     TRY_CAST({0} AS TIMESTAMPTZ),
     CAST(TRY_CAST({0}[1:4] || '-01-01' AS TIMESTAMP) - INTERVAL 1 {1} + to_months(
         greatest(TRY_CAST({0}[6:7] AS INTEGER) - CASE WHEN {0}[9:10] = '00' THEN 1 ELSE 0 END, 0)

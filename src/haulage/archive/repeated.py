@@ -4,7 +4,7 @@ A column is the same one in a table and in its partitions, so excluding it there
 is only computed from it, or holds it in some rows, is not dropped unasked: `Withheld` refuses to show it.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from haulage.errors import HaulageError, unknown
 from haulage.schema import Table
@@ -69,19 +69,37 @@ def shown_through(excluded: Names, tables: Sequence[Table], sharing: Sharing) ->
     for label, wholes in sharing.within.items():  # for the tables that are not read, but that a view reads
         for whole in wholes:
             origins.setdefault(label, {}).update({n: f"{whole}.{n}" for n in excluded.get(whole, ())})
-    for table in tables:
-        own = origins.setdefault(table.label, {})
-        own.update({name: own[used] for name, used in computed_from(table, list(own)).items()})
+    found: dict[str, dict[str, str]] = {}
+    while True:  # a column that refers to an excluded one may be referred to in turn
+        for table in tables:
+            own = origins.setdefault(table.label, {})
+            own.update({name: own[used] for name, used in computed_from(table, list(own)).items()})
+        if not (referring := list(_referring(tables, origins))):
+            break
+        for label, name, origin in referring:
+            origins[label][name] = found.setdefault(label, {})[name] = origin
 
-    found = {}
     for table in tables:
         if table.label in sharing.views:
-            found[table.label] = _shown_by_view(table, _with_parts(origins, sharing.within), sharing.views)
+            found[table.label] = _shown_by_view(table, _with_parts(origins, sharing.within), sharing)
         for part in sharing.parts.get(table.label, ()):
             for name, origin in origins.get(part, {}).items():
                 if column := plain_column(quote(name), table.names):
                     found.setdefault(table.label, {})[column] = origin
     return found
+
+
+def _referring(
+    tables: Sequence[Table], origins: Mapping[str, dict[str, str]]
+) -> Iterator[tuple[str, str, str]]:
+    """The table, name and origin of each further column that repeats one of `origins` by a foreign key."""
+    for table in tables:
+        for key in table.foreign_keys:
+            withheld = origins.get(key.parent, {})
+            for name, referred in zip(key.columns, key.parent_columns, strict=False):
+                match = plain_column(quote(referred), list(withheld))
+                if match and name not in origins[table.label]:
+                    yield table.label, name, withheld[match]
 
 
 def _with_parts(origins: Mapping[str, dict[str, str]], within: Names) -> dict[str, dict[str, str]]:
@@ -93,11 +111,13 @@ def _with_parts(origins: Mapping[str, dict[str, str]], within: Names) -> dict[st
     return result
 
 
-def _shown_by_view(
-    view: Table, origins: Mapping[str, dict[str, str]], definitions: Mapping[str, str]
-) -> dict[str, str]:
+def _shown_by_view(view: Table, origins: Mapping[str, dict[str, str]], sharing: Sharing) -> dict[str, str]:
     """Exact for a plain SELECT from tables. Of any other view that uses such a column, every column counts."""
+    definitions = sharing.views
     sql = Expr(definitions[view.label], view.dialect)
+    others = [origin for label, own in origins.items() if label != view.label for origin in own.values()]
+    if others and _is_opaque(view.label, sharing, view.dialect, {view.label}):
+        return dict.fromkeys(view.names, others[0])
     if indirect := _through_views(sql, origins, definitions, {view.label}):
         return dict.fromkeys(view.names, indirect)
     if not sql.text:  # the role may not see it, so only the names can tell
@@ -125,6 +145,16 @@ def _shown_by_view(
             for match in mentioned("*" if column.is_star else quote(column.name), used):
                 shown[name] = used[match]
     return shown
+
+
+def _is_opaque(label: str, sharing: Sharing, dialect: str, seen: set[str]) -> bool:
+    """Whether the view, or one that it reads, calls a function that may show anything."""
+    if label in sharing.opaque or not sharing.opaque:
+        return label in sharing.opaque
+    sql = Expr(sharing.views[label], dialect)
+    inner = [other for other in sharing.views if other not in seen and sql.has_name(split_label(other)[1])]
+    seen.update(inner)
+    return any(_is_opaque(other, sharing, dialect, seen) for other in inner)
 
 
 def _used(sql: Expr, origins: Mapping[str, dict[str, str]]) -> dict[str, str]:

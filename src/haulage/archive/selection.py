@@ -23,7 +23,7 @@ from haulage.job.options import to_plain
 from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.schema import Catalog, LeftOut, Table, match_table
-from haulage.source import EXCLUDED, NOT_NAMED, Shares, Source, choose, table_named
+from haulage.source import EXCLUDED, NOT_NAMED, Shares, Sharing, Source, choose, table_named
 from haulage.sql.names import quote
 
 if TYPE_CHECKING:
@@ -246,9 +246,10 @@ def _withheld(read: Read, source: Source, excluded: Mapping[str, Sequence[str]])
     """An exclusion also holds for the partitions, views and so on through which that column is read."""
     allowed = _named_columns(read.allow_secrets, source.catalog(), "--allow-secret")
     names = [*read.exclude, *(f"{t}.{name}" for t, rule in read.rules.items() for name in rule.exclude)]
-    if read.query or not (names and isinstance(source, Shares)):
+    if read.query or not names:
         return Withheld(excluded, allowed)
-    tables, sharing = source.catalog().tables, source.sharing()
+    tables = source.catalog().tables
+    sharing = source.sharing() if isinstance(source, Shares) else Sharing({}, {}, {})
     elsewhere = repeated.named_elsewhere(names, tables, sharing)
     everywhere = repeated.with_inherited({**excluded, **elsewhere}, tables, sharing)
     return Withheld(everywhere, allowed, shared=repeated.shown_through(everywhere, tables, sharing))

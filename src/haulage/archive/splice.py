@@ -19,6 +19,7 @@ from haulage.archive.integrity import bundles
 from haulage.archive.kept_schema import Columns, unique_columns
 from haulage.archive.keyset import KeySet, joined, picked, surplus, without
 from haulage.archive.manifest import Manifest, TableEntry
+from haulage.archive.reused_keys import KeyReuse, refuse_shared_prefixes
 from haulage.archive.row_identity import Respellings, loosely_compared, matching_key, require_same_time
 from haulage.archive.scope.rows import SHORT_LIST, Link, Rows
 from haulage.archive.selection import Selected
@@ -26,7 +27,7 @@ from haulage.archive.sieve import Sieve, has_values, losing_partitions, narrowed
 from haulage.archive.update import ELSEWHERE, Extent, all_of_time
 from haulage.databases.dialect import dialect_of
 from haulage.engine.compare.differences import compare
-from haulage.engine.read.feed import Feed
+from haulage.engine.read.feed import Feed, count_rows
 from haulage.engine.sorting.spill import spool
 from haulage.engine.tasks.context import Context
 from haulage.engine.write.journal import DataFile, Journal
@@ -73,10 +74,12 @@ class Splicer:
                 require_same_time(feed, self.cut[feed.label], self.rows, self._dating_link(feed.label))
         columns = {label: self.rows.tables[label].column(name) for label, name in self.cut.items()}
         rules = {table_named(name, columns) or "": rule for name, rule in selected.read.rules.items()}
-        dialect = Rows(selected.source, selected.catalog.tables, context).sql.name
+        source_rows = Rows(selected.source, selected.catalog.tables, context)
+        dialect = source_rows.sql.name
         self.span = HeldSpan(
             self.rows, selected.read.since, str(selected.read.until), columns, rules, dialect
         )
+        self.reuse = KeyReuse(source_rows, earlier.catalog, self.span)
         self.repeated: dict[str, list[Columns]] = {}  # by spliced table: what is no longer unique
         # The rows that are kept may need parents that the source no longer has.
         self.parents: set[str] = set()
@@ -85,7 +88,7 @@ class Splicer:
                 link.parent for link in self.rows.links if link.child in {*self.cut, *self.parents}
             }
 
-    def splice(self, writes: Sequence[TableWrite]) -> list[TableWrite]:
+    def splice(self, writes: Sequence[TableWrite], allow_removal: bool = False) -> list[TableWrite]:
         """The writes of the partitions that change, which also list the files of the others."""
         spliced = self.cut.keys() | self.parents
         tables = {w.feed.label: self._begin(w) for w in writes if w.feed.label in spliced}
@@ -96,6 +99,10 @@ class Splicer:
         rescued = 1
         while rescued:  # a parent that is rescued may need parents of its own
             rescued = sum(self._rescue_parents(k, tables[k.child], tables[k.parent]) for k in links)
+        for link in links:
+            self._refuse_orphans(link, tables[link.child], tables[link.parent])
+        for table in tables.values():
+            self._refuse_reused_keys(table, allow_removal)
         return [self._finish(tables[w.feed.label]) if w.feed.label in tables else w for w in writes]
 
     def _begin(self, write: TableWrite) -> _Splice:
@@ -113,6 +120,27 @@ class Splicer:
                 table.new = spool(joined(picked(fresh, is_matched), others), context)
         self._replace(table, table.new)
         return table
+
+    def _refuse_reused_keys(self, table: _Splice, allow_removal: bool) -> None:
+        feed, held = table.write.feed, table.entry.definition
+        refuse_shared_prefixes(feed, held, self._staying(table, held.key_columns), table.new)
+        if not allow_removal:
+            outside = without(self._opened_rows(table), Sieve(table.sieve.inside))
+            self.reuse.refuse(feed, table.key, picked(outside, Sieve(None, table.sieve.replaced)), table.new)
+
+    def _refuse_orphans(self, link: Link, child: _Splice, parent: _Splice) -> None:
+        """A parent that is replaced by its key may no longer have another value that kept rows refer to."""
+        context, ours, theirs = self.context, link.key.columns, link.key.parent_columns
+        if set(theirs) <= set(parent.key) or not parent.key:
+            return
+        both = list(dict.fromkeys([*parent.key, *theirs]))
+        going = picked(picked(self._opened_rows(parent), parent.sieve), partial(has_values, theirs))
+        gone = KeySet.of(without(going, KeySet.of(parent.new, both, context)), theirs, context)
+        if gone and count_rows(picked(self._staying(child, ours), gone.on(ours))):
+            raise DataError(
+                f"rows of {link.child} from outside the span refer to a value of {link.parent} "
+                f"({', '.join(theirs)}) that has changed since the export; {ELSEWHERE}"
+            )
 
     def _is_parent(self, label: str) -> bool:
         """Whether a foreign key in the source refers to the table."""
@@ -228,10 +256,12 @@ class Splicer:
         """Whether a row that was read may have the unique value of one that stays."""
         if not columns:  # an index on expressions, in the source's own SQL
             return True
-        if table.key and set(table.key) <= set(columns):
+        nulls_count = any(k.columns == columns and not k.nulls_distinct for k in table.entry.definition.keys)
+        if table.key and set(table.key) <= set(columns) and not nulls_count:
             return False
         loose = loosely_compared(table.write.feed, columns)
-        keys = KeySet.of(picked(table.new, partial(has_values, columns)), columns, self.context, loose)
+        new = table.new if nulls_count else picked(table.new, partial(has_values, columns))
+        keys = KeySet.of(new, columns, self.context, loose)
         return bool(keys and KeySet.of(picked(self._staying(table, columns), keys), columns, self.context))
 
     def _leaving(self, table: _Splice) -> Scan:
@@ -266,6 +296,7 @@ class Splicer:
     def _rescue_lookalikes(self, table: _Splice, leaving: Scan) -> None:
         """With no key, a moved row is one that the export lacks, and that differs only in its time.
 
+        With a key that includes the time, it may differ in anything but the rest of that key.
         That may be chance, but then it is still a row of the source that the export stands for.
         """
         context, label = self.context, table.entry.name
@@ -274,18 +305,31 @@ class Splicer:
         if not counts:
             return
         leaving = spool(surplus(leaving, table.new, context), context)
-        if others:
+        key = table.key or matching_key(
+            table.write.feed, table.entry.definition, partial(self._has_repeats, table.entry)
+        )
+        if self.cut[label] in key and len(key) > 1:
+            found = self._moved_within_key(table, key, leaving, others)
+        elif others:
             found = self._fetch(self.extent.held, table, others, leaving, others)
         else:  # the table has only a time, so any row may be one
             feed = next(feed for feed in self.extent.held.feeds if feed.label == label)
             found = self._read(feed, table.write, table.entry.definition)
         if not found.rows:
             return
-        if not table.key:  # one that includes the time still says which earlier row a rescued one replaces
-            table.key = matching_key(
-                table.write.feed, table.entry.definition, partial(self._has_repeats, table.entry)
-            )
+        table.key = key  # one that includes the time still says which earlier row a rescued one replaces
         self._add(table, without(found, Sieve(table.sieve.inside)))
+
+    def _moved_within_key(
+        self, table: _Splice, key: Sequence[str], leaving: Scan, others: Sequence[str]
+    ) -> Scan:
+        """The source's rows that share the rest of their key with one that left, and are new or its lookalike."""
+        context, rest = self.context, [name for name in key if name != self.cut[table.entry.name]]
+        leaving = spool(without(leaving, KeySet.of(table.new, key, context)), context)
+        found = self._fetch(self.extent.held, table, rest, leaving, rest)
+        alike = KeySet.of(leaving, others, context)
+        held = KeySet.of(picked(self._stored(table, key), KeySet.of(found, key, context)), key, context)
+        return spool(joined(picked(found, alike), without(without(found, alike), held)), context)
 
     def _rescue_parents(self, link: Link, child: _Splice, parent: _Splice) -> bool:
         """Keeps or adds the parents that the child's rows would lack. True if there were any."""

@@ -13,6 +13,7 @@ from haulage.source import table_named
 from haulage.sql.conditions import ALWAYS, any_of, each_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST_DAY = "'0001-01-01'"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # SQLite's own functions round to the millisecond, which would move a year's last moment into the next.
 SQLITE_SECONDS = (
@@ -72,7 +73,11 @@ class Span:
             since = self.since and self._compared(label, time, ">=", self.since)
             inside = each_of(since or None, self._compared(label, time, "<", self.until))
             undated = f"{time} IS NULL"
-            if not column.nullable and time == self.sql.quote(column.name):
+            if self.sql.name == "mysql" and not self._unit(label):  # whose zero date is no time either
+                inside = inside if since else each_of(f"{time} >= {_FIRST_DAY}", inside)
+                is_zero = f"{time} < {_FIRST_DAY}"
+                undated = any_of([undated, is_zero]) if column.nullable else is_zero
+            elif not column.nullable and time == self.sql.quote(column.name):
                 return inside
         if placing is None and (named := self.rows.named(label, each_of(among, undated))):
             raise HaulageError(

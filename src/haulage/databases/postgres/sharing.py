@@ -7,6 +7,16 @@ from haulage.databases.postgres.connection import BaseConnection
 from haulage.source import Sharing
 
 _DEFINITIONS = "SELECT oid, pg_get_viewdef(oid) FROM unnest($1::oid[]) oid"
+# A view's parsed query names each function by its oid, also one behind an operator, a cast or an aggregate.
+# Harmless are the built-in ones that run no query and read no file, and an extension's immutable ones in C.
+_OPAQUE = r"""
+SELECT DISTINCT ev_class FROM pg_rewrite,
+    regexp_matches(ev_action::text, ':(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') AS called
+JOIN pg_proc p ON p.oid = called[1]::oid JOIN pg_language l ON l.oid = prolang
+WHERE ev_class = ANY($1::oid[]) AND CASE
+    WHEN p.oid < 16384 THEN proname ~ '_to_xml|^ts_(stat|rewrite)$|^pg_read_|^pg_logical_slot_'
+    ELSE NOT (lanname = 'c' AND provolatile = 'i') END
+"""
 
 
 def read_sharing(
@@ -26,8 +36,9 @@ def read_sharing(
         skipped = {oid for oid in below if oid in apart}
         skipped = skipped.union(*(descendants(relations[oid]) for oid in skipped))
         parts[relation.label] = [relations[oid].label for oid in sorted(below - skipped)]
-    views = {}
+    views, opaque = {}, []
     if with_views:
         oids = [oid for oid, relation in relations.items() if relation.kind in "vm"]
         views = {relations[oid].label: sql or "" for oid, sql in connection.fetch(_DEFINITIONS, oids)}
-    return Sharing(within, parts, views)
+        opaque = [relations[oid].label for (oid,) in connection.fetch(_OPAQUE, oids)]
+    return Sharing(within, parts, views, opaque)

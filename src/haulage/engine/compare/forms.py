@@ -81,6 +81,11 @@ def as_exported(
         return _both(forms, _on_one_line) if is_respaced else forms
     kinds = {(column.type, column.form) for column in (ours, theirs)}
     if (TEXT, "native") in kinds and (TEXT, "literal") not in kinds:
+        other = theirs if ours.type == TEXT else ours
+        is_declared = bool(storage or ours.source_type)
+        if is_declared and ours.source_type == theirs.source_type and _is_stored_apart(other):
+            # Only SQLite's values change their type while the column does not. There, 1 is not '1'.
+            forms = forms[0].then(_no_value_matches), forms[1]
         if storage and ours.source_type != theirs.source_type:
             forms = forms[0].then(partial(_if_importable, ours, storage().slot)), forms[1]
         # Text that has become a number or a date has changed, unless it reads the same.
@@ -104,6 +109,16 @@ def _in_one_type(ours: Form, sent: Column, theirs: Form) -> Forms:
     if held.form != "native" and sent.form != "literal":
         return ours, theirs.then(partial(_retyped, held, sent))
     return ours.then(partial(_retyped, sent, held)), theirs
+
+
+def _is_stored_apart(column: Column) -> bool:
+    """Whether SQLite holds its values as something other than text."""
+    is_numeric = is_number(column.type) and "TEXT" not in column.source_type.upper()
+    return column.type in (pa.bool_(), pa.binary()) or is_numeric
+
+
+def _no_value_matches(array: pa.Array) -> tuple[pa.Array, Numbers]:
+    return array, present(array)
 
 
 def _both(forms: Forms, kernel: Kernel) -> Forms:
