@@ -186,3 +186,23 @@ def test_verify_tells_a_sqlite_number_from_text_that_reads_the_same(lite, disk, 
     assert haulage.verify(disk.url, against=lite.url).ok
     run(lite, f"UPDATE t SET v = {new}")
     assert not haulage.verify(disk.url, against=lite.url).ok
+
+
+@pytest.mark.parametrize("until", ["2024-02", "2024-03"])
+def test_reused_keys_do_not_empty_a_span_that_is_read_again(lite, disk, until):
+    run(lite, "CREATE TABLE t (id integer PRIMARY KEY, ts date, v text)")
+    run(lite, f"INSERT INTO t (ts) VALUES ('2023-12-01'); {JANUARY}")
+    options = {"update": True, "time_column": "ts"}
+    haulage.export(lite.url, disk.url, since="2023-12", until="2024-01", **options)
+    haulage.export(lite.url, disk.url, since="2024-01", until="2024-02", **options)
+    run(lite, f"DELETE FROM t WHERE id > 1; {FEBRUARY}; {FEBRUARY}")
+    with pytest.raises(HaulageError, match="empty t from 2024-01.*2 rows whose keys may have been reused"):
+        haulage.export(lite.url, disk.url, since="2024-01", until=until, **options)
+    assert [row[2] for row in disk.rows()["t"]].count("old") == 2
+
+
+def test_an_export_with_no_start_verifies_after_an_update(lite, disk):
+    run(lite, f"CREATE TABLE t (id integer PRIMARY KEY, ts date, v text); {JANUARY}; {FEBRUARY}")
+    haulage.export(lite.url, disk.url, until="2024-02", time_column="ts")
+    update(lite, disk, until="2024-03")
+    assert haulage.verify(disk.url, against=lite.url).ok

@@ -154,7 +154,7 @@ def _checked_changes(
 ) -> dict[str, Changes]:
     """Every update passes here between writing its files and publishing them."""
     changes = count_changes(old, new, context)
-    if not write.allow_removal and any(change.losing for change in changes.values()):
+    if not write.allow_removal and any(change.losing or change.changed for change in changes.values()):
         from haulage.archive.removal import refuse_removal
 
         refuse_removal(old, new, extent, changes, context)

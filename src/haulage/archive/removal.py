@@ -11,6 +11,7 @@ from haulage.archive.changes import Changes, Version
 from haulage.archive.export_source import ExportSource
 from haulage.archive.held_span import HeldSpan
 from haulage.archive.manifest import TimeColumn, TimeSpan
+from haulage.archive.reused_keys import has_counted_key
 from haulage.archive.scope.rows import Rows
 from haulage.archive.update import FAR_FUTURE, Extent, time_columns
 from haulage.engine.tasks.context import Context
@@ -30,8 +31,14 @@ def refuse_removal(
 ) -> None:
     """Raises a `DataError`, after which a publication removes its work, since a rerun would fail again."""
     for label, change in changes.items():
-        if change.losing and (loss := next(_losses(label, old, new, extent, change, context), None)):
+        # A row that seems changed may be another, to which the source gave the key of a purged one.
+        may_replace = change.changed and has_counted_key(old.entries[label].definition, old.manifest.catalog)
+        if not (change.losing or may_replace):
+            continue
+        if loss := next(_losses(label, old, new, extent, change, context), None):
             rows = "" if change.why_unknown else f", and remove {count(change.removed, 'row')} from it"
+            if not change.losing:
+                rows = f", and replace {count(change.changed, 'row')} whose keys may have been reused"
             raise DataError(
                 f"the update would {loss}{rows}. {old.store.url()} may hold the only copy, so it was left as it "
                 "is. To keep those rows, update only a span that the source still has (--since), or export to "

@@ -83,6 +83,11 @@ class KeyReuse:
         return bool(rows.named(label, before.cut(label, ALWAYS)))
 
 
+def has_counted_key(table: Table, catalog: Catalog) -> bool:
+    """Whether the database hands out the table's primary key, or a part of it."""
+    return any(c.identity or _counter(table.label, c, catalog) for c in map(table.column, table.key_columns))
+
+
 def _counter(label: str, column: Column, catalog: Catalog) -> Counter | None:
     for counter in catalog.sequences:
         is_drawn_on = counter.name and f"nextval({literal(counter.name)}" in (column.default or "")

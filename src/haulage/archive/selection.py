@@ -63,7 +63,7 @@ class Selected:
 
     def over(self, since: str | None, until: str | None) -> "Selected":
         """The same read of the same moment, over another span."""
-        read = replace(self.read, since=since and instant(since), until=until and instant(until))
+        read = replace(self.read, since=instant(since) if since else None, until=until and instant(until))
         return _selected(read, self.source, self.feeds[0].context) if self.feeds else self
 
     def planned_rows(self, feed: Feed) -> int | None:

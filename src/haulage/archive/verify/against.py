@@ -193,7 +193,10 @@ def _recorded_read(manifest: Manifest, request: Verify) -> Read:
             "a pipeline's steps made this export's rows, so the source alone cannot give them; "
             "run the pipeline again to check that the export is current"
         )
-    read = recorded(Read, {**manifest.job.get("read", {}), "source": request.against})
+    options = {**manifest.job.get("read", {}), "source": request.against}
+    if options.get("since") == "":  # as 0.2.0 recorded an updated span with no start
+        del options["since"]
+    read = recorded(Read, options)
     read = replace(read, graph=None, graph_subjects=(), source_credentials={}, trust_sql=request.trust_sql)
     dialect = _dialect(read)
     if dialect != "duckdb":  # in which an expression sees only its row, with no access to files
