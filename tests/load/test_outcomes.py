@@ -294,3 +294,37 @@ def test_sqlite_knows_a_row_whose_time_or_uuid_it_spells_otherwise(sqlite, csv, 
     sqlite.run(f"CREATE TABLE items (k {kind}, v int{key}); INSERT INTO items VALUES ('{text}', 1)")
     result = import_(csv("k,v", f"{text},1"), sqlite.url, mode=mode)
     assert (result.unchanged, sqlite.rows("items")) == (1, [(text, 1)])
+
+
+def test_a_history_that_would_round_a_value_is_refused(postgres, csv):
+    postgres.run("CREATE TABLE items (id int PRIMARY KEY, v numeric(6,2))")
+    import_(csv("id,v", "1,1.25"), postgres.url, history_table="h")
+    postgres.run("ALTER TABLE items ALTER v TYPE numeric(8,4)")
+    with pytest.raises(HaulageError, match=r"h.v is numeric\(6,2\), which may round"):
+        import_(csv("id,v", "1,1.2549"), postgres.url, mode="upsert", history_table="h")
+
+
+def test_a_history_that_would_miss_a_change_fails_the_load(sqlite, csv):
+    sqlite.run(
+        """CREATE TABLE items (id int PRIMARY KEY, current int); INSERT INTO items VALUES (1, 1);
+        CREATE TRIGGER t AFTER INSERT ON items BEGIN UPDATE items SET current = 0 WHERE id <> NEW.id; END"""
+    )
+    with pytest.raises(DataError, match="would not record what happened"):
+        import_(csv("id,current", "1,1", "2,1"), sqlite.url, mode="upsert", history_table="h")
+    assert sqlite.rows("items") == [(1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "exact", "cut"),
+    [
+        ("timestamp[]", "{2024-01-01 10:00}", "{2024-01-01 10:00+05}"),
+        ("tsrange", "[2024-01-01 10:00 PM,)", "[2024-01-01 10:00:00Z,)"),
+        ("date[]", "{2024-01-01}", "{2024-01-01 10:00}"),
+        ("daterange", "[2024-01-01,)", "[2024-01-01 10:00,)"),
+        ("tenths[]", "{1.20}", "{1.25}"),
+    ],
+)
+def test_an_array_or_a_range_cuts_no_more_than_a_plain_column(postgres, csv, rejects, kind, exact, cut):
+    postgres.run(f"CREATE DOMAIN tenths AS numeric(4,1); CREATE TABLE items (id int PRIMARY KEY, v {kind})")
+    import_(csv("id,v", f'1,"{exact}"', f'2,"{cut}"'), postgres.url, rejects=rejects.path)
+    assert [row[0] for row in postgres.rows("items")] == [1]

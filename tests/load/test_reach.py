@@ -342,12 +342,13 @@ def test_a_sync_with_set_keeps_a_child_that_has_no_parent(new_db):
     assert target.rows("line") == [(1, 1), (2, None)]
 
 
-def test_a_sync_with_set_refuses_a_table_whose_parent_is_not_loaded(new_db):
+def test_a_sync_with_set_deletes_nothing_from_a_table_that_it_cannot_tie_to_the_owner(new_db):
     source = tenants(new_db(), [(1, 1)], [(1, 1)], [(1,)])
     target = tenants(new_db(), [(1, 1), (9, 2)], [(1, 1), (9, 9)], [(1,), (9,)])
-    with pytest.raises(HaulageError, match="by way of a table that the input lacks"):
-        import_(source.url, target.url, mode="sync", set="ten=1", table=["ord", "tag"])
-    assert target.rows("tag") == [(1,), (9,)]
+    source.run("DELETE FROM tag; DELETE FROM ten WHERE id = 2")
+    result = import_(source.url, target.url, mode="sync", set="ten=1", table=["ten", "ord", "tag"])
+    assert (target.rows("ten"), target.rows("tag")) == ([(1,), (2,)], [(1,), (9,)])
+    assert "Deleted nothing from tag" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -372,3 +373,49 @@ def test_a_generated_column_does_not_load_what_was_excluded(new_db):
         import_(source.url, target.url, exclude="t.s")
     import_(source.url, target.url, exclude=["t.s", "t.g"])
     assert target.rows("t") == [(1,)]
+
+
+def test_delete_when_deletes_no_child_of_another_owners_row(new_db):
+    source, target = tenants(new_db(), [(1, 1)], [(9, 1)]), tenants(new_db(), [(1, 1), (9, 2)], [(9, 9)])
+    with pytest.raises(DataError, match="may be another owner's"):
+        import_(
+            source.url, target.url, mode="upsert", set="ten=1", table=["ord", "line"], delete_when="id = 9"
+        )
+    assert target.rows("line") == [(9, 9)]
+
+
+def test_delete_within_does_not_let_set_take_over_a_row_outside_it(db, csv):
+    db.run("CREATE TABLE items (id int PRIMARY KEY, owner int, v text)")
+    db.insert("items", [(1, 8, "theirs")])
+    with pytest.raises(DataError, match="may be another owner's"):
+        import_(csv("id,v", "1,mine"), db.url, mode="sync", set="owner=9", delete_within="owner = 9")
+    assert db.rows("items") == [(1, 8, "theirs")]
+
+
+def test_no_update_cascades_by_way_of_a_generated_column(db, csv):
+    db.run(
+        "CREATE TABLE items (id int PRIMARY KEY, e varchar(9), g varchar(9) GENERATED ALWAYS AS (lower(e)) STORED UNIQUE)"
+    )
+    db.run("CREATE TABLE child (g varchar(9), FOREIGN KEY (g) REFERENCES items (g) ON UPDATE SET NULL)")
+    db.run("INSERT INTO items (id, e) VALUES (1, 'A'); INSERT INTO child VALUES ('a')")
+    with pytest.raises(DataError, match="that rows of child refer to"):
+        import_(csv("id,e", "1,B"), db.url, mode="upsert")
+    assert db.rows("child") == [("a",)]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        """CREATE TABLE items (id int, v text) PARTITION BY LIST (v);
+        CREATE TABLE a PARTITION OF items (UNIQUE (v)) FOR VALUES IN ('a'); CREATE TABLE b PARTITION OF items DEFAULT;
+        CREATE TABLE child (v text REFERENCES a (v) ON DELETE CASCADE)""",
+        """CREATE TABLE base (id int, code text UNIQUE); CREATE VIEW items AS SELECT id, code AS v FROM base;
+        CREATE TABLE child (v text REFERENCES base (code) ON UPDATE SET NULL)""",
+    ],
+    ids=["partition", "view"],
+)
+def test_no_update_cascades_by_leaving_a_partition_or_through_a_view(postgres, csv, schema):
+    postgres.run(f"{schema}; INSERT INTO items VALUES (1, 'a'); INSERT INTO child VALUES ('a')")
+    with pytest.raises(DataError, match="that rows of child refer to"):
+        import_(csv("id,v", "1,b"), postgres.url, mode="upsert", key="id")
+    assert postgres.rows("child") == [("a",)]

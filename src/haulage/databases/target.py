@@ -194,6 +194,10 @@ class Target(Spelling, ABC):
         Only a database that keeps times as text needs this.
         """
 
+    def partition_columns(self, table: Table) -> list[str]:
+        """The columns by which an update may move a row to another partition, if a foreign key can refer to one."""
+        return []
+
     def has_heirs(self, table: Table) -> bool:
         """Whether statements on it also reach the rows of other tables, as with inheritance."""
         return False

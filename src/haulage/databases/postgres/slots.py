@@ -42,6 +42,8 @@ _NEAREST = {  # a value that these cannot hold exactly is refused
     "timestamptz_ns": TIMESTAMPTZ,
 }
 _MODIFIERS = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
+_TIME_RANGES = ("tsrange", "tsmultirange", "tstzrange", "tstzmultirange")
+_ZONE = r":\d\d(?:\.\d*)?\s*(?:[+-]\d|[zZ]\b|[A-Za-z]{3})"  # after a time, and not AM, PM or BC
 NAME_BYTES = 63
 
 
@@ -104,8 +106,13 @@ def _rules(base_type: str, as_text: bool) -> tuple[Rule, ...]:
         return rules.fraction_digits(scale), rules.without_pattern(r"\d[eE]-", "has an exponent")
     if base_type.startswith("money"):
         return (rules.fraction_digits(2),)
-    if base_type.startswith(("time", "interval")) and as_text:
-        return (rules.fraction_digits(6 if size is None else size),)
+    if base_type.startswith("date") and as_text:
+        return (rules.without_pattern(r"\d:\d", "has a time of day, which a date would drop"),)
+    if base_type.startswith(("time", "interval", *_TIME_RANGES)) and as_text:
+        digits = rules.fraction_digits(6 if size is None else size)
+        if "without time zone" in base_type or base_type.startswith(_TIME_RANGES[:2]):
+            return digits, rules.without_pattern(_ZONE, "has a time zone, which its column would drop")
+        return (digits,)
     return (rules.second_digits(size),) if base_type.startswith("time") and size is not None else ()
 
 

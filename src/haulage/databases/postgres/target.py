@@ -38,6 +38,7 @@ from haulage.errors import DataError, HaulageError
 from haulage.schema import JSON, TEXT, Catalog, Column, ForeignKey, Index, Key, Table
 from haulage.source import RunLocally, Source
 from haulage.sql.names import literal, quote
+from haulage.sql.references import mentioned
 
 _TEMPORARY = "pg_temp"
 _ROW_FAULTS = ("22", "23", "27", "44", "54000", "P0")  # SQLSTATE classes; the last is a trigger's RAISE
@@ -169,6 +170,13 @@ class PostgresTarget(Target):
             if effects.data_files(self.connection, table) != files:
                 return False
             return effects.is_unwritten(self.connection, table, snapshot, rows)
+
+    def partition_columns(self, table: Table) -> list[str]:
+        tree = f"SELECT relid FROM pg_partition_tree({literal(self.name(table))}::regclass)"
+        keys = self.fetch(
+            f"SELECT pg_get_partkeydef(partrelid) FROM pg_partitioned_table WHERE partrelid IN ({tree})"
+        )
+        return [name for (key,) in keys for name in mentioned(key, table.names, self.dialect)]
 
     def has_heirs(self, table: Table) -> bool:
         """Partitions and TimescaleDB's chunks are only where the table keeps its own rows."""
@@ -344,7 +352,11 @@ class PostgresTarget(Target):
     def _base_type(self, column: Column) -> str:
         if "." not in column.source_type:  # built in, so no domain
             return column.source_type
-        return str(self.value(_BASE_TYPE.format(f"{literal(column.source_type)}::text")))
+        item = column.source_type.removesuffix("[]")
+        base = str(self.value(_BASE_TYPE.format(f"{literal(item)}::text")))
+        if item == column.source_type:
+            return base
+        return column.source_type if base.endswith("[]") else f"{base}[]"
 
     def _nullable(self, column: Column) -> Column:
         """A staged row that only names a key to delete has NULLs, which a domain may forbid."""

@@ -37,6 +37,7 @@ class KeyedAudit:
         self.sql, self.counts, self.only_inserts = sql, counts, only_inserts
         self.written = sql.is_row if only_inserts else f"s.{sql.deletes} < 0"
         self.altered = f"{sql.joined} WHERE {self.written} AND {sql.differs(sql.values)}"  # what follows FROM
+        self.bystanders = 0  # the rows that were not written, and changed all the same
         self.found_inserted = 0  # the inserted rows that the table turns out to have under their keys
         if not only_inserts:
             new = f"{sql.outer} WHERE {sql.is_row} AND {sql.is_missing}"
@@ -59,7 +60,8 @@ class KeyedAudit:
         if not self.only_inserts:
             counts.updated -= self._count_astray(f"s.{sql.deletes} = {_UPDATED}") if counts.updated else 0
             if has_written and counts.unchanged:  # the trigger of one row may change another
-                counts.unchanged -= self._count_astray(f"s.{sql.deletes} = 0", expected=counts.skipped)
+                self.bystanders = self._count_astray(f"s.{sql.deletes} = 0", expected=counts.skipped)
+                counts.unchanged -= self.bystanders
             if counts.deleted and (kept := sql.target.count(sql.doomed)):
                 counts.deleted -= kept
                 counts.diverted += sql.target.count(

@@ -1,12 +1,15 @@
 """--history-table: one row for each change, with the values after it and before it."""
 
+import re
 from dataclasses import replace
+
+import pyarrow as pa
 
 from haulage.databases.target import Target
 from haulage.engine.load.mapping import column_in
 from haulage.engine.load.plan import Plan
 from haulage.engine.load.statements import Statements
-from haulage.errors import UsageError
+from haulage.errors import HaulageError, UsageError
 from haulage.job.load import Load
 from haulage.schema import TEXT, TIMESTAMPTZ, Column, Table
 from haulage.sql.names import split_label
@@ -30,6 +33,13 @@ class History:
             raise UsageError("--history-table must name a table other than the one that is loaded")
         self.existing = target.describe([self._wanted])[0]
         self.table = self.existing or self._wanted
+        for column in columns:
+            held = self.table.column(column.name) if column_in(self.table, column.name) else column
+            if not _holds_exactly(held, column):
+                raise HaulageError(
+                    f"{self.table.label}.{held.name} is {held.source_type}, which may round the {column.source_type} "
+                    f"values of {plan.table.label}. Alter it to that type, or name another --history-table"
+                )
 
     @property
     def lacking(self) -> list[Column]:
@@ -75,3 +85,18 @@ class History:
             same += [f"NOT ({target.differ(*pair)})" for pair in zip(new, old, strict=True)]
         is_update = f"{changed_at} = {now} AND {change} = {target.literal('update')}"
         target.execute(f"DELETE FROM {target.name(self.table)} WHERE {is_update} AND {' AND '.join(same)}")
+
+
+def _holds_exactly(held: Column, column: Column) -> bool:
+    """A value that is too large or long for `held` is no concern, as the database refuses it."""
+    is_a = pa.types
+    if held.type == TEXT or not held.source_type:
+        return True
+    if is_a.is_integer(column.type):
+        return bool(is_a.is_integer(held.type) or is_a.is_decimal(held.type))
+    if is_a.is_decimal(column.type) and is_a.is_decimal(held.type):
+        return bool(held.type.scale >= column.type.scale)
+    if (held.type, column.type) == (pa.float64(), pa.float32()):
+        return True
+    held_digits, digits = (re.findall(r"\(([\d, ]+)\)", each.source_type) for each in (held, column))
+    return bool(held.type == column.type and (held_digits == digits or not is_a.is_temporal(held.type)))

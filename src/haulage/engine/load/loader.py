@@ -9,7 +9,7 @@ from haulage.coverage import Coverage
 from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Target
 from haulage.engine.load import shortcut
-from haulage.engine.load.bounds import deletable
+from haulage.engine.load.bounds import deletable, set_conditions
 from haulage.engine.load.commit import Mark
 from haulage.engine.load.design import Designer
 from haulage.engine.load.file_text import all_twins, twins_in, wanted_as_text
@@ -22,7 +22,7 @@ from haulage.engine.load.refusals import empty_input
 from haulage.engine.load.rejects import Refuser, RejectsFile
 from haulage.engine.load.result import TableCounts
 from haulage.engine.load.route import name_expression, routed
-from haulage.engine.load.scoped import owned_in_target, within_set_parents
+from haulage.engine.load.scoped import owned_in_target, with_delete_limits, within_set_parents
 from haulage.engine.load.shape import Shaper, TooNarrow
 from haulage.engine.load.stage import Stage
 from haulage.engine.load.staged import Staged
@@ -39,6 +39,7 @@ from haulage.reporting import receipts
 from haulage.results import some
 from haulage.schema import Catalog, Column, LeftOut, Table
 from haulage.source import Misfit, Scan
+from haulage.sql.conditions import each_of
 from haulage.sql.names import quote
 
 _BRIEF_ROWS = 10_000  # sending so few again costs less than keeping a list of their chunks
@@ -242,7 +243,10 @@ class _Loader:
         """
         load, cut = self.load, self.inputs.cut
         if load.deletes:
-            return None if load.delete_within else within
+            if not (load.delete_within and within):
+                return within
+            is_owners = set_conditions(plan, self.target)
+            return f"({within} OR {each_of(*is_owners)})" if is_owners else None
         if not (load.updates and cut.get("scope")):
             return None
         unset = replace(plan, fields=tuple(each for each in plan.fields if each.constant is None))
@@ -384,7 +388,9 @@ class _Loader:
         if self.inputs.cut.get("scope"):
             staged = self._with_owned_children(staged, links)
         if self.load.set and not self.load.delete_within:
-            staged = within_set_parents(staged, links, self.load, target)
+            staged = within_set_parents(staged, links, target)
+        if self.load.delete_when and (self.load.set or self.load.delete_within):
+            staged = with_delete_limits(staged, links, self.load, target)
         pending = [each for each in staged if each.label not in counts]
         transaction = Transaction(pending, links, self._catalog, self.load, target, mark)
 

@@ -233,12 +233,11 @@ class TableMerge:
             is_untrue = self.counts.diverted or self.counts.deleted < planned
             if self.history and self.counts.altered and isinstance(self._audit, KeyedAudit):
                 self.history.correct(self.sql, self._audit.altered)
+                is_untrue = is_untrue or self._audit.bystanders
             else:
                 is_untrue = is_untrue or self.counts.altered
             if self.history and is_untrue:
-                raise DataError(
-                    f"{self.notes[-1]}, so --history-table would record changes that were not made"
-                )
+                raise DataError(f"{self.notes[-1]}, so --history-table would not record what happened")
             self.counts.diverted += self._diverted_before
         elif not self.stage.is_bare:
             self.changed["inserted"] -= self._reinserted

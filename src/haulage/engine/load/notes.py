@@ -19,6 +19,11 @@ def load_notes(staged: Sequence[Staged], load: Load, target: Target) -> list[str
     for each in staged:
         if each.within and each.within != ALWAYS:
             notes.append(f"Deleted from {each.label} only where {' '.join(each.within.split())[:200]}")
+        if each.is_shared:
+            notes.append(
+                f"Deleted nothing from {each.label}, which no loaded table ties to the values of --set. "
+                "To delete there too, load it by itself"
+            )
         if names := _generated_columns(each.plan):
             notes.append(f"{each.label} computes {some(names)} itself, so the input's values were not loaded")
     if (

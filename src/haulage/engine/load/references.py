@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from haulage.databases.target import Reference, Target
 from haulage.errors import DataError
 from haulage.schema import Table
+from haulage.sql.references import mentioned
 
 if TYPE_CHECKING:
     from haulage.engine.load.merge import TableMerge
@@ -42,13 +43,21 @@ def refuse_delete_with_children(merge: "TableMerge", merges: Mapping[str, "Table
 def refuse_cascading_update(merge: "TableMerge", merges: Mapping[str, "TableMerge"]) -> None:
     """Before the update. Children that the load itself then writes or deletes are no obstacle."""
     sql = merge.sql
+    table = merge.plan.table
+    deleting = any(key.on_delete not in _RESTRICTING for _, key in merge.children)
+    moving = sql.target.partition_columns(table) if deleting else []
     for child, key in merge.children:
-        changing = [name for name in key.parent_columns if name in sql.values]
-        if key.on_update in _RESTRICTING or not changing:
+        watched: list[str] = []
+        if key.on_update not in _RESTRICTING:
+            watched += key.parent_columns or table.names  # a view does not say which of its columns they are
+        if key.on_delete not in _RESTRICTING:
+            watched += moving  # to a key that refers to one partition, a row that leaves it is deleted
+        changing = [name for name in _with_inputs(table, watched) if name in sql.values]
+        if not changing:
             continue
         rows, stays = sql.with_children(sql.joined, child, key), ""
         theirs = merges.get(child.label)
-        if theirs and theirs.plan.key and set(key.columns) <= set(theirs.plan.names):
+        if theirs and theirs.plan.key and key.columns and set(key.columns) <= set(theirs.plan.names):
             on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
             rows += f" LEFT JOIN {theirs.sql.stage} AS d ON {on}"
             stays = f" AND d.{sql.number} IS NULL"
@@ -58,6 +67,15 @@ def refuse_cascading_update(merge: "TableMerge", merges: Mapping[str, "TableMerg
                 f"{child.label} refer to, and so change those too. Load {child.label} in the same run, with the new "
                 "values, or make that change yourself"
             )
+
+
+def _with_inputs(table: Table, names: Sequence[str]) -> list[str]:
+    """The columns, and those from which any of them is generated."""
+    found = list(dict.fromkeys(names))
+    for name in found:  # which grows
+        if formula := table.column(name).generated:
+            found += [used for used in mentioned(formula, table.names, table.dialect) if used not in found]
+    return found
 
 
 def _refuse_delete(merge: "TableMerge", rows: str, child: Table) -> None:

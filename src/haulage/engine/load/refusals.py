@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from haulage.engine.load.bounds import set_conditions
 from haulage.engine.load.scoped import owner_columns
 from haulage.errors import DataError
 from haulage.job.load import Load
 from haulage.results import count, some
 from haulage.sql.conditions import ALWAYS
-from haulage.sql.lists import all_of
 from haulage.sql.references import mentioned
 
 if TYPE_CHECKING:
@@ -42,7 +40,7 @@ def refuse_takeover(merge: "TableMerge") -> None:
         row = next(merge.input_rows([number]))
         way_out = "Change or delete that row yourself if it is the same one"
         if merge.load.deletes:
-            way_out += ", or state the rows with --delete-within"
+            way_out += ", or give a --delete-within that includes it"
         raise DataError(
             f"{merge.staged.refuser.places(row)[0]}: {merge.counts.name} has the key {_key_text(merge, row)} in a row "
             f"outside those that the input stands for, which may be another owner's. {way_out}"
@@ -50,9 +48,7 @@ def refuse_takeover(merge: "TableMerge") -> None:
 
 
 def refuse_deletes_outside(merge: "TableMerge") -> None:
-    """--delete-when reaches only the rows that --delete-within names, or else those that have the values of --set."""
-    sql, target, within = merge.sql, merge.target, merge.load.delete_within
-    bound = all_of(within) if within else all_of(*set_conditions(merge.plan, target))
+    sql, target, bound = merge.sql, merge.target, merge.staged.delete_limit
     if not bound:
         return
     rows = f"{sql.stage} AS s JOIN {sql.rows_where(target.sql.lacking(bound))} ON {sql.on} WHERE s.{sql.deletes} > 0"

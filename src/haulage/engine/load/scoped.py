@@ -4,20 +4,20 @@ A scope names a child table's rows by the keys that their parents have in the so
 parents that the source has since deleted, and their children are the scope's too.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 import pyarrow as pa
 
 from haulage.databases.target import Target
-from haulage.engine.load.mapping import column_in
-from haulage.engine.load.needs import Link, table_named
+from haulage.engine.load.bounds import set_conditions
+from haulage.engine.load.needs import Link
 from haulage.engine.load.staged import Staged
-from haulage.errors import HaulageError
 from haulage.job.load import Load
 from haulage.schema import ForeignKey, Table
 from haulage.sql.conditions import ALWAYS, any_of, each_of
+from haulage.sql.lists import all_of
 from haulage.sql.references import mentioned
 
 _LEVELS = 4  # of parents that are followed. SQLite's parser takes few more; deeper rows stop the delete
@@ -41,7 +41,7 @@ def owned_in_target(
 
 
 def within_set_parents(
-    staged: Sequence[Staged], links: Mapping[str, Sequence[Link]], load: Load, target: Target
+    staged: Sequence[Staged], links: Mapping[str, Sequence[Link]], target: Target
 ) -> list[Staged]:
     """With `--set site=1`, a table that has no site stands only for the rows whose parents are that site's."""
     limited = {each.label: each.within for each in staged if each.within and each.plan.request.constants}
@@ -62,30 +62,22 @@ def within_set_parents(
             is_nobodys = each_of(*(_is_null(key, target) for key, _ in keys))
             owned = f"({limited[label]} OR {each_of(each.within, is_nobodys)})"
             narrowed[label] = replace(each, within=limited[label], owned=owned, claimed=None)
-    for label in waiting:
-        if owners := _ancestor_with(
-            [name for name in load.set if "." not in name], links[label], limited, target
-        ):
-            raise HaulageError(
-                f"--mode {load.mode} cannot tell which rows of {label} the input stands for: they belong to rows of "
-                f"{owners}, by way of a table that the input lacks. Load that too, or state them with --delete-within"
-            )
+    for label, each in waiting.items():  # owners may share such a table
+        narrowed[label] = replace(each, within=None, owned=None, claimed=None, is_shared=True)
     return [narrowed.get(each.label, each) for each in staged]
 
 
-def _ancestor_with(
-    columns: Sequence[str], links: Sequence[Link], limited: Container[str], target: Target
-) -> str | None:
-    """The first table that these foreign keys lead to which is limited already, or has one of the columns."""
-    tables, seen = [parent for _, parent in links], {parent.label for _, parent in links}
-    while tables:
-        for table in tables:
-            if table.label in limited or any(column_in(table, name) for name in columns):
-                return table.label
-        labels = sorted({key.parent for table in tables for key in table.foreign_keys} - seen)
-        seen.update(labels)
-        tables = list(filter(None, target.describe(list(map(table_named, labels))))) if labels else []
-    return None
+def with_delete_limits(
+    staged: Sequence[Staged], links: Mapping[str, Sequence[Link]], load: Load, target: Target
+) -> list[Staged]:
+    """--delete-when reaches only the rows that --delete-within names, or else those that --set stands for."""
+    if load.delete_within:
+        return [replace(each, delete_limit=all_of(load.delete_within)) for each in staged]
+    owners = [
+        replace(each, within=each_of(*set_conditions(each.plan, target)), owned=None) for each in staged
+    ]
+    owners = within_set_parents(owners, links, target)
+    return [replace(each, delete_limit=o.owned or o.within) for each, o in zip(staged, owners, strict=True)]
 
 
 def owner_columns(table: Table, condition: str, target: Target) -> list[str]:

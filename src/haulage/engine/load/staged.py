@@ -25,6 +25,8 @@ class Staged:
     within: str | None  # the rows that may be deleted, as a condition on the table
     owned: str | None  # the rows that the input stands for, if it may not take over any other
     claimed: str | None  # in a scope: the same among the input's own rows, some of which are only parents
+    delete_limit: str | None = None  # the rows that --delete-when may delete, if not all
+    is_shared: bool = False  # nothing ties its rows to the owner that --set names, so none is deleted
     stage: Stage | None = None  # None: there is nothing to merge
     tally: Tally = field(default_factory=Tally)
     held: Held | None = None  # the rows that were not staged, as the table had them
