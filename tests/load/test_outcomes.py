@@ -321,10 +321,12 @@ def test_a_history_that_would_miss_a_change_fails_the_load(sqlite, csv):
         ("tsrange", "[2024-01-01 10:00 PM,)", "[2024-01-01 10:00:00Z,)"),
         ("date[]", "{2024-01-01}", "{2024-01-01 10:00}"),
         ("daterange", "[2024-01-01,)", "[2024-01-01 10:00,)"),
+        ("date[]", "{2024-02-01}", "{01/02/2024}"),
+        ("money", "1,500.25", "12,99"),
         ("tenths[]", "{1.20}", "{1.25}"),
     ],
 )
-def test_an_array_or_a_range_cuts_no_more_than_a_plain_column(postgres, csv, rejects, kind, exact, cut):
+def test_text_that_the_server_would_cut_or_guess_at_is_rejected(postgres, csv, rejects, kind, exact, cut):
     postgres.run(f"CREATE DOMAIN tenths AS numeric(4,1); CREATE TABLE items (id int PRIMARY KEY, v {kind})")
     import_(csv("id,v", f'1,"{exact}"', f'2,"{cut}"'), postgres.url, rejects=rejects.path)
     assert [row[0] for row in postgres.rows("items")] == [1]

@@ -419,3 +419,27 @@ def test_no_update_cascades_by_leaving_a_partition_or_through_a_view(postgres, c
     with pytest.raises(DataError, match="that rows of child refer to"):
         import_(csv("id,v", "1,b"), postgres.url, mode="upsert", key="id")
     assert postgres.rows("child") == [("a",)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "earlier", "later"),
+    [
+        ("timestamptz", "2024-06-01T10:00:00Z", "2024-06-01T10:00:00.250Z"),
+        ("timestamptz", "2024-06-01T09:00:00+05:00", "2024-06-01T05:00:00Z"),
+        ("bigint", "9", "10"),
+        ("numeric", "9.5", "10.25"),
+    ],
+)
+def test_text_is_sorted_and_compared_as_the_type_of_its_column(postgres, tmp_path, kind, earlier, later):
+    postgres.run(f"CREATE TABLE items (id int PRIMARY KEY, k {kind}, v text)")
+    file = tmp_path / "items.jsonl"
+    file.write_text(f'{{"id":1,"k":"{later}","v":"new"}}\n{{"id":1,"k":"{earlier}","v":"old"}}\n')
+    for options, kept in (({"order_by": "k"}, "new"), ({"where": f"k < '{later}'"}, "old")):
+        import_(file, postgres.url, mode="upsert", **options)
+        assert postgres.rows("(SELECT v FROM items) AS v") == [(kept,)]
+
+
+def test_a_filter_can_leave_out_the_text_that_fits_no_number(db, csv):
+    db.run("CREATE TABLE items (id int PRIMARY KEY, n int)")
+    import_(csv("id,n", "1,9", "2,n/a"), db.url, where="n <> 'n/a'")
+    assert db.rows("items") == [(1, 9)]

@@ -44,6 +44,11 @@ _NEAREST = {  # a value that these cannot hold exactly is refused
 _MODIFIERS = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
 _TIME_RANGES = ("tsrange", "tsmultirange", "tstzrange", "tstzmultirange")
 _ZONE = r":\d\d(?:\.\d*)?\s*(?:[+-]\d|[zZ]\b|[A-Za-z]{3})"  # after a time, and not AM, PM or BC
+_DECIMAL_COMMA = r",(?:\d{0,2}(?:\D|$)|\d{4})"  # any that does not set off thousands
+_ISO_ONLY = rules.without_pattern(
+    r"(?:^|[^\d:.-])\d\d?[/.-]\d\d?[/.-]\d",
+    "has a date whose day and month the server would guess; write YYYY-MM-DD",
+)
 NAME_BYTES = 63
 
 
@@ -105,14 +110,20 @@ def _rules(base_type: str, as_text: bool) -> tuple[Rule, ...]:
     if base_type.startswith("numeric") and size and as_text:
         return rules.fraction_digits(scale), rules.without_pattern(r"\d[eE]-", "has an exponent")
     if base_type.startswith("money"):
-        return (rules.fraction_digits(2),)
+        return rules.fraction_digits(2), rules.without_pattern(
+            _DECIMAL_COMMA, "has a comma that money would drop"
+        )
     if base_type.startswith("date") and as_text:
-        return (rules.without_pattern(r"\d:\d", "has a time of day, which a date would drop"),)
+        return _ISO_ONLY, rules.without_pattern(r"\d:\d", "has a time of day, which a date would drop")
     if base_type.startswith(("time", "interval", *_TIME_RANGES)) and as_text:
         digits = rules.fraction_digits(6 if size is None else size)
         if "without time zone" in base_type or base_type.startswith(_TIME_RANGES[:2]):
-            return digits, rules.without_pattern(_ZONE, "has a time zone, which its column would drop")
-        return (digits,)
+            return (
+                digits,
+                _ISO_ONLY,
+                rules.without_pattern(_ZONE, "has a time zone, which its column would drop"),
+            )
+        return (digits,) if base_type.startswith("interval") else (digits, _ISO_ONLY)
     return (rules.second_digits(size),) if base_type.startswith("time") and size is not None else ()
 
 

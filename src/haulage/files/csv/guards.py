@@ -85,7 +85,8 @@ def _opening_with(records: Records, dialect: Dialect, openings: Sequence[Sequenc
             has_ended = ~_IS_IN_A_WORD[view.take(places, mode="clip")]
             rows, places = rows[has_ended], _past(view, places[has_ended], is_between)
         found.append(rows)
-    return np.unique(np.concatenate(found))
+    rows = np.sort(np.concatenate(found))
+    return rows[np.diff(rows, prepend=-1) > 0]  # np.unique would load numpy.ma
 
 
 def _past(view: Numbers, places: Numbers, is_between: Numbers) -> Numbers:
