@@ -443,3 +443,14 @@ def test_a_filter_can_leave_out_the_text_that_fits_no_number(db, csv):
     db.run("CREATE TABLE items (id int PRIMARY KEY, n int)")
     import_(csv("id,n", "1,9", "2,n/a"), db.url, where="n <> 'n/a'")
     assert db.rows("items") == [(1, 9)]
+
+
+def test_an_upsert_with_set_takes_over_no_other_owners_row(db, csv):
+    db.run("CREATE TABLE items (id int PRIMARY KEY, owner int, v text)")
+    db.insert("items", [(1, 8, "theirs"), (2, None, "nobody's")])
+    with pytest.raises(DataError, match="may be another owner's"):
+        import_(csv("id,v", "1,mine"), db.url, mode="upsert", set="owner=9")
+    import_(csv("id,v", "2,mine"), db.url, mode="upsert", set="owner=9")
+    assert db.rows("items") == [(1, 8, "theirs"), (2, 9, "mine")]
+    import_(csv("id,v", "1,mine"), db.url, mode="upsert", columns="*, 9 AS owner")
+    assert db.rows("items")[0] == (1, 9, "mine")

@@ -88,6 +88,8 @@ class TableMerge:
             return
         if self.load.delete_when:
             refusals.refuse_deletes_outside(self)
+        if self.load.mode == "upsert":
+            refusals.refuse_other_owners(self)
         if self.updates:
             refusals.refuse_takeover(self)
             refusals.refuse_new_identities(self)

@@ -47,6 +47,25 @@ def refuse_takeover(merge: "TableMerge") -> None:
         )
 
 
+def refuse_other_owners(merge: "TableMerge") -> None:
+    """An upsert with --set owner=9 updates no row that has another owner. A time is a stamp, and names none."""
+    sql, target = merge.sql, merge.target
+    for field in merge.plan.fields:
+        if field.constant is None or field.name in sql.unborn or pa.types.is_temporal(field.slot.column.type):
+            continue
+        is_others = f"t.{target.quote(field.name)} IS NOT NULL AND {sql.differs([field.name])}"
+        number = target.value(
+            f"SELECT min(s.{sql.number}) FROM {sql.joined} WHERE {sql.is_row} AND {is_others}"
+        )
+        if number is not None:
+            row = next(merge.input_rows([number]))
+            raise DataError(
+                f"{merge.staged.refuser.places(row)[0]}: {merge.counts.name} has the key {_key_text(merge, row)} with "
+                f"another {field.name} than --set gives, so the row may be another owner's. If that column only "
+                f'stamps rows, fill it with --columns "*, VALUE AS {field.name}" instead'
+            )
+
+
 def refuse_deletes_outside(merge: "TableMerge") -> None:
     sql, target, bound = merge.sql, merge.target, merge.staged.delete_limit
     if not bound:
