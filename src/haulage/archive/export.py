@@ -244,6 +244,7 @@ def _table_write(
     """Every table's write is made here, so that none names a file or sheet after a withheld value."""
     write = TableWrite(feed, layout, template, folder)
     selected.withheld.check_generated(feed)
+    selected.withheld.check_masks(feed, selected.feeds)
     expressions = [island.expression for island in template.islands]
     selected.withheld.check_expressions(feed, expressions, "--partition-by" if template.is_hive else "--path")
     if layout.sheet_by:

@@ -10,14 +10,16 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from haulage.archive.lineage import Origin, origins
-from haulage.archive.repeated import computed_from
+from haulage.archive.repeated import computed_from, shown_through
 from haulage.engine.read.feed import Feed
+from haulage.engine.read.paths import parents_used
 from haulage.errors import HaulageError, UsageError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
+from haulage.source import Sharing
 from haulage.sql import Expr
 from haulage.sql.lists import split_alias, split_list
-from haulage.sql.names import literal, plain_column, quote
+from haulage.sql.names import dotted_names, literal, plain_column, quote
 from haulage.sql.references import mentioned
 
 
@@ -87,6 +89,27 @@ class Withheld:
             if repeats and not _hidden_by(item, [*masks, *repeats]):
                 own = [name for origin, name in origins(feed, item) if origin.label == feed.label]
                 self._refuse_repeats(table, own, repeats)
+
+    def check_masks(self, feed: Feed, feeds: Iterable[Feed]) -> None:
+        """A column that one of the `feeds` masks may show through a foreign key, or a path along one."""
+        if not feed.selection.columns:
+            return
+        masks = {each.label: names for each in feeds if (names := masked(each))}
+        if not masks:
+            return
+        referring = shown_through(masks, feed.source.catalog().tables, Sharing({}, {}, {}))
+        guard = replace(self, shared=referring)
+        guard.check_shared(feed)
+        for item in _items(feed):
+            if _hidden_by(item, masks.get(feed.label, ())) and not item.startswith("*"):
+                continue
+            for table, name in _reached_as_it_is(feed, item):
+                if name in masks.get(table.label, ()) and name not in self.allowed.get(table.label, ()):
+                    raise UsageError(
+                        f"{item} in --columns would show {table.label}.{name}, which is masked. Leave that out, "
+                        f"mask it there too, or let it through with --allow-secret {table.label}.{name}"
+                    )
+                guard._refuse_repeats(table, [name], referring.get(table.label, {}))
 
     def check_shared(self, feed: Feed) -> None:
         """A view, or a parent that is read with its children's rows, may show another table's column."""
@@ -214,6 +237,20 @@ def types_of(columns: Iterable[Column], catalog: Catalog) -> set[str]:
 
 def _items(feed: Feed) -> list[str]:
     return split_list(feed.selection.columns) if feed.selection.columns else []
+
+
+def _reached_as_it_is(feed: Feed, item: str) -> list[Origin]:
+    """The columns that an item shows, if it is only a path along foreign keys, as `boss.email` or `boss.*`."""
+    path = split_alias(item)[0].strip()
+    if path.endswith("*") and not path.startswith("*"):
+        return origins(feed, item)
+    steps = dotted_names(path)
+    if not steps or not any(parents_used(feed.stored, [path], {})):
+        # A path that ends at the parent's key is read from the foreign key itself.
+        is_key = steps and len(steps) > 1 and steps[0] not in masked(feed)
+        return origins(feed, item) if is_key else []
+    named = {step.casefold() for step in steps[1:]}
+    return [(table, name) for table, name in origins(feed, item) if name.casefold() in named]
 
 
 def _hidden_by(item: str, names: Iterable[str]) -> list[str]:
