@@ -5,38 +5,8 @@ import pytest
 import haulage
 from haulage.errors import HaulageError
 
-from support.exports import Readings, place_for
 from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
-
-
-@pytest.fixture
-def disk(tmp_path):
-    return place_for("disk", tmp_path, None)
-
-
-@pytest.fixture
-def lite(tmp_path):
-    source = Readings(tmp_path / "in.sqlite")
-    run(source, "DROP TABLE readings; DROP TABLE sites")
-    source.url = source.path
-    return source
-
-
-def run(source, script):
-    for sql in filter(None, script.split(";")):
-        source.run(sql)
-
-
-def update(source, place, **options):
-    return haulage.export(source.url, place.url, update=True, since="2024-02", time_column="ts", **options)
-
-
-def assert_refused(source, place, message):
-    before = place.everything()
-    with pytest.raises(HaulageError, match=message):
-        update(source, place)
-    assert place.everything() == before
-
+from support.span_updates import assert_refused, disk, lite, run, update  # noqa: F401
 
 JANUARY = "INSERT INTO t (ts, v) VALUES ('2024-01-01', 'old'), ('2024-01-02', 'old')"
 FEBRUARY = "INSERT INTO t (ts, v) VALUES ('2024-02-01', 'new')"
@@ -52,7 +22,7 @@ FEBRUARY = "INSERT INTO t (ts, v) VALUES ('2024-02-01', 'new')"
         ("maria", "int AUTO_INCREMENT PRIMARY KEY", "TRUNCATE t"),
     ],
 )
-def test_a_reused_key_replaces_no_kept_row(request, disk, engine, key, purge, added):
+def test_a_reused_key_replaces_no_kept_row(request, disk, engine, key, purge, added):  # noqa: F811
     source = request.getfixturevalue(engine)
     run(source, f"CREATE TABLE t (id {key}, ts date, v text); {JANUARY}")
     haulage.export(source.url, disk.url)
@@ -65,7 +35,7 @@ def test_a_reused_key_replaces_no_kept_row(request, disk, engine, key, purge, ad
 @pytest.mark.parametrize(
     ("engine", "key"), [("lite", "integer PRIMARY KEY AUTOINCREMENT"), ("pg", "serial PRIMARY KEY")]
 )
-def test_a_row_whose_key_cannot_be_reused_moves_into_the_span(request, disk, engine, key):
+def test_a_row_whose_key_cannot_be_reused_moves_into_the_span(request, disk, engine, key):  # noqa: F811
     source = request.getfixturevalue(engine)
     run(source, f"CREATE TABLE t (id {key}, ts date, v text); {JANUARY}")
     haulage.export(source.url, disk.url)
@@ -74,7 +44,7 @@ def test_a_row_whose_key_cannot_be_reused_moves_into_the_span(request, disk, eng
     assert sorted((row[0], row[2]) for row in disk.rows()["t"]) == [(1, "new"), (2, "old")]
 
 
-def test_a_row_with_its_time_in_its_key_moves_out_and_changes(lite, disk):
+def test_a_row_with_its_time_in_its_key_moves_out_and_changes(lite, disk):  # noqa: F811
     run(lite, "CREATE TABLE t (id int, ts date NOT NULL, v text, PRIMARY KEY (id, ts))")
     run(lite, "INSERT INTO t VALUES (2, '2024-01-01', 'a'), (2, '2024-02-01', 'b'), (3, '2024-02-02', 'c')")
     haulage.export(lite.url, disk.url, format="csv")
@@ -117,7 +87,7 @@ RESTORED = [
 ]  # fmt: skip
 
 
-def changed_source(request, disk, engine, first, columns, old, new, change):
+def changed_source(request, disk, engine, first, columns, old, new, change):  # noqa: F811
     """Gives the source, with January purged since its export, and January's row."""
     source = request.getfixturevalue(engine)
     run(source, f"{first};CREATE TABLE t (id int PRIMARY KEY, ts date, {columns})")
@@ -129,7 +99,7 @@ def changed_source(request, disk, engine, first, columns, old, new, change):
 
 
 @pytest.mark.parametrize("case", RESTORED, ids=lambda case: case[-1])
-def test_kept_and_new_rows_restore_after_a_change(request, disk, case):
+def test_kept_and_new_rows_restore_after_a_change(request, disk, case):  # noqa: F811
     source, january = changed_source(request, disk, *case)
     for _ in range(2):
         update(source, disk)
@@ -148,7 +118,7 @@ REFUSED = [
 
 
 @pytest.mark.parametrize("case", REFUSED, ids=lambda case: case[-1])
-def test_a_change_that_is_not_understood_is_refused(request, disk, case):
+def test_a_change_that_is_not_understood_is_refused(request, disk, case):  # noqa: F811
     source, _ = changed_source(request, disk, *case)
     assert_refused(source, disk, "of t.v .*has changed since the export")
 
@@ -156,7 +126,7 @@ def test_a_change_that_is_not_understood_is_refused(request, disk, case):
 @pytest.mark.parametrize(
     "change", ["UPDATE c SET code = 'z' WHERE id = 1", "UPDATE c SET code = chr(ascii(code) + 5)"]
 )
-def test_a_cascaded_value_that_kept_rows_refer_to_is_refused(pg, disk, change):
+def test_a_cascaded_value_that_kept_rows_refer_to_is_refused(pg, disk, change):  # noqa: F811
     pg.run(
         "CREATE TABLE c (id int PRIMARY KEY, code text UNIQUE); INSERT INTO c VALUES (1, 'a'), (2, 'b');"
         "CREATE TABLE t (id int PRIMARY KEY, ts date, code text REFERENCES c (code) ON UPDATE CASCADE);"
@@ -180,7 +150,7 @@ def test_a_prefix_of_a_primary_key_that_a_new_row_takes_over_is_refused(maria, d
 @pytest.mark.parametrize(
     ("kind", "old", "new"), [("boolean", "1", "'true'"), ("boolean", "'true'", "1"), ("blob", "1", "'1'")]
 )
-def test_verify_tells_a_sqlite_number_from_text_that_reads_the_same(lite, disk, kind, old, new, columns):
+def test_verify_tells_a_sqlite_number_from_text_that_reads_the_same(lite, disk, kind, old, new, columns):  # noqa: F811
     run(lite, f"CREATE TABLE t (id integer PRIMARY KEY, v {kind}); INSERT INTO t VALUES (1, {old})")
     haulage.export(lite.url, disk.url, columns=columns)
     assert haulage.verify(disk.url, against=lite.url).ok
@@ -189,7 +159,7 @@ def test_verify_tells_a_sqlite_number_from_text_that_reads_the_same(lite, disk, 
 
 
 @pytest.mark.parametrize("until", ["2024-02", "2024-03"])
-def test_reused_keys_do_not_empty_a_span_that_is_read_again(lite, disk, until):
+def test_reused_keys_do_not_empty_a_span_that_is_read_again(lite, disk, until):  # noqa: F811
     run(lite, "CREATE TABLE t (id integer PRIMARY KEY, ts date, v text)")
     run(lite, f"INSERT INTO t (ts) VALUES ('2023-12-01'); {JANUARY}")
     options = {"update": True, "time_column": "ts"}
@@ -201,7 +171,7 @@ def test_reused_keys_do_not_empty_a_span_that_is_read_again(lite, disk, until):
     assert [row[2] for row in disk.rows()["t"]].count("old") == 2
 
 
-def test_an_export_with_no_start_verifies_after_an_update(lite, disk):
+def test_an_export_with_no_start_verifies_after_an_update(lite, disk):  # noqa: F811
     run(lite, f"CREATE TABLE t (id integer PRIMARY KEY, ts date, v text); {JANUARY}; {FEBRUARY}")
     haulage.export(lite.url, disk.url, until="2024-02", time_column="ts")
     update(lite, disk, until="2024-03")

@@ -1,86 +1,160 @@
 """Refuses an update of one span in which a new row may have taken the key of a kept one."""
 
+import heapq
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.archive.kept_schema import has_gone_back
 from haulage.archive.keyset import KeySet, picked, without
 from haulage.archive.row_identity import loosely_compared, unchanged_columns
-from haulage.archive.scope.rows import Rows
-from haulage.archive.scope.span import Span
+from haulage.archive.sieve import Sieve
 from haulage.archive.update import ELSEWHERE
 from haulage.engine.read.feed import Feed, count_rows
 from haulage.engine.sorting.spill import spool
 from haulage.errors import DataError
-from haulage.job.scope import Rule
 from haulage.results import count
-from haulage.schema import TEXT, Catalog, Column, Table
+from haulage.schema import TEXT, Catalog, Column, ForeignKey, Table
 from haulage.schema import Sequence as Counter
 from haulage.source import Part, Scan
-from haulage.sql.conditions import ALWAYS
 from haulage.sql.names import literal
+from haulage.values.arrays import Numbers
+from haulage.values.masks import as_mask
+
+Survivors = Callable[[Scan], Scan]  # those of the export's rows that the source still has, unchanged
+_SAMPLE = 1000  # rows to ask the source for, before asking for all
+
+
+@dataclass(frozen=True)
+class Referrers:
+    """The export's rows of a table that refers to another."""
+
+    key: ForeignKey
+    held: Scan
+    staying: Scan
+    survivors: Survivors
 
 
 @dataclass(frozen=True)
 class KeyReuse:
-    """A database that hands out keys may give that of a purged row to a new one."""
+    """A database that hands out keys may give that of a purged row to a new one.
 
-    source: Rows
+    In each method, `replaced` are the export's rows from outside the span whose `key` is that of a `new` row.
+    """
+
     earlier: Catalog  # the export's
-    span: Span
+    times: Mapping[str, str]  # the time columns, by table
 
-    def refuse(self, feed: Feed, key: Sequence[str], replaced: Scan, new: Scan) -> None:
-        """`replaced` are the export's rows from outside the span whose `key` is that of a `new` row."""
-        origins, catalog = unchanged_columns(feed), feed.source.catalog()
-        columns = [feed.stored.column(origins[name]) for name in key if name in origins]
-        counted = [column for column in columns if column.identity or _counter(feed.label, column, catalog)]
-        if not counted:
+    def refuse_dated(
+        self, feed: Feed, key: Sequence[str], replaced: Scan, new: Scan, kept: Scan, survivors: Survivors
+    ) -> None:
+        """For a table with a time. `kept` are all of the export's rows from outside the span."""
+        context = feed.context
+        if not (counted := _counted(feed, key)) or not (replaced := spool(replaced, context)).rows:
             return
-        time = self.span.columns.get(feed.label)
-        why = next(filter(None, (self._why_restarted(feed, column) for column in counted)), None)
-        # In a table with no time, any change would look like reuse. So there only a restart counts.
-        if not (time or why) or not (replaced := spool(replaced, feed.context)).rows:
+        lost = count_rows(without(replaced, KeySet.of(new, [*key, self.times[feed.label]], context)))
+        if not lost:
             return
-        same = [*key, time.name] if time else replaced.table.names
-        lost = count_rows(without(replaced, KeySet.of(new, same, feed.context)))
-        if lost and (why := why or self._why_reused(feed.stored)):
-            raise DataError(
-                f"the update would replace {count(lost, 'row')} of {feed.label} from outside the span by what "
-                f"may be other rows with the same {', '.join(key)}: {why}. The export may hold the only copy, so "
-                f"it was left as it is. To keep those rows, {ELSEWHERE}. Only if they are the same rows, add "
-                "--allow-removal"
-            )
+        why = self._why_restarted(feed, counted.values()) or self._why_reused(feed.stored)
+        if why:
+            raise _refusal(feed, key, lost, why)
+        # Only a row that the export knows shows that the table was not emptied. Any other may have come late.
+        name = next(iter(counted))
+        latest = picked(kept, partial(_is_above, name, _highest(kept, name, _SAMPLE)))
+        if not (count_rows(survivors(spool(latest, context))) or count_rows(survivors(kept))):
+            raise _refusal(feed, key, lost, _NO_SURVIVOR)
 
-    def _why_restarted(self, feed: Feed, column: Column) -> str | None:
-        now = _counter(feed.label, column, feed.source.catalog())
-        then = _counter(feed.label, column, self.earlier)
-        if now and then and has_gone_back(now, then):
-            return f"the counter of {column.name} has gone back"
+    def refuse_undated(
+        self, feed: Feed, key: Sequence[str], replaced: Scan, new: Scan, referrers: Sequence[Referrers]
+    ) -> None:
+        """For a parent with no time, in which a reused key looks like any other change.
+
+        A row is known to be the same if it is unchanged, or if a row that refers to it is. Keys are handed
+        out in order, so those below that row's have not been handed out again.
+        """
+        context = feed.context
+        if not (counted := _counted(feed, key)):
+            return
+        is_unchanged = KeySet.of(new, replaced.table.names, context)
+        if not (changed := spool(without(replaced, is_unchanged), context)).rows:
+            return
+        if why := self._why_restarted(feed, counted.values()):
+            raise _refusal(feed, key, changed.rows, why)
+        name = next(iter(counted))
+
+        def above(rows: Scan, same: Scan) -> Scan:
+            if self._cycles(feed.stored):
+                return spool(without(rows, KeySet.of(same, key, context)), context)
+            return spool(picked(rows, partial(_is_above, name, _highest(same, name))), context)
+
+        doubtful = above(changed, picked(replaced, is_unchanged))
+        needed = []
+        for each in referrers:
+            ours, theirs = each.key.columns, each.key.parent_columns
+            if is_referring := KeySet.of(doubtful, theirs, context).on(ours):
+                needed.append(KeySet.of(picked(each.staying, is_referring), ours, context).on(theirs))
+                survivors = each.survivors(spool(picked(each.held, is_referring), context))
+                doubtful = above(doubtful, picked(doubtful, KeySet.of(survivors, ours, context).on(theirs)))
+        if lost := count_rows(picked(doubtful, Sieve(None, tuple(needed)))):
+            why = "kept rows refer to them, and the source has none of those as they were"
+            raise _refusal(feed, key, lost, why)
+
+    def _why_restarted(self, feed: Feed, columns: Iterable[Column]) -> str | None:
+        for column in columns:
+            now = _counter(feed.label, column, feed.source.catalog())
+            then = _counter(feed.label, column, self.earlier)
+            if now and then and has_gone_back(now, then):
+                return f"the counter of {column.name} has gone back"
         return None
 
     def _why_reused(self, table: Table) -> str | None:
         """For a counter that is no lower than it was."""
         if table.dialect == "sqlite" and "AUTOINCREMENT" not in table.traits:
             return "SQLite reuses the ids of deleted rows in a table with no AUTOINCREMENT"
-        catalog = self.earlier
-        if any((found := _counter(table.label, c, catalog)) and found.cycle for c in table.columns):
-            return "its sequence cycles"
-        if not self._has_older_rows(table.label):
-            return "the source has no row from before the span, so its counter may have been restarted"
-        return None
+        return "its sequence cycles" if self._cycles(table) else None
 
-    def _has_older_rows(self, label: str) -> bool:
-        rows, span = self.source, self.span
-        if not span.since:
-            return False
-        columns = {name: rows.tables[name].column(column.name) for name, column in span.columns.items()}
-        rules = {name: replace(span.rules.get(name, Rule()), null_time="drop") for name in columns}
-        before = Span(rows, None, span.since.isoformat(), columns, rules)
-        return bool(rows.named(label, before.cut(label, ALWAYS)))
+    def _cycles(self, table: Table) -> bool:
+        return any((found := _counter(table.label, c, self.earlier)) and found.cycle for c in table.columns)
+
+
+_NO_SURVIVOR = "the source has none of the kept rows as they were, so its counter may have been restarted"
+
+
+def _refusal(feed: Feed, key: Sequence[str], lost: int, why: str) -> DataError:
+    return DataError(
+        f"the update would replace {count(lost, 'row')} of {feed.label} from outside the span by what "
+        f"may be other rows with the same {', '.join(key)}: {why}. The export may hold the only copy, so "
+        f"it was left as it is. To keep those rows, {ELSEWHERE}. Only if they are the same rows, add "
+        "--allow-removal"
+    )
+
+
+def _counted(feed: Feed, key: Sequence[str]) -> dict[str, Column]:
+    """By exported name, the source's columns in the key that the database hands out."""
+    origins, catalog = unchanged_columns(feed), feed.source.catalog()
+    columns = {name: feed.stored.column(origins[name]) for name in key if name in origins}
+    return {name: c for name, c in columns.items() if c.identity or _counter(feed.label, c, catalog)}
+
+
+def _highest(rows: Scan, name: str, place: int = 1) -> Any:
+    """The column's highest value, or the one at this place from the top. None if there are too few."""
+    top: list[Any] = []
+    for batch in rows.batches():
+        values = batch[name].drop_null()
+        top = heapq.nlargest(place, [*top, *values.sort("descending")[:place].to_pylist()])
+    return top[-1] if len(top) == place else None
+
+
+def _is_above(name: str, bound: Any, batch: pa.RecordBatch) -> Numbers:
+    if bound is None:
+        return np.ones(len(batch), bool)
+    return as_mask(pc.greater(batch[name], pa.scalar(bound, batch[name].type)))
 
 
 def has_counted_key(table: Table, catalog: Catalog) -> bool:

@@ -27,9 +27,12 @@ class Sieve:
     inside: str | None  # the condition for those in the span
     replaced: tuple[KeySet, ...] = ()  # the keys of the rows that were read
     spared: tuple[KeySet, ...] = ()  # rows in the span that stay, unless they are replaced
+    entered: tuple[KeySet, ...] = ()  # rows that count as in the span, since their parent has moved into it
 
     def __call__(self, batch: pa.RecordBatch) -> Numbers:
         goes = as_mask(evaluate(batch, [self.inside])[0]) if self.inside else np.zeros(len(batch), bool)
+        for keys in self.entered:
+            goes = goes | keys(batch)
         for keys in self.spared:
             goes = goes & ~keys(batch)
         for keys in self.replaced:
@@ -37,7 +40,7 @@ class Sieve:
         return goes
 
     def columns(self, table: Table) -> set[str]:
-        keyed = (name for keys in (*self.replaced, *self.spared) for name in keys.columns)
+        keyed = (name for keys in (*self.replaced, *self.spared, *self.entered) for name in keys.columns)
         return {*keyed, *mentioned(self.inside or "", table.names)}
 
 

@@ -2,6 +2,7 @@
 
 An earlier row goes if it lies in the span, or if a row just read has its key. Two kinds of row are then
 rescued: those whose time has moved out of the span, and the parents that the remaining rows need.
+Rows that take their time from a parent cross the span's edge with it, all together.
 Rows with no key, or a NULL in it, are matched whole and counted, since they may have twins.
 Only partitions that lose or gain a row are read whole and written again.
 """
@@ -19,7 +20,7 @@ from haulage.archive.integrity import bundles
 from haulage.archive.kept_schema import Columns, unique_columns
 from haulage.archive.keyset import KeySet, joined, picked, surplus, without
 from haulage.archive.manifest import Manifest, TableEntry
-from haulage.archive.reused_keys import KeyReuse, refuse_shared_prefixes
+from haulage.archive.reused_keys import KeyReuse, Referrers, refuse_shared_prefixes
 from haulage.archive.row_identity import Respellings, loosely_compared, matching_key, require_same_time
 from haulage.archive.scope.rows import SHORT_LIST, Link, Rows
 from haulage.archive.selection import Selected
@@ -74,12 +75,11 @@ class Splicer:
                 require_same_time(feed, self.cut[feed.label], self.rows, self._dating_link(feed.label))
         columns = {label: self.rows.tables[label].column(name) for label, name in self.cut.items()}
         rules = {table_named(name, columns) or "": rule for name, rule in selected.read.rules.items()}
-        source_rows = Rows(selected.source, selected.catalog.tables, context)
-        dialect = source_rows.sql.name
+        dialect = Rows(selected.source, selected.catalog.tables, context).sql.name
         self.span = HeldSpan(
             self.rows, selected.read.since, str(selected.read.until), columns, rules, dialect
         )
-        self.reuse = KeyReuse(source_rows, earlier.catalog, self.span)
+        self.reuse = KeyReuse(earlier.catalog, self.cut)
         self.repeated: dict[str, list[Columns]] = {}  # by spliced table: what is no longer unique
         # The rows that are kept may need parents that the source no longer has.
         self.parents: set[str] = set()
@@ -93,8 +93,11 @@ class Splicer:
         spliced = self.cut.keys() | self.parents
         tables = {w.feed.label: self._begin(w) for w in writes if w.feed.label in spliced}
         for label, table in tables.items():
-            if label in self.cut:
+            link = self._dating_link(label) if label in self.cut else None
+            if label in self.cut and not (link and link.parent in tables):
                 self._rescue_moved(table)
+                in_span = picked(table.new, Sieve(table.sieve.inside))
+                self._move_children(table, in_span, Scan(table.new.table, [], 0), tables)
         links = [link for link in self.rows.links if link.child in tables and link.parent in tables]
         rescued = 1
         while rescued:  # a parent that is rescued may need parents of its own
@@ -102,7 +105,7 @@ class Splicer:
         for link in links:
             self._refuse_orphans(link, tables[link.child], tables[link.parent])
         for table in tables.values():
-            self._refuse_reused_keys(table, allow_removal)
+            self._refuse_reused_keys(table, tables, allow_removal)
         return [self._finish(tables[w.feed.label]) if w.feed.label in tables else w for w in writes]
 
     def _begin(self, write: TableWrite) -> _Splice:
@@ -121,12 +124,30 @@ class Splicer:
         self._replace(table, table.new)
         return table
 
-    def _refuse_reused_keys(self, table: _Splice, allow_removal: bool) -> None:
+    def _refuse_reused_keys(self, table: _Splice, tables: Mapping[str, _Splice], allow_removal: bool) -> None:
         feed, held = table.write.feed, table.entry.definition
         refuse_shared_prefixes(feed, held, self._staying(table, held.key_columns), table.new)
-        if not allow_removal:
-            outside = without(self._opened_rows(table), Sieve(table.sieve.inside))
-            self.reuse.refuse(feed, table.key, picked(outside, Sieve(None, table.sieve.replaced)), table.new)
+        if allow_removal:
+            return
+        outside = without(self._opened_rows(table), Sieve(table.sieve.inside))
+        replaced = picked(outside, Sieve(None, table.sieve.replaced))
+        if feed.label in self.cut:
+            kept = without(self._stored(table), Sieve(table.sieve.inside))
+            survivors = partial(self._survivors, table, table.key)
+            self.reuse.refuse_dated(feed, table.key, replaced, table.new, kept, survivors)
+            return
+        referrers = []
+        for link in self.rows.links:
+            if link.parent == feed.label and (child := tables.get(link.child)):
+                survivors = partial(self._survivors, child, link.key.columns)
+                staying = self._staying(child, link.key.columns)
+                referrers.append(Referrers(link.key, self._stored(child), staying, survivors))
+        self.reuse.refuse_undated(feed, table.key, replaced, table.new, referrers)
+
+    def _survivors(self, table: _Splice, columns: Sequence[str], rows: Scan) -> Scan:
+        """Those of these earlier rows that the source still has, unchanged. It is asked by `columns`."""
+        found = self._fetch(self._unbounded, table, columns, rows, columns)
+        return picked(rows, KeySet.of(found, rows.table.names, self.context))
 
     def _refuse_orphans(self, link: Link, child: _Splice, parent: _Splice) -> None:
         """A parent that is replaced by its key may no longer have another value that kept rows refer to."""
@@ -240,7 +261,7 @@ class Splicer:
         time = self.rows.tables[label].column(self.cut[label])
         if pa.types.is_temporal(time.near or time.type):
             return None
-        return next((link for link in links if time.name in link.key.columns), None)
+        return next((link for link in links if time.name in link.key.columns and link.parent != label), None)
 
     def _opened_rows(self, table: _Splice) -> Scan:
         files = [file for file in table.entry.files if file.key in table.opened]
@@ -270,6 +291,39 @@ class Splicer:
         for keys in table.sieve.replaced:
             rows = without(rows, keys)
         return spool(rows, self.context)
+
+    def _move_children(
+        self, parent: _Splice, in_span: Scan, carried: Scan, tables: Mapping[str, _Splice]
+    ) -> None:
+        """Where a row has crossed the span's edge, replaces all that take their time from it, at any depth.
+
+        `in_span` are those of the parent's new rows that are in the span now, and `carried` those that
+        have just crossed with a parent of their own.
+        """
+        context, sieve = self.context, parent.sieve
+        for label, child in tables.items():
+            link = self._dating_link(label) if label in self.cut else None
+            if not link or link.parent != parent.entry.name:
+                continue
+            ours, theirs = link.key.columns, link.key.parent_columns
+            is_inside = KeySet.of(in_span, theirs, context)
+            is_outside = KeySet.of(without(parent.new, is_inside), theirs, context)
+            going = picked(self._opened_rows(parent), sieve)
+            left = picked(picked(going, Sieve(sieve.inside)), is_outside)
+            entered = picked(without(going, Sieve(sieve.inside)), Sieve(None, (is_inside, *sieve.entered)))
+            entered = spool(picked(entered, partial(has_values, theirs)), context)
+            if entered.rows:
+                child.sieve = replace(child.sieve, entered=(KeySet.of(entered, theirs, context).on(ours),))
+                self._open(child)
+            moved = spool(
+                joined(entered, picked(joined(left, carried), partial(has_values, theirs))), context
+            )
+            found = Scan(child.new.table, [], 0)
+            if moved.rows:
+                found = self._fetch(self._unbounded, child, ours, moved, theirs)
+                self._add(child, found)
+            self._rescue_moved(child)
+            self._move_children(child, picked(child.new, is_inside.on(ours)), found, tables)
 
     def _rescue_moved(self, table: _Splice) -> None:
         """Adds, as the source has them now, the rows whose time has moved out of the span."""
