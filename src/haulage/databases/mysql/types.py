@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from haulage.databases.mysql.charsets import charset_of, exact_text
 from haulage.databases.mysql.connection import quote
+from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column, type_from_spec
 from haulage.source import Misfit
 from haulage.values.arrays import Numbers, concatenate
@@ -40,6 +41,7 @@ _FIELD_TYPES = {
     7: "timestamp", 10: "date", 11: "time", 12: "datetime", 13: "year", 16: "bit", 245: "json", 255: "geometry",
 }  # fmt: skip
 _UNSIGNED_FLAG, _BINARY_CHARSET = 32, 63
+_ERROR_VALUE = " "  # stands for an ENUM's error value; no label ends in a space
 
 
 class Spelled(NamedTuple):
@@ -109,6 +111,8 @@ def field_column(field: Any) -> Column:
 def selected(column: Column) -> str:
     """SQL whose text is the column's exact value. The server would print a FLOAT with six digits."""
     family, name = Spelled.of(column.source_type).family, quote(column.name)
+    if _has_empty_label(column):
+        name = f"IF({name} + 0 = 0, '{_ERROR_VALUE}', {name})"
     if family in ("float", "double"):
         return f"{name} * 1e0"
     if family in TEXTS and column.type == pa.binary():
@@ -118,8 +122,19 @@ def selected(column: Column) -> str:
     return f"{name} + 0" if family == "bit" else name
 
 
+def _has_empty_label(column: Column) -> bool:
+    """Whether it is an ENUM whose error value, the empty text, cannot be told from one of its labels."""
+    return column.source_type.startswith("enum(") and "" in labels_of(column)
+
+
 def decode(raw: pa.Array, column: Column) -> pa.Array:
     """Raises `Misfit` with the type that holds a value that this one cannot."""
+    if _has_empty_label(column) and _ERROR_VALUE.encode() in pc.unique(raw).to_pylist():
+        name = quote(column.name)
+        raise DataError(
+            f"the ENUM column {column.name} holds the error value, which would come back as its label ''. "
+            f"Give the rows WHERE {name} = 0 a label, or export {name} + 0 with --query"
+        )
     if column.type == pa.binary():
         return raw
     text = _text(raw, column)
