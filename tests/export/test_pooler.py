@@ -23,7 +23,8 @@ SELECT name || '=' || setting FROM pg_settings WHERE source = 'session' AND name
     ('application_name', 'client_encoding', 'DateStyle', 'TimeZone', 'standard_conforming_strings')
 UNION ALL SELECT 'time zone' WHERE current_setting('TimeZone') <> 'Asia/Tokyo'
 UNION ALL SELECT name FROM pg_prepared_statements
-UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' OR relation = 't'::regclass
+UNION ALL SELECT locktype FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE backend_type = 'client backend' AND (locktype = 'advisory' OR relation = 't'::regclass)
 UNION ALL SELECT relname FROM pg_class WHERE relpersistence = 't' OR relname LIKE '\\_haulage%'
 """
 

@@ -300,6 +300,7 @@ def test_a_view_over_a_table_without_snapshots_keeps_writers_out_while_it_can(ma
         maria.run(f"KILL {source._keeper.driver.thread_id()}")
         with pytest.raises(HaulageError, match="reading far: .*onnection"):
             list(source.scan(source.catalog().tables[0]).batches())
+    maria.run("SET lock_wait_timeout = DEFAULT")  # the server may still be closing the source's connections
 
 
 @pytest.mark.parametrize(

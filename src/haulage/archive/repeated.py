@@ -23,10 +23,8 @@ def computed_from(table: Table, withheld: Iterable[str]) -> dict[str, str]:
         return {}
     uses = {}
     for column in table.columns:
-        if column.generated:
-            uses[column.name] = mentioned(column.generated, table.names)
-        elif default := table.default_formula(column):
-            uses[column.name] = referenced_columns(default, table.dialect, table.names)
+        if formula := column.generated or table.default_formula(column):
+            uses[column.name] = referenced_columns(formula, table.dialect, table.names)
     found: dict[str, str] = {}
     while True:
         new = {name: origins[u] for name in uses.keys() - origins.keys() for u in uses[name] if u in origins}
