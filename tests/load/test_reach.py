@@ -77,7 +77,7 @@ def test_a_sync_of_some_rows_updates_no_row_outside_them(db, csv, options):
     db.insert("items", [(1, 2)])
     with pytest.raises(DataError, match=r"line 2.*\(id = 1\).*--delete-within"):
         import_(csv("id,owner", "1,1"), db.url, mode="sync", **options)
-    assert import_(csv("id,owner", "1,1"), db.url, mode="upsert", **options).updated == 1
+    assert import_(csv("id,owner", "1,1"), db.url, mode="upsert", where="owner = 1").updated == 1
 
 
 PARTITIONED = """CREATE TABLE whole (id int PRIMARY KEY) PARTITION BY RANGE (id);
