@@ -165,6 +165,7 @@ def test_the_real_driver_takes_the_settings_and_its_failure_is_explained():
         url = f"mssql://u:hunter2@127.0.0.1:{listener.getsockname()[1]}/d?TrustServerCertificate=true"
         with pytest.raises(HaulageError, match=r"cannot connect to mssql://u:\*\*\*@"):
             haulage.read(url).read_all()
+        hanging_up.join(10)
         assert not hanging_up.is_alive()
 
 
