@@ -380,6 +380,12 @@ class Target(Spelling, ABC):
     def exists(self, own: Table) -> bool:
         return own.name in self.names_like(own)
 
+    def create_if_missing(self, own: Table) -> None:
+        """For a table that all loads share. Another import may be creating it too."""
+        if not self.exists(own):
+            with suppress(Refused), self.attempt() if self.transactional_ddl else nullcontext():
+                self.create(own)
+
     def had_own(self, own: Table) -> bool:
         """Whether a name began with this table's when its namespace was first looked at, which is after `lock`."""
         if own.namespace not in self._own_names:

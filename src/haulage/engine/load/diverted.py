@@ -1,11 +1,9 @@
 """Remembers the rows that a trigger or rule diverted from a table with a key. They would look new to each load."""
 
-from contextlib import nullcontext, suppress
-
 import pyarrow as pa
 
 from haulage.databases import OWN_PREFIX
-from haulage.databases.target import Refused, short_name
+from haulage.databases.target import short_name
 from haulage.engine.load.ledger import HASH
 from haulage.engine.load.statements import Statements
 from haulage.schema import Key, Table
@@ -30,11 +28,8 @@ class DivertedRows:
         self._hash = f"s.{target.quote(HASH)}"
 
     def create(self) -> None:
-        target = self.target
-        if self._is_kept and not target.exists(self.table):
-            # Another import may be creating it too.
-            with suppress(Refused), target.attempt() if target.transactional_ddl else nullcontext():
-                target.create(self.table)
+        if self._is_kept:
+            self.target.create_if_missing(self.table)
 
     def unstage(self, but_rekeyed: bool) -> int:
         """Take the listed rows that the table lacks out of the stage. Returns how many there were."""

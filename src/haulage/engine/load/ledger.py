@@ -3,7 +3,6 @@
 import time
 import zlib
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
 from dataclasses import astuple, dataclass
 from typing import Self
 
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.databases import OWN_PREFIX
-from haulage.databases.target import Refused, Target
+from haulage.databases.target import Target
 from haulage.schema import TEXT, Key, Table
 from haulage.values.arrays import Numbers, indices, present
 from haulage.values.hashing import row_hashes
@@ -117,11 +116,8 @@ class Ledger:
                 self.entries.append(Entry(Digest(*sums[:3]), Digest(*sums[3:]), moment, details))
 
     def create(self) -> None:
-        target = self._target
-        if self._is_kept and not target.exists(self.table):
-            # Another import may be creating it too.
-            with suppress(Refused), target.attempt() if target.transactional_ddl else nullcontext():
-                target.create(self.table)
+        if self._is_kept:
+            self._target.create_if_missing(self.table)
 
     def forget(self, keep: Sequence[Entry] = ()) -> None:
         """Remove the table's entries, except these."""
