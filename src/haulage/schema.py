@@ -185,7 +185,7 @@ class Table:
         columns = tuple(column for column in self.columns if not column.hidden)
         return self if len(columns) == len(self.columns) else replace(self, columns=columns)
 
-    def refitted(self, columns: Iterable[Column]) -> Self:
+    def widened(self, columns: Iterable[Column]) -> Self:
         """With these columns in place of their namesakes; new ones come last."""
         by_name = {column.name: column for column in (*self.columns, *columns)}
         return replace(self, columns=tuple(by_name.values()))

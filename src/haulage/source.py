@@ -23,7 +23,7 @@ class Part(Protocol):
     """A share of a table's rows. It can be read more than once, and gives the same rows each time."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """Batches in exactly the scanned table's `arrow_schema`. May raise `Misfit`."""
+        """Batches in exactly the scanned table's `arrow_schema`. May raise `SchemaWidened`."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Source(Protocol):
         """The tables that the read chose (see `choose`). With `--query`, one table of kind "query"."""
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
-        """Plan a read of `table`: one of the catalog's, perhaps with fewer or refitted columns.
+        """Plan a read of `table`: one of the catalog's, perhaps with fewer or widened columns.
 
         `limit` is a hint that no more rows will be read.
         """
@@ -108,7 +108,7 @@ def connected(key: str, connect: Callable[[], Any]) -> Iterator[Any]:
             connection.close()
 
 
-class Misfit(Exception):
+class SchemaWidened(Exception):
     """A value does not fit the type that its column was given. The engine starts the table again.
 
     `columns` replace their namesakes or, if new, are added. They must be wider than before,
@@ -125,7 +125,7 @@ class RunLocally(Exception):
     """A task cannot be done in another process. The engine runs it again in the coordinating one."""
 
 
-class TurnedAway(HaulageError):
+class ConnectionRejected(HaulageError):
     """A server refused a worker. On a cluster its own settings may be at fault; elsewhere the caller takes over."""
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from haulage import cli
 from haulage.cli.parser import parse
-from haulage.dialects.flux import FluxCommand
+from haulage.compat.flux import FluxCommand
 from haulage.job import Load, single_step_job
 
 from support import haul

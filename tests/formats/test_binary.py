@@ -2,7 +2,7 @@ import pytest
 
 import haulage
 from haulage.errors import DataError, UsageError
-from haulage.formats.binary import Binary
+from haulage.formats.binary.write import Binary
 
 DRAWINGS = {"name": ["plan", "../up", "Plan"], "data": [b"\x00\xff", b"", b"x"], "note": ["é", "b", "c"]}
 

@@ -16,15 +16,15 @@ import pytest
 from lxml import etree
 
 import haulage
+from haulage.arrow.normal import columns_of
 from haulage.errors import HaulageError, UsageError
-from haulage.files import streams
 from haulage.formats import WRITERS, describe, open_format
-from haulage.formats.base import Piece
-from haulage.formats.text import TextFormat
+from haulage.formats.reading import streams
+from haulage.formats.writing.base import Piece
+from haulage.formats.writing.text import TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.job.options import build
 from haulage.schema import JSON, TIMESTAMPTZ, UUID, Table
-from haulage.values.normal import columns_of
 
 VARIANTS = {
     "parquet": {"format": "parquet"},

@@ -6,7 +6,7 @@ import pytest
 
 import haulage
 from haulage.errors import DataError, UsageError
-from haulage.formats.delimited import Delimited
+from haulage.formats.csv.write import Delimited
 
 from support import duck, haul
 

@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook
 import haulage
 from haulage.errors import DataError, HaulageError
 from haulage.formats.xlsx import package, workbook
-from haulage.formats.xlsx.rows import Excel
+from haulage.formats.xlsx.write import Excel
 
 from support import haul
 

@@ -12,8 +12,8 @@ from haulage import Cancelled, HaulageError, import_
 from haulage.databases.postgres.target import PostgresTarget
 from haulage.databases.sqlite.target import SqliteTarget
 from haulage.databases.target import Disconnected
-from haulage.engine.load import stager
-from haulage.engine.load.transaction import Transaction
+from haulage.load import stager
+from haulage.load.transaction import Transaction
 
 from support import haul
 from support.targets import Sqlite, killed_at

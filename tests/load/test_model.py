@@ -19,9 +19,9 @@ from haulage.databases.mysql.target import MysqlTarget
 from haulage.databases.postgres.target import PostgresTarget
 from haulage.databases.sqlite.target import SqliteTarget
 from haulage.databases.target import Disconnected
-from haulage.engine.load import shortcut
-from haulage.engine.load.commit import Mark, OutcomeUnknown
-from haulage.engine.load.result import OUTCOMES
+from haulage.load import skip_unchanged as shortcut
+from haulage.load.commit import Mark, OutcomeUnknown
+from haulage.load.result import OUTCOMES
 
 from support import load_model as model
 from support.load_model import ALTERED, DROPPED, Load, Refusal, Schema, State

@@ -3,7 +3,8 @@
 import pytest
 
 from haulage import DataError, HaulageError, UsageError, export, import_
-from haulage.engine.load import shortcut, stager
+from haulage.load import skip_unchanged as shortcut
+from haulage.load import stager
 
 INPUT = ("id,name", "1,one", "2,TWO", "3,three")
 

@@ -9,9 +9,9 @@ import psycopg
 import pytest
 
 from haulage import DataError, HaulageError, import_
-from haulage.engine.load import shortcut
-from haulage.engine.load.merge import TableMerge
-from haulage.engine.load.transaction import Transaction
+from haulage.load import skip_unchanged as shortcut
+from haulage.load.merge import TableMerge
+from haulage.load.transaction import Transaction
 
 from support.postgres import Database
 from support.sql_targets import Mariadb

@@ -11,9 +11,9 @@ import haulage
 from haulage import DataError, HaulageError, export, import_
 from haulage.databases.postgres.target import PostgresTarget
 from haulage.databases.target import Address, Disconnected
-from haulage.engine.load import shortcut
-from haulage.engine.load.commit import Mark
-from haulage.engine.load.statements import Statements
+from haulage.load import skip_unchanged as shortcut
+from haulage.load.commit import Mark
+from haulage.load.statements import Statements
 
 from support import haul
 from support.targets import Sqlite, killed_at
@@ -137,7 +137,7 @@ def test_an_outcome_that_cannot_be_learnt_is_reported_as_unknown(postgres, csv, 
         with monkeypatch.context() as patch:
             patch.setattr(PostgresTarget, "commit", lambda target: target.execute("COMMIT") or unreachable())
             patch.setattr(Address, "open", unreachable)
-            patch.setattr("haulage.engine.load.commit._RECONNECT_SECONDS", 0)
+            patch.setattr("haulage.load.commit._RECONNECT_SECONDS", 0)
             commit(*arguments)
 
     with (

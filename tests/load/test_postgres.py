@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from haulage import DataError, HaulageError, export, import_
-from haulage.engine.load import shortcut, stage, stager
+from haulage.load import skip_unchanged as shortcut
+from haulage.load import stage, stager
 
 from support.postgres import find_binaries
 from support.targets import killed_at

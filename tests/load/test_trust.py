@@ -6,7 +6,7 @@ import json
 import pytest
 
 from haulage import DataError, HaulageError, export, import_
-from haulage.archive.trust import objection
+from haulage.exports.reading.trust import objection
 
 
 def rewrite(folder, change):

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 
 import haulage
-from haulage.dialects.gateway import translate
-from haulage.dialects.gateway.document import Setting
-from haulage.dialects.gateway.settings import Settings
-from haulage.values.expressions import evaluate
+from haulage.arrow.expressions import evaluate
+from haulage.compat.aveva import translate
+from haulage.compat.aveva.document import Setting
+from haulage.compat.aveva.settings import Settings
 
 from support.pipelines import files_in, query, script
 

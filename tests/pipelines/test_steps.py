@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import haulage
 from haulage.api.jobs import run_job
-from haulage.engine.steps.combine import merged
-from haulage.engine.tasks.context import Context
+from haulage.execution.context import Context
 from haulage.job import Job, Read, Runtime, Stream, Write
 from haulage.job.steps import Filter
+from haulage.plan.steps.combine import merged
 from haulage.schema import Column, Table
 from haulage.source import Scan
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import haulage
 from haulage.api.pipeline import pipeline_job
-from haulage.dialects.pipeline import translate
-from haulage.dialects.pipeline.json_schema import json_schema
 from haulage.job import Load, Write, single_step_job
+from haulage.pipelines import translate
+from haulage.pipelines.json_schema import json_schema
 
 from support import ROOT, haul
 from support.pipelines import column_in, files_in, put, query, script

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 import haulage
-from haulage.archive.scope import rows
+from haulage.scope import rows
 
 from support import duck, oxigraph
 

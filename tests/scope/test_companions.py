@@ -8,7 +8,7 @@ import pytest
 
 import haulage
 from haulage import DataError, HaulageError, UsageError
-from haulage.archive.manifest import checksum_lines, parse_manifest
+from haulage.exports.manifest import checksum_lines, parse_manifest
 
 from support.stores import s3  # noqa: F401
 

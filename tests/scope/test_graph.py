@@ -8,8 +8,8 @@ from rdflib.compare import isomorphic
 
 import haulage
 from haulage import HaulageError, UsageError
-from haulage.archive.companions import graph as graph_module
-from haulage.archive.companions.graph_stores import Endpoint
+from haulage.exports.sidecars import graph as graph_module
+from haulage.exports.sidecars.graph_stores import Endpoint
 
 from support import free_port
 

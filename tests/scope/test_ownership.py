@@ -6,7 +6,7 @@ import pytest
 
 import haulage
 from haulage import HaulageError, UsageError
-from haulage.archive.scope import rows
+from haulage.scope import rows
 
 SITES = """
 CREATE TABLE orgs (id int PRIMARY KEY);
@@ -280,7 +280,7 @@ def test_refusals(sqlite, options, error, message):
 
 
 def test_recorded_rules_are_not_trusted(sqlite):
-    from haulage.archive.manifest import checksum_lines, parse_manifest
+    from haulage.exports.manifest import checksum_lines, parse_manifest
 
     sqlite.run(SITES)
     export = sqlite.export(SEVEN)

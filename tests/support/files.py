@@ -9,12 +9,12 @@ from pathlib import Path
 import openpyxl
 import pyarrow as pa
 
-from haulage.files import open_files
+from haulage.arrow.text import to_text
+from haulage.file_source import open_files
 from haulage.job.options import build
 from haulage.job.read import Read
 from haulage.schema import type_name
-from haulage.source import Misfit
-from haulage.values.text import to_text
+from haulage.source import SchemaWidened
 
 
 def put(folder, files):
@@ -61,8 +61,8 @@ def scanned(source, table):
             parts = pickle.loads(pickle.dumps(source.scan(table).parts))
             batches = [batch for part in parts for batch in part.batches()]
             return pa.Table.from_batches(batches, table.arrow_schema), restarts
-        except Misfit as misfit:
-            table = table.refitted(misfit.columns)
+        except SchemaWidened as wider:
+            table = table.widened(wider.columns)
     raise AssertionError("the restarts do not end")
 
 

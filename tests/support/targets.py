@@ -151,7 +151,7 @@ BACK_ENDS = {"sqlite": Sqlite, "postgres": Postgres}
 _VICTIM = """
 import json, os, pkgutil, signal, sys, haulage
 place, nth, after, source, target, options = json.loads(sys.argv[1])
-holder, _, name = f"haulage.engine.load.{place}".rpartition(".")
+holder, _, name = f"haulage.load.{place}".rpartition(".")
 holder = pkgutil.resolve_name(holder)
 original, calls = getattr(holder, name), []
 def fatal(*arguments, **named):

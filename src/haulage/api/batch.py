@@ -6,12 +6,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from haulage.api.jobs import start
-from haulage.dialects.batch.filter import Filter
-from haulage.dialects.batch.spec import BatchExportSpec, BatchImportSpec, PartiallyAppliedAction
+from haulage.compat.c3.filter import Filter
+from haulage.compat.c3.spec import BatchExportSpec, BatchImportSpec, PartiallyAppliedAction
 from haulage.errors import explained
+from haulage.history.record import JobStatus
+from haulage.history.running import RunningJob
 from haulage.job.options import location
-from haulage.runs.record import JobStatus
-from haulage.runs.running import RunningJob
 
 __all__ = [
     "BatchExportSpec",
@@ -66,7 +66,7 @@ def _start(
     actions: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> BatchJob:
-    from haulage.dialects.batch.jobs import Application
+    from haulage.compat.c3.jobs import Application
 
     with explained():
         job = Application(location(database), os.fspath(root), actions or {}).job(spec, options)

@@ -37,8 +37,8 @@ def copy(
 
 
 def copy_jobs(statement: str | os.PathLike[str], source: Any = None, **options: Any) -> list[Job]:
-    from haulage.dialects.copy import translate
-    from haulage.dialects.syntax import Text
+    from haulage.compat.asterixdb import translate
+    from haulage.compat.syntax import Text
 
     with explained():
         script = Text(text := os.fspath(statement), "the statement")
@@ -56,7 +56,7 @@ def _for_an_export(job: Job) -> Job:
     read, load = stream.read, stream.steps[-1]
     if not (read and isinstance(load, Load)):
         return job
-    from haulage.archive.manifest import has_manifest, read_manifest
+    from haulage.exports.manifest import has_manifest, read_manifest
 
     with explained():
         if not has_manifest(store := open_store(read.source, read.source_credentials)):

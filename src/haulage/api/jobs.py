@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import haulage
 from haulage.errors import UsageError, explained, unknown
+from haulage.history.run import announce, run_new
 from haulage.job import Job
 from haulage.job.verify import Verification
 from haulage.progress import Progress
 from haulage.results import JobResult
-from haulage.runs.run import announce, run_new
 
 if TYPE_CHECKING:
-    from haulage.runs.running import RunningJob
+    from haulage.history.running import RunningJob
 
 _FUNCTIONS = {"export": "export", "import": "import_", "verify": "verify", "copy": "copy", "run": "run"}
 
@@ -25,7 +25,7 @@ def run_job(job: Job | Verification, progress: Progress | None = None) -> JobRes
         if job.runtime.detach and job.runtime.dry_run:
             raise UsageError("--dry-run keeps no record of its result, so it does not go with --detach")
         if job.runtime.detach:
-            from haulage.runs.detached import detach
+            from haulage.history.detached import detach
 
             return JobResult(steps=[detach(job)])
         return run_new(job, progress)
@@ -37,7 +37,7 @@ def start(what: Job | str | Callable[..., Any], *arguments: Any, **options: Any)
     `what` is a command's name, its function (`haulage.export`) or a ready `Job`. The job runs in a
     thread, which a script waits for at its end. With `detach=True` it gets a process of its own.
     """
-    from haulage.runs.running import RunningJob
+    from haulage.history.running import RunningJob
 
     if isinstance(what, str):
         if (name := _FUNCTIONS.get(what.rstrip("_"))) is None:
@@ -75,6 +75,6 @@ def _in_background(run: Callable[[], None]) -> None:
 
 def find_job(id: str) -> "RunningJob":
     """Any job that has a record, by the id that `haul jobs` shows."""
-    from haulage.runs.running import RunningJob
+    from haulage.history.running import RunningJob
 
     return RunningJob(id)

@@ -17,7 +17,7 @@ from haulage.progress import Progress
 from haulage.results import JobResult
 
 # By extension; any other file is YAML. Each has `translate(data, file_name, variables) -> Job`.
-_FRONTS = {".xml": "gateway", ".json": "batch"}
+_FRONTS = {".xml": "compat.aveva", ".json": "compat.c3"}
 _LARGEST_FILE = 4 << 20
 
 Variables = Mapping[str, object] | Sequence[str]
@@ -45,10 +45,8 @@ def run(
 def pipeline_job(pipeline: str | os.PathLike[str], variables: Variables = (), **options: Any) -> Job:
     with explained():
         data = script_at(path := Path(pipeline), "pipeline")
-        front = _FRONTS.get(path.suffix.lower(), "pipeline")
-        job: Job = pkgutil.resolve_name(f"haulage.dialects.{front}:translate")(
-            data, str(path), _as_texts(variables)
-        )
+        front = _FRONTS.get(path.suffix.lower(), "pipelines")
+        job: Job = pkgutil.resolve_name(f"haulage.{front}:translate")(data, str(path), _as_texts(variables))
         (runtime,) = build_each(to_plain(job.runtime) | options, Runtime)
         return replace(job, runtime=runtime)
 

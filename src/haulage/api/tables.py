@@ -14,10 +14,10 @@ from haulage.progress import Progress
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from haulage.archive.export_result import ExportResult
-    from haulage.archive.inspect import InspectResult
-    from haulage.archive.restore import ImportResult
-    from haulage.archive.verify.result import VerifyResult
+    from haulage.exports.result import ExportResult
+    from haulage.load.sink import ImportResult
+    from haulage.runner.inspect import InspectResult
+    from haulage.verification.result import VerifyResult
 
 
 def export(source: Any, dest: Any, *, progress: Progress | None = None, **options: Any) -> ExportResult:
@@ -47,9 +47,9 @@ def verify(export: Any, *, progress: Progress | None = None, **options: Any) -> 
 
 def inspect(source: Any, *, progress: Progress | None = None, **options: Any) -> InspectResult:
     """Describe a source's tables, with their counts and first rows."""
-    from haulage.archive.inspect import inspect
-    from haulage.archive.selection import select
-    from haulage.engine.tasks.context import Context
+    from haulage.execution.context import Context
+    from haulage.runner.inspect import inspect
+    from haulage.selection import select
 
     read, runtime = _reading(source, options)
     with explained(), Context(runtime, progress) as context, select(read, context, glance=True) as selected:
@@ -58,7 +58,7 @@ def inspect(source: Any, *, progress: Progress | None = None, **options: Any) ->
 
 def read(source: Any, **options: Any) -> pa.RecordBatchReader:
     """One table of a source as an Arrow stream, which pandas, Polars and DuckDB all take."""
-    from haulage.flow.stream import read_stream
+    from haulage.runner.stream import read_stream
 
     with explained():
         return read_stream(*_reading(source, options))

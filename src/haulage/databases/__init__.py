@@ -40,6 +40,8 @@ def back_end_of(location: object) -> str | None:
 
 
 def module_of(location: str, role: str) -> ModuleType:
+    if back_end_of(location) == "waypoint":
+        return importlib.import_module(f"haulage.waypoints.{role}")
     return importlib.import_module(f"{__name__}.{back_end_of(location)}.{role}")
 
 

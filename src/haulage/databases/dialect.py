@@ -13,12 +13,12 @@ from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 
+from haulage.arrow.parse import is_number
 from haulage.coverage import UNKNOWN_COLLATION
 from haulage.databases import DIALECT_FOLDERS
 from haulage.schema import TEXT, UUID, Column, Table
 from haulage.sql import names
 from haulage.sql.conditions import ALWAYS, NEVER, any_of, each_of
-from haulage.values.parse import is_number
 
 Key = tuple[str, ...]  # SQL literals, one for each column
 Kind = Literal["number", "time", "text", "uuid"]  # a boolean is the number 0 or 1

@@ -9,25 +9,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.values.arrays import Numbers, concatenate, plain, spans
-from haulage.values.masks import as_mask
+from haulage.arrow.arrays import Numbers, bytes_and_offsets, concatenate, storage_of
+from haulage.arrow.masks import as_mask
 
 _BYTES_AT_ONCE = 128 << 10
 
 
 def repeats_a_key(documents: pa.Array) -> Numbers:
-    distinct = pc.unique(plain(documents)).drop_null()
+    distinct = pc.unique(storage_of(documents)).drop_null()
     step = 1 + _BYTES_AT_ONCE * len(distinct) // (distinct.nbytes + 1)
     groups = (distinct.slice(start, step) for start in range(0, len(distinct), step))
     found = [text for group in groups if _may_repeat(group) for text in group.to_pylist() if _repeats(text)]
     if not found:
         return np.zeros(len(documents), bool)
-    return as_mask(pc.is_in(plain(documents), pa.array(found, distinct.type)))
+    return as_mask(pc.is_in(storage_of(documents), pa.array(found, distinct.type)))
 
 
 def _may_repeat(documents: pa.Array) -> bool:
     """A member that parsing drops takes its colon with it."""
-    listed = b"[%b0]" % spans(concatenate(documents, ","))[0].tobytes()
+    listed = b"[%b0]" % bytes_and_offsets(concatenate(documents, ","))[0].tobytes()
     with suppress(ValueError, RecursionError):
         kept = msgspec.json.encode(msgspec.json.decode(listed))
         has_escaped_colon = b"\\u003a" in listed.lower()  # which would hide it

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from haulage.arrow.text import to_text
 from haulage.databases.dialect import Dialect, dialect_of
 from haulage.schema import Column, ForeignKey, Index, IndexTerm, Table
-from haulage.values.text import to_text
 
 
 class Spelling:

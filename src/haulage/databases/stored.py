@@ -9,9 +9,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.databases.rules import Slot
+from haulage.arrow.arrays import storage_of
+from haulage.databases.coercion import ColumnCoercion
 from haulage.schema import TEXT, Column
-from haulage.values.arrays import plain
 
 Kernel = Callable[[pa.Array], pa.Array]
 _ENCODE = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
@@ -21,9 +21,9 @@ _ENCODE = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 class Storage:
     """The import's own slot, and what the database then does to the values that it is sent."""
 
-    slot: Slot
+    slot: ColumnCoercion
     # Gives the slot's values as a read of the column would, and NULL for one that the database refuses.
-    # It may raise `Misfit`, as that read would.
+    # It may raise `SchemaWidened`, as that read would.
     read_back: Kernel | None = None
     is_local: bool = False  # `read_back` uses the source's connection
     # For both sides: removes a difference that the column does not keep, such as the order of jsonb's keys.
@@ -53,4 +53,4 @@ def json_by_value(number: Callable[[str], decimal.Decimal], documents: pa.Array)
         except (msgspec.DecodeError, RecursionError, decimal.DecimalException):
             return text
 
-    return pa.array([text and respelled(text) for text in plain(documents).to_pylist()], TEXT)
+    return pa.array([text and respelled(text) for text in storage_of(documents).to_pylist()], TEXT)

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.databases import OWN_PREFIX, module_of
-from haulage.databases.rules import Slot
+from haulage.databases.coercion import ColumnCoercion
 from haulage.databases.spelling import Spelling
 from haulage.errors import DataError, HaulageError
 from haulage.reporting import release_receipts
@@ -238,7 +238,7 @@ class Target(Spelling, ABC):
         return None
 
     @abstractmethod
-    def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
+    def slot(self, column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
         """How this column takes the values of the input's column `given`."""
 
     @abstractmethod

@@ -3,13 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
+from haulage.arrow.arrays import concatenate, with_type
+from haulage.arrow.masks import picked, replaced
+from haulage.arrow.text import json_objects
 from haulage.documents.json_tree import children, is_array, is_object
 from haulage.errors import DataError
-from haulage.files.base import MAX_KEYS
+from haulage.formats.reading.base import MAX_KEYS
 from haulage.schema import JSON, TEXT
-from haulage.values.arrays import concatenate, typed
-from haulage.values.masks import picked, replaced
-from haulage.values.text import json_objects
 
 Shape = dict[str | None, "Shape"]  # by key, with the shape of an array's items under None
 
@@ -44,7 +44,7 @@ def conformed(json: pa.Array, shape: Shape) -> pa.Array:
         columns = dict.fromkeys(names, pa.nulls(found.rows, TEXT))
         for name, alike in found.by_name() if len(found.values) else ():
             columns[str(name)] = alike.spread(conformed(alike.values, shape[name]))
-        values = [typed(column.fill_null("null"), JSON) for column in columns.values()]
+        values = [with_type(column.fill_null("null"), JSON) for column in columns.values()]
         json = replaced(json, objects, json_objects(names, values, found.rows))
     if shape.get(None) and (arrays := is_array(json)).any():
         found = children(picked(json, arrays))

@@ -7,22 +7,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.errors import DataError
-from haulage.files.base import MAX_DEPTH
-from haulage.files.json.records import marks_of
-from haulage.schema import TEXT
-from haulage.values.arrays import (
+from haulage.arrow.arrays import (
     Numbers,
+    boolean_array,
+    bytes_and_offsets,
     concatenate,
-    flags,
-    from_numbers,
-    from_spans,
-    indices,
-    present,
-    spans,
+    from_bytes_and_offsets,
+    from_numpy,
+    index_array,
+    valid_mask,
 )
-from haulage.values.json_tokens import first_bytes, token_text
-from haulage.values.masks import as_mask, only, picked, replaced
+from haulage.arrow.json_tokens import first_bytes, token_text
+from haulage.arrow.masks import as_mask, only, picked, replaced
+from haulage.errors import DataError
+from haulage.formats.json.records import marks_of
+from haulage.formats.reading.base import MAX_DEPTH
+from haulage.schema import TEXT
 
 _SPACE = " \t\r\n"
 
@@ -49,19 +49,19 @@ class Children:
         codes = names.indices.to_numpy()
         groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
         for name, places in zip(names.dictionary.to_pylist(), groups, strict=False):
-            keys, values = self.keys.take(indices(places)), self.values.take(indices(places))
+            keys, values = self.keys.take(index_array(places)), self.values.take(index_array(places))
             yield name, Children(self.rows, self.owners[places], keys, values)
 
     def spread(self, texts: pa.Array) -> pa.Array:
         """Each text in the row of its child, and NULL in the other rows."""
         places = np.full(self.rows, -1)
         places[self.owners] = np.arange(len(texts))
-        return texts.take(from_numbers(pa.int64(), places, places >= 0))
+        return texts.take(from_numpy(pa.int64(), places, places >= 0))
 
     def joined(self, texts: pa.Array, separator: str) -> pa.Array:
         """For each row, the texts of its children."""
         offsets = np.searchsorted(self.owners, np.arange(self.rows + 1)).astype(np.int32)
-        return pc.binary_join(pa.ListArray.from_arrays(indices(offsets), texts), separator)
+        return pc.binary_join(pa.ListArray.from_arrays(index_array(offsets), texts), separator)
 
 
 def trimmed(json: pa.Array) -> pa.Array:
@@ -78,7 +78,7 @@ def is_array(json: pa.Array) -> Numbers:
 
 def children(json: pa.Array) -> Children:
     """The values must be valid JSON, and `trimmed`."""
-    data, offsets = spans(only(json, is_object(json) | is_array(json)))
+    data, offsets = bytes_and_offsets(only(json, is_object(json) | is_array(json)))
     if not len(data):
         return Children(len(json), np.empty(0, np.int64), pa.nulls(0, TEXT), pa.nulls(0, TEXT))
     places, marks, levels = marks_of(data.tobytes(), 0)
@@ -86,11 +86,13 @@ def children(json: pa.Array) -> Children:
         raise DataError(f"a record's values are nested more than {MAX_DEPTH} deep")
     places, marks = places[levels == 1], marks[levels == 1]
     # Each piece runs from one mark to the next.
-    pieces = trimmed(pc.binary_slice(from_spans(pa.binary(), data, places), 1, 1 << 31).view(TEXT))
-    at = np.flatnonzero((np.diff(spans(pieces)[1]) > 0) & (marks[1:] != ord(":")))
-    keys = pieces.take(from_numbers(pa.int64(), at - 1, marks[at] == ord(":")))
+    pieces = trimmed(
+        pc.binary_slice(from_bytes_and_offsets(pa.binary(), data, places), 1, 1 << 31).view(TEXT)
+    )
+    at = np.flatnonzero((np.diff(bytes_and_offsets(pieces)[1]) > 0) & (marks[1:] != ord(":")))
+    keys = pieces.take(from_numpy(pa.int64(), at - 1, marks[at] == ord(":")))
     return Children(
-        len(json), np.searchsorted(offsets, places[at], "right") - 1, keys, pieces.take(indices(at))
+        len(json), np.searchsorted(offsets, places[at], "right") - 1, keys, pieces.take(index_array(at))
     )
 
 
@@ -101,7 +103,7 @@ def follow(json: pa.Array, path: Sequence[str]) -> pa.Array:
         wanted = as_mask(pc.equal(found.names, step))
         if step.isascii() and step.isdigit():
             positions = np.arange(len(wanted)) - np.searchsorted(found.owners, found.owners)
-            wanted |= ~present(found.keys) & (positions == int(step))
+            wanted |= ~valid_mask(found.keys) & (positions == int(step))
         found = found[wanted]
         json = found.spread(found.values)
     return json
@@ -114,9 +116,9 @@ def without_null_members(json: pa.Array) -> pa.Array:
         return json
     containers = picked(json, affected)
     found = children(containers)
-    found = found[(first_bytes(found.values) != ord("n")) | ~present(found.keys)]
+    found = found[(first_bytes(found.values) != ord("n")) | ~valid_mask(found.keys)]
     members = concatenate(concatenate(found.keys, ":").fill_null(""), without_null_members(found.values))
-    objects = flags(is_object(containers))
+    objects = boolean_array(is_object(containers))
     rebuilt = concatenate(
         pc.if_else(objects, "{", "["), found.joined(members, ","), pc.if_else(objects, "}", "]")
     )

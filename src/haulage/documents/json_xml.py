@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.arrays import Numbers, boolean_array, concatenate, index_array, valid_mask
+from haulage.arrow.json_tokens import token_text, without_nulls
+from haulage.arrow.masks import only
 from haulage.documents.json_tree import children, is_array, is_object
-from haulage.formats import markup
+from haulage.formats.writing import markup
 from haulage.schema import TEXT
-from haulage.values.arrays import Numbers, concatenate, flags, indices, present
-from haulage.values.json_tokens import token_text, without_nulls
-from haulage.values.masks import only
 
 _ITEM = "item"  # the element of an item whose array has no key of its own
 
@@ -38,8 +38,8 @@ def _content(json: pa.Array, rows: Numbers, tags: pa.Array) -> pa.Array:
         return markup.escaped(text)
     names = found.names.dictionary_encode()
     own = pa.array(map(markup.element_name, names.dictionary.to_pylist()), TEXT).take(names.indices)
-    inner_tags = pc.coalesce(own, tags.take(indices(found.owners)), _ITEM)
+    inner_tags = pc.coalesce(own, tags.take(index_array(found.owners)), _ITEM)
     content = _content(found.values, rows[found.owners], inner_tags)
-    repeats = flags(is_array(found.values) & present(found.keys))
+    repeats = boolean_array(is_array(found.values) & valid_mask(found.keys))
     elements = pc.if_else(repeats, content, concatenate("<", inner_tags, ">", content, "</", inner_tags, ">"))
     return concatenate(markup.escaped(text), found.joined(elements, ""))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import msgspec
 import pyarrow as pa
 
+from haulage.arrow.arrays import storage_of, with_type
+from haulage.arrow.text import json_objects
 from haulage.documents.conform import Shape, conformed, rows_at_a_time, shape_of, widen
 from haulage.documents.json_tree import trimmed, without_null_members
 from haulage.documents.json_xml import Unwritable, as_xml
@@ -18,15 +20,13 @@ from haulage.job.file_input import FILE, LINE
 from haulage.progress import advance
 from haulage.schema import JSON, TEXT, Table
 from haulage.source import Part
-from haulage.values.arrays import plain, typed
-from haulage.values.text import json_objects
 
 
 def survey(part: Part) -> Shape:
     """The keys that a part's records have."""
     shape: Shape = {}
     for records in part.batches():
-        widen(shape, shape_of(trimmed(plain(records[DOC]))))
+        widen(shape, shape_of(trimmed(storage_of(records[DOC]))))
         advance(len(records))
     return shape
 
@@ -44,26 +44,26 @@ class Maker:
         doc_type = TEXT if self.options.xml_root_name else self.records.column(DOC).type
         others = [*given_details(self.options), *self.records.names]
         origin = [replace(self.records.column(name), hidden=True) for name in (FILE, LINE, TABLE)]
-        return document_table(self.records.name, doc_type, others).refitted(origin)
+        return document_table(self.records.name, doc_type, others).widened(origin)
 
     def make(self, records: pa.RecordBatch) -> pa.RecordBatch:
         options, schema = self.options, self.table.arrow_schema
         arrays = dict(zip(records.schema.names, records.columns, strict=True))
-        json = self._reshaped(trimmed(plain(records[DOC]))) if options.reshapes else None
+        json = self._reshaped(trimmed(storage_of(records[DOC]))) if options.reshapes else None
         if options.xml_root_name:
             try:
                 arrays[DOC] = as_xml(json, options.xml_root_name, options.xml_namespace)
             except Unwritable as error:
                 raise DataError(f"{place(records, error.row)}: {error.reason}") from None
         elif json is not None:
-            arrays[DOC] = typed(json, JSON)
+            arrays[DOC] = with_type(json, JSON)
         arrays[URI] = self.rule.uris(records, json)
         if self.rule.may_collide:
             check_uris(arrays[URI], records)
         else:  # they differ only in their UUIDs and in file URLs, which are escaped
             check_uris(arrays[URI][:1], records)
         for name, value in given_details(options).items():
-            arrays[name] = typed(pa.repeat(msgspec.json.encode(value).decode(), len(records)), JSON)
+            arrays[name] = with_type(pa.repeat(msgspec.json.encode(value).decode(), len(records)), JSON)
         return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)
 
     def _reshaped(self, json: pa.Array) -> pa.Array:
@@ -71,7 +71,7 @@ class Maker:
         if self.options.ignore_null_fields:
             json = without_null_members(json)
         root = self.options.json_root_name
-        return json_objects([root], [typed(json, JSON)], len(json)) if root else json
+        return json_objects([root], [with_type(json, JSON)], len(json)) if root else json
 
 
 @dataclass(frozen=True)

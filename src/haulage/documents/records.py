@@ -8,15 +8,15 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from haulage.arrow.arrays import Numbers, concatenate, first_true, from_numpy, storage_of, with_type
+from haulage.arrow.json_tokens import without_layout
+from haulage.arrow.parse import Unparsable, parse
+from haulage.arrow.text import json_objects, to_json, to_text
 from haulage.documents.table import CONTENT_TYPE, DETAILS, DOC, URI
 from haulage.errors import DataError
 from haulage.job.file_input import FILE, LINE, RAW
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.source import Part
-from haulage.values.arrays import Numbers, concatenate, first_true, from_numbers, plain, typed
-from haulage.values.json_tokens import without_layout
-from haulage.values.parse import Unparsable, parse
-from haulage.values.text import json_objects, to_json, to_text
 
 TABLE = "#table"
 DIGEST = "#digest"
@@ -30,7 +30,7 @@ Form = Literal["json", "row", "document"]
 def digests(texts: pa.Array) -> Numbers:
     """The first 16 bytes of each text's SHA-256, a row for each. Stored URIs depend on this."""
     sha256 = hashlib.sha256
-    values = plain(texts).view(pa.binary()).to_numpy(zero_copy_only=False)
+    values = storage_of(texts).view(pa.binary()).to_numpy(zero_copy_only=False)
     whole = b"".join([sha256(value).digest() for value in values])
     return np.frombuffer(whole, np.uint8).reshape(-1, 32)[:, :16]
 
@@ -67,15 +67,15 @@ class RecordReader:
             arrays |= {f.name: self._as(rows[f.name], f) for f in schema if f.name not in (*arrays, DIGEST)}
         elif self.form == "row":
             names = self.source.visible().names
-            arrays[DOC] = typed(json_objects(names, [rows[name] for name in names], len(rows)), JSON)
+            arrays[DOC] = with_type(json_objects(names, [rows[name] for name in names], len(rows)), JSON)
         else:
-            arrays[DOC] = typed(without_layout(rows[RAW]), JSON)
+            arrays[DOC] = with_type(without_layout(rows[RAW]), JSON)
         for name in (URI, DOC) if self.form == "document" else ():
             if (row := first_true(arrays[name].is_null())) is not None:
                 raise DataError(f"{place(pa.record_batch(arrays), row)}: its {name} is NULL")
         if self.digested:
             identity = self._identity(rows) if self.form == "row" else arrays.get(URI, arrays[DOC])
-            arrays[DIGEST] = from_numbers(DIGEST_TYPE, digests(identity))
+            arrays[DIGEST] = from_numpy(DIGEST_TYPE, digests(identity))
         return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)
 
     def _as(self, values: pa.Array, field: pa.Field) -> pa.Array:
@@ -87,7 +87,9 @@ class RecordReader:
     def _identity(self, rows: pa.RecordBatch) -> pa.Array:
         """The same after the input gains a column, or a column that held numbers comes to hold text."""
         names = sorted(self.source.visible().names)
-        texts = json_objects(names, [typed(to_json(to_text(rows[name])), JSON) for name in names], len(rows))
+        texts = json_objects(
+            names, [with_type(to_json(to_text(rows[name])), JSON) for name in names], len(rows)
+        )
         # Equal rows of two tables are different things, even if they are loaded apart.
         return texts if FILE in self.source.names else concatenate(self.source.label + "\n", texts)
 

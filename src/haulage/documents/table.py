@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import pyarrow as pa
 
+from haulage.arrow.arrays import storage_of
 from haulage.errors import DataError
 from haulage.job.documents import Making
 from haulage.schema import JSON, TEXT, Column, Key, Table
-from haulage.values.arrays import plain
 
 URI, DOC, CONTENT_TYPE = "uri", "doc", "content_type"
 COLLECTIONS, PERMISSIONS, METADATA, PROPERTIES = "collections", "permissions", "metadata", "properties"
@@ -63,10 +63,10 @@ class Document(msgspec.Struct, gc=False):
 
 def documents_in(rows: pa.RecordBatch | pa.Table) -> Iterator[Document]:
     def values(name: str) -> list[Any]:
-        return plain(rows[name]).to_pylist() if name in rows.schema.names else [None] * len(rows)
+        return storage_of(rows[name]).to_pylist() if name in rows.schema.names else [None] * len(rows)
 
     kind = rows[DOC].type
-    contents = plain(rows[DOC]).cast(pa.binary()).to_pylist()
+    contents = storage_of(rows[DOC]).cast(pa.binary()).to_pylist()
     decoded: dict[tuple[str | None, ...], dict[str, Any]] = {}
     for uri, content, content_type, texts in zip(
         values(URI), contents, values(CONTENT_TYPE), zip(*map(values, DETAILS), strict=True), strict=True

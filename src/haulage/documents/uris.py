@@ -8,6 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.arrays import concatenate, first_true, from_numpy, storage_of, to_numpy, with_type
+from haulage.arrow.json_tokens import pointer_steps, token_text, without_nulls
+from haulage.arrow.masks import as_mask, only
+from haulage.arrow.text import to_text
 from haulage.documents.json_tree import follow, is_array, is_object, trimmed
 from haulage.documents.records import DIGEST, TABLE, place
 from haulage.documents.table import DOC, URI
@@ -15,10 +19,6 @@ from haulage.errors import DataError, UsageError
 from haulage.job.documents import Making, replacements, template_pieces
 from haulage.job.file_input import FILE, LINE
 from haulage.schema import JSON, TEXT, UUID
-from haulage.values.arrays import concatenate, first_true, from_numbers, numbers, plain, typed
-from haulage.values.json_tokens import pointer_steps, token_text, without_nulls
-from haulage.values.masks import as_mask, only
-from haulage.values.text import to_text
 
 OCCURRENCE = "#occurrence"  # how many equal records came before
 UNRESOLVED = "UNRESOLVED-"
@@ -27,12 +27,12 @@ _UUID = "#uuid"
 
 def uuids(records: pa.RecordBatch) -> pa.Array:
     """Version 8: the digest, with the occurrence number XORed into its end. Stored URIs depend on this."""
-    data = numbers(records[DIGEST], np.uint8, 16).reshape(-1, 16).copy()
+    data = to_numpy(records[DIGEST], np.uint8, 16).reshape(-1, 16).copy()
     if OCCURRENCE in records.schema.names:
         data[:, 8:] ^= records[OCCURRENCE].to_numpy().astype(">u8").view(np.uint8).reshape(-1, 8)
     data[:, 6] = data[:, 6] & 0x0F | 0x80
     data[:, 8] = data[:, 8] & 0x3F | 0x80
-    return to_text(typed(from_numbers(UUID.storage_type, data), UUID))
+    return to_text(with_type(from_numpy(UUID.storage_type, data), UUID))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class UriRule:
             return uuids(records)
         if records[DOC].type != JSON:
             raise UsageError(f"--uri-template cannot find {{{name}}} in documents that are not JSON")
-        json = plain(records[DOC]) if json is None else json
+        json = storage_of(records[DOC]) if json is None else json
         found = without_nulls(follow(trimmed(json), pointer_steps(name) if name.startswith("/") else [name]))
         text = token_text(only(found, ~(is_object(found) | is_array(found))))
         text = only(text, as_mask(pc.not_equal(pc.utf8_trim_whitespace(text), "")))

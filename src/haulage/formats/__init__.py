@@ -6,25 +6,25 @@ from dataclasses import replace
 from functools import cache
 
 from haulage.errors import UsageError, unknown
-from haulage.formats.base import Format
-from haulage.formats.used_columns import UsedColumns
+from haulage.formats.writing.base import Format
+from haulage.formats.writing.used_columns import UsedColumns
 from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of
 from haulage.schema import Table
 
 # Each format's class, and the extensions that stand for it.
 WRITERS: dict[str, tuple[str, Iterable[str]]] = {
-    "parquet": ("parquet:Parquet", ["parquet"]),
-    "csv": ("delimited:Delimited", ["csv"]),
-    "csv-excel": ("delimited:Delimited", []),
-    "tsv": ("delimited:Delimited", ["tsv"]),
-    "jsonl": ("json_text:JsonLines", ["jsonl", "ndjson"]),
-    "json": ("json_text:JsonArray", ["json"]),
-    "xlsx": ("xlsx.rows:Excel", ["xlsx"]),
-    "xml": ("xml:Xml", ["xml"]),
-    "eiwm": ("eiwm:Eiwm", []),
-    "binary": ("binary:Binary", []),
-    "table": ("console:Console", []),
+    "parquet": ("parquet.write:Parquet", ["parquet"]),
+    "csv": ("csv.write:Delimited", ["csv"]),
+    "csv-excel": ("csv.write:Delimited", []),
+    "tsv": ("csv.write:Delimited", ["tsv"]),
+    "jsonl": ("json.write:JsonLines", ["jsonl", "ndjson"]),
+    "json": ("json.write:JsonArray", ["json"]),
+    "xlsx": ("xlsx.write:Excel", ["xlsx"]),
+    "xml": ("xml.write:Xml", ["xml"]),
+    "eiwm": ("eiwm.write:Eiwm", []),
+    "binary": ("binary.write:Binary", []),
+    "table": ("console.write:Console", []),
 }
 _BY_EXTENSION = {extension: name for name, (_, extensions) in WRITERS.items() for extension in extensions}
 _COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}

@@ -178,7 +178,7 @@ class DocumentFiles:
 
 
 @options
-class Companions:
+class Sidecars:
     """The files of an export that hold no table."""
 
     indexes: bool = option(False, "Add CSV lists of each partitioned table's folders and files.")

@@ -5,7 +5,7 @@ import re
 from haulage.errors import UsageError
 from haulage.job.file_output import FileOutput
 from haulage.job.options import REQUIRED, option, options, positive, size, sql_list
-from haulage.job.scope import Companions
+from haulage.job.scope import Sidecars
 
 
 def _pattern(text: str) -> str:
@@ -46,7 +46,7 @@ class Layout(FileOutput):
 
 
 @options
-class Write(Layout, Companions):
+class Write(Layout, Sidecars):
     dest: str = option(REQUIRED, "An export folder, one file, a store URL or -.", flags=(), location=True)
     overwrite: bool = option(False, "Replace an earlier export or file, once the new one is complete.")
     update: bool = option(False, "Bring an export up to date, writing only the files that differ.")

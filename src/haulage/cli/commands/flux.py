@@ -7,9 +7,9 @@ from typing import Any
 
 import haulage
 from haulage.cli.command import Command
-from haulage.dialects.flux import FluxCommand
-from haulage.dialects.flux.arguments import plain_arguments
-from haulage.dialects.flux.options import FluxInput, FluxTarget
+from haulage.compat.flux import FluxCommand
+from haulage.compat.flux.arguments import plain_arguments
+from haulage.compat.flux.options import FluxInput, FluxTarget
 from haulage.job import Runtime
 from haulage.job.documents import Delivery, Making
 from haulage.job.file_input import LINE

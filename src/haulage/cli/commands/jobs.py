@@ -19,10 +19,10 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(values: dict[str, Any], progress: Progress) -> Result:
-    from haulage.runs.detached import detach_again
-    from haulage.runs.record import Ended, Record, list_jobs
-    from haulage.runs.run import run_again
-    from haulage.runs.running import RunningJob
+    from haulage.history.detached import detach_again
+    from haulage.history.record import Ended, Record, list_jobs
+    from haulage.history.run import run_again
+    from haulage.history.running import RunningJob
 
     action = values["action"]
     expected = {"list": [], "concurrency": ["id", "workers"]}.get(action, ["id"])

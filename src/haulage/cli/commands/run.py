@@ -10,7 +10,7 @@ class _PrintSchema(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         import json
 
-        from haulage.dialects.pipeline.json_schema import json_schema
+        from haulage.pipelines.json_schema import json_schema
 
         print(json.dumps(json_schema(), indent=1))
         parser.exit()

@@ -28,7 +28,7 @@ def keyable(table: Table) -> Table:
         if column.name in keyed and is_long(column)
     ]
     counters = [column for column in table.columns if column.identity]
-    return table.refitted([*narrow, *(replace(column, identity=None) for column in counters[1:])])
+    return table.widened([*narrow, *(replace(column, identity=None) for column in counters[1:])])
 
 
 def table_sql(

@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.mssql import slots, types
+from haulage.databases.mssql import coercion as slots
+from haulage.databases.mssql import types
 from haulage.databases.mssql.catalog import describe_query, list_left_out, list_relations, read_catalog
 from haulage.databases.mssql.connection import Connection, SqlServerError, qualified
 from haulage.databases.mssql.coverage import SqlServerRelations

@@ -17,7 +17,9 @@ import pyarrow as pa
 
 from haulage import schema
 from haulage.databases import OWN_PREFIX
-from haulage.databases.mssql import create, slots
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.mssql import coercion as slots
+from haulage.databases.mssql import create
 from haulage.databases.mssql.catalog import list_relations, object_id, read_catalog
 from haulage.databases.mssql.connection import (
     DEFAULT_SCHEMA,
@@ -29,7 +31,6 @@ from haulage.databases.mssql.connection import (
     quote,
 )
 from haulage.databases.mssql.types import EXACT_COLLATION, NARROW_TEXTS, TEXTS, family_of, is_long, travels_as
-from haulage.databases.rules import Slot
 from haulage.databases.target import (
     Access,
     Address,
@@ -172,7 +173,7 @@ class SqlServerTarget(Target):
     def column_for(self, column: Column) -> Column:
         return slots.column_for(column)
 
-    def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
+    def slot(self, column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
         return slots.slot(column, given, same_dialect)
 
     def prepare(self, tables: Sequence[Table], catalog: Catalog) -> list[str]:
@@ -377,7 +378,7 @@ class SqlServerTarget(Target):
         self.execute(
             f"ALTER TABLE {name} WITH {'CHECK' if key.validated else 'NOCHECK'} ADD {self.foreign_key_sql(plain, parent)}"
         )
-        return table.refitted(changed)
+        return table.widened(changed)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.parse import parse_each
 from haulage.databases.mssql.connection import quote
 from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column
-from haulage.source import Misfit
-from haulage.values.parse import parse_each
+from haulage.source import SchemaWidened
 
 EXACT_COLLATION = "Latin1_General_100_BIN2"  # a column with no `collation` has it
 NARROW_TEXTS = ("char", "varchar", "text")  # in a code page
@@ -103,14 +103,14 @@ def selected(column: Column) -> str:
 
 
 def decode(array: pa.Array, column: Column) -> pa.Array:
-    """Raises `Misfit` for a seventh digit of a second, and for an offset from UTC, which only text keeps."""
+    """Raises `SchemaWidened` for a seventh digit of a second, and for an offset from UTC, which only text keeps."""
     array = array.cast(travels_as(column.type)[1])
     if array.type != TEXT:
         return array.cast(column.type)
     if getattr(column.type, "tz", None) and pc.ends_with(array, "+00:00").false_count:
-        raise Misfit([column.as_text()])
+        raise SchemaWidened([column.as_text()])
     values, bad = parse_each(array, column.type)
     if bad.any():
         finer = NANOSECONDS.get(column.type)
-        raise Misfit([replace(column, type=finer) if finer else column.as_text()])
+        raise SchemaWidened([replace(column, type=finer) if finer else column.as_text()])
     return values

@@ -253,7 +253,7 @@ def _with_json(table: Table) -> Table:
         others = tuple(check for check in table.checks if check.sql != f"json_valid({quote(column.name)})")
         if column.source_type == "longtext" and others != table.checks and is_exact(column.collation):
             json = replace(column, type=schema.JSON, source_type="json", collation=None)
-            table = replace(table.refitted([json]), checks=others)
+            table = replace(table.widened([json]), checks=others)
     return table
 
 

@@ -31,7 +31,7 @@ def keyable(table: Table) -> Table:
             widths[name] = min(width, widths.get(name, width))
     counters = [column for column in table.columns if column.identity]
     counters.sort(key=lambda column: not table.primary_key or column.name != table.primary_key.columns[0])
-    return table.refitted(
+    return table.widened(
         [narrowed(table.column(name), width) for name, width in widths.items()]
         + [replace(column, identity=None) for column in counters[1:]]
     )

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.arrays import Numbers, bytes_and_offsets, concatenate, holds_any, storage_of
+from haulage.arrow.masks import as_mask
+from haulage.arrow.text import to_hex, to_text
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
 from haulage.databases.mysql.types import Spelled, labels_of
 from haulage.schema import JSON, TEXT, UUID, Column
-from haulage.values.arrays import Numbers, concatenate, holds_any, plain, spans
-from haulage.values.masks import as_mask
-from haulage.values.text import to_hex, to_text
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\0": "\\0", "'": "\\'"}
 _STATEMENT_BYTES = 512 << 10
@@ -36,7 +36,7 @@ def load(connection: Connection, name: str, columns: Sequence[Column], rows: Enc
         conversions += [f"{quote(column.name)} = {conversion.format(places[-1])}"] if conversion else []
     settings = f" SET {', '.join(conversions)}" if conversions else ""
     sql = f"LOAD DATA LOCAL INFILE 'rows' INTO TABLE {name} CHARACTER SET utf8mb4 ({', '.join(places)}){settings}"
-    _require_exact(connection, connection.load(sql, spans(lines)[0].data), rows.warnings)
+    _require_exact(connection, connection.load(sql, bytes_and_offsets(lines)[0].data), rows.warnings)
     return len(lines)
 
 
@@ -58,7 +58,7 @@ def insert(connection: Connection, name: str, columns: Sequence[Column], rows: E
     lists = rows.text
     verb = "INSERT IGNORE" if rows.warnings.any() else "INSERT"  # errors become warnings, which are counted
     head = f"{verb} INTO {name} ({', '.join(quote(column.name) for column in columns)}) VALUES ".encode()
-    data, offsets = spans(lists)
+    data, offsets = bytes_and_offsets(lists)
     first = 0
     while first < len(lists):
         end = max(first + 1, int(np.searchsorted(offsets, offsets[first] + _STATEMENT_BYTES)) - 1)
@@ -109,7 +109,7 @@ def _conversion(column: Column) -> str | None:
 def _text(array: pa.Array, column: Column) -> pa.Array:
     kind = array.type
     if _conversion(column) == "UNHEX({})":
-        return to_hex(plain(array).cast(pa.binary()))
+        return to_hex(storage_of(array).cast(pa.binary()))
     if pa.types.is_boolean(kind):
         return array.cast(pa.int8()).cast(TEXT)
     if pa.types.is_floating(kind):  # a FLOAT's shortest text may round to another one by way of a double

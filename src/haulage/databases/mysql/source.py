@@ -15,7 +15,8 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.mysql import charsets, slots, types
+from haulage.databases.mysql import charsets, types
+from haulage.databases.mysql import coercion as slots
 from haulage.databases.mysql.catalog import (
     Relation,
     list_programs,
@@ -33,7 +34,7 @@ from haulage.errors import DataError, HaulageError
 from haulage.job.read import Read
 from haulage.results import count
 from haulage.schema import JSON, TEXT, Catalog, Column, Table
-from haulage.source import PART_BYTES, Misfit, Scan, Sharing, choose
+from haulage.source import PART_BYTES, Scan, SchemaWidened, Sharing, choose
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
 from haulage.sql.lists import all_of
@@ -99,7 +100,7 @@ class MysqlSource:
         is_mariadb = self._connection.is_mariadb
         slot = slots.slot(column, given, same_dialect, is_mariadb)
         if slot.column.type == pa.binary() and held.type == TEXT:  # text that travelled as bytes
-            raise Misfit([replace(held, type=pa.binary())])
+            raise SchemaWidened([replace(held, type=pa.binary())])
         if held.type == JSON and not is_mariadb:  # MySQL keeps JSON in a spelling of its own
             return Storage(slot, normalize=partial(json_by_value, _as_double))
         return Storage(slot)
@@ -138,7 +139,7 @@ class MysqlSource:
         found = self._connection.fetch(
             f"SELECT {collations} FROM (SELECT 1) AS one LEFT JOIN {described} ON TRUE"
         )
-        table = table.refitted(
+        table = table.widened(
             replace(column, collation=collation)
             for column, collation in zip(table.columns, found[0], strict=True)
             if column.source_type == "longtext" and not charsets.is_exact(collation)
@@ -239,16 +240,16 @@ class _Part:
     def _decoded(self, result: Result) -> Iterator[pa.RecordBatch]:
         table, unreal = self.table, Counter[str]()
         for block in result.columns():
-            arrays, misfits = [], list[Column]()
+            arrays, widenings = [], list[Column]()
             for raw, column in zip(block, table.columns, strict=True):
                 try:
                     arrays.append(types.decode(raw, column))
-                except Misfit as misfit:
-                    misfits += misfit.columns
+                except SchemaWidened as wider:
+                    widenings += wider.columns
                 if column.near and column.source_type.startswith(("date", "timestamp")):
                     unreal[column.name] += int(types.unreal_dates(arrays[-1], column.near).sum())
-            if misfits:
-                raise Misfit(misfits)
+            if widenings:
+                raise SchemaWidened(widenings)
             yield pa.RecordBatch.from_arrays(arrays, schema=table.arrow_schema)
         for code, message in result.connection.warnings() if result.has_warnings else ():
             if code in _CHANGED_A_VALUE:

@@ -12,12 +12,13 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.databases import OWN_PREFIX
-from haulage.databases.mysql import create, encode, links, slots
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.mysql import coercion as slots
+from haulage.databases.mysql import create, encode, links
 from haulage.databases.mysql.catalog import EXACT_COLLATION, list_relations, read_catalog
 from haulage.databases.mysql.connection import LOST, Connection, MysqlError, quote
 from haulage.databases.mysql.locks import CONTENDED, LONG_WAIT, alter_without_waiting, hold_back_writers
 from haulage.databases.mysql.types import TEXTS, Spelled
-from haulage.databases.rules import Slot
 from haulage.databases.target import (
     Access,
     Address,
@@ -219,7 +220,7 @@ class MysqlTarget(Target):
         handier = slots.column_for(column)
         return None if handier == self.column_for(column) else handier
 
-    def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
+    def slot(self, column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
         return slots.slot(column, given, same_dialect, self.connection.is_mariadb)
 
     def create(self, table: Table) -> None:

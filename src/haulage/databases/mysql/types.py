@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.arrays import Numbers, concatenate
+from haulage.arrow.masks import matches, only
+from haulage.arrow.parse import parse_each
 from haulage.databases.mysql.charsets import charset_of, exact_text
 from haulage.databases.mysql.connection import quote
 from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column, type_from_spec
-from haulage.source import Misfit
-from haulage.values.arrays import Numbers, concatenate
-from haulage.values.masks import matches, only
-from haulage.values.parse import parse_each
+from haulage.source import SchemaWidened
 
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 64}
 SIZES = ("tiny", "", "medium", "long")
@@ -128,7 +128,7 @@ def _has_empty_label(column: Column) -> bool:
 
 
 def decode(raw: pa.Array, column: Column) -> pa.Array:
-    """Raises `Misfit` with the type that holds a value that this one cannot."""
+    """Raises `SchemaWidened` with the type that holds a value that this one cannot."""
     if _has_empty_label(column) and _ERROR_VALUE.encode() in pc.unique(raw).to_pylist():
         name = quote(column.name)
         raise DataError(
@@ -139,13 +139,13 @@ def decode(raw: pa.Array, column: Column) -> pa.Array:
         return raw
     text = _text(raw, column)
     if text is None:
-        raise Misfit([replace(column, type=pa.binary(), form="native", near=None)])
+        raise SchemaWidened([replace(column, type=pa.binary(), form="native", near=None)])
     if column.type == TEXT:  # an instant stays one as text
         return concatenate(text, "Z") if Spelled.of(column.source_type).family == "timestamp" else text
     try:
         return _parsed(text, column.type)
     except pa.ArrowInvalid:
-        raise Misfit(
+        raise SchemaWidened(
             [replace(column, type=pa.int8()) if column.type == pa.bool_() else column.as_text()]
         ) from None
 

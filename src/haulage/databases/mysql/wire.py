@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from haulage import progress
+from haulage.arrow.arrays import Numbers, from_bytes_and_offsets, from_numpy
 from haulage.databases.mysql.connection import Connection, MysqlError, pymysql
 from haulage.source import BATCH_BYTES
-from haulage.values.arrays import Numbers, from_numbers, from_spans
 
 _FULL = 0xFFFFFF  # a packet of this length goes on in the next
 _NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF
@@ -167,5 +167,7 @@ def split_rows(data: Numbers, positions: Numbers, columns: int) -> list[pa.Array
         # The block is an array of values and the gaps between them: take every other one.
         bounds = np.empty(2 * len(starts), np.int32)
         bounds[0::2], bounds[1::2] = starts, positions
-        arrays.append(from_spans(pa.binary(), data, bounds).take(from_numbers(pa.int32(), evens, valid)))
+        arrays.append(
+            from_bytes_and_offsets(pa.binary(), data, bounds).take(from_numpy(pa.int32(), evens, valid))
+        )
     return arrays

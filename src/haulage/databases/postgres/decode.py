@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from haulage.arrow.arrays import Numbers, boolean_array, from_numpy, index_array, with_type
 from haulage.databases.postgres.fields import Block, Cursor, Fields
 from haulage.schema import END_DAY, FIRST_DAY, JSON, TEXT, UUID, Column
-from haulage.source import Misfit
-from haulage.values.arrays import Numbers, flags, from_numbers, indices, typed
+from haulage.source import SchemaWidened
 
 EPOCH_DAYS = 10957  # PostgreSQL counts from the year 2000
 DAY_MICROSECONDS = 86_400_000_000
@@ -31,15 +31,15 @@ def is_binary(column: Column) -> bool:
 
 
 def decode_rows(block: Block, positions: Numbers, columns: Sequence[Column]) -> list[pa.Array]:
-    arrays, misfits = [], []
+    arrays, widenings = [], []
     cursor = Cursor(block, positions)
     for column in columns:
         try:
             arrays.append(_decode(cursor.next(), column.type))
         except _OutOfRange:
-            misfits.append(column.as_text())
-    if misfits:
-        raise Misfit(misfits)
+            widenings.append(column.as_text())
+    if widenings:
+        raise SchemaWidened(widenings)
     return arrays
 
 
@@ -50,11 +50,11 @@ def _decode(fields: Fields, kind: pa.DataType) -> pa.Array:
     if kind in (TEXT, pa.binary()):
         return fields.slices(kind)
     if kind == JSON:
-        return typed(fields.slices(TEXT), JSON)
+        return with_type(fields.slices(TEXT), JSON)
     if kind == UUID:
-        return typed(from_numbers(pa.binary(16), fields.raw("V16").copy(), valid), UUID)
+        return with_type(from_numpy(pa.binary(16), fields.raw("V16").copy(), valid), UUID)
     if pa.types.is_boolean(kind):
-        return from_numbers(pa.uint8(), fields.raw("u1").copy(), valid).cast(kind)
+        return from_numpy(pa.uint8(), fields.raw("u1").copy(), valid).cast(kind)
     if pa.types.is_list(kind):
         return _lists(fields, kind)
     if pa.types.is_decimal(kind):
@@ -69,7 +69,7 @@ def _decode(fields: Fields, kind: pa.DataType) -> pa.Array:
         values += EPOCH_DAYS * DAY_MICROSECONDS
     elif pa.types.is_time(kind):
         _within(values, 0, DAY_MICROSECONDS)
-    return from_numbers(kind, values, valid)
+    return from_numpy(kind, values, valid)
 
 
 def _within(values: Numbers, first: int, end: int) -> Numbers:
@@ -99,7 +99,7 @@ def _decimals(fields: Fields, kind: pa.DataType) -> pa.Array:
             digits = digits // _POWERS.take(-exponents, mode="clip")
         unscaled += digits * _POWERS.take(exponents, mode="clip")
     unscaled = np.where(signs, -unscaled, unscaled)
-    return from_numbers(kind, np.stack([unscaled, unscaled >> 63], axis=1), fields.valid)
+    return from_numpy(kind, np.stack([unscaled, unscaled >> 63], axis=1), fields.valid)
 
 
 def _lists(fields: Fields, kind: pa.DataType) -> pa.Array:
@@ -115,8 +115,8 @@ def _lists(fields: Fields, kind: pa.DataType) -> pa.Array:
         if len(positions)
         else pa.nulls(0, kind.value_type)
     )
-    missing = None if valid is None else flags(~valid)
-    return pa.ListArray.from_arrays(indices(offsets.astype(np.int32)), items, kind, mask=missing)
+    missing = None if valid is None else boolean_array(~valid)
+    return pa.ListArray.from_arrays(index_array(offsets.astype(np.int32)), items, kind, mask=missing)
 
 
 def _item_positions(block: Block, firsts: Numbers, offsets: Numbers) -> Numbers:

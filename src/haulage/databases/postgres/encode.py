@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.arrays import (
+    Numbers,
+    bytes_and_offsets,
+    concatenate,
+    from_bytes_and_offsets,
+    holds_any,
+    index_array,
+    storage_of,
+    to_numpy,
+    valid_mask,
+)
+from haulage.arrow.text import to_text
 from haulage.databases.postgres.decode import BINARY_DIGITS, DAY_MICROSECONDS, EPOCH_DAYS
 from haulage.schema import JSON, TEXT, UUID, Column
-from haulage.values.arrays import (
-    Numbers,
-    concatenate,
-    from_spans,
-    holds_any,
-    indices,
-    numbers,
-    plain,
-    present,
-    spans,
-)
-from haulage.values.text import to_text
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _NEGATIVE = 0x4000
@@ -34,7 +34,7 @@ def encode_rows(
     if all(map(_has_binary_form, columns)):
         return "binary", [memoryview(_HEADER), _binary(rows, columns), memoryview(_TRAILER)]
     fields = [_escaped(server_text(array)).fill_null("\\N") for array in rows.columns]
-    return "text", [spans(concatenate(concatenate(*fields, separator="\t"), "\n"))[0].data]
+    return "text", [bytes_and_offsets(concatenate(concatenate(*fields, separator="\t"), "\n"))[0].data]
 
 
 def server_text(array: pa.Array) -> pa.Array:
@@ -42,8 +42,8 @@ def server_text(array: pa.Array) -> pa.Array:
     if not pa.types.is_list(array.type):
         return to_text(array)
     items = pc.replace_substring_regex(server_text(array.flatten()), r'["\\]', r"\\\0")
-    lengths = numbers(pc.list_value_length(array).fill_null(0), np.int32)
-    offsets = indices(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32))
+    lengths = to_numpy(pc.list_value_length(array).fill_null(0), np.int32)
+    offsets = index_array(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32))
     quoted = concatenate('"', items, '"').fill_null("NULL")
     return concatenate(
         "{", pc.binary_join(pa.ListArray.from_arrays(offsets, quoted, mask=array.is_null()), ","), "}"
@@ -70,13 +70,13 @@ def _binary(rows: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
     count = len(rows)
     pieces: list[pa.Array] = []
     fixed: list[Numbers] = [np.array([len(columns)], ">i2")]
-    for array, column in zip(map(plain, rows.columns), columns, strict=True):
-        valid = present(array) if array.null_count else None
+    for array, column in zip(map(storage_of, rows.columns), columns, strict=True):
+        valid = valid_mask(array) if array.null_count else None
         if array.null_count == count:
             fixed.append(np.array([-1], ">i4"))
         elif array.type in (TEXT, pa.binary()):
             versioned = column.source_type == "jsonb"
-            lengths = np.diff(spans(array)[1]) + versioned
+            lengths = np.diff(bytes_and_offsets(array)[1]) + versioned
             fixed.append((lengths if valid is None else np.where(valid, lengths, -1)).astype(">i4"))
             pieces += [_side_by_side(fixed, count)]
             pieces += [_piece(np.ones(count, np.uint8), valid)] if versioned else []
@@ -91,7 +91,7 @@ def _binary(rows: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
             pieces += [_side_by_side(fixed, count), _piece(values, valid)]
             fixed = []
     pieces += [_side_by_side(fixed, count)] if fixed else []
-    return spans(pc.binary_join_element_wise(*pieces, b"", null_handling="replace"))[0].data
+    return bytes_and_offsets(pc.binary_join_element_wise(*pieces, b"", null_handling="replace"))[0].data
 
 
 def _side_by_side(parts: Sequence[Numbers], count: int) -> pa.Array:
@@ -104,17 +104,17 @@ def _side_by_side(parts: Sequence[Numbers], count: int) -> pa.Array:
 def _piece(values: Numbers, valid: Numbers | None) -> pa.Array:
     width = values.itemsize
     offsets = np.arange(0, (len(values) + 1) * width, width, dtype=np.int32)
-    return from_spans(pa.binary(), values.view(np.uint8), offsets, valid)
+    return from_bytes_and_offsets(pa.binary(), values.view(np.uint8), offsets, valid)
 
 
 def _fixed_width(array: pa.Array, kind: pa.DataType) -> Numbers:
     if kind == UUID:
-        return numbers(array, "V16")
+        return to_numpy(array, "V16")
     if pa.types.is_boolean(kind):
-        return numbers(array.cast(pa.uint8()), np.uint8)
+        return to_numpy(array.cast(pa.uint8()), np.uint8)
     if pa.types.is_decimal(kind):
-        return _numerics(numbers(array, np.int64, 2)[::2], kind.precision, kind.scale)
-    values = numbers(array, f"i{kind.byte_width}")  # floats too: only their bytes are swapped
+        return _numerics(to_numpy(array, np.int64, 2)[::2], kind.precision, kind.scale)
+    values = to_numpy(array, f"i{kind.byte_width}")  # floats too: only their bytes are swapped
     if pa.types.is_date(kind):
         values = values - EPOCH_DAYS
     elif pa.types.is_timestamp(kind):

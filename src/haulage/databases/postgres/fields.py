@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from haulage.values.arrays import Numbers, from_numbers, from_spans
+from haulage.arrow.arrays import Numbers, from_bytes_and_offsets, from_numpy
 
 _WINDOW = 64  # bytes of each row fetched at once: hardly slower than fetching four
 PADDING = 2 * _WINDOW  # spare bytes after a block, so that looking past its end is harmless
@@ -54,14 +54,14 @@ class Fields:
         count, lengths = len(self), self.lengths
         if isinstance(lengths, int) and 0 < lengths <= _WINDOW - self.offset:
             offsets = np.arange(0, (count + 1) * lengths, lengths, dtype=np.int32)
-            return from_spans(kind, self.raw(f"V{lengths}").copy(), offsets)
+            return from_bytes_and_offsets(kind, self.raw(f"V{lengths}").copy(), offsets)
         # The whole block is an array of values and the gaps between them: take every other one.
         starts = self.starts
         bounds = np.empty(2 * count, np.int32)
         bounds[0::2] = starts
         bounds[1::2] = starts + lengths
-        wanted = from_numbers(pa.int32(), _evens(1 << count.bit_length())[:count], self.valid)
-        return from_spans(kind, self.block.bytes, bounds).take(wanted)
+        wanted = from_numpy(pa.int32(), _evens(1 << count.bit_length())[:count], self.valid)
+        return from_bytes_and_offsets(kind, self.block.bytes, bounds).take(wanted)
 
 
 class Cursor:

@@ -40,7 +40,7 @@ def fit_to_descendants(
 def _relaxed(table: Table, nullable: set[str], inherited_checks: set[str]) -> Table:
     columns = (replace(c, nullable=True, identity=None) for c in table.columns if c.name in nullable)
     return replace(
-        table.refitted(columns),
+        table.widened(columns),
         primary_key=None,
         unique_keys=(),
         foreign_keys=tuple(replace(key, validated=False) for key in table.foreign_keys),

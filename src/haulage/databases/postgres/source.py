@@ -28,7 +28,7 @@ from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.results import some
 from haulage.schema import Catalog, Column, Table
-from haulage.source import EXCLUDED, RunLocally, Scan, Sharing, TurnedAway, choose, connected
+from haulage.source import EXCLUDED, ConnectionRejected, RunLocally, Scan, Sharing, choose, connected
 from haulage.sql.lists import all_of
 
 _READ_SETTINGS = {"synchronize_seqscans": "off"}
@@ -291,7 +291,7 @@ class _Part:
     def _connect(self) -> wire.Reader:
         """A server that let the first connection in may refuse this one: it is full, or a token has expired."""
         if self.token in _refused:
-            raise TurnedAway(_refused[self.token])
+            raise ConnectionRejected(_refused[self.token])
         if self.token in _crowded:
             raise RunLocally
         # Behind a statement that waits for the coordinator's locks, a worker would wait for ever.
@@ -313,7 +313,7 @@ class _Part:
                     _crowded.add(self.token)
                 raise RunLocally from None
             _refused[self.token] = f"reading {self.table.label}: {error}"
-            raise TurnedAway(_refused[self.token]) from None
+            raise ConnectionRejected(_refused[self.token]) from None
         return wire.Reader(connection)
 
     def _checked(self, reader: wire.Reader, held: frozenset[int]) -> Iterator[pa.RecordBatch]:

@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.databases.postgres import slots
+from haulage.databases.postgres import coercion as slots
 from haulage.databases.postgres.connection import PostgresError, ReadConnection
 from haulage.databases.postgres.encode import server_text
 from haulage.databases.stored import Storage, json_by_value, without_padding

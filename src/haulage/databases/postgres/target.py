@@ -11,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from haulage import progress
-from haulage.databases.postgres import create, effects, sequences, slots
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.postgres import coercion as slots
+from haulage.databases.postgres import create, effects, sequences
 from haulage.databases.postgres.catalog import Relation, list_relations, read_catalog
 from haulage.databases.postgres.connection import (
     DEFAULT_SCHEMA,
@@ -23,7 +25,6 @@ from haulage.databases.postgres.connection import (
 from haulage.databases.postgres.encode import encode_rows
 from haulage.databases.postgres.locks import LOCK_NOT_AVAILABLE, TableLocks
 from haulage.databases.postgres.timescale import compression_paused
-from haulage.databases.rules import Slot
 from haulage.databases.target import (
     Address,
     Contended,
@@ -196,7 +197,7 @@ class PostgresTarget(Target):
     def column_for(self, column: Column) -> Column:
         return slots.column_for(column)
 
-    def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
+    def slot(self, column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
         return slots.slot(column, self._base_type(column), given, same_dialect)
 
     def prepare(self, tables: Sequence[Table], catalog: Catalog) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from haulage.arrow.arrays import Numbers
 from haulage.databases.postgres.connection import (
     BaseConnection,
     PostgresError,
@@ -20,7 +21,6 @@ from haulage.databases.postgres.connection import (
     wait,
 )
 from haulage.databases.postgres.fields import PADDING, Block
-from haulage.values.arrays import Numbers
 
 _BLOCK_BYTES = 4 << 20
 _FIRST_BYTES_PER_COLUMN = 32 << 10

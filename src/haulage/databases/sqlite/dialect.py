@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from haulage.databases.dialect import EXACT, PADDED, Dialect, Kind, TextEquality
-from haulage.databases.sqlite import slots
+from haulage.databases.sqlite import coercion as slots
 from haulage.schema import Column, Table
 
 

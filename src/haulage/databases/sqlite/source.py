@@ -22,7 +22,7 @@ from haulage.databases.stored import Storage
 from haulage.errors import DataError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
-from haulage.source import BATCH_BYTES, Misfit, Scan, Sharing, choose
+from haulage.source import BATCH_BYTES, Scan, SchemaWidened, Sharing, choose
 from haulage.sql.names import quote, requoted
 
 _MOST_VALUES = 1 << 16  # in a batch, since each is a Python object for a moment
@@ -113,7 +113,7 @@ class SqliteSource:
                 self.connection, untyped, select_sql(table, _origin(table), None, _SAMPLE_ROWS)
             )
         pairs = zip(untyped, classes, strict=True)
-        return table.refitted(
+        return table.widened(
             fitted(column, held) for column, held in pairs if len(held) == 1 and "text" not in held
         )
 
@@ -177,7 +177,7 @@ class _Part:
             if "Could not decode" not in str(error):
                 raise
         self.connection.text_factory = text_or_broken  # slower, so only from now on
-        raise Misfit(())
+        raise SchemaWidened(())
 
     def _batch(self, rows: list[Any]) -> pa.RecordBatch:
         columns = self.table.columns
@@ -185,7 +185,7 @@ class _Part:
             to_array(values, column) for values, column in zip(zip(*rows, strict=True), columns, strict=True)
         ]
         if failed := [column for column, array in zip(columns, arrays, strict=True) if array is None]:
-            raise Misfit(list(map(fitted, failed, _classes(self.connection, failed, self.sql))))
+            raise SchemaWidened(list(map(fitted, failed, _classes(self.connection, failed, self.sql))))
         return pa.RecordBatch.from_arrays(arrays, schema=self.table.arrow_schema)
 
 

@@ -7,11 +7,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from haulage.databases.sqlite import slots
+from haulage.databases.sqlite import coercion as slots
 from haulage.databases.sqlite.values import text_or_broken, to_array
 from haulage.databases.stored import Storage
 from haulage.schema import TEXT, Column
-from haulage.source import Misfit
+from haulage.source import SchemaWidened
 
 
 def storage(column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
@@ -34,5 +34,5 @@ def _read_back(sent: Column, held: Column, values: pa.Array) -> pa.Array:
         database.executemany(f"INSERT INTO trial VALUES ({value})", zip(slots.stored_values(values, sent)))
         stored = [row[0] for row in database.execute("SELECT value FROM trial ORDER BY rowid")]
     if (array := to_array(stored, held)) is None:
-        raise Misfit([replace(held, type=TEXT, form="literal")])
+        raise SchemaWidened([replace(held, type=TEXT, form="literal")])
     return array

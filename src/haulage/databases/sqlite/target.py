@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 from filelock import BaseFileLock, FileLock, Timeout
 
-from haulage.databases.rules import Slot
-from haulage.databases.sqlite import slots, spellings
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.sqlite import coercion as slots
+from haulage.databases.sqlite import spellings
 from haulage.databases.sqlite.catalog import list_relations, read_catalog
 from haulage.databases.sqlite.connection import connect, path_of
 from haulage.databases.target import Address, Locks, Reference, Refused, Target, references_to
@@ -168,7 +169,7 @@ class SqliteTarget(Target):
     def handier_column(self, column: Column) -> Column | None:
         return slots.handier_column(column)
 
-    def slot(self, column: Column, given: Column, same_dialect: bool) -> Slot:
+    def slot(self, column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
         return slots.slot(column, given, same_dialect)
 
     def create(self, table: Table) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.arrays import concatenate, from_numpy, to_numpy, valid_mask
+from haulage.arrow.parse import parse_each
+from haulage.arrow.text import to_text
 from haulage.schema import JSON, SCALAR_TYPES, TEXT, TIME, TIMESTAMP, UUID, Column, type_from_spec
 from haulage.sql.names import literal
-from haulage.values.arrays import concatenate, from_numbers, numbers, present
-from haulage.values.parse import parse_each
-from haulage.values.text import to_text
 
 _STORED = {int: pa.int64(), float: pa.float64(), str: TEXT, bytes: pa.binary()}
 # Types that SQLite holds as text, as an import declares them. "TEXT" in a name keeps 1.50 from becoming 1.5.
@@ -124,14 +124,14 @@ def _numeric(values: Sequence[Any], kind: pa.DataType, classes: set[type]) -> pa
     array = pa.array(values, pa.float64())  # refuses an integer that a float would round
     if kind == pa.float64():
         return array
-    valid = present(array)
-    floats = np.where(valid, numbers(array, np.float64), 0)
+    valid = valid_mask(array)
+    floats = np.where(valid, to_numpy(array, np.float64), 0)
     if not (np.abs(floats) < 10.0 ** (min(kind.precision, EXACT_DIGITS) - kind.scale)).all():
         return None
     unscaled = np.rint(floats * 10.0**kind.scale).astype(np.int64)
     if not (unscaled / 10.0**kind.scale == floats).all():
         return None
-    return from_numbers(kind, np.stack([unscaled, unscaled >> 63], axis=1), valid)
+    return from_numpy(kind, np.stack([unscaled, unscaled >> 63], axis=1), valid)
 
 
 def _literal(value: Any) -> str:

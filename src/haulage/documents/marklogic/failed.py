@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from haulage.documents.table import COLLECTIONS, METADATA, PERMISSIONS, PROPERTIES, Document
-from haulage.formats.markup import element_name
+from haulage.formats.writing.markup import element_name
 from haulage.storage.local import sync
 
 _IN_ONE_FILE = 10_000  # a zip's directory is held in memory

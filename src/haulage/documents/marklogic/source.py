@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from haulage.arrow.arrays import with_type
 from haulage.coverage import ALL, Coverage
 from haulage.documents.marklogic import multipart
 from haulage.documents.marklogic.connection import Connection, Refusal
@@ -14,8 +15,7 @@ from haulage.documents.table import CONTENT_TYPE, DOC, NAMES, URI, Document, doc
 from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.schema import JSON, TEXT, Catalog, Column, Table
-from haulage.source import BATCH_BYTES, Misfit, Scan
-from haulage.values.arrays import typed
+from haulage.source import BATCH_BYTES, Scan, SchemaWidened
 
 _DOC_TYPES = (JSON, TEXT, pa.binary())  # each holds what those before it do
 _FIRST_PAGE, _LONGEST_PAGE = 20, 500
@@ -115,10 +115,10 @@ def _doc_type(documents: Sequence[Document]) -> pa.DataType:
 def _array(documents: Sequence[Document], column: Column) -> pa.Array:
     if column.name == DOC:
         if _DOC_TYPES.index(needed := _doc_type(documents)) > _DOC_TYPES.index(column.type):
-            raise Misfit([Column(DOC, needed, nullable=False)])
+            raise SchemaWidened([Column(DOC, needed, nullable=False)])
         contents = pa.array([document.content for document in documents], pa.binary())
-        return contents if column.type == pa.binary() else typed(contents.cast(TEXT), column.type)
+        return contents if column.type == pa.binary() else with_type(contents.cast(TEXT), column.type)
     if column.name in (URI, CONTENT_TYPE):
         return pa.array([getattr(document, column.name) for document in documents], TEXT)
     values = (document.details.get(column.name) for document in documents)
-    return typed(pa.array([value and msgspec.json.encode(value) for value in values], TEXT), column.type)
+    return with_type(pa.array([value and msgspec.json.encode(value) for value in values], TEXT), column.type)

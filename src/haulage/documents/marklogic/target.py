@@ -15,13 +15,13 @@ import msgspec
 import pyarrow as pa
 
 from haulage import progress
+from haulage.arrow.arrays import regrouped
 from haulage.documents.marklogic import multipart
 from haulage.documents.marklogic.connection import Connection, Refusal
 from haulage.documents.table import METADATA, Document, Failure, Verdict, documents_in, verdict_on
 from haulage.errors import HaulageError, UsageError
 from haulage.job.load import Load
 from haulage.secrets import scrub
-from haulage.values.arrays import regrouped
 
 R = TypeVar("R")
 

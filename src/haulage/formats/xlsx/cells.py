@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haulage.arrow.arrays import Numbers, bytes_and_offsets, from_numpy, to_numpy, valid_mask
+from haulage.arrow.masks import as_mask, only
+from haulage.arrow.parse import is_number, parse
+from haulage.arrow.text import to_text
 from haulage.schema import TEXT
-from haulage.values.arrays import Numbers, from_numbers, numbers, present, spans
-from haulage.values.masks import as_mask, only
-from haulage.values.parse import is_number, parse
-from haulage.values.text import to_text
 
 _BOOLEAN_FORMAT = '"TRUE";"TRUE";"FALSE"'  # without it, LibreOffice shows 1 and 0
 _DIGITS = 15  # all that Excel keeps of a number that is typed or edited
@@ -41,14 +41,14 @@ def to_numbers(column: pa.Array) -> pa.Array:
     if pa.types.is_temporal(kind):
         return _serials(column).cast(TEXT)
     if pa.types.is_floating(kind):
-        values = numbers(column, f"f{kind.byte_width}").astype(np.float64)
+        values = to_numpy(column, f"f{kind.byte_width}").astype(np.float64)
         size = np.abs(values)
         fits = ((size >= _SMALLEST) & (size <= _LARGEST)) | ((size == 0) & ~np.signbit(values))
         return only(column, fits).cast(TEXT)
     if not is_number(kind):
         return pa.nulls(len(column), TEXT)
     text = to_text(column)
-    if np.diff(spans(text)[1]).max(initial=0) <= _DIGITS:
+    if np.diff(bytes_and_offsets(text)[1]).max(initial=0) <= _DIGITS:
         return text
     pattern = r"^-?[0.]*|\.0*$|\." if pa.types.is_decimal(kind) else "^-"
     digits = pc.replace_substring_regex(pc.replace_substring_regex(text, r"(\.\d*?)0+$", r"\1"), pattern, "")
@@ -59,21 +59,21 @@ def from_cell_numbers(text: pa.Array, kind: pa.DataType) -> pa.Array:
     """Undoes `to_numbers`."""
     if not pa.types.is_temporal(kind):
         return parse(text, kind)
-    valid = present(text)
-    days = np.where(valid, numbers(text.cast(pa.float64()), np.float64), 0)
+    valid = valid_mask(text)
+    days = np.where(valid, to_numpy(text.cast(pa.float64()), np.float64), 0)
     if pa.types.is_date(kind):
-        return from_numbers(kind, (days - _EPOCH).astype(np.int32), valid)
+        return from_numpy(kind, (days - _EPOCH).astype(np.int32), valid)
     ticks = _microseconds(days) - (_EPOCH * _MICROSECONDS if pa.types.is_timestamp(kind) else 0)
-    return from_numbers(kind, ticks * (1000 if kind.unit == "ns" else 1), valid)
+    return from_numpy(kind, ticks * (1000 if kind.unit == "ns" else 1), valid)
 
 
 def _serials(column: pa.Array) -> pa.Array:
     """Days and their fractions. A double holds each microsecond until 2079, and after that some."""
-    kind, valid = column.type, present(column)
+    kind, valid = column.type, valid_mask(column)
     if pa.types.is_date(kind):
-        days = numbers(column, np.int32).astype(np.int64) + _EPOCH
-        return from_numbers(pa.int64(), days, valid & (days >= _FIRST_SERIAL) & (days < _END_SERIAL))
-    ticks = numbers(column, np.int64)
+        days = to_numpy(column, np.int32).astype(np.int64) + _EPOCH
+        return from_numpy(pa.int64(), days, valid & (days >= _FIRST_SERIAL) & (days < _END_SERIAL))
+    ticks = to_numpy(column, np.int64)
     if kind.unit == "ns":
         ticks, valid = ticks // 1000, valid & (ticks % 1000 == 0)
     days, rest = np.divmod(ticks, _MICROSECONDS)
@@ -82,9 +82,7 @@ def _serials(column: pa.Array) -> pa.Array:
         valid = valid & (days >= _FIRST_SERIAL) & (days < _END_SERIAL)
     days = np.where(valid, days, 0)
     serials = days + rest / _MICROSECONDS
-    return from_numbers(
-        pa.float64(), serials, valid & (_microseconds(serials) == days * _MICROSECONDS + rest)
-    )
+    return from_numpy(pa.float64(), serials, valid & (_microseconds(serials) == days * _MICROSECONDS + rest))
 
 
 def _microseconds(serials: Numbers) -> Numbers:

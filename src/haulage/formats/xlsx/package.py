@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from isal import isal_zlib
 
-from haulage.formats.base import Sink
-from haulage.formats.compression import LAST_DEFLATE_BLOCK
+from haulage.formats.writing.base import Sink
+from haulage.formats.writing.compression import LAST_DEFLATE_BLOCK
 
 ZIP64_FROM = 0xFFFFFFFF  # only where needed, since some spreadsheets refuse Zip64
 _SEE_ZIP64 = 0xFFFFFFFF

@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
+from haulage.arrow.arrays import Numbers
 from haulage.errors import UsageError
-from haulage.formats import markup
+from haulage.formats.writing import markup
 from haulage.job.file_output import Style
-from haulage.values.arrays import Numbers
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 # A pseudo number format, for text. Its quote prefix keeps `=1+1` and `007` text even after an edit.

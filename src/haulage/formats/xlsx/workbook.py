@@ -11,10 +11,10 @@ import msgspec
 from isal import isal_zlib
 
 from haulage.errors import DataError
-from haulage.formats import markup
-from haulage.formats.base import Piece, Sink
-from haulage.formats.compression import deflate
-from haulage.formats.spool import Place, Spool
+from haulage.formats.writing import markup
+from haulage.formats.writing.base import Piece, Sink
+from haulage.formats.writing.compression import deflate
+from haulage.formats.writing.spool import Place, Spool
 from haulage.formats.xlsx.package import Package, Totals
 from haulage.formats.xlsx.styles import MAIN
 

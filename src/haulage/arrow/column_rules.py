@@ -1,0 +1,20 @@
+"""Chooses columns by a condition on their `name` and `type`."""
+
+import pyarrow as pa
+
+from haulage.arrow.expressions import keep_matching
+from haulage.arrow.json_tokens import from_pieces
+from haulage.errors import HaulageError
+from haulage.schema import Table, type_name
+
+
+def names_by_rule(table: Table, rule: str) -> list[str]:
+    columns = table.visible().columns
+    described = {
+        "name": from_pieces([column.name.encode() for column in columns]),
+        "type": from_pieces([type_name(column.type).encode() for column in columns]),
+    }
+    names: list[str] = keep_matching(pa.record_batch(described), rule).column("name").to_pylist()
+    if not names:
+        raise HaulageError(f"no column of {table.label} matches the rule {rule}")
+    return names

@@ -1,0 +1,216 @@
+"""Evaluates SQL expressions over batches, in a DuckDB that can reach no file and no network."""
+
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from haulage.arrow.arrays import combine_chunks, empty_table
+from haulage.arrow.json_sql.kinds import Address, Kinds, PathKinds, is_kinds_column, kinds_in
+from haulage.arrow.json_sql.uses import Use
+from haulage.arrow.normal import normal_array, normal_type
+from haulage.arrow.parse import parse
+from haulage.errors import HaulageError, UsageError, unknown
+from haulage.schema import JSON, UUID
+from haulage.sql import Expr
+from haulage.sql.names import case_twins, plain_column, quote
+from haulage.sql.references import column_references, mentioned
+from haulage.sql.tokens import spliced
+
+if TYPE_CHECKING:
+    from haulage.arrow.json_sql.queries import JsonPaths
+
+_per_thread = threading.local()
+_TWIN = "\u2063"  # an invisible mark that tells "A" from "a" for DuckDB
+_AS_CONDITION = re.compile(r"CAST\(\((.*)\n\) AS BOOLEAN\)", re.DOTALL)
+_LONGEST_SHOWN = 400
+
+
+def connect(**settings: Any) -> Any:
+    """A DuckDB with the settings that all of Haulage's share. File access is off unless asked for."""
+    import duckdb  # a tenth of a second and 40 MB, which plain columns never need
+
+    shared = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_access": False,
+        "python_enable_replacements": False,
+        "threads": 1,
+    }
+    connection = duckdb.connect(config=shared | settings)
+    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return connection
+
+
+def evaluate(
+    rows: pa.RecordBatch | pa.Table,
+    expressions: Sequence[str],
+    kinds: PathKinds | None = None,
+    use: Use = "text",
+) -> list[pa.Array]:
+    """One array per expression. A plain column is passed through untouched. See `select` for the rest."""
+    columns = [plain_column(expression, rows.schema.names) for expression in expressions]
+    computed = [expression for expression, column in zip(expressions, columns, strict=True) if not column]
+    has_code = all(Expr(expression).tokens for expression in computed)  # and not only a comment
+    arrays = select(rows, computed, kinds, use).columns if computed and has_code else []
+    if len(arrays) != len(computed):
+        raise UsageError(f"each of {_shortened(', '.join(computed))} must give one value")
+    results = iter(arrays)
+    return [combine_chunks(rows.column(column) if column else next(results)) for column in columns]
+
+
+def result_types(
+    schema: pa.Schema, expressions: Sequence[str], kinds: PathKinds | None = None, use: Use = "text"
+) -> list[pa.DataType]:
+    """Also finds a bad expression before any row is read."""
+    return [array.type for array in evaluate(empty_table(schema), expressions, kinds, use)]
+
+
+def keep_matching(rows: pa.RecordBatch, condition: str, kinds: PathKinds | None = None) -> pa.RecordBatch:
+    return rows.filter(evaluate(rows, [f"CAST(({condition}\n) AS BOOLEAN)"], kinds)[0])
+
+
+def select(
+    rows: pa.RecordBatch | pa.Table, items: Sequence[str], kinds: PathKinds | None = None, use: Use = "value"
+) -> pa.Table:
+    """A SELECT list over the rows, which must give one row for each of them.
+
+    `kinds` has what `paths_needing_types` asks for, unless the rows carry that in hidden columns. Computing
+    with a path of unknown type is refused. `use` says what becomes of an item that is itself a JSON value.
+    """
+    import duckdb
+
+    names = [name for name in rows.schema.names if not is_kinds_column(name)]
+    used = list(dict.fromkeys(name for item in items for name in mentioned(item, names))) or names[:1]
+    table = pa.Table.from_batches([rows]) if isinstance(rows, pa.RecordBatch) else rows
+    twins = {name: name + _TWIN * number for number, name in enumerate(case_twins(used), 1)}
+    table, evaluator = table.select(used), _evaluator()
+    known = frozenset({**kinds_in(rows.schema), **(kinds or {})}.items())
+    try:
+        sql = "\n, ".join(evaluator.rewritten(item, table.schema, known, use)[0] for item in items) + "\n"
+        if twins:
+            table, sql = table.rename_columns(twins), _with_twins_marked(sql, twins)
+        if not len(rows):
+            _refuse_whole_table_expressions(items)
+        relation = evaluator.connection.from_arrow(table).project(sql)
+        result = from_duckdb(relation.to_arrow_table(1 << 20), relation.types)
+    except (duckdb.Error, OSError) as error:
+        evaluator.raise_failure()
+        if len(items) > 1:
+            for item in items:  # to name the one that is wrong
+                select(rows, [item], kinds, use)
+        failure = HaulageError(_explain(str(error), items, names))
+        raise failure.quoting("\n, ".join(items)) if len(rows) else failure from None
+    if len(result) != len(rows):
+        raise HaulageError(f"{', '.join(items)} does not give one value per row; use --query for that")
+    return result.rename_columns([n.replace(_TWIN, "") for n in result.schema.names]) if twins else result
+
+
+def paths_needing_types(schema: pa.Schema, expressions: Sequence[str], use: Use) -> list[Address]:
+    """The paths into JSON that the expressions compute with, and whose types the schema does not carry."""
+    found: list[Address] = []
+    for sql in expressions:
+        if not plain_column(sql, schema.names):
+            used = pa.schema(map(schema.field, mentioned(sql, schema.names)))
+            if may_use_json(sql, used):
+                found += _evaluator().rewritten(sql, used, frozenset(), use)[1]
+    return [address for address in dict.fromkeys(found) if address not in kinds_in(schema)]
+
+
+class _Evaluator:
+    """One thread's DuckDB."""
+
+    def __init__(self) -> None:
+        self.connection = connect()
+        self.rewritten = lru_cache(maxsize=1024)(self._rewritten)
+        self._paths: JsonPaths | None = None
+
+    def _rewritten(
+        self, sql: str, schema: pa.Schema, kinds: frozenset[tuple[Address, Kinds]], use: Use
+    ) -> tuple[str, list[Address]]:
+        """The SQL with its paths into JSON replaced, and those of them that needed a type."""
+        if not may_use_json(sql, schema):
+            return sql, []
+        from haulage.arrow.json_sql.queries import JsonPaths
+
+        self._paths = self._paths or JsonPaths(self.connection)
+        asked = []
+
+        def read_kinds(address: Address) -> Kinds | None:
+            asked.append(address)
+            return dict(kinds).get(address)
+
+        return self._paths.in_item(sql, schema, read_kinds, use), asked
+
+    def raise_failure(self) -> None:
+        if self._paths:
+            self._paths.functions.raise_failure()
+
+
+def _evaluator() -> _Evaluator:
+    if not hasattr(_per_thread, "evaluator"):
+        _per_thread.evaluator = _Evaluator()
+    evaluator: _Evaluator = _per_thread.evaluator
+    return evaluator
+
+
+def may_use_json(sql: str, columns: pa.Schema) -> bool:
+    """A quick test, which spares other SQL the rewriting. A path may also lead into text, or be quoted whole."""
+    if any("json" in str(kind) for kind in columns.types):
+        return True
+    for token in Expr(sql).tokens:
+        is_quoted_path = token.kind == "quoted" and "." in token.value and token.value not in columns.names
+        if token.text == "." or token.word == "json" or is_quoted_path:
+            return True
+    return False
+
+
+def _with_twins_marked(sql: str, twins: Mapping[str, str]) -> str:
+    names = [token for token in column_references(sql, "duckdb") if token.value in twins]
+    return spliced(sql, [(name.start, name.end, quote(twins[name.value])) for name in names])
+
+
+def from_duckdb(result: pa.Table, duckdb_types: Sequence[Any]) -> pa.Table:
+    """A DuckDB result in normal types. DuckDB hands over JSON and UUIDs as plain text."""
+    arrays = []
+    for name, column, duckdb_type in zip(result.schema.names, result.columns, duckdb_types, strict=True):
+        array = combine_chunks(column)
+        if str(duckdb_type) == "UUID":
+            arrays.append(parse(array, UUID))
+        else:
+            arrays.append(normal_array(array, _with_json(normal_type(array.type, name), duckdb_type)))
+    return pa.Table.from_arrays(arrays, result.schema.names)
+
+
+def _with_json(kind: pa.DataType, duckdb_type: Any) -> pa.DataType:
+    if "JSON" not in str(duckdb_type):
+        return kind
+    if pa.types.is_struct(kind):
+        members = zip(kind, duckdb_type.children, strict=True)
+        return pa.struct({field.name: _with_json(field.type, member) for field, (_, member) in members})
+    if pa.types.is_list(kind):
+        return pa.list_(_with_json(kind.value_type, duckdb_type.children[0][1]))
+    return JSON if str(duckdb_type) == "JSON" else kind
+
+
+def _refuse_whole_table_expressions(items: Sequence[str]) -> None:
+    """A window would see only its own batch, and unnest would move values to other rows."""
+    for item in items:
+        if Expr(item).has_window:
+            raise HaulageError(f"{item} looks at other rows; use --query for that")
+        if Expr(item).calls("unnest", "unlist", "regexp_split_to_table"):
+            raise HaulageError(f"{item} does not give one value per row; use --query for that")
+
+
+def _explain(message: str, items: Sequence[str], names: Sequence[str]) -> str:
+    if missing := re.search(r'Referenced (?:column|table) "?([^"\n]+?)"? (?:was )?not found', message):
+        return unknown("column", missing[1], names)
+    shown = ", ".join(match[1] if (match := _AS_CONDITION.fullmatch(item)) else item for item in items)
+    return f"cannot evaluate {_shortened(shown)}: {_shortened(message.splitlines()[0])}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."

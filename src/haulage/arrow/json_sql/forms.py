@@ -1,0 +1,170 @@
+"""Writes the SQL for a JSON value in each of its uses, and for its comparisons."""
+
+import json
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from haulage.arrow.json_sql.kinds import Kinds
+from haulage.arrow.json_sql.scopes import Scope, Value
+from haulage.arrow.json_sql.uses import SORT_KEYS, Use
+from haulage.sql.duckdb_tree import Node, Parser, constant
+
+OPERATORS = {
+    "COMPARE_EQUAL": "=",
+    "COMPARE_NOTEQUAL": "<>",
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
+    "COMPARE_DISTINCT_FROM": "IS DISTINCT FROM",
+    "COMPARE_NOT_DISTINCT_FROM": "IS NOT DISTINCT FROM",
+}
+_FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_HASHABLE = re.compile(r"JSON|VARCHAR|DOUBLE|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL.*")
+_FROM_JSON_TEXT = {
+    "json": "CAST(a AS JSON)",
+    "token": "a",
+    "key": "CAST(haulage_canonical(a) AS JSON)",
+    "text": "haulage_text(a)",
+    "string": "haulage_string(a, label)",
+    "bool": "CAST(haulage_text(a) AS BOOLEAN)",
+    "time": "CAST(haulage_text(a) AS TIMESTAMPTZ)",
+}
+Operand = Value | Node
+
+
+class Forms:
+    def __init__(self, parser: Parser, scope: Scope) -> None:
+        self._sql, self._scope = parser.expression, scope
+
+    def used(self, operand: Operand, use: Use) -> Node:
+        """The operand as that use needs it. What is not JSON needs no change."""
+        if not isinstance(operand, Value):
+            return operand
+        if not operand.is_json:
+            return operand.root
+        if not operand.keys:  # a whole column or result, which is JSON by its own type
+            is_traced = operand.address or operand.kinds  # or else it is left to DuckDB
+            if use in ("json", "value", "key") or (use in ("number", "typed") and not is_traced):
+                return operand.root
+            use = "text" if use == "string" else use
+        if use in _FROM_JSON_TEXT:
+            return self._sql(_FROM_JSON_TEXT[use], a=self.json_text(operand), label=operand.label)
+        if use == "value" and self._is_group_key(operand):
+            return self._group_key(operand)
+        return self._typed(operand, self.json_text(operand), use)
+
+    def json_text(self, operand: Operand) -> Node:
+        """Any operand as the text of JSON, with NULL for null."""
+        if not (isinstance(operand, Value) and operand.is_json):
+            node = self.used(operand, "value")
+            token = constant_json(node)
+            return self._sql("a", a=token) if token else self._sql("haulage_json(a)", a=node)
+        if self._is_group_key(operand):  # whatever else a grouped query does with it must start from the key
+            return self._sql("haulage_json(a)", a=self._group_key(operand))
+        return self._followed(operand)
+
+    def sort_keys(self, value: Value) -> list[Node]:
+        return [self._sql(key.format("a"), a=self.json_text(value)) for key in SORT_KEYS]
+
+    def comparison(self, left: Operand, operator: str, right: Operand) -> Node:
+        """Where either is JSON, each pair of values decides how it is compared, whatever other rows hold."""
+        if not is_json(left) and is_json(right):
+            left, operator, right = right, _FLIPPED.get(operator, operator), left
+        other = self.used(right, "json")
+        if not is_json(left) or other["class"] == "COLLATE":
+            return self._sql(f"a {operator} b", a=self.used(left, "text"), b=other)
+        orders = "'yes'" if operator in _FLIPPED else "''"
+        if is_json(right) or constant_json(other):
+            sign, other = f"haulage_compare(a, b, {orders})", self.json_text(right)
+        else:
+            sign = f"haulage_compare_with(a, b, {orders})"
+        if operator.startswith("IS"):
+            test = f"coalesce({sign} = 0, a IS NULL AND b IS NULL)"
+            test = test if "NOT" in operator else f"NOT {test}"
+        elif operator == "=" and _is_join(left, right):
+            test = f"haulage_bucket(a) = haulage_bucket(c) AND {sign} = 0"
+        else:
+            test = f"{sign} {operator} 0"
+        return self._sql(test, a=self.json_text(left), b=other, c=self.json_text(right))
+
+    def membership(self, needle: Operand, members: Sequence[Operand]) -> Node:
+        """`needle IN (members)`. The constants among them are looked up at once."""
+        constants, tests = [], []
+        for member in members:
+            token = None if isinstance(member, Value) else constant_json(member)
+            if token and token[0] not in "tf[{" and is_json(needle):
+                constants.append(token)
+            else:
+                tests.append(self.comparison(needle, "=", member))
+        if constants:
+            tests.append(
+                self._sql("haulage_among(a, b) = 1", a=self.json_text(needle), b=json.dumps(constants))
+            )
+        return tests[0] if len(tests) == 1 else self._sql("true OR true") | {"children": tests}
+
+    def _followed(self, value: Value) -> Node:
+        template = "haulage_path(CAST(a AS VARCHAR), keys, label)"
+        return self._sql(template, a=value.root, keys=json.dumps(value.keys), label=value.label)
+
+    def _is_group_key(self, value: Value) -> bool:
+        return any(value.identity in scope.group_keys for scope in self._scope)
+
+    def _group_key(self, value: Value) -> Node:
+        if (value.read_kinds() or Kinds()).type:
+            return self._typed(value, self._followed(value), "value")
+        return self._sql(_FROM_JSON_TEXT["key"], a=self._followed(value))
+
+    def _typed(self, value: Value, text: Node, use: Use) -> Node:
+        kinds = value.read_kinds() or Kinds()
+        if kinds.type and (use != "number" or kinds.type == "BOOLEAN"):
+            (kind,), sql_type = kinds.names, kinds.type
+        elif use == "value" or (use == "typed" and kinds.names == {"nested"}):
+            return self._sql(_FROM_JSON_TEXT["json"], a=text)
+        elif kinds.names and (use == "number" or "number" in kinds.names):
+            kind, sql_type = "number", kinds.number_type or "DOUBLE"
+        elif kinds.names:
+            kind, sql_type = "text", "VARCHAR"
+        else:  # with no value, it has no type: it is a NULL that fits anywhere
+            kind, sql_type = "none", ""
+        checked = "haulage_typed(a, kind, kinds, label)"
+        template = (
+            f"CAST({checked} AS {sql_type})" if sql_type else f"CASE WHEN {checked} IS NULL THEN NULL END"
+        )
+        return self._sql(template, a=text, kind=kind, kinds=kinds.encoded(), label=value.label)
+
+
+def is_json(operand: Operand) -> bool:
+    return isinstance(operand, Value) and operand.is_json
+
+
+def _is_join(left: Operand, right: Operand) -> bool:
+    """Whether they are of two tables. Without a key to hash, each row would be compared with every other."""
+    if not (isinstance(left, Value) and isinstance(right, Value)):
+        return False
+    return left.source is not right.source and bool(_HASHABLE.fullmatch(str(right.shape)))
+
+
+def constant_json(node: Node) -> str | None:
+    """A constant as JSON. A string that is itself a JSON object, array or string stands for that."""
+    match constant(node):
+        case "STRING", text:
+            return (
+                text
+                if text[:1] in ("{", "[", '"') and _is_valid(text)
+                else json.dumps(text, ensure_ascii=False)
+            )
+        case (("INTEGER" | "NUMERIC"), text):
+            return str(Decimal(text))
+        case "BOOLEAN", text:
+            return text.lower()
+    return None
+
+
+def _is_valid(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,301 @@
+"""Walks an expression in DuckDB's tree, and replaces each JSON value by what its place calls for."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+
+from haulage.arrow.json_paths import SUBSCRIPT
+from haulage.arrow.json_sql.casts import cast_json, needs_own_cast
+from haulage.arrow.json_sql.forms import OPERATORS, Forms, Operand, constant_json, is_json
+from haulage.arrow.json_sql.kinds import Address, Kinds, kinds_of
+from haulage.arrow.json_sql.scalars import Scalars
+from haulage.arrow.json_sql.scopes import Scope, Shape, Source, Value
+from haulage.arrow.json_sql.uses import PASS_ON, Signatures, Use, use_in_cast
+from haulage.arrow.json_tokens import from_texts
+from haulage.sql.duckdb_tree import (
+    Node,
+    Parser,
+    arguments,
+    cast_type,
+    constant,
+    map_expressions,
+    with_arguments,
+)
+from haulage.sql.names import plain_column, quote
+
+_MAKES_INTERVAL = re.compile(r"to_(year|quarter|month|week|day|hour|minute|(milli|micro)?second)s")
+_TAKES_LAMBDA = re.compile(r"(list_|array_)?(transform|apply|filter|reduce)")
+
+
+class Rewriter:
+    """Rewrites the expressions of one scope. `subquery` rewrites a query inside one of them."""
+
+    def __init__(
+        self,
+        parser: Parser,
+        signatures: Signatures,
+        scope: Scope,
+        subquery: Callable[[Node, Scope, Use], Node],
+    ) -> None:
+        self.forms, self.scope = Forms(parser, scope), scope
+        self._parser, self._signatures, self._subquery = parser, signatures, subquery
+        self._sql = parser.expression
+
+    def rewritten(self, node: Node, use: Use = "typed") -> Node:
+        return self.forms.used(self.operand(node), use) | {"alias": node.get("alias", "")}
+
+    def orders(self, orders: Sequence[Node], operand: Callable[[Node], Operand] | None = None) -> list[Node]:
+        """The terms of an ORDER BY. A path with no one type takes several."""
+        terms = []
+        for order in orders:
+            value = (operand or self.operand)(order["expression"])
+            if isinstance(value, Value) and value.is_json and not (value.read_kinds() or Kinds()).type:
+                keys = self.forms.sort_keys(value)
+            else:
+                keys = [self.forms.used(value, "typed")]
+            terms += [order | {"expression": key} for key in keys]
+        return terms
+
+    def operand(self, node: Node) -> Operand:
+        """The node with its inside rewritten. If it is JSON, its own form is left to whatever uses it."""
+        match node["class"], node["type"]:
+            case "COLUMN_REF", _:
+                return self._reference(node)
+            case "OPERATOR", "STRUCT_EXTRACT" | "ARRAY_EXTRACT":
+                return self._extraction(node)
+            case "CAST", _:
+                return self._cast(node)
+            case "COMPARISON", kind if kind in OPERATORS:
+                left, right = self.operand(node["left"]), self.operand(node["right"])
+                if is_json(left) or is_json(right):
+                    return self.forms.comparison(left, OPERATORS[kind], right)
+                return node | {"left": self.forms.used(left, "json"), "right": self.forms.used(right, "json")}
+            case "BETWEEN", _:
+                return self._between(node)
+            case "OPERATOR", "COMPARE_IN" | "COMPARE_NOT_IN":
+                return self._membership(node)
+            case "OPERATOR", "OPERATOR_COALESCE":
+                return self._choice(node["children"], lambda values: node | {"children": values})
+            case "CASE", _:
+                return self._case(node)
+            case "FUNCTION" | "WINDOW", _:
+                return self._call(node)
+            case "SUBQUERY", _:
+                return self._with_subquery(node)
+            case ("LAMBDA", _) | (
+                "OPERATOR",
+                "OPERATOR_IS_NULL" | "OPERATOR_IS_NOT_NULL",
+            ):  # `->` is a LAMBDA
+                return self._each(node, "json")
+            case ("CONJUNCTION", _) | ("OPERATOR", "OPERATOR_NOT"):
+                return self._each(node, "bool")
+            case "OPERATOR", "ARRAY_SLICE":
+                whole, *bounds = node["children"]
+                return node | {"children": [self.rewritten(whole, "string"), *map(self.rewritten, bounds)]}
+            case "COLLATE", _:
+                return self._each(node, "text")
+            case "STAR", _:
+                return self._each(node, "value")
+        return self._each(node, "typed")
+
+    def _each(self, node: Node, use: Use) -> Node:
+        return map_expressions(node, lambda child: self.rewritten(child, use))
+
+    def _reference(self, node: Node) -> Operand:
+        """A name that does not lead to JSON stays as it is written."""
+        names = node["column_names"]
+        value = self._column(names)
+        if value and not value.keys and ("." not in names[0] or self.scope.find(names)):
+            return value if value.root["class"] != "COLUMN_REF" else replace(value, root=node)
+        return value or node
+
+    def _column(self, names: Sequence[str]) -> Value | None:
+        found = self.scope.find(names)
+        if not found and len(names) == 1 and "." in names[0]:  # a path that is quoted whole
+            names = names[0].split(".")
+            found = self.scope.find(names)
+        if found:
+            source, column, count = found
+            root = self._parser.column(*names[: count - 1], column)
+            value: Value | None = Value(root, source.columns[column], (), source, Address(column))
+        else:
+            value, count = self.scope.aliases.get(names[0].casefold()), 1
+        for name in names[count:]:
+            value = value and self._member(value, name)
+        return value
+
+    def _member(self, value: Value, name: str) -> Value | None:
+        if value.shape in ("JSON", "VARCHAR"):
+            return value.inside(name)
+        if isinstance(value.shape, dict) and (field := plain_column(quote(name), value.shape)):
+            address = value.address and replace(value.address, fields=(*value.address.fields, field))
+            if value.root["class"] == "COLUMN_REF":
+                root = self._parser.column(*value.root["column_names"], field)
+            else:
+                root = self._sql("struct_extract(a, b)", a=value.root, b=field)
+            return Value(root, value.shape[field], (), value.source, address)
+        if isinstance(value.shape, list) and re.fullmatch("-?[0-9]+", name):  # from 0, as in JSON
+            index = int(name) if int(name) < 0 else int(name) + 1
+            return Value(self._sql(f"a[{index}]", a=value.root), value.shape[0])
+        return None
+
+    def _extraction(self, node: Node) -> Operand:
+        """`a.b` where `a` is more than a name, or `a[b]`."""
+        base, index = self.operand(node["children"][0]), node["children"][1]
+        kind, key = constant(index) or ("", "")
+        if isinstance(base, Value) and kind == "STRING" and (member := self._member(base, key)):
+            return member
+        if isinstance(base, Value) and base.is_json and kind == "INTEGER":
+            return base.inside(SUBSCRIPT + key)
+        if isinstance(base, Value) and base.is_json:
+            json, subscript = self.forms.json_text(base), self.rewritten(index)
+            picked = self._sql("haulage_subscript(a, haulage_json(b))", a=json, b=subscript)
+            if base.keys and (base.read_kinds() or Kinds()).type == "VARCHAR":
+                return self._sql("haulage_text(a)", a=picked)
+            return Value(self._sql("CAST(a AS JSON)", a=picked), "JSON")
+        plain = node | {"children": [self.forms.used(base, "json"), self.rewritten(index)]}
+        if isinstance(base, Value) and isinstance(base.shape, list):
+            return Value(plain, base.shape[0])
+        return plain
+
+    def _cast(self, node: Node) -> Operand:
+        child, name = self.operand(node["child"]), cast_type(node)
+        if is_json(child) and needs_own_cast(node["type_expr"]):
+            return cast_json(self._parser, node, self.forms.json_text(child))
+        cast = node | {"child": self.forms.used(child, use_in_cast(name))}
+        if name == "json" and isinstance(child, Value) and child.is_json:
+            return child
+        if name == "json" and isinstance(child, Value):
+            return replace(child, root=cast, shape="JSON")
+        if name == "json":
+            return Value(cast, "JSON")
+        is_json_list = name == "list" and node["type_expr"]["children"][0]["type_name"].lower() == "json"
+        return Value(cast, ["JSON"]) if is_json_list else cast
+
+    def _between(self, node: Node) -> Node:
+        parts = {name: self.operand(node[name]) for name in ("input", "lower", "upper")}
+        if not any(map(is_json, parts.values())):
+            return node | {name: self.forms.used(part, "json") for name, part in parts.items()}
+        above = self.forms.comparison(parts["input"], ">=", parts["lower"])
+        return self._sql("a AND b", a=above, b=self.forms.comparison(parts["input"], "<=", parts["upper"]))
+
+    def _membership(self, node: Node) -> Node:
+        operands = list(map(self.operand, node["children"]))
+        if not any(map(is_json, operands)):
+            return node | {"children": [self.forms.used(operand, "json") for operand in operands]}
+        test = self.forms.membership(operands[0], operands[1:])
+        return test if node["type"] == "COMPARE_IN" else self._sql("NOT a", a=test)
+
+    def _case(self, node: Node) -> Operand:
+        tests = [self.rewritten(check["when_expr"], "bool") for check in node["case_checks"]]
+
+        def build(values: list[Node]) -> Node:
+            checks = [
+                {"when_expr": test, "then_expr": value} for test, value in zip(tests, values, strict=False)
+            ]
+            return node | {"case_checks": checks, "else_expr": values[-1]}
+
+        return self._choice(
+            [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]], build
+        )
+
+    def _choice(self, branches: Sequence[Node], build: Callable[[list[Node]], Node]) -> Operand:
+        """An expression that gives one of its branches. It is JSON if they have no one type."""
+        operands = list(map(self.operand, branches))
+        values = [operand for operand in operands if isinstance(operand, Value) and operand.is_json]
+        if not values:
+            return build([self.forms.used(operand, "json") for operand in operands])
+        known = [value.read_kinds() for value in values]
+        kinds = reduce(or_, filter(None, known), Kinds())
+        tokens = [constant_json(operand) for operand in operands if not isinstance(operand, Value)]
+        if any(tokens):
+            kinds |= kinds_of(Scalars(from_texts(tokens)))
+        if all(known) and (kinds.type or not kinds.names):
+            return build([self.forms.used(operand, "typed") for operand in operands])
+        json = self._sql("CAST(a AS JSON)", a=build(list(map(self.forms.json_text, operands))))
+        return Value(json, "JSON", kinds=kinds if all(known) else Kinds())
+
+    def _call(self, node: Node) -> Operand:
+        *owner, name = (part.lower() for part in node["qualified_name"]["path"])
+        values = arguments(node)
+        if owner and is_json(self._column(node["qualified_name"]["path"][:-1]) or {}):  # as in m.a.lower()
+            values = [self._parser.column(*node["qualified_name"]["path"][:-1]), *values]
+            node = node | {"schema": "", "catalog": "", "qualified_name": {"path": [name]}}
+            node["arguments"] = [{"name": ""}, *node["arguments"]]
+        call = self._clauses(node)
+        if name == "struct_pack":  # it names a field after its column, which may be about to change
+            call["arguments"] = [
+                each | {"name": each["name"] or _last_name(each["expression"])} for each in call["arguments"]
+            ]
+        match name, values:
+            case "ifnull", [_, _]:
+                return self._choice(values, lambda chosen: with_arguments(call, chosen))
+            case "if", [test, *branches]:
+                test = self.rewritten(test, "bool")
+                return self._choice(branches, lambda chosen: with_arguments(call, [test, *chosen]))
+            case "nullif", [first, second] if is_json(self.operand(first)) or is_json(self.operand(second)):
+                return self.operand(self._sql("CASE WHEN a = b THEN NULL ELSE a END", a=first, b=second))
+        operands: list[Operand] = []
+        for value in values:
+            is_lambda = value["class"] == "LAMBDA" and operands and _TAKES_LAMBDA.fullmatch(name)
+            operands.append(self._lambda(value, operands[0]) if is_lambda else self.operand(value))
+        used = []
+        for position, (value, operand) in enumerate(zip(values, operands, strict=True)):
+            use = self._signatures.use(name, position, len(values)) if is_json(operand) else "json"
+            if use == "json" and node["distinct"]:
+                use = "key"
+            elif name in ("+", "-") and any(map(_is_interval, values)):
+                use = "time"
+            used.append(self.forms.used(operand, use) | {"alias": value["alias"]})
+        call = with_arguments(call, used)
+        if name in PASS_ON and isinstance(first_value := operands[0], Value) and first_value.is_json:
+            kinds = first_value.read_kinds()
+            if not (first_value.keys and kinds and kinds.type):
+                return Value(call, "JSON", kinds=kinds)
+        return call
+
+    def _clauses(self, call: Node) -> Node:
+        """A call with all but its arguments rewritten: its filter, order, partitions and frame."""
+        changed: Node = {}
+        for key, value in call.items():
+            if key in ("filter", "filter_expr") and value:
+                changed[key] = self.rewritten(value, "bool")
+            elif key in ("start_expr", "end_expr") and value:
+                changed[key] = self.rewritten(value)
+            elif key == "order_bys":
+                changed[key] = value | {"orders": self.orders(value["orders"])}
+            elif key in ("orders", "arg_orders"):
+                changed[key] = self.orders(value)
+            elif key == "partitions":
+                changed[key] = [self.rewritten(partition, "key") for partition in value]
+        return call | changed
+
+    def _lambda(self, node: Node, items: Operand) -> Node:
+        """Its parameters hide columns of the same names. The first is an item of the list."""
+        references = arguments(node["lhs"]) if node["lhs"]["class"] == "FUNCTION" else [node["lhs"]]
+        names = [reference["column_names"][0] for reference in references]
+        columns: dict[str, Shape] = dict.fromkeys(names, "")
+        if isinstance(items, Value) and isinstance(items.shape, list):
+            columns[names[0]] = items.shape[0]
+        scope = Scope([Source("", columns, lambda _: None)], self.scope, self.scope.ctes)
+        inner = Rewriter(self._parser, self._signatures, scope, self._subquery)
+        return node | {"expr": inner.rewritten(node["expr"], "value")}
+
+    def _with_subquery(self, node: Node) -> Node:
+        use: Use = "json" if node["subquery_type"] == "EXISTS" else "typed"
+        query = self._subquery(node["subquery"]["node"], self.scope, use)
+        node = node | {"subquery": node["subquery"] | {"node": query}}
+        return node | {"child": self.rewritten(node["child"])} if node.get("child") else node
+
+
+def _last_name(node: Node) -> str:
+    return str(node["column_names"][-1]) if node["class"] == "COLUMN_REF" else ""
+
+
+def _is_interval(node: Node) -> bool:
+    """DuckDB's parser makes INTERVAL 1 DAY a call of to_days, and INTERVAL '1 day' a cast."""
+    if node["class"] == "CAST":
+        return cast_type(node) == "interval"
+    return node["class"] == "FUNCTION" and bool(_MAKES_INTERVAL.fullmatch(node["function_name"]))

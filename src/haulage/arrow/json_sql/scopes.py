@@ -1,0 +1,105 @@
+"""Says which names in DuckDB's tree are paths into JSON, and what they start from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from haulage.arrow.json_sql.kinds import Address, Kinds
+from haulage.schema import JSON, TEXT
+from haulage.sql.duckdb_tree import Node
+from haulage.sql.names import plain_column, quote
+
+# As much of a type as a path needs: DuckDB's name for it, a struct's fields, or a list of its item's.
+Shape = str | dict[str, "Shape"] | list["Shape"]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A table in a FROM clause, or the rows that an expression sees."""
+
+    name: str
+    columns: dict[str, Shape]
+    read_kinds: Callable[[Address], Kinds | None]  # None if they cannot be learnt
+
+
+@dataclass(frozen=True)
+class Value:
+    """An expression whose shape is known. With `keys`, it is a path into the JSON of `root`."""
+
+    root: Node
+    shape: Shape
+    keys: tuple[str, ...] = ()
+    source: Source | None = None
+    address: Address | None = None  # of the root
+    kinds: Kinds | None = None  # for JSON that the rewriting itself made
+
+    @property
+    def is_json(self) -> bool:
+        return self.shape == "JSON"
+
+    @property
+    def label(self) -> str:
+        return replace(self.address, keys=self.keys).label if self.address else "a JSON value"
+
+    @property
+    def identity(self) -> object:
+        return self.source, self.address, self.keys
+
+    def read_kinds(self) -> Kinds | None:
+        if self.source and self.address:
+            return self.source.read_kinds(replace(self.address, keys=self.keys))
+        return self.kinds
+
+    def inside(self, key: str) -> "Value":
+        return replace(self, shape="JSON", keys=(*self.keys, key), kinds=None)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that one query, or one lambda, brings in."""
+
+    sources: Sequence[Source] = ()
+    parent: "Scope | None" = None
+    ctes: Sequence[Node] = ()
+    aliases: dict[str, Value] = field(default_factory=dict)  # of the select items that are JSON
+    group_keys: set[object] = field(
+        default_factory=set
+    )  # the identities of the paths that rows are grouped by
+
+    def __iter__(self) -> Iterator["Scope"]:
+        """This one, and then those around it."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def find(self, names: Sequence[str]) -> tuple[Source, str, int] | None:
+        """The source and column that dotted names begin with, and how many of the names say so."""
+        sources = [source for scope in self for source in scope.sources]
+        for count in (2, 1, 3):  # table.column, column, schema.table.column
+            for source in sources:
+                if count > len(names) or (
+                    count > 1 and source.name.casefold() != names[count - 2].casefold()
+                ):
+                    continue
+                if column := plain_column(quote(names[count - 1]), source.columns):
+                    return source, column, count
+        return None
+
+
+def arrow_shape(kind: pa.DataType) -> Shape:
+    if pa.types.is_struct(kind):
+        return {member.name: arrow_shape(member.type) for member in kind}
+    if pa.types.is_list(kind):
+        return [arrow_shape(kind.value_type)]
+    return "JSON" if kind == JSON else "VARCHAR" if kind == TEXT else ""
+
+
+def duckdb_shape(kind: Any) -> Shape:
+    if kind.id == "struct":
+        return {name: duckdb_shape(member) for name, member in kind.children}
+    if kind.id == "list":
+        return [duckdb_shape(kind.children[0][1])]
+    return str(kind)

@@ -1,0 +1,174 @@
+"""Brings a column of each side to one form, so that a value matches only what an import would store for it.
+
+Our side is the export's. Every change of type is the import's own, and a value that it refuses matches nothing.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.array_literals import split_literals
+from haulage.arrow.arrays import Numbers, storage_of, valid_mask
+from haulage.arrow.masks import as_mask
+from haulage.arrow.parse import is_number
+from haulage.arrow.text import one_line, to_text
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.convert import convert
+from haulage.databases.stored import Kernel, Storage
+from haulage.schema import JSON, TEXT, UUID, Column
+
+# Gives new values, and marks those that have none.
+_Step = Callable[[pa.Array], tuple[pa.Array, Numbers | None]]
+
+
+@dataclass(frozen=True)
+class Form:
+    """How one side's column is brought to the common form."""
+
+    column: Column
+    steps: tuple[_Step, ...] = ()
+    is_local: bool = False  # it cannot be sent to another process
+
+    def apply(self, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
+        """The values, and a mask of those that can match nothing, if there are any."""
+        refused = None
+        for step in self.steps:
+            array, failed = step(array)
+            if failed is not None and failed.any():
+                refused = failed if refused is None else refused | failed
+        return array, refused
+
+    def text(self, one: pa.Array) -> str | None:
+        """One value, as a report shows it."""
+        array, refused = self.apply(one)
+        if refused is None and self.column.form != "literal":
+            one = array
+        text: str | None = to_text(one)[0].as_py()
+        return text
+
+    def then(self, step: _Step) -> "Form":
+        return replace(self, steps=(*self.steps, step))
+
+
+Forms = tuple[Form, Form]  # ours and theirs
+
+
+def as_imported(given: Column, held: Column, storage: Storage) -> Forms:
+    """For a column that is read as `held`, and that an import of `given` may have filled."""
+    ours, theirs = Form(given, is_local=storage.is_local), Form(held)
+    ours = ours.then(partial(_imported, given, storage.slot))
+    if storage.read_back:
+        ours = ours.then(partial(_read_back, storage.read_back))
+    else:
+        ours, theirs = _in_one_type(ours, storage.slot.column, theirs)
+    return _both((ours, theirs), storage.normalize) if storage.normalize else (ours, theirs)
+
+
+def as_exported(
+    ours: Column, theirs: Column, storage: Callable[[], Storage] | None = None, is_verbatim: bool = False
+) -> Forms:
+    """For a column of a source, whose type may have changed since the export.
+
+    `storage` is for a database's own column. Unless `is_verbatim`, the export has put its JSON on one line.
+    """
+    forms = Form(ours), Form(theirs)
+    if (ours.type, ours.form, ours.source_type) == (theirs.type, theirs.form, theirs.source_type):
+        is_respaced = ours.type == JSON and not is_verbatim
+        return _both(forms, _on_one_line) if is_respaced else forms
+    kinds = {(column.type, column.form) for column in (ours, theirs)}
+    if (TEXT, "native") in kinds and (TEXT, "literal") not in kinds:
+        other = theirs if ours.type == TEXT else ours
+        is_declared = bool(storage or ours.source_type)
+        if is_declared and ours.source_type == theirs.source_type and _is_stored_apart(other):
+            # Only SQLite's values change their type while the column does not. There, 1 is not '1'.
+            forms = forms[0].then(_no_value_matches), forms[1]
+        if storage and ours.source_type != theirs.source_type:
+            forms = forms[0].then(partial(_if_importable, ours, storage().slot)), forms[1]
+        # Text that has become a number or a date has changed, unless it reads the same.
+        return _both(forms, to_text)
+    if storage:
+        return as_imported(ours, theirs, storage())
+    return _in_one_type(forms[0], ours, forms[1])
+
+
+def _in_one_type(ours: Form, sent: Column, theirs: Form) -> Forms:
+    """A value that fits no Arrow type makes a whole column travel as text, perhaps on one side only."""
+    held = theirs.column
+    if sent.type == held.type and (sent.form == "literal") == (held.form == "literal"):
+        return ours, theirs
+    if (sent.type, held.type) == (UUID, pa.binary()):
+        return ours.then(partial(_changed, _as_bytes)), theirs
+    if sent.near == held.type and pa.types.is_list(held.type):
+        return ours.then(partial(_as_lists, held.type)), theirs
+    if held.near == sent.type and pa.types.is_list(sent.type):
+        return ours, theirs.then(partial(_as_lists, sent.type))
+    if held.form != "native" and sent.form != "literal":
+        return ours, theirs.then(partial(_retyped, held, sent))
+    return ours.then(partial(_retyped, sent, held)), theirs
+
+
+def _is_stored_apart(column: Column) -> bool:
+    """Whether SQLite holds its values as something other than text."""
+    is_numeric = is_number(column.type) and "TEXT" not in column.source_type.upper()
+    return column.type in (pa.bool_(), pa.binary()) or is_numeric
+
+
+def _no_value_matches(array: pa.Array) -> tuple[pa.Array, Numbers]:
+    return array, valid_mask(array)
+
+
+def _both(forms: Forms, kernel: Kernel) -> Forms:
+    step = partial(_changed, kernel)
+    return forms[0].then(step), forms[1].then(step)
+
+
+def _changed(kernel: Kernel, array: pa.Array) -> tuple[pa.Array, None]:
+    return kernel(array), None
+
+
+def _imported(given: Column, slot: ColumnCoercion, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
+    converted = convert(array, given, slot)
+    masks = [mask for mask, _ in converted.faults]
+    return converted.values, np.logical_or.reduce(masks) if masks else None
+
+
+def _if_importable(given: Column, slot: ColumnCoercion, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
+    return array, _imported(given, slot, array)[1]
+
+
+def _read_back(kernel: Kernel, array: pa.Array) -> tuple[pa.Array, Numbers]:
+    stored = kernel(array)
+    return stored, valid_mask(array) & ~valid_mask(stored)
+
+
+def _retyped(column: Column, wanted: Column, array: pa.Array) -> tuple[pa.Array, Numbers]:
+    converted = convert(array, column, ColumnCoercion(wanted))
+    masks = [np.zeros(len(array), bool), *(mask for mask, _ in converted.faults)]
+    if column.form == "literal":  # in SQLite, 1 and '1' differ
+        is_text = wanted.type not in (pa.bool_(), pa.binary()) and not is_number(wanted.type)
+        masks.append(as_mask(pc.not_equal(pc.starts_with(array, "'"), is_text)))
+    return converted.values, np.logical_or.reduce(masks)
+
+
+def _as_lists(kind: pa.DataType, literals: pa.Array) -> tuple[pa.Array, Numbers]:
+    """Reads array literals as lists of this type, and marks those that it cannot hold."""
+    lists, item = split_literals(literals), Column("item", kind.value_type)
+    if pa.types.is_list(item.type):
+        items, failed = _as_lists(item.type, lists.values)
+    else:
+        items, failed = _retyped(item.as_text(), item, lists.values)
+    refused = valid_mask(literals) & ~valid_mask(lists)
+    refused[pc.list_parent_indices(lists).to_numpy()[failed]] = True
+    return pa.ListArray.from_arrays(lists.offsets, items, kind, mask=lists.is_null()), refused
+
+
+def _on_one_line(json: pa.Array) -> pa.Array:
+    return one_line(storage_of(json))
+
+
+def _as_bytes(uuids: pa.Array) -> pa.Array:
+    return storage_of(uuids).cast(pa.binary())

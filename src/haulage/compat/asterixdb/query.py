@@ -1,0 +1,199 @@
+"""What a COPY ... TO reads. A query of one dataset runs in the engine, and any other in the source."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sqlglot import exp
+
+from haulage.compat.asterixdb.parser import Field, function_name
+from haulage.compat.asterixdb.sql import (
+    EXACT_NUMBER,
+    Fragment,
+    column,
+    is_aggregated,
+    plain,
+    spelled,
+    takes_text,
+)
+from haulage.errors import UsageError, unknown
+from haulage.sql.names import literal, quote
+
+_PLAIN_CLAUSES = {"expressions", "from_", "where", "order", "limit"}
+_EXACT_DIGITS = 15  # of a double
+# The items of an array, in a column called value. Anything else has none.
+_UNNEST = {
+    "duckdb": "LATERAL (SELECT unnest(CAST(CASE WHEN json_type({0}) = 'ARRAY' THEN {0} END AS JSON[])) AS value)",
+    "postgres": "LATERAL jsonb_array_elements(CASE WHEN jsonb_typeof({0}) = 'array' THEN {0} END)",
+    "sqlite": "json_each(CASE WHEN json_type({0}) = 'array' THEN {0} END)",
+}
+
+
+@dataclass(frozen=True)
+class Rows:
+    dataset: list[str] | None  # its name's parts
+    options: dict[str, Any]  # of the read
+    fields: dict[str, list[str] | None] | None = None  # each with its path, if it is one. None: the dataset's
+
+    def outer(self, steps: list[str]) -> exp.Expr:
+        """A field of the result, or something inside it."""
+        if self.fields is None or (steps[0] not in self.fields and "*" in self.fields):
+            return column(steps)
+        if steps[0] not in self.fields:
+            raise UsageError(unknown("field", steps[0], self.fields, "the query"))
+        return column([*(self.fields[steps[0]] or steps[:1]), *steps[1:]] if steps[1:] else steps)
+
+
+def rows_of(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> Rows:
+    """`locate` gives the source's name for a dataset."""
+    tree, origin = query.tree, query.tree.args.get("from_")
+    is_plain = (
+        origin
+        and isinstance(origin.this, exp.Table)
+        and {name for name, value in tree.args.items() if value} <= _PLAIN_CLAUSES
+        and not is_aggregated(tree)
+        and len(list(tree.find_all(exp.Query))) == 1
+    )
+    return _of_one_dataset(query) if is_plain else _any(query, dialect, locate)
+
+
+def _of_one_dataset(query: Fragment) -> Rows:
+    tree, table = query.tree, query.tree.args["from_"].this
+
+    def within(steps: list[str]) -> list[str]:
+        return steps[1:] if steps[0] == table.alias_or_name and steps[1:] else steps
+
+    def resolve(field: Field) -> exp.Expr:
+        if field.steps[-1] == "*" and len(within(field.steps)) > 1:
+            raise UsageError("only the dataset's alias takes .*; list the nested fields instead")
+        return column(within(field.steps))
+
+    fields = {
+        item.alias or "*": within(item.this.steps) if isinstance(item.this, Field) else None
+        for item in tree.expressions
+    }
+
+    def in_order(field: Field) -> exp.Expr:
+        """A bare name is the result's if it has one, and so is any name that the engine meets."""
+        name, *deeper = within(field.steps)
+        if name != field.steps[0] and not deeper and fields.get(name, [name]) != [name]:
+            raise UsageError(f"the result has another field called {name}; give that a name of its own")
+        return resolve(field)
+
+    where, order, limit = (tree.args.get(name) for name in ("where", "order", "limit"))
+    if limit and not limit.expression.is_int:
+        raise query.error("LIMIT takes a whole number", limit)
+    items = [query.sql(item, resolve) for item in tree.expressions]
+    options = {
+        "columns": None if items == ["*"] else ", ".join(items),
+        "filter": where and query.sql(where.this, resolve),
+        "order_by": order and ", ".join(order_term(query.translated(t, in_order)) for t in order.expressions),
+        "limit": limit and int(limit.expression.name),
+    }
+    return Rows([part.name for part in table.parts], options, fields)
+
+
+def order_term(term: exp.Expr) -> str:
+    subject = plain(spelled(term.this))
+    return (
+        subject + " DESC" * bool(term.args.get("desc")) + " NULLS FIRST" * bool(term.args.get("nulls_first"))
+    )
+
+
+def _any(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> Rows:
+    tree = query.tree
+    own = {cte.alias for cte in tree.find_all(exp.CTE)}
+    names = _InSource(dialect, {alias.name for alias in tree.find_all(exp.TableAlias)}, set())
+    for table in list(tree.find_all(exp.Table, bfs=False)):
+        if not all(isinstance(part, exp.Identifier) for part in table.parts):
+            raise query.error(
+                "only a dataset, a subquery or a field that holds an array can stand here", table
+            )
+        steps, alias = [part.name for part in table.parts], table.alias_or_name
+        if steps[0] in names.aliases - {alias} and (steps[1:] or steps[0] in names.items):
+            _unnest(query, table, steps, names)
+        elif table.name not in own:
+            *schemas, name = locate(steps)
+            table.replace(exp.table_(name, next(iter(schemas), None), alias=alias))
+        names.aliases.add(alias)
+    return Rows(None, {"query": query.sql(tree, names.resolve, dialect)})
+
+
+def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_InSource") -> None:
+    join, select = table.parent, table.parent_select
+    if names.dialect not in _UNNEST or not isinstance(join, exp.Join):
+        raise query.error("an array's items can follow a dataset of files, PostgreSQL or SQLite", table)
+    if select and any(isinstance(item, exp.Star) for item in select.expressions):
+        raise query.error("with UNNEST, list the fields in place of *", table)
+    array = names.json(*names.split(steps), is_text=False)
+    names.items.add(alias := table.alias_or_name)
+    table.replace(
+        exp.Table(
+            this=exp.Var(this=_UNNEST[names.dialect].format(array)),
+            alias=exp.TableAlias(this=exp.to_identifier(alias)),
+        )
+    )
+    join.set("kind", None if join.side else "INNER")  # a comma or CROSS would take no ON
+    join.set("on", join.args.get("on") or exp.true())
+
+
+@dataclass(frozen=True)
+class _InSource:
+    """Paths in the source's own SQL."""
+
+    dialect: str
+    aliases: set[str]
+    items: set[str]  # the aliases that stand for an array's items
+
+    def resolve(self, field: Field) -> exp.Expr:
+        """A database does not know a nested field's type, so what holds the field must say."""
+        (value, steps), holder = self.split(field.steps), field.parent
+        if not steps and (field.steps[0] not in self.items or self.dialect == "sqlite"):
+            return value
+        if self.dialect == "duckdb" and "*" not in steps:  # the engine reads the path, as in any other query
+            path = "".join(f"[{step if _is_index(step) else literal(step)}]" for step in steps)
+            return exp.Var(this=f"CAST({spelled(value)} AS JSON){path}")
+        constants = list(holder.iter_expressions()) if isinstance(holder, exp.Predicate) else []
+        text = self.json(value, steps, is_text=True)
+        if any(part.is_number and len(part.sql()) <= _EXACT_DIGITS for part in constants):
+            return exp.Var(this=EXACT_NUMBER[self.dialect].replace(":a", text))
+        if (
+            takes_text(holder)
+            or function_name(holder) in ("tostring", "tobigint", "todouble", "count")
+            or isinstance(holder, exp.Like | exp.Is)
+            or any(part.is_string for part in constants)
+        ):
+            return exp.Var(this=text)
+        if isinstance(holder, exp.Alias | exp.Group | exp.Array):
+            if self.dialect == "postgres":  # JSON's null and a missing key must make one group
+                return exp.Var(this=f"NULLIF({self.json(value, steps, is_text=False)}, 'null')")
+            return exp.Var(this=text)
+        path = ".".join(field.steps[field.steps[0] in self.aliases - self.items :])
+        raise UsageError(f"give {path} a type here, with to_string, to_bigint or to_double")
+
+    def split(self, steps: list[str]) -> tuple[exp.Column, list[str]]:
+        """A column, and the steps inside it."""
+        if steps[0] in self.items:
+            return exp.column("value", steps[0], quoted=True), steps[1:]
+        table = steps[0] if steps[1:] and steps[0] in self.aliases else None
+        name, *rest = steps[1:] if table else steps
+        return exp.column(exp.Star() if name == "*" else name, table, quoted=True), rest
+
+    def json(self, value: exp.Column, steps: list[str], is_text: bool) -> str:
+        if "*" in steps:
+            raise UsageError("only a dataset's alias takes .*; list the nested fields instead")
+        if self.dialect not in _UNNEST or not all(re.fullmatch(r"\w+|-[0-9]+", step) for step in steps):
+            raise UsageError("this nested field can be used only in a query of one dataset, without groups")
+        name, arrow = spelled(value, self.dialect), ">>" if is_text else ">"
+        if self.dialect == "postgres":  # only to_jsonb takes an array, and only a cast reads text as JSON
+            whole = f"CAST({name} AS JSONB)" if steps and not _is_index(steps[0]) else f"to_jsonb({name})"
+            return f"({whole} #{arrow} {literal('{' + ','.join(map(quote, steps)) + '}')})"
+        path = "".join(
+            f"[{step.replace('-', '#-')}]" if _is_index(step) else f".{quote(step)}" for step in steps
+        )
+        return f"({name if self.dialect == 'sqlite' else f'CAST({name} AS JSON)'} -{arrow} {literal(f'${path}')})"
+
+
+def _is_index(step: str) -> bool:
+    return bool(re.fullmatch("-?[0-9]+", step))

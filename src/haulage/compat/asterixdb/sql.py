@@ -1,0 +1,185 @@
+"""SQL++ queries and expressions as SQL. Only what means the same in both gets through."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import sqlglot
+from sqlglot import exp
+
+from haulage.compat.asterixdb.parser import Field, function_name, parse, position
+from haulage.compat.syntax import LONGEST_SQL, Text, sql_as_text
+from haulage.errors import UsageError, unknown
+from haulage.sql.names import quote
+
+_TEXT = sql_as_text(":a")
+_INTEGER = (
+    f"CASE WHEN regexp_full_match({_TEXT}, '[+-]?[0-9]+') THEN TRY_CAST(:a AS BIGINT) "
+    "ELSE TRY_CAST(trunc(TRY_CAST(:a AS DOUBLE)) AS BIGINT) END"
+)
+_PG_NUMBER = (
+    "CAST(substring(CAST(:a AS TEXT) FROM '^[+-]?[0-9]+[.]?[0-9]*$|^[+-]?[0-9.]+e[+-]?[0-9]+$') AS NUMERIC)"
+)
+_SQLITE_NUMBER = "CASE WHEN CAST(:a AS REAL) = :a OR CAST(:a AS INTEGER) = :a THEN :a END"
+# In each dialect's own SQL. As in SQL++, a value that is no number gives NULL.
+CONVERSIONS = {
+    "duckdb": {"to_string": _TEXT, "to_bigint": _INTEGER, "to_double": "TRY_CAST(:a AS DOUBLE)"},
+    "postgres": {
+        "to_string": "CAST(:a AS TEXT)",
+        "to_bigint": f"CAST(trunc({_PG_NUMBER}) AS BIGINT)",
+        "to_double": f"CAST({_PG_NUMBER} AS DOUBLE PRECISION)",
+    },
+    "sqlite": {
+        "to_string": "CAST(:a AS TEXT)",
+        "to_bigint": f"CAST({_SQLITE_NUMBER} AS INTEGER)",
+        "to_double": f"CAST({_SQLITE_NUMBER} AS REAL)",
+    },
+}
+EXACT_NUMBER = {"postgres": _PG_NUMBER, "sqlite": f"CAST({_SQLITE_NUMBER} AS NUMERIC)"}
+_AGGREGATES = ("count", "sum", "min", "max", "avg")
+# In DuckDB's SQL, which sqlglot turns into a database's.
+_FUNCTIONS = {
+    **{
+        name: f"{name}(:a)"
+        for name in (*_AGGREGATES, "lower", "upper", "length", "trim", "abs", "floor", "ceil")
+    },
+    **{name: f"{name}(:a, :b)" for name in ("contains", "starts_with", "ends_with")},
+    **dict.fromkeys(("coalesce", "if_missing_or_null"), "coalesce(:a, :b)"),
+}
+_OF_TIMES = {  # only where the source has a type for them that sqlglot spells
+    **{f"get_{part}": f"{part}(CAST(:a AS TIMESTAMPTZ))" for part in ("year", "month", "day", "hour")},
+    "date": "CAST(:a AS DATE)",
+    "datetime": "CAST(:a AS TIMESTAMPTZ)",
+}
+_OF_TEXT = ("lower", "upper", "length", "trim", "contains", "startswith", "endswith", "date", "datetime")
+# SQLite's LIKE ignores letter case, and its GLOB does not.
+_AS_GLOB = (("[", "[[]"), ("*", "[*]"), ("?", "[?]"), ("%", "*"), ("_", "?"))
+Resolve = Callable[[Field], exp.Expr]  # what a path stands for
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """A query, or a list of expressions read as one."""
+
+    script: Text
+    tree: exp.Query
+
+    @classmethod
+    def parse(cls, script: Text, start: int, end: int, prefix: str = "") -> "Fragment":
+        tree = parse(script, start, end, prefix)
+        for call in list(tree.find_all(exp.Anonymous)):  # JSON and SQLite hold times as text
+            if function_name(call) in ("date", "datetime") and isinstance(call.parent, exp.Predicate):
+                for other in list(call.parent.iter_expressions()):
+                    if isinstance(other, Field):
+                        other.replace(exp.Anonymous(this="datetime", expressions=[other.copy()]))
+        return cls(script, tree)
+
+    def error(self, message: str, node: exp.Expr) -> UsageError:
+        return self.script.error(message, position(node))
+
+    def sql(self, node: exp.Expr, resolve: Resolve, dialect: str = "duckdb") -> str:
+        return spelled(self.translated(node, resolve, dialect), dialect)
+
+    def translated(self, node: exp.Expr, resolve: Resolve, dialect: str = "duckdb") -> exp.Expr:
+        """A copy, made from the leaves up so that a long chain of ORs is not too deep."""
+        done: dict[int, exp.Expr] = {}
+        for part in reversed(list(node.walk())):
+            arguments = {
+                name: [done.pop(id(v), v) for v in value]
+                if isinstance(value, list)
+                else done.pop(id(value), value)
+                for name, value in part.args.items()
+            }
+            try:
+                done[id(part)] = _translated(part, type(part)(**arguments), resolve, dialect)
+            except UsageError as error:
+                raise error.at(self.script.place(position(part))) from None
+        return done[id(node)]
+
+
+def _translated(original: exp.Expr, node: exp.Expr, resolve: Resolve, dialect: str) -> exp.Expr:
+    """`node` is the `original` with its parts translated."""
+    match node:
+        case Field():
+            assert isinstance(original, Field)
+            value = resolve(original).copy()
+            is_untyped = dialect == "duckdb" and isinstance(value, exp.Column)  # it may be JSON
+            return _filled(_TEXT, dialect, value) if is_untyped and takes_text(original.parent) else value
+        case exp.Anonymous():
+            return _call(node, dialect)
+        case exp.Div() | exp.Mod() if not (node.expression.is_number and node.expression.to_py()):
+            node.set("expression", exp.Nullif(this=node.expression, expression=exp.Literal.number(0)))
+        case exp.Like() if dialect == "sqlite":
+            pattern = node.expression
+            for old, new in _AS_GLOB:
+                pattern = exp.Anonymous(
+                    this="replace", expressions=[pattern, *map(exp.Literal.string, (old, new))]
+                )
+            matches = exp.Glob(this=node.this, expression=pattern)
+            return exp.not_(matches) if node.args.get("negate") else matches
+        case exp.Struct() | exp.Array():
+            return _constructed(node, dialect)
+    return node
+
+
+def _call(call: exp.Anonymous, dialect: str) -> exp.Expr:
+    conversions = CONVERSIONS.get(dialect, {})
+    known = _FUNCTIONS | conversions | (_OF_TIMES if dialect in ("duckdb", "postgres") else {})
+    name = next((name for name in known if name.replace("_", "") == function_name(call)), None)
+    if not name:
+        raise UsageError(unknown("function", call.name, known))
+    if len(call.expressions) != (count := 1 + (":b" in known[name])):
+        raise UsageError(f"{call.name} takes {count} argument{'s' * (count - 1)}")
+    if len(call.expressions[0].sql()) * known[name].count(":a") > LONGEST_SQL // 10:
+        raise UsageError("this expression is too involved")
+    return _filled(known[name], dialect if name in conversions else "duckdb", *call.expressions)
+
+
+def _filled(template: str, dialect: str, *values: exp.Expr) -> exp.Expr:
+    bracketed = (exp.paren(v) if isinstance(v, exp.Binary | exp.Unary) else v for v in values)
+    by_name = dict(zip("ab", bracketed, strict=False))
+    return sqlglot.parse_one(template.replace(":", ""), dialect).transform(
+        lambda part: by_name[part.name].copy() if isinstance(part, exp.Column) else part
+    )
+
+
+def _constructed(node: exp.Expr, dialect: str) -> exp.Expr:
+    is_list, members = isinstance(node, exp.Array), node.expressions
+    if dialect == "postgres":
+        values = (
+            members if is_list else [part for m in members for part in (exp.Literal.string(m.alias), m.this)]
+        )
+        return exp.Anonymous(this=f"jsonb_build_{'array' if is_list else 'object'}", expressions=values)
+    if dialect != "duckdb":
+        raise UsageError(
+            "from this database, only a query of one dataset, without groups, can make objects and arrays"
+        )
+    if is_list:  # whose members may be of several types
+        return exp.Array(expressions=[exp.Anonymous(this="to_json", expressions=[m]) for m in members])
+    return exp.Struct(
+        expressions=[exp.PropertyEQ(this=exp.Literal.string(m.alias), expression=m.this) for m in members]
+    )
+
+
+def takes_text(holder: exp.Expr | None) -> bool:
+    return function_name(holder) in _OF_TEXT or isinstance(holder, exp.DPipe)
+
+
+def is_aggregated(tree: exp.Expr) -> bool:
+    return any(function_name(call) in _AGGREGATES for call in tree.find_all(exp.Anonymous))
+
+
+def spelled(node: exp.Expr, dialect: str = "duckdb") -> str:
+    return node.sql(dialect, identify=True, comments=False)
+
+
+def column(steps: list[str]) -> exp.Expr:
+    """As the engine takes it: a path is quoted whole."""
+    if len(steps) > 1 and any("." in step for step in steps):
+        raise UsageError("a nested field's name cannot have a dot in it")
+    return exp.Star() if steps == ["*"] else exp.column(".".join(steps), quoted=True)
+
+
+def plain(sql: str) -> str:
+    """A name as a person would write it, where that is safe: the engine takes any column's name as it is."""
+    name = sql[1:-1]
+    return name if sql == quote(name) and name.isidentifier() else sql

@@ -1,0 +1,133 @@
+"""A pipeline in the XML of AVEVA's Registers Gateway. Its elements act in turn on one stream of rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from haulage.compat.aveva.document import Element, parse
+from haulage.compat.aveva.endpoints import DATABASES, read_of, steps_of
+from haulage.compat.aveva.expressions import FILE_NAME, FILE_PATH, metadata_column
+from haulage.compat.aveva.settings import Settings
+from haulage.errors import placed
+from haulage.job import Job, Read, Step, Stream
+from haulage.job.steps import INDEX, TEMPORARY, MayLack, Merge, Pin, PinFile, Select, Sort
+from haulage.sql.names import quote
+
+_READS = ("file", "waypoint", *DATABASES)
+_WRITES = (*_READS, "console")
+
+
+def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
+    root = parse(data, file)
+    if root.tag != "pipeline":
+        raise root.error(f"the outer element must be <pipeline>, not <{root.tag}>")
+    root.allow(("id",), ("variable", "read", "pin", "sort", "merge", "select", "write"))
+    builder = _Builder(Settings(given), root.attributes["id"].text if "id" in root.attributes else "rows")
+    for element in root.children:
+        with placed(element.place):
+            getattr(builder, element.tag)(element)
+    builder.settings.refuse_unused(file)
+    builder.refuse_misspelt_metadata()
+    acting = [element for element in root.children if element.tag != "variable"]
+    if not acting or acting[-1].tag != "write":
+        raise (acting[-1] if acting else root).error("these rows go nowhere; add a <write>")
+    return Job(tuple(builder.streams))
+
+
+class _Builder:
+    """Has a method for each element that <pipeline> can hold."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.settings, self.name = settings, name
+        self.streams: list[Stream] = []
+        self.flowing: list[str] = []  # the streams whose rows reach the next element
+        self.pinned: set[str] = set()
+        self.used: dict[str, Element] = {}  # each column, and where it is first used
+
+    def refuse_misspelt_metadata(self) -> None:
+        """Temporary metadata that nothing pins are null, on which a rule may delete every record."""
+        prefix = metadata_column(TEMPORARY)
+        pinned = [name.removeprefix(prefix) for name in self.pinned if name.startswith(prefix)]
+        for column, element in self.used.items():
+            name = column.removeprefix(prefix)
+            if name != column and name not in pinned and (close := get_close_matches(name, pinned, 1, 0.8)):
+                raise element.error(f"nothing pins the metadata #{name}; did you mean #{close[0]}?")
+
+    def variable(self, element: Element) -> None:
+        self.settings.declare(element)
+
+    def read(self, element: Element) -> None:
+        element.allow((), (*_READS, "pin"))
+        endpoint = element.one_of(_READS)
+        read, steps = read_of(endpoint, self.settings)
+        self.flowing.append(self._begin(element, read))
+        self._add(endpoint, steps)
+        for pin in (*endpoint.each("pin"), *element.each("pin")):
+            self._pin(pin, ("row",))
+
+    def pin(self, element: Element) -> None:
+        self._join(element)
+        self._pin(element, ("row",))
+
+    def sort(self, element: Element) -> None:
+        self._join(element)
+        element.allow(("key",))
+        self._add(element, [Sort(order_by=f"{self.settings.sql(element.required('key')).code} NULLS FIRST")])
+
+    def merge(self, element: Element) -> None:
+        self._join(element)
+        element.allow(("key",))
+        self._add(element, [Merge(key=self.settings.sql(element.required("key")).code)])
+
+    def select(self, element: Element) -> None:
+        self._join(element)
+        element.allow((), ("fields",))
+        fields = element.one_of(("fields",))
+        fields.allow(("where",))
+        self._add(element, [Select(rule=self.settings.condition(fields.required("where"), ("attr",)))])
+
+    def write(self, element: Element) -> None:
+        self._join(element)
+        element.allow((), (*_WRITES, "pin"))
+        endpoint = element.one_of(_WRITES)
+        steps = steps_of(endpoint, self.settings)
+        if INDEX in self.settings.columns:  # which only a step can count
+            steps.insert(0, Pin(values={INDEX: quote(INDEX)}))
+        self._add(endpoint, steps)
+        pins = [*endpoint.each("pin"), *element.each("pin")]
+        if pins and endpoint.tag == "file":
+            self._add(endpoint, [PinFile(name=FILE_NAME, path=FILE_PATH)])
+        for pin in pins:
+            self._pin(pin, ("row", "file") if endpoint.tag == "file" else ("row",))
+
+    def _pin(self, element: Element, scope: Sequence[str]) -> None:
+        element.allow((), ("metadata",))
+        for metadata in element.children:
+            metadata.allow(("value",))
+            name = metadata_column(self.settings.text(metadata.required("name")).removeprefix("this."))
+            self.pinned.add(name)
+            self._add(
+                metadata, [Pin(values={name: self.settings.sql(metadata.required("value"), scope).code})]
+            )
+
+    def _begin(self, element: Element, read: Read | None, inputs: Sequence[str] = ()) -> str:
+        name = f"{self.name} {len(self.streams)}" if self.streams else self.name
+        self.streams.append(Stream(read, (), name, tuple(inputs), (element.place,)))
+        return name
+
+    def _join(self, element: Element) -> None:
+        """Each read adds its rows after those that were flowing already."""
+        if not self.flowing:
+            raise element.error(f"<{element.tag}> needs a <read> before it")
+        if len(self.flowing) > 1:
+            self.flowing = [self._begin(element, None, self.flowing)]
+
+    def _add(self, element: Element, steps: Sequence[Step]) -> None:
+        """In the gateway, an attribute that a record lacks is null."""
+        if used := self.settings.columns - {INDEX}:
+            steps = [MayLack(names=tuple(sorted(used))), *steps]
+        self.used = dict.fromkeys(used, element) | self.used
+        self.settings.columns.clear()
+        stream = self.streams[-1]
+        places = (*stream.places, *[element.place] * len(steps))
+        self.streams[-1] = replace(stream, steps=(*stream.steps, *steps), places=places)

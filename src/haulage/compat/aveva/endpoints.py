@@ -1,0 +1,223 @@
+"""What <read> and <write> hold: a file with its format, a database, a waypoint or the console."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from haulage import waypoints as waypoint
+from haulage.compat.aveva.document import Element
+from haulage.compat.aveva.functions import Sql
+from haulage.compat.aveva.settings import Settings, template
+from haulage.databases import back_end_of
+from haulage.errors import placed, unknown
+from haulage.job import Load, Read, Step, Write
+from haulage.job.file_input import EVERY_ROW
+from haulage.job.file_output import Style
+from haulage.job.options import build
+from haulage.job.steps import Pin, Select
+from haulage.pipelines.variables import as_location, as_sql, refuse_secrets, sql_dialect
+from haulage.sql.names import quote, quote_all
+
+T = TypeVar("T")
+
+DATABASES = ("sql-server", "sqlserver")
+_TEXT_TEMPLATES = {"csv": "csv", "tab": "tsv", "csv-excel": "csv-excel"}
+_FORMATS = {"excel": "xlsx", "eiwm": "eiwm", "binary": "binary"}
+# For each format's element, its attributes that are simply options.
+_READING = {
+    "text": {"delimiter": "delimiter", "encoding": "encoding"},
+    "excel": {"sheet": "sheet"},
+    "eiwm": {},
+}
+_WRITING = {
+    "text": {
+        "delimiter": "output_delimiter",
+        "quote": "output_quote",
+        "escape": "output_escape",
+        "null": "output_null",
+        "encoding": "output_encoding",
+        "line-end": "line_end",
+        "used-columns": "used_columns",
+    },
+    "excel": {"freeze": "freeze", "used-columns": "used_columns"},
+    "eiwm": {"template": "eiwm_template", "id": "eiwm_id"},
+    "binary": {},
+}
+_BY_RULE = {"text": ("template", "header"), "excel": ("sheet", "header"), "binary": ("include-attribute",)}
+_CHILDREN = {"excel": ("style",), "eiwm": ("dataset",)}
+_MERGING = {
+    "timeout": "timeout",
+    "buffer-size": "buffer_rows",
+    "update-timestamp": "timestamp",
+    "date-created-field": "created_column",
+    "date-updated-field": "updated_column",
+    "history-table": "history_table",
+}
+_STYLING = {
+    name.replace("_", "-"): name for name in ("columns", "fill", "color", "bold", "italic", "number_format")
+}
+_WAYPOINT_KEY = "#waypoint key"
+
+
+def read_of(element: Element, settings: Settings) -> tuple[Read, list[Step]]:
+    """The read, and any steps that belong to it."""
+    if element.tag == "waypoint":
+        element.allow(("folder", "include-content"), ("pin",))
+        no_content = not settings.flag(element, "include-content", default=True)
+        return _built(Read, element, source=_waypoint(element, settings), no_content=no_content), []
+    if element.tag == "file":
+        element.allow(("folder", "file"), (*_READING, "pin"))
+        form = element.one_of(_READING)
+        form.allow([*_READING[form.tag], *(["template"] if form.tag == "text" else [])])
+        folder = settings.text(element.attributes["folder"]) if "folder" in element.attributes else ""
+        path = _local(os.path.join(folder, settings.text(element.required("file"))), element)
+        kind = _format(form, settings).removesuffix("-excel")
+        given = _options(form, _READING[form.tag], settings)
+        return _built(Read, form, source=path, input_format=kind, one_table=True, **EVERY_ROW, **given), []
+    element.allow(("connection-string", "include-binary"), ("query", "pin"))
+    source, query = _connection(element, settings), element.one_of(("query",))
+    query.allow()
+    if not query.body:
+        raise query.error("<query> is empty")
+    pieces = settings.fixed(query.body)
+    with placed(query.place):
+        refuse_secrets(pieces)
+        sql = as_sql(pieces, sql_dialect(source)).strip()
+    keeps_bytes = settings.flag(element, "include-binary", default=True)
+    read = _built(Read, element, source=source, query=sql)
+    return read, [] if keeps_bytes else [Select(rule="type <> 'bytes'")]
+
+
+def steps_of(element: Element, settings: Settings) -> list[Step]:
+    """Those of a <write>'s endpoint."""
+    if element.tag == "console":
+        element.allow((), ("text", "pin"))
+        encoding = (
+            _encoding(element.one_of(("text",)), settings) if element.each("text") else {"format": "table"}
+        )
+        return [_built(Write, element, dest="-", **encoding)]
+    if element.tag == "file":
+        element.allow(("folder", "file", "overwrite"), (*_WRITING, "pin"))
+        encoding = _encoding(element.one_of(_WRITING), settings)
+        dest, path = _destination(element, settings)
+        overwrite = settings.flag(element, "overwrite")
+        return [_built(Write, element, dest=dest, path=path, loose=True, overwrite=overwrite, **encoding)]
+    return _waypoint_load(element, settings) if element.tag == "waypoint" else [_merge(element, settings)]
+
+
+def _waypoint_load(element: Element, settings: Settings) -> list[Step]:
+    element.allow(("folder", "key", "delete", "only-changed"), ("pin",))
+    delete = element.attributes.get("delete")
+    load = _built(
+        Load,
+        element,
+        target=_waypoint(element, settings),
+        key=quote(_WAYPOINT_KEY),
+        delete_when=delete and settings.condition(delete),
+        only_changed=settings.flag(element, "only-changed"),
+    )
+    return [Pin(values={_WAYPOINT_KEY: f"nullif({settings.sql(element.required('key')).text}, '')"}), load]
+
+
+def _merge(element: Element, settings: Settings) -> Load:
+    element.allow(("connection-string", "target-table", *_MERGING), ("keys", "pin"))
+    keys = element.one_of(("keys",))
+    keys.allow((), ("key",))
+    for key in keys.children:
+        key.allow()
+    if not keys.children:
+        raise keys.error("<keys> needs a <key>")
+    return _built(
+        Load,
+        element,
+        target=_connection(element, settings),
+        mode="upsert",
+        key=quote_all(settings.text(key.required("name")) for key in keys.children),
+        target_table=template(settings.pieces(element.required("target-table"))),
+        **{name: value for name, value in _options(element, _MERGING, settings).items() if value},
+    )
+
+
+def _encoding(form: Element, settings: Settings) -> dict[str, Any]:
+    form.allow([*_WRITING[form.tag], *_BY_RULE.get(form.tag, ())], _CHILDREN.get(form.tag, ()))
+    options: dict[str, Any] = {
+        "format": _format(form, settings),
+        "no_header": not settings.flag(form, "header", default=True),
+        "styles": [_style(style, settings) for style in form.each("style")] or None,
+        "eiwm_datasets": dict(_dataset(dataset, settings) for dataset in form.each("dataset")) or None,
+        **_options(form, _WRITING[form.tag], settings),
+    }
+    if rule := form.attributes.get("include-attribute"):
+        options["content_rule"] = settings.condition(rule, ("attr",))
+    if sheet := form.attributes.get("sheet"):
+        if any(isinstance(piece, Sql) for piece in settings.pieces(sheet)):
+            options["sheet_by"] = settings.sql(sheet).text
+        else:
+            options["sheet_name"] = settings.text(sheet)
+    return options
+
+
+def _style(element: Element, settings: Settings) -> Style:
+    element.allow(("when", *_STYLING))
+    when = element.attributes.get("when")
+    return _built(
+        Style, element, when=when and settings.condition(when), **_options(element, _STYLING, settings)
+    )
+
+
+def _dataset(element: Element, settings: Settings) -> tuple[str, str]:
+    element.allow(("class", "columns"))
+    return settings.text(element.required("class")), settings.text(element.required("columns"))
+
+
+def _format(form: Element, settings: Settings) -> str:
+    if form.tag != "text":
+        return _FORMATS[form.tag]
+    name = settings.text(form.attributes["template"]) if "template" in form.attributes else "csv"
+    if name.lower() not in _TEXT_TEMPLATES:
+        raise form.attributes["template"].error(unknown("template", name, _TEXT_TEMPLATES))
+    return _TEXT_TEMPLATES[name.lower()]
+
+
+def _destination(element: Element, settings: Settings) -> tuple[str, str]:
+    """The folder that every row shares, and the template for the rest. A row's values never make folders."""
+    folder = settings.pieces(element.attributes["folder"]) if "folder" in element.attributes else []
+    is_closed = not folder or (isinstance(folder[-1], str) and folder[-1].endswith(("/", "\\")))
+    pieces = [*folder, "" if is_closed else "/", *settings.pieces(element.required("file"))]
+    pieces = [piece.replace("\\", "/") if isinstance(piece, str) else piece for piece in pieces]
+    fixed = next((place for place, piece in enumerate(pieces) if isinstance(piece, Sql)), len(pieces))
+    dest, slash, start = "".join(map(str, pieces[:fixed])).rpartition("/")
+    path = template([start, *pieces[fixed:]])
+    if not re.search(r"\.\w+$", path) and not element.each("binary"):
+        raise element.attributes["file"].error("a file's name must end in an extension, such as .csv")
+    return _local(dest.rstrip("/") or slash or ".", element), path
+
+
+def _local(path: str, element: Element) -> str:
+    if os.name != "nt" and re.match(r"[A-Za-z]:[/\\]|[/\\]{2}", path):
+        raise element.error(f"{path} names a Windows drive or share; give a folder of this machine")
+    return path.replace("\\", "/")
+
+
+def _waypoint(element: Element, settings: Settings) -> str:
+    return waypoint.PREFIX + _local(settings.text(element.required("folder")), element)
+
+
+def _connection(element: Element, settings: Settings) -> str:
+    setting = element.required("connection-string")
+    pieces = settings.fixed(setting)
+    with placed(setting.place()):
+        location = as_location(pieces)
+    if back_end_of(location) in (None, "waypoint"):
+        raise setting.error("expected Server=...;Database=...; or a database's URL")
+    return location
+
+
+def _options(element: Element, names: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    return {names[name]: settings.text(value) for name, value in element.attributes.items() if name in names}
+
+
+def _built(group: type[T], element: Element, **values: Any) -> T:
+    with placed(element.place):
+        return build(group, values)

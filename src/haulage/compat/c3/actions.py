@@ -1,0 +1,77 @@
+"""A targetAction as a job's source or target."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from haulage import progress
+from haulage.errors import HaulageError, UsageError
+from haulage.execution.context import Context
+from haulage.execution.sorting.spill import spool
+from haulage.job import Read, Runtime
+from haulage.plan.table_plan import TablePlan, in_order
+from haulage.schema import JSON
+from haulage.selection import select
+from haulage.source import Scan
+from haulage.sql.names import quote
+
+BATCH = "#batch"
+_IDS_PER_CALL = 10_000
+
+
+@contextmanager
+def chosen_ids(read: Read) -> Iterator[Scan]:
+    """In order, as the first column. The source is closed by then, so that an action may write to it."""
+    with Context(Runtime(workers=1)) as context:
+        with select(read, context) as selected:
+            (feed,) = selected.feeds
+            key = feed.stored.key_columns or ("id",)
+            if len(key) > 1 or key[0] not in feed.stored.names:
+                raise UsageError(f"{feed.label} needs a primary key of one column, or a column called id")
+            selection = replace(
+                feed.selection, columns=quote(key[0]), order_by=read.order_by or quote(key[0])
+            )
+            scan = TablePlan(feed.source, feed.stored, selection, context).consume(
+                lambda scan: spool(scan, context)
+            )
+        yield in_order(scan, selection.order_by, context)
+
+
+def results(
+    read: Read, call: Callable[[list[Any]], Any], files: int | None, most: int | None
+) -> Iterator[Any]:
+    """What the action gives for each batch of ids, with the batch's number."""
+    advance = progress.listener.get()  # the job's own, through which it is cancelled
+    with chosen_ids(read) as scan:
+        ids, total = (id for batch in scan.batches() for id in batch.column(0).to_pylist()), scan.rows or 0
+        for number in range(min(files, total) if files else -(-total // (most or _IDS_PER_CALL))):
+            size = total // files + (number < total % files) if files else most or _IDS_PER_CALL
+            advance(0)
+            result = call(list(islice(ids, size)))
+            if hasattr(result, "__arrow_c_stream__"):
+                rows = pa.table(result)
+                yield rows.append_column(BATCH, pa.repeat(number, len(rows)))
+                continue
+            for record in [result] if isinstance(result, Mapping) else result or ():
+                if not isinstance(record, Mapping):
+                    raise HaulageError(
+                        "targetAction must return a dict, an iterable of dicts or an Arrow table"
+                    )
+                yield {**record, BATCH: number}
+
+
+def taking_records(action: Callable[[list[dict[str, Any]]], Any]) -> Callable[[pa.RecordBatch], None]:
+    def target(batch: pa.RecordBatch) -> None:
+        records = batch.to_pylist()
+        for name in (field.name for field in batch.schema if field.type == JSON):
+            for record in records:
+                record[name] = record[name] and msgspec.json.decode(record[name])
+        action(records)
+
+    target.__name__ = getattr(action, "__name__", "targetAction")
+    return target

@@ -1,0 +1,151 @@
+"""What a column would round, cut or refuse, beyond what its Arrow type says."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import Numbers, storage_of, to_numpy, valid_mask
+from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.masks import as_mask
+from haulage.errors import DataError
+from haulage.results import some
+from haulage.schema import TEXT, Column
+
+
+@dataclass(frozen=True)
+class Rule:
+    broken: Callable[[pa.Array], Numbers]  # marks the values that break it; picklable
+    reason: str  # follows the value in a sentence
+
+
+@dataclass(frozen=True)
+class ColumnCoercion:
+    """The engine converts values to the column's `type`, exactly, and then applies the rules.
+
+    Text goes to a column of the form "text" or "literal" as it is, after `respell`.
+    """
+
+    column: Column
+    rules: tuple[Rule, ...] = ()
+    respell: Callable[[pa.Array], pa.Array] | None = None
+
+
+def not_null() -> Rule:
+    return Rule(_is_null, "is not allowed")
+
+
+def between(low: int, high: int, reason: str) -> Rule:
+    """For dates and times, by the number that Arrow stores."""
+    return Rule(partial(_outside, low, high), reason)
+
+
+def at_least_bytes(length: int) -> Rule:
+    return Rule(partial(_shorter, length), f"would be padded to {length:,} bytes")
+
+
+def one_of(labels: Sequence[str]) -> Rule:
+    return Rule(partial(_unlisted, labels), f"is not one of {some(map(repr, labels))}")
+
+
+def at_most_characters(length: int) -> Rule:
+    return Rule(partial(_longer, length, pc.utf8_length), f"is longer than {length:,} characters")
+
+
+def at_most_bytes(length: int) -> Rule:
+    return Rule(partial(_longer, length, pc.binary_length), f"is longer than {length:,} bytes")
+
+
+def second_digits(digits: int) -> Rule:
+    """For times and timestamps in microseconds."""
+    return Rule(partial(_finer, 10 ** (6 - digits)), f"would be rounded to {digits} digits of a second")
+
+
+def without_pattern(pattern: str, reason: str) -> Rule:
+    """For text."""
+    return Rule(partial(_holds, pattern), reason)
+
+
+def fraction_digits(digits: int) -> Rule:
+    """For numbers and times that are held as text."""
+    return without_pattern(rf"\.\d{{{digits}}}\d*[1-9]", f"would be rounded to {digits} decimal places")
+
+
+def no_nan(engine: str) -> Rule:
+    return Rule(_is_nan, f"is a number that {engine} cannot hold")
+
+
+def finite(engine: str) -> Rule:
+    return Rule(_is_not_finite, f"is a number that {engine} cannot hold")
+
+
+def no_negative_zero(place: str) -> Rule:
+    return Rule(_is_negative_zero, f"would lose its sign in {place} (add 0 to it in --columns to allow that)")
+
+
+def refuse_mixed(column: Column, engine: str) -> None:
+    """Only SQLite has a type for a new column whose values are of several kinds."""
+    if column.form == "literal":
+        raise DataError(
+            f"column {column.name!r} holds values of several kinds, and no {engine} type keeps them apart. "
+            "Create the table first, with the type that they should all have"
+        )
+
+
+def for_items(rule: Rule) -> Rule:
+    """The same rule for each item of a list."""
+    return Rule(partial(_any_item, rule.broken), f"has an item that {rule.reason}")
+
+
+def _longer(most: int, length: Callable[[pa.Array], pa.Array], text: pa.Array) -> Numbers:
+    return as_mask(pc.greater(length(storage_of(text)), most))
+
+
+def _finer(step: int, moments: pa.Array) -> Numbers:
+    return (to_numpy(moments, np.int64) % step != 0) & valid_mask(moments)  # type: ignore[no-any-return]
+
+
+def _holds(pattern: str, text: pa.Array) -> Numbers:
+    return as_mask(pc.match_substring_regex(storage_of(text), pattern))
+
+
+def _is_nan(floats: pa.Array) -> Numbers:
+    return as_mask(pc.is_nan(floats))
+
+
+def _is_not_finite(floats: pa.Array) -> Numbers:
+    return as_mask(pc.invert(pc.is_finite(floats)))
+
+
+def _is_negative_zero(floats: pa.Array) -> Numbers:
+    bits = to_numpy(floats, f"i{floats.type.byte_width}")
+    return (bits == np.iinfo(bits.dtype).min) & valid_mask(floats)  # type: ignore[no-any-return]
+
+
+def _any_item(broken: Callable[[pa.Array], Numbers], lists: pa.Array) -> Numbers:
+    marked = np.zeros(len(lists), bool)
+    if len(items := lists.flatten()):
+        lengths = to_numpy(pc.list_value_length(lists).fill_null(0), np.int32)
+        marked[np.repeat(np.arange(len(lists)), lengths)[broken(items)]] = True
+    return marked
+
+
+def _is_null(values: pa.Array) -> Numbers:
+    return ~valid_mask(values)
+
+
+def _outside(low: int, high: int, values: pa.Array) -> Numbers:
+    stored = to_numpy(values, f"i{values.type.byte_width}")
+    return ((stored < low) | (stored > high)) & valid_mask(values)
+
+
+def _shorter(length: int, values: pa.Array) -> Numbers:
+    return as_mask(pc.less(pc.binary_length(values), length))
+
+
+def _unlisted(labels: Sequence[str], text: pa.Array) -> Numbers:
+    listed = from_pieces([label.encode() for label in labels]) if labels else pa.nulls(0, TEXT)
+    return ~as_mask(pc.is_in(text, listed)) & valid_mask(text)

@@ -1,0 +1,104 @@
+"""Gives each value the type of its column in the target, exactly, or says why it cannot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import Numbers, storage_of, with_type
+from haulage.arrow.json_tokens import from_pieces, token_text, without_nulls
+from haulage.arrow.masks import matches
+from haulage.arrow.parse import is_number, parse_each, why_unparsable
+from haulage.arrow.text import to_json, to_text
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.literals import literal_text
+from haulage.errors import DataError
+from haulage.schema import JSON, TEXT, Column
+
+_LONGEST_SHOWN = 60
+
+
+@dataclass
+class Converted:
+    values: pa.Array
+    # Each has a mask of values that cannot be loaded, and gives the reason for a value's text.
+    faults: list[tuple[Numbers, Callable[[str], str]]] = field(default_factory=list)
+
+
+def convert(array: pa.Array, given: Column, slot: ColumnCoercion) -> Converted:
+    converted = _as_type(array, given, slot.column)
+    becomes_number = is_number(slot.column.type) or slot.column.near == pa.float64()
+    is_text = (
+        given.type in (TEXT, JSON) and given.form != "text" and not given.inferred
+    )  # and not just a file's
+    if becomes_number and is_text and (padded := matches(value_text(array, given), r"\s*[+-]?0\d.*")).any():
+        converted.faults.append((padded, lambda _: "is text, and would lose its leading zeros as a number"))
+    if slot.respell:
+        converted.values = slot.respell(converted.values)
+    for rule in slot.rules:
+        if (broken := rule.broken(converted.values)).any():
+            converted.faults.append((broken, lambda _, reason=rule.reason: reason))  # type: ignore[misc]
+    return converted
+
+
+def convert_one(text: str | None, slot: ColumnCoercion, what: str) -> pa.Array:
+    """A value that a user typed."""
+    array = pa.nulls(1, TEXT) if text is None else from_pieces([text.encode()])
+    converted = convert(array, Column("", TEXT), slot)
+    for _, reason in converted.faults:
+        raise DataError(f"{what}: {shown(text)} {reason(text or '')}")
+    return converted.values
+
+
+def value_text(array: pa.Array, given: Column) -> pa.Array:
+    """Each value as a person would type it."""
+    if given.form == "literal":
+        return pc.replace_substring_regex(literal_text(array), r"^(-?)9e999$", r"\1Infinity")
+    if array.type == JSON:
+        return token_text(without_nulls(pc.ascii_trim_whitespace(storage_of(array))))
+    return to_text(array)
+
+
+def shown(text: str | None) -> str:
+    if text is None:
+        return "NULL"
+    return repr(text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 3] + "...")
+
+
+def _as_type(array: pa.Array, given: Column, column: Column) -> Converted:
+    kind = column.type
+    if array.type == kind and (given.form == "literal") == (column.form == "literal"):
+        return Converted(array)
+    if array.null_count == len(array):
+        return Converted(pa.nulls(len(array), kind))
+    if kind == JSON and array.type != TEXT:
+        return Converted(with_type(to_json(array), JSON))
+    if kind == TEXT and array.type == JSON and column.form == "native":
+        return Converted(storage_of(array))  # whole, so that 8 and "8" stay apart
+    if _casts_exactly(array.type, kind):
+        try:
+            return Converted(array.cast(kind))
+        except pa.ArrowInvalid:
+            pass  # some value does not fit: find it
+    text = value_text(array, given)
+    values, bad = parse_each(text, kind)
+    converted = Converted(values, [(bad, lambda text: why_unparsable(text, kind))] if bad.any() else [])
+    if given.form == "literal" and (broken := _is_broken_text(array)).any():
+        converted.faults.append((broken, lambda _: "is text that is not UTF-8"))
+    return converted
+
+
+def _casts_exactly(source: pa.DataType, kind: pa.DataType) -> bool:
+    """Whether Arrow's cast either keeps every value or raises."""
+    is_a = pa.types
+    if is_a.is_integer(source) or is_a.is_boolean(source):
+        return bool(is_a.is_integer(kind) or (is_a.is_floating(kind) and is_a.is_integer(source)))
+    if is_a.is_decimal(source):
+        return bool(is_a.is_decimal(kind) and 0 <= kind.scale - source.scale <= 38 - source.precision)
+    return (source, kind) == (pa.float32(), pa.float64())
+
+
+def _is_broken_text(literals: pa.Array) -> Numbers:
+    return np.asarray(pc.starts_with(literals, "CAST(").fill_null(False))

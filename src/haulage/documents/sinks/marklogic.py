@@ -1,0 +1,69 @@
+"""Loads documents into MarkLogic: all are judged first, and only then is the first one written."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.documents.marklogic.failed import FailedDocuments
+from haulage.documents.marklogic.target import MarkLogicTarget
+from haulage.documents.sinks.pending import VERDICT, pending
+from haulage.documents.sinks.result import DocumentsResult
+from haulage.documents.table import URI, Failure
+from haulage.errors import HaulageError
+from haulage.execution.context import Context
+from haulage.execution.sorting.spill import as_batch
+from haulage.job.load import Load
+from haulage.load.rejects import Refuser, RejectsFile
+from haulage.progress import advance
+from haulage.results import count
+from haulage.schema import TEXT
+from haulage.source import Part, Scan
+
+
+def into_marklogic(load: Load, make: Callable[[], Scan], result: DocumentsResult, context: Context) -> None:
+    rejects = RejectsFile(load.rejects) if load.rejects else None
+    with closing(MarkLogicTarget(load)) as target:
+        target.connection.ping()  # a wrong password should not wait for a long read
+        documents = make()
+        to_write = pending(documents, target.each_request(target.judge, documents.batches()), result, context)
+        if context.runtime.dry_run:
+            return
+        refuser = Refuser(to_write.table, [URI], context.spill_store(), "")
+        refused: list[Part] = []
+        first = ""
+        with closing(FailedDocuments(load.failed_documents_path)) as failed:
+            for rows, failures in _written(target, to_write, result):
+                first = first or f"{failures[0].document.uri}: {failures[0].reason}"
+                for failure in failures:
+                    failed.add(*failure)
+                if rejects:
+                    refused += refuser.refuse(as_batch(rows), [failure.reason for failure in failures])
+    result.reject_files = failed.files
+    if rejects and (refused or rejects.path.exists()):
+        rejects.write(refused)
+    if refused:
+        result.rejects = load.rejects
+        result.reject_files.append(str(load.rejects))
+    if result.rejected and not result.reject_files:
+        raise HaulageError(
+            f"MarkLogic refused {count(result.rejected, 'document')} of {result.rows:,}, and holds the rest. "
+            f"The first was {first}. To keep them all, give --rejects or --failed-documents-path"
+        )
+
+
+def _written(
+    target: MarkLogicTarget, documents: Scan, result: DocumentsResult
+) -> Iterator[tuple[pa.Table, list[Failure]]]:
+    """Writes and counts all the documents, and yields those that fail."""
+    try:
+        for rows, failures in target.each_request(target.write, documents.batches()):
+            failing = pc.is_in(rows[URI], pa.array([failure.document.uri for failure in failures], TEXT))
+            result.add(pc.if_else(failing, "rejected", rows[VERDICT]).to_pylist())
+            advance(len(rows))
+            if failures:
+                yield rows.filter(failing), failures
+    except HaulageError as error:
+        error.args = (f"{error}. Some documents may be written; the same command will finish the job",)
+        raise

@@ -1,0 +1,110 @@
+"""Gives each document a path in a folder, which no other has on any kind of disk."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from haulage.arrow.arrays import Numbers
+from haulage.arrow.json_tokens import from_texts
+from haulage.documents.records import digests
+from haulage.documents.table import URI
+from haulage.errors import DataError
+from haulage.execution.context import Context
+from haulage.execution.partitioning.segments import folded, segment
+from haulage.execution.sorting.repeats import find_repeats, row_at
+from haulage.execution.sorting.spill import SpilledPart, spill, spool
+from haulage.plan.steps.changes import each_batch
+from haulage.schema import TEXT, Column, Table
+from haulage.source import Scan
+from haulage.storage import Store
+from haulage.storage.local import LocalStore
+
+PATH = "#path"
+# Files and folders. A folder's path ends in a slash, and what is there already has no URI.
+_ENTRIES = Table("entries", (Column(PATH, TEXT), Column(URI, TEXT)))
+_FILES_AT_A_TIME = 5000
+
+
+def with_paths(documents: Scan, context: Context) -> Scan:
+    table = documents.table.widened([Column(PATH, TEXT, hidden=True)])
+    return spool(each_batch(documents, table, _add_paths), context)
+
+
+def _add_paths(documents: pa.RecordBatch) -> pa.RecordBatch:
+    """Each is inside the folder, and the same whatever else is there."""
+    uris = (uri.removeprefix("/").split("/") for uri in documents[URI].to_pylist())
+    return documents.append_column(PATH, pa.array(("/".join(map(segment, uri)) for uri in uris), TEXT))
+
+
+def refuse_shared_paths(documents: Scan, dest: Store, context: Context) -> None:
+    """Among the documents, and between them and what the folder holds."""
+    is_needed = bytearray(1 << 23)  # by a folder's hash, since each document may have its own
+
+    def mark(folder: str) -> int:
+        return hash(folded(folder)) % len(is_needed)
+
+    def own_folders() -> Iterator[tuple[str, str]]:
+        for batch in documents.batches():
+            parents = (path[: path.rfind("/") + 1] for path in batch[PATH].to_pylist())
+            for parent, uri in dict(zip(parents, batch[URI].to_pylist(), strict=True)).items():
+                for folder in _with_ancestors(parent):
+                    is_needed[mark(folder)] = True
+                    yield folder, uri
+
+    folders = _spilled(own_folders(), context)
+    held = _spilled(((path, None) for path in _listed(dest, lambda folder: is_needed[mark(folder)])), context)
+    entries = Scan(_ENTRIES, [*held, *folders, *documents.parts])
+    first_own, first_file = (sum(part.rows for part in parts) for parts in (held, held + folders))
+    for repeats in find_repeats(entries, _path_keys, context):
+        is_shared = (repeats.differs & (repeats.positions >= first_own)) | (repeats.previous >= first_file)
+        if is_shared.any():
+            at = is_shared.argmax()
+            raise _shared(dest, *(row_at(entries, int(p[at])) for p in (repeats.previous, repeats.positions)))
+
+
+def _with_ancestors(folder: str) -> Iterator[str]:
+    return (folder[: slash.end()] for slash in re.finditer("/", folder))
+
+
+def _listed(dest: Store, is_needed: Callable[[str], int]) -> Iterator[str]:
+    """A disk's other folders may be vast, or closed to this user."""
+    if not isinstance(dest, LocalStore):
+        for path, _ in dest.list():
+            yield from (*_with_ancestors(path), path)
+        return
+    pending = [""] if dest.root.is_dir() else []
+    while pending:
+        with os.scandir(dest.root / (folder := pending.pop())) as entries:
+            for entry in entries:
+                yield (path := folder + entry.name + "/" * entry.is_dir())
+                if path.endswith("/") and is_needed(path):
+                    pending.append(path)
+
+
+def _spilled(entries: Iterator[tuple[str, str | None]], context: Context) -> list[SpilledPart]:
+    lots = iter(lambda: list(islice(entries, _FILES_AT_A_TIME)), [])
+    batches = (pa.record_batch(list(map(from_texts, zip(*lot, strict=True))), _ENTRIES.names) for lot in lots)
+    return spill(batches, _ENTRIES.arrow_schema, context.spill_store())
+
+
+def _path_keys(entries: pa.RecordBatch) -> Numbers:
+    """Two folders can be one without loss, so their spelling does not count."""
+    paths = entries[PATH].to_pylist()
+    names = [folded(path.removesuffix("/")) for path in paths]
+    spellings = ["" if path.endswith("/") else path for path in paths]
+    return np.hstack([digests(pa.array(texts, TEXT)) for texts in (names, spellings)])
+
+
+def _shared(dest: Store, *entries: pa.RecordBatch) -> DataError:
+    paths, uris = ([entry[name][0].as_py() for entry in entries] for name in _ENTRIES.names)
+    both = f"the URI {uris[1]!r} and {f'the URI {uris[0]!r}' if uris[0] else dest.url(paths[0])}"
+    if any(path.endswith("/") for path in paths):
+        return DataError(f"{both} need a file and a folder of one name; see --uri-suffix")
+    return DataError(
+        f"{both} would be one file, at least on a disk that ignores letter case; "
+        "tell them apart, such as with {#uuid} in --uri-template"
+    )

@@ -1,1 +1,0 @@
-"""Plans work into tasks over Arrow batches, and runs them."""

@@ -1,0 +1,1 @@
+"""Assigns each row to a partition, and each partition to a path."""

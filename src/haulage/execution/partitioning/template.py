@@ -1,0 +1,165 @@
+"""A --path template or --partition-by list: which partition a row is in, and where that partition goes."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from haulage.errors import DataError, UsageError
+from haulage.execution.partitioning.segments import EMPTY, folded, segment, segments
+from haulage.formats import named_by
+from haulage.job.write import Layout
+from haulage.sql.lists import split_alias, split_list, top_level
+from haulage.sql.names import unquote
+
+Value = str | tuple[str | None, ...] | None  # a list gives one folder per element
+PartitionKey = tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    expression: str
+    name: str
+    time_format: str | None = None
+    nested_under: str | None = None  # a prefix: the rest of the value gives folders
+
+
+@dataclass(frozen=True)
+class Template:
+    """`texts` stand before, between and after the islands."""
+
+    texts: tuple[str, ...] = ("",)
+    islands: tuple[Placeholder, ...] = ()
+    is_hive: bool = False
+    always_files: bool = False  # even with no extension
+
+    @property
+    def names_files(self) -> bool:
+        """Whether it ends in an extension. A version such as v1.2 is none."""
+        return self.always_files or bool(
+            named_by(self.texts[-1])[0] or re.search(r"\.[^\W\d]\w{0,7}$", self.texts[-1])
+        )
+
+    def values(self, key: PartitionKey) -> dict[str, Value]:
+        return {island.name: value for island, value in zip(self.islands, key, strict=True)}
+
+    def paths(self, keys: Collection[PartitionKey]) -> dict[PartitionKey, str]:
+        """All at once, since values that differ only in letter case need more escaping than others."""
+        spellings = [
+            self._spellings(place, {key[place] for key in keys}) for place in range(len(self.islands))
+        ]
+        paths: dict[PartitionKey, str] = {}
+        owners: dict[str, PartitionKey] = {}
+        for key in keys:
+            spelled = (
+                spelling[value] + text
+                for spelling, value, text in zip(spellings, key, self.texts[1:], strict=True)
+            )
+            paths[key] = (self.texts[0] + "".join(spelled)).rstrip("/")
+            if (other := owners.setdefault(folded(paths[key]), key)) != key:
+                raise DataError(
+                    f"the partitions {other} and {key} would share the path {paths[key]}; "
+                    "put a / between the expressions in --path"
+                )
+        return paths
+
+    def _spellings(self, place: int, values: set[Value]) -> dict[Value, str]:
+        # In {a}-{b}, an escaped "-" in a's value keeps (x-y, z) apart from (x, y-z).
+        after = self.texts[place + 1]
+        is_separator = (
+            place + 1 < len(self.islands) and "/" not in after and not self.islands[place].time_format
+        )
+        also = after[:1] if is_separator and not after[:1].isalnum() else ""
+        if (prefix := self.islands[place].nested_under) is not None:
+            folders = {value: _nested(value, prefix) for value in values}
+            spelled = segments({name for names in folders.values() for name in names}, also)
+            return {value: "/".join(spelled[name] for name in names) for value, names in folders.items()}
+        items = {item for value in values for item in (value if isinstance(value, tuple) else [value])}
+        spelled = segments(items, also)
+        if self.is_hive:
+            spelled[""] = ""
+        return {
+            value: "/".join(spelled[item] for item in value) or EMPTY + "LIST"
+            if isinstance(value, tuple)
+            else spelled[value]
+            for value in values
+        }
+
+
+def template_of(layout: Layout) -> Template:
+    if layout.partition_by:
+        islands = [
+            Placeholder(expression, alias or unquote(expression))
+            for expression, alias in map(split_alias, split_list(layout.partition_by))
+        ]
+        texts = [("/" if place else "") + segment(island.name) + "=" for place, island in enumerate(islands)]
+        return Template((*texts, ""), tuple(islands), is_hive=True)
+    return replace(parse(layout.path), always_files=layout.format == "binary") if layout.path else Template()
+
+
+def parse(path: str) -> Template:
+    texts, islands = [""], []
+    for piece in pieces(path):
+        if isinstance(piece, str):
+            texts[-1] += piece
+        else:
+            islands.append(piece)
+            texts.append("")
+    outline = "x".join(texts)
+    if re.search(r'[\\:*?"<>|\x00-\x1f]', outline) or {"", ".", ".."} & set(
+        outline.removesuffix("/").split("/")
+    ):
+        raise UsageError(
+            f'--path {path!r} must be relative, with no empty, . or .. folder and none of \\ : * ? " < > |'
+        )
+    return Template(tuple(texts), tuple(islands))
+
+
+def pieces(path: str) -> Iterator[str | Placeholder]:
+    rest = path
+    while mark := re.search(r"\{\{|\}\}|[{}]", rest):
+        yield rest[: mark.start()]
+        column = len(path) - len(rest) + mark.end()
+        rest = rest[mark.end() :]
+        if len(mark[0]) == 2:
+            yield mark[0][0]
+            continue
+        end = next(top_level(rest, "}"), None) if mark[0] == "{" else None
+        if end is None or not rest[:end].strip():
+            raise UsageError(
+                f"--path {path!r}: the {mark[0]} at character {column} opens or closes no expression"
+            )
+        yield from _islands(rest[:end])
+        rest = rest[end + 1 :]
+    yield rest
+
+
+def _nested(value: Value, prefix: str) -> list[str | None]:
+    """A value that would itself begin with `_other` goes under it whole, so that no two share a folder."""
+    if isinstance(value, tuple):
+        raise UsageError("--path: a prefix and * split text into folders; a list needs neither")
+    names = value.removeprefix(prefix).split("/") if value and value.startswith(prefix) else ["_other"]
+    return ["_other", value] if names[0].casefold() == "_other" else [*names]
+
+
+def _islands(text: str) -> Iterator[str | Placeholder]:
+    if nested := re.fullmatch(r'\s*("[^"]+"|[\w.]+)\s*:(?!:)(.*)\*\s*', text):
+        yield Placeholder(nested[1], unquote(nested[1]), nested_under=nested[2])
+        return
+    colon = next(
+        (
+            place
+            for place in top_level(text, ":")
+            if re.match(r":[^:]*%", text[place:]) and text[place - 1] != ":"
+        ),
+        None,
+    )
+    if colon is None:
+        yield Placeholder(text.strip(), unquote(text.strip()))
+        return
+    expression = text[:colon].strip()
+    for place, time_format in enumerate(
+        text[colon + 1 :].split("/")
+    ):  # the format's own slashes make folders
+        if place:
+            yield "/"
+        yield Placeholder(expression, f"{unquote(expression)}:{time_format}", time_format)

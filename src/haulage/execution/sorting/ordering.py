@@ -1,0 +1,139 @@
+"""An ORDER BY list, as DuckDB means it: NULLs last, NaN greatest, text by code point."""
+
+import copy
+from collections.abc import Collection, Container
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import Numbers, combine_chunks, index_array, storage_of, to_numpy
+from haulage.arrow.expressions import evaluate, result_types
+from haulage.arrow.text import to_text
+from haulage.errors import DataError, UsageError
+from haulage.execution.sorting.text_order import json_order, text_order
+from haulage.schema import JSON, Table
+from haulage.sql.lists import order_terms, without_comments
+from haulage.sql.names import plain_column, quote
+from haulage.sql.references import mentioned
+
+Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
+SortKey = tuple[str, str, str]  # column, direction and place of NULLs, as Arrow takes them
+
+
+class Ordering:
+    """Keys that are not plain columns are computed once, by `with_keys`, and travel with the rows."""
+
+    def __init__(self, sql: str | None, table: Table, excluded: Collection[str] = ()) -> None:
+        self.keys: list[SortKey] = []
+        self._shown: list[str] = []  # the column with each term's value, until one uses an `excluded` column
+        excluded = [*excluded, *(name for name in table.names if name.partition(".")[0] in excluded)]  # paths
+        is_shown = True
+        self._computed: dict[str, str] = {}
+        for term in order_terms(sql):
+            if without_comments(term.expression).isdigit():
+                raise UsageError(f"--order-by takes names, not positions such as {term.expression}")
+            direction = (
+                "descending" if term.descending else "ascending",
+                "at_start" if term.nulls_first else "at_end",
+            )
+            name = plain_column(term.expression, table.names)
+            sql = quote(name) if name else term.expression
+            is_shown = is_shown and not mentioned(term.expression, excluded)
+            if result_types(table.arrow_schema, [sql], use="json") == [JSON]:
+                self.keys += [(self._compute(key), *direction) for key in json_order(sql)]
+                shown = (name or self._compute(sql)) if is_shown else ""
+            else:
+                finer = text_order(table, name) if name else []
+                self.keys += [(self._compute(key), *direction) for key in finer]
+                self.keys.append((shown := name or self._compute(sql), *direction))
+            if is_shown:
+                self._shown.append(shown)
+        kinds = result_types(table.arrow_schema, list(self._computed.values()))
+        self.schema = pa.schema([*table.arrow_schema, *map(pa.field, self._computed, kinds)])
+        for name, *_ in self.keys:
+            if pa.types.is_nested(self.schema.field(name).type):
+                raise UsageError(f"cannot order by {self._computed.get(name, name)}, a nested value")
+
+    def __bool__(self) -> bool:
+        return bool(self.keys)
+
+    def without(self, constants: Container[str]) -> "Ordering":
+        """The same order, among rows that agree in those columns."""
+        rest = copy.copy(self)
+        rest.keys = [key for key in self.keys if key[0] not in constants]
+        return rest
+
+    def with_keys(self, rows: Rows) -> Rows:
+        for name, array in zip(self._computed, evaluate(rows, list(self._computed.values())), strict=True):
+            rows = rows.append_column(name, array)
+        return rows
+
+    def end_keys(self, rows: pa.Table) -> tuple[tuple[str | None, ...], tuple[str | None, ...]]:
+        """The first row's key and the last's, as text."""
+        ends = (
+            pa.concat_arrays([combine_chunks(rows[name][:1]), combine_chunks(rows[name][-1:])])
+            for name in self._shown
+        )
+        try:
+            texts = [to_text(both).to_pylist() for both in ends]
+        except DataError:  # a date that only Parquet can hold
+            return (), ()
+        return tuple(first for first, _ in texts), tuple(last for _, last in texts)
+
+    def positions(self, rows: pa.Table) -> pa.Array:
+        """Where each row of the stable sort comes from."""
+        arrays, directions = [], []
+        for name, direction, nulls in self.keys:
+            array = storage_of(rows[name])
+            if pa.types.is_floating(array.type):  # Arrow would put NaN beside the NULLs
+                arrays.append(pc.is_nan(array))
+                directions.append((direction, nulls))
+            arrays.append(array)
+            directions.append((direction, nulls))
+        if len(arrays) == 1 and _is_integer(arrays[0].type) and len(rows) and not arrays[0].null_count:
+            values = to_numpy(arrays[0], f"i{arrays[0].type.byte_width}").astype(np.int64, copy=False)
+            return index_array(_integer_positions(values if direction == "ascending" else ~values))
+        keys = pa.RecordBatch.from_arrays(arrays, [str(place) for place in range(len(arrays))])
+        return pc.sort_indices(keys, [(str(place), *direction) for place, direction in enumerate(directions)])
+
+    def holds(self, rows: pa.Table) -> bool:
+        """Whether the rows are in order already."""
+        if len(rows) < 2:
+            return True
+        arrays = [storage_of(rows[name]) for name, *_ in self.keys]
+        if any(array.null_count or pa.types.is_floating(array.type) for array in arrays):
+            return bool((np.diff(self.positions(rows).to_numpy().view(np.int64)) > 0).all())
+        tied = True
+        for array, (_, direction, _) in zip(arrays, self.keys, strict=True):
+            wrong = (pc.greater if direction == "ascending" else pc.less)(array[:-1], array[1:])
+            if pc.any(pc.and_(tied, wrong)).as_py():
+                return False
+            tied = pc.and_(tied, pc.equal(array[:-1], array[1:]))
+        return True
+
+    def sort(self, rows: pa.Table) -> pa.Table:
+        return rows if not self or self.holds(rows) else rows.take(self.positions(rows))
+
+    def _compute(self, expression: str) -> str:
+        name = f"#order {len(self._computed)}"
+        self._computed[name] = expression
+        return name
+
+
+def _is_integer(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_signed_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _integer_positions(values: Numbers) -> Numbers:
+    """numpy sorts plain numbers many times faster than it sorts positions, so each carries its own."""
+    packed = (values - values.min()).view(np.uint64)
+    place_bits = len(values).bit_length()
+    lost_bits = max(int(packed.max()).bit_length() + place_bits - 64, 0)
+    packed = (packed >> lost_bits << place_bits) | np.arange(len(values), dtype=np.uint64)
+    packed.sort()
+    order: Numbers = packed & ((1 << place_bits) - 1)
+    if lost_bits:  # what is left to do is little, and the stable sort is quick on that
+        order = order.take(np.argsort(values.take(order.view(np.int64)), kind="stable"))
+    return order

@@ -1,0 +1,37 @@
+"""Which rows a table of an export stands for."""
+
+from dataclasses import replace
+
+from haulage.coverage import Coverage
+from haulage.databases import back_end_of
+from haulage.exports.manifest import Manifest, TableEntry
+from haulage.plan.coverage import recorded_coverage
+
+_UNREAD = ("file", "sheet")
+
+
+def exported_coverage(manifest: Manifest, entry: TableEntry) -> Coverage:
+    coverage = entry.coverage or _derived(manifest, entry)
+    if manifest.spans:
+        return coverage.forgotten(
+            "it was updated by span, so it lacks rows that came into its other spans since"
+        )
+    conditions = tuple(replace(condition, is_recorded=True) for condition in coverage.conditions)
+    return replace(coverage, conditions=conditions)
+
+
+def _derived(manifest: Manifest, entry: TableEntry) -> Coverage:
+    """For a manifest of 0.2.0, which records how a table was read, but not all that its source knew."""
+    table, left_out = entry.definition, {item.kind for item in manifest.left_out}
+    source = manifest.job.get("read", {}).get("source")
+    dialect = table.dialect if back_end_of(source) else "duckdb"  # which filters an export of any engine
+    coverage = recorded_coverage(table, entry.selection, manifest.cut, dialect)
+    if "partition" in left_out:
+        return coverage.forgotten("a partition was left out")
+    if not left_out.isdisjoint(_UNREAD):
+        return coverage.forgotten("a file or a sheet was left out")
+    if manifest.snapshot.get("engine") == "MarkLogic" and table.name != "documents":
+        return coverage.forgotten("a collection has only some of the documents")
+    if table.dialect == "postgres" and left_out & {"table", "inheritance"}:  # one of those may be its parent
+        return replace(coverage, only_as=table.label)
+    return coverage

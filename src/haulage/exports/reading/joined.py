@@ -1,0 +1,192 @@
+"""Several exports as one source, in which the tables of one name are one table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from haulage import schema
+from haulage.coverage import Condition, Coverage
+from haulage.errors import DataError
+from haulage.exports.reading.source import ExportSource
+from haulage.formats.reading.base import batch_of
+from haulage.job.file_input import FILE
+from haulage.job.read import Read
+from haulage.schema import TEXT, Catalog, Column, LeftOut, Table, type_name
+from haulage.source import Part, Scan, choose
+from haulage.sql.lists import all_of
+
+_CONSTRAINTS = ("unique_keys", "foreign_keys", "checks", "indexes")
+
+
+class JoinedExports(ExportSource):
+    """An `ExportSource`, so that the SQL that its manifests record is trusted no more than one export's."""
+
+    def __init__(
+        self, exports: Sequence[ExportSource], read: Read, beside: Sequence[LeftOut], doubt: Coverage | None
+    ) -> None:
+        """`beside` is what the source names beside the exports. With `doubt`, that may hold their tables' rows."""
+        self.exports, self.beside, self._doubt = exports, list(beside), doubt
+        self.store, self.manifest, self.entries = exports[-1].store, exports[-1].manifest, exports[-1].entries
+        labels = (label for export in exports for label in export.entries)
+        self._labels, self._left_out = choose(dict.fromkeys(labels, "table"), read)
+        self.is_one = len(exports) == 1
+        if not self.is_one:
+            self.beside += [
+                LeftOut("file", export.store.url(file.path), "of several exports, only the tables are read")
+                for export in exports
+                for file in export.manifest.other_files
+                if file.kind in ("graph", "document")
+            ]
+            self.manifest = msgspec.structs.replace(self.manifest, other_files=[])
+
+    def _having(self, label: str) -> list[ExportSource]:
+        return [export for export in self.exports if label in export.entries]
+
+    def catalog(self) -> Catalog:
+        manifests = [export.manifest for export in self.exports]
+        held = {label for export in self.exports for label in export.entries}
+        recorded = [
+            item
+            for manifest in manifests
+            for item in manifest.left_out
+            if not (item.kind == "table" and item.name in held)
+        ]
+        return Catalog(
+            tuple(_joined(label, self._having(label)) for label in self._labels),
+            _joined_enums([enum for manifest in manifests for enum in manifest.enums]),
+            tuple({domain.name: domain for manifest in manifests for domain in manifest.domains}.values()),
+            _furthest([sequence for manifest in manifests for sequence in manifest.sequences]),
+            tuple(dict.fromkeys([*self.beside, *self._left_out, *recorded])),
+        )
+
+    def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
+        parts: list[Part] = []
+        rows = 0
+        for export in self._having(table.label):
+            definition = export.entries[table.label].definition
+            own = tuple(column for column in table.columns if column.name in definition.names)
+            # One column is read in any case, to count the rows.
+            scan = export.scan(replace(table, columns=own or definition.columns[:1]))
+            rows += scan.rows or 0
+            if own == table.columns:
+                parts += scan.parts
+            else:
+                parts += [_Padded(part, table, export.store.url()) for part in scan.parts]
+        return Scan(table, parts, rows)
+
+    def absent_columns(self, table: Table) -> dict[tuple[str, str | None], set[str]]:
+        """As `FileSource.absent_columns`, where the file is an export's folder."""
+        names = {
+            e.store.url(): set(e.entries[table.label].definition.names) for e in self._having(table.label)
+        }
+        every = set().union(*names.values())
+        return {(url, None): every - own for url, own in names.items() if own != every}
+
+    def coverage(self, table: Table) -> Coverage:
+        coverage = _union([export.coverage(table) for export in self._having(table.label)])
+        return self._doubt if self._doubt and not coverage.is_incomplete else coverage
+
+    def doubt(self, table: Table) -> str | None:
+        """As `FileSource.doubt`."""
+        return self._doubt.unknown if self._doubt and self._doubt.is_incomplete else None
+
+    def moment(self) -> dict[str, Any]:
+        return self.manifest.snapshot if self.is_one else {"exports": len(self.exports)}
+
+
+@dataclass(frozen=True)
+class _Padded:
+    """The rows of an export that lacks some of the table's columns."""
+
+    part: Part
+    table: Table
+    url: str
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for batch in self.part.batches():
+            arrays = []
+            for column in self.table.columns:
+                if column.name in batch.schema.names:
+                    arrays.append(batch.column(column.name))
+                elif column.name == FILE:
+                    arrays.append(pa.repeat(pa.scalar(self.url, TEXT), len(batch)))
+                else:
+                    arrays.append(pa.nulls(len(batch), column.type))
+            yield batch_of(arrays, self.table.arrow_schema, len(batch))
+
+
+def _joined(label: str, exports: Sequence[ExportSource]) -> Table:
+    """Every column that any export has, and the constraints that all of them have."""
+    tables = [export.entries[label].definition for export in exports]
+    columns: dict[str, Column] = {}
+    for export, table in zip(exports, tables, strict=True):
+        if table.dialect != tables[0].dialect:
+            raise _mismatch(export, f"{label} came from {table.dialect}, and not from {tables[0].dialect}")
+        for column in table.columns:
+            earlier = columns.get(column.name, column)
+            if (earlier.type, earlier.form) != (column.type, column.form):
+                now, before = (c.source_type or type_name(c.type) for c in (column, earlier))
+                raise _mismatch(export, f"{label}.{column.name} is {now}, and not {before}")
+            if (
+                earlier.source_type != column.source_type
+            ):  # as varchar(10) and varchar(20): neither may fit all
+                column = replace(column, source_type="")
+            is_everywhere = all(column.name in other.names for other in tables)
+            columns[column.name] = replace(
+                column,
+                nullable=column.nullable or earlier.nullable or not is_everywhere,
+                partial=column.partial or earlier.partial,
+            )
+    if any(len(table.columns) < len(columns) for table in tables):
+        columns[FILE] = Column(FILE, TEXT, hidden=True)
+    last = tables[-1]
+    shared: dict[str, Any] = {
+        name: tuple(item for item in getattr(last, name) if all(item in getattr(t, name) for t in tables))
+        for name in _CONSTRAINTS
+    }
+    key = last.primary_key if all(table.key_columns == last.key_columns for table in tables) else None
+    return replace(last, columns=tuple(columns.values()), primary_key=key, **shared)
+
+
+def _mismatch(export: ExportSource, problem: str) -> DataError:
+    return DataError(
+        f"{export.store.url()} cannot be joined to the exports before it: there {problem}. Read them one at a time"
+    )
+
+
+def _joined_enums(enums: Sequence[schema.Enum]) -> tuple[schema.Enum, ...]:
+    """In the order of the version that has the most labels."""
+    labels: dict[str, dict[str, None]] = {}
+    for enum in sorted(enums, key=lambda enum: -len(enum.labels)):
+        labels.setdefault(enum.name, {}).update(dict.fromkeys(enum.labels))
+    return tuple(schema.Enum(name, tuple(own)) for name, own in labels.items())
+
+
+def _furthest(sequences: Sequence[schema.Sequence]) -> tuple[schema.Sequence, ...]:
+    """Each sequence where it had got furthest, so that it hands out no value again."""
+    used = sorted(sequences, key=lambda s: (s.last_value is not None, (s.last_value or 0) * s.increment))
+    return tuple({sequence.name: sequence for sequence in used}.values())
+
+
+def _union(coverages: Sequence[Coverage]) -> Coverage:
+    """The rows that any of the exports stands for."""
+    if len(set(coverages)) == 1:
+        return coverages[0]
+    for coverage in sorted(coverages, key=lambda coverage: not coverage.is_incomplete):
+        if coverage.unknown:
+            return coverage
+    if complete := [coverage for coverage in coverages if coverage.is_all]:
+        return complete[0]
+    conditions = [condition for coverage in coverages for condition in coverage.conditions]
+    columns = {column.name: column for condition in conditions for column in condition.columns}
+    is_alike = all(columns[c.name] == c for condition in conditions for c in condition.columns)
+    if not is_alike or len({c.dialect for c in conditions}) != 1 or any(c.is_borrowed for c in coverages):
+        return Coverage("its exports chose their rows in different ways")
+    sql = " OR ".join(f"({all_of(*(c.sql for c in coverage.conditions))})" for coverage in coverages)
+    if len({(coverage.only_as, coverage.computed) for coverage in coverages}) != 1:
+        return Coverage("its exports read different tables or queries")
+    whole = replace(coverages[0], conditions=())
+    return whole.where(Condition(sql, conditions[0].dialect, tuple(columns.values()), is_recorded=True))

@@ -1,0 +1,191 @@
+"""What a write reports."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Literal, Self
+
+from haulage.exports import sidecars as companions
+from haulage.exports.manifest import Manifest
+from haulage.exports.update.changes import Changes
+from haulage.exports.writer.journal import DataFile
+from haulage.exports.writer.table import TableWrite
+from haulage.results import Result, aligned, byte_size, count, some
+from haulage.schema import LeftOut, Table
+from haulage.secrets import redact
+from haulage.selection import ReadPlan
+from haulage.source import NOT_NAMED
+from haulage.storage import Store
+
+TABLES_SHOWN = 20
+Status = Literal["written", "updated", "current", "planned"]  # current: the destination held this already
+
+
+@dataclass
+class TableResult:
+    name: str
+    rows: int | None  # in a dry run, an estimate if the source has one
+    bytes: int = 0
+    files: list[str] = field(default_factory=list)  # URLs
+    text_columns: list[str] = field(default_factory=list)  # that have no exact native type
+    plan: str | None = None
+    why: str | None = None  # it is in a scope or span; then a dry run's rows are counted
+    # The rows that --update adds, changes and removes. None without it, or if they could not be compared.
+    added: int | None = None
+    changed: int | None = None
+    removed: int | None = None
+
+    @classmethod
+    def of(cls, table: Table, files: Sequence[DataFile], dest: Store) -> Self:
+        return cls(
+            table.label,
+            sum(file.rows for file in files),
+            sum(file.bytes for file in files),
+            [dest.url(file.path) for file in files],
+            [column.name for column in table.columns if column.form != "native"],
+        )
+
+
+@dataclass(kw_only=True)
+class ExportResult(Result):
+    dest: str
+    status: Status
+    rows: int = field(init=False)
+    files: int = field(init=False)
+    bytes: int = field(init=False)
+    kept: int = 0  # of the files, those that an earlier run wrote
+    # As in `TableResult`, for all tables. `removed` includes the rows of any that the update drops.
+    added: int | None = None
+    changed: int | None = None
+    removed: int | None = None
+    tables: list[TableResult]
+    left_out: Sequence[LeftOut] = ()
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.rows = sum(table.rows or 0 for table in self.tables)
+        self.files = sum(len(table.files) for table in self.tables)
+        self.bytes = sum(table.bytes for table in self.tables)
+
+    @classmethod
+    def of_manifest(
+        cls, dest: Store, manifest: Manifest, status: Status, kept: int = 0, notes: Sequence[str] = ()
+    ) -> Self:
+        tables = [TableResult.of(entry.definition, entry.files, dest) for entry in manifest.tables]
+        return cls(
+            dest=dest.url(),
+            status=status,
+            kept=kept,
+            tables=tables,
+            left_out=manifest.left_out,
+            notes=[*notes, *companions.summary(manifest), *_one_way(manifest)],
+        )
+
+    @classmethod
+    def planned(
+        cls, dest: str, writes: Sequence[TableWrite], selected: ReadPlan, tried: Manifest | None = None
+    ) -> Self:
+        """`tried` is the manifest that a dry run of an update came to."""
+        rows = {entry.name: entry.rows for entry in tried.tables} if tried else {}
+        tables = [
+            TableResult(
+                each.feed.label,
+                rows[each.feed.label] if tried else selected.planned_rows(each.feed),
+                plan=each.outline(),
+                why=selected.why.get(each.feed.label),
+            )
+            for each in writes
+        ]
+        return cls(
+            dest=redact(dest),
+            status="planned",
+            tables=tables,
+            left_out=selected.catalog.left_out,
+            notes=list(selected.notes),
+        )
+
+    def with_changes(self, changes: Mapping[str, Changes], earlier: Manifest | None = None) -> Self:
+        """Adds what an update does to the rows of the `earlier` export."""
+        for table in self.tables:
+            change = changes[table.name]
+            if change.why_unknown:
+                self.notes.append(f"The changes to {table.name} were not counted: {change.why_unknown}")
+                continue
+            table.added, table.changed, table.removed = change.added, change.changed, change.removed
+            if not earlier:
+                table.rows = change.added
+        self.__post_init__()
+        if not any(change.why_unknown for change in changes.values()):
+            self.added = sum(change.added for change in changes.values())
+            self.changed = sum(change.changed for change in changes.values())
+            self.removed = sum(change.removed for change in changes.values())
+        names = {table.name for table in self.tables}
+        for label, change in changes.items():
+            if label not in names:
+                self.notes.append(f"The table {label} goes, with its {count(change.removed, 'row')}")
+            if change.dropped_columns:
+                self.notes.append(f"Columns of {label} that go: {some(change.dropped_columns)}")
+        return self
+
+    def summary(self) -> list[str]:
+        tables = count(len(self.tables), "table")
+        if self.status == "planned":
+            rows = [
+                (
+                    t.name,
+                    ""
+                    if t.rows is None
+                    else f"{'' if t.why or t.added is not None else 'about '}{count(t.rows, 'row')}",
+                    t.plan or "",
+                    t.why or "",
+                )
+                for t in self.tables
+            ]
+            lines = [f"Would export {tables} to {self.dest}", *aligned(rows, right=[1])]
+        else:
+            what = f"{count(self.rows, 'row')} of {tables} in {count(self.files, 'file')}, {byte_size(self.bytes)}"
+            is_new = self.status != "current"
+            lines = [
+                {
+                    "written": f"Exported {what}, to {self.dest} ({self.seconds:.1f} s)",
+                    "updated": f"Updated {self.dest}, which holds {what} ({self.seconds:.1f} s)",
+                    "current": f"Already done: {self.dest} holds {what}",
+                }[self.status]
+            ]
+            if self.kept or self.status == "updated":
+                lines.append(
+                    f"Wrote {count(self.files - self.kept, 'file')}, and kept {self.kept:,} from before"
+                )
+            if is_new and 1 < len(self.tables) <= TABLES_SHOWN:
+                lines += aligned(
+                    [(t.name, count(t.rows or 0, "row"), byte_size(t.bytes)) for t in self.tables], [1, 2]
+                )
+        if self.status in ("updated", "planned"):
+            lines += self._change_lines()
+        if as_text := [f"{table.name}.{name}" for table in self.tables for name in table.text_columns]:
+            lines.append(f"Written as text, to stay exact: {some(as_text)}")
+        return [*lines, *self.notes, *left_out_lines(self.left_out)]
+
+    def _change_lines(self) -> list[str]:
+        changed = [table for table in self.tables if table.added or table.changed or table.removed]
+        lines = [f"  {table.name}: {_counts(table)}" for table in changed[:TABLES_SHOWN]]
+        heading = "Rows that would be touched" if self.status == "planned" else "Rows"
+        if self.added is None:
+            return lines and [f"{heading}, where they could be counted:", *lines]
+        return [f"{heading}: {_counts(self)}", *(lines if len(self.tables) > 1 else ())]
+
+
+def _one_way(manifest: Manifest) -> list[str]:
+    names = [entry.name for entry in manifest.tables if not entry.restorable]
+    return [f"Cannot be imported, since the format's options drop values: {some(names)}"] if names else []
+
+
+def _counts(of: ExportResult | TableResult) -> str:
+    return f"{of.added:,} added, {of.changed:,} changed, {of.removed:,} removed"
+
+
+def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
+    """A table is left unnamed only by someone who named others, and so knows."""
+    news = (item for item in left_out if (item.kind, item.reason) != ("table", NOT_NAMED))
+    by_kind = groupby(sorted(news, key=lambda item: item.kind), lambda item: item.kind)
+    return [f"Not included ({kind}): {some(item.name for item in items)}" for kind, items in by_kind]

@@ -1,0 +1,68 @@
+"""Puts a file that holds no table into an export that is being built."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from haulage.errors import HaulageError
+from haulage.execution.context import Context
+from haulage.execution.partitioning.segments import folded
+from haulage.execution.sorting.spill import new_name
+from haulage.exports.manifest import README, Manifest, OtherFile
+from haulage.exports.writer.journal import Journal
+from haulage.exports.writer.table import TableWrite
+from haulage.formats import open_format
+from haulage.job.file_output import FileOutput
+from haulage.schema import Table
+from haulage.storage import Store, sha256_of
+from haulage.storage.local import LocalStore
+
+FOR_SPREADSHEETS = FileOutput(format="csv-excel")
+
+
+class SidecarWriter:
+    def __init__(self, manifest: Manifest, store: Store, context: Context) -> None:
+        self.manifest, self.store, self.context = manifest, store, context
+        self._taken = set(map(folded, [README, *manifest.paths()]))
+
+    def draft(self) -> Path:
+        """Where to write a file before `add` takes it."""
+        return self.context.scratch / new_name()
+
+    def add(self, draft: Path, path: str, kind: str, **details: Any) -> None:
+        if folded(path) in self._taken:
+            raise HaulageError(f"two files would have the path {path}; give one of them another")
+        self._taken.add(folded(path))
+        digest = digest_of(draft)
+        with draft.open("rb") as file, self.store.create(path) as copy:
+            shutil.copyfileobj(file, copy)
+        self.manifest.other_files.append(OtherFile(path, draft.stat().st_size, digest, kind, details))
+        draft.unlink()
+
+    def add_csv(
+        self, table: Table, pieces: Iterable[pa.Table], path: str, kind: str, /, **details: Any
+    ) -> None:
+        draft = self.draft()
+        with draft.open("wb") as file:
+            write_csv(table, pieces, file)
+        self.add(draft, path, kind, **details)
+
+    def add_table(self, write: TableWrite, path: str) -> None:
+        folder = self.draft()
+        (file,) = write.run(LocalStore(folder), Journal(), lambda _: None).files
+        self.add(folder / file.path, path, "spreadsheet", table=write.feed.label, rows=file.rows)
+
+
+def write_csv(table: Table, pieces: Iterable[pa.Table], file: BinaryIO) -> None:
+    format = open_format(table, FOR_SPREADSHEETS)
+    assembler = format.assembler(file)
+    for rows in filter(len, pieces):
+        assembler.add(format.encode(rows, {}))
+    assembler.finish()
+
+
+def digest_of(draft: Path) -> str:
+    return sha256_of(LocalStore(draft.parent), draft.name)

@@ -1,0 +1,1 @@
+"""Brings an existing export up to date."""

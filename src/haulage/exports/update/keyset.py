@@ -1,0 +1,155 @@
+"""A set of keys, held as hashes, and the filters that pick rows by it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage import progress
+from haulage.arrow.arrays import Numbers, boolean_array
+from haulage.arrow.hashing import row_hashes
+from haulage.execution.context import Context
+from haulage.source import Part, Scan
+
+Mask = Callable[[pa.RecordBatch], Numbers]  # says of each row whether it is picked
+_PLAIN_LETTERS = {"ß": "s", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h"}
+
+
+@dataclass(frozen=True)
+class KeySet:
+    """A `Mask` of the rows whose `columns` hold one of the keys. It takes 16 bytes for each key."""
+
+    columns: Sequence[str]
+    hashes: Numbers  # see `_hashes`; sorted, and with any repeats
+    # Text columns in which values that merely look alike match, each with whether it holds numbers.
+    loose: Mapping[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, scan: Scan, columns: Sequence[str], context: Context, loose: Mapping[str, bool] | None = None
+    ) -> "KeySet":
+        loose = loose or {}
+        found = context.run([partial(_part_hashes, part, columns, loose) for part in scan.parts], scan.local)
+        return cls(columns, _sorted(found), loose)
+
+    @classmethod
+    def of_batches(cls, batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> "KeySet":
+        return cls(columns, _sorted(_hashes(batch, columns, {}) for batch in batches))
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool((self.hashes[:, 1:] == self.hashes[:, :-1]).all(axis=0).any())
+
+    def __bool__(self) -> bool:
+        return bool(self.hashes.size)
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        if not self:
+            return np.zeros(len(batch), bool)
+        hashes = _hashes(batch, self.columns, self.loose)
+        nearest = self.hashes.take(self.hashes[0].searchsorted(hashes[0]), axis=1, mode="clip")
+        is_held: Numbers = (nearest == hashes).all(axis=0)
+        return is_held
+
+    def on(self, columns: Sequence[str]) -> "KeySet":
+        """The same keys, looked for in other columns, as at the other end of a foreign key."""
+        return replace(self, columns=columns)
+
+
+def picked(scan: Scan, mask: Mask) -> Scan:
+    return replace(scan, parts=[_Picked(part, mask, True) for part in scan.parts])
+
+
+def without(scan: Scan, mask: Mask) -> Scan:
+    return replace(scan, parts=[_Picked(part, mask, False) for part in scan.parts])
+
+
+def joined(first: Scan, second: Scan) -> Scan:
+    return Scan(first.table, [*first.parts, *second.parts], (first.rows or 0) + (second.rows or 0))
+
+
+@dataclass(frozen=True)
+class _Picked:
+    part: Part
+    mask: Mask
+    wanted: bool
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, self.part.batches()):
+            progress.advance(0)
+            if len(kept := batch.filter(boolean_array(self.mask(batch) == self.wanted))):
+                yield kept
+
+
+def surplus(scan: Scan, other: Scan, context: Context) -> Scan:
+    """SQL's EXCEPT ALL: each row of `other` cancels one equal row of `scan`. It reads `scan` twice."""
+    names = scan.table.visible().names
+    if not (ours := KeySet.of(scan, names, context)):
+        return scan
+    cancelling = KeySet.of(picked(other, ours), names, context)
+    return replace(scan, parts=[_Surplus(scan.parts, cancelling)]) if cancelling else scan
+
+
+@dataclass(frozen=True)
+class _Surplus:
+    parts: Sequence[Part]
+    cancelling: KeySet
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        known = self.cancelling.hashes[0]
+        seen = np.zeros(len(known), np.int64)  # at the first place of each hash: how often it has come
+        for batch in (batch for part in self.parts for batch in part.batches() if len(batch)):
+            goes = self.cancelling(batch)
+            hashes = _hashes(batch, self.cancelling.columns, {})[0][goes]
+            first, end = known.searchsorted(hashes), known.searchsorted(hashes, "right")
+            goes[goes.copy()] = seen[first] + _earlier_repeats(first) < end - first
+            np.add.at(seen, first, 1)
+            progress.advance(0)
+            if len(kept := batch.filter(boolean_array(~goes))):
+                yield kept
+
+
+def _earlier_repeats(values: Numbers) -> Numbers:
+    """For each value, how many equal ones come before it."""
+    order = values.argsort(kind="stable")
+    repeats = np.empty(len(values), np.int64)
+    repeats[order] = np.arange(len(values)) - values[order].searchsorted(values[order])
+    return repeats
+
+
+_NONE: Numbers = np.empty((2, 0), np.uint64)
+
+
+def _sorted(hashes: Iterable[Numbers]) -> Numbers:
+    joined: Numbers = np.concatenate([_NONE, *hashes], axis=1)
+    return joined[:, joined[0].argsort()].copy()  # each row contiguous
+
+
+def _part_hashes(part: Part, columns: Sequence[str], loose: Mapping[str, bool]) -> Numbers:
+    hashes = (_hashes(batch, columns, loose) for batch in filter(len, part.batches()))
+    return np.concatenate([_NONE, *hashes], axis=1)
+
+
+def _folded(text: pa.Array, is_number: bool) -> pa.Array:
+    """Drops what collations commonly ignore: case, accents, spaces and punctuation. Or a number's last zeros."""
+    if is_number:
+        return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+    if not pc.string_is_ascii(text).false_count:
+        text = pc.ascii_lower(text)
+    else:
+        text = pc.utf8_lower(pc.utf8_upper(pc.utf8_normalize(text, "NFKD")))
+        for letter, plain in _PLAIN_LETTERS.items():
+            text = pc.replace_substring(text, letter, plain)
+    text = pc.replace_substring_regex(text, r"[^\pL\pN]+", "")
+    return pc.replace_substring_regex(text, "ss+", "s")  # ß equals s in some collations, and ss in others
+
+
+def _hashes(batch: pa.RecordBatch, columns: Sequence[str], loose: Mapping[str, bool]) -> Numbers:
+    """Two rows of 64 bits for each key, since with one, two keys in a large table could agree by chance."""
+    arrays = [_folded(batch[name], loose[name]) if name in loose else batch[name] for name in columns]
+    # The two ends of a foreign key may be integers of different widths.
+    arrays = [a.cast(pa.int64(), safe=False) if pa.types.is_integer(a.type) else a for a in arrays]
+    return np.stack([row_hashes(arrays, seed) for seed in (1, 2)])

@@ -1,0 +1,130 @@
+"""Refuses an update that looks as if it would discard the only copy of rows that the source has purged."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import pyarrow.compute as pc
+
+from haulage import progress
+from haulage.arrow.expressions import evaluate
+from haulage.errors import DataError, HaulageError
+from haulage.execution.context import Context
+from haulage.exports.manifest import TimeColumn, TimeSpan
+from haulage.exports.reading.source import ExportSource
+from haulage.exports.update.changes import Changes, Version
+from haulage.exports.update.held_span import HeldSpan
+from haulage.exports.update.reused_keys import has_counted_key
+from haulage.exports.update.span import FAR_FUTURE, Extent, time_columns
+from haulage.exports.writer.journal import without_run
+from haulage.job.read import Read
+from haulage.job.scope import Rule
+from haulage.results import count, some
+from haulage.scope.rows import Rows
+from haulage.source import Part, Scan
+from haulage.sql.conditions import ALWAYS
+from haulage.sql.references import mentioned
+
+
+def refuse_removal(
+    old: Version, new: Version, extent: Extent, changes: Mapping[str, Changes], context: Context
+) -> None:
+    """Raises a `DataError`, after which a publication removes its work, since a rerun would fail again."""
+    for label, change in changes.items():
+        # A row that seems changed may be another, to which the source gave the key of a purged one.
+        may_replace = change.changed and has_counted_key(old.entries[label].definition, old.manifest.catalog)
+        if not (change.losing or may_replace):
+            continue
+        if loss := next(_losses(label, old, new, extent, change, context), None):
+            rows = "" if change.why_unknown else f", and remove {count(change.removed, 'row')} from it"
+            if not change.losing:
+                rows = f", and replace {count(change.changed, 'row')} whose keys may have been reused"
+            raise DataError(
+                f"the update would {loss}{rows}. {old.store.url()} may hold the only copy, so it was left as it "
+                "is. To keep those rows, update only a span that the source still has (--since), or export to "
+                "another folder. Only if they are meant to go, add --allow-removal"
+            )
+
+
+def _losses(
+    label: str, old: Version, new: Version, extent: Extent, change: Changes, context: Context
+) -> Iterator[str]:
+    """The cheapest to find come first."""
+    before, after = old.entries[label], new.entries.get(label)
+    if not after:
+        yield f"drop the table {label}, which the source no longer has"
+        return
+    if not after.rows:
+        yield f"empty the table {label}"
+    if old.manifest.spans or extent.spans:
+        dropped = change.losing - {file.key for file in after.files}
+        if paths := [without_run(file.path) for file in before.files if file.key in dropped]:
+            yield f"drop a whole partition of {label} ({some(paths, 3)})"
+    columns = (old.manifest.spans_cut_by or {}) | time_columns(extent.read)
+    if label in columns and not change.why_unknown:
+        spans = _spans_read(old, extent)
+        held = _spans_with_rows(old, label, columns, spans, context)
+        left = _spans_with_rows(new, label, columns, held or [], context)
+        for span in held or []:
+            if left is not None and span not in left:
+                yield f"empty {label} from {span.since or 'its start'} to {span.until or 'its end'}"
+
+
+def _spans_read(old: Version, extent: Extent) -> list[TimeSpan]:
+    """The update's own span, and those of earlier runs that it overlaps."""
+    read, cut = extent.read.read, old.manifest.cut
+    since, until = read.since or "", read.until or FAR_FUTURE
+    earlier = old.manifest.spans or [TimeSpan(cut.get("since"), cut.get("until"), {})]
+    overlapped = [
+        span for span in earlier if (span.since or "") < until and since < (span.until or FAR_FUTURE)
+    ]
+    return [TimeSpan(read.since, None if until == FAR_FUTURE else until, {}), *overlapped]
+
+
+def _spans_with_rows(
+    version: Version,
+    label: str,
+    columns: Mapping[str, TimeColumn],
+    spans: Sequence[TimeSpan],
+    context: Context,
+) -> list[TimeSpan] | None:
+    """Those in which the table has a row. None if the export does not hold the times that would show it."""
+    source = ExportSource(version.store, version.manifest, Read(source=version.store.url()))
+    rows = Rows(source, version.manifest.catalog.tables, context)
+    dated = {
+        name: rows.tables[name].column(column.name)
+        for name, column in columns.items()
+        if name in rows.tables and column.name in rows.tables[name].names
+    }
+    if label not in dated or not spans or not version.entries[label].restorable:
+        return None
+    rules = {name: Rule(null_time="drop", time_unit=column.unit) for name, column in columns.items()}
+    dialect = version.entries[label].definition.dialect
+    conditions = []
+    with suppress(HaulageError):  # --columns may have made the column something other than a time
+        conditions = [
+            HeldSpan(rows, span.since, span.until or FAR_FUTURE, dated, rules, dialect).cut(label, ALWAYS)
+            for span in spans
+        ]
+    if not conditions:
+        return None
+
+    def met(scan: Scan) -> set[int]:
+        return set().union(*context.run([partial(_met, part, conditions) for part in scan.parts]))
+
+    names = mentioned(" ".join([*conditions, rows.sql.quote(dated[label].name)]), rows.tables[label].names)
+    return [spans[place] for place in sorted(rows.read(label, names, ALWAYS, met))]
+
+
+def _met(part: Part, conditions: Sequence[str]) -> set[int]:
+    """The places of the conditions that some row meets."""
+    unmet = dict(enumerate(conditions))
+    for batch in filter(len, part.batches()):
+        results = zip(list(unmet), evaluate(batch, list(unmet.values())), strict=True)
+        for place, result in results:
+            if pc.any(result).as_py():
+                del unmet[place]
+        progress.advance(0)
+        if not unmet:
+            break
+    return set(range(len(conditions))) - unmet.keys()

@@ -1,0 +1,158 @@
+"""Works out what ties an export's rows to the source's: the columns that it holds unchanged, and a key."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from haulage.databases.dialect import Key, dialect_of
+from haulage.errors import HaulageError
+from haulage.exports.update.kept_schema import Columns
+from haulage.exports.update.keyset import KeySet, picked, without
+from haulage.exports.update.span import ELSEWHERE
+from haulage.plan.table_plan import TablePlan
+from haulage.schema import TEXT, Table
+from haulage.scope.rows import SHORT_LIST, Link, Rows
+from haulage.source import Scan
+from haulage.sql.conditions import ALWAYS, each_of
+from haulage.sql.lists import split_alias, split_list
+from haulage.sql.names import plain_column
+from haulage.sql.references import mentioned
+
+
+def unchanged_columns(feed: TablePlan) -> dict[str, str]:
+    """By exported name, the source's column whose values it holds as they are."""
+    stored, written = feed.stored, feed.table().visible()
+    found: dict[str, str] = {}
+    for item in split_list(feed.selection.columns or "*"):
+        if item.startswith("*"):  # perhaps with EXCLUDE, REPLACE or RENAME
+            modified = {*mentioned(item[1:], stored.names), *feed.selection.excluded}
+            found |= {name: name for name in stored.visible().names if name not in modified}
+        else:
+            expression, alias = (item, None) if item in stored.names else split_alias(item)
+            if name := plain_column(expression, stored.names):
+                found[alias or name] = name
+    return {
+        column.name: found[column.name]
+        for column in written.columns
+        if column.name in found and column.type == stored.column(found[column.name]).type
+    }
+
+
+def require_same_time(feed: TablePlan, name: str, held: Rows, held_link: Link | None) -> None:
+    """Refuses a table whose exported rows do not show the time by which the source cuts them.
+
+    `name` is its time column, and `held` the export's rows. `held_link` is the foreign key by which those
+    take their parents' time, if they do.
+    """
+    label = feed.label
+    if unchanged_columns(feed).get(name) != name:
+        raise HaulageError(
+            f"the export does not hold {label}.{name} as the source has it, so it cannot tell which of its rows "
+            f"are in the span; {ELSEWHERE}"
+        )
+    column = feed.stored.column(name)
+    read = {table.label for table in feed.source.catalog().tables}
+    is_linked = any(name in key.columns and key.parent in read for key in feed.stored.foreign_keys)
+    if is_linked and not held_link and not pa.types.is_temporal(column.near or column.type):
+        raise HaulageError(f"the export lacks the foreign key by which {label} takes its time; {ELSEWHERE}")
+    if held_link and loosely_compared(feed, held_link.key.columns):
+        unmatched = held.sql.lacking(held.children(held_link, ALWAYS))
+        if held.named(label, each_of(held.sql.present(held_link.key.columns), unmatched)):
+            raise HaulageError(
+                f"some rows of {label} do not spell their parent's key as {held_link.parent} does, so the "
+                f"export cannot tell their time; {ELSEWHERE}"
+            )
+
+
+def matching_key(feed: TablePlan, held: Table, has_repeats: Callable[[Columns], bool]) -> Columns:
+    """Exported columns that identify a row both in the source now and in the export. Empty if none do.
+
+    A row with a NULL in them is not identified. `has_repeats` looks at the export's rows, for a key that
+    its definition does not record because of --columns.
+    """
+    exported: dict[str, str] = {}
+    for name, origin in unchanged_columns(feed).items():
+        if origin not in exported or name == origin:
+            exported[origin] = name
+    stored, recorded = feed.stored, _enforced_keys(held)
+    referred = [
+        key.parent_columns
+        for table in feed.source.catalog().tables
+        for key in table.foreign_keys
+        if key.parent == feed.label
+    ]
+    for key in _enforced_keys(stored):
+        is_required = not any(stored.column(name).nullable for name in key)
+        if (key == stored.key_columns or is_required or key in referred) and exported.keys() >= set(key):
+            columns = tuple(exported[name] for name in key)
+            if columns in recorded or (feed.selection.columns and not has_repeats(columns)):
+                return columns
+    return ()
+
+
+def _enforced_keys(table: Table) -> list[Columns]:
+    """The primary key, then the unique keys, then the unique indexes on plain columns of all rows."""
+    keys = [key.columns for key in table.keys]
+    for index in table.indexes:
+        if index.unique and not index.where and all(term.column for term in index.terms):
+            keys.append(tuple(str(term.column) for term in index.terms))
+    return keys
+
+
+def loosely_compared(feed: TablePlan, columns: Sequence[str]) -> dict[str, bool]:
+    """Those of the columns in which different texts may be equal, each with whether it holds numbers."""
+    collated = {term.column for index in feed.stored.indexes for term in index.terms if term.collation}
+    loose = {}
+    for name, origin in unchanged_columns(feed).items():
+        column = feed.stored.column(origin)
+        may_differ = column.collation or column.form == "text" or origin in collated
+        if name in columns and column.type == TEXT and may_differ:
+            loose[name] = column.near == pa.float64()
+    return loose
+
+
+@dataclass
+class Respellings:
+    """Finds the keys that the source now spells otherwise, such as 'a' as 'A' under a collation."""
+
+    feed: TablePlan
+    key: Sequence[str]
+    loose: Mapping[str, bool]  # see `loosely_compared`
+
+    def between(self, old: Scan, new: Scan) -> tuple[KeySet, KeySet]:
+        """The keys of those `old` rows that are among the `new` under another spelling, and their new keys.
+
+        Only keys that look alike are candidates, and the source says which of those are equal.
+        """
+        context, key = self.feed.context, self.key
+        exact = KeySet.of(new, key, context)
+        alike = without(picked(old, KeySet.of(new, key, context, self.loose)), exact)
+        before = self._distinct(alike)
+        after = self._distinct(picked(new, KeySet.of(alike, key, context, self.loose))) if before else {}
+        origins = unchanged_columns(self.feed)
+        columns = [origins[name] for name in key]
+        source = Rows(self.feed.source, [self.feed.stored], context)
+        old_rows, new_rows = [], []
+        for values, row in before.items():
+            equal = source.keys(self.feed.label, columns, source.sql.among(columns, [values]))
+            if len(equal) == 1 and (found := after.get(equal.pop())):
+                old_rows.append(row)
+                new_rows.append(found)
+        return KeySet.of_batches(old_rows, key), KeySet.of_batches(new_rows, key)
+
+    def _distinct(self, scan: Scan) -> dict[Key, pa.RecordBatch]:
+        """Each key in the source's SQL, with a batch of that key alone."""
+        sql = dialect_of(self.feed.stored.dialect if self.feed.source.filters else "duckdb")
+        columns = [scan.table.column(name) for name in self.key]
+        found = {}
+        for batch in scan.batches():
+            keys = batch.select(self.key)
+            for place, row in enumerate(keys.to_pylist()):
+                found[tuple(map(sql.value, row.values(), columns))] = keys.take([place])
+            if len(found) > SHORT_LIST:
+                raise HaulageError(
+                    f"more than {SHORT_LIST:,} keys of {self.feed.label} differ from the export's only in case, "
+                    f"accents or spaces, which is too many to match; {ELSEWHERE}"
+                )
+        return found

@@ -1,0 +1,87 @@
+"""What an --update covers. One with a span of time reads only that span, and the export keeps the rest."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from haulage.errors import HaulageError, UsageError
+from haulage.exports.manifest import Manifest, TimeColumn, TimeSpan
+from haulage.job.scope import Rule, instant
+from haulage.selection import ReadPlan
+from haulage.source import table_named
+
+FAR_FUTURE = instant("9999-12-31")
+ELSEWHERE = "export this span to another folder"  # an update over all of time would lose the purged rows
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The rows that a write reads, and those that the export then stands for."""
+
+    read: ReadPlan  # from the source now
+    held: ReadPlan  # by the export afterwards
+    spans: Sequence[TimeSpan] = ()  # empty if the two are the same
+
+
+def can_update(earlier: Manifest, selected: ReadPlan, ignored: Collection[str]) -> bool:
+    """Whether the reads differ only in their spans. An export with no span has all of time."""
+    recorded = earlier.job.get("read", {})
+    compared = selected if recorded.get("time_columns") else _uncut(selected)
+    return compared.same_read(recorded, {*ignored, "since", "until"})
+
+
+def extent_of(earlier: Manifest, selected: ReadPlan) -> Extent:
+    if not selected.read.time_columns:
+        return Extent(selected, selected)
+    held_since, held_until = earlier.cut.get("since"), earlier.cut.get("until")
+    if not held_until and selected.cut.get("until_defaulted"):  # the export has rows dated ahead, too
+        selected = selected.over(selected.read.since, FAR_FUTURE)
+    since, until = selected.read.since or "", selected.read.until or FAR_FUTURE
+    start, end = held_since or "", held_until or FAR_FUTURE
+    if since > end or until < start:
+        flag, bound = ("--since", end) if since > end else ("--until", start)
+        raise HaulageError(f"this span would leave a gap beside the export's; give {flag} {bound}")
+    if not held_until:
+        held = all_of_time(selected)
+    else:
+        held = (
+            selected if since <= start and until >= end else selected.over(min(since, start), max(until, end))
+        )
+    if since <= start and until >= end:
+        return Extent(held, held)
+    if selected.read.limit is not None:
+        raise UsageError("--limit counts a whole table's rows, so it cannot go with an --update of one span")
+    old = earlier.spans or [TimeSpan(held_since, held_until, earlier.snapshot)]
+    bounds = [(span.since or "", span.until or FAR_FUTURE, span.snapshot) for span in old]
+    pieces = [
+        *((first, min(last, since), snapshot) for first, last, snapshot in bounds),
+        (since, until, selected.source.moment()),
+        *((max(first, until), last, snapshot) for first, last, snapshot in bounds),
+    ]
+    return Extent(selected, held, [_span(*piece) for piece in pieces if piece[0] < piece[1]])
+
+
+def all_of_time(selected: ReadPlan) -> ReadPlan:
+    """The same read of the same moment, with no span."""
+    return _uncut(selected).over(None, None)
+
+
+def time_columns(selected: ReadPlan) -> dict[str, TimeColumn]:
+    """By table, the column that its span is cut by."""
+    columns = selected.cut.get("time_columns", {})
+    units = {table_named(name, columns): rule.time_unit for name, rule in selected.read.rules.items()}
+    return {label: TimeColumn(name, units.get(label)) for label, name in columns.items()}
+
+
+def _uncut(selected: ReadPlan) -> ReadPlan:
+    """Its feeds are still cut, until `over` makes new ones."""
+    rules = {
+        name: replace(rule, null_time=None, time_unit=None) for name, rule in selected.read.rules.items()
+    }
+    rules = {name: rule for name, rule in rules.items() if rule != Rule()}
+    read = replace(selected.read, since=None, until=None, time_columns=(), rules=rules)
+    return replace(selected, read=read, cut={})
+
+
+def _span(since: str, until: str, snapshot: dict[str, Any]) -> TimeSpan:
+    return TimeSpan(since or None, None if until == FAR_FUTURE else until, snapshot)

@@ -1,0 +1,262 @@
+"""Decides which files are parts of one table, and which are tables of their own."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, takewhile
+
+from haulage.errors import HaulageError, unknown
+from haulage.file_source.finding.exclusions import Exclusions
+from haulage.file_source.finding.listing import Listing
+from haulage.formats.readers import open_reader, split_name
+from haulage.formats.reading.base import Needs, Reader
+from haulage.formats.reading.clutter import rows_to_skip
+from haulage.formats.reading.found import Cause, Found, Omission
+from haulage.formats.reading.grid import SAMPLE_ROWS
+from haulage.formats.reading.streams import chunks
+from haulage.job.file_input import FileInput
+from haulage.job.read import Read
+from haulage.source import table_named
+from haulage.sql import Expr
+
+_COMPARED = 24  # files of one series, or documents, that are opened to compare their columns
+_BLANK_BYTES, _EMPTY_BYTES = 32, 256  # the largest plain and packed files that are looked at for being empty
+_NOTES = re.compile(r"(?i)read ?me|notes?|about|info|instructions|cover|contents")
+_DATED = re.compile(r"(?<!\d)(?:19|20)\d\d[-_]?[01]\d")
+_NUMBERED = re.compile(r"(?<![^\W_])(?:part|chunk)?\d+(?![^\W_])", re.IGNORECASE)  # not s3_logs or ipv4
+_SERIAL = re.compile(
+    r"""[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}
+      | (?<![^\W_])(?:part|chunk|copy|snappy|zstd|gz|gzip|[0-9a-f]*\d[0-9a-f]*)(?![^\W_])
+      | (?<![^\W_])[^\W\d_]?\d[^\W_]* | \d+ | [()]""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file, or one sheet of it."""
+
+    found: Found
+    reader: Reader
+
+    @property
+    def stem(self) -> str:
+        return split_name(self.found.path)[0] or self.found.origin
+
+    @cached_property
+    def shape(self) -> frozenset[str]:
+        """Its columns, going by its first records."""
+        return frozenset() if self.reader.has_null_records() else self.reader.heading()
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether it is a text file with no header and no record, as a failed download leaves."""
+        file, reader = self.found.file, self.reader
+        if reader.has_null_records():
+            return True
+        if reader.declares or reader.has_sheets or reader.name == "xml" or file.size > _EMPTY_BYTES:
+            return False
+        if file.size > _BLANK_BYTES and not (file.compression or file.member):
+            return False
+        return not file.size or not any(chunk.strip() for chunk in chunks(file, reader.options))
+
+
+def members_of(listing: Listing, read: Read, options: FileInput) -> tuple[list[Member], list[Omission]]:
+    """The files and sheets that may be tables. Hidden sheets and pages of prose are so only if asked for."""
+    members: list[Member] = []
+    omissions: list[Omission] = []
+    for found in listing.files:
+        if found.recorded:
+            from haulage.file_source.exported import open_exported
+
+            if exported := open_exported(found, options):
+                members.append(Member(found, exported))
+                continue
+        reader = open_reader(replace(found.file, shares_options=not listing.is_one_file), options)
+        if not reader.has_sheets:
+            members.append(Member(found, reader))
+            continue
+        sheets = reader.sheets()
+        if options.sheet is not None:
+            others = reader.with_options(sheet=None).sheets()
+            reason = "not named with --sheet"
+            omissions += [Omission(found, reason, Cause.EXCLUDED, s) for s in others if s not in sheets]
+        for sheet, visible in sheets.items():
+            is_shared = reader.file.shares_options or (len(sheets) > 1 and read.tables != (sheet,))
+            file = replace(found.file, shares_options=is_shared)
+            member = Member(found, type(reader)(reader.name, file, options, sheet))
+            is_settled = sheet in read.tables or (visible and listing.exclusions.has(found, sheet))
+            omission = None if is_settled else _omitted_sheet(member, visible, len(sheets))
+            if omission:
+                omissions.append(listing.exclusions.omission(found, sheet) or omission)
+            else:
+                members.append(member)
+    return _with_own_skips(members, listing.exclusions), omissions
+
+
+def _with_own_skips(members: list[Member], exclusions: Exclusions) -> list[Member]:
+    """Each file or sheet skips only the rows that lie above its own header."""
+    if not members or not members[0].reader.options.skip_rows:
+        return members
+    grids = [m for m in members if m.reader.is_grid and m.reader.file.shares_options]
+    grids = [m for m in grids if m.reader.sheet is None or not exclusions.has(m.found, m.reader.sheet)]
+    if not grids:
+        return members
+    skips = dict(zip(map(id, grids), rows_to_skip([member.reader for member in grids]), strict=True))
+    return [
+        Member(m.found, m.reader.with_options(skip_rows=skips[id(m)])) if id(m) in skips else m
+        for m in members
+    ]
+
+
+def _omitted_sheet(member: Member, is_visible: bool, sheets: int) -> Omission | None:
+    found, reader = member.found, member.reader
+    if not is_visible:
+        return Omission(
+            found, "it is hidden", sheet=reader.sheet, remedy="unhide it, or name it with --sheet"
+        )
+    if sheets == 1:
+        return None
+    rows = reader.first_rows(SAMPLE_ROWS) if reader.is_grid else []
+    width = (
+        max((sum(map(bool, row.cells)) for row in rows), default=0) if reader.is_grid else len(member.shape)
+    )
+    if width == 0:
+        return Omission(found, "it is blank", Cause.NO_DATA, reader.sheet)
+    if width == 1 and _NOTES.fullmatch(str(reader.sheet)):
+        return Omission(found, "it holds notes; --sheet reads it", Cause.NO_DATA, reader.sheet)
+    return None
+
+
+def group(members: Sequence[Member], read: Read, as_one: bool) -> dict[str, list[Member]]:
+    """Each table's name and files. A lone --table that picks none of them names them all."""
+    name = read.tables[0] if len(read.tables) == 1 and not read.query else None
+    origins = {member.found.origin for member in members}
+    everything = origins.pop() if len(origins) == 1 else "documents"
+    if as_one:
+        return {name or everything: list(members)}
+    groups = _by_name(members, everything, read)
+    has_sheets = len({member.found.file.url for member in members}) < len(members)
+    stems = dict.fromkeys(member.stem for member in members)
+    if name and not (len(groups) > 1 and table_named(name, groups)):
+        if has_sheets and len(groups) > 1:
+            raise HaulageError(f"{unknown('table', name, groups)} (pick one with --sheet)")
+        if len(groups) > 1 and _is_misspelt(name, groups) and not _are_one(groups):
+            raise HaulageError(f"{unknown('table', name, groups)} (to read them as one, give --one-table)")
+        if not (len(stems) > 1 and name in stems and name not in groups):
+            return {name: list(members)}
+    tables: dict[str, list[Member]] = {}
+    for label, files in groups.items():
+        for part, some in _apart(label, files).items():
+            tables.setdefault(part, []).extend(some)
+    if read.query:
+        picks = any(is_mentioned(label, read.query) for label in tables) and not is_mentioned(
+            everything, read.query
+        )
+    else:
+        picks = bool(read.tables) or any(table_named(given, tables) for given in read.exclude)
+    if len(tables) > 1 and not has_sheets and not picks and _are_one(tables):
+        return {everything: list(members)}
+    if name and not table_named(name, tables):  # one file of a series
+        return {name: [member for member in members if member.stem == name]}
+    return tables
+
+
+def is_mentioned(table: str, sql: str) -> bool:
+    """Whether a query may name the table. DuckDB takes a string for a table's name too."""
+    names = (token.value for token in Expr(sql).tokens if token.is_name or token.kind == "string")
+    return table.casefold() in {part.casefold() for name in names for part in (name, name.rpartition(".")[2])}
+
+
+def _is_misspelt(name: str, tables: Iterable[str]) -> bool:
+    close = difflib.get_close_matches(name, list(tables), cutoff=0.8)
+    return bool(close) and sum(name in table for table in tables) < 2
+
+
+def _by_name(members: Sequence[Member], everything: str, read: Read) -> dict[str, list[Member]]:
+    sheets = Counter(member.found.file.url for member in members)
+    folders = [naming_folders(member.found) for member in members]
+    shared = [names[0] for names in takewhile(lambda n: len(set(n)) == 1, zip(*folders, strict=False))]
+    groups: dict[str, list[Member]] = {}
+    for member, own in zip(members, folders, strict=True):
+        if sheets[member.found.file.url] > 1:
+            name = str(member.reader.sheet)
+        elif len(own) > len(shared):
+            name = own[len(shared)]
+        elif len(members) == 1 and not member.found.values and member.stem == member.found.origin:
+            name = member.stem
+        else:
+            name = series(member.stem) or (shared[-1] if shared else everything)
+        groups.setdefault(name, []).append(member)
+    alone = {name: files[0].stem for name, files in groups.items() if len(files) == 1 and len(groups) > 1}
+    alone = {name: stem for name, stem in alone.items() if series(stem) == name and _keeps_name(stem, read)}
+    return {alone.get(name, name): files for name, files in groups.items()}
+
+
+def _keeps_name(stem: str, read: Read) -> bool:
+    """A dated or numbered file is one of a series even when it comes alone, unless it is asked for by name."""
+    if _DATED.search(stem):
+        return False
+    is_named = any(table_named(text, {stem: 0}) for text in (*read.tables, *read.exclude))
+    is_named = is_named or any(text.startswith(f"{stem}.") for text in (*read.exclude, *read.types))
+    return is_named or is_mentioned(stem, read.query or "") or not _NUMBERED.search(stem)
+
+
+def is_numbered(stem: str) -> bool:
+    """Whether a name has a date or a number that is no part of a word, as orders-2 has and ipv4 has not."""
+    return bool(_DATED.search(stem) or _NUMBERED.search(stem))
+
+
+def naming_folders(found: Found) -> list[str]:
+    """The folders above a file that are not partitions of a table."""
+    values = [value for value in found.values.values() if value]
+    folders = found.path.split("/")[:-1]
+    return [
+        name for name in folders if "=" not in name and series(name) and not any(v in name for v in values)
+    ]
+
+
+def series(stem: str) -> str:
+    """A name without its dates and numbers: orders, for orders-2024-01."""
+    name = re.sub(r"([-_. ])[-_. ]+", r"\1", _SERIAL.sub("", stem)).strip("-_. ")
+    return "" if name == "data" and name != stem else name
+
+
+def _are_one(groups: dict[str, list[Member]]) -> bool:
+    firsts = [next((m for m in files if not m.is_empty), files[0]) for files in groups.values()]
+    sample = firsts[:_COMPARED]
+    if not all(member.reader.has_raw and _is_one_record(member) for member in sample):
+        sample = firsts
+    shapes = [member.shape for member in sample if member.shape]
+    if len(set(shapes)) <= 1:
+        return True
+    # A folder of documents, each a record, which need not all have the same keys.
+    single = all(member.reader.name in ("json", "xml") and _is_one_record(member) for member in sample)
+    return single and len(groups) > 2 and bool(frozenset.intersection(*shapes))
+
+
+def _is_one_record(member: Member) -> bool:
+    if member.is_empty:
+        return False
+    return sum(len(block.lines) for block in islice(member.reader.blocks(None, Needs(())), 2)) == 1
+
+
+def _apart(name: str, members: list[Member]) -> dict[str, list[Member]]:
+    """Files that share a folder or a name, and hardly a column, are not one table after all."""
+    if len({member.stem for member in members}) == 1 or any(member.found.values for member in members):
+        return {name: members}
+    sample = members[:_COMPARED]
+    if not members[0].reader.has_raw:
+        sample += {series(member.stem): member for member in members}.values()
+    first, *others = [member.shape for member in sample if member.shape] or [frozenset()]
+    least = 0 if members[0].reader.has_raw else 0.5  # JSON and XML records leave keys out
+    if all(len(first & other) > least * min(len(first), len(other)) for other in others):
+        return {name: members}
+    by_series = len({series(member.stem) for member in members}) > 1
+    groups: dict[str, list[Member]] = {}
+    for member in members:
+        groups.setdefault((by_series and series(member.stem)) or member.stem, []).append(member)
+    return groups

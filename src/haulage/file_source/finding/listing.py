@@ -1,0 +1,306 @@
+"""Finds the files that a source names: paths, folders, globs, zip files and standard input."""
+
+import glob
+import os
+import re
+import shutil
+import sys
+import uuid
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.parse import parse_each
+from haulage.errors import HaulageError
+from haulage.file_source.finding.exclusions import Exclusions
+from haulage.file_source.finding.patterns import SPECIAL, Pattern, hive_values
+from haulage.formats.readers import names_format, split_name
+from haulage.formats.reading.found import Cause, Found, Omission
+from haulage.formats.reading.streams import InputFile, unpacking_errors
+from haulage.job.read import Read
+from haulage.results import some
+from haulage.secrets import redact
+from haulage.storage import Store, open_store
+from haulage.storage.local import LocalStore
+
+_PACKED_STARTS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
+_MARKER = re.compile(r"\._.*|~\$.*|\..*\.crc|_SUCCESS|_(common_)?metadata|_(started|committed)_.*")
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file, a folder, or a glob below a folder."""
+
+    url: str
+    pattern: Pattern | None = None
+
+
+class Listing:
+    """Every file that a source names is in `files` or in `omissions`, but for markers such as _SUCCESS."""
+
+    def __init__(self, read: Read, scratch: Path) -> None:
+        self.read, self.scratch = read, scratch
+        self.omissions: list[Omission] = []
+        self._streams: dict[str, Found] = {}
+        self.exclusions = Exclusions(read.exclude)
+        found = self._list()
+        if exact := self.exclusions.exact_names():  # only now is it known that they are no patterns
+            self.exclusions = Exclusions(read.exclude, exact)
+            found = self._list()
+        if not found:
+            raise _nothing_found(", ".join(location.url for location in self.locations), self.omissions)
+        self.files = list(found.values())
+        self.omissions = [o for o in self.omissions if o.found.file.url not in found]  # if named twice
+
+    def _list(self) -> dict[str, Found]:
+        """The files to read, by URL."""
+        read = self.read
+        self.omissions = []
+        self.locations: list[Location] = []
+        self.remote_urls: list[str] = []  # all that was listed in object stores, named or not
+        self.types: dict[str, pa.DataType] = {}  # of the patterns' fields
+        found: dict[str, Found] = {}
+        for location in read.source if isinstance(read.source, tuple | list) else [read.source]:
+            location = os.fspath(location)
+            before = len(self.omissions)
+            try:
+                here = [member for one in self._at(location) for member in self._unzipped(one)]
+            except FileNotFoundError:
+                raise HaulageError(f"{redact(location)}: no such file or folder") from None
+            omitted = self.omissions[before:]
+            if not here and not any(omission.cause == Cause.EXCLUDED for omission in omitted):
+                raise _nothing_found(redact(location), omitted)
+            found |= {one.file.url: one for one in here if one.file.url not in found}
+        return found
+
+    def names(self, url: str) -> bool:
+        """Whether the source would name a file at this place, whether or not there is one."""
+        for location in self.locations:
+            path = url.removeprefix(location.url.rstrip("/") + "/")
+            if url == location.url:
+                return True
+            match = path != url and self._passes_filter(path) and _match(location.pattern, path)
+            if match and (self.read.recursive or match[1].count("/") <= 1):
+                return True
+        return False
+
+    @property
+    def is_one_file(self) -> bool:
+        """Whether the source is a file's own name, and not a folder, glob, list or zip file."""
+        file = self.files[0].file
+        return len(self.files) == 1 and (bool(file.label) or self.locations == [Location(file.url)])
+
+    def _at(self, location: str) -> list[Found]:
+        if location in self._streams:
+            return [self._streams[location]]
+        if location == "-":
+            return [self._streams.setdefault(location, self._spooled(sys.stdin.buffer, "standard input"))]
+        is_local = "://" not in location
+        if is_local:
+            location = os.path.expanduser(location).replace(os.sep, "/")
+            if os.path.exists(location) and not os.path.isfile(location) and not os.path.isdir(location):
+                with open(location, "rb") as pipe:
+                    return [self._streams.setdefault(location, self._spooled(pipe, location))]
+        steps = location.split("/")
+        for count, step in enumerate(steps, 1):
+            if SPECIAL.search(step) and not (is_local and os.path.exists("/".join(steps[:count]))):
+                folder = "/".join([*steps[: count - 1], ""]) or "."
+                return self._in_folder(folder, Pattern("/".join(steps[count - 1 :])), is_local)
+        is_file = not os.path.isdir(location) if is_local else bool(steps[-1]) and len(steps) > 3
+        if is_file:
+            store = open_store("/".join([*steps[:-1], ""]) or ".", self.read.source_credentials)
+            try:
+                with store.open(steps[-1]) as stream:
+                    file = self._file(store, steps[-1], stream.seek(0, os.SEEK_END))
+                self.locations.append(Location(file.url))
+                found = Found(file, split_name(steps[-1])[0], steps[-1])
+                return [] if self._omit(self._by_user(found)) else [found]
+            except (FileNotFoundError, IsADirectoryError):
+                if is_local:
+                    raise
+        return self._in_folder(location, None, is_local)
+
+    def _file(self, store: Store, path: str, size: int, entry: zipfile.ZipInfo | None = None) -> InputFile:
+        compression = self.read.input_compression or split_name(entry.filename if entry else path)[2]
+        file = InputFile(store, path, size, None if compression == "none" else compression, entry)
+        return replace(file, scratch=str(self.scratch)) if compression or entry else file
+
+    def _spooled(self, stream: IO[bytes], label: str) -> Found:
+        """A stream can be read only once, and a file may be read twice."""
+        path = self.scratch / uuid.uuid4().hex
+        with open(path, "w+b") as copy:
+            shutil.copyfileobj(stream, copy)
+            size = copy.tell()
+            copy.seek(0)
+            compression = _PACKED_STARTS.get(copy.read(3))
+        file = self._file(open_store(str(self.scratch)), path.name, size)
+        return Found(replace(file, label=label, compression=file.compression or compression), "documents", "")
+
+    def _in_folder(self, folder: str, pattern: Pattern | None, is_local: bool) -> list[Found]:
+        store = open_store(folder, self.read.source_credentials)
+        origin = (
+            (os.path.abspath(folder).replace(os.sep, "/") if is_local else folder)
+            .rstrip("/")
+            .rpartition("/")[2]
+        )
+        listed = set(_globbed(store, pattern) if pattern and is_local else store.list())
+        self.locations.append(Location(store.url(), pattern))
+        if not is_local:
+            self.remote_urls += [store.url(path) for path, _ in listed]
+        self.types |= pattern.types if pattern else {}
+        found = []
+        for path, size in sorted(listed, key=lambda entry: _in_natural_order(entry[0])):
+            if "_delta_log" in path.split("/"):
+                raise HaulageError(f"{store.url()} holds a Delta table, whose files include deleted rows")
+            if not (match := _match(pattern, path)):
+                continue
+            fields, below = match
+            one = Found(
+                self._file(store, path, size), origin or "documents", path, hive_values(path) | fields
+            )
+            if _is_marker(one):
+                continue
+            omission = self._by_user(one) or _hidden(one)
+            if not omission and not self.read.recursive and below.count("/") > 1:
+                omission = Omission(one, "it is in a subfolder", Cause.EXCLUDED)
+            if not omission and is_local and not os.path.isfile(one.file.url):
+                omission = self._not_a_file(one)
+            widenings = [name for name, text in fields.items() if not _fits(text, self.types[name])]
+            if not omission and widenings:
+                omission = Omission(one, f"its path has no valid {widenings[0]}", Cause.PASSED_OVER)
+            if not self._omit(omission):
+                found.append(one)
+        return self._of_known_format(found, named=pattern is not None)
+
+    def _omit(self, omission: Omission | None) -> bool:
+        """Record it, if there is one."""
+        if omission is None:
+            return False
+        file = omission.found.file
+        if isinstance(file.store, LocalStore) and not os.path.isfile(file.store.url(file.path)):
+            omission = replace(omission, can_open=False)  # a pipe would never open
+        self.omissions.append(omission)
+        return True
+
+    def _by_user(self, found: Found) -> Omission | None:
+        if not self._passes_filter(found.path):
+            return Omission(found, "its name does not match the filter", Cause.EXCLUDED)
+        return self.exclusions.omission(found)
+
+    def _passes_filter(self, path: str) -> bool:
+        name_filter = self.read.name_filter
+        return not name_filter or bool(Pattern(name_filter).match(path.rpartition("/")[2]))
+
+    def _not_a_file(self, found: Found) -> Omission:
+        url, store = found.file.url, found.file.store
+        if not os.path.exists(url):
+            return Omission(found, "it is a broken link", remedy="mend the link")
+        if not os.path.isdir(url):
+            return Omission(found, "it is a pipe or a device", remedy="name it as the source")
+        reason = "it is a link to a folder"
+        inside = [(path, size) for path, size in store.list(found.path) if split_name(path)[1]]
+        if not inside:
+            return Omission(found, reason, Cause.NO_DATA)
+        path, size = max(inside, key=lambda entry: entry[1])
+        sample = Found(self._file(store, path, size), found.origin, path)
+        return Omission(sample, reason, folder=url, remedy="end the source with /*, which follows links")
+
+    def _of_known_format(self, found: list[Found], named: bool) -> list[Found]:
+        """Without the files of no known format, unless nothing else was `named`."""
+        known = [bool(split_name(one.path)[1]) or _is_zip(one) for one in found]
+        if self.read.input_format or self.read.name_filter or (named and not any(known)):
+            return found
+        for one, is_known in zip(found, known, strict=True):
+            if is_known:
+                continue
+            if one.path.lower().endswith(".zip"):
+                self._omit(Omission(one, "it is a zip file in a zip file", remedy="unpack the outer one"))
+            else:
+                remedy = "unpack it or give it the extension of its format"
+                self._omit(Omission(one, "its extension names no format", remedy=remedy))
+        return [one for one, is_known in zip(found, known, strict=True) if is_known]
+
+    def _unzipped(self, found: Found) -> list[Found]:
+        """A zip file is a folder."""
+        if not _is_zip(found):
+            return [found]
+        file, folder = found.file, found.path.rpartition("/")[0]
+        try:
+            with file.store.open(file.path) as stream, zipfile.ZipFile(stream) as archive:
+                entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+        except unpacking_errors() as error:
+            raise file.error(None, f"cannot be unpacked as zip: {error}") from None
+        file.check_unpacked(sum(entry.file_size for entry in entries), self.read)
+        if len({entry.filename for entry in entries}) < len(entries):
+            raise file.error(None, "two of its files have one name; unpack it first")
+        members = []
+        for entry in sorted(entries, key=lambda entry: _in_natural_order(entry.filename)):
+            member = self._file(file.store, file.path, entry.compress_size, entry)
+            path = f"{folder}/{entry.filename}".lstrip("/")
+            one = Found(member, found.origin, path, found.values | hive_values(entry.filename))
+            if _is_marker(one) or self._omit(self._by_user(one) or _hidden(one)):
+                continue
+            if entry.flag_bits & 1:
+                raise member.error(None, "it needs a password; unpack it first")
+            members.append(one)
+        return self._of_known_format(members, named=True)
+
+
+def _nothing_found(location: str, omissions: Sequence[Omission]) -> HaulageError:
+    problem = f"{location}: found no file to read"
+    if omissions:
+        problem += f"; it has only {some((f'{o.name} ({o.reason})' for o in omissions), 3)}"
+    if any(o.cause == Cause.UNREAD and o.can_open and not o.folder for o in omissions):
+        problem += "; for files with other extensions, give --input-format"
+    return HaulageError(problem)
+
+
+def _match(pattern: Pattern | None, path: str) -> tuple[dict[str, str | None], str] | None:
+    return pattern.match(path) if pattern else ({}, f"/{path}")
+
+
+def _globbed(store: Store, pattern: Pattern) -> Iterator[tuple[str, int]]:
+    """Spares `*.csv` a walk through every folder below."""
+    for match in glob.iglob(pattern.glob, root_dir=store.url(), recursive=True):
+        path = match.replace(os.sep, "/")
+        if os.path.isdir(store.url(path)):
+            yield from store.list(path)
+        else:
+            yield path, os.path.getsize(store.url(path)) if os.path.exists(store.url(path)) else 0
+
+
+def _is_zip(found: Found) -> bool:
+    return found.path.lower().endswith(".zip") and not found.file.member
+
+
+def _is_marker(found: Found) -> bool:
+    """Whether it is a program's own note, which holds no rows and is not worth listing."""
+    *folders, name = found.path.split("/")
+    if "__MACOSX" in folders or _MARKER.fullmatch(name):
+        return True
+    if name.startswith(".") or any(folder.startswith(".") for folder in folders):
+        return not names_format(name)
+    return name.startswith("_") and not found.file.size and not names_format(name)
+
+
+def _hidden(found: Found) -> Omission | None:
+    *folders, name = found.path.split("/")
+    if any(folder.startswith(".") for folder in folders):
+        return Omission(found, "it is in a hidden folder", Cause.NO_DATA)
+    if "_temporary" in folders:
+        return Omission(found, "the job that wrote it has not finished", Cause.PASSED_OVER)
+    return Omission(found, "it is hidden", Cause.PASSED_OVER) if name.startswith(".") else None
+
+
+def _in_natural_order(path: str) -> tuple[list[str | int], str]:
+    """So that part-2 comes before part-10."""
+    return [int(run) if place % 2 else run for place, run in enumerate(re.split(r"([0-9]+)", path))], path
+
+
+def _fits(text: str | None, kind: pa.DataType) -> bool:
+    return text is None or not parse_each(from_pieces([text.encode(errors="replace")]), kind)[1][0]

@@ -1,0 +1,150 @@
+"""The work on files that is done by workers: taking a census of their values, and reading their rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import index_array
+from haulage.arrow.json_tokens import from_texts
+from haulage.arrow.parse import Unparsable
+from haulage.errors import DataError
+from haulage.file_source.pieces import Gathered, Piece, gathered
+from haulage.formats.reading.base import MAX_KEYS, Cells, Needs, batch_of
+from haulage.formats.reading.types.conversion import convert
+from haulage.formats.reading.types.evidence import TypeStats
+from haulage.formats.reading.types.inference import observe
+from haulage.job.file_input import AS_WRITTEN, FILE, LINE, RAW, SHEET, FileInput
+from haulage.schema import Column, Table, type_name
+from haulage.source import SchemaWidened
+
+
+@dataclass
+class SchemaSample:
+    """What is known of a table's columns, in the order in which they were met."""
+
+    columns: dict[str, TypeStats] = field(default_factory=dict)
+    rows: int = 0
+
+    def add_rows(self, rows: Gathered) -> None:
+        reader = rows.pieces[0].reader
+        for name, cells in rows.block.columns.items():
+            self.columns[name] = observe(cells, self.columns.get(name, TypeStats()), reader.options)
+        self.rows += len(rows.owners)
+        if reader.has_raw and len(self.columns) > MAX_KEYS:
+            raise DataError(f"{rows.place(0)}: by here the records have over {MAX_KEYS:,} keys")
+
+    def add(self, other: "SchemaSample") -> None:
+        for name, evidence in other.columns.items():
+            self.columns[name] = self.columns.get(name, TypeStats()) | evidence
+        self.rows += other.rows
+
+
+def take_census(pieces: Sequence[Piece], known: Mapping[str, TypeStats]) -> SchemaSample:
+    census = SchemaSample(dict(known))
+    for columns, _ in groupby(piece.reader.columns() for piece in pieces if piece.reader.declares):
+        stated = {c.name: [] if c.source_type == "null" else [c.type] for c in columns}
+        census.add(SchemaSample({name: TypeStats(stated=frozenset(types)) for name, types in stated.items()}))
+    for rows in gathered([piece for piece in pieces if not piece.reader.declares], Needs(known=list(known))):
+        census.add_rows(rows)
+    return census
+
+
+def column_names(pieces: Sequence[Piece]) -> list[set[str]]:
+    """The columns of each file, with those that its path gives."""
+    return [piece.reader.column_names() | set(piece.values) for piece in pieces]
+
+
+def column_of(name: str, evidence: TypeStats, options: FileInput) -> Column:
+    kind = evidence.type(options)
+    return Column(name, kind, type_name(kind), inferred=not evidence.stated)
+
+
+def is_as_inferred(column: Column) -> bool:
+    """False once a caller has chosen the type, which then stands whatever the values are."""
+    return column.inferred and column.form == "native" and column.source_type == type_name(column.type)
+
+
+def text_cells(values: Sequence[str | None]) -> Cells:
+    return Cells(from_texts(values))
+
+
+@dataclass(frozen=True)
+class FilePart:
+    pieces: Sequence[Piece]
+    table: Table
+    known: Mapping[str, TypeStats]
+    settled: bool  # `known` is from the whole input
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        schema, columns = self.table.arrow_schema, [_in_file(column) for column in self.table.columns]
+        names = [column.name for column in columns]
+        own = {name for name in names if name in self.known or name not in (FILE, LINE, RAW, SHEET)}
+        needs = Needs(own, list(self.known), raw=RAW in names and RAW not in own)
+        seen = dict(self.known)
+        inferred = {column.name: column.type for column in self.table.columns if is_as_inferred(column)}
+        for rows in gathered(self.pieces, needs):
+            if own and not self.settled:
+                _check(rows, seen, inferred)
+            if len(rows.owners):
+                arrays = [_values(c, rows) if c.name in own else _origin(c, rows) for c in columns]
+                yield batch_of(arrays, schema, len(rows.owners))
+
+
+def _in_file(column: Column) -> Column:
+    """Under the name that the file has for it."""
+    return replace(column, name=column.name.removeprefix(AS_WRITTEN)) if column.hidden else column
+
+
+def _check(rows: Gathered, seen: dict[str, TypeStats], inferred: Mapping[str, pa.DataType]) -> None:
+    """Raises `SchemaWidened` if the rows show that a column is missing or too narrow."""
+    wider, options = [], rows.pieces[0].reader.options
+    for name, cells in rows.block.columns.items():
+        if (is_new := name not in seen) or name in inferred:
+            seen[name] = observe(cells, seen.get(name, TypeStats()), options)
+            if is_new or seen[name].type(options) != inferred[name]:
+                wider.append(column_of(name, seen[name], options))
+    if wider:
+        raise SchemaWidened(wider)
+
+
+def _values(column: Column, rows: Gathered) -> pa.Array:
+    name, reader = column.name, rows.pieces[0].reader
+    if name not in rows.block.columns:
+        return _path_values(column, rows)
+    cells = rows.block.columns[name]
+    try:
+        values = convert(cells, column, reader.options)
+    except Unparsable as error:
+        hint = "--date-format and --type" if pa.types.is_temporal(column.type) else "--type"
+        raise DataError(
+            f"{rows.place(error.position)}, column {name!r}: {error.reason}; see {hint}"
+        ) from None
+    if reader.has_raw and isinstance(cells, Cells) and any(name in piece.values for piece in rows.pieces):
+        # A record without the key takes its path's value, whichever records are read along with it.
+        lacks_key = pc.is_null(cells.tokens() if cells.tokens else cells.text)
+        return pc.if_else(lacks_key, _path_values(column, rows), values) if lacks_key.true_count else values
+    return values
+
+
+def _path_values(column: Column, rows: Gathered) -> pa.Array:
+    name, reader = column.name, rows.pieces[0].reader
+    from_paths = text_cells([piece.values.get(name) for piece in rows.pieces])
+    try:
+        return convert(from_paths, column, reader.options).take(index_array(rows.owners))
+    except Unparsable as error:
+        raise rows.pieces[error.position].reader.file.error(None, f"{name} {error.reason}") from None
+
+
+def _origin(column: Column, rows: Gathered) -> pa.Array:
+    if column.name in (FILE, SHEET):
+        names = [
+            piece.reader.file.url if column.name == FILE else piece.reader.sheet for piece in rows.pieces
+        ]
+        return from_texts(names).take(index_array(rows.owners))
+    if column.name == LINE:
+        return index_array(rows.block.lines.astype(np.int64))
+    return pa.nulls(len(rows.owners), column.type) if rows.block.raw is None else rows.block.raw

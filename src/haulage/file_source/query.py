@@ -1,0 +1,225 @@
+"""Runs --query over files and other sources without SQL, in a DuckDB that can open no file."""
+
+import re
+import sys
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from haulage import progress
+from haulage.arrow.expressions import connect, from_duckdb, may_use_json
+from haulage.arrow.json_sql.queries import JsonPaths
+from haulage.arrow.normal import columns_of
+from haulage.coverage import Coverage
+from haulage.coverage.query import CHOSEN, query_coverage
+from haulage.errors import HaulageError, UsageError, unknown
+from haulage.file_source import ELSEWHERE
+from haulage.formats.reading.base import batch_of
+from haulage.formats.reading.types.conversion import convert
+from haulage.job.file_input import FileInput
+from haulage.job.read import Read
+from haulage.schema import JSON, Catalog, Column, Table
+from haulage.source import PART_BYTES, Scan, Source
+from haulage.sql import Expr
+from haulage.sql.names import case_twins, quote
+from haulage.sql.references import mentioned
+
+_MEMORY = "64MB"  # past which DuckDB spills sorts and joins
+_BATCH_ROWS = 8192
+
+
+class _Rows:
+    """A table as DuckDB scans it: afresh each time, since a query may read it twice."""
+
+    def __init__(self, scan: Scan, failures: list[Exception]) -> None:
+        self.scan, self.failures = scan, failures
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self.scan.batches()
+        except (HaulageError, OSError) as error:
+            self.failures.append(error)  # DuckDB would pass on only a traceback's text
+            raise
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = pa.RecordBatchReader.from_batches(self.scan.table.arrow_schema, self._batches())
+        return reader.__arrow_c_stream__()
+
+
+@dataclass(frozen=True)
+class _Spooled:
+    path: Path
+    table: Table
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(self.path)) as file:
+            for batch in pa.ipc.open_stream(file):
+                arrays = [convert(batch.column(c.name), c, FileInput()) for c in self.table.columns]
+                yield batch_of(arrays, self.table.arrow_schema, len(batch))
+
+
+def query_over(source: Source, read: Read, scratch: Path) -> Source:
+    """`read.query` over the tables of a source that has no SQL of its own, and whose types are final."""
+    return _Query(source, read, scratch)
+
+
+class _Query:
+    filters = False
+
+    def __init__(self, source: Source, read: Read, scratch: Path) -> None:
+        self.source, self.scratch = source, scratch
+        self.name, self.sql = read.named_query
+        self._rewritten: str | None = None
+        self.inner = source.catalog()
+        self.labels = [table.label for table in self.inner.tables]
+        self.labels += [
+            item.name for item in self.inner.left_out if item.kind == "table" and item.reason != ELSEWHERE
+        ]
+
+    @cached_property
+    def _scans(self) -> list[Scan]:
+        words = {token.value.casefold() for token in Expr(self.sql).tokens}  # a string may name a table too
+        used = [
+            table
+            for table in self.inner.tables
+            if len(self.labels) == 1 or words & {table.name.casefold(), table.label.casefold()}
+        ]
+        # With a limit, a source spends no time on sharing out rows that one process will read.
+        return [self.source.scan(table.visible(), limit=sys.maxsize) for table in used]
+
+    def _register(self, connection: Any, failures: list[Exception]) -> None:
+        for scan in self._scans:
+            table, rows = scan.table, _Rows(scan, failures)
+            if twins := [name for name in case_twins(table.names) if Expr(self.sql).has_name(name)]:
+                raise HaulageError(
+                    f"--query ignores letter case, and so cannot tell the column {twins[0]!r} of "
+                    f"{table.label} from another; rename one with --columns in an earlier export"
+                )
+            connection.register(table.label if table.namespace else table.name, rows)
+            if table.namespace:
+                schema, registered = quote(table.namespace), quote(table.label)
+                connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+                connection.execute(f"CREATE VIEW {schema}.{quote(table.name)} AS FROM {registered}")
+            if len(self.labels) == 1:  # --table names the one table, as it does without a query
+                connection.register(self.name, rows)
+
+    def _may_use_json(self) -> bool:
+        return may_use_json(
+            self.sql, pa.schema(field for scan in self._scans for field in scan.table.arrow_schema)
+        )
+
+    @contextmanager
+    def _relation(self) -> Iterator[Any]:
+        failures: list[Exception] = []
+        paths = None
+        with connect(memory_limit=_MEMORY, temp_directory=str(self.scratch / uuid.uuid4().hex)) as connection:
+            try:
+                if [one.type for one in connection.extract_statements(self.sql)] != [
+                    duckdb.StatementType.SELECT
+                ]:
+                    raise UsageError("--query must be one SELECT")
+                self._register(connection, failures)
+                paths = JsonPaths(connection) if self._may_use_json() else None
+                connection.execute("SET lock_configuration = true")
+                if paths and not self._rewritten:  # which may read the tables, so it is done once
+                    self._rewritten = paths.in_query(self.sql)
+                yield connection.sql(self._rewritten or self.sql)
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                if paths:
+                    paths.functions.raise_failure()
+                if failures:
+                    raise failures[0] from None
+                if missing := re.search(r'Table with name "?(.+?)"? does not exist', str(error)):
+                    raise HaulageError(unknown("table", missing[1], self.labels, "--query")) from None
+                raise HaulageError(f"--query failed: {str(error).splitlines()[0]}").quoting(
+                    self.sql
+                ) from None
+
+    def catalog(self) -> Catalog:
+        with self._relation() as relation:
+            types = from_duckdb(relation.limit(0).to_arrow_table(), relation.types).schema.types
+            # Under their own names, since DuckDB would rename a repeated one.
+            columns = columns_of(pa.schema(zip(relation.columns, types, strict=True)))
+        partial = self._partial(columns)
+        columns = tuple(replace(column, partial=column.name in partial) for column in columns)
+        left_out = tuple(item for item in self.inner.left_out if item.kind in ("file", "sheet"))
+        return Catalog((Table(self.name, columns, kind="query", query=self.sql),), left_out=left_out)
+
+    def _partial(self, results: Sequence[Column]) -> set[str]:
+        """The results that may not replace a stored value: some file lacks their column, or they rebuild its object."""
+        given = {column.name: column for scan in self._scans for column in scan.table.columns}
+        doubtful = {name for name, column in given.items() if column.partial}
+        for scan in self._scans:
+            if hasattr(self.source, "absent_columns"):
+                doubtful.update(*self.source.absent_columns(scan.table).values())
+        tokens = Expr(self.sql).tokens
+        aliases = {name.value for word, name in pairwise(tokens) if word.word == "as"}
+        names_doubtful = bool(mentioned(self.sql, doubtful))
+        found = set()
+        for column in results:
+            is_computed = column.name in aliases or column.name not in given
+            is_object = all(
+                each.type == JSON or pa.types.is_struct(each.type)
+                for each in (column, given.get(column.name, column))
+            )
+            is_rebuilt = is_object and column.name in aliases and column.name in given
+            if column.name in doubtful or is_rebuilt or (is_computed and names_doubtful):
+                found.add(column.name)
+        return found
+
+    @cached_property
+    def _result(self) -> tuple[list[Path], int]:
+        """Kept on disk, since a part must give the same rows each time that it is read."""
+        paths, count = [], 0
+        with self._relation() as relation:
+            batches = iter(relation.to_arrow_reader(_BATCH_ROWS))
+            rows = (from_duckdb(pa.Table.from_batches([batch]), relation.types) for batch in batches)
+            for first in rows:
+                paths.append(self.scratch / uuid.uuid4().hex)
+                with pa.OSFile(str(paths[-1]), "w") as file, pa.ipc.new_stream(file, first.schema) as writer:
+                    for some in chain([first], rows):
+                        writer.write_table(some)
+                        count += len(some)
+                        progress.advance(0)
+                        if file.tell() > PART_BYTES:
+                            break
+        return paths, count
+
+    def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
+        paths, rows = self._result
+        return Scan(table, [_Spooled(path, table) for path in paths], rows, local=True)
+
+    def coverage(self, table: Table) -> Coverage:
+        def named(name: tuple[str, ...]) -> Coverage:
+            """If there is one table, the query's own name is also that table's."""
+            wanted = ".".join(name).casefold()
+            for each in self.inner.tables:
+                names = [each.label, self.name] if len(self.labels) == 1 else [each.label]
+                if wanted in map(str.casefold, names):
+                    return self.source.coverage(each)
+            return Coverage(CHOSEN)
+
+        return query_coverage(self.sql, "duckdb", named)
+
+    def doubt(self, table: Table) -> str | None:
+        """As `FileSource.doubt`, of any table that the query reads."""
+        if not hasattr(self.source, "doubt"):
+            return None
+        return next(filter(None, map(self.source.doubt, self.inner.tables)), None)
+
+    def unused_options(self) -> set[str]:
+        return set(self.source.unused_options()) if hasattr(self.source, "unused_options") else set()
+
+    def moment(self) -> dict[str, Any]:
+        return self.source.moment()
+
+    def close(self) -> None:
+        self.source.close()

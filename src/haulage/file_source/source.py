@@ -1,0 +1,328 @@
+"""Plain files as a source of tables."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from haulage.arrow.parse import Unparsable
+from haulage.coverage import Coverage
+from haulage.errors import DataError, HaulageError, UsageError, unknown
+from haulage.file_source import ExportedFiles, Run, UnusedOptions
+from haulage.file_source.finding.account import Account
+from haulage.file_source.finding.grouping import Member, group, is_mentioned, members_of
+from haulage.file_source.finding.listing import Listing
+from haulage.file_source.finding.partitions import limiting_partition
+from haulage.file_source.parts import column_of, text_cells
+from haulage.file_source.table import FileTable
+from haulage.formats.reading.base import FORMAT_OPTIONS
+from haulage.formats.reading.clutter import refuse_footerless
+from haulage.formats.reading.found import Cause, Omission
+from haulage.formats.reading.streams import chunks
+from haulage.formats.reading.types.conversion import convert, named_type
+from haulage.formats.reading.types.evidence import TypeStats
+from haulage.formats.reading.types.inference import observe
+from haulage.job.file_input import EVERY_ROW, FileInput
+from haulage.job.options import options_of
+from haulage.schema import Catalog, Column, LeftOut, Table, table_label, type_name
+from haulage.source import EXCLUDED, NOT_NAMED, Scan, choose, table_named
+from haulage.sql import Expr
+from haulage.sql.lists import all_of
+from haulage.sql.names import split_label
+
+_FILES_IN_A_TASK = 200
+
+
+class FileSource:
+    filters = False
+
+    def __init__(self, listing: Listing, run: Run, exported: Sequence[ExportedFiles] = ()) -> None:
+        self.listing, self.run, self.exported = listing, run, exported
+        self.read = read = listing.read
+        # Only these go to workers: a `Read` may hold a long list of paths.
+        self.options = FileInput(**{field.name: getattr(read, field.name) for field in fields(FileInput)})
+        self.types = {name: named_type(kind) for name, kind in read.types.items()}
+        self.omissions = list(listing.omissions)
+        self.left_out: list[LeftOut] = []  # tables
+        self._accounts: dict[str, Account] = {}
+        self._coverages: dict[str, Coverage] = {}
+
+    @cached_property
+    def members(self) -> list[Member]:
+        members, omissions = members_of(self.listing, self.read, self.options)
+        self.omissions += omissions
+        if not members:
+            raise HaulageError(f"{self.listing.files[0].file.url} shows no table; name a sheet with --sheet")
+        if self.read.sheet and not any(member.reader.has_sheets for member in members):
+            raise UsageError("--sheet is for workbooks")
+        if self.read.records and not any(member.reader.has_raw for member in members):
+            raise UsageError("--records is for JSON and XML")
+        self._refuse_unused(members)
+        return members
+
+    def unused_options(self) -> set[str]:
+        """The reading options that none of its files has a use for."""
+        return _unused_by(self.members)
+
+    def _refuse_unused(self, members: Sequence[Member]) -> None:
+        declared = options_of(FileInput)
+        # What a format does anyway may be asked of it.
+        in_effect = {**EVERY_ROW, "empty_rows": "skip", "encoding": "utf-8", "skip_rows": 0, "skip_footer": 0}
+        given = [
+            name
+            for name in sorted(_unused_by(members))
+            if getattr(self.options, name) not in (declared[name].default, in_effect.get(name))
+        ]
+        if given:
+            flag = next(iter(declared[given[0]].flags), given[0])
+            raise UnusedOptions(
+                f"{flag} has no effect on {members[0].found.file.url}, or on any other file that is read; "
+                "leave it out",
+                given,
+            )
+
+    @cached_property
+    def groups(self) -> dict[str, list[Member]]:
+        return group(self.members, self.read, as_one=self.read.one_table or bool(self.listing.types))
+
+    @cached_property
+    def tables(self) -> dict[str, FileTable]:
+        """The chosen tables, by label."""
+        read = self.read
+        names = {table_label(*self._placed(name)): name for name in self.groups}
+        chosen, self.left_out = self._chosen(names)
+        members = self._accounted({label: names[label] for label in chosen})
+        tables = {label: self._table(names[label], some) for label, some in members.items()}
+        shared = [m.reader for t in tables.values() for m in t.members if m.reader.file.shares_options]
+        if read.skip_footer:
+            refuse_footerless([reader for reader in shared if reader.is_grid])
+        # SQL over a column would fail or mislead if the column's type could still change.
+        has_sql = read.columns or read.where or read.filter or read.order_by or read.query
+        may_name_columns = set(read.exclude) - self.listing.exclusions.matched.keys()
+        settle = has_sql or may_name_columns or read.drop_empty_columns
+        for label, table in list(tables.items()):
+            if settle or not table.census.columns:
+                table.settle()
+            if table.census.columns or table.census.rows or table.is_raw or read.one_table:
+                continue
+            file = table.members[0].found.file
+            if len(tables) > 1:
+                self.left_out.append(LeftOut("table", tables.pop(label).name, "it is empty"))
+            elif not (table.is_json and next(chunks(file, self.options), b"").strip()):  # [] is an answer
+                raise DataError(f"{file.url} is empty: it has no header and no record")
+        self._apply_types(list(tables.values()))
+        return tables
+
+    def _accounted(self, chosen: dict[str, str]) -> dict[str, list[Member]]:
+        """The files to read for each chosen label. Every other file becomes an omission, and is judged."""
+        read = self.read
+        kept: dict[str, list[Member]] = {}
+        for label, name in chosen.items():
+            members = [member for member in self.groups[name] if not self._is_excluded_sheet(member)]
+            self.omissions += [_empty_omission(member) for member in members if member.is_empty]
+            if members:
+                kept[label] = [member for member in members if not member.is_empty] or members
+            else:
+                self.left_out.append(LeftOut("table", label, EXCLUDED))
+        taken = {id(member) for name in chosen.values() for member in self.groups[name]}
+        excluded = {
+            name for name in self.groups if any(table_named(text, {name: 0}) for text in read.exclude)
+        }
+        unwanted = {id(member) for name in excluded for member in self.groups[name]}
+        reason = "not in the query" if read.query else NOT_NAMED
+        for member in self.members:
+            if id(member) in taken or self._is_excluded_sheet(member):
+                continue
+            if id(member) in unwanted:
+                self.omissions.append(_omission(member, EXCLUDED, Cause.EXCLUDED))
+            else:
+                self.omissions.append(_omission(member, reason, Cause.NOT_PICKED, self._how_to_join(chosen)))
+        tables = sum(not all(member.is_empty for member in members) for members in self.groups.values())
+        for label, members in kept.items():
+            is_named = bool(read.tables or read.query) and len(self.members) > len(members)
+            account = Account(chosen[label], members, self.options, is_alone=tables <= 1, is_named=is_named)
+            account.check(self.omissions)
+            self._accounts[label] = account
+        return kept
+
+    def _is_excluded_sheet(self, member: Member) -> bool:
+        """Records it if so. Sheets are grouped first, so that those that remain keep their tables' names."""
+        sheet = member.reader.sheet
+        if sheet is None or self.read.sheet or (len(self.members) == 1 and not self.omissions):
+            return False
+        omission = self.listing.exclusions.omission(member.found, sheet)
+        if omission:
+            self.omissions.append(omission)
+        return omission is not None
+
+    def _how_to_join(self, chosen: dict[str, str]) -> str:
+        if len(chosen) == 1:
+            return "give --one-table, and --exclude for any files of other tables"
+        return "name it as the table's other files are named"
+
+    def _placed(self, name: str) -> tuple[str | None, str]:
+        """A name that --table gives may have a schema. One that a file or sheet gives has none."""
+        first = self.groups[name][0]
+        is_own = name in (first.stem, first.reader.sheet) or len(self.groups) > 1
+        return split_label(name) if self.read.tables == (name,) and not is_own else (None, name)
+
+    def _chosen(self, names: dict[str, str]) -> tuple[list[str], list[LeftOut]]:
+        if query := self.read.query:
+            used = [label for label, name in names.items() if len(names) == 1 or is_mentioned(name, query)]
+            return used, [LeftOut("table", label, "not in the query") for label in names if label not in used]
+        if len(names) == 1 and self.read.tables == tuple(names.values()):
+            return list(names), []
+        return choose(dict.fromkeys(names, "table"), self.read)
+
+    def _table(self, name: str, members: list[Member]) -> FileTable:
+        columns, values = self._path_columns(members)
+        where, query = all_of(self.read.where, self.read.filter), self.read.query
+        if columns and (where or query):
+            members = self._pruned(members, values, where, query)
+        return FileTable(*self._placed(name), members, columns, self.options, self.run)
+
+    def _pruned(
+        self, members: list[Member], paths: pa.Table, where: str | None, query: str | None
+    ) -> list[Member]:
+        """Without the files that their paths rule out. Where a file has the column too, its values decide."""
+        from haulage.file_source.finding.pruning import held_by_files, may_match, named_in
+
+        wanted = may_match(paths, where, query)
+        ruled_out = [member.reader for member, keep in zip(members, wanted, strict=True) if not keep]
+        if not ruled_out:
+            return members
+        # A column of a file that stays may give the table another type than the paths alone do.
+        names = [name for name in paths.schema.names if Expr(query or where or "").has_name(name)]
+        held = named_in(members[int(wanted.argmax())].shape, names) if wanted.any() else set()
+        shares = range(0, len(ruled_out), _FILES_IN_A_TASK)
+        held.update(
+            *self.run([partial(held_by_files, ruled_out[at : at + _FILES_IN_A_TASK], names) for at in shares])
+        )
+        if len(held) == paths.num_columns:
+            return members
+        if held:
+            wanted = may_match(paths.drop_columns(list(held)), where, query)
+        # One file stays in any case, to give the table its columns.
+        return [member for member, keep in zip(members, wanted, strict=True) if keep] or members[:1]
+
+    def _path_columns(self, members: Sequence[Member]) -> tuple[list[Column], pa.Table]:
+        """The columns that paths give, and their values for each file."""
+        columns, arrays = [], {}
+        for name in dict.fromkeys(name for member in members for name in member.found.values):
+            cells = text_cells([member.found.values.get(name) for member in members])
+            if kind := self.types.get(name) or self.listing.types.get(name):
+                columns.append(Column(name, kind, type_name(kind)))
+            else:
+                columns.append(column_of(name, observe(cells, TypeStats(), self.options), self.options))
+            try:
+                arrays[name] = convert(cells, columns[-1], self.options)
+            except Unparsable as error:
+                raise members[error.position].found.file.error(None, f"{name} {error.reason}") from None
+        return columns, pa.table(arrays)
+
+    def _apply_types(self, tables: Sequence[FileTable]) -> None:
+        for given, kind in self.types.items():
+            if not (places := _columns_named(given, tables)):
+                for table in tables:
+                    table.settle()  # the key may come late
+                places = _columns_named(given, tables)
+            if not places:
+                known = [name for table in tables for name in table.table().visible().names]
+                raise HaulageError(f"--type: {unknown('column', given, known)}")
+            for table, name in places:
+                table.given[name] = kind
+
+    def settle(self) -> None:
+        """Make the catalog's types final, for a caller that cannot start a table again."""
+        for table in self.tables.values():
+            table.settle()
+
+    def catalog(self) -> Catalog:
+        tables = tuple(table.table() for table in self.tables.values())
+        columns = tables[0].names if len(tables) == 1 else ()
+        files = self.listing.exclusions.left_out(self.omissions, columns)
+        return Catalog(tables, left_out=(*files, *self.left_out, *self._other_exported_tables()))
+
+    def _other_exported_tables(self) -> list[LeftOut]:
+        """Whoever names some files of an export goes without its other tables."""
+        urls = {found.file.url for found in self.listing.files}
+        left_out: list[LeftOut] = []
+        for exported in self.exported:
+            if not urls.isdisjoint(exported.urls):
+                left_out += exported.never_exported
+            elif exported.as_left_out:
+                left_out.append(exported.as_left_out)
+        return list(dict.fromkeys(left_out))
+
+    def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
+        return self.tables[table.label].scan(table, limit)
+
+    def absent_columns(self, table: Table) -> dict[tuple[str, str | None], set[str]]:
+        """The columns that each file lacks altogether, by its `FILE` and `SHEET`. Files that lack none are omitted.
+
+        A set may name a column that `table` does not have: one that was excluded, or that a scan has yet to meet.
+        """
+        return self.tables[table.label].absent_columns()
+
+    def coverage(self, table: Table) -> Coverage:
+        if table.label not in self._coverages:
+            self._coverages[table.label] = self._coverage(table.label)
+        return self._coverages[table.label]
+
+    def doubt(self, table: Table) -> str | None:
+        """Why the table may have rows that were not read, if a file that was left out may hold some."""
+        coverage = self._accounts[table.label].coverage(self.omissions, ())
+        return coverage.unknown if coverage.is_incomplete else None
+
+    def _coverage(self, label: str) -> Coverage:
+        others = [
+            member for other, table in self.tables.items() if other != label for member in table.members
+        ]
+        account = self._accounts[label]
+        coverage = account.coverage(self.omissions, others)
+        urls = {member.found.file.url for member in account.members}
+        for exported in self.exported:
+            if urls.isdisjoint(exported.urls) or coverage.is_incomplete:
+                continue
+            if exported.coverage.is_incomplete:
+                return exported.coverage
+            if not (exported.coverage.is_all and exported.urls <= urls):
+                coverage = coverage.forgotten(f"its files are a part of the export {exported.export}")
+            elif not coverage.unknown:
+                coverage = replace(coverage, computed=(*coverage.computed, *exported.coverage.computed))
+        if partition := limiting_partition(self.listing, [member.found for member in account.members]):
+            return coverage.forgotten(f"its files are those of the partition {partition}")
+        return coverage
+
+    def moment(self) -> dict[str, Any]:
+        files = self.listing.files
+        return {"files": len(files), "bytes": sum(found.file.size for found in files)}
+
+    def close(self) -> None:
+        """No file stays open between reads."""
+
+
+def _unused_by(members: Sequence[Member]) -> set[str]:
+    return set(FORMAT_OPTIONS).difference(*(member.reader.takes for member in members))
+
+
+def _omission(member: Member, reason: str, cause: Cause, remedy: str = "") -> Omission:
+    return Omission(member.found, reason, cause, member.reader.sheet, remedy=remedy)
+
+
+def _empty_omission(member: Member) -> Omission:
+    reason = "it has null at --records" if member.reader.has_null_records() else "it is empty"
+    return _omission(member, reason, Cause.PASSED_OVER)
+
+
+def _columns_named(given: str, tables: Sequence[FileTable]) -> list[tuple[FileTable, str]]:
+    """`given` is COL or TABLE.COL. Letter case matters only where it tells two columns apart."""
+    places = [(table, name) for table in tables for name in table.table().visible().names]
+    for spell in (str, str.casefold):
+        if found := [
+            (t, name) for t, name in places if spell(given) in (spell(name), spell(f"{t.name}.{name}"))
+        ]:
+            return found
+    return []

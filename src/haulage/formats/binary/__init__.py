@@ -1,0 +1,1 @@
+"""A file of raw bytes for each row."""

@@ -1,0 +1,304 @@
+"""Reads CSV and TSV as people save them."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, pairwise
+
+import numpy as np
+
+from haulage.arrow.arrays import Numbers
+from haulage.arrow.json_tokens import from_pieces
+from haulage.errors import DataError
+from haulage.formats.csv import guards
+from haulage.formats.csv.records import Dialect, Records, cells_of, fields, record_blocks
+from haulage.formats.csv.write import unguarded
+from haulage.formats.reading import clutter, grid, totals
+from haulage.formats.reading.base import DELIMITED_OPTIONS, Block, Cells, Line, Needs, Reader
+from haulage.formats.reading.streams import (
+    Span,
+    Window,
+    check_utf8,
+    chunks,
+    line_ends,
+    split,
+    worth_splitting,
+)
+from haulage.formats.reading.types.spelling import THOUSANDS
+
+_DELIMITERS = ",;\t|"
+_SNIFF_BYTES = 64 << 10
+_THOUSANDS = re.compile(THOUSANDS)
+_PLAIN_DECIMAL = re.compile(r"\.(?!\d{3}(?!\d))\d|(?:\d{4}|(?<!\d)0|(?<!\d))\.\d")
+_EXCEL_HINT = re.compile(rb'"?sep=(.)"?(?:\r\n?|\n)')
+
+
+@dataclass(frozen=True)
+class _Layout:
+    dialect: Dialect
+    header: grid.Header
+    body: Span
+
+
+class Delimited(Reader):
+    is_grid = joins = True
+
+    @property
+    def takes(self) -> frozenset[str]:
+        return DELIMITED_OPTIONS
+
+    @cached_property
+    def _layout(self) -> _Layout | None:
+        """None if the file is empty."""
+        window, options = Window.on(self.file, self.options), self.options
+        ends = line_ends(window.peek((options.skip_rows or 0) + 2))
+        if options.skip_rows:
+            if len(ends) < options.skip_rows:
+                return None
+            window.take(int(ends[options.skip_rows - 1]) + 1, options.skip_rows)
+        delimiter = options.delimiter
+        if hint := _EXCEL_HINT.match(window.data):
+            delimiter = delimiter or hint[1].decode("latin-1")
+            window.take(hint.end(), 1)
+        dialect = self._dialect(window, delimiter)
+        top = Span(window.offset, None, window.line)
+        rows, starts = self._first_rows(window, dialect)
+        if not rows:
+            return None
+        if self.name == "csv-excel":
+            rows[0] = unguarded(from_pieces([(cell or "").encode() for cell in rows[0]])).to_pylist()
+        header = grid.read_header(self, rows, [start.line for start in starts])
+        count = grid.header_rows(options)
+        return _Layout(dialect, header, starts[min(count, len(starts) - 1)] if count else top)
+
+    def first_rows(self, count: int) -> list[Line]:
+        """Line by line, as --skip-rows counts. What it passes over need be neither UTF-8 nor well quoted."""
+        text = Window.on(self.file, self.options).peek(count)
+        starts = np.append(0, line_ends(text)[:count] + 1).tolist()
+        if len(starts) <= count:
+            starts.append(len(text))
+        lines = [
+            text[start:end].rstrip(b"\r\n").decode(errors="replace").encode()
+            for start, end in pairwise(starts)
+        ]
+
+        def fit(dialect: Dialect) -> tuple[int, int]:
+            widths = Counter(width for width in map(dialect.count_fields, lines) if width > 1)
+            return max(((times, width) for width, times in widths.items()), default=(0, 0))
+
+        marks = self.options.delimiter or _DELIMITERS
+        dialect = max(
+            (Dialect(mark, self.options.input_quote, padded=mark != " ") for mark in marks), key=fit
+        )
+        rows = [Line.of(number, cells_of(line, dialect, self.file)) for number, line in enumerate(lines, 1)]
+        return [row for row in rows if any(row.cells)]
+
+    def _dialect(self, window: Window, delimiter: str | None) -> Dialect:
+        options, sample = self.options, window.data[:_SNIFF_BYTES]
+        check_utf8(sample[: sample.rfind(b"\n") + 1], self.file, window.line)
+        if b"\0" in sample[:4]:
+            raise self.file.error(1, "the text is not UTF-8; try --encoding utf-16-le")
+        if sample.startswith(b"```"):
+            raise self._fence(window.line)
+        if quote := re.escape(options.input_quote).encode():
+            sample = re.sub(b"%s[^%s]*%s" % (quote, quote, quote), b"_", sample)
+        lines = [line for line in sample.decode("latin-1").replace("\r", "\n").split("\n") if line.strip(" ")]
+        header, *rows = lines[: grid.SAMPLE_ROWS] or [""]
+        delimiter = delimiter or self._likeliest(header, rows)
+        padded = delimiter != " " and 0 < header.count(delimiter) == header.count(f"{delimiter} ")
+        padded = padded and (
+            not rows or rows[0].rstrip(delimiter).count(delimiter) == rows[0].count(f"{delimiter} ")
+        )
+        return Dialect(delimiter, options.input_quote, options.input_null, padded)
+
+    def _fence(self, line: int) -> DataError:
+        """A fence that is never closed has data where the footer would be."""
+        end = b"".join(deque(chunks(self.file, self.options), maxlen=2)).rstrip()
+        footer = " --skip-footer 1" if end.endswith((b"\n```", b"\r```")) else ""
+        return self.file.error(line, f"this is a Markdown fence; give --skip-rows {line}{footer}")
+
+    def _likeliest(self, header: str, rows: list[str]) -> str:
+        """The mark that the header and most rows have equally often; the format's own if it will do."""
+        usual = "\t" if self.name == "tsv" else ","
+
+        def fit(mark: str) -> tuple[bool, int, bool, int]:
+            count = header.count(mark)
+            return count > 0, sum(row.count(mark) == count for row in rows), mark == usual, count
+
+        best = max(_DELIMITERS, key=fit)
+        if self.name == "tsv" and usual in header:
+            return usual
+        if best in header and (best == usual or not rows or any(best in row for row in rows)):
+            return best
+        if self.options.skip_rows is None and len(rows) > 2 and self.name != "tsv":
+            for mark in _DELIMITERS:  # a table under a title
+                count, times = Counter(row.count(mark) for row in rows).most_common(1)[0]
+                if count > 1 and times >= max(3, len(rows) * 0.6):
+                    return mark
+        return usual
+
+    def _first_rows(self, window: Window, dialect: Dialect) -> tuple[list[grid.Row], list[Span]]:
+        """Some rows from the header on, and where each begins. One more place marks their end."""
+        rows: list[grid.Row] = []
+        starts: list[Span] = []
+        count = grid.header_rows(self.options)
+        for records in record_blocks(window, dialect):
+            first = window.offset - len(records.data)
+            for record, bound, line in zip(records, records.bounds, records.lines, strict=False):
+                start = Span(first + int(bound), None, int(line))
+                if len(rows) >= count + grid.SAMPLE_ROWS:
+                    return rows, [*starts, start]
+                cells = cells_of(record, dialect, self.file, start.line) if record else []
+                if any(cell and cell.strip() for cell in cells) or (rows and len(rows) >= count):
+                    rows.append(cells)
+                    starts.append(start)
+        return rows, [*starts, Span(window.offset, None, window.line)]
+
+    def heading(self) -> frozenset[str]:
+        layout = self._layout
+        return frozenset(layout.header.names) - layout.header.unnamed if layout else frozenset()
+
+    def column_names(self) -> set[str]:
+        return set(self._layout.header.names) if self._layout else set()
+
+    def spans(self) -> Sequence[Span | None]:
+        if not worth_splitting(self.file, self.options) or not (layout := self._layout):
+            return [None]
+        return split(self.file, self.options, layout.body, layout.dialect.ends_in_quotes)
+
+    def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
+        if not (layout := self._layout):
+            return
+        blocks = self._records(span or layout.body, layout)
+        points = guards.Points(
+            self, layout.header, layout.dialect, lambda: self._records(layout.body, layout)
+        )
+        blocks = points.checked(blocks)
+        nothing = Records(b"", np.zeros(1, np.int64), np.empty(0, np.int64))
+        yield self._block(next(blocks, nothing), layout, needs)
+        yield from (self._block(records, layout, needs) for records in blocks)
+
+    def _records(self, span: Span, layout: _Layout) -> Iterator[Records]:
+        """Those that are rows of the table."""
+        window = Window.on(self.file, self.options, span)
+        window.suit(len(layout.header.names))
+        blocks = record_blocks(window, layout.dialect)
+        if span.end is None and self.options.skip_footer:
+            blocks = self._without_footer(blocks, layout)
+        elif span.end is None and self.options.skip_footer is None:
+            blocks = self._with_checked_end(blocks, layout)
+        return (guards.without_strays(self, layout.header, layout.dialect, records) for records in blocks)
+
+    def _block(self, records: Records, layout: _Layout, needs: Needs) -> Block:
+        names = layout.header.names
+        places = [place for place, name in enumerate(names) if needs.takes(name)]
+        if self.options.empty_rows == "skip":
+            records = records.filled(layout.dialect)
+        columns, lines = fields(records, layout.dialect, len(names), places, self.file, layout.header.least)
+        if self.name == "csv-excel":
+            columns = list(map(unguarded, columns))
+        cells = {names[place]: Cells(text) for place, text in zip(places, columns, strict=True)}
+        return grid.named(Block(cells, lines), layout.header)
+
+    def has_footer(self) -> bool | None:
+        if not (layout := self._layout):
+            return None
+        end = _End(self, layout)
+        deque(end.before(record_blocks(Window.on(self.file, self.options, layout.body), layout.dialect)), 0)
+        return end.footer() is not None if end.held else None
+
+    def _without_footer(self, blocks: Iterator[Records], layout: _Layout) -> Iterator[Records]:
+        """Cuts a footer off before its fields are counted. Blank rows in it and below it go with it."""
+        end = _End(self, layout)
+        yield from end.before(blocks)
+        held, line = (records for records, _ in end.held), end.footer()
+        if line is None:
+            yield from self._with_checked_end(held, layout)
+            return
+        for records in held:
+            if records.lines[0] < line:
+                yield records.before(int(np.searchsorted(records.lines, line)))
+
+    def _with_checked_end(self, blocks: Iterator[Records], layout: _Layout) -> Iterator[Records]:
+        """Spreadsheets pad a file with rows of bare delimiters, which is also how rows of NULLs look."""
+        empty, first_empty = 0, 0
+        for records in blocks:
+            below = records
+            if size := len(records.data.rstrip(layout.dialect.blanks)):
+                below, empty = records.after(int(np.searchsorted(records.bounds, size))), 0
+            bare = [line for row, line in zip(below, below.lines, strict=True) if row.strip(b" ")]
+            first_empty, empty = bare[0] if bare and not empty else first_empty, empty + len(bare)
+            yield records
+        if empty > 1 and len(layout.header.names) > 1 and not self.options.empty_rows:
+            hint = "give --empty-rows skip to leave out every empty row, or --empty-rows keep to read them as NULLs"
+            raise self.file.error(first_empty, f"the last {empty:,} rows are empty; {hint}")
+
+    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+        """If they begin with the same bytes, and are plain below those."""
+        layout = self._layout
+        if not layout or layout.header.unnamed or len(layout.header.names) < 2 or self.options.skip_footer:
+            return None
+        head, bodies = texts[0][: layout.body.start], []
+        if layout.dialect.padded or f"{layout.dialect.delimiter} ".encode() in head or head[-1:] not in b"\n":
+            return None
+        for text in texts:
+            body = text[len(head) :]
+            if not text.startswith(head) or (body and not self._is_plain(body, layout.dialect)):
+                return None
+            bodies.append(body if body.endswith(b"\n") or not body else body + b"\n")
+        window = Window(self.file, self.options, [b"".join(bodies)])
+        found, starts = list(record_blocks(window, layout.dialect)), np.cumsum([0, *map(len, bodies)])
+        if len(found) != 1 or not np.isin(starts, found[0].bounds).all():  # a quote runs into the next file
+            return None
+        first_lines = np.append(found[0].lines, window.line)[np.searchsorted(found[0].bounds, starts)]
+        records = guards.without_strays(self, layout.header, layout.dialect, found[0])
+        block = self._block(records, layout, needs)
+        owners = np.searchsorted(first_lines, block.lines, "right") - 1
+        return [replace(block, lines=block.lines - first_lines[owners] + layout.body.line)], owners
+
+    def _is_plain(self, body: bytes, dialect: Dialect) -> bool:
+        """False if the rows under a header may hold what a file is refused for."""
+        text = body.decode("latin-1").replace("\r", "\n").strip("\n")
+        first, last = text.partition("\n")[0], text.rpartition("\n")[2]
+        return not (
+            grid.may_be_units([cell.strip('" ') for cell in first.split(dialect.delimiter)])
+            or (self.options.header_rows == 0 and f"{dialect.delimiter} " in first)  # it may be padded
+            or not last.strip(dialect.blanks.decode())
+            or self._may_doubt_points(text, dialect)
+            or (grid.minds_totals(self.options) and totals.is_mentioned(body))
+        )
+
+    def _may_doubt_points(self, text: str, dialect: Dialect) -> bool:
+        mark = self.options.decimal_mark
+        if mark == ",":
+            return bool(_THOUSANDS.search(text) and _PLAIN_DECIMAL.search(text))
+        has_sign = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in text)
+        return has_sign and not mark and bool(_THOUSANDS.search(text))
+
+
+class _End:
+    """The last blocks of a file, held back until it is known where its footer begins."""
+
+    def __init__(self, reader: Delimited, layout: _Layout) -> None:
+        self.reader, self.layout = reader, layout
+        self.wanted = (reader.options.skip_footer or 0) + grid.SAMPLE_ROWS
+        self.held: deque[tuple[Records, Records]] = deque()  # each with its rows that are not blank
+
+    def before(self, blocks: Iterator[Records]) -> Iterator[Records]:
+        for records in blocks:
+            self.held.append((records, records.filled(self.layout.dialect)))
+            while sum(len(filled.lines) for _, filled in islice(self.held, 1, None)) >= self.wanted:
+                yield self.held.popleft()[0]
+
+    def footer(self) -> int | None:
+        """Its first line."""
+        rows = []
+        for _, filled in self.held:
+            last = filled.after(max(len(filled.lines) - self.wanted, 0))
+            for record, line in zip(last, last.lines.tolist(), strict=True):
+                text = record.decode(errors="replace").encode()
+                rows.append(Line.of(line, cells_of(text, self.layout.dialect, self.reader.file)))
+        size = clutter.footer_size(self.reader, self.layout.header, rows[-self.wanted :])
+        return rows[-size].number if size else None

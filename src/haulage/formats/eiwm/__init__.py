@@ -1,0 +1,1 @@
+"""AVEVA's EIWM XML."""

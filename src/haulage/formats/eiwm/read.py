@@ -1,0 +1,126 @@
+"""Reads AVEVA's EIWM XML: a row for each object, with the columns that the EIWM writer takes."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from haulage.arrow.json_tokens import from_pieces, from_texts
+from haulage.formats.eiwm.write import ASSOCIATION, CHARACTERISTIC, FIELDS, UNITS, Roles
+from haulage.formats.reading.base import Block, Cells, Needs
+from haulage.formats.reading.typed_reader import UNLIMITED, TypedReader
+from haulage.formats.xml.read import Element, Parser, Xml, cells_from
+
+_FOLDED_FIELDS = {field.casefold() for field in FIELDS}
+Parts = dict[str, list[str | None]]  # an object's values, by column
+
+
+class Eiwm(Xml):
+    """Every value is text. Associations are lists, as is an attribute that an object has several of."""
+
+    def objects(self) -> Iterator[list[Element]]:
+        parser = Parser(self.file, self.options, ["", "VNETList", "Template", "*"])
+        for elements in map(parser.feed, chain(self.text_chunks(), [b""])):
+            for element in elements:
+                if _local(element) not in ("ID", "Object"):
+                    self._refuse(element, "is not an object")
+            if found := [element for element in elements if _local(element) == "Object"]:
+                yield found
+        if not parser.last:
+            raise self.file.error(None, "is not EIWM: it has no <Template> inside a <VNETList>")
+
+    def blocks(self, span: None, needs: Needs) -> Iterator[Block]:
+        for objects in self.objects():
+            rows = list(map(self.parts, objects))
+            names = dict.fromkeys(
+                chain((field for field in FIELDS if any(field in row for row in rows)), *rows)
+            )
+            columns = {
+                name: _cells(name, [row.get(name) for row in rows]) for name in names if needs.takes(name)
+            }
+            raw = from_pieces([element.markup for element in objects]) if needs.raw else None
+            yield Block(columns, np.array([element.line for element in objects]), raw)
+
+    def parts(self, element: Element) -> Parts:
+        parts: Parts = {}
+        for child in element.children:
+            kind = _local(child)
+            if kind in ("Characteristic", "Property"):
+                found = self._members(child, "Name", "Value", "Units")
+                name = attribute_column(found["Name"].text)
+                parts.setdefault(name, []).append(found["Value"].text if "Value" in found else "")
+                units = found["Units"].text if "Units" in found else "" if kind == "Property" else None
+                if units is not None or name + UNITS in parts:
+                    earlier = parts.setdefault(name + UNITS, [None] * (len(parts[name]) - 1))
+                    earlier.append(units)
+            elif kind == "Association" and "type" in child.attributes:
+                parts.setdefault(ASSOCIATION + child.attributes["type"], []).extend(
+                    map(self._target, child.children)
+                )
+            elif kind == "Context" and kind not in parts:
+                parts[kind] = [self._path(child)]
+            elif kind in FIELDS and kind not in parts and not child.children:
+                parts[kind] = [child.text]
+            else:
+                self._refuse(child, "is repeated, or is no known part of an object")
+        if "ID" not in parts:
+            self._refuse(element, "has no <ID>")
+        return parts
+
+    def _target(self, element: Element) -> str:
+        return element.text if _local(element) == "ClassID" else self._path(element)
+
+    def _path(self, element: Element) -> str:
+        """As it is displayed: `SITE|UNIT2|V-7{C}`. A name and class may come along, and identify nothing."""
+        found = self._members(element, "ID", "Context", "Revision", "Name", "ClassID")
+        if set(found["ID"].text) & set("{}|"):
+            self._refuse(found["ID"], "holds { } or |, which no ID may")
+        context = self._path(found["Context"]) + "|" if "Context" in found else ""
+        revision = found["Revision"].text if "Revision" in found else ""
+        return context + found["ID"].text + f"{{{revision}}}" * bool(revision)
+
+    def _members(self, element: Element, required: str, *optional: str) -> dict[str, Element]:
+        found: dict[str, Element] = {}
+        for child in element.children:
+            kind = _local(child)
+            if kind in found or kind not in (required, *optional) or (child.children and kind != "Context"):
+                self._refuse(child, f"is repeated, or is no known part of <{element.name}>")
+            found[kind] = child
+        if required not in found:
+            self._refuse(element, f"has no <{required}>")
+        return found
+
+    def _refuse(self, element: Element, problem: str) -> NoReturn:
+        hint = "to read the file as any XML, give --input-format xml"
+        raise self.file.error(element.line, f"<{element.name}> {problem}; {hint}")
+
+
+class EiwmExport(TypedReader):
+    def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
+        reader, roles = Eiwm("eiwm", self.file, UNLIMITED), Roles(self.stored_names)
+        read_as = {name: field for field, name in roles.fields.items()}
+        read_as |= {name: attribute_column(attribute) for name, attribute in roles.attributes.items()}
+        for objects in reader.objects():
+            rows = list(map(reader.parts, objects))
+            keys = (read_as.get(name, name) for name in self.table.names)
+            texts = [from_texts([row[key][0] if row.get(key) else None for row in rows]) for key in keys]
+            yield self.parsed(texts, np.array([element.line for element in objects]))
+
+
+def attribute_column(name: str) -> str:
+    """With a prefix, if the bare name would mean another part of an object."""
+    is_taken = name.casefold() in _FOLDED_FIELDS or name.startswith((ASSOCIATION, CHARACTERISTIC))
+    return CHARACTERISTIC + name if is_taken or name.endswith(UNITS) else name
+
+
+def _local(element: Element) -> str:
+    return element.name.rpartition(":")[2]
+
+
+def _cells(name: str, values: list[list[str | None] | None]) -> Cells:
+    is_list = name.startswith(ASSOCIATION)
+    cells = cells_from([found[0] if found and len(found) == 1 and not is_list else found for found in values])
+    assert cells.nested is not None
+    return Cells(cells.text, strings=~cells.nested, nested=cells.nested)

@@ -1,0 +1,252 @@
+"""AVEVA's EIWM XML. A row is an object, and a column's name says what part of the object it is."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import (
+    Numbers,
+    bytes_and_offsets,
+    combine_chunks,
+    concatenate,
+    from_bytes_and_offsets,
+    from_numpy,
+    valid_mask,
+)
+from haulage.arrow.json_tokens import from_pieces, token_text, without_nulls
+from haulage.arrow.masks import matches
+from haulage.arrow.parse import parse
+from haulage.arrow.text import to_json, to_text
+from haulage.errors import UsageError
+from haulage.formats.writing import markup
+from haulage.formats.writing.base import Assembler, Sink
+from haulage.formats.writing.markup import Parts, element, joined
+from haulage.formats.writing.text import TextFormat
+from haulage.job.file_output import FileOutput
+from haulage.results import some
+from haulage.schema import JSON, TEXT, Table
+
+NAMESPACE = "http://www.aveva.com/VNET/eiwm"
+LIST_NAMESPACE = "http://www.aveva.com/VNET/List"
+FIELDS = ("ID", "Context", "Revision", "Name", "ClassID", "ACE")
+ASSOCIATION, CHARACTERISTIC, UNITS = "association:", "characteristic:", ":units"
+CLASSIFICATION = "is incidentally classified as"  # its target is a class, not an object
+
+_TEMPLATES = {
+    "full": ("registration", "attributes", "associations"),
+    "content": ("attributes", "associations"),
+}
+_ID = r"[^{}|]+"
+_CONTEXT = rf"{_ID}(?:\|{_ID})*"
+_TARGET = rf"{_CONTEXT}(?:\{{[^{{}}]+\}})?"
+_LONGEST_PATH = 1024
+_NO_CONTROLS = "EIWM cannot hold a control character; remove it with an expression in --columns"
+
+
+class Roles:
+    """Which column is which part of an object."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.fields: dict[str, str] = {}
+        for field in FIELDS:
+            alike = [name for name in names if name.casefold() == field.casefold()]
+            if alike:
+                self.fields[field] = field if field in alike else alike[0]
+        rest = [name for name in names if name not in self.fields.values()]
+        self.associations = {
+            name: name.removeprefix(ASSOCIATION) for name in rest if name.startswith(ASSOCIATION)
+        }
+        rest = [name for name in rest if name not in self.associations]
+        self.units = {
+            name: name + UNITS for name in rest if name + UNITS in rest and not name.endswith(UNITS)
+        }
+        self.attributes = {
+            name: name.removeprefix(CHARACTERISTIC) for name in rest if name not in self.units.values()
+        }
+
+
+class Eiwm(TextFormat):
+    description = (
+        "**EIWM** is the XML that AVEVA Asset Information Management imports. Each row is an object."
+    )
+    takes = (*TextFormat.takes, "eiwm_template", "eiwm_id", "eiwm_datasets")
+    suffix = "xml"
+    tail = "</Template>\n</vl:VNETList>\n"
+
+    def __init__(self, name: str, table: Table, options: FileOutput) -> None:
+        super().__init__(name, table, options)
+        self.roles = roles = Roles(self.names)
+        if "ID" not in roles.fields:
+            raise UsageError(
+                f"EIWM needs a column named ID in {table.label}; make one with --columns 'tag AS ID, ...'"
+            )
+        for text in (*self.names, *options.eiwm_datasets, options.eiwm_id or ""):
+            if markup.has_forbidden(text):
+                raise UsageError(f"EIWM cannot hold the control character in {text!r}")
+        template = options.eiwm_template or "full"
+        self.sections = _TEMPLATES.get(template, (template,))
+        if options.eiwm_datasets and "attributes" not in self.sections:
+            raise UsageError(f"--eiwm-dataset moves attributes, and the template {template} writes none")
+        self.datasets = {kind: self.listed(columns) for kind, columns in options.eiwm_datasets.items()}
+        in_datasets = {name for names in self.datasets.values() for name in names}
+        for stray in in_datasets - roles.attributes.keys():
+            raise UsageError(f"--eiwm-dataset: {stray!r} is not an attribute that is written")
+        if any(not kind or set(kind) & set("{}|") for kind in self.datasets):
+            raise UsageError(
+                "--eiwm-dataset: the class becomes part of an ID, so it needs a name without { } or |"
+            )
+        self.own_attributes = [name for name in roles.attributes if name not in in_datasets]
+        # Elements cannot tell an empty list from NULL, nor hold the units of a NULL.
+        uses = Counter(roles.attributes.values())
+        inexact = [name for name in self.names if _has_several(table.column(name).type)]
+        inexact += [*roles.units.values(), *(name for name, as_ in roles.attributes.items() if uses[as_] > 1)]
+        is_all_written = template == "full" and not self.datasets
+        self.restorable = is_all_written and not inexact
+        if is_all_written and inexact:
+            self.unasked_loss = (
+                f"EIWM does not give back lists, JSON, units or two attributes of one name ({some(inexact)}); "
+                "choose another format"
+            )
+
+    def assembler(self, sink: Sink) -> Assembler:
+        # A sink with no name is only being measured.
+        identity = self.options.eiwm_id or getattr(sink, "name", "x" * _LONGEST_PATH)
+        head = (
+            f'{markup.DECLARATION}<vl:VNETList xmlns:vl="{LIST_NAMESPACE}" xmlns="{NAMESPACE}">\n'
+            f"<Template>\n<ID>{markup.attribute(identity)[1:-1]}</ID>\n"
+        )
+        return self.assembler_with(head, sink)
+
+    def lines(self, rows: pa.Table) -> pa.Array:
+        identifier, context = self._identifier(rows), self._context(rows)
+        identity = ["<ID>", identifier, "</ID>", context, *self._fields(rows, "Revision")]
+        parts = ["<Object>", *identity]
+        if "registration" in self.sections:
+            parts += self._fields(rows, "Name", "ClassID", "ACE")
+        if "associations" in self.sections:
+            parts += [self._associations(rows, name) for name in self.roles.associations]
+        if "attributes" in self.sections:
+            parts += [self._attribute(rows, name) for name in self.own_attributes]
+        parts.append("</Object>\n")
+        for kind, names in self.datasets.items():
+            content, kind = (
+                joined(self._attribute(rows, name) for name in names),
+                markup.attribute(kind)[1:-1],
+            )
+            dataset = joined([
+                "<Object><ID>", identifier, f" {kind}</ID>", *identity[3:], f"<ClassID>{kind}</ClassID>",
+                '<Association type="is a dataset of"><Object>', *identity, "</Object></Association>",
+                content, "</Object>\n",
+            ])  # fmt: skip
+            parts.append(pc.if_else(pc.equal(content, ""), "", dataset))
+        return joined(parts)
+
+    def _text(self, rows: pa.Table, name: str) -> pa.Array:
+        text = to_text(rows[name])
+        self.refuse(rows, markup.forbidden(text), name, _NO_CONTROLS)
+        return markup.escaped(text)
+
+    def _identifier(self, rows: pa.Table) -> pa.Array:
+        name = self.roles.fields["ID"]
+        text = self._text(rows, name)
+        self.refuse(rows, ~matches(text, _ID), name, "an EIWM ID cannot be NULL or empty, nor hold { } or |")
+        return text
+
+    def _context(self, rows: pa.Table) -> pa.Array | str:
+        if not (name := self.roles.fields.get("Context")):
+            return ""
+        text = self._text(rows, name)
+        problem = "a context is IDs with | between them, outermost first, such as SITE|UNIT2"
+        self.refuse(rows, valid_mask(text) & ~matches(text, _CONTEXT), name, problem)
+        return _contexts(text)
+
+    def _fields(self, rows: pa.Table, *fields: str) -> Parts:
+        names = self.roles.fields
+        return [
+            part
+            for field in fields
+            if field in names
+            for part in element(f"<{field}>", self._text(rows, names[field]), f"</{field}>")
+        ]
+
+    def _attribute(self, rows: pa.Table, name: str) -> pa.Array:
+        values, owners = self._items(rows, name)
+        start = f"<Name>{markup.attribute(self.roles.attributes[name])[1:-1]}</Name><Value>"
+        elements = concatenate(f"<Characteristic>{start}", values, "</Value></Characteristic>")
+        if name in self.roles.units:
+            units = self._units(rows, self.roles.units[name], owners)
+            with_units = concatenate(
+                f"<Property>{start}", values, "</Value><Units>", units, "</Units></Property>"
+            )
+            elements = pc.coalesce(with_units, elements)
+        return _gathered(elements.fill_null(""), owners, len(rows))
+
+    def _units(self, rows: pa.Table, name: str, owners: Numbers) -> pa.Array:
+        """For each value of an attribute. A row may give one for all of its values."""
+        units, unit_owners = self._items(rows, name)
+        given, needed = (np.bincount(places, minlength=len(rows)) for places in (unit_owners, owners))
+        self.refuse(rows, (given > 1) & (given != needed), name, "there are not as many units as values")
+        within_row = np.arange(len(owners)) - owners.searchsorted(owners)
+        places = unit_owners.searchsorted(owners) + within_row * (given[owners] > 1)
+        return units.take(from_numpy(pa.int64(), places, given[owners] > 0))
+
+    def _associations(self, rows: pa.Table, name: str) -> pa.Array:
+        kind = self.roles.associations[name]
+        targets, owners = self._items(rows, name)
+        targets, owners = targets.drop_null(), owners[valid_mask(targets)]
+        unfit = ~matches(targets, ".+" if kind == CLASSIFICATION else _TARGET)
+        problem = "a target is an ID after its contexts, such as SITE|L-40, or SITE|L-40{B} with a revision"
+        self.refuse(rows, np.bincount(owners[unfit]) > 0, name, problem)
+        inner = ["<ClassID>", targets, "</ClassID>"] if kind == CLASSIFICATION else _references(targets)
+        elements = joined([f"<Association type={markup.attribute(kind)}>", *inner, "</Association>"])
+        return _gathered(elements, owners, len(rows))
+
+    def _items(self, rows: pa.Table, name: str) -> tuple[pa.Array, Numbers]:
+        """A column's values, escaped, and the row of each. A list or JSON array gives a row several."""
+        column = combine_chunks(rows[name])
+        if not _has_several(column.type):
+            return self._text(rows, name), np.arange(len(rows))
+        is_json = column.type == JSON
+        if is_json:
+            text = to_json(column)
+            column = parse(
+                pc.if_else(pc.starts_with(text, "["), text, concatenate("[", text, "]")), pa.list_(JSON)
+            )
+        items = to_text(column.flatten())
+        items = token_text(without_nulls(items)) if is_json else items
+        owners = np.repeat(np.arange(len(rows)), pc.list_value_length(column).fill_null(0).to_numpy())
+        self.refuse(rows, np.bincount(owners[markup.forbidden(items)]) > 0, name, _NO_CONTROLS)
+        return markup.escaped(items), owners
+
+
+def _has_several(kind: pa.DataType) -> bool:
+    return kind == JSON or bool(pa.types.is_list(kind))
+
+
+def _gathered(elements: pa.Array, owners: Numbers, rows: int) -> pa.Array:
+    """Each row's elements as one text."""
+    data, offsets = bytes_and_offsets(elements)
+    return from_bytes_and_offsets(TEXT, data, offsets[owners.searchsorted(np.arange(rows + 1))])
+
+
+def _references(targets: pa.Array) -> Parts:
+    found = pc.extract_regex(
+        targets, r"(?s)^(?:(?P<context>[^{]*)\|)?(?P<id>[^|{]+)(?:\{(?P<revision>.*)\})?$"
+    )
+    context, identifier, revision = found.flatten()
+    revision = pc.if_else(pc.equal(revision, ""), "", concatenate("<Revision>", revision, "</Revision>"))
+    return ["<Object><ID>", identifier, "</ID>", _contexts(context), revision, "</Object>"]
+
+
+def _contexts(paths: pa.Array) -> pa.Array:
+    """`SITE|UNIT2` as nested elements, the nearest outside. Few are distinct."""
+    encoded = paths.fill_null("").dictionary_encode()
+    nested = []
+    for path in encoded.dictionary.to_pylist():
+        steps = path.split("|") if path else []
+        text = "".join(f"<Context><ID>{step}</ID>" for step in reversed(steps)) + "</Context>" * len(steps)
+        nested.append(text.encode())
+    return from_pieces(nested).take(encoded.indices)

@@ -1,0 +1,91 @@
+"""Rewrites the habits of hand-written and JavaScript-style JSON as strict JSON.
+
+Libraries that accept these decode numbers as floats, and cannot be given the habits one by one.
+"""
+
+import re
+import typing
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from haulage.formats.reading.streams import Window, line_ends
+from haulage.job.file_input import JsonHabit
+
+_COMMENT = rb"//[^\r\n]*+|/\*.*?(?:\*/|\Z)"
+_TOKEN = re.compile(
+    rb"""(?P<strict>(?: "(?:[^"\\\x00-\x1f]++|\\["\\/bfnrtu])*+" | [\s:\[\]{}]++ | ,(?!\s*+(?:[\]}/]|\Z))
+                      | (?:-?(?:0|[1-9]\d*+)(?:\.\d++)?+(?:[eE][+-]?\d++)?+|true|false|null)(?=\s*+[,\]}])
+                    ){1,256}+)
+      | (?P<string>"(?:[^"\\]++|\\.?)*+"?|'(?:[^'\\]++|\\.?)*+'?)
+      | (?P<comment>%(comment)s)
+      | (?P<comma>,)(?=(?:\s++|(?>%(comment)s))*+(?:[\]}]|/?\Z))
+      | (?P<word>[\w$.+\x80-\xff-]++)(?=\s*+(?P<colon>:)?)
+      | ."""
+    % {b"comment": _COMMENT},
+    re.VERBOSE | re.DOTALL,
+)
+_INSIDE_STRING = re.compile(rb'\\.|[\x00-\x1f"]', re.DOTALL)
+_NON_FINITE = re.compile(rb"NaN|\+?(-?)(?:Infinity|INF)")
+_LEADING_ZEROS = re.compile(rb"^(-?)0+(?=\d)")
+
+
+def made_strict(text: bytes, habits: Collection[str]) -> bytes:
+    return _TOKEN.sub(lambda token: _rewritten(token, habits), text)
+
+
+def strict_chunks(window: Window, habits: Collection[str]) -> Iterator[bytes]:
+    while window.fill():
+        tokens = list(_TOKEN.finditer(window.data))
+        if not window.at_end:
+            # What the last word or comma means depends on what follows it.
+            while tokens and (tokens[-1]["comment"] or tokens[-1][0].isspace() or tokens[-1][0] == b"/"):
+                tokens.pop()
+            del tokens[-1:]
+        if tokens:
+            size = tokens[-1].end()
+            window.take(size, len(line_ends(window.data[:size])))
+            yield b"".join(_rewritten(token, habits) for token in tokens) or b" "
+
+
+def advice(text: bytes) -> str:
+    """The end of a message, naming the habits that bad JSON shows."""
+    text = text[: 1 << 16]
+    shown = [habit for habit in typing.get_args(JsonHabit) if made_strict(text, [habit]) != text]
+    return "; to accept it, give " + " ".join(f"--json-allow {habit}" for habit in shown) if shown else ""
+
+
+def _rewritten(token: re.Match[bytes], habits: Collection[str]) -> bytes:
+    text = token[0]
+    if token["string"] and len(text) > 1 and text[-1] == text[0]:
+        if text.startswith(b'"') or "single-quotes" in habits:
+            return b'"%s"' % _INSIDE_STRING.sub(lambda part: _escape(part[0], text[:1], habits), text[1:-1])
+    elif token["comment"] and "comments" in habits:
+        if text.startswith(b"//") or text.endswith(b"*/", 2):
+            return b"\n" * text.count(b"\n") or b" "
+    elif token["comma"] and "trailing-commas" in habits:
+        return (
+            b""
+            if token.string[max(token.start() - 64, 0) : token.start()].rstrip()[-1:] not in (b"[", b"{")
+            else text
+        )
+    elif token["colon"] and "unquoted-names" in habits:
+        return b'"%s"' % text
+    elif token["word"]:
+        if "non-finite" in habits and (number := _NON_FINITE.fullmatch(text)):
+            return b'"NaN"' if text == b"NaN" else b'"%sInfinity"' % number[1]
+        if "leading-zeros" in habits:
+            return _LEADING_ZEROS.sub(rb"\1", text)
+    return text
+
+
+def _escape(part: bytes, quote: bytes, habits: Collection[str]) -> bytes:
+    """One escape, control character or double quote inside a string."""
+    if len(part) == 2:
+        if part[1:] in b'"\\/bfnrtu' or not ("any-escape" in habits or part[1:] == quote):
+            return part
+        if part[1] >= 0x20:
+            return part[1:]
+    elif part != b'"' and "control-characters" not in habits:
+        return part
+    return msgspec.json.encode(part[-1:].decode())[1:-1]

@@ -1,0 +1,124 @@
+"""Reads JSON and JSON Lines."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain, islice, takewhile
+
+import msgspec
+import numpy as np
+
+from haulage.arrow.arrays import Numbers
+from haulage.arrow.json_tokens import pointer_steps
+from haulage.formats.json.lenient import made_strict, strict_chunks
+from haulage.formats.json.members import members
+from haulage.formats.json.records import Records, even_items, from_document, from_lines, is_json
+from haulage.formats.reading.base import JSON_OPTIONS, MAX_DEPTH, Block, Needs, Reader
+from haulage.formats.reading.streams import WHOLE, Span, Window, check_utf8, chunks, split, worth_splitting
+
+_CELLS_IN_A_BLOCK = 1 << 20  # sparse records take room for every key of every other
+_FIRST_ROWS = 200
+_SMALL_PAGE_BYTES = 1024
+
+
+class Json(Reader):
+    has_raw = joins = True
+
+    @property
+    def takes(self) -> frozenset[str]:
+        return JSON_OPTIONS
+
+    @cached_property
+    def _by_line(self) -> bool:
+        """Many a .json file is JSON Lines, and some .jsonl files are one array."""
+        options = self.options
+        if options.records:
+            return False
+        if options.line_separator or options.input_format in ("jsonl", "ndjson"):
+            return True
+        head = Window.on(self.file, options).peek(lines=0)
+        first, ended, rest = head.lstrip().replace(b"\r", b"\n").partition(b"\n")
+        if not first.startswith((b"{", b"[")) or not ended:
+            return self.name == "jsonl" and not first.startswith(b"[")
+        if self.name == "jsonl" and first.startswith(b"{"):
+            return first.strip() != b"{"
+        complete = is_json(made_strict(first, options.json_allow) if options.json_allow else first)
+        return complete and bool(rest.strip()) and (self.name == "jsonl" or first.startswith(b"{"))
+
+    def has_null_records(self) -> bool:
+        pointer = self.options.records
+        if not pointer or pointer == "/" or self.file.size > _SMALL_PAGE_BYTES:
+            return False
+        try:
+            value = msgspec.json.decode(b"".join(islice(chunks(self.file, self.options), 2)))
+            for step in pointer_steps(pointer):
+                value = value[int(step) if isinstance(value, list) else step]
+        except (LookupError, TypeError, ValueError, RecursionError, msgspec.DecodeError):
+            return False  # reading it will tell what is wrong
+        return value is None
+
+    def spans(self) -> Sequence[Span]:
+        if worth_splitting(self.file, self.options) and self._by_line and not self.options.line_separator:
+            return split(self.file, self.options)
+        return [WHOLE]
+
+    def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
+        window, habits = Window.on(self.file, self.options, span or WHOLE), self.options.json_allow
+        if self._by_line:
+            found = map(partial(_repaired, habits), from_lines(window)) if habits else from_lines(window)
+        else:
+            window = Window(self.file, self.options, strict_chunks(window, habits)) if habits else window
+            found = from_document(window, self.options.records)
+        for block in _blocks(found, needs):
+            window.suit(len(block.columns))
+            yield block
+
+    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+        options = self.options
+        if options.records or options.line_separator or max(map(len, texts)) > options.max_record_bytes:
+            return None
+        check_utf8(b"\n".join(texts), self.file, 1)
+        if len(found := list(takewhile(bool, map(self._plain_records, texts)))) < len(texts):
+            return None
+        items, lines = zip(*found, strict=True)
+        records = Records(self.file, list(chain(*items)), np.fromiter(chain(*lines), np.int64))
+        return list(_blocks([records], needs)), np.repeat(np.arange(len(texts)), list(map(len, items)))
+
+    def _plain_records(self, text: bytes) -> tuple[list[bytes], Iterable[int]] | None:
+        """The records and lines of a small file that is one array, one object, or an object on each line."""
+        if self.options.input_format not in ("jsonl", "ndjson") and text:
+            value = text.rstrip(b" \t\r\n")
+            if value.startswith(b"[") and value.endswith(b"]") and self.name == "json":
+                records = even_items(value[1:-1], self.file, 1)
+                return None if records is None else (records.items, records.lines.tolist())
+            if not value.startswith(b"{"):
+                return None
+            if self.name == "json" and is_json(value):
+                return [value], [1]
+        items = text.splitlines()
+        return items, range(1, len(items) + 1)
+
+
+def _blocks(found: Iterable[Records], needs: Needs) -> Iterator[Block]:
+    names = dict.fromkeys(needs.known)
+    for records in found:
+        if needs.no_columns:
+            records.decoded()
+            records.check_depth()
+            yield Block({}, records.lines, records.text if needs.raw else None)
+            continue
+        start = 0
+        while start < len(records):
+            some = records[start : start + (_CELLS_IN_A_BLOCK // len(names) if names else _FIRST_ROWS)]
+            start += len(some)
+            values = members(some, list(names))
+            if values.longest_nested >= 2 * MAX_DEPTH:
+                some.check_depth()
+            names |= dict.fromkeys(values.places)
+            cells = {name: values.cells(name) for name in values.places if needs.takes(name)}
+            yield Block(cells, some.lines, some.text if needs.raw else None)
+
+
+def _repaired(habits: Sequence[str], records: Records) -> Records:
+    items = [item if is_json(item) else made_strict(item, habits) for item in records.items]
+    filled = [row for row, item in enumerate(items) if item.strip()]  # a line may be only a comment
+    return Records(records.file, [items[row] for row in filled], records.lines[filled])

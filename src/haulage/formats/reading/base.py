@@ -1,0 +1,195 @@
+"""What a source asks of the reader of one format."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from haulage.arrow.arrays import Numbers, bytes_and_offsets
+from haulage.arrow.masks import only
+from haulage.arrow.parse import parse_each
+from haulage.errors import DataError
+from haulage.formats.reading.streams import InputFile
+from haulage.job.file_input import FileInput
+from haulage.schema import Column
+
+MAX_KEYS = 2000  # columns made from JSON keys or XML names: the most that SQLite takes
+MAX_DEPTH = 256
+# The reading options that only some formats have a use for.
+GRID_OPTIONS = frozenset(
+    ["input_null", "skip_rows", "header_rows", "skip_footer", "total_rows", "repeated_headers"]
+)
+DELIMITED_OPTIONS = GRID_OPTIONS | {"encoding", "delimiter", "input_quote", "empty_rows"}
+JSON_OPTIONS = frozenset(["encoding", "json_allow", "line_separator"])
+FORMAT_OPTIONS = DELIMITED_OPTIONS | JSON_OPTIONS
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of a block, as text that has no type yet."""
+
+    text: pa.Array
+    strings: Numbers | None = None  # marks what the file itself calls a string, so never a number
+    nested: Numbers | None = None  # marks arrays and objects, whose text is JSON
+    tokens: Callable[[], pa.Array] | None = None  # in a JSON file, gives each value as it stood there
+    _parsed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def without_empties(self) -> "Cells":
+        """A writer that quotes every field has only "" for a missing number or date."""
+        return self._with_nulls or self
+
+    @cached_property
+    def _with_nulls(self) -> "Cells | None":
+        if self.tokens is not None:
+            return None
+        offsets = bytes_and_offsets(self.text)[1]
+        filled = offsets[1:] > offsets[:-1]
+        has_none = np.count_nonzero(filled) == len(filled) - self.text.null_count
+        return None if has_none else replace(self, text=only(self.text, filled))
+
+    def parsed(self, kind: pa.DataType) -> tuple[pa.Array, Numbers]:
+        """As `parse_each`, and only once, since finding a type and delivering it both need it."""
+        if kind not in self._parsed:
+            self._parsed[kind] = parse_each(self.text, kind)
+        return self._parsed[kind]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some records. A column that none of them has may be left out."""
+
+    columns: dict[str, Cells | pa.Array]  # arrays, from a reader that declares its columns
+    lines: Numbers
+    raw: pa.Array | None = None
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it came from."""
+        return sum(
+            len(bytes_and_offsets(values.text)[0]) + len(values.text)
+            if isinstance(values, Cells)
+            else values.get_total_buffer_size()
+            for values in (self.columns.values() if self.raw is None else [self.raw])
+        )
+
+
+def batch_of(arrays: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
+    """Keeps the count of rows even if no column is read."""
+    if not arrays:
+        return pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a scan will use. A reader may give more, and must give every column that is not `known`."""
+
+    wanted: Collection[str] | None = None  # None: all columns. Empty: not even new ones.
+    known: Sequence[str] = ()
+    raw: bool = False
+
+    @property
+    def no_columns(self) -> bool:
+        return self.wanted is not None and not self.wanted
+
+    def takes(self, name: str) -> bool:
+        return self.wanted is None or name in self.wanted or (bool(self.wanted) and name not in self.known)
+
+
+class Line(NamedTuple):
+    """A row of delimited text or of a worksheet."""
+
+    number: int
+    cells: list[str]  # without the spaces around them; empty where there is no value
+
+    @classmethod
+    def of(cls, number: int, cells: Iterable[str | None]) -> "Line":
+        return cls(number, [(cell or "").strip() for cell in cells])
+
+
+class Reader:
+    """Reads one table of one file. It is pickled to workers, so it holds no open file."""
+
+    has_raw: ClassVar[bool] = False  # it can give each record's own text
+    has_sheets: ClassVar[bool] = False
+    is_grid: ClassVar[bool] = False  # it has a header above its rows, and perhaps clutter around them
+    declares: ClassVar[bool] = False  # the file states its columns and their types
+    joins: ClassVar[bool] = False  # it can read small files as one text
+    line_word: ClassVar[str] = "line"
+
+    def __init__(self, name: str, file: InputFile, options: FileInput, sheet: str | None = None) -> None:
+        self.name = name  # the format's
+        self.file = file
+        self.options = options
+        self.sheet = sheet
+        self.identity = os.urandom(8)  # which its copies in workers share
+
+    @property
+    def takes(self) -> frozenset[str]:
+        """Those of the `FORMAT_OPTIONS` that have an effect on it."""
+        return frozenset()
+
+    def sheets(self) -> dict[str, bool]:
+        """With `has_sheets`: the names of the file's tables, and whether each is in plain view."""
+        raise NotImplementedError
+
+    def columns(self) -> Sequence[Column]:
+        """With `declares`: the columns, in normal types."""
+        raise NotImplementedError
+
+    def heading(self) -> frozenset[str]:
+        """Its columns, going by its header or its first records."""
+        if self.declares:
+            return frozenset(self.column_names())
+        return frozenset(next((block.columns for block in self.blocks(None, Needs())), ()))
+
+    def column_names(self) -> set[str]:
+        """Every column that the file has. Without a header, this takes reading all of it."""
+        if self.declares:
+            return {column.name for column in self.columns()}
+        return {name for block in self.blocks(None, Needs()) for name in block.columns}
+
+    def first_rows(self, count: int) -> list[Line]:
+        """With `is_grid`: about that many rows that are not blank, from the top, whatever the options skip."""
+        raise NotImplementedError
+
+    def has_footer(self) -> bool | None:
+        """With `is_grid`: whether --skip-footer passes over any row of it. None if it has no rows."""
+        raise NotImplementedError
+
+    def has_null_records(self) -> bool:
+        """Whether it is one small document with null at --records, as a request that failed may leave."""
+        return False
+
+    def with_options(self, **changes: Any) -> "Reader":
+        return type(self)(self.name, self.file, replace(self.options, **changes), self.sheet)
+
+    def spans(self) -> Sequence[Any]:
+        """Shares of the file for separate workers, in order. None is all of it."""
+        return [None]
+
+    def blocks(self, span: Any, needs: Needs) -> Iterator[Block]:
+        """Raises `DataError`, naming the line, at a malformed record."""
+        raise NotImplementedError
+
+    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+        """With `joins`: the blocks of small files, this one first, and each row's place among `texts`.
+
+        If it gives None or raises `DataError`, the files are read in smaller runs, and at last alone.
+        """
+        raise NotImplementedError
+
+    @property
+    def label(self) -> str:
+        return self.file.url + (f", sheet {self.sheet!r}" if self.sheet else "")
+
+    def place(self, line: int) -> str:
+        return f"{self.label}, {self.line_word} {line}"
+
+    def refusal(self, problem: str) -> DataError:
+        return DataError(f"{self.label}: {problem}")

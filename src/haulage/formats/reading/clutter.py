@@ -1,0 +1,217 @@
+"""Fits --skip-rows and --skip-footer to each of a job's files and sheets, which may not all have the clutter.
+
+A row is passed over only where it is no header and no data. Where that cannot be told, the job stops.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from itertools import takewhile
+
+from haulage.errors import DataError
+from haulage.formats.reading.base import Line, Reader
+from haulage.formats.reading.grid import (
+    SAMPLE_ROWS,
+    Header,
+    figure_places,
+    header_rows,
+    is_figure,
+    is_missing,
+)
+
+_SUMMARY_WORDS = (
+    r"(?:grand |sub[- ]?)?totals?|sum|summe|gesamt(?:summe)?|insgesamt|total[ei]|totaal|total général|somme|"
+    r"suma|summa|razem|итого|合計|合计|总计|average|mean|count|checksum|trailer|eof"
+)
+_SUMMARY = re.compile(rf"(?i)(?:{_SUMMARY_WORDS}):?")
+_HAS_SUMMARY_WORD = re.compile(rf"(?i)\b(?:{_SUMMARY_WORDS})\b")
+# A lone cell may also be a row whose other values are missing.
+_NOTE = re.compile(
+    r"(?i)^[(*#©-]|: |\b(?:end of|generated|created|exported|printed|report|page|rows|records|confidential)\b|^end$"
+)
+_AMOUNT = re.compile(r"-?\d+(?:\.\d+)?")
+_ALONE = "to pass over the rows all the same, name this file alone as the source (and its sheet with --sheet)"
+
+
+@dataclass(frozen=True)
+class _Top:
+    """The first rows of a file or sheet, on either side of what --skip-rows would pass over."""
+
+    reader: Reader
+    skipped: list[Line]
+    rest: list[Line]
+
+    @cached_property
+    def header(self) -> frozenset[str]:
+        """The names that it would get."""
+        return _names(self.rest[0].cells) if self.rest else frozenset()
+
+    @cached_property
+    def table_above(self) -> list[Line]:
+        """The skipped rows that lead up to the rest, and are about as wide."""
+        widths = [_filled(row.cells) for row in self.rest or self.skipped]
+        least = max(widths, default=0) // 2 + 1
+        return list(takewhile(lambda row: _filled(row.cells) >= least, reversed(self.skipped)))[::-1]
+
+
+def rows_to_skip(readers: Sequence[Reader]) -> list[int]:
+    """For each reader, how many of the rows that --skip-rows names lie above its header."""
+    count = readers[0].options.skip_rows or 0
+    tops = []
+    for reader in readers:
+        rows = reader.first_rows(count + SAMPLE_ROWS)
+        skipped = [row for row in rows if row.number <= count]
+        tops.append(_Top(reader, skipped, rows[len(skipped) :]))
+    if not header_rows(readers[0].options):
+        _refuse_skipped_data(tops)
+        return [count] * len(tops)
+    uses = Counter(top.header for top in tops)
+    headers = {top.header for top in tops if top.rest and (not top.table_above or _heads(top.rest))}
+    return [_above_header(top, count, headers, uses[top.header] > 1) for top in tops]
+
+
+def _above_header(top: _Top, count: int, headers: set[frozenset[str]], is_shared: bool) -> int:
+    """`headers` are those that the job's files plainly have, and `is_shared` if another would get this one's."""
+    if not top.skipped:
+        return count
+    rows = [*top.skipped, *top.rest]
+    others = headers - {top.header}
+    is_known = any(_is_like(top.header, header) for header in others) or (is_shared and top.header in headers)
+    if not is_known:
+        for row in top.skipped:
+            if any(_is_like(_names(row.cells), header) for header in others):
+                return row.number - 1
+    if top.rest and (is_known or _heads(top.rest)):
+        return count
+    for row in top.table_above:
+        if _heads(rows[rows.index(row) :]) and len(_names(row.cells)) == _filled(row.cells):
+            return row.number - 1
+    if top.rest and (is_shared or not top.table_above):
+        return count
+    line = (top.table_above or top.skipped)[0].number
+    raise DataError(
+        f"{top.reader.place(line)}: --skip-rows {count} would pass over this, which may be a header or data. "
+        f"Read this file in a command without --skip-rows, and leave it out of this one with --exclude; {_ALONE}"
+    )
+
+
+def _refuse_skipped_data(tops: Sequence[_Top]) -> None:
+    """With no header, --skip-rows is for a row of names, which some of the files may lack."""
+    lacking = [top for top in tops if top.table_above and _has_data_figures(top.skipped[-1], top.rest)]
+    if lacking and len(lacking) < len(tops):
+        top = lacking[0]
+        raise DataError(
+            f"{top.reader.place(top.skipped[-1].number)}: this looks like data, and would be passed over as "
+            f"the headers of the other files are; {_ALONE}"
+        )
+
+
+def _has_data_figures(row: Line, below: Sequence[Line]) -> bool:
+    places = figure_places(other.cells for other in below)
+    return bool(places) and all(is_figure(_cell(row.cells, place)) for place in places)
+
+
+def _heads(rows: Sequence[Line]) -> bool:
+    """Whether the first row is plainly a header: it has a word above a column of figures."""
+    first, *below = (row.cells for row in rows)
+    cells = [_cell(first, place) for place in figure_places(below)]
+    return any(_is_word(cell) for cell in cells) and _filled(first) * 2 > max(map(_filled, below))
+
+
+def footer_size(reader: Reader, header: Header, rows: Sequence[Line]) -> int:
+    """How many of the last rows, up to --skip-footer, are a footer. `rows` are the last that are not blank."""
+    count = min(reader.options.skip_footer or 0, len(rows))
+    if not reader.file.shares_options:
+        return count
+    above = [row.cells for row in rows[: len(rows) - count]]
+    for size in range(count):
+        row = rows[-1 - size]
+        is_footer = _is_footer(row.cells, header, above)
+        if is_footer is None:
+            raise DataError(
+                f"{reader.place(row.number)}: --skip-footer {reader.options.skip_footer} would pass over this "
+                "row, which may be data. To keep it, read this file in a command without --skip-footer, and "
+                f"leave it out of this one with --exclude; {_ALONE}"
+            )
+        if not is_footer:
+            return size
+    return count
+
+
+def refuse_footerless(readers: Sequence[Reader]) -> None:
+    """If no file has a footer that shows, the user may mean rows that look like data. That is not guessed."""
+    has_rows = False
+    for reader in sorted(readers, key=lambda reader: reader.file.size):
+        found = reader.has_footer()
+        if found:
+            return
+        has_rows |= found is not None
+    if has_rows:
+        raise DataError(
+            f"{readers[0].label}: the last row looks like data, as in every file that is read, and --skip-footer "
+            f"would drop it. Leave that option out (--total-rows skip drops only totals); {_ALONE}"
+        )
+
+
+def _is_footer(row: Sequence[str], header: Header, above: Sequence[Sequence[str]]) -> bool | None:
+    """None if it could be a footer or data."""
+    filled = [place for place, cell in enumerate(row) if cell]
+    width = header.least
+    if not filled:
+        return True
+    if len(row) < width or any(row[len(header.names) :]):  # a note, or a row of data that is malformed
+        return None if len(filled) > 1 and is_figure(row[0]) else True
+    first, label = filled[0], row[filled[0]]
+    if _SUMMARY.fullmatch(label) or label.startswith("```"):
+        return None if any(_cell(other, first) == label for other in above) else True
+    if not above:
+        return False if first == 0 and len(filled) >= width and not _HAS_SUMMARY_WORD.search(label) else None
+    figures = figure_places(above)
+    widenings = [place for place in filled if place in figures and _is_word(row[place])]
+    if first in widenings and not re.fullmatch(r"\S*\d\S*", label):  # A7 may be a key like the others
+        return True
+    gaps = [p for p in range(width) if not row[p] and all(_cell(other, p) for other in above)]
+    adds_up = _adds_up(row, figures, above)
+    if first in figures and first not in widenings:
+        if 0 in gaps:
+            return True if adds_up else None
+        return None if len(filled) == 1 and len(gaps) > 1 else False
+    if label.endswith(":") or (len(filled) == 1 and gaps and _NOTE.search(label)):
+        return True
+    if _HAS_SUMMARY_WORD.search(label):
+        return True if adds_up or gaps else None
+    is_odd = widenings or adds_up or 0 in gaps or (len(filled) == 1 and gaps)
+    return None if is_odd else False
+
+
+def _adds_up(row: Sequence[str], figures: Iterable[int], above: Sequence[Sequence[str]]) -> bool:
+    """Whether each of its amounts is the sum of those above it."""
+    places = [place for place in figures if _AMOUNT.fullmatch(_cell(row, place))]
+    for place in places:
+        cells = [_cell(other, place) for other in above]
+        if sum(Decimal(cell) for cell in cells if _AMOUNT.fullmatch(cell)) != Decimal(row[place]):
+            return False
+    return len(above) > 1 and any(Decimal(row[place]) for place in places)
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not is_figure(cell) and not is_missing(cell)
+
+
+def _cell(row: Sequence[str], place: int) -> str:
+    return row[place] if place < len(row) else ""
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _names(row: Sequence[str]) -> frozenset[str]:
+    return frozenset(cell.casefold() for cell in row if cell)
+
+
+def _is_like(names: frozenset[str], header: frozenset[str]) -> bool:
+    return len(names & header) * 2 > max(len(names), len(header))

@@ -1,0 +1,341 @@
+"""A file's bytes: unpacked, in UTF-8, and in blocks that end where a record does."""
+
+import codecs
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import IO, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from haulage import progress
+from haulage.arrow.arrays import Numbers
+from haulage.errors import DataError
+from haulage.job.file_input import FileInput
+from haulage.source import BATCH_BYTES, PART_BYTES
+from haulage.storage import Store
+from haulage.storage.local import LocalStore
+
+CHUNK_BYTES = BATCH_BYTES // 2
+UNPACKED_BYTES = 1 << 30
+UNPACKED_RATIO = 200
+_COLUMNS_IN_A_CHUNK, _MOST_CHUNKS = 32, 4
+_LONGEST_SPLIT_LINE = 16 << 20
+_ZIP_HEADER_BYTES = 26  # before the sizes of a member's name and extra field
+CR, LF = b"\r\n"
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of whole records, by its place in the file's UTF-8 text."""
+
+    start: int = 0
+    end: int | None = None
+    line: int = 1
+
+
+WHOLE = Span()
+
+
+@dataclass(frozen=True)
+class InputFile:
+    store: Store
+    path: str
+    size: int  # as stored
+    compression: str | None = None
+    entry: zipfile.ZipInfo | None = None  # its place inside the zip file at `path`
+    label: str | None = None  # where the path would mean nothing to the user
+    scratch: str | None = None  # where to unpack it, if its format needs to seek
+    shares_options: bool = (
+        False  # the options are for other files or sheets too, so they may not fit this one
+    )
+
+    @property
+    def member(self) -> str | None:
+        return self.entry.filename if self.entry else None
+
+    @cached_property
+    def url(self) -> str:
+        return (self.label or self.store.url(self.path)) + (f"/{self.member}" if self.member else "")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether any of its bytes can be had at no cost."""
+        return isinstance(self.store, LocalStore) and not self.compression and not self.member
+
+    @property
+    def local_scratch(self) -> str | None:
+        """None on a cluster's node."""
+        return self.scratch if self.scratch and os.path.isdir(self.scratch) else None
+
+    def error(self, line: int | None, problem: str) -> DataError:
+        return DataError(f"{self.url}{f', line {line}' if line else ''}: {problem}")
+
+    def check_unpacked(self, size: int, options: FileInput) -> None:
+        limit = options.max_unpacked_bytes or max(UNPACKED_BYTES, self.size * UNPACKED_RATIO)
+        if size > limit:
+            raise self.error(
+                None, f"unpacks to more than {limit:,} bytes; raise --max-unpacked-bytes to read it"
+            )
+
+    def too_long(self, line: int, options: FileInput, hint: str = "") -> DataError:
+        problem = f"the record is longer than {options.max_record_bytes:,} bytes"
+        return self.error(line, f"{problem}; {hint}{hint and ', or '}raise --max-record-bytes")
+
+
+def unpacking_errors() -> tuple[Any, ...]:
+    """What a damaged archive raises."""
+    from isal import isal_zlib
+
+    return (
+        OSError,
+        EOFError,
+        UnicodeError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+        zlib.error,
+        isal_zlib.error,
+    )
+
+
+@contextmanager
+def opened(file: InputFile) -> Iterator[IO[bytes]]:
+    """The unpacked bytes."""
+    with ExitStack() as stack:
+        stream: Any = stack.enter_context(file.store.open(file.path))
+        damage = unpacking_errors() if file.member or file.compression else ()
+        try:
+            if file.entry:
+                # ZipFile would read the whole directory again for each member.
+                stream.seek(file.entry.header_offset + _ZIP_HEADER_BYTES)
+                name_size, extra_size = (int.from_bytes(stream.read(2), "little") for _ in range(2))
+                stream.seek(name_size + extra_size, os.SEEK_CUR)
+                stream = stack.enter_context(zipfile.ZipExtFile(stream, "r", file.entry))
+            if file.compression == "gzip":
+                from isal import igzip
+
+                stream = stack.enter_context(igzip.IGzipFile(fileobj=stream))  # type: ignore[no-untyped-call]
+            elif file.compression:
+                stream = stack.enter_context(pa.CompressedInputStream(stream, file.compression))
+            yield stream
+        except damage as error:
+            raise file.error(None, f"cannot be unpacked as {file.compression or 'zip'}: {error}") from None
+
+
+@contextmanager
+def seekable(file: InputFile, options: FileInput) -> Iterator[IO[bytes]]:
+    """For formats that begin by reading their end."""
+    if not file.member and not file.compression:
+        with file.store.open(file.path) as stream:
+            yield stream
+        return
+    with tempfile.TemporaryFile(dir=file.local_scratch) as copy:
+        copy.writelines(unpacked(file, options))
+        copy.seek(0)
+        yield copy
+
+
+def unpacked(file: InputFile, options: FileInput) -> Iterator[bytes]:
+    with opened(file) as stream:
+        size = 0
+        while chunk := stream.read(CHUNK_BYTES):
+            size += len(chunk)
+            if file.member or file.compression:
+                file.check_unpacked(size, options)
+            progress.advance(0)
+            yield chunk
+
+
+def chunks(file: InputFile, options: FileInput, span: Span = WHOLE) -> Iterator[bytes]:
+    """The text as UTF-8 without a byte-order mark, cut anywhere."""
+    if _has_ranges(file, options):
+        yield from _ranged(file, span)
+        return
+    pieces = unpacked(file, options)
+    if options.encoding not in (None, "utf-8"):
+        pieces = _unless_utf8(pieces, file, str(options.encoding)) if file.shares_options else pieces
+        pieces = _transcoded(pieces, file, str(options.encoding))
+    skip = span.start
+    for number, chunk in enumerate(pieces):
+        chunk = chunk if number else chunk.removeprefix(codecs.BOM_UTF8)
+        if len(chunk) > skip:
+            yield chunk[skip:]
+        skip = max(0, skip - len(chunk))
+
+
+def _has_ranges(file: InputFile, options: FileInput) -> bool:
+    return file.is_plain and options.encoding in (None, "utf-8")
+
+
+def _share(file: InputFile) -> float:
+    """Text is slow enough to read that a middling file is worth several workers."""
+    return min(max(file.size / 8, PART_BYTES / 4), PART_BYTES)
+
+
+def worth_splitting(file: InputFile, options: FileInput) -> bool:
+    return file.size >= _share(file) * 1.5 and _has_ranges(file, options)
+
+
+def _mark_size(stream: IO[bytes]) -> int:
+    return len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
+
+
+def _ranged(file: InputFile, span: Span) -> Iterator[bytes]:
+    """Stops at the size that was listed, so a log that grows gives the same rows each time."""
+    with file.store.open(file.path) as stream:
+        mark = _mark_size(stream)
+        stream.seek(mark + span.start)
+        left = (file.size - mark if span.end is None else span.end) - span.start
+        while left > 0:
+            if not (chunk := stream.read(min(left, CHUNK_BYTES))):
+                raise file.error(None, "became shorter while it was being read")
+            left -= len(chunk)
+            progress.advance(0)
+            yield chunk
+
+
+def _unless_utf8(pieces: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:
+    """Refuses, at its end, a file of UTF-8 that an --encoding meant for other files would garble."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    is_ascii = True
+    for piece in pieces:
+        yield piece
+        try:
+            is_ascii &= decoder.decode(piece).isascii()
+        except UnicodeDecodeError:
+            yield from pieces
+            return
+    if not is_ascii and not encoding.startswith("utf"):
+        problem = f"the text is UTF-8, and --encoding {encoding} would garble it"
+        raise file.error(
+            None, f"{problem}. Read this file in a command of its own, and --exclude it from this one"
+        )
+
+
+def _transcoded(pieces: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:
+    line = 1
+    try:
+        for text in codecs.iterdecode(pieces, encoding):
+            yield text.encode()
+            line += text.count("\n")
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object[: error.start].count(b"\n")
+        raise file.error(
+            line, f"the text is not {encoding}; name its character set with --encoding"
+        ) from None
+
+
+def check_utf8(data: bytes, file: InputFile, line: int) -> None:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        problem = "the text is not UTF-8; name its character set with --encoding, such as cp1252 or utf-16"
+        raise file.error(line + len(line_ends(data[: error.start])), problem) from None
+
+
+def find(data: bytes, byte: int) -> Numbers:
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == byte) if byte in data else np.empty(0, np.intp)
+
+
+def line_ends(data: bytes) -> Numbers:
+    """Where each LF stands, and each CR that no LF follows."""
+    feeds, returns = find(data, LF), find(data, CR)
+    alone = returns[np.frombuffer(data, np.uint8).take(returns + 1, mode="clip") != LF]
+    return np.union1d(feeds, alone) if len(alone) else feeds
+
+
+def count_lines(data: bytes) -> int:
+    return len(line_ends(data)) if CR in data else int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+
+
+class Window:
+    """The part of a text that has been read and not yet used up, and its place in the file."""
+
+    def __init__(
+        self, file: InputFile, options: FileInput, pieces: Iterable[bytes], span: Span = WHOLE
+    ) -> None:
+        self.file, self.options = file, options
+        self.pieces = iter(pieces)
+        self.data = b""
+        self.offset, self.line = span.start, span.line
+        self.at_end = False
+        self.least = 0  # bytes that `fill` reads
+        self._peeked = False
+
+    @classmethod
+    def on(cls, file: InputFile, options: FileInput, span: Span = WHOLE) -> Self:
+        return cls(file, options, chunks(file, options, span), span)
+
+    def peek(self, lines: int = 1) -> bytes:
+        """The start of the text, with that many line ends if it has them. The next `fill` keeps it."""
+        while self.fill() and len(line_ends(self.data)) < lines:
+            pass
+        self.keep()
+        return self.data
+
+    def keep(self) -> None:
+        """Make the next `fill` leave the text as it is."""
+        self._peeked = True
+
+    def suit(self, columns: int) -> None:
+        """Read more at a time of a wide table, since each column of each block has its price."""
+        self.least = CHUNK_BYTES * min(columns // _COLUMNS_IN_A_CHUNK, _MOST_CHUNKS)
+
+    def fill(self, hint: str = "") -> bool:
+        """Read on. False once all is used up. `hint` is what may help if a record never ends."""
+        if self._peeked:
+            self._peeked = False
+            return True
+        if self.at_end:
+            return False
+        if len(self.data) > self.options.max_record_bytes:
+            raise self.file.too_long(self.line, self.options, hint)
+        # Doubling keeps the rescans of one long record linear.
+        held, wanted = [self.data], min(len(self.data), self.options.max_record_bytes - len(self.data))
+        wanted = max(wanted, self.least - 1)
+        while wanted >= 0 and not self.at_end:
+            held.append(next(self.pieces, b""))
+            wanted -= len(held[-1])
+            # Never stop between a CR and its LF.
+            wanted = max(wanted, 0) if held[-1].endswith(b"\r") and len(held) < 64 else wanted
+            self.at_end = not held[-1]
+        self.data = b"".join(held)
+        return True
+
+    def take(self, size: int, lines: int) -> bytes:
+        taken, self.data = self.data[:size], self.data[size:]
+        self.offset += size
+        self.line += lines
+        return taken
+
+
+def split(
+    file: InputFile,
+    options: FileInput,
+    whole: Span = WHOLE,
+    ends_in_quotes: Callable[[bytes, bool], bool] = lambda lines, begins_in_quotes: False,
+) -> list[Span]:
+    """Spans for several workers. Only reading from the start tells where records begin, and on what line."""
+    if not worth_splitting(file, options):
+        return [whole]
+    share = file.size / round(file.size / _share(file))
+    found, offset, line, in_quotes = [whole], whole.start, whole.line, False
+    with file.store.open(file.path) as stream:
+        stream.seek(_mark_size(stream) + offset)
+        while file.size - found[-1].start >= share * 1.25:
+            is_due = 0 <= offset - found[-1].start - share < _LONGEST_SPLIT_LINE  # and still in quotes
+            lines = stream.read(0 if is_due else CHUNK_BYTES // 4) + stream.readline(_LONGEST_SPLIT_LINE)
+            offset, line = offset + len(lines), line + count_lines(lines)
+            if not lines.endswith(b"\n") or file.size - offset <= share / 4:
+                break
+            progress.advance(0)
+            if not (in_quotes := ends_in_quotes(lines, in_quotes)) and offset - found[-1].start >= share:
+                found[-1:] = [replace(found[-1], end=offset), Span(offset, None, line)]
+    return found

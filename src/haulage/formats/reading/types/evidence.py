@@ -1,0 +1,106 @@
+"""What is known of a column's values, and the type that follows from it.
+
+TypeStats joins in any order. So a type depends only on the values, not on how they were cut into
+blocks or shared among workers.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import pyarrow as pa
+
+from haulage.arrow.normal import widest
+from haulage.job.file_input import FileInput
+from haulage.schema import JSON, TEXT
+
+FLOAT_DIGITS = 15  # a float64 holds any number of this many
+MOMENTS = frozenset({"date", "time", "timestamp", "timestamptz"})
+_KINDS = MOMENTS | {"bool", "number", "non-finite", "text", "nested"}
+_NOTHING: frozenset[Any] = frozenset()
+_CODE_PLACES = 4  # no version or code has more digits after its point
+
+
+class TypeStats(NamedTuple):
+    facts: frozenset[str] = frozenset()  # the kinds of value that were met, and what else bears on the type
+    whole_digits: int = 0
+    scales: frozenset[int] = frozenset()  # of the numbers that are not integers
+    stated: frozenset[pa.DataType] = frozenset()  # by files that declare their columns
+
+    @classmethod
+    def of(cls, *facts: str) -> Self:
+        return cls(frozenset(facts))
+
+    @classmethod
+    def union(cls, several: Sequence["TypeStats"]) -> Self:
+        facts, digits, scales, stated = zip(cls(), *several, strict=True)
+        join = _NOTHING.union
+        return cls(join(*facts), max(digits), join(*scales), join(*stated))
+
+    def __or__(self, other: "TypeStats") -> "TypeStats":
+        return TypeStats.union((self, other))
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return self.facts & _KINDS
+
+    def type(self, options: FileInput) -> pa.DataType:
+        kinds = self.kinds
+        if self.stated:
+            return TEXT if kinds else _common_type(self.stated)
+        if "nested" in kinds:
+            return JSON
+        if "number" in kinds and kinds <= {"number", "non-finite"}:
+            kind = self._number_type(options)
+        elif kinds & {"number", "bool"}:
+            kind = pa.bool_() if kinds == {"bool"} else None
+        else:
+            return self._moment_type()
+        if "json" in self.facts:
+            return kind or JSON
+        if "like a code" in self.facts and not self.facts & {"like a float", "non-finite"}:
+            return TEXT
+        return kind if kind and "unquoted" in self.facts and not self.may_be_versions(options) else TEXT
+
+    def may_be_versions(self, options: FileInput) -> bool:
+        """As with 1.10 beside 1.9, one of which any type of number would spell as another version."""
+        return (
+            self.kinds == {"number"}
+            and "trailing zero" in self.facts
+            and len(self.scales) > 1
+            and max(self.scales) <= _CODE_PLACES
+            and not self.facts & {"negative", "exponent", "json"}
+            and not (options.decimal_mark or options.prefer_decimal)
+        )
+
+    def _number_type(self, options: FileInput) -> pa.DataType | None:
+        facts, scale = self.facts, max(self.scales, default=0)
+        fits_float = "beyond float" not in facts
+        if "non-finite" in facts:
+            return pa.float64() if fits_float else None
+        if not facts & {"fraction", "beyond int64"}:
+            return pa.int64()
+        # 1.50 beside 2.25 is a fixed number of places, as in money, which a float would not keep.
+        fixed = "trailing zero" in facts and len(self.scales) == 1 and "exponent" not in facts
+        decimal = next((p for p in (18, 38, 76) if self.whole_digits + scale <= p), None)
+        if decimal and (fixed or options.prefer_decimal or not fits_float):
+            return (pa.decimal128 if decimal <= 38 else pa.decimal256)(decimal, scale)
+        return pa.float64() if fits_float else None
+
+    def _moment_type(self) -> pa.DataType:
+        kinds, unit = self.kinds, "ns" if "nanoseconds" in self.facts else "us"
+        if kinds == {"date"}:
+            return pa.date32()
+        if kinds == {"time"}:
+            return pa.time64(unit)
+        if not kinds or self.facts >= {"nanoseconds", "distant"}:
+            return TEXT
+        if kinds <= {"date", "timestamp"}:
+            return pa.timestamp(unit)
+        if kinds == {"timestamptz"} or ("zone given" in self.facts and kinds == {"date", "timestamptz"}):
+            return pa.timestamp(unit, "UTC")
+        return TEXT
+
+
+def _common_type(types: frozenset[pa.DataType]) -> pa.DataType:
+    has_nested = any(kind == JSON or pa.types.is_nested(kind) for kind in types)
+    return widest(sorted(types, key=str)) or (JSON if has_nested else TEXT)

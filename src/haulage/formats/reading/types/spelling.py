@@ -1,0 +1,104 @@
+"""Rewrites dates and numbers from the spelling that the user described into Haulage's own."""
+
+import re
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import combine_chunks
+from haulage.arrow.masks import as_mask, matches, only, picked, replaced
+from haulage.arrow.parse import parse_each
+from haulage.arrow.text import to_text
+from haulage.formats.reading.base import Cells
+from haulage.job.file_input import FileInput
+from haulage.schema import TIMESTAMP, TIMESTAMPTZ
+
+THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"  # or a fraction
+_GROUP_MARKS = " '’\u00a0\u202f"
+_GROUPED = {
+    mark: rf"[-\x{{2212}}]?(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GROUP_MARKS}]\d{{3}})+)(?:[{mark}]\d+)?"
+    for mark, other in (".,", ",.")
+}
+_LIKE_A_DATE = (
+    r"(?:\d\d?[-/. ](?:\d\d?|[^\x00-@]{3,9})[-/. ]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?)"
+    r"(?:[ T,]+\d+:.*)?"
+)
+
+
+def point_doubt(text: str) -> str:
+    """What to tell the user about a value that matches `THOUSANDS`."""
+    hint = f"give --decimal-mark , if it is {text.replace('.', '')}, or --decimal-mark . if not"
+    return f"{text} could have a decimal point or a thousands mark; {hint}"
+
+
+def as_numbers(cells: Cells, options: FileInput) -> Cells:
+    if not (mark := options.decimal_mark):
+        return cells
+    grouped = matches(cells.text, _GROUPED[mark])
+    if cells.strings is not None:
+        grouped &= cells.strings
+    text = pc.replace_substring(picked(cells.text, grouped), "\u2212", "-")
+    text = pc.replace_substring(pc.replace_substring_regex(text, rf"[^\d{mark}-]", ""), mark, ".")
+    return replace(cells, text=replaced(cells.text, grouped, text))
+
+
+def as_moments(cells: Cells, options: FileInput, zoned: bool) -> Cells:
+    """With `zoned`, times that have no offset get that of --time-zone."""
+    text = cells.text
+    for spelling in filter(None, (options.timestamp_format, options.date_format)):
+        text = pc.coalesce(
+            _read_as(text if cells.strings is None else only(text, cells.strings), spelling), text
+        )
+    if zoned and options.time_zone:
+        local = parse_each(text, TIMESTAMP)[0]
+        early, late = (
+            pc.assume_timezone(local, options.time_zone, ambiguous=choice, nonexistent=choice).view(
+                TIMESTAMPTZ
+            )
+            for choice in ("earliest", "latest")
+        )
+        # When the clocks change, a local time may stand for two moments or for none.
+        text = pc.coalesce(to_text(only(early, as_mask(pc.equal(early, late)))), text)
+    return cells if text is cells.text else replace(cells, text=text)
+
+
+def _read_as(text: pa.Array, spelling: str) -> pa.Array:
+    """ISO 8601, or NULL. Arrow's own strptime would turn 30 February into 1 March."""
+    from haulage.arrow.expressions import select
+    from haulage.sql.names import literal
+
+    directives = set(re.findall(r"%-?(.)", spelling))
+    moment = f"try_strptime(text, {literal(spelling)})"
+    kind = "TIMESTAMPTZ" if directives & set("zZ") else "TIMESTAMP" if directives & set("HIXTc") else "DATE"
+    # DuckDB would take "24" for the year 24, and "epoch" or "infinity" whatever the format.
+    usable = matches(text, r".*\d{4}.*" if "Y" in directives else r".*\d.*")
+    rows = pa.table({"text": only(text, usable)})
+    return to_text(combine_chunks(select(rows, [f"CAST({moment} AS {kind})"]).column(0)))
+
+
+def suggestion(cells: Cells, options: FileInput) -> str | None:
+    """What to tell the user about a text or JSON column that is plainly meant as something else."""
+    if cells.nested is not None and cells.nested.any():
+        is_list = len(cells.text) == 1 and matches(cells.text, r'(?s)(?:\{"[^"]*":)?\[\s*\{.*')[0]
+        return "to read its items as the rows, point to them with --records" if is_list else None
+    text = cells.without_empties.text.drop_null()[:1000]
+    if not len(text):
+        return None
+    if options.date_format or options.timestamp_format:
+        unread = as_mask(pc.equal(text, as_moments(Cells(text), options, zoned=False).text))
+        if unread.any() and (not unread.all() or matches(text, _LIKE_A_DATE).all()):
+            return f"{text[int(unread.argmax())].as_py()[:40]!r} is no date in the format that was given"
+    elif matches(text, _LIKE_A_DATE).all():
+        return f"to read {text[0].as_py()!r} as a date, say how it is spelled with --date-format"
+    marks = [mark for mark, pattern in _GROUPED.items() if matches(text, pattern).all()]
+    if marks and (odd := ~matches(text, r"-?[\d.]+")).any():
+        flags = " or ".join(f"--decimal-mark {mark}" for mark in marks)
+        return f"to read {text[int(odd.argmax())].as_py()!r} as a number, give {flags}"
+    figures = matches(text, r"-?\d*\.?\d+")
+    if len(text) <= 2 * figures.sum() < 2 * len(text) and not matches(text, r"0\d+").any():
+        odd_one = text[int(figures.argmin())].as_py()[:40]
+        return f"{odd_one!r} is not a plain number; if it stands for NULL, see --input-null"
+    if matches(text, r"\p{Sc} ?-?[\d,.]+|-?[\d,.]+ ?(?:\p{Sc}|%)").all():
+        return f"{text[0].as_py()!r} has a unit; --columns can take it off"
+    return None

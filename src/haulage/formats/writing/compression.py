@@ -1,0 +1,78 @@
+"""Compresses a file in independent chunks, which any worker can make, and joins them into one stream."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+import pyarrow as pa
+from isal import isal_zlib
+
+from haulage.errors import UsageError, unknown
+from haulage.formats.writing.base import Sink
+from haulage.job.file_output import FileOutput
+
+_EXTENSIONS = {"none": "", "gzip": ".gz", "zstd": ".zst"}
+_LEVELS = {"gzip": range(1, 10), "zstd": range(-(1 << 17), 23)}
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+LAST_DEFLATE_BLOCK = b"\x03\0"
+_FAST_DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
+
+
+class Chunk(NamedTuple):
+    data: bytes | memoryview
+    crc: int
+    size: int  # before compression
+
+
+def deflate(data: bytes | memoryview, level: int | None = None) -> Chunk:
+    """Raw deflate blocks that end on a byte, so that others can follow them."""
+    library = zlib if level else isal_zlib
+    compressor = library.compressobj(level or _FAST_DEFLATE_LEVEL, wbits=-15)
+    return Chunk(
+        compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH), isal_zlib.crc32(data), len(data)
+    )
+
+
+def check_level(compression: str, level: int | None) -> None:
+    if level is not None and level not in _LEVELS.get(compression, ()):
+        raise UsageError("--compression-level is 1 to 9 for gzip and up to 22 for zstd")
+
+
+class Compression:
+    def __init__(self, options: FileOutput) -> None:
+        self.name = (options.compression or "none").lower()
+        self.level = options.compression_level
+        if self.name not in _EXTENSIONS:
+            raise UsageError(unknown("compression", self.name, _EXTENSIONS))
+        check_level(self.name, self.level)
+        self.extension = _EXTENSIONS[self.name]
+
+    def chunk(self, data: bytes | memoryview) -> Chunk:
+        if self.name == "gzip":
+            return deflate(data, self.level)
+        if self.name == "zstd":
+            return Chunk(pa.Codec("zstd", self.level).compress(data, asbytes=True), 0, len(data))
+        return Chunk(data, 0, len(data))
+
+
+class ChunkStream:
+    """A gzip file is a single member, since some readers silently stop after the first."""
+
+    def __init__(self, sink: Sink, compression: Compression) -> None:
+        self.sink = sink
+        self.is_gzip = compression.name == "gzip"
+        self.crc = self.length = self.size = 0  # `size` counts the stream's own ends in advance
+        if self.is_gzip:
+            sink.write(_GZIP_HEADER)
+            self.size = len(_GZIP_HEADER + LAST_DEFLATE_BLOCK) + 8
+
+    def add(self, chunk: Chunk) -> None:
+        self.sink.write(chunk.data)
+        self.size += len(chunk.data)
+        if self.is_gzip:
+            self.crc = isal_zlib.crc32_combine(self.crc, chunk.crc, chunk.size)
+            self.length += chunk.size
+
+    def finish(self) -> None:
+        if self.is_gzip:
+            self.sink.write(LAST_DEFLATE_BLOCK + struct.pack("<II", self.crc, self.length & 0xFFFFFFFF))

@@ -1,0 +1,64 @@
+"""A job as seen from outside, by this process or another."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from haulage.errors import Cancelled, HaulageError, UsageError
+from haulage.history.record import JobStatus, Record
+from haulage.history.recorder import CANCEL, WORKERS
+
+_POLL_SECONDS = 0.02
+_ANSWER_SECONDS = 5
+
+
+class RunningJob:
+    def __init__(self, id: str, outcome: "Future[Any] | None" = None) -> None:
+        self._record = Record.find(id)
+        self._outcome = outcome  # if the job runs in this process
+        self.id = self._record.id
+
+    def __repr__(self) -> str:
+        return f"<job {self.id}: {self._record.status(in_full=False).state}>"
+
+    def status(self) -> JobStatus:
+        """Its state, rows, files done, their URLs and its errors."""
+        return self._record.status()
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """Its status once it has ended in any way or, after `timeout` seconds, still running."""
+        return self._status_when(lambda status: False, timeout)
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait, then return or raise what the job did. From another process, the result is JSON values."""
+        if self._outcome:
+            return self._outcome.result(timeout)
+        status = self.wait(timeout)
+        if status.state == "running":
+            raise TimeoutError(f"job {self.id} is still running")
+        if status.state == "cancelled":
+            raise Cancelled(f"job {self.id} was cancelled")
+        if status.state != "done":
+            raise HaulageError("; ".join(status.errors))
+        return status.result
+
+    def cancel(self, timeout: float | None = 30) -> JobStatus:
+        """Stop it, and wait until it has cleaned up. One that was nearly finished may still end as done."""
+        self._record.write(CANCEL, b"")
+        return self.wait(timeout)
+
+    def set_concurrency(self, workers: int) -> JobStatus:
+        """Change how many tasks run at once. A job that has ended is left as it is."""
+        if not isinstance(workers, int) or workers < 1:
+            raise UsageError(f"concurrency {workers!r}: must be a whole number, at least 1")
+        self._record.write(WORKERS, b"%d" % workers)
+        return self._status_when(lambda status: status.workers_asked == workers, _ANSWER_SECONDS)
+
+    def _status_when(self, condition: Callable[[JobStatus], bool], timeout: float | None) -> JobStatus:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while (status := self._record.status(in_full=False)).state == "running":
+            if condition(status) or time.monotonic() >= deadline:
+                break
+            time.sleep(_POLL_SECONDS)
+        return self.status()

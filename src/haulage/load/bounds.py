@@ -1,0 +1,128 @@
+"""The rows that `sync` and `replace` may delete: only those that the input could have held."""
+
+from haulage.coverage import Condition, Coverage
+from haulage.coverage.terms import names_in
+from haulage.databases.dialect import EXACT, dialect_of
+from haulage.databases.target import Target
+from haulage.errors import DataError, HaulageError
+from haulage.job.load import Load
+from haulage.load.constants import NotPortable
+from haulage.load.plan import Field, Plan
+from haulage.load.portable import portable_condition
+from haulage.load.verbatim import compares_alike, require_repeatable
+from haulage.schema import Table
+from haulage.sql.conditions import ALWAYS, NEVER
+from haulage.sql.lists import all_of
+from haulage.sql.names import requoted, split_label
+
+_LONGEST_SHOWN = 300
+
+
+def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
+    """A condition on the target's table, or None if nothing may be deleted."""
+    if coverage.is_incomplete:
+        raise DataError(
+            f"--mode {load.mode} would delete rows of {plan.table.label} that the source still has: "
+            f"{coverage.unknown}. Use --mode upsert"
+        )
+    if plan.is_new or (coverage.is_borrowed and not load.delete_within):
+        return None
+    if load.delete_within:
+        return all_of(load.delete_within)
+    if cause := _why_unknown(coverage, plan, load, target):
+        raise _refusal(plan, load, cause)
+    conditions = []
+    for condition in coverage.conditions:
+        try:
+            conditions.append(_in_target(condition, plan.request.existing or plan.table, target))
+        except NotPortable as error:
+            sql = " ".join(condition.sql.split())
+            shown = sql if len(sql) <= _LONGEST_SHOWN else f"{sql[:_LONGEST_SHOWN]}..."
+            cause = f"its rows were chosen by {shown}, which may mean other rows in the target ({error})"
+            raise _refusal(plan, load, cause) from None
+    return all_of(*conditions, *set_conditions(plan, target)) or ALWAYS
+
+
+def set_conditions(plan: Plan, target: Target) -> list[str]:
+    """With --set owner=9, the input says nothing of other owners' rows."""
+    added = {column.name for column in plan.added}
+    fields = [field for field in plan.fields if field.constant is not None]
+    return [NEVER if field.name in added else _is_set(field, target) for field in fields]
+
+
+def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
+    """Why the coverage says nothing of this table of the target."""
+    if coverage.unknown:
+        return coverage.unknown
+    if target.has_heirs(plan.table):
+        return "other tables inherit from it"
+    if coverage.only_as:
+        namespace, name = split_label(coverage.only_as)
+        if target.placed(Table(name, (), namespace)).label.casefold() != plan.table.label.casefold():
+            return f"{coverage.only_as} may be only a part of it, as a partition is"
+    computed = {name.casefold() for name in coverage.computed}
+    for field in plan.key_fields:
+        if field.given.name.casefold() in computed:
+            return f"a query or a view computes its key, {field.name}"
+    changed = _changed_names(plan, load)
+    for condition in coverage.conditions:
+        if touched := sorted(changed & names_in(condition.sql, condition.dialect)):
+            return f"its rows were chosen by {touched[0]}, which this load changes"
+        if unloaded := sorted(_unloaded_names(plan) & names_in(condition.sql, condition.dialect)):
+            return f"its rows were chosen by {unloaded[0]}, which not all of the input has"
+    return None
+
+
+def _changed_names(plan: Plan, load: Load) -> set[str]:
+    """Of the columns that --set and --rename change, in any table, since a scope's subquery sees others."""
+    request = plan.request
+    names = [*request.constants, *(name.rpartition(".")[2] for name in (*load.set, *load.rename))]
+    for old, new in zip(request.given.names, request.named.names, strict=True):
+        if old != new:
+            names += [old, new]
+    return {name.casefold() for name in names}
+
+
+def _unloaded_names(plan: Plan) -> set[str]:
+    """Of the table's columns whose stored values need not be the source's."""
+    request = plan.request
+    lacking = [
+        column.name for column in request.given.columns if column.partial or column.name in request.absent
+    ]
+    loaded = {name.casefold() for name in request.named.names} - {name.casefold() for name in lacking}
+    return {name.casefold() for name in plan.table.names} - loaded
+
+
+def _in_target(condition: Condition, table: Table, target: Target) -> str:
+    """SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
+    resolved = table.widened(dialect_of(target.dialect).resolved(table.columns, target.fetch))
+    if condition.dialect == target.dialect:
+        require_repeatable(condition, table)
+        if compares_alike(condition, table, resolved):
+            # SQLite would take a "name" that a table lacks for a string.
+            return requoted(condition.sql, "`") if target.dialect == "sqlite" else condition.sql
+    restated = portable_condition(condition, resolved, target)
+    # The guards stay in the condition too, so that a row that is written after this check is safe.
+    for guard in restated.guards:
+        if target.any_row(f"{target.name(table)} WHERE NOT {guard.sql}"):
+            raise NotPortable(f"the target has {guard.fault}, which the source may compare otherwise")
+    return restated.guarded
+
+
+def _is_set(field: Field, target: Target) -> str:
+    """Holds for the rows that have exactly the value that --set gives, whatever the column's collation."""
+    assert field.constant is not None
+    column, name = field.slot.column, target.quote(field.name)
+    if field.constant.null_count:
+        return f"{name} IS NULL"
+    value, comparisons = target.constant(field.constant, column), dialect_of(target.dialect)
+    if comparisons.kind(column) != "text" or comparisons.text_equality(column) == EXACT:
+        return f"{name} = {value}"
+    return f"{name} = {value} AND {target.exact_text(column, name)} = {value}"
+
+
+def _refusal(plan: Plan, load: Load, cause: str) -> HaulageError:
+    return HaulageError(
+        f"--mode {load.mode} cannot tell which rows of {plan.table.label} the input stands for: {cause}. "
+        "State them with --delete-within, or use --mode upsert"
+    )

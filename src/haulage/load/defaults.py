@@ -1,0 +1,49 @@
+"""Restates a column's default for another engine, if it is a constant or the current time."""
+
+import re
+from typing import Any
+
+import pyarrow as pa
+
+from haulage.coverage.terms import tree_of
+from haulage.databases.convert import convert_one
+from haulage.databases.target import Target
+from haulage.errors import DataError
+from haulage.schema import TEXT, Column
+from haulage.sql import Expr
+
+
+def portable_default(sql: str, dialect: str, column: Column, target: Target) -> str | None:
+    """`column` is as the target will have it."""
+    spelled = "".join(token.text.lower() for token in Expr(sql, dialect).tokens)
+    if pa.types.is_timestamp(column.type) and spelled in ("current_timestamp", "now()"):
+        return "CURRENT_TIMESTAMP"
+    if (node := tree_of(f"({sql}\n)", dialect)) is None:
+        return None
+    while node.key == "paren" or (node.key == "cast" and _keeps_value(node, column)):
+        node = node.this
+    sign, node = ("-", node.this) if node.key == "neg" else ("", node)
+    if node.key not in ("literal", "boolean"):
+        return None
+    text = sign + str(node.this)
+    if getattr(column.type, "tz", None) and not re.search(r":\d\d(\.\d+)? ?(Z|[+-][\d:]+)$", text):
+        text += "Z" if ":" in text else " 00:00Z"  # every source is read in UTC
+    try:
+        slot = target.slot(column, Column("", TEXT), False)
+        return target.constant(convert_one(text, slot, column.name), slot.column)
+    except DataError:
+        return None
+
+
+def _keeps_value(cast: Any, column: Column) -> bool:
+    """A cast that only states a constant's type, unlike `'2.5'::int` or `'... 10:00'::date`."""
+    kind, text = cast.to.this.name, cast.this.unnest().name
+    if cast.to.expressions or re.search("BPCHAR|CITEXT", cast.to.sql().upper()):  # unlike text can be equal
+        return False
+    if "INT" in kind:
+        return bool(re.fullmatch(r"-?\d+", text))
+    if kind == "DATE":
+        return ":" not in text
+    return kind != "FLOAT" and (
+        kind != "TIMESTAMP" or not getattr(column.type, "tz", None) or "+" not in text
+    )

@@ -1,0 +1,173 @@
+"""Finds the rows that a large table holds already by comparing digests, so that a rerun sends nothing."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from haulage.arrow.arrays import Numbers, boolean_array, index_array
+from haulage.arrow.hashing import row_hashes
+from haulage.databases import open_database
+from haulage.databases.target import Target
+from haulage.errors import Cancelled, HaulageError
+from haulage.execution.context import Context
+from haulage.execution.sorting.spill import spool
+from haulage.job.read import Read
+from haulage.load.convert_rows import Shaper
+from haulage.load.design import is_enforced
+from haulage.load.plan import Plan
+from haulage.plan.table_plan import counted
+from haulage.schema import Table
+from haulage.source import Part, Scan, SchemaWidened, Source
+
+FEWEST_ROWS = 100_000  # below this, staging them all is as quick
+_MOST_BITS = 18  # of a bucket's number
+_BUCKET_ROWS = 4  # or up to half as many
+_SAMPLE_ROWS = 64
+_SIZE_RATIO = 1.5  # estimates further apart than this leave no bucket the same
+
+
+class _Unfit(Exception):
+    """The two cannot be compared. If some row cannot be loaded, staging will report it."""
+
+
+class TableChanged(Exception):
+    """Another writer changed these tables, given by label, after they were compared. All their rows must be staged."""
+
+
+@dataclass(frozen=True)
+class Held:
+    """Rows fall into buckets by key. The table holds exactly the input's rows of each `same` bucket."""
+
+    same: Numbers
+    rows: int  # of the input
+    table: Table
+    version: object  # of the table as it was read: see `Target.version`
+    stored_rows: int
+    doubtful: Scan | None = None  # for a load that deletes: the table's keys in the other buckets
+
+    def still_holds(self, target: Target) -> bool:
+        """Under the merge's lock, since the table was read without it."""
+        return target.is_unchanged(self.table, self.version, self.stored_rows)
+
+    def covers(self, key: list[pa.Array]) -> Numbers:
+        return self.same[_buckets(row_hashes(key), len(self.same).bit_length() - 1)]
+
+
+@dataclass(frozen=True)
+class _Doubtful:
+    keys: Part
+    held: Held
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return (
+            batch.filter(boolean_array(~self.held.covers(batch.columns))) for batch in self.keys.batches()
+        )
+
+
+def compare(
+    plan: Plan, scan: Scan, shaper: Shaper, target: Target, context: Context, deletes: bool
+) -> Held | None:
+    """None if it is not worth trying, or spares too little, or the table cannot be read as the input is."""
+    is_large = len(scan.parts) > 1 if scan.rows is None else scan.rows >= FEWEST_ROWS
+    if not is_large:
+        return None
+    table = replace(plan.table, columns=tuple(map(plan.table.column, plan.names)))
+    key = replace(table, columns=tuple(column for column in table.columns if column.name in plan.key))
+    is_alike = all(c.type == f.slot.column.type for c, f in zip(table.columns, plan.fields, strict=True))
+    # Where unlike keys can be equal, one key's rows could fall into two buckets.
+    is_exact = not any(column.collation or column.form != "native" for column in key.columns)
+    # Only a merge finds a key that both sides repeat.
+    is_unique = not plan.key or is_enforced(plan.table, plan.key)
+    if not (is_alike and is_exact and is_unique and target.any_row(target.name(table))):
+        return None
+    bits = min(int(scan.rows / _BUCKET_ROWS).bit_length(), _MOST_BITS) if scan.rows else _MOST_BITS
+    try:
+        if plan.key and _is_much_changed(table, scan, shaper, target):
+            return None
+        target.before_reading()
+        with _opened(table, target) as source:
+            stored = source.scan(table)
+            if scan.rows and stored.rows and not 1 / _SIZE_RATIO < stored.rows / scan.rows < _SIZE_RATIO:
+                return None
+            if (version := target.version(table, source)) is None:
+                return None
+            context.progress.stage(f"comparing {table.label}", scan.rows and 2 * scan.rows)
+            (theirs, ours), (stored_rows, rows) = _digest_both(stored, scan, shaper, bits, context)
+            held = Held(ours == theirs, rows, table, version, stored_rows)
+            if held.same.all() or (plan.key and not deletes):
+                return held
+            if not plan.key or held.same.mean() < 0.5:
+                return None
+            keys = source.scan(key)
+            doubtful = replace(keys, parts=[_Doubtful(part, held) for part in keys.parts])
+            return replace(held, doubtful=spool(doubtful, context))
+    except _Unfit:
+        return None
+
+
+def _is_much_changed(table: Table, scan: Scan, shaper: Shaper, target: Target) -> bool:
+    """By a sample of the first rows. If one in eight differs, so do most buckets."""
+    if (batch := next(filter(len, scan.batches()), None)) is None:
+        return False
+    spread = np.unique(np.linspace(0, len(batch) - 1, _SAMPLE_ROWS, dtype=np.int64))
+    arrays = _shaped(batch.take(index_array(spread)), shaper)
+    key = [(c, array) for c, array in zip(table.columns, arrays, strict=True) if c.name in shaper.key]
+
+    def same_key(row: int) -> str:
+        return " AND ".join(f"{target.quote(c.name)} = {target.constant(a.slice(row, 1), c)}" for c, a in key)
+
+    with _opened(table, target) as source:
+        stored = source.scan(table, " OR ".join(map(same_key, range(len(spread)))), _SAMPLE_ROWS)
+        theirs = {each for rows in stored.batches() for each in row_hashes(rows.columns).tolist()}
+    return len(set(row_hashes(arrays).tolist()) - theirs) > _SAMPLE_ROWS // 8
+
+
+def _shaped(batch: pa.RecordBatch, shaper: Shaper) -> list[pa.Array]:
+    if (shaped := shaper.shape(batch)).bad.any():
+        raise _Unfit
+    return shaped.arrays
+
+
+@contextmanager
+def _opened(table: Table, target: Target) -> Iterator[Source]:
+    try:
+        with closing(open_database(Read(source=target.address.location, tables=(table.label,)))) as source:
+            yield source
+    except Cancelled:
+        raise
+    except (SchemaWidened, HaulageError):
+        raise _Unfit from None
+
+
+def _digest_both(
+    stored: Scan, scan: Scan, shaper: Shaper, bits: int, context: Context
+) -> tuple[Numbers, list[int]]:
+    """The digests and the number of rows, of the table and of the input.
+
+    In one round, so that no worker waits while a single connection reads the table.
+    """
+    sums, rows = np.zeros((2, 1 << bits), np.uint64), [0, 0]
+    sides = [(is_input, part) for is_input, side in enumerate((stored, scan)) for part in side.parts]
+    tasks = [partial(_digest, part, shaper, bool(is_input), bits) for is_input, part in sides]
+    for (is_input, _), (more, count) in zip(sides, context.run(tasks, scan.local), strict=True):
+        sums[is_input] += more
+        rows[is_input] += count
+    return sums, rows
+
+
+def _digest(part: Part, shaper: Shaper, is_input: bool, bits: int) -> tuple[Numbers, int]:
+    sums, count = np.zeros(1 << bits, np.uint64), 0
+    for batch in counted(part.batches()):
+        key, rest = shaper.split(_shaped(batch, shaper) if is_input else batch.columns)
+        buckets = _buckets(hashes := row_hashes(key), bits)
+        np.add.at(sums, buckets, row_hashes(rest, 0, hashes) if rest else hashes)
+        count += len(batch)
+    return sums, count
+
+
+def _buckets(hashes: Numbers, bits: int) -> Numbers:
+    return (hashes >> (64 - bits)).view(np.int64)

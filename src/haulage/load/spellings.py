@@ -1,0 +1,126 @@
+"""Finds the times, intervals and money in a condition that two servers of one engine may read differently.
+
+Their settings decide the order of day and month, what a zone's abbreviation means, and the names of months.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from haulage.coverage import Condition
+from haulage.coverage.terms import TIME_TERMS, term_of
+from haulage.databases.dialect import dialect_of
+from haulage.load.constants import NotPortable
+from haulage.schema import Column
+
+_CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?"
+_ISO = rf"\d{{4}}-\d\d-\d\d([ T]{_CLOCK})?|{_CLOCK}"
+_UNIT = r"(microsecond|millisecond|second|sec|minute|min|hour|day|week|month|mon|year)s?"
+_INTERVAL = rf"-?\d+(\.\d+)? ?{_UNIT}|(\d+ ?{_UNIT} ?)+(\d\d:\d\d:\d\d)?|P[\dYMWDTHS.]+"
+_ONE_MEANING = re.compile(rf"{_ISO}|{_INTERVAL}|-?\d+(\.\d+)?|\D*", re.IGNORECASE)
+_LIST_ITEM = re.compile(r'[^\[\](){},"]+')  # of an array or a range
+_LIKE_A_TIME = re.compile(r"\d[/.-]\w+[/.-]\d|\d:\d\d|\b\d\d?,? \d{4}\b|\b\d\d? [A-Za-z]{3,9},? \d")
+_ZONE = re.compile(r"UTC|GMT|\w+/[\w/+-]+|[+-]\d\d(:\d\d)?", re.IGNORECASE)
+_BY_LANGUAGE = re.compile(r"TM|TZ|%[AaBbZ]")  # in a format, as the parser spells it
+_TIMELESS_TYPE = re.compile(
+    r"""(?ix) (?: jsonb? | bytea | inet | cidr | macaddr8? | bit | (?:var)?binary | \w*blob | xml | uuid | bool(?:ean)?
+                | \w*text | \w*char(?:acter)? | \w*int(?:eger)? | decimal | numeric | real | float | double
+                | (?:int[48]|num)(?:multi)?range | enum | set ) \b.*"""
+)
+# These give text or a number, whatever they are given.
+_TIMELESS_FUNCTIONS = """
+    concat concatws datediff day dayofmonth dayofweek dayofyear extract hour jsonbextractscalar
+    jsonextractscalar length minute month quarter second timetostr unix_timestamp year
+"""
+_TIMELESS_TERMS = frozenset(_TIMELESS_FUNCTIONS.split())
+_STRINGS = ("literal", "rawstring", "bytestring", "national")
+_BOUNDARIES = ("and", "or", "not", "where", "select")
+
+
+def require_one_reading(node: Any, condition: Condition) -> None:
+    """Raises `NotPortable` if a server's settings may decide what this one node of the condition means."""
+    if condition.dialect in ("sqlite", "duckdb"):  # which have no such settings
+        return
+    if _is_doubtful(node, condition):
+        raise NotPortable(
+            f"the server's settings decide how {node.sql(condition.dialect)} is read; "
+            "write times as 2024-02-01 13:00+01"
+        )
+
+
+def _is_doubtful(node: Any, condition: Condition) -> bool:
+    if node.arg_key == "zone":
+        return not (node.is_string and _ZONE.fullmatch(node.this))
+    if node.arg_key == "format":
+        return not node.is_string or bool(_BY_LANGUAGE.search(node.this))
+    if node.is_string or (node.key in _STRINGS and node.key != "literal"):
+        return _is_doubtful_string(node, condition)
+    if condition.dialect != "mysql" and _makes_time(node, condition):  # MySQL takes only the year first
+        given = node.this.unnest()
+        return not (given.key in (*_STRINGS, "array", "null") or _is_time_valued(given, condition))
+    return False
+
+
+def _is_doubtful_string(node: Any, condition: Condition) -> bool:
+    if node.parent and node.parent.key in ("strtodate", "strtotime"):  # its format says how it is read
+        return False
+    text = str(node.this).strip()
+    items = _LIST_ITEM.findall(text) if text.startswith(("{", "[", "(")) else [text]
+    if all(_ONE_MEANING.fullmatch(item.strip()) for item in items):
+        return False
+    while node.parent and node.parent.key not in _BOUNDARIES and not _is_timeless(node.parent):
+        node = node.parent
+    if node.parent and term_of(node.parent) in TIME_TERMS:
+        return True
+    for term in _terms(node):
+        if _is_time(term, condition):
+            return True
+        is_unknown = term.key == "column" and not _columns_named(term, condition)  # in a scope's subquery
+        if is_unknown and _LIKE_A_TIME.search(text):
+            return True
+    return False
+
+
+def _makes_time(node: Any, condition: Condition) -> bool:
+    """Whether it converts its argument to a time, by the server's rules if that is text."""
+    if node.key in ("cast", "trycast"):
+        return _is_time(node, condition)
+    return node.key in ("date", "tsordstodate", "tsordstotimestamp") and node.this is not None
+
+
+def _is_time_valued(node: Any, condition: Condition) -> bool:
+    return node.key != "dpipe" and any(
+        _is_time(term, condition) or (term.key == "column" and not _columns_named(term, condition))
+        for term in _terms(node)
+    )
+
+
+def _terms(node: Any) -> Iterator[Any]:
+    """The node and those below it whose types may decide its own."""
+    return (term for term in node.walk(prune=_is_timeless) if not _is_timeless(term))
+
+
+def _is_timeless(node: Any) -> bool:
+    if node.key in ("cast", "trycast"):
+        return bool(_TIMELESS_TYPE.fullmatch(node.to.sql("postgres")))
+    return term_of(node) in _TIMELESS_TERMS
+
+
+def _is_time(node: Any, condition: Condition) -> bool:
+    """Also an interval, money, and any type that may hold one of these."""
+    if node.key == "column":
+        return any(_may_hold_time(column, condition) for column in _columns_named(node, condition))
+    if node.key in ("cast", "trycast"):
+        return not _is_timeless(node)
+    return term_of(node) in TIME_TERMS
+
+
+def _may_hold_time(column: Column, condition: Condition) -> bool:
+    kind = dialect_of(condition.dialect).kind(column)
+    if kind == "time" or column.source_type == "money":
+        return True
+    return kind is None and not _TIMELESS_TYPE.fullmatch(column.source_type)
+
+
+def _columns_named(node: Any, condition: Condition) -> list[Column]:
+    return [column for column in condition.columns if column.name.casefold() == node.name.casefold()]

@@ -1,0 +1,195 @@
+"""A pipeline's variables. A value is data wherever it is put, unless its declared type is `sql`."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import quote
+
+from haulage.databases import back_end_of
+from haulage.errors import UsageError, unknown
+from haulage.job.options import Option, option, options, sql_list
+from haulage.secrets import remember
+from haulage.sql.lists import top_level
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+_PATTERNS = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?([eE][-+]?\d+)?", "boolean": "true|false"}
+_MOST_REFERENCES, _LONGEST_TEXT = 1000, 4_000_000
+_SQL_DIALECTS = {"postgres": "postgres", "sqlite": "sqlite", "mysql": "mysql", "mssql": "tsql"}
+
+
+@options
+class Declared:
+    """A value that --var or the environment can set. `${name}` stands for it."""
+
+    default: str | None = option(None, "The value, if nothing else gives one.", flags=())
+    env: str | None = option(None, "The environment variable that gives it, unless --var does.", flags=())
+    secret: bool = option(False, "Never show or store it. Only a connection can then use it.", flags=())
+    type: Literal["text", "integer", "number", "boolean", "sql"] = option(
+        "text", "What it is in SQL: a constant of that type or, for `sql`, code.", flags=()
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Variable:
+    name: str
+    value: str
+    type: str = "text"
+    secret: bool = False
+
+
+Pieces = list[str | Variable]  # a setting, as its own text and the variables in it
+
+
+def resolve(name: str, declared: Declared, given: Mapping[str, str]) -> Variable:
+    value = given.get(name, os.environ.get(declared.env or "", declared.default))
+    if value is None:
+        from_environment = f", or set {declared.env}" if declared.env else ""
+        raise UsageError(f"the variable {name!r} has no value; give --var {name}=VALUE{from_environment}")
+    if declared.secret:
+        remember(value)
+    if not re.fullmatch(_PATTERNS.get(declared.type, ".*"), value, re.ASCII | re.DOTALL | re.IGNORECASE):
+        shown = "its value" if declared.secret else repr(value)
+        raise UsageError(f"the variable {name!r} has the type {declared.type}, and {shown} is not one")
+    return Variable(name, value, declared.type, declared.secret)
+
+
+def pieces_of(text: str, variables: Mapping[str, Variable]) -> Pieces:
+    pieces: Pieces = []
+    for place, piece in enumerate(_REFERENCE.split(text)):
+        if place % 2 and piece is not None and piece not in variables:
+            raise UsageError(f"{unknown('variable', piece, variables)}. Write $${{ for a plain ${{")
+        pieces.append("${" if piece is None else variables[piece] if place % 2 else piece)
+    if len(pieces) > 2 * _MOST_REFERENCES + 1:
+        raise UsageError(f"a setting may use variables at most {_MOST_REFERENCES:,} times")
+    return [piece for piece in pieces if piece != ""]
+
+
+def sql_dialect(source: object) -> str:
+    return _SQL_DIALECTS.get(back_end_of(source) or "", "duckdb")
+
+
+def fill(pieces: Pieces, item: Option, dialect: str = "duckdb") -> str:
+    """The value of an option. `dialect` is that of its group's own SQL."""
+    declared = item.declared
+    if not declared.secret and (not declared.location or item.name == "dest"):
+        refuse_secrets(pieces)
+    if all(isinstance(piece, str) for piece in pieces):
+        return as_text(pieces)
+    if declared.location:
+        return as_location(pieces)
+    if declared.parse is sql_list:
+        return as_sql(pieces)
+    if "SQL" in (declared.metavar or ""):
+        return as_sql(pieces, dialect)
+    if declared.metavar == "TEMPLATE":
+        return as_template(pieces, is_path=item.name != "target_table")
+    return as_text(pieces)
+
+
+def refuse_secrets(pieces: Pieces) -> None:
+    for variable in pieces:
+        if isinstance(variable, Variable) and variable.secret:
+            raise UsageError(
+                f"the secret variable {variable.name!r} would be shown or stored here; "
+                "only a source, a target or credentials can use it"
+            )
+
+
+def as_text(pieces: Pieces, spell: Callable[[Variable], str] = lambda variable: variable.value) -> str:
+    texts = [piece if isinstance(piece, str) else spell(piece) for piece in pieces]
+    if sum(map(len, texts)) > _LONGEST_TEXT:  # variables that each repeat the last would fill the memory
+        raise UsageError(f"with its variables, this is longer than {_LONGEST_TEXT:,} characters")
+    return "".join(texts)
+
+
+def as_sql(pieces: Pieces, dialect: str = "duckdb") -> str:
+    """Each variable becomes a constant, or part of the string or quoted name that it stands in."""
+    marked, marks = _marked(pieces)
+    return _fill_sql(marked, marks, dialect) if marks else marked
+
+
+def _marked(pieces: Pieces) -> tuple[str, dict[str, Variable]]:
+    """The text with a word in each variable's place, so that it can be read without their values."""
+    variables = {piece.name: piece for piece in pieces if isinstance(piece, Variable)}
+    words = {name: f"haulage_variable_{number}_" for number, name in enumerate(variables)}
+    marked = as_text(pieces, lambda v: v.value if v.type == "sql" else words[v.name])
+    return marked, {words[name]: variable for name, variable in variables.items()}
+
+
+def _unmarked(text: str, marks: Mapping[str, Variable], spell: Callable[[str], str] = str) -> str:
+    return re.sub("|".join(marks), lambda mark: spell(marks[mark[0]].value), text)
+
+
+def _fill_sql(sql: str, marks: Mapping[str, Variable], dialect: str) -> str:
+    import sqlglot
+    from sqlglot import TokenType, exp
+
+    def string(text: str) -> str:
+        return (exp.National(this=text) if dialect == "tsql" else exp.Literal.string(text)).sql(dialect)
+
+    try:
+        tokens = sqlglot.tokenize(sql, dialect)
+    except sqlglot.TokenError:
+        raise UsageError("this SQL has a quote or a comment that is never closed") from None
+    for token in reversed(tokens):
+        if not (found := [variable for mark, variable in marks.items() if mark in token.text]):
+            continue
+        if token.token_type in (TokenType.STRING, TokenType.NATIONAL_STRING):
+            filled = string(_unmarked(token.text, marks))
+        elif token.token_type == TokenType.IDENTIFIER:
+            filled = exp.to_identifier(_unmarked(token.text, marks), quoted=True).sql(dialect)
+        elif token.token_type == TokenType.VAR and token.text in marks:
+            value = found[0].value
+            filled = string(value) if found[0].type == "text" else f"({value})" if "-" in value else value
+        elif token.token_type == TokenType.VAR and _unmarked(token.text, marks).isidentifier():
+            filled = _unmarked(token.text, marks)  # part of a name, as in sales_${year}
+        else:
+            raise UsageError(f"in SQL, put the variable {found[0].name!r} alone or inside plain quotes")
+        sql = sql[: token.start] + filled + sql[token.end + 1 :]
+    return sql
+
+
+def as_template(pieces: Pieces, is_path: bool) -> str:
+    """In a path's own text a value is part of one name, like a column's. Between braces it is in SQL."""
+    from haulage.execution.partitioning.segments import segment
+
+    def escaped(value: str) -> str:
+        return doubled_braces(segment(value) if is_path and value else value)
+
+    rest, marks = _marked(pieces)
+    filled = ""
+    while brace := re.search(r"\{\{?", rest):
+        filled += _unmarked(rest[: brace.end()], marks, escaped)
+        rest = rest[brace.end() :]
+        if brace[0] == "{":
+            end = next(top_level(rest, "}"), len(rest))
+            filled, rest = filled + _fill_sql(rest[:end], marks, "duckdb"), rest[end:]
+    return filled + _unmarked(rest, marks, escaped)
+
+
+def doubled_braces(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def as_location(pieces: Pieces) -> str:
+    """A password with @ or ; in it stays a password."""
+    filled = ""
+    for place, piece in enumerate(pieces):
+        if isinstance(piece, str):
+            filled += piece
+            continue
+        value, after = piece.value, as_text(pieces[place + 1 :], lambda _: "x")
+        if "://" in filled and back_end_of(filled) != "sqlite" and re.match(r"[^/]*@", after):
+            value = quote(value, safe="")
+        elif "://" in filled and back_end_of(filled) not in (None, "sqlite"):
+            value = quote(value, safe="" if "?" in filled else ":[]")
+        elif "=" in filled and back_end_of(f"{filled}x{after};") == "mssql" and re.search(r"[;{}]", value):
+            if not filled.rstrip().endswith("=") or after.lstrip()[:1] not in ("", ";"):
+                raise UsageError(
+                    f"the variable {piece.name!r} holds ; or a brace, so must be a whole setting"
+                )
+            value = "{" + value.replace("}", "}}") + "}"
+        filled += remember(value) if piece.secret else value
+    return filled

@@ -1,0 +1,90 @@
+"""What a source's table and a selection from it stand for.
+
+A condition is only recorded here. Whether it picks the same rows in a target is for the load to judge.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from haulage.coverage import ALL, LIMITED, UNKNOWN_COLLATION, Condition, Coverage
+from haulage.coverage.query import CHOSEN, query_coverage
+from haulage.coverage.terms import names_in
+from haulage.schema import TEXT, Column, Table
+from haulage.sql import Expr
+from haulage.sql.lists import split_list
+
+if TYPE_CHECKING:
+    from haulage.plan.table_plan import ScanSpec
+
+STEPPED = "a query or a step chose its rows"
+
+
+def selected_coverage(stored: Coverage, table: Table, selection: "ScanSpec", dialect: str) -> Coverage:
+    """`stored` is what the source's table stands for, and `dialect` that of the selection's `where`."""
+    if selection.limit is not None:
+        return LIMITED
+    if selection.filter:
+        return stored.forgotten(STEPPED)
+    coverage = stored.where(condition_on(table, selection.where, dialect)) if selection.where else stored
+    coverage = replace(coverage, resolved=())
+    if coverage.conditions and (selection.nest or selection.schema):
+        return coverage.changing(table.names)
+    if coverage.conditions and selection.columns:
+        return coverage.changing(_changed_by(selection.columns, table, selection.excluded))
+    return coverage
+
+
+def condition_on(table: Table, sql: str, dialect: str) -> Condition:
+    named = names_in(sql, dialect)
+    columns = [_as_compared(c, table, dialect) for c in table.columns if c.name.casefold() in named]
+    return Condition(sql, dialect, tuple(columns))
+
+
+def _as_compared(column: Column, table: Table, dialect: str) -> Column:
+    """With only what decides how `dialect` compares its values."""
+    bare = Column(column.name, column.type, form=column.form, near=column.near)
+    if dialect == "duckdb":  # it sees the values that were read, and not their database's types
+        return replace(bare, inferred=column.inferred)
+    hides_collations = table.kind == "query" or (table.kind == "view" and dialect == "sqlite")
+    collation = UNKNOWN_COLLATION if hides_collations and column.type == TEXT else column.collation
+    return replace(bare, source_type=column.source_type, collation=collation)
+
+
+def _changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]:
+    """The names that a --columns list may give other values, or take away for another name."""
+    kept: set[str] = set()
+    changed: set[str] = set()
+    for item in split_list(columns):
+        tokens = Expr(item).tokens
+        if [token.text for token in tokens] == ["*"]:
+            kept.update(name.casefold() for name in table.visible().names if name not in excluded)
+        elif len(tokens) == 1 and tokens[0].is_name:
+            kept.add(tokens[0].value.casefold())
+        elif any(token.word == "columns" for token in tokens):
+            changed.update(name.casefold() for name in table.names)
+        else:
+            changed.update(token.value.casefold() for token in tokens)
+    return changed - kept  # a name cannot be in the list twice
+
+
+def recorded_coverage(table: Table, selection: "ScanSpec", cut: Mapping[str, Any], dialect: str) -> Coverage:
+    """For a manifest of 0.2.0, which records only how the table was read. `dialect` is its filter's."""
+    if table.query:  # nothing says whether the names in it were tables or views
+        stored = query_coverage(table.query, table.dialect, lambda _: Coverage(CHOSEN))
+    elif table.kind != "table":
+        stored = Coverage(STEPPED if table.kind == "query" else CHOSEN)
+    elif cut.get("scope") or table.label in cut.get("owned", {}):
+        stored, selection = owned_coverage(cut, table, dialect), replace(selection, where=None)
+    else:
+        stored = ALL
+    return selected_coverage(stored, table, selection, dialect)
+
+
+def owned_coverage(cut: Mapping[str, Any], table: Table, dialect: str) -> Coverage:
+    """The rows that a scope or a span owns. `cut` is what a manifest says of it."""
+    if table.label not in cut.get("owned", {}):
+        return Coverage("it is part of a scope, or its --where has a subquery")
+    if (sql := cut["owned"][table.label]) is None:
+        return Coverage(unknown=None, is_borrowed=True)
+    return ALL.where(replace(condition_on(table, sql, dialect), is_scope=True)) if sql else ALL

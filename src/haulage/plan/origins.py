@@ -1,0 +1,76 @@
+"""Where each row of an input came from: a file, a sheet, or the source as a whole. Each origin has a number."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from haulage.arrow.arrays import Numbers, to_numpy
+from haulage.job.file_input import FILE, SHEET
+from haulage.plan.table_plan import TablePlan
+from haulage.schema import TEXT, Table
+from haulage.sql.lists import split_alias, split_list
+from haulage.sql.names import unquote
+from haulage.sql.references import mentioned
+
+
+@dataclass(frozen=True)
+class Origins:
+    columns: tuple[str, ...]  # the hidden ones that name a row's file and sheet, if it has any
+    whole: int  # for a row with no file
+    variant: str
+
+    @classmethod
+    def of(cls, scanned: Table, source: str, variant: str) -> Self:
+        """`source` tells this input from others, and `variant` the uses of one file. Both are the same on each run."""
+        hidden = {column.name for column in scanned.columns if column.hidden and column.type == TEXT}
+        columns = tuple(name for name in (FILE, SHEET) if name in hidden and FILE in hidden)
+        return cls(columns, _number(source + variant), variant)
+
+    def runs(self, batch: pa.RecordBatch) -> Iterator[tuple[int, slice]]:
+        """Each stretch of rows that have one origin, with its number."""
+        starts = np.zeros(len(batch), bool)
+        starts[:1] = True
+        for name in self.columns:
+            codes = to_numpy(batch.column(name).dictionary_encode(null_encoding="encode").indices, np.int32)
+            starts[1:] |= codes[1:] != codes[:-1]
+        edges = np.flatnonzero(starts).tolist()
+        for start, end in zip(edges, [*edges[1:], len(batch)], strict=False):
+            names = [batch.column(name)[start].as_py() for name in self.columns]
+            yield file_origin(self.variant, *names) if names and names[0] else self.whole, slice(start, end)
+
+    def numbers(self, batch: pa.RecordBatch) -> Numbers:
+        found = np.empty(len(batch), np.int64)
+        for origin, rows in self.runs(batch):
+            found[rows] = origin
+        return found
+
+
+def file_origin(variant: str, file: str, sheet: str | None = None) -> int:
+    place = file if "://" in file else os.path.abspath(file)
+    return _number(f"{place}\0{sheet or ''}\0{variant}")
+
+
+def absent_columns(feed: TablePlan, given: Table, variant: str = "") -> dict[str, set[int]]:
+    """For each of these columns that some of the feed's files lack, those files."""
+    by_file = feed.source.absent_columns(feed.stored) if hasattr(feed.source, "absent_columns") else {}
+    if not by_file:
+        return {}
+    made_of = {name: {name} for name in given.names}
+    for sql, alias in map(split_alias, split_list(feed.selection.columns or "*")):
+        if alias and unquote(alias) in made_of:
+            made_of[unquote(alias)] = set(mentioned(sql, feed.stored.names))
+    absent: dict[str, set[int]] = {}
+    for (file, sheet), lacking in by_file.items():
+        for name, inputs in made_of.items():
+            if inputs & lacking:
+                absent.setdefault(name, set()).add(file_origin(variant, file, sheet))
+    return absent
+
+
+def _number(text: str) -> int:
+    return xxh3_64_intdigest(text.encode(errors="surrogateescape")) >> 1

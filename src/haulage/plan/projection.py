@@ -1,0 +1,232 @@
+"""A --columns list: plain columns, dotted paths and expressions."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow import json_paths
+from haulage.arrow.arrays import combine_chunks, empty_table
+from haulage.arrow.expressions import paths_needing_types, select
+from haulage.arrow.json_sql.kinds import Address, kinds_at, kinds_column, kinds_in, narrowest_type
+from haulage.arrow.text import to_json
+from haulage.errors import HaulageError, unknown
+from haulage.schema import JSON, TEXT, Column, Table, match_name
+from haulage.source import SchemaWidened
+from haulage.sql import Expr
+from haulage.sql.lists import split_alias, split_list, without_comments
+from haulage.sql.names import dotted_names, plain_column, quote
+from haulage.sql.references import mentioned, referenced_columns
+
+UNSEEN = "json path"  # the source type of a path's column until a value has been met there
+
+
+class Projection:
+    def __init__(
+        self,
+        table: Table,
+        sql: str | None,
+        carried: Sequence[str] = (),
+        settled: Mapping[str, Column] | None = None,
+    ) -> None:
+        """`carried` are expressions that later steps evaluate: what they use stays, as hidden columns.
+
+        `settled` has the types that earlier `SchemaWidened`s gave to paths.
+        """
+        self._stored = table
+        self._settled_kinds = kinds_in(settled.values() if settled else ())
+        self._typed: list[Address] = []  # the paths into JSON that `_computed` need the types of
+        self._outputs: list[tuple[Column, Address | None]] = []  # None: the next result of `_computed`
+        self._computed: list[str] = []
+        self._seen: list[list[str]] = []  # the columns that each of `_computed` may use
+        for item in split_list(sql) if sql else ["*"]:
+            self._add(item)
+        names = [column.name for column, _ in self._outputs]
+        for name in {name for name in names if names.count(name) > 1}:
+            raise HaulageError(f"--columns has {name!r} twice; give each its own name with AS")
+        lost = set(table.visible().names) - {c.name for c, path in self._outputs if path == Address(c.name)}
+        for name in dict.fromkeys(
+            name for expression in carried for name in mentioned(expression, table.names)
+        ):
+            if name not in names:
+                self._outputs.append((replace(table.column(name), hidden=True), Address(name)))
+        self._outputs = [
+            (replace(settled[column.name], hidden=column.hidden), path)
+            if settled and column.name in settled and path and path.keys
+            else (column, path)
+            for column, path in self._outputs
+        ]
+        used = {path.column for _, path in self._outputs if path}
+        used.update(name for item in self._computed for name in mentioned(item, table.visible().names))
+        used.update(name for item in self._computed for name in _quoted_columns(item, table.names))
+        self.input = replace(
+            table, columns=tuple(c for c in table.columns if c.name in used) or table.columns[:1]
+        )
+        self.output = narrowed(replace(table, columns=tuple(column for column, _ in self._outputs)), lost)
+        self.changes_nothing = [path for _, path in self._outputs] == [
+            Address(n) for n in self.input.names
+        ] and (self.output.names == self.input.names)
+
+    def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self._check_kinds(batch)
+        computed = self._results(batch)
+        arrays = [
+            _follow(batch, path, column) if path else combine_chunks(next(computed))
+            for column, path in self._outputs
+        ]
+        return pa.RecordBatch.from_arrays(arrays, schema=self.output.arrow_schema)
+
+    def _check_kinds(self, batch: pa.RecordBatch) -> None:
+        """Starts the table again if a path that is computed with needs another type."""
+        wider = []
+        for address in dict.fromkeys(self._typed):
+            settled, found = self._settled_kinds.get(address), kinds_at(batch, address)
+            if not (settled and settled.covers(found)):
+                wider.append(kinds_column(address, (settled or found) | found))
+        if wider:
+            raise SchemaWidened(wider, derived=True)
+
+    def _results(self, batch: pa.RecordBatch) -> Iterator[pa.ChunkedArray]:
+        """A `*` must not see hidden columns. Items that see the same ones share a query."""
+        for seen, items in groupby(zip(self._seen, self._computed, strict=True), lambda pair: pair[0]):
+            names = [name for name in seen if name in batch.schema.names]
+            yield from select(
+                batch.select(names or [0]), [item for _, item in items], self._settled_kinds
+            ).columns
+
+    def _add(self, item: str) -> None:
+        table = self._stored
+        expression, alias = (item, None) if item in table.names else split_alias(item)
+        if without_comments(expression) == "*":
+            self._outputs += [(column, Address(column.name)) for column in table.visible().columns]
+        elif name := plain_column(expression, table.names):
+            column = replace(table.column(name), hidden=False)
+            self._outputs.append((replace(column, name=alias or name), Address(name)))
+        elif names := _steps(expression, table):
+            if plain_column(quote(names[0]), table.names):
+                self._add_path(alias or ".".join(names), table.column(names[0]), names[1:])
+            elif len(names) > 1 or names[0].lower() not in (
+                "true",
+                "false",
+                "null",
+                "current_date",
+                "current_timestamp",
+            ):
+                raise HaulageError(unknown("column", names[0], table.visible().names, table.label))
+            else:
+                self._add_computed(item)
+        else:
+            self._add_computed(item)
+
+    def _add_computed(self, item: str) -> None:
+        quoted = _quoted_columns(item, self._stored.names)
+        shown = [c.name for c in self._stored.columns if not c.hidden or c.name in quoted]
+        self._computed.append(item)
+        self._seen.append(shown)
+        rows = empty_table(self._stored.arrow_schema).select(shown)
+        typed = paths_needing_types(rows.schema, [item], "value")
+        self._typed += typed
+        source_type = "" if self._settled_kinds.keys() >= set(typed) else UNSEEN
+        for field in select(rows, [item], self._settled_kinds).schema:
+            column = Column(field.name, field.type, source_type)
+            self._outputs.append(
+                (replace(column, partial=holds_part(column, split_alias(item)[0], self._stored)), None)
+            )
+
+    def _add_path(self, name: str, root: Column, steps: list[str]) -> None:
+        kind, fields = root.type, []
+        while steps and pa.types.is_struct(kind):
+            fields.append(match_name(steps.pop(0), kind.names, "field", name))
+            kind = kind.field(fields[-1]).type
+        if (
+            steps
+            and kind not in (JSON, TEXT)
+            and not (pa.types.is_list(kind) and steps[0].lstrip("-").isdigit())
+        ):
+            raise HaulageError(f"cannot follow {name}: {root.name!r} is neither nested nor JSON")
+        is_partial = root.partial and pa.types.is_struct(kind)
+        column = Column(name, TEXT, UNSEEN) if steps else Column(name, kind, partial=is_partial)
+        self._outputs.append((column, Address(root.name, tuple(fields), tuple(steps))))
+
+
+def _steps(expression: str, table: Table) -> list[str] | None:
+    """The names of a dotted path, which may also be quoted whole."""
+    names = dotted_names(expression)
+    if names and len(names) == 1 and plain_column(quote(names[0].partition(".")[0]), table.names):
+        return names[0].split(".")
+    return names
+
+
+def holds_part(column: Column, sql: str, table: Table) -> bool:
+    """Whether a computed column has the name of a JSON or struct column, and only some fields of its value."""
+    name = plain_column(quote(column.name), table.names)
+    if not name or not mentioned(sql, [name]):
+        return False
+    if table.column(name).partial:
+        return True
+    if not (column.type == JSON or pa.types.is_struct(column.type)) or dotted_names(sql):
+        return False
+    tokens = Expr(sql).tokens
+    for token, after in zip(tokens, [*(token.text for token in tokens[1:]), ""], strict=True):
+        if (
+            token.is_name
+            and token.value.casefold() == name.casefold()
+            and after not in (".", "[", "->", "->>")
+        ):
+            return False  # it is made from the whole value
+    return True
+
+
+def _follow(batch: pa.RecordBatch, path: Address, column: Column) -> pa.Array:
+    array = batch.column(path.column)
+    for field in path.fields:
+        array = pc.struct_field(array, [array.type.get_field_index(field)])
+    if not path.keys:
+        return array
+    values = json_paths.follow(
+        to_json(array) if pa.types.is_list(array.type) else array, path.keys, column.name
+    )
+    so_far = None if column.source_type == UNSEEN else column.type
+    if (kind := narrowest_type(values, so_far)) != so_far:
+        raise SchemaWidened([Column(column.name, kind)], derived=True)
+    return json_paths.as_type(values, column.type)
+
+
+def _quoted_columns(item: str, names: Sequence[str]) -> set[str]:
+    """The columns that an item has in quotes, alone or at the start of a path. Only so does it see a hidden one."""
+    quoted = (token.value for token in Expr(item).tokens if token.kind == "quoted")
+    return {text if text in names else text.partition(".")[0] for text in quoted}.intersection(names)
+
+
+def narrowed(table: Table, lost: set[str]) -> Table:
+    """Without the keys, checks, indexes, formulas and defaults that use any of the `lost` columns."""
+    if not lost:
+        return table
+
+    def intact(names: Iterable[str | None] = (), *sql: str | None) -> bool:
+        known = [*dict.fromkeys([*table.names, *lost])]
+        used = [name for text in sql if text for name in referenced_columns(text, table.dialect, known)]
+        return lost.isdisjoint([*names, *used])
+
+    def kept(column: Column) -> Column:
+        if not intact((), column.generated):
+            return replace(column, generated=None)
+        return column if intact((), table.default_formula(column)) else replace(column, default=None)
+
+    return replace(
+        table,
+        columns=tuple(map(kept, table.columns)),
+        primary_key=table.primary_key if table.primary_key and intact(table.primary_key.columns) else None,
+        unique_keys=tuple(key for key in table.unique_keys if intact(key.columns)),
+        foreign_keys=tuple(key for key in table.foreign_keys if intact(key.columns)),
+        checks=tuple(check for check in table.checks if intact((), check.sql)),
+        indexes=tuple(
+            index
+            for index in table.indexes
+            if intact(
+                [*index.include, *(t.column for t in index.terms)], index.where, *(t.sql for t in index.terms)
+            )
+        ),
+    )

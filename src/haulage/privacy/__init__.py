@@ -1,0 +1,1 @@
+"""Keeps the values of excluded and masked columns out of everything that a job writes."""

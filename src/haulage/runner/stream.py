@@ -1,0 +1,36 @@
+"""A source as an Arrow stream."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from haulage.coverage.streams import as_metadata
+from haulage.errors import UsageError
+from haulage.execution.context import Context
+from haulage.execution.sorting.spill import spool
+from haulage.job import Read, Runtime
+from haulage.plan.table_plan import in_order
+from haulage.results import some
+from haulage.selection import select
+
+
+def read_stream(read: Read, runtime: Runtime) -> pa.RecordBatchReader:
+    """A stream's schema cannot change, so the rows are set aside first, which settles their types."""
+    items = _schema_then_batches(read, runtime)
+    return pa.RecordBatchReader.from_batches(next(items), items)
+
+
+def _schema_then_batches(read: Read, runtime: Runtime) -> Iterator[Any]:
+    with Context(runtime) as context:
+        with select(read, context) as selected:
+            if len(selected.feeds) != 1:
+                labels = some(feed.label for feed in selected.feeds) or "none"
+                raise UsageError(f"a stream holds one table; choose it with table= (there is {labels})")
+            scan = selected.feeds[0].consume(lambda scan: spool(scan, context))
+            metadata = as_metadata(selected.feeds[0].coverage)
+        context.workers.close()
+        table = scan.table.visible()
+        yield table.arrow_schema.with_metadata(metadata) if metadata else table.arrow_schema
+        for batch in in_order(scan, read.order_by, context).batches():
+            yield batch.select(table.names).replace_schema_metadata(metadata)

@@ -1,0 +1,81 @@
+"""Ties between tables that say whose a row is, although the table declares no such foreign key."""
+
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from haulage.plan.table_plan import ScanSpec, TablePlan
+from haulage.schema import TEXT, Column, ForeignKey, Table, table_label
+from haulage.scope.rows import Link, Rows
+
+_NAMES = """ARRAY(SELECT attname FROM unnest({0}key) WITH ORDINALITY u (number, place)
+    JOIN pg_attribute ON attrelid = {0}relid AND attnum = number ORDER BY place)"""
+_FAMILIES = f"""
+WITH RECURSIVE line (heir, elder) AS (
+    SELECT inhrelid, inhparent FROM pg_inherits
+    UNION SELECT heir, inhparent FROM line JOIN pg_inherits ON inhrelid = elder
+), named AS (
+    SELECT c.oid, relispartition, json_build_array(nullif(nspname, 'public'), relname) AS name
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'f')
+)
+SELECT DISTINCT json_build_array(
+    CASE WHEN NOT h.relispartition THEN h.name END, e.name, p.name, {_NAMES.format("con")}, {_NAMES.format("conf")}
+)::text AS tie
+FROM line JOIN named h ON h.oid = heir JOIN named e ON e.oid = elder
+LEFT JOIN pg_constraint ON contype = 'f' AND conparentid = 0
+                       AND conrelid = CASE WHEN h.relispartition THEN heir ELSE elder END
+LEFT JOIN named p ON p.oid = confrelid
+"""
+
+
+def add_implied_links(rows: Rows) -> set[tuple[str, str]]:
+    """Returns each table that inherits from another, with that one."""
+    heirs = set()
+    for heir, elder, key in _families(rows) if rows.sql.name == "postgres" else ():
+        heirs |= {(heir, elder)} if heir else set()
+        if key:
+            rows.add_link(Link(heir or elder, key))
+    for link in list(rows.links):
+        for shorter in _shorter_keys(link.key, rows, {link.key}):
+            unchecked = set(link.key.columns) - set(shorter.columns)
+            if any(rows.tables[link.child].column(name).nullable for name in unchecked):
+                rows.add_link(Link(link.child, shorter))
+    return heirs
+
+
+def lookalikes(rows: Rows, root: str, labels: Collection[str]) -> dict[str, str]:
+    """The tables with a column that is named like a reference to the root, each with a rule that would follow it."""
+    table = rows.tables[root]
+    names = {f"{table.name.removesuffix('s')}_id".lower(): name for name in table.key_columns[:1]}
+    keys = [link.key for link in rows.links if link.parent == root and len(link.key.columns) == 1]
+    names |= {key.columns[0].lower(): key.parent_columns[0] for key in keys if key.columns[0].lower() != "id"}
+    linked = {(link.child, name) for link in rows.links for name in link.key.columns}
+    return {
+        label: f"{label}.match={name}={{{root}.{names[name.lower()]}}}"
+        for label in labels
+        for name in rows.tables[label].names
+        if name.lower() in names and (label, name) not in linked
+    }
+
+
+def _families(rows: Rows) -> Iterator[tuple[str | None, str, ForeignKey | None]]:
+    """PostgreSQL gives a table neither the keys of one that it inherits from, nor those of its partitions."""
+    query = Table("families", (Column("tie", TEXT, "text"),), dialect="postgres", query=_FAMILIES)
+    for batch in list(TablePlan(rows.source, query, ScanSpec(), rows.context).scan().batches()):
+        for heir, elder, parent, ours, theirs in map(msgspec.json.decode, sorted(batch["tie"].to_pylist())):
+            key = ForeignKey(tuple(ours), table_label(*parent), tuple(theirs)) if parent else None
+            yield heir and table_label(*heir), table_label(*elder), key
+
+
+def _shorter_keys(key: ForeignKey, rows: Rows, seen: set[ForeignKey]) -> Iterator[ForeignKey]:
+    """With no device, (site, device) refers to nothing. Its site is still one that devices refer to."""
+    ours = dict(zip(key.parent_columns, key.columns, strict=True))
+    for above in [link.key for link in rows.links if link.child == key.parent]:
+        if set(above.columns) <= ours.keys():
+            onward = ForeignKey(
+                tuple(ours[name] for name in above.columns), above.parent, above.parent_columns
+            )
+            if onward not in seen:
+                seen.add(onward)
+                yield onward
+                yield from _shorter_keys(onward, rows, seen)

@@ -1,0 +1,198 @@
+"""Puts ownership, time and parents together: which tables are in, with which rows, and why."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from haulage.errors import HaulageError
+from haulage.job.read import Read
+from haulage.job.scope import Rule
+from haulage.results import some
+from haulage.schema import LeftOut, Table, match_table
+from haulage.scope.implied import add_implied_links, lookalikes
+from haulage.scope.ownership import Ownership
+from haulage.scope.parents import Parents
+from haulage.scope.patterns import Pattern, Texts, united
+from haulage.scope.privacy import without_private_indexes
+from haulage.scope.rows import Link, Rows
+from haulage.scope.span import Span, time_columns
+from haulage.source import table_named
+from haulage.sql import Expr
+from haulage.sql.conditions import ALWAYS, NEVER, any_of, each_of, enclosed
+from haulage.sql.references import mentioned
+
+
+@dataclass
+class Plan:
+    tables: dict[str, tuple[Table, str | None]] = field(default_factory=dict)  # each with its condition
+    why: dict[str, str] = field(default_factory=dict)
+    left_out: list[LeftOut] = field(default_factory=list)
+    cut: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    subjects: Texts | None = None  # of the graph; None for all
+
+
+class Planner:
+    """`wanted` are the tables that may be exported. The others only show who owns what."""
+
+    def __init__(
+        self,
+        read: Read,
+        rows: Rows,
+        rules: Mapping[str, Rule],
+        wanted: Collection[str],
+        excluded: Mapping[str, Collection[str]],
+    ) -> None:
+        self.read, self.rows, self.rules, self.wanted, self.excluded = read, rows, rules, wanted, excluded
+        self.plan = Plan()
+        self.owner = self._ownership() if read.scope else None
+        is_cut = bool(read.scope or read.time_columns)
+        self.links = [link for link in rows.links if is_cut and self._is_kept(link)]
+        taken = self._taken()
+        parents = Parents(rows, self._in_span(taken) if read.time_columns else taken, self.links, self.owner)
+        self._describe(parents)
+        self._refuse_unreached()
+        self._add_subjects()
+
+    def within_reach(self, label: str) -> str | None:
+        """The rows that a dotted path may lead to: those that are exported, and any that are no other owner's."""
+        if not self.owner or label not in self.owner.mine:
+            return None
+        _, taken = self.plan.tables.get(label, (None, NEVER))
+        return taken and any_of([taken, self.rows.sql.lacking(self.owner.others(label))])
+
+    def _ownership(self) -> Ownership:
+        table, condition = self.read.root
+        root = match_table(table, self.rows.tables)
+        for heir, elder in sorted(add_implied_links(self.rows)):
+            is_excluded = any(table_named(name, {heir: None}) for name in self.read.exclude)
+            is_decided = is_excluded or heir in self.wanted or heir in self.rules
+            if self.read.tables and elder in self.wanted and not is_decided:
+                raise HaulageError(
+                    f"{heir} holds some of the rows of {elder}; add -t {heir} or --exclude {heir}"
+                )
+        rules = dict(self.rules)
+        rule = rules.get(root, Rule())
+        if rule.owned_by is None and (excluded := self.excluded.get(root)):
+            # Without its column, a root row's reference to another root row says nothing.
+            keys = [
+                key for key in self.rows.tables[root].foreign_keys if set(excluded).isdisjoint(key.columns)
+            ]
+            rules[root] = replace(rule, owned_by=tuple(name for key in keys for name in key.columns))
+        return Ownership(self.rows, root, condition, rules)
+
+    def _is_kept(self, link: Link) -> bool:
+        return all(
+            t in self.wanted and set(names).isdisjoint(self.excluded.get(t, ())) for t, names in link.ends
+        )
+
+    def _taken(self) -> dict[str, str]:
+        own = dict.fromkeys(self.wanted, ALWAYS)
+        if self.owner:
+            whole = [label for label, rule in self.rules.items() if rule.whole]
+            own = self.owner.mine | dict.fromkeys(whole, ALWAYS)
+            self.plan.why = self.owner.why | dict.fromkeys(whole, "taken whole by its rule")
+            self.plan.cut["scope"] = self.read.scope
+        where = self.read.where and enclosed(self.read.where)
+        return {label: each_of(rows, where) for label, rows in own.items() if label in self.wanted}
+
+    def _in_span(self, taken: dict[str, str]) -> dict[str, str]:
+        since, until = self.read.since, self.read.until
+        assert until
+        columns = time_columns(self.read.time_columns, self.rows)
+        span = Span(self.rows, since, until, columns, self.rules)
+        cut = {label: column.name for label, column in columns.items() if label in taken}
+        self.plan.cut |= ({"since": since} if since else {}) | {"until": until, "time_columns": cut}
+        for label in taken:
+            reasons = [self.plan.why.get(label), f"cut by {cut[label]}" if label in cut else None]
+            self.plan.why[label] = ", ".join(filter(None, reasons)) or "not cut by time"
+        return taken | {label: each_of(taken[label], span.cut(label, taken[label])) for label in cut}
+
+    def _describe(self, parents: Parents) -> None:
+        plan = self.plan
+        reasons = plan.why | {label: f"parent of {child}" for label, child in parents.needed_by.items()}
+        for label in self.wanted:
+            if (condition := parents.conditions.get(label)) is None:
+                plan.left_out.append(LeftOut("table", label, "the scope does not reach it"))
+            else:
+                where = None if condition == ALWAYS else condition
+                plan.tables[label] = self._restorable(label, parents), where
+        plan.why = {label: reasons[label] for label in plan.tables if label in reasons}
+        plan.left_out += [
+            LeftOut("foreign key", str(link), f"some rows refer to rows of {link.parent} outside the scope")
+            for link in parents.severed
+            if link.key in self.rows.tables[link.child].foreign_keys
+        ]
+        if self.owner:
+            self._describe_owner(self.owner, parents)
+        dated = plan.cut.get("time_columns", {})
+        plan.left_out += [
+            LeftOut("rows", label, f"any with no time in {dated[label]}")
+            for label, rule in self.rules.items()
+            if rule.null_time == "drop" and label in dated
+        ]
+        # What a load may delete within: nothing of a table that other owners share.
+        if plan.cut and not self._where_has_subquery():
+            shared = {*parents.needed_by, *(label for label, rule in self.rules.items() if rule.whole)}
+            plan.cut["owned"] = {t: None if t in shared else parents.taken[t] for t in plan.tables}
+        if parents.needed_by:
+            plan.notes.append(f"Parent tables that come along: {', '.join(parents.needed_by)}")
+        if mixed := {link.parent: None for link in parents.adding if link.parent in parents.taken}:
+            plan.notes.append(f"Rows from outside the selection come along as parents in: {some(mixed, 20)}")
+        plan.notes += [
+            f"{link.child} is not cut by time, so it keeps the rows of {link.parent} that it refers to. "
+            f"To cut it with them, add --time-column {link.child}.{link.key.columns[-1]}"
+            for link in parents.adding
+            if link.parent in dated and link.child not in dated and link.child in parents.taken
+        ]
+
+    def _where_has_subquery(self) -> bool:
+        """A load trusts a subquery of what a scope owns to hold in the target too, which a user's may not."""
+        tokens = Expr(self.read.where or "", self.rows.sql.name).tokens
+        return any(token.word in ("select", "table") for token in tokens)
+
+    def _describe_owner(self, owner: Ownership, parents: Parents) -> None:
+        plan = self.plan
+        plan.cut |= {"tables": plan.why, "parents": list(parents.needed_by), "patterns": owner.matched}
+        plan.left_out += [
+            LeftOut("rows", label, "any that another owner has too")
+            for label in plan.tables
+            if owner.rules[label].shared == "drop"
+        ]
+        unowned = [t for t in self.wanted if t not in owner.mine and t not in self.rules]
+        if rules := lookalikes(self.rows, owner.root, unowned):
+            plan.notes.append(
+                f"No foreign key ties {some(rules, 20)} to the scope, which may have rows there all the same. "
+                f"Take them with rules such as --rule '{next(iter(rules.values()))}'"
+            )
+
+    def _refuse_unreached(self) -> None:
+        """A table that was asked for by name must not go missing with only a note."""
+        unreached = [label for label in self.wanted if label not in self.plan.tables]
+        if unreached and (self.read.tables or not self.plan.tables):
+            raise HaulageError(
+                f"the scope does not reach {some(unreached)}: no foreign key leads there from the tables that "
+                f"are exported. Pick its rows with a rule, such as --rule '{unreached[0]}.where=SQL'"
+            )
+
+    def _restorable(self, label: str, parents: Parents) -> Table:
+        table = self.rows.tables[label]
+        severed = {(link.key.columns, link.parent) for link in parents.severed if link.child == label}
+        keys = tuple(key for key in table.foreign_keys if (key.columns, key.parent) not in severed)
+        table = replace(table, foreign_keys=keys)
+        if self.owner:
+            table, left_out = without_private_indexes(table, self._owning_columns(label, self.owner))
+            self.plan.left_out += left_out
+        return table
+
+    def _owning_columns(self, label: str, owner: Ownership) -> set[str]:
+        names = self.rows.tables[label].names
+        return set(names if label == owner.root else mentioned(owner.mine.get(label, ""), names))
+
+    def _add_subjects(self) -> None:
+        if texts := self.read.graph_subjects:
+            self.plan.subjects = (
+                self.owner.filled(texts)
+                if self.owner
+                else united(Pattern(text, self.rows).filled(ALWAYS) for text in texts)
+            )

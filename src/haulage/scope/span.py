@@ -1,0 +1,151 @@
+"""Cuts tables to a half-open span of time."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+
+from haulage.errors import HaulageError, UsageError, unknown
+from haulage.job.scope import Rule
+from haulage.schema import TEXT, TIMESTAMPTZ, Column
+from haulage.scope.rows import Link, Rows
+from haulage.source import table_named
+from haulage.sql.conditions import ALWAYS, any_of, each_of
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST_DAY = "'0001-01-01'"
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+# SQLite's own functions round to the millisecond, which would move a year's last moment into the next.
+SQLITE_SECONDS = (
+    "CASE WHEN {0} GLOB '[0-9][0-9][0-9][0-9]-*' THEN "
+    "CAST(strftime('%s', substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789')) AS INTEGER) END"
+)
+SQLITE_FRACTION = "CAST('0' || substr({0}, 20) AS REAL)"
+
+
+def time_columns(names: Iterable[str], rows: Rows) -> dict[str, Column]:
+    """By table. A bare name means that column in every table that is not named with another."""
+    named: dict[str, Column] = {}
+    bare: dict[str, Column] = {}
+    for name in names:
+        table, _, column = name.rpartition(".")
+        if label := table_named(table, rows.tables):
+            chosen, found = named, {label: rows.tables[label].column(column)}
+        else:
+            tables = rows.tables.values()
+            chosen = bare
+            found = {t.label: t.column(name) for t in tables if name.casefold() in map(str.casefold, t.names)}
+        if not found:
+            known = [
+                f"{t.label}.{c}" if table else c for t in rows.tables.values() for c in t.visible().names
+            ]
+            raise HaulageError("--time-column: " + unknown("column", name, known))
+        for label, each in found.items():
+            if chosen.setdefault(label, each) != each and (chosen is named or label not in named):
+                raise UsageError(
+                    f"{label} has two time columns, {chosen[label].name} and {each.name}; "
+                    f"name just one, first, as --time-column {label}.COL"
+                )
+    return bare | named
+
+
+class Span:
+    def __init__(
+        self,
+        rows: Rows,
+        since: str | None,
+        until: str,
+        columns: Mapping[str, Column],
+        rules: Mapping[str, Rule],
+    ) -> None:
+        self.rows, self.sql, self.columns, self.rules = rows, rows.sql, columns, rules
+        self.since, self.until = since and datetime.fromisoformat(since), datetime.fromisoformat(until)
+
+    def cut(self, label: str, among: str, below: tuple[str, ...] = ()) -> str:
+        """The condition for those of these rows that are in the span. It does not repeat `among`."""
+        column, placing = self.columns[label], self.rules.get(label, Rule()).null_time
+        if link := self._dating_link(label, below):
+            wanted = ALWAYS if among == ALWAYS else self.rows.parents(link, among)
+            inside = self.rows.children(link, each_of(wanted, self.cut(link.parent, wanted, (*below, label))))
+            undated = self.sql.lacking(self.rows.children(link, wanted))
+        else:
+            time = self._time(label)
+            since = self.since and self._compared(label, time, ">=", self.since)
+            inside = each_of(since or None, self._compared(label, time, "<", self.until))
+            undated = f"{time} IS NULL"
+            if self.sql.name == "mysql" and not self._unit(label):  # whose zero date is no time either
+                inside = inside if since else each_of(f"{time} >= {_FIRST_DAY}", inside)
+                is_zero = f"{time} < {_FIRST_DAY}"
+                undated = any_of([undated, is_zero]) if column.nullable else is_zero
+            elif not column.nullable and time == self.sql.quote(column.name):
+                return inside
+        if placing is None and (named := self.rows.named(label, each_of(among, undated))):
+            raise HaulageError(
+                f"{label} has rows with no time in {column.name}, which no span would hold: {named}. Place them "
+                f"with --rule {label}.null_time=keep, =drop, or the time that they count as, such as =2020-01-01"
+            )
+        return any_of([inside, undated]) if self._holds(placing) else inside
+
+    def _holds(self, placing: str | None) -> bool:
+        if placing is None or placing in ("keep", "drop"):
+            return placing == "keep"
+        moment = datetime.fromisoformat(placing)
+        return (self.since or moment) <= moment < self.until
+
+    def _dating_link(self, label: str, below: tuple[str, ...]) -> Link | None:
+        """A row whose time column is a foreign key goes with its parent."""
+        column = self.columns[label]
+        if pa.types.is_temporal(column.near or column.type):
+            return None
+        links = [link for link in self.rows.links if link.child == label and column.name in link.key.columns]
+        dated = [link for link in links if link.parent in self.columns and link.parent not in (*below, label)]
+        if links and len(dated) != 1:
+            raise HaulageError(
+                f"--time-column {label}.{column.name} is a foreign key, so it needs exactly one parent with "
+                f"a time of its own: add --time-column {links[0].parent}.COL"
+            )
+        return dated[0] if dated else None
+
+    def _time(self, label: str) -> str:
+        """SQL for the column's time, which is NULL where it has none."""
+        column, dialect = self.columns[label], self.sql.name
+        kind, name = column.near or column.type, self.sql.quote(column.name)
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        if self._unit(label) and (is_number or dialect == "sqlite"):
+            return (
+                f"CASE WHEN typeof({name}) IN ('integer', 'real') THEN {name} END"
+                if dialect == "sqlite"
+                else name
+            )
+        if kind == TEXT or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            if dialect == "sqlite":
+                return SQLITE_SECONDS.format(name)
+            if dialect == "duckdb" and column.type == TEXT:
+                return f"TRY_CAST({name} AS TIMESTAMPTZ)"
+            if kind != TEXT and not self._unit(label):
+                return name
+        advice = f"if it counts from 1970, say in what: --rule {label}.time_unit=s (or ms, us, ns)"
+        raise HaulageError(
+            f"--time-column {label}.{column.name} is of type {column.source_type or kind}, "
+            + ("so it takes no time_unit" if self._unit(label) else f"not a time; {advice}")
+        )
+
+    def _unit(self, label: str) -> str | None:
+        return self.rules.get(label, Rule()).time_unit
+
+    def _compared(self, label: str, time: str, operator: str, bound: datetime) -> str:
+        """A column coarser than the bound is compared with the bound rounded up, at both ends."""
+        column = self.columns[label]
+        microseconds = (bound - _EPOCH) // timedelta(microseconds=1)
+        if unit := self._unit(label):
+            return f"{time} {operator} {-(-microseconds * _PER_SECOND[unit] // 10**6)}"
+        if self.sql.name == "sqlite":
+            if not bound.microsecond:
+                return f"{time} {operator} {microseconds // 10**6}"
+            fraction = SQLITE_FRACTION.format(self.sql.quote(column.name))
+            return f"({time}, {fraction}) {operator} ({microseconds // 10**6}, 0.{bound.microsecond:06})"
+        kind = (column.near or column.type) if time == self.sql.quote(column.name) else TIMESTAMPTZ
+        if pa.types.is_date(kind):
+            day = bound.date() + timedelta(days=bool(microseconds % 86_400_000_000))
+            return f"{time} {operator} {self.sql.value(day)}"
+        return f"{time} {operator} {self.sql.value(bound if kind.tz else bound.replace(tzinfo=None))}"

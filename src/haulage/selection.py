@@ -1,0 +1,292 @@
+"""Works out which rows and columns of a source a read takes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from haulage.databases import back_end_of
+from haulage.errors import HaulageError, UsageError, unknown
+from haulage.execution.context import Context
+from haulage.job.options import to_plain
+from haulage.job.read import Read
+from haulage.job.scope import Rule, instant
+from haulage.plan.coverage import owned_coverage
+from haulage.plan.paths import parents_used
+from haulage.plan.table_plan import ScanSpec, TablePlan
+from haulage.privacy import repeated
+from haulage.privacy.withheld import Withheld, withholding_errors
+from haulage.schema import Catalog, LeftOut, Table, match_table
+from haulage.source import EXCLUDED, NOT_NAMED, Shares, Sharing, Source, choose, table_named
+from haulage.sources import is_export, open_source
+from haulage.sql.names import quote
+
+if TYPE_CHECKING:
+    from haulage.scope.patterns import Texts
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    read: Read  # with anything that was left to the moment filled in, so that it can be repeated
+    source: Source
+    catalog: Catalog
+    feeds: Sequence[TablePlan]
+    cut: dict[str, Any] = field(default_factory=dict)  # what a manifest says of scope and time
+    why: dict[str, str] = field(default_factory=dict)  # each table is in a scope or span
+    notes: Sequence[str] = ()  # for a summary
+    subjects: "Texts | None" = None  # of the graph; None for all
+    withheld: Withheld = field(default_factory=Withheld)
+
+    @property
+    def asked(self) -> Read:
+        """The read as it was given, which is the same each time a command is run."""
+        return replace(self.read, until=None) if self.cut.get("until_defaulted") else self.read
+
+    def same_read(self, recorded: Mapping[str, Any], ignored: Container[str] = ()) -> bool:
+        """Whether a manifest's read is this one. An --until that was left to the moment fits any."""
+        ours = to_plain(self.read)
+        if self.cut.get("until_defaulted"):
+            ours["until"] = recorded.get("until")
+        return all(ours.get(name) == recorded.get(name) for name in {*ours, *recorded} if name not in ignored)
+
+    def with_until(self, until: str | None) -> "ReadPlan":
+        """As an earlier run of the same command cut it."""
+        if not until or not self.cut.get("until_defaulted"):
+            return self
+        earlier = self.over(self.read.since, until)
+        return replace(earlier, cut=earlier.cut | {"until_defaulted": True})
+
+    def over(self, since: str | None, until: str | None) -> "ReadPlan":
+        """The same read of the same moment, over another span."""
+        read = replace(self.read, since=instant(since) if since else None, until=until and instant(until))
+        return _selected(read, self.source, self.feeds[0].context) if self.feeds else self
+
+    def planned_rows(self, feed: TablePlan) -> int | None:
+        """For a dry run: counted in a scope or span, and otherwise the source's estimate."""
+        return counted_rows(feed) if feed.label in self.why else feed.estimate()
+
+
+def counted_rows(feed: TablePlan) -> int:
+    """By reading one narrow column."""
+    narrowest = min(feed.stored.visible().columns, key=lambda column: not pa.types.is_primitive(column.type))
+    narrow = feed.reselected(columns=quote(narrowest.name), excluded=(), order_by=None, nest=False, schema={})
+    return narrow.consume(narrow.count)
+
+
+@contextmanager
+def select(read: Read, context: Context, glance: bool = False) -> Iterator[ReadPlan]:
+    opener = partial(open_source, context=context, glance=glance)
+    with withholding_errors(read), closing(_open(read, opener)) as source:
+        selected = _selected(read, source, context)
+        with withholding_errors(read, selected.withheld.derived_names(selected.feeds)):
+            yield selected
+
+
+def recorded_sql(read: Read) -> list[str]:
+    """The conditions of a scope and its rules, which run in the source."""
+    return [*(read.root[1:] if read.scope else ()), *(r.where for r in read.rules.values() if r.where)]
+
+
+def _open(read: Read, opener: Callable[[Read], Source]) -> Source:
+    """A table that is not exported can still say whose a row is, so a scope sees all that it may."""
+    if read.query and read.filter:
+        raise UsageError("give a query or a filter, not both: the query can hold the condition")
+    if not read.scope or read.query:
+        return _open_with_parents(read, opener)
+    every_table = replace(read, tables=()) if _has_tables(read) else read
+    try:
+        return opener(replace(every_table, exclude=()))
+    except HaulageError as error:
+        if not read.exclude or "--exclude" not in str(error):
+            raise
+    return opener(every_table)  # the excluded tables may be ones that the role cannot read
+
+
+def _has_tables(read: Read) -> bool:
+    """Whether --table chooses among the source's tables. Of plain files, it names the one."""
+    return bool(back_end_of(read.source)) or is_export(read)
+
+
+def _open_with_parents(read: Read, opener: Callable[[Read], Source]) -> Source:
+    """Opened again for each foreign key that a path follows, so that one snapshot holds all of the tables."""
+    tables = read.tables
+    while True:
+        with ExitStack() as opened:
+            source = opened.enter_context(closing(opener(replace(read, tables=tables))))
+            if not (absent := _parents(read, source.catalog()) - set(tables)):
+                opened.pop_all()
+                return source
+        tables = (*tables, *sorted(absent))
+
+
+def _parents(read: Read, catalog: Catalog) -> set[str]:
+    """The tables that are read only because a path leads to them."""
+    tables = {table.label: table for table in catalog.tables}
+    named = {label for name in read.tables if (label := table_named(name, tables))}
+    sql = (read.columns, read.order_by, read.filter)
+    return {parent for label in named for parent in parents_used(tables[label], sql, tables)} - named
+
+
+def _selected(read: Read, source: Source, context: Context) -> ReadPlan:
+    catalog = source.catalog()
+    followed = (label for table in catalog.tables for label in parents_used(table, [read.columns], {}))
+    if (read.exclude or read.rules) and ".*" in (read.columns or "") and any(followed):
+        raise UsageError("with --exclude or rules, list the parent's columns in --columns in place of .*")
+    if not read.scope and (parents := _parents(read, catalog)):
+        passed = [LeftOut("table", label, NOT_NAMED) for label in sorted(parents)]
+        named = tuple(table for table in catalog.tables if table.label not in parents)
+        catalog = replace(catalog, tables=named, left_out=(*catalog.left_out, *passed))
+    tables = {table.label: table for table in catalog.tables if table.columns}
+    rules = _rules(read, catalog)
+    wanted, left_out = _wanted(read, catalog, rules)
+    withheld = _withheld(read, source, _excluded_columns(read, catalog, rules, source.catalog()))
+    excluded = withheld.excluded
+    common = ScanSpec(columns=read.columns, limit=read.limit, filter=read.filter)
+    common = replace(common, nest=read.nest, schema=read.schema, required=read.required)
+
+    def taking(chosen: Mapping[str, tuple[Table, str | None]], absent: Sequence[LeftOut] = ()) -> ReadPlan:
+        feeds, columns = [], []
+        for label, (table, where) in chosen.items():
+            rule = rules.get(label, Rule())
+            names = excluded.get(label, ())
+            selection = replace(
+                common, where=where, excluded=tuple(names), order_by=rule.order_by or read.order_by
+            )
+            feeds.append(TablePlan(source, table, selection, context))
+            withheld.check_columns(feeds[-1])
+            withheld.check_shared(feeds[-1])
+            reason = "left out by a rule" if rule.exclude else EXCLUDED
+            columns += [LeftOut("column", f"{label}.{name}", reason) for name in names]
+        everything = (*left_out, *columns, *absent, *catalog.left_out)
+        stored = tuple(feed.stored for feed in feeds)
+        return ReadPlan(
+            read, source, replace(catalog, tables=stored, left_out=everything), feeds, withheld=withheld
+        )
+
+    if not (read.scope or read.time_columns or read.graph_subjects):
+        return taking({label: (tables[label], read.where) for label in wanted})
+    from haulage.scope import plan, privacy
+
+    moment = {"until_defaulted": True} if read.time_columns and not read.until else {}
+    read = replace(read, until=_start(source, read)) if moment else read
+    questions = privacy.DiscreetRows(source, list(tables.values()), context, excluded)
+    privacy.check_patterns(read, questions, withheld)
+    planner = plan.Planner(read, questions, rules, wanted, excluded)
+    made = planner.plan
+    selected = taking(made.tables, made.left_out)
+    if made.cut:
+        for feed in selected.feeds:
+            dialect = feed.stored.dialect if source.filters else "duckdb"
+            feed.owned = owned_coverage(made.cut, feed.stored, dialect)
+    if planner.owner:
+        withheld = privacy.guard(selected.feeds, withheld, planner.within_reach)
+        trimmed = privacy.trimmed(selected.catalog, selected.feeds, questions, tables[planner.owner.root])
+        selected = replace(selected, catalog=trimmed, withheld=withheld)
+    return replace(selected, cut=made.cut | moment, why=made.why, notes=made.notes, subjects=made.subjects)
+
+
+def _start(source: Source, read: Read) -> str:
+    """By the database's own clock, which is the one that stamps its rows."""
+    now = instant((source.filters and source.moment().get("at")) or datetime.now(UTC))
+    if read.since and read.since >= now:
+        raise HaulageError(f"--since {read.since} is in the future, and --until defaults to now")
+    return now
+
+
+def _rules(read: Read, catalog: Catalog) -> dict[str, Rule]:
+    labels = [table.label for table in catalog.tables]
+    absent = {item.name: None for item in catalog.left_out}
+    rules = {}
+    for name, rule in read.rules.items():
+        if table_named(name, dict.fromkeys(labels)) or not table_named(name, absent):
+            if (label := match_table(name, labels)) in rules:
+                raise HaulageError(f"there are two rules for {label}; make them one")
+            rules[label] = rule
+    return rules
+
+
+def _wanted(read: Read, catalog: Catalog, rules: Mapping[str, Rule]) -> tuple[list[str], list[LeftOut]]:
+    """The tables that may be exported, and the others."""
+    labels = [table.label for table in catalog.tables]
+    left_out: list[LeftOut] = []
+    if read.scope and not read.query and (_has_tables(read) or read.exclude):
+        named = read if _has_tables(read) else replace(read, tables=())
+        labels, left_out = choose(dict.fromkeys(labels, "table"), named)
+    reasons = {table.label: "it has no columns" for table in catalog.tables if not table.columns}
+    reasons |= {label: rule.leave_out for label, rule in rules.items() if rule.leave_out}
+    left_out += [LeftOut("table", label, reasons[label]) for label in labels if label in reasons]
+    return [label for label in labels if label not in reasons], left_out
+
+
+def self_contained(tables: Sequence[Table]) -> tuple[list[Table], list[LeftOut]]:
+    """Without the foreign keys whose parents are not among the tables, so that they can be restored."""
+    columns = {table.label: set(table.names) for table in tables}
+    keyless = {t.label for t in tables if not t.keys and not any(index.unique for index in t.indexes)}
+    kept, left_out = [], []
+    for table in tables:
+        keys = []
+        for key in table.foreign_keys:
+            name = f"{table.label} ({', '.join(key.columns)})"
+            if not columns.get(key.parent, set()) >= set(key.parent_columns) > set():
+                left_out.append(LeftOut("foreign key", name, f"its parent in {key.parent} is not included"))
+            elif key.parent in keyless and table.dialect == "postgres":  # as an inheritance parent may be
+                left_out.append(LeftOut("foreign key", name, f"{key.parent} is exported with no unique key"))
+            else:
+                keys.append(key)
+        kept.append(replace(table, foreign_keys=tuple(keys)))
+    return kept, left_out
+
+
+def _withheld(read: Read, source: Source, excluded: Mapping[str, Sequence[str]]) -> Withheld:
+    """An exclusion also holds for the partitions, views and so on through which that column is read."""
+    allowed = _named_columns(read.allow_secrets, source.catalog(), "--allow-secret")
+    names = [*read.exclude, *(f"{t}.{name}" for t, rule in read.rules.items() for name in rule.exclude)]
+    if read.query or not names:
+        return Withheld(excluded, allowed)
+    tables = source.catalog().tables
+    sharing = source.sharing() if isinstance(source, Shares) else Sharing({}, {}, {})
+    elsewhere = repeated.named_elsewhere(names, tables, sharing)
+    everywhere = repeated.with_inherited({**excluded, **elsewhere}, tables, sharing)
+    return Withheld(everywhere, allowed, shared=repeated.shown_through(everywhere, tables, sharing))
+
+
+def _excluded_columns(
+    read: Read, catalog: Catalog, rules: Mapping[str, Rule], opened: Catalog
+) -> dict[str, tuple[str, ...]]:
+    """`opened` also has the tables that are read only because a path leads to them."""
+    by_rule = [f"{label}.{name}" for label, rule in rules.items() for name in rule.exclude]
+    excluded = _named_columns([*read.exclude, *by_rule], catalog, "--exclude")
+    if len(opened.tables) == len(catalog.tables):
+        return excluded
+    labels = dict.fromkeys(table.label for table in opened.tables)
+    by_rule = [f"{table}.{name}" for table, rule in read.rules.items() for name in rule.exclude]
+    qualified = [name for name in (*read.exclude, *by_rule) if table_named(name.rpartition(".")[0], labels)]
+    return _named_columns(qualified, opened, "--exclude") | excluded
+
+
+def _named_columns(names: Sequence[str], catalog: Catalog, flag: str) -> dict[str, tuple[str, ...]]:
+    """By table. A name that matches nothing is an error: a typing slip must not let a column through."""
+    tables = {table.label: table for table in catalog.tables}
+    absent = {item.name: None for item in catalog.left_out}
+    named: dict[str, dict[str, None]] = defaultdict(dict)
+    for name in names:
+        splits = [(name[:dot], name[dot + 1 :]) for dot, mark in enumerate(name) if mark == "."]
+        if table_named(name, absent):
+            continue
+        if len(tables) == 1 and name in (only := next(iter(tables.values()))).names:
+            named[only.label][name] = None
+        elif table_named(name, tables):
+            continue
+        elif found := [(label, column) for table, column in splits if (label := table_named(table, tables))]:
+            named[found[-1][0]][tables[found[-1][0]].column(found[-1][1]).name] = None
+        elif not any(table_named(table, absent) for table, _ in splits):
+            columns = [
+                f"{table.label}.{column}" for table in tables.values() for column in table.visible().names
+            ]
+            raise HaulageError(f"{flag}: " + unknown("table or column", name, [*tables, *absent, *columns]))
+    return {label: tuple(columns) for label, columns in named.items()}

@@ -1,0 +1,95 @@
+"""Picks the back end for whatever a user names as a source. Each is imported on use."""
+
+import pkgutil
+from collections.abc import Collection
+from dataclasses import replace
+
+from haulage.databases import back_end_of, open_database
+from haulage.execution.context import Context
+from haulage.exports.manifest import has_manifest, refuse_headless
+from haulage.exports.publish import refuse_unfinished
+from haulage.file_source import UnusedOptions, open_listed
+from haulage.job.file_input import FileInput
+from haulage.job.file_output import FileOutput
+from haulage.job.options import options_of
+from haulage.job.read import Read
+from haulage.secrets import redact
+from haulage.source import Source
+from haulage.storage import open_store
+
+UNUSED_BY_EXPORTS = (
+    *("delimiter", "encoding", "input_quote", "input_null", "sheet", "records", "skip_rows", "skip_footer"),
+    *("types", "date_format", "timestamp_format", "time_zone", "decimal_mark", "json_allow"),
+)
+
+
+def open_source(read: Read, context: Context, glance: bool = False) -> Source:
+    """A `glance` reads a few rows, and so spares an export's checksums."""
+    if isinstance(read.source, str):
+        redact(read.source)  # which notes a password with spaces, in case an error quotes the source
+    if back_end_of(read.source):
+        _refuse_unused(read, unused_by_database(read))
+        return open_database(read)
+    whole = replace(read, query=None, tables=()) if read.query else read
+    source: Source
+    if is_export(read):
+        from haulage.exports.reading.source import open_export
+
+        _refuse_unused(read, UNUSED_BY_EXPORTS)
+        source = open_export(whole, context, glance)
+    elif opener := _opener(read):
+        source = pkgutil.resolve_name(opener)(whole, context)
+    else:
+        from haulage.exports.reading.listed import ListedExports
+        from haulage.file_source.finding.listing import Listing
+
+        listed = ListedExports(Listing(read, context.scratch))
+        if not listed.whole:
+            return open_listed(listed.listing, context.run, listed.checked_parts(context, glance))
+        _refuse_unused(read, UNUSED_BY_EXPORTS)
+        source = listed.open_whole(whole, context, glance)
+    if read.query:
+        from haulage.file_source.query import query_over
+
+        return query_over(source, read, context.scratch)
+    return source
+
+
+def unused_by_database(read: Read) -> Collection[str]:
+    """Haulage itself sets `raw_records` when it makes documents."""
+    if back_end_of(read.source) == "waypoint":
+        return ()
+    return [name for name in options_of(FileInput) if name != "raw_records"]
+
+
+def _refuse_unused(read: Read, unused: Collection[str]) -> None:
+    declared = options_of(FileInput)
+    given = [name for name in unused if getattr(read, name) != declared[name].default]
+    if given:
+        flag = next(iter(declared[given[0]].flags), given[0])
+        twin = options_of(FileOutput).get(f"output_{given[0].removeprefix('input_')}")
+        advice = f"; for files that an export writes, give {twin.flags[0]}" if twin else ""
+        raise UnusedOptions(
+            f"{flag} says how to read plain files, which the source is not. Leave it out{advice}", given
+        )
+
+
+def is_export(read: Read) -> bool:
+    """Refuses a folder that holds only part of one."""
+    if not isinstance(read.source, str) or read.source == "-" or read.source.startswith("marklogic://"):
+        return False
+    if has_manifest(store := open_store(read.source, read.source_credentials)):
+        return True
+    refuse_unfinished(store)
+    refuse_headless(store)
+    return False
+
+
+def _opener(read: Read) -> str | None:
+    """None for plain files."""
+    location = read.source
+    if isinstance(location, str) and location.startswith("marklogic://"):
+        return "haulage.documents.marklogic:open_source"
+    paths = location if isinstance(location, list | tuple) and location else [location]
+    is_files = all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths)
+    return None if is_files else "haulage.plan.objects:ObjectSource"

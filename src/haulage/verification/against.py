@@ -1,0 +1,233 @@
+"""Repeats the selection that a manifest records, and compares the export's rows with the source's."""
+
+from collections.abc import Container
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from haulage.compare.differences import compare
+from haulage.compare.matching import KINDS, Kind
+from haulage.compare.normalize import Forms, as_exported
+from haulage.databases import back_end_of
+from haulage.databases.dialect import dialect_of
+from haulage.databases.stored import Stores
+from haulage.errors import HaulageError, UsageError
+from haulage.execution.context import Context
+from haulage.execution.partitioning.partitioner import Partitioner
+from haulage.exports.manifest import Manifest, TableEntry, recorded
+from haulage.exports.reading.source import stored_scan
+from haulage.exports.reading.trust import require_harmless
+from haulage.file_source import UnusedOptions
+from haulage.job import Read
+from haulage.job.file_input import FileInput
+from haulage.job.scope import instant
+from haulage.job.verify import Verify
+from haulage.plan.table_plan import TablePlan
+from haulage.results import some
+from haulage.schema import Column, LeftOut
+from haulage.selection import ReadPlan, recorded_sql, select
+from haulage.source import Scan
+from haulage.sql.clock import as_at
+from haulage.storage import Store
+from haulage.verification.result import TableReport, mismatched, uncomparable, unproved
+
+_DROPPED = "the source does not have this table"
+_EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an exported row can have
+
+
+def check_against(
+    store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
+) -> tuple[list[TableReport], list[LeftOut]]:
+    """How each table compares, and the source's files and sheets that were not read."""
+    read = _recorded_read(manifest, request)
+    then = _as_exported(read, manifest)
+    reports, unread = _compare_read(store, manifest, then, damaged, context)
+    reads_the_clock = _sql_of(then) != _sql_of(read)
+    for report in reports:
+        if report.differs and reads_the_clock:
+            report.notes.append("its selection reads the clock, which was set to the time of the export")
+    return reports, unread
+
+
+def _sql_of(read: Read) -> list[str | None]:
+    return [read.where, read.query, read.filter, *recorded_sql(read)]
+
+
+def _compare_read(
+    store: Store, manifest: Manifest, read: Read, damaged: Container[str], context: Context
+) -> tuple[list[TableReport], list[LeftOut]]:
+    """A table or column that the job named, and that has since gone, is drift and no error."""
+    while True:
+        try:
+            with select(read, context) as selected:
+                reports = compare_selected(store, manifest, selected, damaged)
+                unread = [item for item in selected.catalog.left_out if item.kind in ("file", "sheet")]
+                return _with_doubts(reports, manifest, selected), unread
+        except UnusedOptions as error:
+            defaults: dict[str, Any] = {name: getattr(FileInput(), name) for name in error.names}
+            read = replace(read, **defaults)
+        except HaulageError as error:
+            tables = tuple(name for name in read.tables if not _is_unknown(name, error))
+            exclude = tuple(name for name in read.exclude if not _is_unknown(name, error))
+            if (tables, exclude) == (read.tables, read.exclude):
+                raise
+            if read.tables and not tables:
+                return [mismatched(entry.name, _DROPPED) for entry in manifest.tables], []
+            read = replace(read, tables=tables, exclude=exclude)
+
+
+def _with_doubts(reports: list[TableReport], manifest: Manifest, selected: ReadPlan) -> list[TableReport]:
+    """Rows that match prove nothing if the source has a file that may hold more."""
+    if not hasattr(selected.source, "doubt"):
+        return reports
+    feeds = _by_exported_name(manifest, selected)
+    doubts = {name: selected.source.doubt(feed.stored) for name, feed in feeds.items()}
+    return [
+        unproved(report.name, doubt) if (doubt := doubts.get(report.name)) and not report.differs else report
+        for report in reports
+    ]
+
+
+def _is_unknown(name: str, error: HaulageError) -> bool:
+    spellings = (f"table {name!r}", f"column {name!r}", f"column {name.rpartition('.')[2]!r}")
+    return "unknown " in str(error) and any(spelling in str(error) for spelling in spellings)
+
+
+def compare_selected(
+    store: Store, manifest: Manifest, selected: ReadPlan, damaged: Container[str]
+) -> list[TableReport]:
+    feeds = _by_exported_name(manifest, selected)
+    reports = []
+    for entry in manifest.tables:
+        if not (feed := feeds.pop(entry.name, None)):
+            reports.append(mismatched(entry.name, _DROPPED))
+        else:
+            reports.append(uncomparable(entry, damaged) or _compare_table(store, entry, feed))
+    return reports + [mismatched(label, "the export does not have this table") for label in feeds]
+
+
+def _by_exported_name(manifest: Manifest, selected: ReadPlan) -> dict[str, TablePlan]:
+    """The source's tables, under the names that they have in the export."""
+    feeds = {feed.label: feed for feed in selected.feeds}
+    if selected.source.filters:
+        return feeds
+    names = [entry.name for entry in manifest.tables]
+    if len(feeds) == len(names) == 1:  # a file's table is named after the file
+        return {names[0]: selected.feeds[0]}
+    if "files" in selected.source.moment():
+        from haulage.file_source.finding.grouping import series
+
+        for name in names:  # in 0.2.0, a lone orders-1.csv was the table orders-1
+            if name not in feeds and series(name) in feeds and series(name) not in names:
+                feeds[name] = feeds.pop(series(name))
+    return feeds
+
+
+def _compare_table(store: Store, entry: TableEntry, feed: TablePlan) -> TableReport:
+    """Rows that match are proof, however they were chosen. A difference is none if chance may have made it."""
+    kinds, notes = KINDS, []
+    if not feed.selection.repeatable:
+        if entry.rows == feed.selection.limit:
+            kinds, notes = _EXPORTED, ["a limit with no order takes any rows, so the source may have more"]
+        feed = feed.reselected(limit=None)
+    report = _compare_feed(store, entry, feed, kinds)
+    if not report.differs or report.problems or not (reason := feed.why_unrepeatable):
+        return replace(report, notes=notes)
+    note = f"its selection cannot be repeated ({reason})"
+    whole = feed.reselected(where=None, filter=None, limit=None)
+    if not whole.why_unrepeatable:
+        if (report := _compare_feed(store, entry, whole, _EXPORTED)).differs:
+            return report
+        note += ". The source has each exported row, but nothing shows that none is missing"
+    return unproved(entry.name, note)
+
+
+def _compare_feed(store: Store, entry: TableEntry, feed: TablePlan, kinds: tuple[Kind, ...]) -> TableReport:
+    carried = [island.expression for island in entry.template.islands]
+    try:
+        return feed.consume(partial(_compare_scan, store, entry, kinds, feed), carried)
+    except HaulageError as error:
+        if not str(error).startswith("unknown column"):
+            raise
+        return mismatched(entry.name, f"the source lacks a column that the job uses: {error}")
+
+
+def _compare_scan(
+    store: Store, entry: TableEntry, kinds: tuple[Kind, ...], feed: TablePlan, theirs: Scan
+) -> TableReport:
+    table, their_names = entry.definition, theirs.table.visible().names
+    shared = tuple(column for column in table.columns if column.name in their_names)
+    lacking = {
+        "source": [name for name in table.names if name not in their_names],
+        "export": [name for name in their_names if name not in table.names],
+    }
+    key = table.key_columns if set(table.key_columns) <= set(their_names) else ()
+    template, report = entry.template, TableReport(entry.name)
+    feed.context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
+    if shared:
+        ours = stored_scan(store, entry, replace(table, columns=shared))
+        partitioner = Partitioner(template, theirs.table) if template.islands else None
+        found = compare(ours, theirs, key, feed.context, partitioner, kinds, partial(_forms, entry, feed))
+        report.record(found, [island.name for island in template.islands])
+    report.problems = [
+        f"the {side} lacks the columns {some(names)}" for side, names in lacking.items() if names
+    ]
+    return report
+
+
+def _forms(entry: TableEntry, feed: TablePlan, ours: Column, theirs: Column) -> Forms:
+    """The result of an expression is no column of the source, so no import could store a value in it."""
+    source, storage = feed.source, None
+    if isinstance(source, Stores) and not feed.selection.columns and theirs.name in feed.stored.names:
+        table = source.catalog().table(feed.stored.label)
+        same_dialect = entry.definition.dialect == table.dialect
+        storage = partial(source.storage, table.column(theirs.name), theirs, ours, same_dialect)
+    return as_exported(ours, theirs, storage, is_verbatim=entry.file_output.format == "parquet")
+
+
+def _recorded_read(manifest: Manifest, request: Verify) -> Read:
+    """Only the user names what is contacted, and recorded SQL reaches a database only if it is harmless."""
+    if manifest.cut.get("stepped"):
+        raise UsageError(
+            "a pipeline's steps made this export's rows, so the source alone cannot give them; "
+            "run the pipeline again to check that the export is current"
+        )
+    options = {**manifest.job.get("read", {}), "source": request.against}
+    if options.get("since") == "":  # as 0.2.0 recorded an updated span with no start
+        del options["since"]
+    read = recorded(Read, options)
+    read = replace(read, graph=None, graph_subjects=(), source_credentials={}, trust_sql=request.trust_sql)
+    dialect = _dialect(read)
+    if dialect != "duckdb":  # in which an expression sees only its row, with no access to files
+        for condition in filter(None, [read.where, *recorded_sql(read)]):
+            require_harmless(condition, dialect, "the export's filter", request.trust_sql)
+    if read.query:
+        require_harmless(read.named_query[1], dialect, "the export's query", request.trust_sql, query=True)
+    return read
+
+
+def _dialect(read: Read) -> str:
+    back_end = back_end_of(read.source) or "duckdb"
+    return {"mssql": "tsql", "waypoint": "sqlite"}.get(back_end, back_end)
+
+
+def _as_exported(read: Read, manifest: Manifest) -> Read:
+    """Last week is the week before the export. A database's clock is that of its snapshot."""
+    dialect = _dialect(read)
+    columns = [column for entry in manifest.tables for column in entry.definition.columns]
+    at = manifest.created if dialect == "duckdb" else manifest.snapshot.get("at") or manifest.created
+    moment = datetime.fromisoformat(instant(at))
+
+    def then(sql: str | None, dialect: str = dialect) -> str | None:
+        return sql and as_at(moment, sql, dialect, columns, dialect_of(dialect).moments)
+
+    rules = {name: replace(rule, where=then(rule.where)) for name, rule in read.rules.items()}
+    return replace(
+        read,
+        where=then(read.where),
+        query=then(read.query),
+        scope=then(read.scope),
+        filter=then(read.filter, "duckdb"),
+        rules=rules,
+    )
