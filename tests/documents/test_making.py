@@ -20,8 +20,9 @@ from haulage.documents.conform import conformed, shape_of
 from haulage.documents.json_tree import without_null_members
 from haulage.documents.records import digests
 from haulage.errors import DataError, UsageError
+from haulage.execution import spill
 from haulage.execution.context import Context
-from haulage.execution.sorting import repeats, spill
+from haulage.execution.sorting import repeats
 from haulage.job import Runtime
 from haulage.schema import TEXT, Column, Table
 from haulage.source import Scan

@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import haulage
+from haulage.execution import spill
 from haulage.execution.context import Context
 from haulage.execution.partitioning.segments import folded, segments
-from haulage.execution.sorting import sort, spill
+from haulage.execution.sorting import sort
 from haulage.execution.sorting.ordering import Ordering
 from haulage.exports.writer import large
 from haulage.exports.writer.shuffle import Shuffle

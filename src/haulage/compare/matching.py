@@ -9,7 +9,7 @@ import numpy as np
 from haulage import progress
 from haulage.arrow.arrays import Numbers
 from haulage.compare.row_hashes import RowHashes, bucket_of
-from haulage.execution.sorting.spill import Page, PageWriter, new_name, read_page
+from haulage.execution.spill import Page, PageWriter, new_name, read_page
 from haulage.storage import Store
 
 Kind = Literal["missing", "extra", "changed"]

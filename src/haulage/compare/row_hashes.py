@@ -13,7 +13,7 @@ from haulage.arrow.hashing import row_hashes, value_hashes
 from haulage.compare.normalize import Form
 from haulage.execution.partitioning.partitioner import Partitioner, key_hash
 from haulage.execution.partitioning.template import PartitionKey
-from haulage.execution.sorting.spill import Page, PageWriter, new_name, read_page
+from haulage.execution.spill import Page, PageWriter, new_name, read_page
 from haulage.source import BATCH_BYTES, Part
 from haulage.storage import Store
 

@@ -21,7 +21,7 @@ from haulage.documents.uris import OCCURRENCE, UNRESOLVED, UriRule
 from haulage.errors import DataError, UsageError
 from haulage.execution.context import Context
 from haulage.execution.sorting.repeats import find_repeats, marked, row_at
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.formats.writing.markup import element_name
 from haulage.job.documents import Documents, keeps_text
 from haulage.job.file_input import FILE, LINE, RAW

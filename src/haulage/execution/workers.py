@@ -102,7 +102,7 @@ class Workers:
         finally:
             self._abandon(round)
 
-    def hire_early(self) -> None:
+    def start_early(self) -> None:
         """A helper that gets ready while the caller does."""
         if self._helpers_wanted and not self._remote:
             with suppress(OSError):
@@ -219,7 +219,7 @@ class Workers:
 
     def _do_next(self, helper: Helper, round: _Round) -> bool:
         """Whether the helper ran one of the round's tasks, and may go on to another."""
-        from haulage.source import RunLocally  # loads pyarrow, which must come after `hire_early`
+        from haulage.source import RunLocally  # loads pyarrow, which must come after `start_early`
 
         with self._changed:
             if self._is_overstaffed or self._next_round() is not round:

@@ -14,9 +14,9 @@ from haulage import progress
 from haulage.arrow.normal import columns_of
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
+from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import CHECKSUMS, MANIFEST, Manifest, OtherFile, checksum_lines
 from haulage.exports.publish import is_litter
-from haulage.exports.writer.journal import DataFile
 from haulage.job.file_output import FileOutput
 from haulage.schema import Column, Table, type_name
 from haulage.source import PART_BYTES

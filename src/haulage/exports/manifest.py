@@ -15,7 +15,7 @@ from haulage import schema
 from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.execution.partitioning.template import Template, template_of
-from haulage.exports.writer.journal import DataFile
+from haulage.exports.data_file import DataFile
 from haulage.job.file_output import FileOutput
 from haulage.job.options import build, options_of
 from haulage.job.scope import instant
@@ -237,14 +237,14 @@ def parse_manifest(text: bytes) -> Manifest:
 def _check_table(entry: TableEntry) -> None:
     """What the rest of Haulage takes for granted of a table that a source describes."""
     table, names, options = entry.definition, entry.definition.names, entry.file_output
-    islands = list(dict.fromkeys(island.name for island in entry.template.islands))
+    placeholders = list(dict.fromkeys(placeholder.name for placeholder in entry.template.placeholders))
     is_valid = {
         "name": entry.name == table.label,
         "columns": 0 < len(set(names)) == len(names) and not any(column.hidden for column in table.columns),
         "key": set(table.key_columns) <= set(names),
         "types": all(column.type == schema.TEXT for column in table.columns if column.form == "literal"),
         "encoding": options.format == "parquet" or (options.format and options.compression in _PACKINGS),
-        "partitions": all(list(file.partition) == islands for file in entry.files),
+        "partitions": all(list(file.partition) == placeholders for file in entry.files),
     }
     for what, holds in is_valid.items():
         if not holds:

@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import Literal, Self
 
 from haulage.exports import sidecars as companions
+from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import Manifest
 from haulage.exports.update.changes import Changes
-from haulage.exports.writer.journal import DataFile
 from haulage.exports.writer.table import TableWrite
 from haulage.results import Result, aligned, byte_size, count, some
 from haulage.schema import LeftOut, Table
@@ -89,10 +89,10 @@ class ExportResult(Result):
         rows = {entry.name: entry.rows for entry in tried.tables} if tried else {}
         tables = [
             TableResult(
-                each.feed.label,
-                rows[each.feed.label] if tried else selected.planned_rows(each.feed),
+                each.plan.label,
+                rows[each.plan.label] if tried else selected.planned_rows(each.plan),
                 plan=each.outline(),
-                why=selected.why.get(each.feed.label),
+                why=selected.why.get(each.plan.label),
             )
             for each in writes
         ]

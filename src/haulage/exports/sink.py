@@ -19,6 +19,7 @@ from haulage.execution.partitioning.segments import folded, segments
 from haulage.execution.partitioning.template import Template, template_of
 from haulage.exports import manifest as manifests
 from haulage.exports import sidecars as companions
+from haulage.exports.data_file import DataFile, without_run
 from haulage.exports.manifest import CHECKSUMS, MANIFEST, README, Manifest, TableEntry
 from haulage.exports.publish import export_folder, plain_files
 from haulage.exports.publish.base import ExportPublication, PlainPublication
@@ -30,8 +31,7 @@ from haulage.exports.unused_options import is_one_file, refuse_ignored, unused_r
 from haulage.exports.update.changes import Changes, Version, count_changes
 from haulage.exports.update.kept_schema import fit_schema
 from haulage.exports.update.span import ELSEWHERE, Extent, can_update, extent_of, time_columns
-from haulage.exports.writer.journal import DataFile, without_run
-from haulage.exports.writer.table import TableWrite, Written
+from haulage.exports.writer.table import TableWrite, WrittenTable
 from haulage.exports.writer.tables import write_tables
 from haulage.formats.writing.base import Format
 from haulage.job.file_output import FileOutput
@@ -56,7 +56,7 @@ _NOT_PART_OF_THE_RESULT = {
     "source_credentials",
     "trust_sql",
 }
-Observer = Callable[[TableWrite, Written, Store], None]  # told of each table, and of the destination
+Observer = Callable[[TableWrite, WrittenTable, Store], None]  # told of each table, and of the destination
 
 
 def write_step(
@@ -76,7 +76,7 @@ def write_step(
 def _write_export(
     write: Write, selected: ReadPlan, writes: Sequence[TableWrite], context: Context, observe: Observer | None
 ) -> ExportResult:
-    _require_restorable(each.format(each.feed.table(each.carried)) for each in writes)
+    _require_restorable(each.format(each.plan.table(each.extra_expressions)) for each in writes)
     dest = open_store(write.dest, write.dest_credentials)
     is_dry = context.runtime.dry_run
     place = nullcontext(Trial(dest, context)) if is_dry else export_folder(dest)
@@ -98,7 +98,7 @@ def _write_export(
         if is_dry and not write.update:
             return ExportResult.planned(write.dest, writes, extent.read)
         if is_dry and not updated:
-            added = {each.feed.label: Changes(added=counted_rows(each.feed)) for each in writes}
+            added = {each.plan.label: Changes(added=counted_rows(each.plan)) for each in writes}
             return ExportResult.planned(write.dest, writes, extent.read).with_changes(added)
         pending = _resumed(writes, publication.begin(), updated)
         if updated and extent.spans:
@@ -146,7 +146,7 @@ def _resumed(
     """With the files that each may keep: those of the export, and of unfinished runs."""
     for entry in updated.tables if updated else ():
         finished[entry.name] = [*entry.files, *finished.get(entry.name, ())]
-    return [replace(w, earlier=files) if (files := finished.get(w.feed.label)) else w for w in writes]
+    return [replace(w, earlier=files) if (files := finished.get(w.plan.label)) else w for w in writes]
 
 
 def _checked_changes(
@@ -208,7 +208,7 @@ def _run(
     dest: Store,
     context: Context,
     observe: Observer | None,
-) -> list[Written]:
+) -> list[WrittenTable]:
     def done(file: DataFile) -> None:
         if not context.runtime.dry_run:
             context.progress.file_done(dest.url(file.path))
@@ -245,7 +245,7 @@ def _table_write(
     write = TableWrite(feed, layout, template, folder)
     selected.withheld.check_generated(feed)
     selected.withheld.check_masks(feed, selected.feeds)
-    expressions = [island.expression for island in template.islands]
+    expressions = [placeholder.expression for placeholder in template.placeholders]
     selected.withheld.check_expressions(feed, expressions, "--partition-by" if template.is_hive else "--path")
     if layout.sheet_by:
         selected.withheld.check_expressions(feed, [layout.sheet_by], "--sheet-by")
@@ -309,7 +309,7 @@ def _require_current(dest: Store, write: Write, selected: ReadPlan, context: Con
 
 
 def _manifest(
-    write: Write, selected: ReadPlan, writes: Sequence[TableWrite], written: Sequence[Written]
+    write: Write, selected: ReadPlan, writes: Sequence[TableWrite], written: Sequence[WrittenTable]
 ) -> Manifest:
     tables, lost_keys = self_contained([table.table for table in written])
     catalog = without_withheld_types(selected.catalog, selected.feeds, tables)
@@ -324,11 +324,11 @@ def _manifest(
                 for n, v in _options_of_group(each.layout, Layout).items()
                 if n not in options_of(FileOutput)
             },
-            selection=feeds[each.feed.label].selection,
-            coverage=feeds[each.feed.label].coverage,
-            repeatable=not each.feed.why_unrepeatable,
+            selection=feeds[each.plan.label].selection,
+            coverage=feeds[each.plan.label].coverage,
+            repeatable=not each.plan.why_unrepeatable,
             restorable=result.format.restorable,
-            definition=_definition(table, each.feed),
+            definition=_definition(table, each.plan),
             files=[msgspec.structs.replace(file, kept=False) for file in result.files],
         )
         for each, result, table in zip(writes, written, tables, strict=True)

@@ -54,7 +54,7 @@ def _of_destination(write: Write) -> Iterator[str]:
 
 
 def _of_layouts(write: Write, writes: Sequence[TableWrite]) -> Iterator[str]:
-    if write.indexes and writes and not any(each.template.islands for each in writes):
+    if write.indexes and writes and not any(each.template.placeholders for each in writes):
         yield "--indexes lists the files of partitioned tables; add --partition-by, or a {column} to --path"
     if writes and not any(isinstance(each.layout, Write) for each in writes):
         for flag in _given(write, Layout).values():

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from haulage.arrow.arrays import boolean_array, regrouped
 from haulage.databases.target import Access, Refused, Target
-from haulage.execution.sorting.spill import as_batch
+from haulage.execution.spill import as_batch
 from haulage.load import skip_unchanged as shortcut
 from haulage.load.commit import Mark, under_locks
 from haulage.load.copy_pool import Lanes

@@ -10,7 +10,7 @@ from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Target
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.job.file_input import AS_WRITTEN, FILE, LINE, SHEET
 from haulage.job.load import Load
 from haulage.load import skip_unchanged as shortcut

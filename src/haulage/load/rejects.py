@@ -17,7 +17,7 @@ from haulage.arrow.json_tokens import from_pieces
 from haulage.arrow.text import json_objects
 from haulage.databases.convert import shown, value_text
 from haulage.errors import DataError, HaulageError
-from haulage.execution.sorting.spill import new_name, spill
+from haulage.execution.spill import new_name, spill
 from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.schema import TEXT, Table
 from haulage.source import Part

@@ -14,7 +14,7 @@ from haulage.arrow.expressions import evaluate
 from haulage.errors import DataError, UsageError
 from haulage.execution.context import Context
 from haulage.execution.partitioning.template import Placeholder, pieces
-from haulage.execution.sorting.spill import Page, PageWriter, SpilledPart, new_name
+from haulage.execution.spill import Page, PageWriter, SpilledPart, new_name
 from haulage.schema import Table
 from haulage.source import PART_BYTES, Scan
 from haulage.sql.names import literal, split_label

@@ -9,7 +9,7 @@ from haulage.databases.sqlite.connection import path_of
 from haulage.databases.target import Undefined
 from haulage.errors import UsageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.exports.reading.source import ExportSource
 from haulage.exports.reading.trust import vet_definitions
 from haulage.exports.sidecars import check_graph, load_graph

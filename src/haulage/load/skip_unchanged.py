@@ -14,7 +14,7 @@ from haulage.databases import open_database
 from haulage.databases.target import Target
 from haulage.errors import Cancelled, HaulageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.job.read import Read
 from haulage.load.convert_rows import Shaper
 from haulage.load.design import is_enforced

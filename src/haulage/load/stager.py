@@ -20,7 +20,7 @@ from haulage.arrow.arrays import Numbers, boolean_array, index_array, regrouped
 from haulage.databases.target import Address, Refused, Target
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import as_batch, new_name
+from haulage.execution.spill import as_batch, new_name
 from haulage.load.convert_rows import Shaper
 from haulage.load.copy_pool import Lanes
 from haulage.load.ledger import HASH, Content, Digest, content_hashes

@@ -13,7 +13,7 @@ from haulage.arrow.arrays import concatenate, empty_table, first_true, index_arr
 from haulage.arrow.text import to_json, to_text
 from haulage.errors import DataError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import SpilledPart, as_batch, spool
+from haulage.execution.spill import SpilledPart, as_batch, spool
 from haulage.plan.steps.changes import each_batch
 from haulage.schema import TEXT, Column, ForeignKey, Table
 from haulage.source import BATCH_BYTES, Part, Scan

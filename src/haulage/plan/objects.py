@@ -17,7 +17,7 @@ from haulage.coverage import ALL, Coverage
 from haulage.coverage.streams import from_metadata
 from haulage.errors import DataError, UsageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spill
+from haulage.execution.spill import spill
 from haulage.job.read import Read
 from haulage.plan.steps.changes import each_batch
 from haulage.schema import JSON, TEXT, Catalog, Column, Table

@@ -17,7 +17,7 @@ from haulage.errors import HaulageError
 from haulage.execution.context import Context
 from haulage.execution.sorting.ordering import Ordering
 from haulage.execution.sorting.sort import Sorter
-from haulage.execution.sorting.spill import as_batch, spool
+from haulage.execution.spill import as_batch, spool
 from haulage.plan.coverage import selected_coverage
 from haulage.plan.lookup import Lookup
 from haulage.plan.path_kinds import read_kinds, with_kinds

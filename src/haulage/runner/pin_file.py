@@ -11,7 +11,7 @@ from haulage.arrow.arrays import index_array
 from haulage.arrow.json_tokens import from_texts
 from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.execution.partitioning.template import PartitionKey, Template
-from haulage.exports.writer.journal import DataFile
+from haulage.exports.data_file import DataFile
 from haulage.job.steps import PinFile
 from haulage.plan.steps.rowwise import with_arrays, with_column
 from haulage.schema import TEXT, Column, Table
@@ -38,7 +38,7 @@ def with_files(scan: Scan, step: PinFile, placement: Placement) -> Scan:
     values = {name: from_texts(texts[name]) for name in texts if name}
     by_key: dict[PartitionKey, list[tuple[int, int]]] = {}
     for number, file in enumerate(files):
-        key = tuple(file.partition[island.name] for island in template.islands)
+        key = tuple(file.partition[placeholder.name] for placeholder in template.placeholders)
         by_key.setdefault(key, []).append((number, file.rows))
     table = scan.table
     for name in values:

@@ -10,7 +10,7 @@ from haulage.coverage import mixed
 from haulage.errors import HaulageError, UsageError, placed
 from haulage.execution.context import Context
 from haulage.exports.sink import write_step
-from haulage.exports.writer.table import TableWrite, Written
+from haulage.exports.writer.table import TableWrite, WrittenTable
 from haulage.formats import named_by
 from haulage.job import Job, Load, Read, Step, Stream, Write
 from haulage.job.file_input import FILE, LINE, SHEET
@@ -182,8 +182,8 @@ class Pipeline:
     def _write(self, write: Write, tables: _Tables) -> dict[str, Placement]:
         placements = {}
 
-        def observe(table: TableWrite, written: Written, dest: Store) -> None:
-            placements[table.feed.label] = Placement(table.template, written.files, dest)
+        def observe(table: TableWrite, written: WrittenTable, dest: Store) -> None:
+            placements[table.plan.label] = Placement(table.template, written.files, dest)
 
         self.report(write_step(write, tables.selected(), self.context, observe))
         return {} if write.dest == "-" else placements

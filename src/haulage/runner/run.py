@@ -24,7 +24,7 @@ def run_job(job: Job, watcher: Progress | None = None) -> JobResult:
     with Context(job.runtime, watcher) as context:
         # Loading the libraries leaves the other cores idle, so a worker may as well load its own meanwhile.
         if "pyarrow" not in sys.modules and not job.runtime.dry_run and _may_be_long(job):
-            context.workers.hire_early()
+            context.workers.start_early()
         from haulage.selection import select
         from haulage.waypoints import is_waypoint
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from haulage.coverage.streams import as_metadata
 from haulage.errors import UsageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.job import Read, Runtime
 from haulage.plan.table_plan import in_order
 from haulage.results import some

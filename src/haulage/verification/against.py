@@ -144,7 +144,7 @@ def _compare_table(store: Store, entry: TableEntry, feed: TablePlan) -> TableRep
 
 
 def _compare_feed(store: Store, entry: TableEntry, feed: TablePlan, kinds: tuple[Kind, ...]) -> TableReport:
-    carried = [island.expression for island in entry.template.islands]
+    carried = [placeholder.expression for placeholder in entry.template.placeholders]
     try:
         return feed.consume(partial(_compare_scan, store, entry, kinds, feed), carried)
     except HaulageError as error:
@@ -167,9 +167,9 @@ def _compare_scan(
     feed.context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
     if shared:
         ours = stored_scan(store, entry, replace(table, columns=shared))
-        partitioner = Partitioner(template, theirs.table) if template.islands else None
+        partitioner = Partitioner(template, theirs.table) if template.placeholders else None
         found = compare(ours, theirs, key, feed.context, partitioner, kinds, partial(_forms, entry, feed))
-        report.record(found, [island.name for island in template.islands])
+        report.record(found, [placeholder.name for placeholder in template.placeholders])
     report.problems = [
         f"the {side} lacks the columns {some(names)}" for side, names in lacking.items() if names
     ]

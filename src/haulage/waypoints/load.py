@@ -19,7 +19,7 @@ from haulage.coverage import Coverage
 from haulage.databases.sqlite.connection import BUSY_SECONDS
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.job import Load, Read
 from haulage.job.file_input import FILE, LINE
 from haulage.job.options import to_plain

@@ -12,7 +12,7 @@ import pyarrow as pa
 from haulage import progress
 from haulage.errors import HaulageError, UsageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.job import Read, Runtime
 from haulage.plan.table_plan import TablePlan, in_order
 from haulage.schema import JSON

@@ -17,8 +17,8 @@ from haulage.documents.sinks.result import DocumentsResult
 from haulage.documents.table import Document, Verdict, documents_in, verdict_on
 from haulage.errors import DataError
 from haulage.execution.context import Context
+from haulage.exports.data_file import DataFile
 from haulage.exports.publish import plain_files
-from haulage.exports.writer.journal import DataFile
 from haulage.job.load import Load
 from haulage.progress import advance
 from haulage.source import Scan

@@ -13,7 +13,7 @@ from haulage.documents.sinks.result import DocumentsResult
 from haulage.documents.table import URI, Failure
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import as_batch
+from haulage.execution.spill import as_batch
 from haulage.job.load import Load
 from haulage.load.rejects import Refuser, RejectsFile
 from haulage.progress import advance

@@ -16,7 +16,7 @@ from haulage.errors import DataError
 from haulage.execution.context import Context
 from haulage.execution.partitioning.segments import folded, segment
 from haulage.execution.sorting.repeats import find_repeats, row_at
-from haulage.execution.sorting.spill import SpilledPart, spill, spool
+from haulage.execution.spill import SpilledPart, spill, spool
 from haulage.plan.steps.changes import each_batch
 from haulage.schema import TEXT, Column, Table
 from haulage.source import Scan

@@ -9,7 +9,7 @@ from haulage.arrow.arrays import boolean_array
 from haulage.documents.sinks.result import DocumentsResult
 from haulage.documents.table import Verdict
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spill
+from haulage.execution.spill import spill
 from haulage.progress import advance
 from haulage.schema import TEXT, Column
 from haulage.source import Scan

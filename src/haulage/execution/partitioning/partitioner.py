@@ -29,15 +29,15 @@ _FIRST_SECOND, _END_SECOND = FIRST_DAY * _DAY, END_DAY * _DAY
 
 class Partitioner:
     def __init__(self, template: Template, table: Table) -> None:
-        self.islands = template.islands
-        self.expressions = [_expression(island, table) for island in self.islands]
-        self.steps = [_step_seconds(island) for island in self.islands]
+        self.placeholders = template.placeholders
+        self.expressions = [_expression(placeholder, table) for placeholder in self.placeholders]
+        self.steps = [_step_seconds(placeholder) for placeholder in self.placeholders]
         # A text column that is a key has one value per partition, which the key itself holds.
         self.constants = {
             name: place
-            for place, island in enumerate(self.islands)
-            if (name := plain_column(island.expression, table.names))
-            and not island.time_format
+            for place, placeholder in enumerate(self.placeholders)
+            if (name := plain_column(placeholder.expression, table.names))
+            and not placeholder.time_format
             and table.column(name).type == TEXT
         }
 
@@ -46,8 +46,8 @@ class Partitioner:
         places = np.zeros(len(rows), np.int64)
         keys: list[PartitionKey] = [()]
         arrays = evaluate(rows, self.expressions)
-        for island, array, step in zip(self.islands, arrays, self.steps, strict=True):
-            codes, values = _times(array, island, step) if step else _values(array)
+        for placeholder, array, step in zip(self.placeholders, arrays, self.steps, strict=True):
+            codes, values = _times(array, placeholder, step) if step else _values(array)
             if len(keys) == 1:
                 places, keys = codes, [(*keys[0], value) for value in values]
             elif len(values) == 1:
@@ -62,28 +62,30 @@ def key_hash(key: PartitionKey) -> int:
     return int.from_bytes(hashlib.blake2b(msgspec.json.encode(key), digest_size=8).digest())
 
 
-def _expression(island: Placeholder, table: Table) -> str:
-    """SQL for the island's values. A path into JSON gives its text, also as a column of --columns."""
-    column = plain_column(island.expression, table.names)
-    sql = quote(column) if column else island.expression
+def _expression(placeholder: Placeholder, table: Table) -> str:
+    """SQL for the placeholder's values. A path into JSON gives its text, also as a column of --columns."""
+    column = plain_column(placeholder.expression, table.names)
+    sql = quote(column) if column else placeholder.expression
     (kind,) = result_types(table.arrow_schema, [sql])
     if kind == JSON and column and "." in column:
         sql, kind = f"CAST({sql} AS VARCHAR)", TEXT
-    if not island.time_format or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+    if not placeholder.time_format or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return sql
     if kind not in (TEXT, JSON):
         raise UsageError(
-            f"--path: {island.expression} is not a time, so it takes no format ({island.time_format})"
+            f"--path: {placeholder.expression} is not a time, so it takes no format ({placeholder.time_format})"
         )
     return f"CAST(({sql}\n) AS TIMESTAMPTZ)"
 
 
-def _step_seconds(island: Placeholder) -> int:
-    """The longest span in which the island's time format cannot change, or 0 if it has none."""
-    directives = re.findall(r"%(.?)", island.time_format or "")
+def _step_seconds(placeholder: Placeholder) -> int:
+    """The longest span in which the placeholder's time format cannot change, or 0 if it has none."""
+    directives = re.findall(r"%(.?)", placeholder.time_format or "")
     if unknown := [directive for directive in directives if directive not in _SECONDS]:
         raise UsageError(f"--path: unknown time format %{unknown[0]}; there is %{' %'.join(_SECONDS)}")
-    return min((_SECONDS[directive] for directive in directives), default=_DAY) if island.time_format else 0
+    return (
+        min((_SECONDS[directive] for directive in directives), default=_DAY) if placeholder.time_format else 0
+    )
 
 
 def _values(array: pa.Array) -> tuple[Numbers, list[Value]]:
@@ -101,7 +103,7 @@ def _values(array: pa.Array) -> tuple[Numbers, list[Value]]:
     return _merged(codes, values) if pa.types.is_floating(kind) else (codes, values)  # NaN has many forms
 
 
-def _times(array: pa.Array, island: Placeholder, step: int) -> tuple[Numbers, list[Value]]:
+def _times(array: pa.Array, placeholder: Placeholder, step: int) -> tuple[Numbers, list[Value]]:
     if pa.types.is_date(array.type):
         ticks, per_step = to_numpy(array, np.int32).astype(np.int64) * _DAY, step
     else:
@@ -112,19 +114,19 @@ def _times(array: pa.Array, island: Placeholder, step: int) -> tuple[Numbers, li
         per_step = 1
     low, high = int(ticks.min()) // per_step, int(ticks.max()) // per_step
     if high - low < _FEW_STEPS and not array.null_count:  # rows often lie in the order of their times
-        values = _formatted(np.arange(low, high + 1) * step, island)
+        values = _formatted(np.arange(low, high + 1) * step, placeholder)
         if len(set(values)) == 1:
             return np.zeros(len(array), np.int64), values[:1]
     codes, distinct = _distinct(ticks // per_step - low, high - low + 1)
-    values = _formatted((distinct + low) * step, island)
+    values = _formatted((distinct + low) * step, placeholder)
     if array.null_count:
         values[0] = None
     return _merged(codes, values)
 
 
-def _formatted(seconds: Numbers, island: Placeholder) -> list[Value]:
+def _formatted(seconds: Numbers, placeholder: Placeholder) -> list[Value]:
     moments = from_numpy(pa.timestamp("s"), seconds.clip(_FIRST_SECOND, _END_SECOND - 1))
-    values: list[Value] = pc.strftime(moments, island.time_format).to_pylist()
+    values: list[Value] = pc.strftime(moments, placeholder.time_format).to_pylist()
     for place in np.flatnonzero((seconds < _FIRST_SECOND) | (seconds >= _END_SECOND)).tolist():
         values[place] = "before-0001" if seconds[place] < 0 else "after-9999"
     return values

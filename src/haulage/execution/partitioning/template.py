@@ -25,10 +25,10 @@ class Placeholder:
 
 @dataclass(frozen=True)
 class Template:
-    """`texts` stand before, between and after the islands."""
+    """`texts` stand before, between and after the placeholders."""
 
     texts: tuple[str, ...] = ("",)
-    islands: tuple[Placeholder, ...] = ()
+    placeholders: tuple[Placeholder, ...] = ()
     is_hive: bool = False
     always_files: bool = False  # even with no extension
 
@@ -40,12 +40,12 @@ class Template:
         )
 
     def values(self, key: PartitionKey) -> dict[str, Value]:
-        return {island.name: value for island, value in zip(self.islands, key, strict=True)}
+        return {placeholder.name: value for placeholder, value in zip(self.placeholders, key, strict=True)}
 
     def paths(self, keys: Collection[PartitionKey]) -> dict[PartitionKey, str]:
         """All at once, since values that differ only in letter case need more escaping than others."""
         spellings = [
-            self._spellings(place, {key[place] for key in keys}) for place in range(len(self.islands))
+            self._spellings(place, {key[place] for key in keys}) for place in range(len(self.placeholders))
         ]
         paths: dict[PartitionKey, str] = {}
         owners: dict[str, PartitionKey] = {}
@@ -66,10 +66,12 @@ class Template:
         # In {a}-{b}, an escaped "-" in a's value keeps (x-y, z) apart from (x, y-z).
         after = self.texts[place + 1]
         is_separator = (
-            place + 1 < len(self.islands) and "/" not in after and not self.islands[place].time_format
+            place + 1 < len(self.placeholders)
+            and "/" not in after
+            and not self.placeholders[place].time_format
         )
         also = after[:1] if is_separator and not after[:1].isalnum() else ""
-        if (prefix := self.islands[place].nested_under) is not None:
+        if (prefix := self.placeholders[place].nested_under) is not None:
             folders = {value: _nested(value, prefix) for value in values}
             spelled = segments({name for names in folders.values() for name in names}, also)
             return {value: "/".join(spelled[name] for name in names) for value, names in folders.items()}
@@ -87,22 +89,25 @@ class Template:
 
 def template_of(layout: Layout) -> Template:
     if layout.partition_by:
-        islands = [
+        placeholders = [
             Placeholder(expression, alias or unquote(expression))
             for expression, alias in map(split_alias, split_list(layout.partition_by))
         ]
-        texts = [("/" if place else "") + segment(island.name) + "=" for place, island in enumerate(islands)]
-        return Template((*texts, ""), tuple(islands), is_hive=True)
+        texts = [
+            ("/" if place else "") + segment(placeholder.name) + "="
+            for place, placeholder in enumerate(placeholders)
+        ]
+        return Template((*texts, ""), tuple(placeholders), is_hive=True)
     return replace(parse(layout.path), always_files=layout.format == "binary") if layout.path else Template()
 
 
 def parse(path: str) -> Template:
-    texts, islands = [""], []
+    texts, placeholders = [""], []
     for piece in pieces(path):
         if isinstance(piece, str):
             texts[-1] += piece
         else:
-            islands.append(piece)
+            placeholders.append(piece)
             texts.append("")
     outline = "x".join(texts)
     if re.search(r'[\\:*?"<>|\x00-\x1f]', outline) or {"", ".", ".."} & set(
@@ -111,7 +116,7 @@ def parse(path: str) -> Template:
         raise UsageError(
             f'--path {path!r} must be relative, with no empty, . or .. folder and none of \\ : * ? " < > |'
         )
-    return Template(tuple(texts), tuple(islands))
+    return Template(tuple(texts), tuple(placeholders))
 
 
 def pieces(path: str) -> Iterator[str | Placeholder]:
@@ -128,7 +133,7 @@ def pieces(path: str) -> Iterator[str | Placeholder]:
             raise UsageError(
                 f"--path {path!r}: the {mark[0]} at character {column} opens or closes no expression"
             )
-        yield from _islands(rest[:end])
+        yield from _placeholders(rest[:end])
         rest = rest[end + 1 :]
     yield rest
 
@@ -141,7 +146,7 @@ def _nested(value: Value, prefix: str) -> list[str | None]:
     return ["_other", value] if names[0].casefold() == "_other" else [*names]
 
 
-def _islands(text: str) -> Iterator[str | Placeholder]:
+def _placeholders(text: str) -> Iterator[str | Placeholder]:
     if nested := re.fullmatch(r'\s*("[^"]+"|[\w.]+)\s*:(?!:)(.*)\*\s*', text):
         yield Placeholder(nested[1], unquote(nested[1]), nested_under=nested[2])
         return

@@ -10,7 +10,7 @@ import pyarrow as pa
 from haulage import progress
 from haulage.arrow.arrays import Numbers, from_numpy, index_array, to_numpy
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import SpilledPart, new_name, read_page, spool
+from haulage.execution.spill import SpilledPart, new_name, read_page, spool
 from haulage.schema import Column, Table
 from haulage.source import Part, Scan
 from haulage.storage import Store

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from haulage import progress
 from haulage.arrow.arrays import Numbers, index_array, regrouped, slice_batches
 from haulage.execution.sorting.ordering import Ordering
-from haulage.execution.sorting.spill import PageWriter, as_batch, new_name, page_rows, page_starts, read_page
+from haulage.execution.spill import PageWriter, as_batch, new_name, page_rows, page_starts, read_page
 from haulage.execution.workers import RunTasks, in_turn
 from haulage.storage import Store
 

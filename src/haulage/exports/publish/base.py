@@ -6,9 +6,10 @@ from itertools import islice
 from typing import Protocol
 
 from haulage.errors import DataError, HaulageError
+from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import Manifest, has_manifest, read_manifest
 from haulage.exports.publish.unfinished import written_by_runs
-from haulage.exports.writer.journal import DataFile, Journal
+from haulage.exports.writer.journal import Journal
 from haulage.results import some
 from haulage.storage import Store
 from haulage.storage.local import LocalStore

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haulage.errors import HaulageError
+from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import MANIFEST, Manifest
 from haulage.exports.publish.base import (
     ExportPublication,
@@ -18,7 +19,7 @@ from haulage.exports.publish.base import (
     earlier_export,
     is_worth_resuming,
 )
-from haulage.exports.writer.journal import DataFile, Journal
+from haulage.exports.writer.journal import Journal
 from haulage.results import some
 from haulage.storage import Store, sha256_of
 from haulage.storage.local import LocalStore, sync, sync_all, sync_tree

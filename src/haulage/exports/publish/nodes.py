@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from haulage.errors import HaulageError, UsageError
+from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import (
     CHECKSUMS,
     MANIFEST,
@@ -25,7 +26,7 @@ from haulage.exports.manifest import (
     read_manifest,
 )
 from haulage.exports.publish.base import ExportPublication, earlier_export
-from haulage.exports.writer.journal import DataFile, Journal
+from haulage.exports.writer.journal import Journal
 from haulage.results import some
 from haulage.storage import Store
 from haulage.storage.local import sync, sync_tree

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, cast
 
 from haulage.errors import HaulageError
+from haulage.exports.data_file import DataFile, new_run
 from haulage.exports.manifest import MANIFEST, Manifest
 from haulage.exports.publish.base import (
     ExportPublication,
@@ -30,7 +31,7 @@ from haulage.exports.publish.unfinished import (
     written_by_runs,
 )
 from haulage.exports.writer.files import Checksummed
-from haulage.exports.writer.journal import DataFile, Journal, Unchanged, new_run
+from haulage.exports.writer.journal import Journal, Unchanged
 from haulage.storage import Store
 from haulage.storage.lease import Lease
 from haulage.storage.objects import ObjectStore

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from haulage.execution.context import Context
+from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import Manifest
 from haulage.exports.publish.base import earlier_export
-from haulage.exports.writer.journal import DataFile, Journal
+from haulage.exports.writer.journal import Journal
 from haulage.storage import Store, sha256_of
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from haulage.errors import HaulageError
+from haulage.exports.data_file import run_of
 from haulage.exports.manifest import Manifest
-from haulage.exports.writer.journal import run_of
 from haulage.storage import Store
 from haulage.storage.local import LocalStore
 

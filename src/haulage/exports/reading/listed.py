@@ -9,6 +9,7 @@ from haulage import progress
 from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError
 from haulage.execution.context import Context
+from haulage.exports.data_file import DataFile
 from haulage.exports.integrity import Damage, bundles
 from haulage.exports.manifest import (
     CHECKSUMS,
@@ -25,7 +26,6 @@ from haulage.exports.publish import as_published, is_litter, refuse_unfinished
 from haulage.exports.publish.unfinished import RUNS
 from haulage.exports.reading.links import follow_links
 from haulage.exports.reading.source import ExportSource, damaged, open_export
-from haulage.exports.writer.journal import DataFile
 from haulage.file_source import ELSEWHERE, ExportedFiles
 from haulage.file_source.finding.account import could_hold_rows
 from haulage.file_source.finding.listing import Listing

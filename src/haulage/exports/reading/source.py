@@ -10,11 +10,11 @@ from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError
 from haulage.execution.context import Context
 from haulage.execution.partitioning.template import PartitionKey
+from haulage.exports.data_file import DataFile
 from haulage.exports.integrity import Damage, bundles, find_damage, listing_damage
 from haulage.exports.manifest import Manifest, TableEntry, read_manifest
 from haulage.exports.publish import as_published
 from haulage.exports.reading.coverage import exported_coverage
-from haulage.exports.writer.journal import DataFile
 from haulage.job.file_output import FileOutput
 from haulage.job.read import Read
 from haulage.results import some

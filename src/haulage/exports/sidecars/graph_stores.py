@@ -10,7 +10,7 @@ import pyoxigraph as rdf
 
 from haulage import progress
 from haulage.errors import HaulageError
-from haulage.execution.sorting.spill import new_name
+from haulage.execution.spill import new_name
 from haulage.scope.patterns import Texts
 from haulage.secrets import redact, scrub
 

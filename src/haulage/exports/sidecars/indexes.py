@@ -17,10 +17,10 @@ from haulage.arrow.parse import parse_each
 from haulage.arrow.text import to_text
 from haulage.execution.context import Context
 from haulage.execution.partitioning.segments import segments
+from haulage.exports.data_file import DataFile
 from haulage.exports.integrity import Damage, bundles
 from haulage.exports.manifest import Manifest, TableEntry, to_builtins
 from haulage.exports.sidecars.writer import SidecarWriter, write_csv
-from haulage.exports.writer.journal import DataFile
 from haulage.formats.reading.typed_reader import restore_parts
 from haulage.schema import TEXT, Column, Table, type_name
 from haulage.sql.lists import order_terms
@@ -36,7 +36,7 @@ class _Index:
     def __init__(self, entry: TableEntry) -> None:
         self.entry = entry
         template = entry.template
-        self.names = [island.name for island in template.islands]
+        self.names = [placeholder.name for placeholder in template.placeholders]
         self.folder_names = [
             name
             for place, name in enumerate(self.names, 1)

@@ -16,7 +16,7 @@ import pyoxigraph as rdf
 
 from haulage import progress
 from haulage.errors import HaulageError
-from haulage.execution.sorting.spill import new_name
+from haulage.execution.spill import new_name
 from haulage.exports.sidecars.graph_stores import Graph
 from haulage.scope.patterns import Texts
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
 from haulage.execution.partitioning.segments import folded
-from haulage.execution.sorting.spill import new_name
+from haulage.execution.spill import new_name
 from haulage.exports.manifest import README, Manifest, OtherFile
 from haulage.exports.writer.journal import Journal
 from haulage.exports.writer.table import TableWrite
@@ -53,7 +53,7 @@ class SidecarWriter:
     def add_table(self, write: TableWrite, path: str) -> None:
         folder = self.draft()
         (file,) = write.run(LocalStore(folder), Journal(), lambda _: None).files
-        self.add(folder / file.path, path, "spreadsheet", table=write.feed.label, rows=file.rows)
+        self.add(folder / file.path, path, "spreadsheet", table=write.plan.label, rows=file.rows)
 
 
 def write_csv(table: Table, pieces: Iterable[pa.Table], file: BinaryIO) -> None:

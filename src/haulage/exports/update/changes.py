@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from haulage.execution.context import Context
 from haulage.execution.partitioning.template import PartitionKey
+from haulage.exports.data_file import DataFile
 from haulage.exports.integrity import bundles
 from haulage.exports.manifest import Manifest, TableEntry
 from haulage.exports.reading.source import stored_scan
-from haulage.exports.writer.journal import DataFile
 from haulage.schema import Column, Table
 from haulage.source import Part, Scan
 from haulage.storage import Store, sha256_of

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 from haulage.compare.differences import compare
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.exports.update.keyset import KeySet, joined, picked, surplus, without
 from haulage.exports.update.replaced_rows import Sieve, has_values
 from haulage.exports.update.row_identity import matching_key
@@ -106,7 +106,7 @@ class Rescuer:
             return
         leaving = spool(surplus(leaving, table.new, context), context)
         key = table.key or matching_key(
-            table.write.feed, table.entry.definition, partial(has_repeats, table.store, table.entry, context)
+            table.write.plan, table.entry.definition, partial(has_repeats, table.store, table.entry, context)
         )
         if self.cut[label] in key and len(key) > 1:
             found = self._moved_within_key(table, key, leaving, others)

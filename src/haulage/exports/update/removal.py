@@ -10,13 +10,13 @@ from haulage import progress
 from haulage.arrow.expressions import evaluate
 from haulage.errors import DataError, HaulageError
 from haulage.execution.context import Context
+from haulage.exports.data_file import without_run
 from haulage.exports.manifest import TimeColumn, TimeSpan
 from haulage.exports.reading.source import ExportSource
 from haulage.exports.update.changes import Changes, Version
 from haulage.exports.update.held_span import HeldSpan
 from haulage.exports.update.reused_keys import has_counted_key
 from haulage.exports.update.span import FAR_FUTURE, Extent, time_columns
-from haulage.exports.writer.journal import without_run
 from haulage.job.read import Read
 from haulage.job.scope import Rule
 from haulage.results import count, some

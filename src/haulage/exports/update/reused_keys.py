@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from haulage.arrow.arrays import Numbers
 from haulage.arrow.masks import as_mask
 from haulage.errors import DataError
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.exports.update.kept_schema import has_gone_back
 from haulage.exports.update.keyset import KeySet, picked, without
 from haulage.exports.update.replaced_rows import Sieve

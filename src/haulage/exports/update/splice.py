@@ -15,7 +15,8 @@ from haulage.errors import DataError, HaulageError
 from haulage.execution.context import Context
 from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.execution.partitioning.template import PartitionKey
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
+from haulage.exports.data_file import DataFile
 from haulage.exports.integrity import bundles
 from haulage.exports.manifest import Manifest, TableEntry
 from haulage.exports.reading.source import ExportSource
@@ -28,7 +29,7 @@ from haulage.exports.update.reused_keys import KeyReuse, Referrers, refuse_share
 from haulage.exports.update.row_identity import matching_key, require_same_time
 from haulage.exports.update.span import ELSEWHERE, Extent
 from haulage.exports.update.table_splice import TableSplice, has_repeats, read_aside
-from haulage.exports.writer.journal import DataFile, Journal
+from haulage.exports.writer.journal import Journal
 from haulage.exports.writer.table import TableWrite
 from haulage.job.read import Read
 from haulage.plan.table_plan import TablePlan, count_rows
@@ -74,23 +75,23 @@ class Splicer:
     def splice(self, writes: Sequence[TableWrite], allow_removal: bool = False) -> list[TableWrite]:
         """The writes of the partitions that change, which also list the files of the others."""
         spliced = self.cut.keys() | self.parents
-        tables = {w.feed.label: self._begin(w) for w in writes if w.feed.label in spliced}
+        tables = {w.plan.label: self._begin(w) for w in writes if w.plan.label in spliced}
         links = [link for link in self.rows.links if link.child in tables and link.parent in tables]
         self.rescuer.rescue(tables, links)
         for link in links:
             self._refuse_orphans(link, tables[link.child], tables[link.parent])
         for table in tables.values():
             self._refuse_reused_keys(table, tables, allow_removal)
-        return [self._finish(tables[w.feed.label]) if w.feed.label in tables else w for w in writes]
+        return [self._finish(tables[w.plan.label]) if w.plan.label in tables else w for w in writes]
 
     def _begin(self, write: TableWrite) -> TableSplice:
-        label, context = write.feed.label, self.context
+        label, context = write.plan.label, self.context
         entry = self.entries[label]
         context.progress.stage(label, None)
-        fresh = read_aside(write.feed, write, entry.definition, context)
+        fresh = read_aside(write.plan, write, entry.definition, context)
         inside = self.span.cut(label, ALWAYS) if label in self.cut else None
         table = TableSplice(
-            self.store, context, write, entry, self._key(write.feed, entry), Sieve(inside), fresh
+            self.store, context, write, entry, self._key(write.plan, entry), Sieve(inside), fresh
         )
         if not inside or self._is_parent(label):
             # Rows from outside the span come along as parents. With no key, they replace no earlier copy.
@@ -104,7 +105,7 @@ class Splicer:
     def _refuse_reused_keys(
         self, table: TableSplice, tables: Mapping[str, TableSplice], allow_removal: bool
     ) -> None:
-        feed, held = table.write.feed, table.entry.definition
+        feed, held = table.write.plan, table.entry.definition
         refuse_shared_prefixes(feed, held, table.staying(held.key_columns), table.new)
         if allow_removal:
             return
@@ -180,7 +181,7 @@ class Splicer:
         self.repeated[entry.name] = [columns for columns in unique if table.is_repeated(columns)]
         old = without(table.opened_rows(), table.sieve)
         scan = replace(joined(old, new), table=new.table)
-        return replace(write, feed=_Spliced(write.feed, scan), untouched=untouched)
+        return replace(write, plan=_Spliced(write.plan, scan), untouched=untouched)
 
 
 class _Spliced(TablePlan):

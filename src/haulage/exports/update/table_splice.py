@@ -11,7 +11,7 @@ from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
 from haulage.execution.partitioning.template import PartitionKey
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.exports.integrity import bundles
 from haulage.exports.manifest import TableEntry
 from haulage.exports.reading.source import stored_scan
@@ -73,8 +73,8 @@ class TableSplice:
 
     def respellings(self) -> Respellings | None:
         """None if only the same values make the same key."""
-        loose = loosely_compared(self.write.feed, self.key)
-        return Respellings(self.write.feed, self.key, loose) if loose else None
+        loose = loosely_compared(self.write.plan, self.key)
+        return Respellings(self.write.plan, self.key, loose) if loose else None
 
     def open(self) -> None:
         """Finds the partitions that lose a row."""
@@ -119,7 +119,7 @@ class TableSplice:
         nulls_count = any(k.columns == columns and not k.nulls_distinct for k in self.entry.definition.keys)
         if self.key and set(self.key) <= set(columns) and not nulls_count:
             return False
-        loose = loosely_compared(self.write.feed, columns)
+        loose = loosely_compared(self.write.plan, columns)
         new = self.new if nulls_count else picked(self.new, partial(has_values, columns))
         keys = KeySet.of(new, columns, self.context, loose)
         return bool(keys and KeySet.of(picked(self.staying(columns), keys), columns, self.context))
@@ -160,7 +160,7 @@ def read_aside(
     def set_aside(scan: Scan) -> Scan:
         return spool(picked(scan, keys) if keys else scan, context)
 
-    fresh = feed.consume(set_aside, write.carried)
+    fresh = feed.consume(set_aside, write.extra_expressions)
     if address := next(iter(kinds_in(fresh.table.columns)), None):
         raise HaulageError(
             f"the layout of {held.label} computes with {address.label}, whose type depends on all of its "

@@ -19,7 +19,8 @@ from haulage.arrow.digest import Digest
 from haulage.errors import DataError, UsageError
 from haulage.execution.partitioning.template import Template, Value
 from haulage.execution.sorting.ordering import Ordering
-from haulage.exports.writer.journal import DataFile, Ending, Journal, OrderKey, with_suffix, without_run
+from haulage.exports.data_file import DataFile, OrderKey, with_suffix, without_run
+from haulage.exports.writer.journal import Ending, Journal
 from haulage.formats.writing.base import Format, Piece
 from haulage.job.options import options_of, to_plain
 from haulage.job.write import Layout

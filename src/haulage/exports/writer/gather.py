@@ -12,8 +12,9 @@ from haulage.arrow.arrays import Numbers, index_array
 from haulage.execution.partitioning.partitioner import key_hash
 from haulage.execution.partitioning.template import PartitionKey
 from haulage.execution.sorting.sort import Sorter
+from haulage.exports.data_file import DataFile
 from haulage.exports.writer.files import FileWriter, Partition
-from haulage.exports.writer.journal import DataFile, Ending
+from haulage.exports.writer.journal import Ending
 from haulage.exports.writer.large import FILE_COST, LargeWrite, cost_of, is_large
 from haulage.exports.writer.shuffle import SMALL_PAGE, Scattered, Shuffle, Spilled, pages_within
 from haulage.source import PART_BYTES

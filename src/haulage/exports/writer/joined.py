@@ -9,9 +9,10 @@ from typing import NamedTuple
 from haulage.arrow.digest import combined
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import new_name
+from haulage.execution.spill import new_name
+from haulage.exports.data_file import DataFile
 from haulage.exports.writer.files import Encoded, FileWriter, Partition
-from haulage.exports.writer.journal import DataFile, Ending
+from haulage.exports.writer.journal import Ending
 from haulage.plan.table_plan import counted
 from haulage.source import Part
 from haulage.storage import Store

@@ -1,6 +1,5 @@
 """Sees each file into its store, and notes it, so that a later run can keep it."""
 
-import re
 import time
 import uuid
 from collections import defaultdict, deque
@@ -14,30 +13,11 @@ from typing import NamedTuple, Self
 import msgspec
 
 from haulage.errors import HaulageError
-from haulage.execution.partitioning.template import PartitionKey, Value
+from haulage.exports.data_file import DataFile, with_suffix
 from haulage.storage import Store
 
 NOTE_SECONDS = 1.0  # files that are finished faster than this share a receipt
 _SENDING_BYTES = 8 << 20
-_EXTENSION = re.compile(r"(\.\w+)?\.(gz|gzip|zst|zstd)$|\.\w+$|$")
-_RUN = re.compile(r"-(r[0-9a-f]{8})(?=(\.\w+){0,2}$)")
-OrderKey = tuple[str | None, ...]
-
-
-class DataFile(msgspec.Struct, omit_defaults=True, gc=False):
-    path: str
-    rows: int
-    bytes: int
-    sha256: str
-    partition: dict[str, Value] = {}
-    first: OrderKey = ()
-    last: OrderKey = ()
-    content: str = ""  # a digest of its rows and of how they were encoded
-    kept: bool = False  # it was there before this run; never in a manifest
-
-    @property
-    def key(self) -> PartitionKey:
-        return tuple(self.partition.values())
 
 
 class Unchanged(Exception):
@@ -142,21 +122,3 @@ class Journal:
             assert self.store
             with self.store.open(path) as file, suppress(msgspec.MsgspecError):  # cut short by a kill
                 yield from msgspec.json.Decoder(_Receipt).decode_lines(file.read())
-
-
-def new_run() -> str:
-    return f"r{uuid.uuid4().hex[:8]}"
-
-
-def run_of(path: str) -> str | None:
-    found = _RUN.search(path)
-    return found[1] if found else None
-
-
-def without_run(path: str) -> str:
-    return _RUN.sub("", path)
-
-
-def with_suffix(path: str, suffix: str) -> str:
-    """The suffix goes before the extensions."""
-    return _EXTENSION.sub(lambda extension: suffix + extension[0], path, count=1)

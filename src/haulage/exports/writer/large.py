@@ -12,9 +12,9 @@ from haulage import progress
 from haulage.execution.context import Context
 from haulage.execution.partitioning.template import PartitionKey
 from haulage.execution.sorting.sort import Merge, Run, Sorter
+from haulage.exports.data_file import DataFile
 from haulage.exports.writer.files import FileWriter, Partition
 from haulage.exports.writer.joined import kept_file, write_joined
-from haulage.exports.writer.journal import DataFile
 from haulage.exports.writer.shuffle import Shuffle, Spilled
 
 FILE_COST = 64 << 10  # making a file takes about as long as writing this many bytes

@@ -11,10 +11,11 @@ from haulage.execution.context import Context
 from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.execution.partitioning.template import PartitionKey, Template
 from haulage.execution.sorting.ordering import Ordering
+from haulage.exports.data_file import DataFile, without_run
 from haulage.exports.writer import gather
 from haulage.exports.writer.files import FileWriter, Partition
 from haulage.exports.writer.joined import write_joined
-from haulage.exports.writer.journal import DataFile, Journal, without_run
+from haulage.exports.writer.journal import Journal
 from haulage.exports.writer.shuffle import Scattered, Shuffle
 from haulage.formats import open_format
 from haulage.formats.writing.base import Format
@@ -26,7 +27,7 @@ from haulage.storage import Store
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenTable:
     table: Table  # with the types that its values turned out to need
     format: Format
     files: list[DataFile]  # by path
@@ -36,7 +37,7 @@ class Written:
 class TableWrite:
     """Making one checks its options and expressions, before any row is read."""
 
-    feed: TablePlan
+    plan: TablePlan
     layout: Layout
     template: Template
     folder: str  # in the store; "" for its root
@@ -44,19 +45,22 @@ class TableWrite:
     untouched: Sequence[DataFile] = ()  # those of partitions that the feed has no part in
 
     def __post_init__(self) -> None:
-        table = self.feed.table(self.carried)
+        table = self.plan.table(self.extra_expressions)
         self.format(table)
         Partitioner(self.template, table)
-        Ordering(self.feed.selection.order_by, table)
+        Ordering(self.plan.selection.order_by, table)
 
     @property
-    def carried(self) -> list[str]:
-        return [*(island.expression for island in self.template.islands), *self.layout.expressions]
+    def extra_expressions(self) -> list[str]:
+        return [
+            *(placeholder.expression for placeholder in self.template.placeholders),
+            *self.layout.expressions,
+        ]
 
     @property
     def is_direct(self) -> bool:
         """Whether it makes one file in the source's order, for which no row need be set aside."""
-        return not (self.template.islands or self.feed.selection.order_by or self.layout.is_capped)
+        return not (self.template.placeholders or self.plan.selection.order_by or self.layout.is_capped)
 
     @property
     def whole(self) -> Partition:
@@ -68,46 +72,46 @@ class TableWrite:
 
     def outline(self) -> str:
         """Where its files would go."""
-        names = [f"{{{island.name}}}" for island in self.template.islands]
+        names = [f"{{{placeholder.name}}}" for placeholder in self.template.placeholders]
         path = self._place(
             "".join(text + name for text, name in zip(self.template.texts, [*names, ""], strict=True))
         )
-        extension = self.format(self.feed.table(self.carried)).extension
+        extension = self.format(self.plan.table(self.extra_expressions)).extension
         return (
             path if self.template.names_files else f"{path}/{self.layout.file_name or 'part-*' + extension}"
         )
 
     def run(
         self, store: Store, journal: Journal, done: Callable[[DataFile], None], scan: Scan | None = None
-    ) -> Written:
+    ) -> WrittenTable:
         """`done` hears of each file soon after it is finished. `scan` is the feed's, if one was begun."""
-        return self.feed.consume(partial(self._attempt, store, journal, done), self.carried, scan)
+        return self.plan.consume(partial(self._attempt, store, journal, done), self.extra_expressions, scan)
 
     def writer(self, store: Store, journal: Journal, scan: Scan) -> FileWriter:
         format = self.format(scan.table)
-        format.scratch = str(self.feed.context.scratch)
+        format.scratch = str(self.plan.context.scratch)
         format.is_in_export = journal.checksums
         # A manifest gives each file's first and last values, so those must be ones that the file holds.
         hidden = [column.name for column in scan.table.columns if column.hidden]
-        ordering = Ordering(self.feed.selection.order_by, scan.table, hidden)
+        ordering = Ordering(self.plan.selection.order_by, scan.table, hidden)
         return FileWriter(store, format, self.layout, self.template, ordering, journal)
 
     def finish(
         self, writer: FileWriter, new: Iterable[DataFile], done: Callable[[DataFile], None]
-    ) -> Written:
+    ) -> WrittenTable:
         files = []
         for file in chain(new, self.untouched):
             done(file)
             files.append(file)
         files.sort(key=lambda file: without_run(file.path))
-        return Written(writer.format.table.visible(), writer.format, files)
+        return WrittenTable(writer.format.table.visible(), writer.format, files)
 
     def _attempt(
         self, store: Store, journal: Journal, done: Callable[[DataFile], None], scan: Scan
-    ) -> Written:
+    ) -> WrittenTable:
         """A `SchemaWidened` can only come while the source is read, and then no file is finished yet."""
-        context, writer = self.feed.context, self.writer(store, journal, scan)
-        context.progress.stage(self.feed.label, scan.rows)
+        context, writer = self.plan.context, self.writer(store, journal, scan)
+        context.progress.stage(self.plan.label, scan.rows)
         if self.is_direct:
             parts: Sequence[Part] = [scan] if scan.local or len(scan.parts) < 2 else scan.parts
             return self.finish(writer, write_joined(writer, self.whole, parts, context, scan.local), done)
@@ -142,7 +146,7 @@ class TableWrite:
         written = 0
         if scattered.rows:
             shuffle = replace(shuffle, uniform=scattered.uniform or {})
-            context.progress.stage(f"{self.feed.label}: writing", scattered.rows.total())
+            context.progress.stage(f"{self.plan.label}: writing", scattered.rows.total())
             tasks, large = gather.plan(
                 shuffle, writer, scattered, self._partitions(scattered), context.workers.count
             )
@@ -150,9 +154,9 @@ class TableWrite:
                 for file in chain.from_iterable(chain(results, (each.run(context) for each in large))):
                     written += file.rows
                     yield file
-        elif not self.template.islands:
+        elif not self.template.placeholders:
             yield from writer.journal.noted(writer.write(lambda: iter(()), self.whole))
         for name in scattered.files:
             shuffle.store.delete(name)
         if written != scattered.rows.total():
-            raise AssertionError(f"{self.feed.label}: read {scattered.rows.total()} rows but wrote {written}")
+            raise AssertionError(f"{self.plan.label}: read {scattered.rows.total()} rows but wrote {written}")

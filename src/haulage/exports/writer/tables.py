@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from haulage.execution.context import Context
+from haulage.exports.data_file import DataFile
 from haulage.exports.writer.files import FileWriter, Partition
-from haulage.exports.writer.journal import DataFile, Ending, Journal
-from haulage.exports.writer.table import TableWrite, Written
+from haulage.exports.writer.journal import Ending, Journal
+from haulage.exports.writer.table import TableWrite, WrittenTable
 from haulage.plan.table_plan import counted
 from haulage.source import Scan, SchemaWidened, sharing_connections
 from haulage.storage import Store
@@ -30,14 +31,14 @@ def write_tables(
     journal: Journal,
     done: Callable[[DataFile], None],
     context: Context,
-) -> list[tuple[TableWrite, Written]]:
+) -> list[tuple[TableWrite, WrittenTable]]:
     """In the order of `writes`. `done` hears of each file soon after it is finished."""
-    results: dict[int, tuple[TableWrite, Written]] = {}
+    results: dict[int, tuple[TableWrite, WrittenTable]] = {}
     small: dict[int, tuple[TableWrite, _Small]] = {}
     for place, write in enumerate(writes):
         scan = None
         with suppress(SchemaWidened):  # `run` meets it again
-            scan = write.feed.scan(write.carried) if write.is_direct and not write.earlier else None
+            scan = write.plan.scan(write.extra_expressions) if write.is_direct and not write.earlier else None
         if scan and len(scan.parts) == 1 and not scan.local and not context.cluster:
             small[place] = write, _Small(write.writer(store, journal, scan), write.whole, scan)
         else:
@@ -45,7 +46,7 @@ def write_tables(
     with closing(_written([table for _, table in small.values()], journal, context)) as outcomes:
         for (place, (write, table)), outcome in zip(small.items(), outcomes, strict=True):
             if isinstance(outcome, SchemaWidened):
-                write.feed.widen(outcome.columns, outcome.derived)
+                write.plan.widen(outcome.columns, outcome.derived)
                 results[place] = write, write.run(store, journal, done)
             else:
                 results[place] = write, write.finish(table.writer, outcome, done)

@@ -1,7 +1,8 @@
 """Parquet. A piece is a whole file of one row group; joining keeps the groups and merges the footers."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,10 @@ import pyarrow.parquet as pq
 from haulage.arrow.arrays import combine_chunks, empty_table, index_array, is_uniform, storage_of
 from haulage.errors import UsageError, unknown
 from haulage.formats.parquet import footer as parquet_footer
+from haulage.formats.parquet.statistics import footer_statistics
 from haulage.formats.writing.base import Format, Piece, Sink
 from haulage.formats.writing.compression import check_level
+from haulage.formats.writing.statistics import ColumnStatistics
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table
 
@@ -91,6 +94,10 @@ class Parquet(Format):
 
     def assembler(self, sink: Sink) -> "_ParquetFile":
         return _ParquetFile(self, sink)
+
+    def statistics(self, open_file: Callable[[], BinaryIO], rows: int) -> dict[str, ColumnStatistics]:
+        with open_file() as file:
+            return footer_statistics(file, self.schema)
 
 
 def _encoding(column: pa.ChunkedArray) -> str:

@@ -5,15 +5,16 @@ the work of many workers, and a size cap is checked before a piece is added.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, BinaryIO, ClassVar, Protocol
 
 import pyarrow as pa
 
 from haulage.arrow.arrays import Numbers
 from haulage.arrow.text import to_text
 from haulage.errors import DataError
+from haulage.formats.writing.statistics import ColumnStatistics
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table, type_spec
 from haulage.sql.lists import split_list
@@ -88,6 +89,10 @@ class Format:
 
     def assembler(self, sink: Sink) -> Assembler:
         raise NotImplementedError
+
+    def statistics(self, open_file: Callable[[], BinaryIO], rows: int) -> dict[str, ColumnStatistics]:
+        """Report, by column, what is known of a finished file of that many rows without reading them."""
+        return dict.fromkeys(self.names, ColumnStatistics(rows))
 
     @property
     def declaration(self) -> str:

@@ -15,7 +15,7 @@ from haulage.arrow.parse import Unparsable, is_number, parse
 from haulage.arrow.text import to_text
 from haulage.errors import DataError
 from haulage.execution.context import Context
-from haulage.execution.sorting.spill import as_batch
+from haulage.execution.spill import as_batch
 from haulage.plan.projection import narrowed
 from haulage.plan.steps.changes import each_batch
 from haulage.plan.steps.lacking import lacking, partial_names

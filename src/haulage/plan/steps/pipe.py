@@ -13,7 +13,7 @@ from haulage.coverage import Coverage
 from haulage.errors import placed
 from haulage.execution.context import Context
 from haulage.execution.sorting.ordering import Ordering
-from haulage.execution.sorting.spill import spool
+from haulage.execution.spill import spool
 from haulage.job.options import to_plain
 from haulage.job.steps import INDEX, Derive, Filter, MayLack, Merge, Pin, Select, Sort, Transform
 from haulage.plan.coverage import STEPPED

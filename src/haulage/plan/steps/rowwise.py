@@ -12,7 +12,7 @@ from haulage.arrow.expressions import evaluate, keep_matching, select
 from haulage.arrow.json_sql.kinds import Address, Kinds, PathKinds
 from haulage.arrow.json_sql.uses import Use
 from haulage.errors import HaulageError, UsageError
-from haulage.execution.sorting.spill import as_batch
+from haulage.execution.spill import as_batch
 from haulage.job.steps import INDEX
 from haulage.plan.path_kinds import read_kinds
 from haulage.plan.projection import Projection, holds_part, narrowed
