@@ -15,6 +15,7 @@ class HaulageError(Exception):
 
     exit_code = 1
     place = ""  # in a pipeline or script
+    is_excludable = False
     quoted_from: str | None = (
         None  # SQL that failed on a value, which the message may quote; "" for a server's
     )
@@ -22,6 +23,11 @@ class HaulageError(Exception):
     def quoting(self, sql: str = "") -> Self:
         """Marked, so that a job which withholds a column of that SQL does not show the message."""
         self.quoted_from = sql
+        return self
+
+    def excludable(self) -> Self:
+        """Marked as being about one table or file, which --exclude would leave out."""
+        self.is_excludable = True
         return self
 
     def at(self, place: str) -> Self:
@@ -39,6 +45,25 @@ class UsageError(HaulageError):
 
 class DataError(HaulageError):
     """A value or record cannot be carried exactly."""
+
+
+class UnknownName(HaulageError):
+    """The job names a table, a column or a field that the source does not have."""
+
+    kind = ""
+    name = ""
+
+    @classmethod
+    def of(cls, kind: str, name: str, known: Iterable[str], place: str = "") -> Self:
+        """With a message that suggests the nearest of the `known` names."""
+        error = cls(unknown(kind, name, known, place))
+        error.kind, error.name = kind, name
+        return error
+
+    def worded(self, before: str = "", after: str = "") -> Self:
+        """With this text around its message."""
+        self.args = (f"{before}{self}{after}",)
+        return self
 
 
 class Cancelled(HaulageError):

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import msgspec
 import pyarrow as pa
 
-from haulage.errors import DataError, HaulageError, unknown
+from haulage.errors import DataError, UnknownName, unknown
 
 TEXT = pa.string()
 JSON = pa.json_()
@@ -260,7 +260,7 @@ def match_name(name: str, known: Iterable[str], kind: str, place: str = "") -> s
         return name
     alike = [candidate for candidate in known if candidate.casefold() == name.casefold()]
     if len(alike) != 1:
-        raise HaulageError(unknown(kind, name, known, place))
+        raise UnknownName.of(kind, name, known, place)
     return alike[0]
 
 

@@ -81,6 +81,30 @@ class Shares(Protocol):
     def sharing(self) -> Sharing: ...
 
 
+@runtime_checkable
+class HasUnevenFiles(Protocol):
+    """A source whose tables are made of files that need not all have the same columns."""
+
+    def absent_columns(self, table: Table) -> dict[tuple[str, str | None], set[str]]:
+        """The columns that each file lacks altogether, by file and sheet. Files that lack none are omitted."""
+
+
+@runtime_checkable
+class LeavesFilesOut(Protocol):
+    """A source that may pass over files which could hold rows of its tables."""
+
+    def doubt(self, table: Table) -> str | None:
+        """Why the table may have rows that were not read; None if it has none."""
+
+
+@runtime_checkable
+class IgnoresOptions(Protocol):
+    """A source that has no use for some of the options that say how to read plain files."""
+
+    def unused_options(self) -> set[str]:
+        """The names of those options."""
+
+
 @contextmanager
 def sharing_connections() -> Iterator[None]:
     """Parts that are read within this, one after another, need not each connect anew."""

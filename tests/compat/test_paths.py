@@ -10,7 +10,7 @@ import haulage
 from haulage.execution.context import Context
 from haulage.job import Read, Runtime
 from haulage.plan.pushdown import pushed_down
-from haulage.selection import select
+from haulage.sources import open_read
 
 from support.pipelines import query, rows_in, script
 
@@ -60,9 +60,9 @@ def test_such_an_export_has_one_table_and_verifies(shop):
 def test_the_parent_is_read_at_the_same_moment(pg):
     pg.run(SHOP)
     read = Read(source=pg.url, tables=("part",), columns="maker.name")
-    with Context(Runtime()) as context, select(read, context) as selected:
+    with Context(Runtime()) as context, open_read(read, context) as selected:
         pg.run("UPDATE maker SET name = 'changed'")
-        names = selected.feeds[0].consume(lambda scan: [b[0].to_pylist() for b in scan.batches()])
+        names = selected.tables[0].consume(lambda scan: [b[0].to_pylist() for b in scan.batches()])
     assert names == [["Breeze", None, "Gale"]]
 
 
@@ -132,8 +132,8 @@ def test_filtered_rows_do_not_pass_for_the_whole_table():
 def test_only_terms_that_mean_the_same_reach_the_database():
     with Context(Runtime()) as context:
         script("shop.sqlite", SHOP)
-        with select(Read(source="shop.sqlite", tables=("part",)), context) as selected:
-            table = replace(selected.feeds[0].stored, dialect="mysql")
+        with open_read(Read(source="shop.sqlite", tables=("part",)), context) as selected:
+            table = replace(selected.tables[0].stored, dialect="mysql")
     terms = (
         "id > 3 AND (label IS NOT DISTINCT FROM 'a') AND label < 'b' AND label = 'c\\' AND (id = 1 OR id = 2)"
     )

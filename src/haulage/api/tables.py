@@ -49,10 +49,14 @@ def inspect(source: Any, *, progress: Progress | None = None, **options: Any) ->
     """Describe a source's tables, with their counts and first rows."""
     from haulage.execution.context import Context
     from haulage.runner.inspect import inspect
-    from haulage.selection import select
+    from haulage.sources import open_read
 
     read, runtime = _reading(source, options)
-    with explained(), Context(runtime, progress) as context, select(read, context, glance=True) as selected:
+    with (
+        explained(),
+        Context(runtime, progress) as context,
+        open_read(read, context, glance=True) as selected,
+    ):
         return inspect(selected)
 
 

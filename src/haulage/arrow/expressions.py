@@ -13,7 +13,7 @@ from haulage.arrow.json_sql.kinds import Address, Kinds, PathKinds, is_kinds_col
 from haulage.arrow.json_sql.uses import Use
 from haulage.arrow.normal import normal_array, normal_type
 from haulage.arrow.parse import parse
-from haulage.errors import HaulageError, UsageError, unknown
+from haulage.errors import HaulageError, UnknownName, UsageError
 from haulage.schema import JSON, UUID
 from haulage.sql import Expr
 from haulage.sql.names import case_twins, plain_column, quote
@@ -102,7 +102,7 @@ def select(
         if len(items) > 1:
             for item in items:  # to name the one that is wrong
                 select(rows, [item], kinds, use)
-        failure = HaulageError(_explain(str(error), items, names))
+        failure = _explain(str(error), items, names)
         raise failure.quoting("\n, ".join(items)) if len(rows) else failure from None
     if len(result) != len(rows):
         raise HaulageError(f"{', '.join(items)} does not give one value per row; use --query for that")
@@ -205,11 +205,11 @@ def _refuse_whole_table_expressions(items: Sequence[str]) -> None:
             raise HaulageError(f"{item} does not give one value per row; use --query for that")
 
 
-def _explain(message: str, items: Sequence[str], names: Sequence[str]) -> str:
+def _explain(message: str, items: Sequence[str], names: Sequence[str]) -> HaulageError:
     if missing := re.search(r'Referenced (?:column|table) "?([^"\n]+?)"? (?:was )?not found', message):
-        return unknown("column", missing[1], names)
+        return UnknownName.of("column", missing[1], names)
     shown = ", ".join(match[1] if (match := _AS_CONDITION.fullmatch(item)) else item for item in items)
-    return f"cannot evaluate {_shortened(shown)}: {_shortened(message.splitlines()[0])}"
+    return HaulageError(f"cannot evaluate {_shortened(shown)}: {_shortened(message.splitlines()[0])}")
 
 
 def _shortened(text: str) -> str:

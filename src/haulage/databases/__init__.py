@@ -32,8 +32,6 @@ def back_end_of(location: object) -> str | None:
     """Which database a URL, connection string or path names, if any."""
     if not isinstance(location, str):
         return None
-    if location.startswith("waypoint:"):
-        return "waypoint"
     if scheme := re.match(r"([a-z][a-z0-9]+)(?:\+\w+)?://", location, re.IGNORECASE):
         return BACK_ENDS.get(scheme[1].lower())
     if re.search(_CONNECTION_STRING, location, re.IGNORECASE):
@@ -73,8 +71,6 @@ def dialect_module(dialect: str, module: str) -> ModuleType | None:
 
 
 def module_of(location: str, role: str) -> ModuleType:
-    if back_end_of(location) == "waypoint":
-        return importlib.import_module(f"haulage.waypoints.{role}")
     return importlib.import_module(f"{__name__}.{back_end_of(location)}.{role}")
 
 

@@ -26,8 +26,9 @@ from haulage.formats.writing.markup import element_name
 from haulage.job.documents import Documents, keeps_text
 from haulage.job.file_input import FILE, LINE, RAW
 from haulage.job.read import Read
+from haulage.plan.parts import in_order
 from haulage.plan.steps.changes import each_batch
-from haulage.plan.table_plan import TablePlan, in_order
+from haulage.plan.table_plan import TablePlan
 from haulage.results import count
 from haulage.schema import JSON
 from haulage.source import Scan

@@ -20,6 +20,7 @@ from haulage.job.file_output import FileOutput
 from haulage.job.options import build, options_of
 from haulage.job.scope import instant
 from haulage.job.write import Layout
+from haulage.plan.cut import Cut
 from haulage.plan.table_plan import ScanSpec
 from haulage.schema import Catalog, LeftOut, Table, type_from_spec, type_spec
 from haulage.storage import Store
@@ -105,7 +106,7 @@ class Manifest(msgspec.Struct, omit_defaults=True, kw_only=True):
     run: str = ""  # on an object store, the run that published it
     job: dict[str, dict[str, Any]]  # "read" and "write", each with its options
     snapshot: dict[str, Any]
-    cut: dict[str, Any] = {}
+    cut: Cut = msgspec.field(default_factory=Cut)
     spans: Sequence[TimeSpan] = ()  # after an update of one span
     spans_cut_by: dict[str, TimeColumn] | None = None  # by table; 0.2.0 recorded none
     nodes: Sequence[Node] = ()
@@ -150,6 +151,8 @@ def to_builtins(value: Any) -> Any:
     """JSON values, without the fields that hold their default."""
     if isinstance(value, pa.DataType):
         return type_spec(value)
+    if isinstance(value, Cut):
+        return value.recorded()
     if isinstance(value, Manifest | TableEntry):
         defaults = {field.name: field.default for field in msgspec.structs.fields(value)}
     elif dataclasses.is_dataclass(value):
@@ -223,7 +226,7 @@ def parse_manifest(text: bytes) -> Manifest:
         raise ValueError("it has two tables of one name")
     for entry in manifest.tables:
         _check_table(entry)
-    cut = msgspec.convert(manifest.cut, _Cut)
+    cut = manifest.cut
     snapshots = [manifest.snapshot, *(span.snapshot for span in manifest.spans)]
     times = [msgspec.convert(snapshot, _Snapshot).at for snapshot in snapshots]
     times += [cut.since, cut.until, *(time for span in manifest.spans for time in (span.since, span.until))]
@@ -271,13 +274,6 @@ class _Versioned(msgspec.Struct):
 class _Snapshot(msgspec.Struct):
     engine: str = ""
     at: str | None = None
-
-
-class _Cut(msgspec.Struct):
-    since: str | None = None
-    until: str | None = None
-    time_columns: dict[str, str] = {}
-    owned: dict[str, str | None] = {}
 
 
 class _Details(msgspec.Struct):

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from haulage.exports.manifest import Manifest, TableEntry
 from haulage.formats import describe
+from haulage.plan.cut import Cut
 from haulage.results import byte_size, count, some
 from haulage.schema import Column, type_name
 
@@ -66,20 +66,20 @@ def _lines(manifest: Manifest) -> Iterator[str]:
         yield ""
     yield "## Tables"
     for entry in tables:
-        yield from _table(entry, manifest.cut.get("tables", {}).get(entry.name))
+        yield from _table(entry, manifest.cut.tables.get(entry.name))
 
 
-def _covered(cut: dict[str, Any]) -> Iterator[str]:
-    if "scope" in cut:
-        yield f"Only these rows, and all that belongs to them: {cut['scope']}"
-    for column, patterns in cut.get("patterns", {}).items():
+def _covered(cut: Cut) -> Iterator[str]:
+    if cut.scope:
+        yield f"Only these rows, and all that belongs to them: {cut.scope}"
+    for column, patterns in cut.patterns.items():
         yield f"Rows whose {column} fits {some(patterns, 20)}"
-    if cut.get("parents"):
-        yield f"Of these tables, only the rows that others refer to: {', '.join(cut['parents'])}"
-    if "until" in cut:
-        start = f"from {cut['since']} " if cut.get("since") else ""
-        columns = ", ".join(f"{table}.{name}" for table, name in cut.get("time_columns", {}).items())
-        yield f"Times {start}up to, but not including, {cut['until']}, in: {columns}"
+    if cut.parents:
+        yield f"Of these tables, only the rows that others refer to: {', '.join(cut.parents)}"
+    if cut.until:
+        start = f"from {cut.since} " if cut.since else ""
+        columns = ", ".join(f"{table}.{name}" for table, name in cut.time_columns.items())
+        yield f"Times {start}up to, but not including, {cut.until}, in: {columns}"
         yield "A row from another time is here only if one of the others refers to it"
 
 

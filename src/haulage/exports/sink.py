@@ -62,7 +62,7 @@ Observer = Callable[[TableWrite, WrittenTable, Store], None]  # told of each tab
 def write_step(
     write: Write, selected: ReadPlan, context: Context, observe: Observer | None = None
 ) -> ExportResult:
-    if back_end_of(write.dest):
+    if back_end_of(write.dest) or write.dest.startswith("waypoint:"):
         raise UsageError(f"{redact(write.dest)} is a database; use haul import to load one")
     is_plain = is_one_file(write) or write.loose
     companions.check(write, selected, not is_plain, context)
@@ -85,7 +85,7 @@ def _write_export(
         if earlier and not write.overwrite:
             _require_same_job(earlier, write, selected)
             if not write.update:
-                _require_current(dest, write, selected.with_until(earlier.cut.get("until")), context)
+                _require_current(dest, write, selected.with_until(earlier.cut.until), context)
                 result = ExportResult.of_manifest(dest, earlier, "current")
                 result.left_out = list(dict.fromkeys([*result.left_out, *selected.catalog.unread]))
                 return result
@@ -224,8 +224,8 @@ def _run(
 
 
 def _one_file(write: Write, selected: ReadPlan) -> TableWrite:
-    if len(selected.feeds) != 1:
-        labels = some(feed.label for feed in selected.feeds) or "none"
+    if len(selected.tables) != 1:
+        labels = some(feed.label for feed in selected.tables) or "none"
         raise UsageError(
             f"{write.dest} is one file, for one table; choose it with --table (there is {labels})"
         )
@@ -235,7 +235,7 @@ def _one_file(write: Write, selected: ReadPlan) -> TableWrite:
         layout, template = replace(write, format=write.format or "csv"), Template()
     else:
         layout, template = write, Template((os.path.basename(write.dest),))
-    return _table_write(selected, selected.feeds[0], layout, template, "")
+    return _table_write(selected, selected.tables[0], layout, template, "")
 
 
 def _table_write(
@@ -244,7 +244,7 @@ def _table_write(
     """Every table's write is made here, so that none names a file or sheet after a withheld value."""
     write = TableWrite(feed, layout, template, folder)
     selected.withheld.check_generated(feed)
-    selected.withheld.check_masks(feed, selected.feeds)
+    selected.withheld.check_masks(feed, selected.tables)
     expressions = [placeholder.expression for placeholder in template.placeholders]
     selected.withheld.check_expressions(feed, expressions, "--partition-by" if template.is_hive else "--path")
     if layout.sheet_by:
@@ -254,12 +254,12 @@ def _table_write(
 
 def _table_writes(write: Write, selected: ReadPlan) -> list[TableWrite]:
     """Each table has a folder of its name, unless a path is given for it alone."""
-    labels = [feed.label for feed in selected.feeds]
+    labels = [feed.label for feed in selected.tables]
     absent = [item.name for item in selected.catalog.left_out]
     own = {match_table(name, [*labels, *absent]): layout for name, layout in write.layouts.items()}
     folders = segments([*labels, MANIFEST, CHECKSUMS, README])
     writes = []
-    for feed in selected.feeds:
+    for feed in selected.tables:
         layout = own.get(feed.label, write)
         folder = folders[feed.label]
         if folder in (MANIFEST, CHECKSUMS, README):
@@ -292,7 +292,7 @@ def _require_same_job(earlier: Manifest, write: Write, selected: ReadPlan) -> No
     )
     if not is_same_read or earlier.job.get("write") != _recorded_job(write, selected)["write"]:
         advice = "give the options in its manifest.json, or export to another folder"
-        if not (earlier.spans or earlier.cut.get("until")):  # such an export is kept for its old rows
+        if not (earlier.spans or earlier.cut.until):  # such an export is kept for its old rows
             advice += ". --overwrite would discard it, with any rows that only it holds"
         raise HaulageError(f"{redact(write.dest)} holds the export of another job; {advice}")
 
@@ -312,8 +312,8 @@ def _manifest(
     write: Write, selected: ReadPlan, writes: Sequence[TableWrite], written: Sequence[WrittenTable]
 ) -> Manifest:
     tables, lost_keys = self_contained([table.table for table in written])
-    catalog = without_withheld_types(selected.catalog, selected.feeds, tables)
-    feeds = {feed.label: feed for feed in selected.feeds}
+    catalog = without_withheld_types(selected.catalog, selected.tables, tables)
+    feeds = {feed.label: feed for feed in selected.tables}
     entries = [
         TableEntry(
             name=table.label,
@@ -353,16 +353,16 @@ def _manifest(
 def _hide_listed_keys(manifest: Manifest, selected: ReadPlan) -> None:
     """A scope's conditions list keys. `verify --against` makes them anew, so the manifest can do without."""
     cut = manifest.cut
-    if not cut.get("owned"):
+    if not cut.owned:
         return
-    telling = selected.withheld.listable(selected.feeds, cut.get("time_columns", {}))
-    manifest.cut = cut = cut | {"owned": dict(cut["owned"])}
+    telling = selected.withheld.listable(selected.tables, cut.time_columns)
+    manifest.cut = cut = replace(cut, owned=dict(cut.owned))
     for entry in manifest.tables:
-        conditions = filter(None, (entry.selection.where, cut["owned"].get(entry.name)))
+        conditions = filter(None, (entry.selection.where, cut.owned.get(entry.name)))
         if any(mentioned(condition, telling) for condition in conditions):
             entry.selection = replace(entry.selection, where=None)
             entry.coverage = Coverage("its rows were chosen by a column that is excluded or masked")
-            cut["owned"][entry.name] = None
+            cut.owned[entry.name] = None
 
 
 def _definition(table: Table, feed: TablePlan) -> Table:

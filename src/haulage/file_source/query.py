@@ -27,7 +27,7 @@ from haulage.formats.reading.types.conversion import convert
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.schema import JSON, Catalog, Column, Table
-from haulage.source import PART_BYTES, Scan, Source
+from haulage.source import PART_BYTES, HasUnevenFiles, IgnoresOptions, LeavesFilesOut, Scan, Source
 from haulage.sql import Expr
 from haulage.sql.names import case_twins, quote
 from haulage.sql.references import mentioned
@@ -158,7 +158,7 @@ class _Query:
         given = {column.name: column for scan in self._scans for column in scan.table.columns}
         doubtful = {name for name, column in given.items() if column.partial}
         for scan in self._scans:
-            if hasattr(self.source, "absent_columns"):
+            if isinstance(self.source, HasUnevenFiles):
                 doubtful.update(*self.source.absent_columns(scan.table).values())
         tokens = Expr(self.sql).tokens
         aliases = {name.value for word, name in pairwise(tokens) if word.word == "as"}
@@ -211,12 +211,12 @@ class _Query:
 
     def doubt(self, table: Table) -> str | None:
         """As `FileSource.doubt`, of any table that the query reads."""
-        if not hasattr(self.source, "doubt"):
+        if not isinstance(self.source, LeavesFilesOut):
             return None
         return next(filter(None, map(self.source.doubt, self.inner.tables)), None)
 
     def unused_options(self) -> set[str]:
-        return set(self.source.unused_options()) if hasattr(self.source, "unused_options") else set()
+        return self.source.unused_options() if isinstance(self.source, IgnoresOptions) else set()
 
     def moment(self) -> dict[str, Any]:
         return self.source.moment()

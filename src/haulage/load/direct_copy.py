@@ -16,7 +16,7 @@ from haulage.load.ledger import content_hashes
 from haulage.load.plan import require_same_definitions
 from haulage.load.staged import Staged
 from haulage.load.stager import CHUNK_BYTES, Tally, require_written
-from haulage.plan.table_plan import counted
+from haulage.plan.parts import counted
 from haulage.schema import Catalog
 
 _MOST_ROWS = 10_000_000  # a larger load is worth staging, so that it can resume

@@ -33,8 +33,10 @@ from haulage.load.stage import Stage
 from haulage.load.staged import Staged
 from haulage.load.stager import Stager, Tally
 from haulage.load.transaction import Transaction
+from haulage.plan.cut import Cut
 from haulage.plan.origins import Origins, absent_columns
-from haulage.plan.table_plan import TablePlan, in_order
+from haulage.plan.parts import in_order
+from haulage.plan.table_plan import TablePlan
 from haulage.reporting import receipts
 from haulage.results import some
 from haulage.schema import Catalog, Column, LeftOut, Table
@@ -53,7 +55,7 @@ class Inputs:
     vet: Callable[[Catalog, str], None]  # sees all definitions before they run, with the target's dialect
     name: str  # tells the source from others, and is the same each time that it is read
     keeps_order: bool  # it gives its rows in an order of their own, as files do and databases do not
-    cut: Pairs[str, object]  # what a manifest says of the scope and the span of time that chose its rows
+    cut: Cut  # what a manifest says of the scope and the span of time that chose its rows
     release: Callable[[], None] | None = None  # ends a read that would block the merge
 
 
@@ -247,7 +249,7 @@ class _Loader:
                 return within
             is_owners = set_conditions(plan, self.target)
             return f"({within} OR {each_of(*is_owners)})" if is_owners else None
-        if not (load.updates and cut.get("scope")):
+        if not (load.updates and cut.scope):
             return None
         unset = replace(plan, fields=tuple(each for each in plan.fields if each.constant is None))
         with suppress(HaulageError):  # the scope cannot be stated in the target's terms
@@ -385,7 +387,7 @@ class _Loader:
                 "They were not added again"
             )
         links = links_of([each.plan for each in staged], self.designer, target)
-        if self.inputs.cut.get("scope"):
+        if self.inputs.cut.scope:
             staged = self._with_owned_children(staged, links)
         if self.load.set and not self.load.delete_within:
             staged = within_set_parents(staged, links, target)

@@ -19,7 +19,8 @@ from haulage.load.import_result import ImportResult
 from haulage.load.loader import Inputs, load_tables
 from haulage.load.result import TableCounts
 from haulage.load.vetted_coverage import vetted_coverage
-from haulage.plan.table_plan import counted, in_order
+from haulage.plan.cut import Cut
+from haulage.plan.parts import counted, in_order
 from haulage.results import Result
 from haulage.secrets import redact
 from haulage.selection import ReadPlan
@@ -28,7 +29,7 @@ __all__ = ["ImportResult", "load_step"]
 
 
 def load_step(load: Load, selected: ReadPlan, context: Context) -> Result:
-    for feed in selected.feeds:
+    for feed in selected.tables:
         selected.withheld.check_generated(feed, has_masks=False)
     if load.wants_documents:
         from haulage.documents.sinks import documents_step
@@ -44,13 +45,14 @@ def load_step(load: Load, selected: ReadPlan, context: Context) -> Result:
     check_graph(selected, context)
     is_untrusted = isinstance(selected.source, ExportSource) and not selected.read.trust_sql
     inputs = Inputs(
-        selected.feeds,
+        selected.tables,
         selected.catalog,
         partial(vetted_coverage, selected),
         vet_definitions if is_untrusted else lambda catalog, dialect: None,
         _name_of(selected.read.source),
         not (selected.source.filters or isinstance(selected.source, ExportSource)),
-        selected.cut or (selected.source.manifest.cut if isinstance(selected.source, ExportSource) else {}),
+        selected.cut
+        or (selected.source.manifest.cut if isinstance(selected.source, ExportSource) else Cut()),
         selected.source.close if _is_one_file(selected.read.source, load.target) else None,
     )
     try:
@@ -88,7 +90,7 @@ def _call(load: Load, selected: ReadPlan, context: Context) -> ImportResult:
     for name in to_plain(load).keys() - {"target", "buffer_rows"}:
         raise UsageError(f"{name} is for a database; a function takes the rows as they are")
     tables = []
-    for feed in selected.feeds:
+    for feed in selected.tables:
         scan = feed.consume(lambda scan: spool(scan, context))
         names = scan.table.visible().names
         for batch in (

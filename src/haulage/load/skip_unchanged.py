@@ -19,7 +19,7 @@ from haulage.job.read import Read
 from haulage.load.convert_rows import Shaper
 from haulage.load.design import is_enforced
 from haulage.load.plan import Plan
-from haulage.plan.table_plan import counted
+from haulage.plan.parts import counted
 from haulage.schema import Table
 from haulage.source import Part, Scan, SchemaWidened, Source
 

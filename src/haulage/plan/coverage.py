@@ -3,13 +3,14 @@
 A condition is only recorded here. Whether it picks the same rows in a target is for the load to judge.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from haulage.coverage import ALL, LIMITED, UNKNOWN_COLLATION, Condition, Coverage
 from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.coverage.terms import names_in
+from haulage.plan.cut import Cut
 from haulage.schema import TEXT, Column, Table
 from haulage.sql import Expr
 from haulage.sql.lists import split_list
@@ -31,7 +32,7 @@ def selected_coverage(stored: Coverage, table: Table, selection: "ScanSpec", dia
     if coverage.conditions and (selection.nest or selection.schema):
         return coverage.changing(table.names)
     if coverage.conditions and selection.columns:
-        return coverage.changing(_changed_by(selection.columns, table, selection.excluded))
+        return coverage.changing(changed_by(selection.columns, table, selection.excluded))
     return coverage
 
 
@@ -51,7 +52,7 @@ def _as_compared(column: Column, table: Table, dialect: str) -> Column:
     return replace(bare, source_type=column.source_type, collation=collation)
 
 
-def _changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]:
+def changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]:
     """The names that a --columns list may give other values, or take away for another name."""
     kept: set[str] = set()
     changed: set[str] = set()
@@ -68,23 +69,23 @@ def _changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]
     return changed - kept  # a name cannot be in the list twice
 
 
-def recorded_coverage(table: Table, selection: "ScanSpec", cut: Mapping[str, Any], dialect: str) -> Coverage:
+def recorded_coverage(table: Table, selection: "ScanSpec", cut: Cut, dialect: str) -> Coverage:
     """For a manifest of 0.2.0, which records only how the table was read. `dialect` is its filter's."""
     if table.query:  # nothing says whether the names in it were tables or views
         stored = query_coverage(table.query, table.dialect, lambda _: Coverage(CHOSEN))
     elif table.kind != "table":
         stored = Coverage(STEPPED if table.kind == "query" else CHOSEN)
-    elif cut.get("scope") or table.label in cut.get("owned", {}):
+    elif cut.scope or table.label in cut.owned:
         stored, selection = owned_coverage(cut, table, dialect), replace(selection, where=None)
     else:
         stored = ALL
     return selected_coverage(stored, table, selection, dialect)
 
 
-def owned_coverage(cut: Mapping[str, Any], table: Table, dialect: str) -> Coverage:
+def owned_coverage(cut: Cut, table: Table, dialect: str) -> Coverage:
     """The rows that a scope or a span owns. `cut` is what a manifest says of it."""
-    if table.label not in cut.get("owned", {}):
+    if table.label not in cut.owned:
         return Coverage("it is part of a scope, or its --where has a subquery")
-    if (sql := cut["owned"][table.label]) is None:
+    if (sql := cut.owned[table.label]) is None:
         return Coverage(unknown=None, is_borrowed=True)
     return ALL.where(replace(condition_on(table, sql, dialect), is_scope=True)) if sql else ALL

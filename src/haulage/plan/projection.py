@@ -12,7 +12,7 @@ from haulage.arrow.arrays import combine_chunks, empty_table
 from haulage.arrow.expressions import paths_needing_types, select
 from haulage.arrow.json_sql.kinds import Address, kinds_at, kinds_column, kinds_in, narrowest_type
 from haulage.arrow.text import to_json
-from haulage.errors import HaulageError, unknown
+from haulage.errors import HaulageError, UnknownName
 from haulage.schema import JSON, TEXT, Column, Table, match_name
 from haulage.source import SchemaWidened
 from haulage.sql import Expr
@@ -114,7 +114,7 @@ class Projection:
                 "current_date",
                 "current_timestamp",
             ):
-                raise HaulageError(unknown("column", names[0], table.visible().names, table.label))
+                raise UnknownName.of("column", names[0], table.visible().names, table.label)
             else:
                 self._add_computed(item)
         else:

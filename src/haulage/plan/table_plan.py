@@ -1,7 +1,7 @@
 """One table's selected rows, ready to be read by whatever writes, loads or compares them."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -9,23 +9,22 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from haulage import progress
-from haulage.arrow.arrays import empty_table, slice_batches
+from haulage.arrow.arrays import empty_table
 from haulage.arrow.expressions import keep_matching
 from haulage.arrow.json_sql.kinds import PathKinds
 from haulage.coverage import Coverage
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
-from haulage.execution.sorting.ordering import Ordering
-from haulage.execution.sorting.sort import Sorter
 from haulage.execution.spill import as_batch, spool
 from haulage.plan.coverage import selected_coverage
 from haulage.plan.lookup import Lookup
+from haulage.plan.parts import _First, count_rows, in_order
 from haulage.plan.path_kinds import read_kinds, with_kinds
 from haulage.plan.paths import Paths, Reference, projected
 from haulage.plan.projection import UNSEEN, Projection, narrowed
 from haulage.plan.pushdown import pushed_down
 from haulage.plan.shape import Declared, Nesting
-from haulage.schema import Column, Table
+from haulage.schema import Catalog, Column, Table
 from haulage.source import Part, Scan, SchemaWidened, Source
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
@@ -88,6 +87,37 @@ class TablePlan:
     @property
     def label(self) -> str:
         return self.stored.label
+
+    @property
+    def catalog(self) -> Catalog:
+        """The tables that a path along foreign keys can reach."""
+        return self.source.catalog()
+
+    @property
+    def dialect(self) -> str:
+        """The SQL dialect of `selection.where`."""
+        return self.stored.dialect if self.source.filters else "duckdb"
+
+    def ability(self, kind: type[R]) -> R | None:
+        """The source, if the rows come straight from it and it implements this interface."""
+        return self.source if isinstance(self.source, kind) else None
+
+    def tables_read(self, columns: str) -> list[Table]:
+        """The source's tables that a --columns list reads, each with just the columns read. No row is read."""
+        source = _Recorder(self.source)
+        stored = replace(self.stored, columns=(_FIRST, *self.stored.columns))
+        TablePlan(
+            source, stored, ScanSpec(columns=columns, excluded=self.selection.excluded), self.context
+        ).scan()
+        return [
+            replace(t, columns=tuple(c for c in t.columns if c.name != _FIRST.name)) for t in source.asked
+        ]
+
+    def restricted(self, reach: Callable[[Table, Sequence[str]], str | None]) -> "TablePlan":
+        """The same plan, whose paths along foreign keys see only the parents' rows that `reach` allows."""
+        plan = self.reselected()
+        plan.within_reach = reach
+        return plan
 
     @property
     def coverage(self) -> Coverage:
@@ -281,27 +311,6 @@ def _all_rows(table: Table, paths: Sequence[str]) -> None:
     return None
 
 
-def in_order(scan: Scan, order_by: str | None, context: Context, limit: int | None = None) -> Scan:
-    """The rows as one sorted part."""
-    if not order_by:
-        return scan
-    typed = with_kinds(scan, [term.expression for term in order_terms(order_by)])
-    sorter = Sorter(Ordering(order_by, typed.table), context.spill_store(), context.buffer_bytes)
-    part = _Sorted(typed, scan.table.names, sorter, limit)
-    return replace(scan, parts=[part if limit is None else _First([part], limit)])
-
-
-def count_rows(part: Part) -> int:
-    return sum(map(len, counted(part.batches())))
-
-
-def counted(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Reports each batch as progress."""
-    for batch in batches:
-        progress.advance(len(batch))
-        yield batch
-
-
 @dataclass(frozen=True)
 class _Shaped:
     part: Part
@@ -321,23 +330,28 @@ class _Shaped:
                 yield kept
 
 
-@dataclass(frozen=True)
-class _First:
-    parts: Sequence[Part]
-    limit: int
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        return slice_batches((batch for part in self.parts for batch in part.batches()), 0, self.limit)
+# An item that uses no column reads the table's first all the same, for the number of rows.
+_FIRST = Column("#first", pa.int8(), hidden=True)
 
 
-@dataclass(frozen=True)
-class _Sorted:
-    scan: Scan
-    names: list[str]
-    sorter: Sorter
-    limit: int | None
+@dataclass
+class _Recorder:
+    source: Source
+    asked: list[Table] = field(default_factory=list)  # each with the columns that were asked for
+    filters: bool = True
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        keyed = map(self.sorter.ordering.with_keys, self.scan.batches())
-        for rows in self.sorter.sorted(keyed, self.limit):
-            yield from rows.select(self.names).to_batches(1 << 16)
+    def catalog(self) -> Catalog:
+        return self.source.catalog()
+
+    def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
+        self.asked.append(table)
+        return Scan(table, [], 0)
+
+    def coverage(self, table: Table) -> Coverage:
+        return Coverage()
+
+    def moment(self) -> dict[str, Any]:
+        return {}
+
+    def close(self) -> None:
+        pass

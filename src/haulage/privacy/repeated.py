@@ -6,7 +6,7 @@ is only computed from it, or holds it in some rows, is not dropped unasked: `Wit
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from haulage.errors import HaulageError, unknown
+from haulage.errors import UnknownName
 from haulage.schema import Table
 from haulage.source import Sharing, table_named
 from haulage.sql import Expr
@@ -57,7 +57,7 @@ def with_inherited(excluded: Names, tables: Sequence[Table], sharing: Sharing) -
                     result[table.label] = tuple(dict.fromkeys([*result.get(table.label, ()), column]))
                 elif table.label not in sharing.views and whole not in {other.label for other in tables}:
                     # A child has all of its parent's columns, so this is a typing slip.
-                    raise HaulageError("--exclude: " + unknown("column", name, table.names, whole))
+                    raise UnknownName.of("column", name, table.names, whole).worded("--exclude: ")
     return result
 
 

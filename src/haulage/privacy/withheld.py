@@ -97,7 +97,7 @@ class Withheld:
         masks = {each.label: names for each in feeds if (names := masked(each))}
         if not masks:
             return
-        referring = shown_through(masks, feed.source.catalog().tables, Sharing({}, {}, {}))
+        referring = shown_through(masks, feed.catalog.tables, Sharing({}, {}, {}))
         guard = replace(self, shared=referring)
         guard.check_shared(feed)
         for item in _items(feed):

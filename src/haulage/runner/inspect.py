@@ -77,7 +77,7 @@ def inspect(selected: ReadPlan) -> InspectResult:
     source = selected.source
     manifest = to_builtins(source.manifest) if isinstance(source, ExportSource) and source.is_one else None
     return InspectResult(
-        tables=list(map(_view, selected.feeds)), left_out=list(selected.catalog.left_out), manifest=manifest
+        tables=list(map(_view, selected.tables)), left_out=list(selected.catalog.left_out), manifest=manifest
     )
 
 

@@ -22,8 +22,9 @@ from haulage.plan.table_plan import TablePlan
 from haulage.results import Result
 from haulage.runner.pin_file import Placement, with_files
 from haulage.schema import Catalog, Table
-from haulage.selection import ReadPlan, select
+from haulage.selection import ReadPlan
 from haulage.source import Scan
+from haulage.sources import open_read
 from haulage.sql.names import quote
 from haulage.storage import Store
 from haulage.waypoints import is_waypoint
@@ -48,10 +49,8 @@ class _Tables:
                     f"{pipe.label} has only metadata to write; make columns of them with select"
                 )
         # With a defaulted end, an export would go back to the source for other spans, past the steps.
-        cut = {name: value for name, value in self.origin.cut.items() if name != "until_defaulted"}
-        return replace(
-            self.origin, feeds=self.pipes, cut=cut | ({"stepped": True} if self.is_stepped else {})
-        )
+        cut = replace(self.origin.cut, until_defaulted=False, stepped=self.is_stepped)
+        return replace(self.origin, tables=self.pipes, cut=cut)
 
 
 class Pipeline:
@@ -115,8 +114,8 @@ class Pipeline:
     def _read(self, read: Read, place: str, source: ExitStack) -> _Tables:
         if self.waypoints.will_load(read.source):
             read = replace(read, missing_ok=True)
-        selected = source.enter_context(select(read, self.context))
-        pipes = [Pipe(feed, self._metadata(feed), place, self._lacked(feed)) for feed in selected.feeds]
+        selected = source.enter_context(open_read(read, self.context))
+        pipes = [Pipe(feed, self._metadata(feed), place, self._lacked(feed)) for feed in selected.tables]
         return _Tables(selected, pipes)
 
     def _metadata(self, feed: TablePlan) -> list[str]:

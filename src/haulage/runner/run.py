@@ -25,19 +25,19 @@ def run_job(job: Job, watcher: Progress | None = None) -> JobResult:
         # Loading the libraries leaves the other cores idle, so a worker may as well load its own meanwhile.
         if "pyarrow" not in sys.modules and not job.runtime.dry_run and _may_be_long(job):
             context.workers.start_early()
-        from haulage.selection import select
+        from haulage.sources import open_read
         from haulage.waypoints import is_waypoint
 
         match [(stream.read, *stream.steps) for stream in job.streams]:
             case [(Read() as read, Write() as write)]:
                 from haulage.exports.sink import write_step
 
-                with select(read, context) as selected:
+                with open_read(read, context) as selected:
                     report(write_step(write, selected, context))
             case [(Read() as read, Load() as load)] if not (load.only_changed or is_waypoint(load.target)):
                 from haulage.load.sink import load_step
 
-                with select(load.reading(read), context) as selected:
+                with open_read(load.reading(read), context) as selected:
                     report(load_step(load, selected, context))
             case _:
                 from haulage.runner.pipeline import Pipeline

@@ -10,9 +10,9 @@ from haulage.errors import UsageError
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.job import Read, Runtime
-from haulage.plan.table_plan import in_order
+from haulage.plan.parts import in_order
 from haulage.results import some
-from haulage.selection import select
+from haulage.sources import open_read
 
 
 def read_stream(read: Read, runtime: Runtime) -> pa.RecordBatchReader:
@@ -23,12 +23,12 @@ def read_stream(read: Read, runtime: Runtime) -> pa.RecordBatchReader:
 
 def _schema_then_batches(read: Read, runtime: Runtime) -> Iterator[Any]:
     with Context(runtime) as context:
-        with select(read, context) as selected:
-            if len(selected.feeds) != 1:
-                labels = some(feed.label for feed in selected.feeds) or "none"
+        with open_read(read, context) as selected:
+            if len(selected.tables) != 1:
+                labels = some(feed.label for feed in selected.tables) or "none"
                 raise UsageError(f"a stream holds one table; choose it with table= (there is {labels})")
-            scan = selected.feeds[0].consume(lambda scan: spool(scan, context))
-            metadata = as_metadata(selected.feeds[0].coverage)
+            scan = selected.tables[0].consume(lambda scan: spool(scan, context))
+            metadata = as_metadata(selected.tables[0].coverage)
         context.workers.close()
         table = scan.table.visible()
         yield table.arrow_schema.with_metadata(metadata) if metadata else table.arrow_schema

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from haulage.errors import HaulageError
 from haulage.job.read import Read
 from haulage.job.scope import Rule
+from haulage.plan.cut import Cut
 from haulage.results import some
 from haulage.schema import LeftOut, Table, match_table
 from haulage.scope.implied import add_implied_links, lookalikes
@@ -27,7 +27,7 @@ class Plan:
     tables: dict[str, tuple[Table, str | None]] = field(default_factory=dict)  # each with its condition
     why: dict[str, str] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
-    cut: dict[str, Any] = field(default_factory=dict)
+    cut: Cut = field(default_factory=Cut)
     notes: list[str] = field(default_factory=list)
     subjects: Texts | None = None  # of the graph; None for all
 
@@ -92,7 +92,7 @@ class Planner:
             whole = [label for label, rule in self.rules.items() if rule.whole]
             own = self.owner.mine | dict.fromkeys(whole, ALWAYS)
             self.plan.why = self.owner.why | dict.fromkeys(whole, "taken whole by its rule")
-            self.plan.cut["scope"] = self.read.scope
+            self.plan.cut = replace(self.plan.cut, scope=self.read.scope)
         where = self.read.where and enclosed(self.read.where)
         return {label: each_of(rows, where) for label, rows in own.items() if label in self.wanted}
 
@@ -102,7 +102,7 @@ class Planner:
         columns = time_columns(self.read.time_columns, self.rows)
         span = Span(self.rows, since, until, columns, self.rules)
         cut = {label: column.name for label, column in columns.items() if label in taken}
-        self.plan.cut |= ({"since": since} if since else {}) | {"until": until, "time_columns": cut}
+        self.plan.cut = replace(self.plan.cut, since=since or None, until=until, time_columns=cut)
         for label in taken:
             reasons = [self.plan.why.get(label), f"cut by {cut[label]}" if label in cut else None]
             self.plan.why[label] = ", ".join(filter(None, reasons)) or "not cut by time"
@@ -125,7 +125,7 @@ class Planner:
         ]
         if self.owner:
             self._describe_owner(self.owner, parents)
-        dated = plan.cut.get("time_columns", {})
+        dated = plan.cut.time_columns
         plan.left_out += [
             LeftOut("rows", label, f"any with no time in {dated[label]}")
             for label, rule in self.rules.items()
@@ -134,7 +134,8 @@ class Planner:
         # What a load may delete within: nothing of a table that other owners share.
         if plan.cut and not self._where_has_subquery():
             shared = {*parents.needed_by, *(label for label, rule in self.rules.items() if rule.whole)}
-            plan.cut["owned"] = {t: None if t in shared else parents.taken[t] for t in plan.tables}
+            owned = {t: None if t in shared else parents.taken[t] for t in plan.tables}
+            plan.cut = replace(plan.cut, owned=owned)
         if parents.needed_by:
             plan.notes.append(f"Parent tables that come along: {', '.join(parents.needed_by)}")
         if mixed := {link.parent: None for link in parents.adding if link.parent in parents.taken}:
@@ -153,7 +154,9 @@ class Planner:
 
     def _describe_owner(self, owner: Ownership, parents: Parents) -> None:
         plan = self.plan
-        plan.cut |= {"tables": plan.why, "parents": list(parents.needed_by), "patterns": owner.matched}
+        plan.cut = replace(
+            plan.cut, tables=plan.why, parents=tuple(parents.needed_by), patterns=owner.matched
+        )
         plan.left_out += [
             LeftOut("rows", label, "any that another owner has too")
             for label in plan.tables

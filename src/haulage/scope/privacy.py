@@ -65,10 +65,12 @@ def check_patterns(read: Read, rows: Rows, withheld: Withheld) -> None:
             withheld.check([(rows.tables[pattern.table], pattern.column.name)], f"the pattern {text}")
 
 
-def guard(feeds: Sequence[TablePlan], withheld: Withheld, reach: Callable[[str], str | None]) -> Withheld:
+def guard(
+    feeds: Sequence[TablePlan], withheld: Withheld, reach: Callable[[str], str | None]
+) -> tuple[list[TablePlan], Withheld]:
     """Refuses secrets, and keeps dotted paths from them and from the rows of a table that are out of `reach`.
 
-    Gives a `Withheld` that refuses secrets too.
+    Gives the plans so restricted, and a `Withheld` that refuses secrets too.
     """
     refuse = partial(_refuse_secrets, allowed=withheld.allowed)
 
@@ -79,10 +81,10 @@ def guard(feeds: Sequence[TablePlan], withheld: Withheld, reach: Callable[[str],
 
     refuse(each for feed in feeds for each in _shown_columns(feed))
     guarded = replace(withheld, refuse_secrets=refuse)
-    for feed in feeds:
-        feed.within_reach = within_reach
+    restricted = [feed.restricted(within_reach) for feed in feeds]
+    for feed in restricted:
         guarded.check_columns(feed)
-    return guarded
+    return restricted, guarded
 
 
 def _refuse_secrets(shown: Iterable[tuple[Table, str]], allowed: Mapping[str, Container[str]]) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 from haulage.compare.differences import compare
 from haulage.compare.matching import KINDS, Kind
 from haulage.compare.normalize import Forms, as_exported
-from haulage.databases import back_end_of
+from haulage.databases import dialect_at
 from haulage.databases.dialect import dialect_of
 from haulage.databases.stored import Stores
-from haulage.errors import HaulageError, UsageError
+from haulage.errors import UnknownName, UsageError
 from haulage.execution.context import Context
 from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.exports.manifest import Manifest, TableEntry, recorded
@@ -26,11 +26,13 @@ from haulage.job.verify import Verify
 from haulage.plan.table_plan import TablePlan
 from haulage.results import some
 from haulage.schema import Column, LeftOut
-from haulage.selection import ReadPlan, recorded_sql, select
-from haulage.source import Scan
+from haulage.selection import ReadPlan, recorded_sql
+from haulage.source import LeavesFilesOut, Scan
+from haulage.sources import open_read
 from haulage.sql.clock import as_at
 from haulage.storage import Store
 from haulage.verification.result import TableReport, mismatched, uncomparable, unproved
+from haulage.waypoints import is_waypoint
 
 _DROPPED = "the source does not have this table"
 _EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an exported row can have
@@ -60,14 +62,14 @@ def _compare_read(
     """A table or column that the job named, and that has since gone, is drift and no error."""
     while True:
         try:
-            with select(read, context) as selected:
+            with open_read(read, context) as selected:
                 reports = compare_selected(store, manifest, selected, damaged)
                 unread = [item for item in selected.catalog.left_out if item.kind in ("file", "sheet")]
                 return _with_doubts(reports, manifest, selected), unread
         except UnusedOptions as error:
             defaults: dict[str, Any] = {name: getattr(FileInput(), name) for name in error.names}
             read = replace(read, **defaults)
-        except HaulageError as error:
+        except UnknownName as error:
             tables = tuple(name for name in read.tables if not _is_unknown(name, error))
             exclude = tuple(name for name in read.exclude if not _is_unknown(name, error))
             if (tables, exclude) == (read.tables, read.exclude):
@@ -79,7 +81,7 @@ def _compare_read(
 
 def _with_doubts(reports: list[TableReport], manifest: Manifest, selected: ReadPlan) -> list[TableReport]:
     """Rows that match prove nothing if the source has a file that may hold more."""
-    if not hasattr(selected.source, "doubt"):
+    if not isinstance(selected.source, LeavesFilesOut):
         return reports
     feeds = _by_exported_name(manifest, selected)
     doubts = {name: selected.source.doubt(feed.stored) for name, feed in feeds.items()}
@@ -89,9 +91,8 @@ def _with_doubts(reports: list[TableReport], manifest: Manifest, selected: ReadP
     ]
 
 
-def _is_unknown(name: str, error: HaulageError) -> bool:
-    spellings = (f"table {name!r}", f"column {name!r}", f"column {name.rpartition('.')[2]!r}")
-    return "unknown " in str(error) and any(spelling in str(error) for spelling in spellings)
+def _is_unknown(name: str, error: UnknownName) -> bool:
+    return error.name == name or (error.kind == "column" and error.name == name.rpartition(".")[2])
 
 
 def compare_selected(
@@ -109,12 +110,12 @@ def compare_selected(
 
 def _by_exported_name(manifest: Manifest, selected: ReadPlan) -> dict[str, TablePlan]:
     """The source's tables, under the names that they have in the export."""
-    feeds = {feed.label: feed for feed in selected.feeds}
+    feeds = {feed.label: feed for feed in selected.tables}
     if selected.source.filters:
         return feeds
     names = [entry.name for entry in manifest.tables]
     if len(feeds) == len(names) == 1:  # a file's table is named after the file
-        return {names[0]: selected.feeds[0]}
+        return {names[0]: selected.tables[0]}
     if "files" in selected.source.moment():
         from haulage.file_source.finding.grouping import series
 
@@ -147,8 +148,8 @@ def _compare_feed(store: Store, entry: TableEntry, feed: TablePlan, kinds: tuple
     carried = [placeholder.expression for placeholder in entry.template.placeholders]
     try:
         return feed.consume(partial(_compare_scan, store, entry, kinds, feed), carried)
-    except HaulageError as error:
-        if not str(error).startswith("unknown column"):
+    except UnknownName as error:
+        if error.kind != "column":
             raise
         return mismatched(entry.name, f"the source lacks a column that the job uses: {error}")
 
@@ -188,7 +189,7 @@ def _forms(entry: TableEntry, feed: TablePlan, ours: Column, theirs: Column) -> 
 
 def _recorded_read(manifest: Manifest, request: Verify) -> Read:
     """Only the user names what is contacted, and recorded SQL reaches a database only if it is harmless."""
-    if manifest.cut.get("stepped"):
+    if manifest.cut.stepped:
         raise UsageError(
             "a pipeline's steps made this export's rows, so the source alone cannot give them; "
             "run the pipeline again to check that the export is current"
@@ -208,8 +209,7 @@ def _recorded_read(manifest: Manifest, request: Verify) -> Read:
 
 
 def _dialect(read: Read) -> str:
-    back_end = back_end_of(read.source) or "duckdb"
-    return {"mssql": "tsql", "waypoint": "sqlite"}.get(back_end, back_end)
+    return "duckdb" if is_waypoint(read.source) else dialect_at(read.source) or "duckdb"
 
 
 def _as_exported(read: Read, manifest: Manifest) -> Read:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from haulage.compare.differences import compare
 from haulage.compare.normalize import Forms, as_exported, as_imported
 from haulage.compare.row_hashes import partitioned_batches
-from haulage.databases import back_end_of, open_database
+from haulage.databases import back_end_of
 from haulage.databases.stored import Stores
 from haulage.errors import DataError, UsageError
 from haulage.execution.context import Context
@@ -24,17 +24,19 @@ from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.results import some
 from haulage.schema import TEXT, Column, Table
 from haulage.source import Part, Scan, table_named
+from haulage.sources import open_source
 from haulage.storage import Store
 from haulage.verification.result import PartitionReport, TableReport, mismatched, uncomparable
+from haulage.waypoints import is_waypoint
 
 
 def check_loaded(
     store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
 ) -> list[TableReport]:
-    if not back_end_of(request.loaded):
+    if not (back_end_of(request.loaded) or is_waypoint(request.loaded)):
         raise UsageError("--loaded takes a database; compare files with --against")
     mapping = names.Mapping(request.rename, request.set, manifest.catalog.tables)
-    with closing(open_database(Read(source=request.loaded))) as look:
+    with closing(open_source(Read(source=request.loaded), context)) as look:
         held = {table.label: table for table in look.catalog().tables}
     plans = []
     for entry in manifest.tables:
@@ -43,7 +45,7 @@ def check_loaded(
     mapping.refuse_unused(())
     reports = []
     wanted = tuple(existing.label for _, existing, _ in plans if existing)
-    with closing(open_database(Read(source=request.loaded, tables=wanted))) as target:
+    with closing(open_source(Read(source=request.loaded, tables=wanted), context)) as target:
         for entry, existing, constants in plans:
             if not existing:
                 reports.append(mismatched(entry.name, "the target does not have this table"))

@@ -85,7 +85,3 @@ class _Part:
                 size = records.nbytes + len(rows) * (300 + 8 * len(arrays))
                 count = max(1, min(8 * count, count * BATCH_BYTES // size))
                 yield pa.record_batch([arrays[name] for name in self.table.names], self.table.arrow_schema)
-
-
-def open_source(read: Read) -> WaypointSource:
-    return WaypointSource(read)

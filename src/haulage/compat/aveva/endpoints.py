@@ -18,6 +18,7 @@ from haulage.job.options import build
 from haulage.job.steps import Pin, Select
 from haulage.pipelines.variables import as_location, as_sql, refuse_secrets, sql_dialect
 from haulage.sql.names import quote, quote_all
+from haulage.waypoints import is_waypoint
 
 T = TypeVar("T")
 
@@ -209,7 +210,7 @@ def _connection(element: Element, settings: Settings) -> str:
     pieces = settings.fixed(setting)
     with placed(setting.place()):
         location = as_location(pieces)
-    if back_end_of(location) in (None, "waypoint"):
+    if is_waypoint(location) or not back_end_of(location):
         raise setting.error("expected Server=...;Database=...; or a database's URL")
     return location
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -14,10 +13,10 @@ from haulage.errors import HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.job import Read, Runtime
-from haulage.plan.table_plan import TablePlan, in_order
+from haulage.plan.parts import in_order
 from haulage.schema import JSON
-from haulage.selection import select
 from haulage.source import Scan
+from haulage.sources import open_read
 from haulage.sql.names import quote
 
 BATCH = "#batch"
@@ -28,18 +27,14 @@ _IDS_PER_CALL = 10_000
 def chosen_ids(read: Read) -> Iterator[Scan]:
     """In order, as the first column. The source is closed by then, so that an action may write to it."""
     with Context(Runtime(workers=1)) as context:
-        with select(read, context) as selected:
-            (feed,) = selected.feeds
+        with open_read(read, context) as selected:
+            (feed,) = selected.tables
             key = feed.stored.key_columns or ("id",)
             if len(key) > 1 or key[0] not in feed.stored.names:
                 raise UsageError(f"{feed.label} needs a primary key of one column, or a column called id")
-            selection = replace(
-                feed.selection, columns=quote(key[0]), order_by=read.order_by or quote(key[0])
-            )
-            scan = TablePlan(feed.source, feed.stored, selection, context).consume(
-                lambda scan: spool(scan, context)
-            )
-        yield in_order(scan, selection.order_by, context)
+            ids = feed.reselected(columns=quote(key[0]), order_by=read.order_by or quote(key[0]))
+            scan = ids.consume(lambda scan: spool(scan, context))
+        yield in_order(scan, ids.selection.order_by, context)
 
 
 def results(

@@ -15,11 +15,11 @@ from haulage.execution.context import Context
 from haulage.job import Job, Load, Read, Runtime, Write, single_step_job
 from haulage.job.file_input import EVERY_ROW
 from haulage.job.options import build
+from haulage.plan.parts import count_rows
 from haulage.plan.paths import foreign_key
-from haulage.plan.table_plan import count_rows
 from haulage.results import some
 from haulage.schema import JSON, Table
-from haulage.selection import select
+from haulage.sources import open_read
 from haulage.sql.names import quote
 
 _COMPRESSED = {None: "", "gzip": ".gz", "zstd": ".zst"}
@@ -153,16 +153,16 @@ class Application:
 def _count(read: Read) -> int:
     with (
         Context(Runtime(workers=1)) as context,
-        select(replace(read, columns="true", order_by=None), context) as selected,
+        open_read(replace(read, columns="true", order_by=None), context) as selected,
     ):
-        return selected.feeds[0].consume(count_rows)
+        return selected.tables[0].consume(count_rows)
 
 
 def _table_of(read: Read) -> Table | None:
     """None if a database does not have it yet."""
     try:
-        with Context(Runtime(workers=1)) as context, select(read, context) as selected:
-            return selected.feeds[0].stored
+        with Context(Runtime(workers=1)) as context, open_read(read, context) as selected:
+            return selected.tables[0].stored
     except HaulageError:
         if isinstance(read.source, tuple):
             raise

@@ -143,8 +143,10 @@ def _explained(label: str) -> Iterator[None]:
     try:
         yield
     except SqlServerError as error:
-        advice = " Grant SELECT on it, or --exclude it" * (error.number in _NOT_PERMITTED)
-        raise HaulageError(f"reading {label}: {error}{advice}") from None
+        if error.number in _NOT_PERMITTED:
+            message = f"reading {label}: {error} Grant SELECT on it, or --exclude it"
+            raise HaulageError(message).excludable() from None
+        raise HaulageError(f"reading {label}: {error}") from None
 
 
 def open_source(read: Read) -> SqlServerSource:

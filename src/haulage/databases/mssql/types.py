@@ -86,7 +86,7 @@ def selected(column: Column) -> str:
         raise DataError(
             f"column {column.name!r} is a sql_variant, whose values have types of their own. "
             "Convert it in --query, or --exclude it"
-        )
+        ).excludable()
     carrier, kind = travels_as(column.type)
     if family.endswith("money"):  # which would be spelled with two places
         name = f"CONVERT(decimal(19, 4), {name})"

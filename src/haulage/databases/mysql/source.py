@@ -317,8 +317,10 @@ def _explained(label: str) -> Iterator[None]:
     try:
         yield
     except MysqlError as error:
-        advice = ". Grant SELECT on it, or --exclude it" * (error.code in _NOT_PERMITTED)
-        raise MysqlError(f"reading {label}: {error}{advice}", error.code) from None
+        if error.code in _NOT_PERMITTED:
+            message = f"reading {label}: {error}. Grant SELECT on it, or --exclude it"
+            raise MysqlError(message, error.code).excludable() from None
+        raise MysqlError(f"reading {label}: {error}", error.code) from None
 
 
 def open_source(read: Read) -> MysqlSource:

@@ -169,7 +169,9 @@ class PostgresSource:
         connection = self.connection
         relations = connection.fetch(_LOCKABLE, oids)
         if denied := [name for name, _, is_readable, _ in relations if not is_readable]:
-            raise HaulageError(f"permission denied for {some(denied)}. Grant SELECT on it, or --exclude it")
+            raise HaulageError(
+                f"permission denied for {some(denied)}. Grant SELECT on it, or --exclude it"
+            ).excludable()
         early = [name for name, is_lockable, _, _ in relations if is_lockable]
         late = {
             name: f"SELECT FROM {name}"
@@ -355,6 +357,8 @@ class _Part:
 def _explained(error: PostgresError, label: str) -> PostgresError:
     advice = "".join(f". {advice}" for cause, advice in _ADVICE.items() if cause in str(error))
     explained = PostgresError(f"reading {label}: {error}{advice}", error.sqlstate, error.fields)
+    if error.sqlstate in ("42501", "0A000"):  # not permitted, or an unlogged table on a standby
+        return explained.excludable()
     return explained.quoting() if error.sqlstate.startswith("22") else explained  # the class of bad values
 
 

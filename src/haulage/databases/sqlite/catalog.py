@@ -48,7 +48,9 @@ def read_catalog(connection: sqlite3.Connection, labels: Iterable[str]) -> Catal
         try:
             tables += (_table(connection, names, indexes, *relations[label]),)
         except sqlite3.OperationalError as error:  # a broken view, or a virtual table with no module here
-            raise HaulageError(f"reading {label}: SQLite: {error}. Leave it out with --exclude") from None
+            raise HaulageError(
+                f"reading {label}: SQLite: {error}. Leave it out with --exclude"
+            ).excludable() from None
     triggers = connection.execute("SELECT name FROM sqlite_master WHERE type = 'trigger' ORDER BY name")
     left_out = [LeftOut("trigger", name, "not carried") for (name,) in triggers]
     left_out += [

@@ -47,13 +47,13 @@ def documents_step(load: Load, selected: ReadPlan, context: Context) -> Result:
         left_out=selected.catalog.unread,
         status="planned" if context.runtime.dry_run else "loaded",
     )
-    deliver(load, lambda: make_documents(selected.feeds, selected.read, load, context), result, context)
+    deliver(load, lambda: make_documents(selected.tables, selected.read, load, context), result, context)
     return result
 
 
 def _check(load: Load, selected: ReadPlan) -> None:
     target = load.target
-    if not selected.feeds:
+    if not selected.tables:
         raise HaulageError("the source has no table to make documents of")
     if selected.read.graph:
         raise UsageError("--graph goes with an import of tables, not of documents")
@@ -82,7 +82,7 @@ def _check(load: Load, selected: ReadPlan) -> None:
 
 def _partial_value(selected: ReadPlan) -> str | None:
     """A column that holds only a part of its source's value, so that each document is only a part too."""
-    for feed in selected.feeds:
+    for feed in selected.tables:
         for column in feed.table().visible().columns:
             if column.partial and (column.type == JSON or pa.types.is_nested(column.type)):
                 return column.name
@@ -103,9 +103,9 @@ def _into_table(load: Load, selected: ReadPlan, context: Context) -> Result:
     from haulage.load.sink import load_step
 
     read = selected.read
-    documents = make_documents(selected.feeds, read, load, context)
+    documents = make_documents(selected.tables, read, load, context)
     table = replace(
-        documents.table, name=selected.feeds[0].stored.name if len(read.tables) == 1 else "documents"
+        documents.table, name=selected.tables[0].stored.name if len(read.tables) == 1 else "documents"
     )
     if _makes_table(load, table):  # with room for what a later load may bring
         table = table.widened(Column(name, JSON) for name in (COLLECTIONS, PERMISSIONS))
@@ -113,7 +113,7 @@ def _into_table(load: Load, selected: ReadPlan, context: Context) -> Result:
         table = _for_postgres(table)
     coverage = _coverage(selected, table)
     rows = replace(reshaped(documents, table.columns), table=table)
-    for feed in selected.feeds:
+    for feed in selected.tables:
         if holds_documents(feed.table()):  # its columns are the documents' own
             rows = lacking(rows, partial_names(feed.table()))
     if _partial_value(selected):
@@ -130,7 +130,7 @@ def _into_table(load: Load, selected: ReadPlan, context: Context) -> Result:
 
 def _coverage(selected: ReadPlan, table: Table) -> Coverage:
     """No condition on a record can be stated for its document, so they stand for all or for unknown ones."""
-    coverages = [feed.coverage for feed in selected.feeds]
+    coverages = [feed.coverage for feed in selected.tables]
     if not all(coverage.is_all for coverage in coverages):
         return mixed(coverages, "they were made of only some records")
     omitted = [
@@ -139,7 +139,7 @@ def _coverage(selected: ReadPlan, table: Table) -> Coverage:
         if i.kind == "table" or (i.reason == EXCLUDED and i.kind != "column")
     ]
     # Nothing says what other tables the source of a query has.
-    is_query = any(feed.stored.query for feed in selected.feeds)
+    is_query = any(feed.stored.query for feed in selected.tables)
     if not omitted and not is_query:
         return ALL
     if len(selected.read.tables) == 1:  # they get a table of their own

@@ -121,7 +121,7 @@ class ListedExports:
                 f"the source has both exports ({some((store.url() for store in self.whole), 3)}) and plain "
                 f"files ({some(rows, 3)}). Read each kind in a command of its own, with a narrower source or "
                 "--exclude"
-            )
+            ).excludable()
         omissions = [Omission(found, "it is no part of an export", Cause.NO_DATA) for found in loose]
         for omission in listing.omissions:
             if not _is_in(omission.found, self.whole):
@@ -235,7 +235,7 @@ def _doubt(omissions: Sequence[Omission]) -> Coverage | None:
         elif omission.cause == Cause.UNREAD and (omission.folder or not omission.can_open):
             raise DataError(
                 f"{omission.doubt}. To read it, {omission.remedy}; or leave it out with --exclude"
-            )
+            ).excludable()
         else:
             coverage = Coverage.incomplete(omission.doubt)
     return coverage

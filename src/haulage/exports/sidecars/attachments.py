@@ -15,7 +15,8 @@ from haulage.exports.manifest import Manifest
 from haulage.exports.sidecars.sheets import exported_feed, refuse_withheld, reshaped
 from haulage.exports.sidecars.writer import SidecarWriter, digest_of
 from haulage.job.scope import DocumentFiles
-from haulage.plan.table_plan import TablePlan, counted
+from haulage.plan.parts import counted
+from haulage.plan.table_plan import TablePlan
 from haulage.privacy.withheld import masked
 from haulage.schema import TEXT, Column, Table
 from haulage.selection import ReadPlan

@@ -25,7 +25,7 @@ def spreadsheet(path: str, sheet: Spreadsheet, selected: ReadPlan) -> TableWrite
 
 
 def exported_feed(table: str, selected: ReadPlan) -> TablePlan:
-    feeds = {feed.label: feed for feed in selected.feeds}
+    feeds = {feed.label: feed for feed in selected.tables}
     feed = feeds[match_table(table, feeds)]
     if feed.selection.limit is not None:
         raise UsageError(f"a second reading of {feed.label} might pick other rows; drop --limit")

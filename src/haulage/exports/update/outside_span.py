@@ -113,7 +113,7 @@ class Rescuer:
         elif others:
             found = table.fetch(self.extent.held, others, leaving, others)
         else:  # the table has only a time, so any row may be one
-            feed = next(feed for feed in self.extent.held.feeds if feed.label == label)
+            feed = next(feed for feed in self.extent.held.tables if feed.label == label)
             found = read_aside(feed, table.write, table.entry.definition, self.context)
         if not found.rows:
             return

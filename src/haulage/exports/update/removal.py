@@ -74,7 +74,7 @@ def _spans_read(old: Version, extent: Extent) -> list[TimeSpan]:
     """The update's own span, and those of earlier runs that it overlaps."""
     read, cut = extent.read.read, old.manifest.cut
     since, until = read.since or "", read.until or FAR_FUTURE
-    earlier = old.manifest.spans or [TimeSpan(cut.get("since"), cut.get("until"), {})]
+    earlier = old.manifest.spans or [TimeSpan(cut.since, cut.until, {})]
     overlapped = [
         span for span in earlier if (span.since or "") < until and since < (span.until or FAR_FUTURE)
     ]

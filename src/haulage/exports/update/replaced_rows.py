@@ -14,7 +14,7 @@ from haulage.exports.manifest import TableEntry
 from haulage.exports.reading.source import stored_scan
 from haulage.exports.update.changes import with_files
 from haulage.exports.update.keyset import KeySet, without
-from haulage.plan.table_plan import count_rows
+from haulage.plan.parts import count_rows
 from haulage.schema import Table
 from haulage.sql.references import mentioned
 from haulage.storage import Store

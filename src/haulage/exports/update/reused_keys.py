@@ -20,7 +20,8 @@ from haulage.exports.update.keyset import KeySet, picked, without
 from haulage.exports.update.replaced_rows import Sieve
 from haulage.exports.update.row_identity import loosely_compared, unchanged_columns
 from haulage.exports.update.span import ELSEWHERE
-from haulage.plan.table_plan import TablePlan, count_rows
+from haulage.plan.parts import count_rows
+from haulage.plan.table_plan import TablePlan
 from haulage.results import count
 from haulage.schema import TEXT, Catalog, Column, ForeignKey, Table
 from haulage.schema import Sequence as Counter
@@ -107,7 +108,7 @@ class KeyReuse:
 
     def _why_restarted(self, feed: TablePlan, columns: Iterable[Column]) -> str | None:
         for column in columns:
-            now = _counter(feed.label, column, feed.source.catalog())
+            now = _counter(feed.label, column, feed.catalog)
             then = _counter(feed.label, column, self.earlier)
             if now and then and has_gone_back(now, then):
                 return f"the counter of {column.name} has gone back"
@@ -137,7 +138,7 @@ def _refusal(feed: TablePlan, key: Sequence[str], lost: int, why: str) -> DataEr
 
 def _counted(feed: TablePlan, key: Sequence[str]) -> dict[str, Column]:
     """By exported name, the source's columns in the key that the database hands out."""
-    origins, catalog = unchanged_columns(feed), feed.source.catalog()
+    origins, catalog = unchanged_columns(feed), feed.catalog
     columns = {name: feed.stored.column(origins[name]) for name in key if name in origins}
     return {name: c for name, c in columns.items() if c.identity or _counter(feed.label, c, catalog)}
 

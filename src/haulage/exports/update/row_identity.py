@@ -52,7 +52,7 @@ def require_same_time(feed: TablePlan, name: str, held: Rows, held_link: Link | 
             f"are in the span; {ELSEWHERE}"
         )
     column = feed.stored.column(name)
-    read = {table.label for table in feed.source.catalog().tables}
+    read = {table.label for table in feed.catalog.tables}
     is_linked = any(name in key.columns and key.parent in read for key in feed.stored.foreign_keys)
     if is_linked and not held_link and not pa.types.is_temporal(column.near or column.type):
         raise HaulageError(f"the export lacks the foreign key by which {label} takes its time; {ELSEWHERE}")
@@ -78,7 +78,7 @@ def matching_key(feed: TablePlan, held: Table, has_repeats: Callable[[Columns], 
     stored, recorded = feed.stored, _enforced_keys(held)
     referred = [
         key.parent_columns
-        for table in feed.source.catalog().tables
+        for table in feed.catalog.tables
         for key in table.foreign_keys
         if key.parent == feed.label
     ]
@@ -143,7 +143,7 @@ class Respellings:
 
     def _distinct(self, scan: Scan) -> dict[Key, pa.RecordBatch]:
         """Each key in the source's SQL, with a batch of that key alone."""
-        sql = dialect_of(self.feed.stored.dialect if self.feed.source.filters else "duckdb")
+        sql = dialect_of(self.feed.dialect)
         columns = [scan.table.column(name) for name in self.key]
         found = {}
         for batch in scan.batches():

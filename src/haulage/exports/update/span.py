@@ -7,6 +7,7 @@ from typing import Any
 from haulage.errors import HaulageError, UsageError
 from haulage.exports.manifest import Manifest, TimeColumn, TimeSpan
 from haulage.job.scope import Rule, instant
+from haulage.plan.cut import Cut
 from haulage.selection import ReadPlan
 from haulage.source import table_named
 
@@ -33,8 +34,8 @@ def can_update(earlier: Manifest, selected: ReadPlan, ignored: Collection[str]) 
 def extent_of(earlier: Manifest, selected: ReadPlan) -> Extent:
     if not selected.read.time_columns:
         return Extent(selected, selected)
-    held_since, held_until = earlier.cut.get("since"), earlier.cut.get("until")
-    if not held_until and selected.cut.get("until_defaulted"):  # the export has rows dated ahead, too
+    held_since, held_until = earlier.cut.since, earlier.cut.until
+    if not held_until and selected.cut.until_defaulted:  # the export has rows dated ahead, too
         selected = selected.over(selected.read.since, FAR_FUTURE)
     since, until = selected.read.since or "", selected.read.until or FAR_FUTURE
     start, end = held_since or "", held_until or FAR_FUTURE
@@ -68,7 +69,7 @@ def all_of_time(selected: ReadPlan) -> ReadPlan:
 
 def time_columns(selected: ReadPlan) -> dict[str, TimeColumn]:
     """By table, the column that its span is cut by."""
-    columns = selected.cut.get("time_columns", {})
+    columns = selected.cut.time_columns
     units = {table_named(name, columns): rule.time_unit for name, rule in selected.read.rules.items()}
     return {label: TimeColumn(name, units.get(label)) for label, name in columns.items()}
 
@@ -80,7 +81,7 @@ def _uncut(selected: ReadPlan) -> ReadPlan:
     }
     rules = {name: rule for name, rule in rules.items() if rule != Rule()}
     read = replace(selected.read, since=None, until=None, time_columns=(), rules=rules)
-    return replace(selected, read=read, cut={})
+    return replace(selected, read=read, cut=Cut())
 
 
 def _span(since: str, until: str, snapshot: dict[str, Any]) -> TimeSpan:

@@ -32,7 +32,8 @@ from haulage.exports.update.table_splice import TableSplice, has_repeats, read_a
 from haulage.exports.writer.journal import Journal
 from haulage.exports.writer.table import TableWrite
 from haulage.job.read import Read
-from haulage.plan.table_plan import TablePlan, count_rows
+from haulage.plan.parts import count_rows
+from haulage.plan.table_plan import TablePlan
 from haulage.scope.rows import Link, Rows
 from haulage.source import Part, Scan, table_named
 from haulage.sql.conditions import ALWAYS
@@ -48,11 +49,11 @@ class Splicer:
         source = ExportSource(store, earlier, Read(source=store.url()))
         self.entries = source.entries
         self.rows = Rows(source, earlier.catalog.tables, context)
-        self.cut: dict[str, str] = selected.cut["time_columns"]
+        self.cut: dict[str, str] = selected.cut.time_columns
         for label, name in self.cut.items():
             if label not in self.entries or name not in self.entries[label].definition.names:
                 raise HaulageError(f"the export has no {label}.{name} to tell the span by; {ELSEWHERE}")
-        for feed in selected.feeds:
+        for feed in selected.tables:
             if feed.label in self.cut:
                 require_same_time(feed, self.cut[feed.label], self.rows, self._dating_link(feed.label))
         columns = {label: self.rows.tables[label].column(name) for label, name in self.cut.items()}

@@ -134,7 +134,7 @@ class TableSplice:
     ) -> Scan:
         """The table's selected rows whose `columns` equal `keyed_by` in one of these `rows`."""
         keys = KeySet.of(rows, keyed_by, self.context, loose).on(columns)
-        feed = next((feed for feed in selected.feeds if feed.label == self.entry.name), None)
+        feed = next((feed for feed in selected.tables if feed.label == self.entry.name), None)
         if not (keys and feed):
             return Scan(self.new.table, [], 0)
         if listed := _listed(feed, rows, zip(columns, keyed_by, strict=True)):

@@ -24,7 +24,7 @@ from haulage.exports.writer.journal import Ending, Journal
 from haulage.formats.writing.base import Format, Piece
 from haulage.job.options import options_of, to_plain
 from haulage.job.write import Layout
-from haulage.plan.table_plan import counted
+from haulage.plan.parts import counted
 from haulage.storage import Store
 
 _PIECES_PER_CAP = 4  # so that a capped file is at least about three quarters full

@@ -13,7 +13,7 @@ from haulage.execution.spill import new_name
 from haulage.exports.data_file import DataFile
 from haulage.exports.writer.files import Encoded, FileWriter, Partition
 from haulage.exports.writer.journal import Ending
-from haulage.plan.table_plan import counted
+from haulage.plan.parts import counted
 from haulage.source import Part
 from haulage.storage import Store
 

@@ -31,7 +31,7 @@ from haulage.execution.partitioning.template import PartitionKey
 from haulage.execution.sorting.ordering import Ordering
 from haulage.execution.sorting.sort import Rows
 from haulage.execution.spill import PageWriter, new_name, page_rows, read_page
-from haulage.plan.table_plan import counted
+from haulage.plan.parts import counted
 from haulage.source import Part
 from haulage.storage import Store
 

@@ -10,7 +10,7 @@ from haulage.exports.data_file import DataFile
 from haulage.exports.writer.files import FileWriter, Partition
 from haulage.exports.writer.journal import Ending, Journal
 from haulage.exports.writer.table import TableWrite, WrittenTable
-from haulage.plan.table_plan import counted
+from haulage.plan.parts import counted
 from haulage.source import Scan, SchemaWidened, sharing_connections
 from haulage.storage import Store
 

@@ -72,7 +72,7 @@ class Account:
         raise DataError(
             f"{some(stray.name for stray in strays)}: this looks like data of {self.name}, and would be left "
             f"out ({first.reason}). To read it, {first.remedy}; to go on without it, give {' '.join(flags)}{more}"
-        )
+        ).excludable()
 
     def coverage(self, omissions: Sequence[Omission], other_tables: Iterable[Member]) -> Coverage:
         """Which rows the table's files stand for, given what else the source names."""

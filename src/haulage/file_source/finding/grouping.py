@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, takewhile
 
-from haulage.errors import HaulageError, unknown
+from haulage.errors import UnknownName
 from haulage.file_source.finding.exclusions import Exclusions
 from haulage.file_source.finding.listing import Listing
 from haulage.formats.readers import open_reader, split_name
@@ -143,9 +143,11 @@ def group(members: Sequence[Member], read: Read, as_one: bool) -> dict[str, list
     stems = dict.fromkeys(member.stem for member in members)
     if name and not (len(groups) > 1 and table_named(name, groups)):
         if has_sheets and len(groups) > 1:
-            raise HaulageError(f"{unknown('table', name, groups)} (pick one with --sheet)")
+            raise UnknownName.of("table", name, groups).worded(after=" (pick one with --sheet)")
         if len(groups) > 1 and _is_misspelt(name, groups) and not _are_one(groups):
-            raise HaulageError(f"{unknown('table', name, groups)} (to read them as one, give --one-table)")
+            raise UnknownName.of("table", name, groups).worded(
+                after=" (to read them as one, give --one-table)"
+            )
         if not (len(stems) > 1 and name in stems and name not in groups):
             return {name: list(members)}
     tables: dict[str, list[Member]] = {}

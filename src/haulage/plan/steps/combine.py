@@ -16,11 +16,11 @@ from haulage.arrow.text import to_text
 from haulage.errors import DataError
 from haulage.execution.context import Context
 from haulage.execution.spill import as_batch
+from haulage.plan.parts import in_order
 from haulage.plan.projection import narrowed
 from haulage.plan.steps.changes import each_batch
 from haulage.plan.steps.lacking import lacking, partial_names
 from haulage.plan.steps.rowwise import derived, reshaped, with_arrays
-from haulage.plan.table_plan import in_order
 from haulage.schema import TEXT, Column, Table, type_name
 from haulage.source import Scan
 from haulage.sql.lists import split_list

@@ -17,12 +17,13 @@ from haulage.execution.spill import spool
 from haulage.job.options import to_plain
 from haulage.job.steps import INDEX, Derive, Filter, MayLack, Merge, Pin, Select, Sort, Transform
 from haulage.plan.coverage import STEPPED
+from haulage.plan.parts import in_order
 from haulage.plan.projection import UNSEEN, Projection
 from haulage.plan.steps import rowwise
 from haulage.plan.steps.changes import blamed, each_batch
 from haulage.plan.steps.combine import merged
 from haulage.plan.steps.lacking import derived_from, lacking, partial_names, selected_from
-from haulage.plan.table_plan import ScanSpec, TablePlan, in_order
+from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Scan, SchemaWidened
 from haulage.sql.lists import order_terms, split_alias, split_list

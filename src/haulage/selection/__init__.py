@@ -1,33 +1,32 @@
 """Works out which rows and columns of a source a read takes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
-from haulage.databases import back_end_of
-from haulage.errors import HaulageError, UsageError, unknown
+from haulage.errors import HaulageError, UnknownName, UsageError
 from haulage.execution.context import Context
 from haulage.job.options import to_plain
 from haulage.job.read import Read
 from haulage.job.scope import Rule, instant
 from haulage.plan.coverage import owned_coverage
+from haulage.plan.cut import Cut
 from haulage.plan.paths import parents_used
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.privacy import repeated
-from haulage.privacy.withheld import Withheld, withholding_errors
+from haulage.privacy.withheld import Withheld
 from haulage.schema import Catalog, LeftOut, Table, match_table
 from haulage.source import EXCLUDED, NOT_NAMED, Shares, Sharing, Source, choose, table_named
-from haulage.sources import is_export, open_source
 from haulage.sql.names import quote
 
 if TYPE_CHECKING:
     from haulage.scope.patterns import Texts
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,36 +34,41 @@ class ReadPlan:
     read: Read  # with anything that was left to the moment filled in, so that it can be repeated
     source: Source
     catalog: Catalog
-    feeds: Sequence[TablePlan]
-    cut: dict[str, Any] = field(default_factory=dict)  # what a manifest says of scope and time
+    tables: Sequence[TablePlan]
+    cut: Cut = field(default_factory=Cut)  # what a manifest says of scope and time
     why: dict[str, str] = field(default_factory=dict)  # each table is in a scope or span
     notes: Sequence[str] = ()  # for a summary
     subjects: "Texts | None" = None  # of the graph; None for all
     withheld: Withheld = field(default_factory=Withheld)
+    has_tables: bool = False  # --table chooses among the source's tables; of plain files, it names the one
+
+    def ability(self, kind: type[T]) -> T | None:
+        """The source, if it implements this interface."""
+        return self.source if isinstance(self.source, kind) else None
 
     @property
     def asked(self) -> Read:
         """The read as it was given, which is the same each time a command is run."""
-        return replace(self.read, until=None) if self.cut.get("until_defaulted") else self.read
+        return replace(self.read, until=None) if self.cut.until_defaulted else self.read
 
     def same_read(self, recorded: Mapping[str, Any], ignored: Container[str] = ()) -> bool:
         """Whether a manifest's read is this one. An --until that was left to the moment fits any."""
         ours = to_plain(self.read)
-        if self.cut.get("until_defaulted"):
+        if self.cut.until_defaulted:
             ours["until"] = recorded.get("until")
         return all(ours.get(name) == recorded.get(name) for name in {*ours, *recorded} if name not in ignored)
 
     def with_until(self, until: str | None) -> "ReadPlan":
         """As an earlier run of the same command cut it."""
-        if not until or not self.cut.get("until_defaulted"):
+        if not until or not self.cut.until_defaulted:
             return self
         earlier = self.over(self.read.since, until)
-        return replace(earlier, cut=earlier.cut | {"until_defaulted": True})
+        return replace(earlier, cut=replace(earlier.cut, until_defaulted=True))
 
     def over(self, since: str | None, until: str | None) -> "ReadPlan":
         """The same read of the same moment, over another span."""
         read = replace(self.read, since=instant(since) if since else None, until=until and instant(until))
-        return _selected(read, self.source, self.feeds[0].context) if self.feeds else self
+        return plan_read(read, self.source, self.tables[0].context, self.has_tables) if self.tables else self
 
     def planned_rows(self, feed: TablePlan) -> int | None:
         """For a dry run: counted in a scope or span, and otherwise the source's estimate."""
@@ -78,53 +82,12 @@ def counted_rows(feed: TablePlan) -> int:
     return narrow.consume(narrow.count)
 
 
-@contextmanager
-def select(read: Read, context: Context, glance: bool = False) -> Iterator[ReadPlan]:
-    opener = partial(open_source, context=context, glance=glance)
-    with withholding_errors(read), closing(_open(read, opener)) as source:
-        selected = _selected(read, source, context)
-        with withholding_errors(read, selected.withheld.derived_names(selected.feeds)):
-            yield selected
-
-
 def recorded_sql(read: Read) -> list[str]:
     """The conditions of a scope and its rules, which run in the source."""
     return [*(read.root[1:] if read.scope else ()), *(r.where for r in read.rules.values() if r.where)]
 
 
-def _open(read: Read, opener: Callable[[Read], Source]) -> Source:
-    """A table that is not exported can still say whose a row is, so a scope sees all that it may."""
-    if read.query and read.filter:
-        raise UsageError("give a query or a filter, not both: the query can hold the condition")
-    if not read.scope or read.query:
-        return _open_with_parents(read, opener)
-    every_table = replace(read, tables=()) if _has_tables(read) else read
-    try:
-        return opener(replace(every_table, exclude=()))
-    except HaulageError as error:
-        if not read.exclude or "--exclude" not in str(error):
-            raise
-    return opener(every_table)  # the excluded tables may be ones that the role cannot read
-
-
-def _has_tables(read: Read) -> bool:
-    """Whether --table chooses among the source's tables. Of plain files, it names the one."""
-    return bool(back_end_of(read.source)) or is_export(read)
-
-
-def _open_with_parents(read: Read, opener: Callable[[Read], Source]) -> Source:
-    """Opened again for each foreign key that a path follows, so that one snapshot holds all of the tables."""
-    tables = read.tables
-    while True:
-        with ExitStack() as opened:
-            source = opened.enter_context(closing(opener(replace(read, tables=tables))))
-            if not (absent := _parents(read, source.catalog()) - set(tables)):
-                opened.pop_all()
-                return source
-        tables = (*tables, *sorted(absent))
-
-
-def _parents(read: Read, catalog: Catalog) -> set[str]:
+def parents_only(read: Read, catalog: Catalog) -> set[str]:
     """The tables that are read only because a path leads to them."""
     tables = {table.label: table for table in catalog.tables}
     named = {label for name in read.tables if (label := table_named(name, tables))}
@@ -132,18 +95,18 @@ def _parents(read: Read, catalog: Catalog) -> set[str]:
     return {parent for label in named for parent in parents_used(tables[label], sql, tables)} - named
 
 
-def _selected(read: Read, source: Source, context: Context) -> ReadPlan:
+def plan_read(read: Read, source: Source, context: Context, has_tables: bool) -> ReadPlan:
     catalog = source.catalog()
     followed = (label for table in catalog.tables for label in parents_used(table, [read.columns], {}))
     if (read.exclude or read.rules) and ".*" in (read.columns or "") and any(followed):
         raise UsageError("with --exclude or rules, list the parent's columns in --columns in place of .*")
-    if not read.scope and (parents := _parents(read, catalog)):
+    if not read.scope and (parents := parents_only(read, catalog)):
         passed = [LeftOut("table", label, NOT_NAMED) for label in sorted(parents)]
         named = tuple(table for table in catalog.tables if table.label not in parents)
         catalog = replace(catalog, tables=named, left_out=(*catalog.left_out, *passed))
     tables = {table.label: table for table in catalog.tables if table.columns}
     rules = _rules(read, catalog)
-    wanted, left_out = _wanted(read, catalog, rules)
+    wanted, left_out = _wanted(read, catalog, rules, has_tables)
     withheld = _withheld(read, source, _excluded_columns(read, catalog, rules, source.catalog()))
     excluded = withheld.excluded
     common = ScanSpec(columns=read.columns, limit=read.limit, filter=read.filter)
@@ -165,14 +128,19 @@ def _selected(read: Read, source: Source, context: Context) -> ReadPlan:
         everything = (*left_out, *columns, *absent, *catalog.left_out)
         stored = tuple(feed.stored for feed in feeds)
         return ReadPlan(
-            read, source, replace(catalog, tables=stored, left_out=everything), feeds, withheld=withheld
+            read,
+            source,
+            replace(catalog, tables=stored, left_out=everything),
+            feeds,
+            withheld=withheld,
+            has_tables=has_tables,
         )
 
     if not (read.scope or read.time_columns or read.graph_subjects):
         return taking({label: (tables[label], read.where) for label in wanted})
     from haulage.scope import plan, privacy
 
-    moment = {"until_defaulted": True} if read.time_columns and not read.until else {}
+    moment = bool(read.time_columns) and not read.until
     read = replace(read, until=_start(source, read)) if moment else read
     questions = privacy.DiscreetRows(source, list(tables.values()), context, excluded)
     privacy.check_patterns(read, questions, withheld)
@@ -180,14 +148,21 @@ def _selected(read: Read, source: Source, context: Context) -> ReadPlan:
     made = planner.plan
     selected = taking(made.tables, made.left_out)
     if made.cut:
-        for feed in selected.feeds:
+        for feed in selected.tables:
             dialect = feed.stored.dialect if source.filters else "duckdb"
             feed.owned = owned_coverage(made.cut, feed.stored, dialect)
     if planner.owner:
-        withheld = privacy.guard(selected.feeds, withheld, planner.within_reach)
-        trimmed = privacy.trimmed(selected.catalog, selected.feeds, questions, tables[planner.owner.root])
+        plans, withheld = privacy.guard(selected.tables, withheld, planner.within_reach)
+        selected = replace(selected, tables=plans)
+        trimmed = privacy.trimmed(selected.catalog, selected.tables, questions, tables[planner.owner.root])
         selected = replace(selected, catalog=trimmed, withheld=withheld)
-    return replace(selected, cut=made.cut | moment, why=made.why, notes=made.notes, subjects=made.subjects)
+    return replace(
+        selected,
+        cut=replace(made.cut, until_defaulted=moment),
+        why=made.why,
+        notes=made.notes,
+        subjects=made.subjects,
+    )
 
 
 def _start(source: Source, read: Read) -> str:
@@ -210,12 +185,14 @@ def _rules(read: Read, catalog: Catalog) -> dict[str, Rule]:
     return rules
 
 
-def _wanted(read: Read, catalog: Catalog, rules: Mapping[str, Rule]) -> tuple[list[str], list[LeftOut]]:
+def _wanted(
+    read: Read, catalog: Catalog, rules: Mapping[str, Rule], has_tables: bool
+) -> tuple[list[str], list[LeftOut]]:
     """The tables that may be exported, and the others."""
     labels = [table.label for table in catalog.tables]
     left_out: list[LeftOut] = []
-    if read.scope and not read.query and (_has_tables(read) or read.exclude):
-        named = read if _has_tables(read) else replace(read, tables=())
+    if read.scope and not read.query and (has_tables or read.exclude):
+        named = read if has_tables else replace(read, tables=())
         labels, left_out = choose(dict.fromkeys(labels, "table"), named)
     reasons = {table.label: "it has no columns" for table in catalog.tables if not table.columns}
     reasons |= {label: rule.leave_out for label, rule in rules.items() if rule.leave_out}
@@ -288,5 +265,5 @@ def _named_columns(names: Sequence[str], catalog: Catalog, flag: str) -> dict[st
             columns = [
                 f"{table.label}.{column}" for table in tables.values() for column in table.visible().names
             ]
-            raise HaulageError(f"{flag}: " + unknown("table or column", name, [*tables, *absent, *columns]))
+            raise UnknownName.of("table or column", name, [*tables, *absent, *columns]).worded(f"{flag}: ")
     return {label: tuple(columns) for label, columns in named.items()}

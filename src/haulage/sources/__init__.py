@@ -1,10 +1,13 @@
 """Picks the back end for whatever a user names as a source. Each is imported on use."""
 
 import pkgutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 from haulage.databases import back_end_of, open_database
+from haulage.errors import HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.exports.manifest import has_manifest, refuse_headless
 from haulage.exports.publish import refuse_unfinished
@@ -13,9 +16,12 @@ from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of
 from haulage.job.read import Read
+from haulage.privacy.withheld import withholding_errors
 from haulage.secrets import redact
+from haulage.selection import ReadPlan, parents_only, plan_read
 from haulage.source import Source
 from haulage.storage import open_store
+from haulage.waypoints import is_waypoint
 
 UNUSED_BY_EXPORTS = (
     *("delimiter", "encoding", "input_quote", "input_null", "sheet", "records", "skip_rows", "skip_footer"),
@@ -27,6 +33,10 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
     """A `glance` reads a few rows, and so spares an export's checksums."""
     if isinstance(read.source, str):
         redact(read.source)  # which notes a password with spaces, in case an error quotes the source
+    if is_waypoint(read.source):
+        from haulage.waypoints.source import WaypointSource
+
+        return WaypointSource(read)
     if back_end_of(read.source):
         _refuse_unused(read, unused_by_database(read))
         return open_database(read)
@@ -57,7 +67,7 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
 
 def unused_by_database(read: Read) -> Collection[str]:
     """Haulage itself sets `raw_records` when it makes documents."""
-    if back_end_of(read.source) == "waypoint":
+    if is_waypoint(read.source):
         return ()
     return [name for name in options_of(FileInput) if name != "raw_records"]
 
@@ -92,4 +102,45 @@ def _opener(read: Read) -> str | None:
         return "haulage.documents.marklogic:open_source"
     paths = location if isinstance(location, list | tuple) and location else [location]
     is_files = all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths)
-    return None if is_files else "haulage.plan.objects:ObjectSource"
+    return None if is_files else "haulage.sources.objects:ObjectSource"
+
+
+@contextmanager
+def open_read(read: Read, context: Context, glance: bool = False) -> Iterator[ReadPlan]:
+    opener = partial(open_source, context=context, glance=glance)
+    with withholding_errors(read), closing(_open(read, opener)) as source:
+        selected = plan_read(read, source, context, bool(read.scope) and _has_tables(read))
+        with withholding_errors(read, selected.withheld.derived_names(selected.tables)):
+            yield selected
+
+
+def _open(read: Read, opener: Callable[[Read], Source]) -> Source:
+    """A table that is not exported can still say whose a row is, so a scope sees all that it may."""
+    if read.query and read.filter:
+        raise UsageError("give a query or a filter, not both: the query can hold the condition")
+    if not read.scope or read.query:
+        return _open_with_parents(read, opener)
+    every_table = replace(read, tables=()) if _has_tables(read) else read
+    try:
+        return opener(replace(every_table, exclude=()))
+    except HaulageError as error:
+        if not read.exclude or not error.is_excludable:
+            raise
+    return opener(every_table)  # the excluded tables may be ones that the role cannot read
+
+
+def _has_tables(read: Read) -> bool:
+    """Whether --table chooses among the source's tables. Of plain files, it names the one."""
+    return is_waypoint(read.source) or bool(back_end_of(read.source)) or is_export(read)
+
+
+def _open_with_parents(read: Read, opener: Callable[[Read], Source]) -> Source:
+    """Opened again for each foreign key that a path follows, so that one snapshot holds all of the tables."""
+    tables = read.tables
+    while True:
+        with ExitStack() as opened:
+            source = opened.enter_context(closing(opener(replace(read, tables=tables))))
+            if not (absent := parents_only(read, source.catalog()) - set(tables)):
+                opened.pop_all()
+                return source
+        tables = (*tables, *sorted(absent))
