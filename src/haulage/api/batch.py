@@ -11,7 +11,7 @@ from haulage.compat.c3.spec import BatchExportSpec, BatchImportSpec, PartiallyAp
 from haulage.errors import explained
 from haulage.history.record import JobStatus
 from haulage.history.running import RunningJob
-from haulage.job.options import location
+from haulage.job.parsers import path_as_text
 
 __all__ = [
     "BatchExportSpec",
@@ -69,6 +69,6 @@ def _start(
     from haulage.compat.c3.jobs import Application
 
     with explained():
-        job = Application(location(database), os.fspath(root), actions or {}).job(spec, options)
+        job = Application(path_as_text(database), os.fspath(root), actions or {}).job(spec, options)
     running = start(job)
     return BatchJob(running.id, running._outcome)

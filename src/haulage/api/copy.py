@@ -10,7 +10,7 @@ from haulage.api.jobs import run_job
 from haulage.api.pipeline import script_at
 from haulage.errors import UsageError, explained
 from haulage.job import Job, Load
-from haulage.job.options import location
+from haulage.job.parsers import path_as_text
 from haulage.progress import Progress
 from haulage.results import JobResult
 from haulage.storage import open_store
@@ -47,7 +47,7 @@ def copy_jobs(statement: str | os.PathLike[str], source: Any = None, **options: 
             script = Text.decoded(script_at(Path(text), "script", _LONGEST_SCRIPT), text)
         if len(script.text) > _LONGEST_SCRIPT:
             raise UsageError(f"the statement is longer than a script may be ({_LONGEST_SCRIPT:,} characters)")
-        return translate(script, location(source), options)
+        return translate(script, path_as_text(source), options)
 
 
 def _for_an_export(job: Job) -> Job:

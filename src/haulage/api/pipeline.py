@@ -12,7 +12,8 @@ from typing import Any
 from haulage.api.jobs import run_job
 from haulage.errors import UsageError, explained
 from haulage.job import Job, Runtime, Stream, Write
-from haulage.job.options import build_each, named_values, to_plain
+from haulage.job.options import build_each, to_plain
+from haulage.job.parsers import named_values
 from haulage.progress import Progress
 from haulage.results import JobResult
 

@@ -13,9 +13,10 @@ from haulage import __version__
 from haulage.cli.command import Command
 from haulage.cli.commands import MODULES, command_named
 from haulage.errors import UsageError, nearest
-from haulage.job.options import REQUIRED, Option, options_of
+from haulage.job.options import REQUIRED, Kind, Option, options_of
 
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 wrong usage, 3 verify found a difference, 4 done with rejects"
+_ADVICE_IF_REPEATED = {"sql": "; join conditions with AND", "sql_list": "; give one list, with commas"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,13 +29,18 @@ class Parser(argparse.ArgumentParser):
 
 
 class _OneValue(argparse.Action):
-    """A second --where must not replace the first, nor an unset shell variable stand for every row."""
+    """Stores a value, and refuses a second: another --where must not silently replace the first."""
+
+    def __init__(self, *arguments: Any, kind: Kind = "plain", **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.kind = kind
 
     def __call__(self, parser: argparse.ArgumentParser, given: Any, value: Any, flag: Any = None) -> None:
         if flag and getattr(given, self.dest) not in (self.default, value):
-            advice = {"SQL": "; join conditions with AND", "LIST": "; give one list, with commas"}
-            parser.error(f"{flag} is given twice{advice.get(str(self.metavar), '')}")
-        if self.metavar in ("SQL", "LIST") and not value.strip():
+            parser.error(f"{flag} is given twice{_ADVICE_IF_REPEATED.get(self.kind, '')}")
+        if (
+            self.kind in ("sql", "sql_list") and not value.strip()
+        ):  # an unset variable must not mean every row
             parser.error(f"{flag} is empty")
         setattr(given, self.dest, value)
 
@@ -119,11 +125,12 @@ def _listed_under(group: type, command: Command) -> list[Option]:
 def _taking(item: Option) -> dict[str, Any]:
     if item.type is bool:
         return {"action": "store_false" if item.default is True else "store_true"}
-    repeats = typing.get_origin(item.type) in (tuple, dict)
-    return {"action": "append" if repeats else None, "metavar": item.declared.metavar}
+    if typing.get_origin(item.type) in (tuple, dict):
+        return {"action": "append", "metavar": item.metavar}
+    return {"kind": item.kind, "metavar": item.metavar}
 
 
 def _help(item: Option) -> str:
-    text = item.declared.help.replace("%", "%%")
+    text = item.help.replace("%", "%%")
     has_default = item.default is not REQUIRED and item.default and item.type is not bool
     return f"{text} Default: {item.default}." if has_default and "default" not in text.lower() else text

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from haulage.arrow.arrays import storage_of
 from haulage.errors import DataError
-from haulage.job.documents import Making
+from haulage.job.documents import DocumentOptions
 from haulage.schema import JSON, TEXT, Column, Key, Table
 
 URI, DOC, CONTENT_TYPE = "uri", "doc", "content_type"
@@ -36,7 +36,7 @@ def holds_documents(table: Table) -> bool:
     return {URI, DOC} <= set(table.visible().names) <= set(NAMES)
 
 
-def given_details(making: Making) -> dict[str, Any]:
+def given_details(making: DocumentOptions) -> dict[str, Any]:
     """What the options give to every document."""
     permissions: dict[str, list[str]] = {}
     for role, capability in dict.fromkeys(

@@ -16,7 +16,7 @@ from haulage.documents.json_tree import follow, is_array, is_object, trimmed
 from haulage.documents.records import DIGEST, TABLE, place
 from haulage.documents.table import DOC, URI
 from haulage.errors import DataError, UsageError
-from haulage.job.documents import Making, replacements, template_pieces
+from haulage.job.documents import DocumentOptions, replacements, template_pieces
 from haulage.job.file_input import FILE, LINE
 from haulage.schema import JSON, TEXT, UUID
 
@@ -37,7 +37,7 @@ def uuids(records: pa.RecordBatch) -> pa.Array:
 
 @dataclass(frozen=True)
 class UriRule:
-    making: Making
+    making: DocumentOptions
     has_uris: bool  # the records are documents already
 
     @property

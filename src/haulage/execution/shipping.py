@@ -62,7 +62,7 @@ class Packer:
         self._locations: set[str] = set()
         self._settings: list[dict[str, str]] = []
         for _, declared, value in options_in(job):
-            if declared.location and isinstance(value, str) and redact(value) != value:
+            if declared.is_location and isinstance(value, str) and redact(value) != value:
                 self._locations.add(value)
             elif declared.secret and isinstance(value, dict) and value:
                 self._settings.append(value)

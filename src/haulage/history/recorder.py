@@ -168,7 +168,7 @@ def _describe(job: Any) -> str:
     places = [
         (name, redact(value) if isinstance(value, str) else f"<{type(value).__name__}>")
         for name, declared, value in options_in(job)
-        if declared.location and name in ("source", "against", "loaded", *_VERBS)
+        if declared.is_location and name in ("source", "against", "loaded", *_VERBS)
     ]
     verbs = [_VERBS[name] for name, _ in places if name in _VERBS]
     return " ".join([verbs[0] if len(verbs) == 1 else "run", *dict.fromkeys(place for _, place in places)])

@@ -12,15 +12,15 @@ from typing import Any
 
 from haulage.errors import HaulageError, UsageError
 from haulage.job.credentials import (
-    declarations,
+    given_fields,
     holds_known_secret,
     is_part_of_a_job,
     public_settings,
     secrets_in,
     unmasked,
 )
-from haulage.job.options import Declaration
-from haulage.job.options import location as as_location
+from haulage.job.options import Option
+from haulage.job.parsers import path_as_text
 from haulage.secrets import MASK, redact, remember
 
 # Were any variable taken, a password that equals $USER would be given away.
@@ -36,14 +36,14 @@ class Unrepeatable(UsageError):
 def store(job: Any, with_secrets: bool = False) -> Any:
     """`with_secrets` is for a pipe to another process, never for the disk."""
 
-    def plain(value: Any, name: str, declared: Declaration | None) -> Any:
-        value = as_location(value)
+    def plain(value: Any, name: str, declared: Option | None) -> Any:
+        value = path_as_text(value)
         if is_part_of_a_job(value):
             kind = type(value)
-            fields = {own: plain(member, own, how) for own, how, member in declarations(value)}
+            fields = {own: plain(member, own, how) for own, how, member in given_fields(value)}
             return {"part": [f"{kind.__module__}:{kind.__qualname__}", fields]}
-        if declared and declared.location:
-            if isinstance(value, tuple | list) and all(isinstance(as_location(v), str) for v in value):
+        if declared and declared.is_location:
+            if isinstance(value, tuple | list) and all(isinstance(path_as_text(v), str) for v in value):
                 return [plain(member, name, declared) for member in value]
             if not isinstance(value, str):
                 return {"withheld": f"its {name} is a Python {type(value).__name__}"}

@@ -1,4 +1,7 @@
-"""The one job description. Every front builds this and nothing else."""
+"""The job description: streams of rows, each with a read and steps. Every front builds this and nothing else.
+
+A job's record names these classes by module and name (history/stored.py), so moving one breaks older records.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +32,7 @@ STEPS: dict[str, type[Step]] = {
 
 @dataclass(frozen=True)
 class Stream:
-    """Rows and what happens to them. With several tables, the steps apply to each.
+    """A flow of rows and the steps applied to them. With several tables, the steps apply to each.
 
     The rows are those of `read`, or else those that leave the earlier streams named in `inputs`, in turn.
     """
@@ -44,11 +47,13 @@ class Stream:
 
 @dataclass(frozen=True)
 class Job:
+    """Everything that one command does: its streams, in order, and how they are run."""
+
     streams: tuple[Stream, ...]
     runtime: Runtime = Runtime()
 
 
 def single_step_job(step: type[Write] | type[Load], values: dict[str, Any]) -> Job:
-    """The job of `export` or `import`, from one flat set of options."""
+    """Build the job of `export` or `import` from one flat set of options."""
     read, built, runtime = build_each(values, Read, step, Runtime)
     return Job((Stream(read, (built,)),), runtime)

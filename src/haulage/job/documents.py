@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 from haulage.errors import UsageError, unknown
-from haulage.job.options import option, options, options_of, positive
+from haulage.job.options import inherited_options, option, options_of
+from haulage.job.parsers import positive
 from haulage.job.read import Read
 
 CAPABILITIES = ("read", "update", "insert", "execute", "node-update")
@@ -14,11 +15,12 @@ _JAVA_REPLACEMENT = re.compile(r"\\(.)|\$(\d)|\$\{(\w+)\}", re.DOTALL)
 
 
 def is_marklogic(location: object) -> bool:
+    """Whether a location is the URL of a MarkLogic server."""
     return isinstance(location, str) and location.startswith("marklogic://")
 
 
 def replacements(text: str) -> list[tuple[re.Pattern[str], str]]:
-    """The pairs of --uri-replace, which are spelled as in Java, as `re.sub` takes them."""
+    """Parse --uri-replace, which is written as in Java, into pairs of arguments for `re.sub`."""
     words = text.split(",")
     if len(words) % 2 or not all(re.fullmatch("'.*'", word) for word in words[1::2]):
         raise ValueError("expected pairs such as regex,'text', with the text in single quotes")
@@ -36,7 +38,7 @@ def replacements(text: str) -> list[tuple[re.Pattern[str], str]]:
 
 
 def template_pieces(template: str) -> list[str]:
-    """Literal text at even places, and the fields between at odd ones."""
+    """Split a URI template. Literal text is at the even indexes, and the fields are at the odd ones."""
     pieces = re.split(r"\{([^{}]+)\}", template)
     if not template or any("{" in text or "}" in text for text in pieces[::2]):
         raise ValueError("braces must each enclose a key or a pointer, as in /order/{id}.json")
@@ -53,18 +55,18 @@ def _template(text: str) -> str:
     return text
 
 
-def _commas(value: str | Iterable[str]) -> tuple[str, ...]:
+def _split_commas(value: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(word for text in ([value] if isinstance(value, str) else value) for word in text.split(","))
 
 
 def _collections(value: str | Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, _commas(value))))
+    return tuple(dict.fromkeys(filter(None, _split_commas(value))))
 
 
 def _permissions(value: str | Iterable[str] | Mapping[str, Any]) -> tuple[str, ...]:
     if isinstance(value, Mapping):
-        value = [f"{role},{each}" for role, granted in value.items() for each in _commas(granted)]
-    words = _commas(value)
+        value = [f"{role},{each}" for role, granted in value.items() for each in _split_commas(granted)]
+    words = _split_commas(value)
     if len(words) % 2 or not all(words):
         raise ValueError("expected pairs such as staff,read,staff,update")
     for capability in words[1::2]:
@@ -73,9 +75,9 @@ def _permissions(value: str | Iterable[str] | Mapping[str, Any]) -> tuple[str, .
     return tuple(word.lower() if place % 2 else word for place, word in enumerate(words))
 
 
-@options
-class Delivery:
-    """What only MarkLogic takes."""
+@inherited_options
+class MarkLogicOptions:
+    """The options that only a load into MarkLogic takes."""
 
     batch_size: int = option(200, "MarkLogic: documents in a request.", "N", parse=positive)
     thread_count: int = option(4, "MarkLogic: requests at a time.", "N", parse=positive)
@@ -84,12 +86,15 @@ class Delivery:
     transform_params: str | None = option(None, "The transform's parameters.", "NAME,VALUE,...")
     transform_params_delimiter: str = option(",", "What separates those (default: a comma).", "D")
     abort_on_write_failure: bool = option(False, "MarkLogic: stop at the first request that fails.")
-    failed_documents_path: str | None = option(None, "MarkLogic: zip refused documents into here.", "DIR")
+    failed_documents_path: str | None = option(
+        None, "MarkLogic: zip refused documents into here.", "DIR", kind="path"
+    )
     incremental_write: bool = option(False, "MarkLogic: keep a hash, and send only what has changed.")
     incremental_write_hash_name: str = option("incrementalWriteHash", "That hash's metadata key.", "NAME")
 
     @property
     def transform_values(self) -> dict[str, str]:
+        """The server-side transform's parameters, by name."""
         if not self.transform_params:
             return {}
         words = self.transform_params.split(self.transform_params_delimiter or ",")
@@ -98,9 +103,9 @@ class Delivery:
         return dict(zip(words[::2], words[1::2], strict=True))
 
 
-@options
-class Making:
-    """What a document holds, and what it is called."""
+@inherited_options
+class DocumentOptions:
+    """The options that decide a document's content, URI and metadata."""
 
     json_root_name: str | None = option(None, "Nest each record under this key.", "NAME")
     xml_root_name: str | None = option(None, "Write XML documents, with this root element.", "NAME")
@@ -122,36 +127,40 @@ class Making:
     doc_prop: dict[str, str] = option({}, "A property for each document.", "KEY=VALUE")
 
 
-@options
-class Documents(Delivery, Making):
+@inherited_options
+class Documents(MarkLogicOptions, DocumentOptions):
+    """All the options for loading records as documents."""
+
     documents: bool = option(False, "Load each record as one document, keyed by URI.")
     conform: bool = option(False, "Give every document the keys of all of them, in order, with nulls.")
 
     def given(self, group: type) -> list[str]:
-        """The flags of a group that differ from their defaults."""
+        """Return the flags of a group whose options differ from their defaults."""
         declared = options_of(group).values()
         return [item.flags[0] for item in declared if item.flags and getattr(self, item.name) != item.default]
 
     @property
     def wants_documents(self) -> bool:
+        """Whether the load makes documents, and not table rows."""
         return bool(self.given(Documents)) or is_marklogic(getattr(self, "target", None))
 
     @property
     def reshapes(self) -> bool:
+        """Whether a document differs from its record's own text."""
         return bool(self.conform or self.ignore_null_fields or self.json_root_name or self.xml_root_name)
 
     def for_tables(self) -> Self:
-        """The same step, once its documents have been made."""
+        """Return the same load without its document options, for when the documents have been made."""
         return replace(self, **{name: item.default for name, item in options_of(Documents).items()})
 
     def reading(self, read: Read) -> Read:
-        """The read, told not to look for columns where documents need none."""
+        """Return the read, set to skip column inference if the documents need no columns."""
         needs_columns = read.where or read.order_by or not keeps_text(read)
         return read if needs_columns or not self.wants_documents else replace(read, raw_records=True)
 
 
 def keeps_text(read: Read) -> bool:
-    """Whether a record's own text still says all that the read makes of it."""
+    """Whether a read leaves each record as it is, so that the record's own text can be the document."""
     choice = (read.columns, read.exclude, read.query, read.drop_empty_columns)
     types = (read.types, read.all_text, read.prefer_decimal, read.decimal_mark)
     times = (read.date_format, read.timestamp_format, read.time_zone, read.infer_timestamps)

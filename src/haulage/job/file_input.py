@@ -4,7 +4,8 @@ import codecs
 import zoneinfo
 from typing import Literal
 
-from haulage.job.options import not_negative, option, options, size
+from haulage.job.options import option, options
+from haulage.job.parsers import not_negative, size
 
 # The hidden columns that say where a record came from. A scan gives them if its table has them.
 FILE = "#file"  # the file's path or URL
@@ -13,7 +14,7 @@ SHEET = "#sheet"  # in a workbook
 RAW = "#raw"  # the record's own text, in JSON and XML
 AS_WRITTEN = "#text "  # before a column's name: its values as the file spells them
 
-JsonHabit = Literal[
+JsonExtension = Literal[
     "comments",
     "single-quotes",
     "unquoted-names",
@@ -23,11 +24,12 @@ JsonHabit = Literal[
     "control-characters",
     "trailing-commas",
 ]
-# For another system's front, whose files are written by programs, and which has no flag to say so.
+# Options that read every row as data. The vendor fronts set them, since programs write their files.
 EVERY_ROW = {"total_rows": "keep", "repeated_headers": "keep"}
 
 
 def character(value: str) -> str:
+    """Parse one ASCII character, such as a delimiter."""
     value = {"\\t": "\t", "tab": "\t"}.get(value, value)
     if len(value) != 1 or not value.isascii() or value in "\r\n":
         raise ValueError("expected one ASCII character, or tab")
@@ -35,10 +37,12 @@ def character(value: str) -> str:
 
 
 def quote_character(value: str) -> str:
+    """Parse a quote character, or `none`."""
     return "" if value in ("", "none") else character(value)
 
 
 def encoding_name(name: str) -> str:
+    """Parse a character set's name into Python's own name for it."""
     try:
         "".encode(name)
     except LookupError:
@@ -61,6 +65,8 @@ def _time_zone(name: str) -> str:
 
 @options
 class FileInput:
+    """The options for reading plain files."""
+
     input_format: str | None = option(None, "The files' format (default: by extension).", "F")
     encoding: str | None = option(
         None, "The files' character set (default: UTF-8).", "E", parse=encoding_name
@@ -100,7 +106,7 @@ class FileInput:
     repeated_headers: Literal["keep", "skip"] | None = option(
         None, "Read rows that repeat the header as data (keep), or pass over them (skip).", "WHAT"
     )
-    json_allow: tuple[JsonHabit, ...] = option(
+    json_allow: tuple[JsonExtension, ...] = option(
         (), "Accept JSON with comments, trailing-commas, non-finite numbers, single-quotes...", "HABIT"
     )
     one_table: bool = option(False, "Read all the files as one table, whatever their names and columns.")

@@ -1,12 +1,13 @@
 """How each file is encoded."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from haulage.errors import UsageError
 from haulage.job.file_input import character, encoding_name, quote_character
-from haulage.job.options import build, option, options, positive, size, sql_list
+from haulage.job.options import build, option, options
+from haulage.job.parsers import positive, size
 
 _LINE_ENDS = {"lf": "\n", "crlf": "\r\n", "cr": "\r", "\\n": "\n", "\\r\\n": "\r\n", "\\r": "\r"}
 _COLOURS = {
@@ -30,7 +31,7 @@ def _line_end(value: str) -> str:
     return value
 
 
-def _version(value: int | str) -> int:
+def _version(value: int) -> int:
     if str(value) not in ("1", "2"):
         raise ValueError("expected 1 or 2")
     return int(value)
@@ -47,8 +48,10 @@ def _colour(value: str) -> str:
 class Style:
     """How some of a worksheet's cells look."""
 
-    when: str | None = option(None, "The rows, as a DuckDB condition (default: all).", "SQL", flags=())
-    columns: str | None = option(None, "The columns (default: the whole row).", flags=(), parse=sql_list)
+    when: str | None = option(
+        None, "The rows, as a DuckDB condition (default: all).", "SQL", kind="sql", flags=()
+    )
+    columns: str | None = option(None, "The columns (default: the whole row).", flags=(), kind="sql_list")
     fill: str | None = option(None, "The background colour.", flags=(), parse=_colour)
     color: str | None = option(None, "The text's colour.", flags=(), parse=_colour)
     bold: bool = option(False, "Bold text.", flags=())
@@ -60,12 +63,16 @@ class Style:
             raise UsageError("a style needs one of fill, color, bold, italic and number_format")
 
 
-def _styles(value: Any) -> tuple[Style, ...]:
-    return tuple(map(_style, value if isinstance(value, list | tuple) else [value]))
+_GivenStyle = str | Mapping[str, Any] | Style
 
 
-def _style(value: str | Mapping[str, Any] | Style) -> Style:
-    """As text: `fill=red; bold; when=amount < 0`. A condition or number format may hold semicolons."""
+def _styles(value: _GivenStyle | Sequence[_GivenStyle]) -> tuple[Style, ...]:
+    given: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    return tuple(map(_style, given))
+
+
+def _style(value: _GivenStyle) -> Style:
+    """Parse a style. As text it is `fill=red; bold; when=amount < 0`, and a value may hold semicolons."""
     if isinstance(value, str):
         items = re.split(r";\s*(?=[a-z_-]{4,}\s*=|(?:bold|italic)\s*(?:;|$))", value.strip().rstrip(";"))
         parts = (item.partition("=") for item in items)
@@ -77,6 +84,8 @@ def _style(value: str | Mapping[str, Any] | Style) -> Style:
 
 @options
 class FileOutput:
+    """The options of the output formats."""
+
     format: str | None = option(
         None,
         "parquet, csv, csv-excel, tsv, jsonl, json, xlsx, xml, eiwm, binary or table "
@@ -112,7 +121,7 @@ class FileOutput:
     used_columns: bool = option(False, "Give each file only the columns in which its own rows have a value.")
 
     sheet_name: str | None = option(None, "The worksheet's name (default: the table's).", "NAME")
-    sheet_by: str | None = option(None, "One worksheet for each value of this expression.", "SQL")
+    sheet_by: str | None = option(None, "One worksheet for each value of this expression.", "SQL", kind="sql")
     sheet_rows: int | None = option(
         None, "At most this many rows on a worksheet (default: all that fit).", "N", parse=positive
     )
@@ -140,11 +149,13 @@ class FileOutput:
     )
 
     content: str | None = option(
-        None, "The columns that make up a binary file (default: the one of bytes).", "LIST", parse=sql_list
+        None, "The columns that make up a binary file (default: the one of bytes).", "LIST", kind="sql_list"
     )
-    content_rule: str | None = option(None, "Or choose them by a condition on `name` and `type`.", "SQL")
+    content_rule: str | None = option(
+        None, "Or choose them by a condition on `name` and `type`.", "SQL", kind="sql"
+    )
 
     @property
     def expressions(self) -> list[str]:
-        """What the format evaluates: the columns that these use must come with the rows."""
+        """The expressions that the format evaluates. The columns that they use must come with the rows."""
         return [sql for sql in (self.sheet_by, *(style.when for style in self.styles)) if sql]

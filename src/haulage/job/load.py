@@ -5,26 +5,38 @@ from typing import Any, Literal
 
 from haulage.errors import UsageError
 from haulage.job.documents import Documents
-from haulage.job.options import REQUIRED, location, option, options, positive
-from haulage.job.waypoint import WaypointOutput
+from haulage.job.options import REQUIRED, inherited_options, option, options
+from haulage.job.parsers import positive
 
 Mode = Literal["add", "skip", "upsert", "sync", "replace", "append"]
 
 
-def _moment(value: str | datetime) -> str:
+def _timestamp(value: str | datetime) -> str:
     moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
 
 
-def _seconds(value: float | str) -> float:
+def _seconds(value: float) -> float:
     if not 0 <= float(value) <= 2_000_000:
         raise ValueError("expected a number of seconds, or 0 for no limit")
     return float(value)
 
 
+@inherited_options
+class WaypointOutput:
+    """The options that pass changes and deletions on through a waypoint."""
+
+    delete_when: str | None = option(
+        None, "A row that matches deletes its key from the target.", "SQL", kind="sql"
+    )
+    only_changed: bool = option(False, "After a waypoint, pass on only the rows that changed it.", flags=())
+
+
 @options
 class Load(Documents, WaypointOutput):
-    target: Any = option(REQUIRED, "A database URL or SQLite path.", flags=(), parse=location, location=True)
+    """The step that loads rows into a database, a waypoint, a document store or a function."""
+
+    target: Any = option(REQUIRED, "A database URL or SQLite path.", flags=(), kind="location")
     mode: Mode = option("add", "How to merge: add, skip, upsert, sync, replace or append.", "M")
     key: tuple[str, ...] = option(
         (), "The columns that identify a row (default: the primary key).", "[TABLE:]LIST"
@@ -32,15 +44,19 @@ class Load(Documents, WaypointOutput):
     rename: dict[str, str] = option({}, "Load a table or a column under another name.", "OLD=NEW")
     add_columns: bool = option(False, "Add the columns that an existing table lacks.")
     set: dict[str, str] = option({}, "Give every row this value; none is NULL.", "[TABLE.]COL=VALUE")
-    rejects: str | None = option(None, "Keep refused rows in this file, and load the rest.", "FILE")
+    rejects: str | None = option(
+        None, "Keep refused rows in this file, and load the rest.", "FILE", kind="path"
+    )
     delete_within: str | None = option(
         None, "What a load may delete, in the target's SQL (default: the input's selection).", "SQL"
     )
 
-    target_table: str | None = option(None, "Each row's table, such as tags_{site}.", "TEMPLATE")
+    target_table: str | None = option(
+        None, "Each row's table, such as tags_{site}.", "TEMPLATE", kind="template"
+    )
     created_column: str | None = option(None, "Stamp inserted rows in this column.", "COL")
     updated_column: str | None = option(None, "Stamp inserted and changed rows in this column.", "COL")
-    timestamp: str | None = option(None, "The time to stamp (default: now).", "T", parse=_moment)
+    timestamp: str | None = option(None, "The time to stamp (default: now).", "T", parse=_timestamp)
     history_table: str | None = option(None, "Record each change in this table: {table}_history.", "NAME")
     buffer_rows: int | None = option(None, "Stage at most this many rows at a time.", "N", parse=positive)
     timeout: float | None = option(None, "The longest that a statement may take.", "SECONDS", parse=_seconds)
@@ -56,7 +72,6 @@ class Load(Documents, WaypointOutput):
         return self.mode in ("upsert", "sync", "replace")
 
     def __post_init__(self) -> None:
-        getattr(super(), "__post_init__", lambda: None)()
         if self.delete_when and self.mode == "append":
             raise UsageError("--mode append deletes nothing, so it takes no --delete-when")
         if self.delete_within and not (self.deletes or self.delete_when):

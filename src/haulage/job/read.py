@@ -4,17 +4,44 @@ from typing import Any
 
 from haulage.errors import UsageError
 from haulage.job.file_input import FileInput
-from haulage.job.options import REQUIRED, location, not_negative, option, options, sql_list
+from haulage.job.options import REQUIRED, inherited_options, option, options
+from haulage.job.parsers import not_negative
 from haulage.job.scope import Scope
-from haulage.job.shape import Shape
-from haulage.job.waypoint import WaypointInput
+
+
+@inherited_options
+class WaypointInput:
+    """The options for reading a waypoint."""
+
+    no_content: bool = option(False, "From a waypoint, read only keys, times and metadata.")
+    missing_ok: bool = option(False, "Read a waypoint that does not exist yet as an empty one.", flags=())
+
+
+@inherited_options
+class RowShaping:
+    """What Haulage itself does to the rows as it reads them, the same for every source."""
+
+    filter: str | None = option(
+        None,
+        "Only rows that match, in DuckDB's SQL, which may follow dotted paths.",
+        "SQL",
+        kind="sql",
+        flags=(),
+    )
+    nest: bool = option(False, "Gather columns such as maker.id and maker.name into one nested value.")
+    schema: dict[str, Any] = option(
+        {}, "Exactly these columns and types, as a manifest spells them. Other values are refused.", flags=()
+    )
+    required: tuple[str, ...] = option((), "Refuse a NULL in these columns of the schema.", flags=())
 
 
 @options
-class Read(FileInput, Scope, WaypointInput, Shape):
+class Read(FileInput, Scope, WaypointInput, RowShaping):
+    """A source, and which of its tables, columns and rows to read."""
+
     source: Any = option(
         REQUIRED, "A database URL, or files: a path, glob, folder, export, store URL or -.",
-        flags=(), parse=location, location=True,
+        flags=(), kind="location",
     )  # fmt: skip
     tables: tuple[str, ...] = option(
         (), "Only this table (default: all). For plain files, names the one table.", "NAME",
@@ -23,12 +50,14 @@ class Read(FileInput, Scope, WaypointInput, Shape):
     exclude: tuple[str, ...] = option(
         (), "Leave out a table or a column, or files or sheets by name or pattern.", "TABLE[.COL]"
     )
-    query: str | None = option(None, "Read the result of a query, in the source's own SQL.", "SQL")
-    columns: str | None = option(
-        None, "Columns, dotted paths (meta.created) or DuckDB expressions.", "LIST", parse=sql_list
+    query: str | None = option(
+        None, "Read the result of a query, in the source's own SQL.", "SQL", kind="sql"
     )
-    where: str | None = option(None, "Only rows that match, in the source's own SQL.", "SQL")
-    order_by: str | None = option(None, "Row order, within each partition.", "LIST", parse=sql_list)
+    columns: str | None = option(
+        None, "Columns, dotted paths (meta.created) or DuckDB expressions.", "LIST", kind="sql_list"
+    )
+    where: str | None = option(None, "Only rows that match, in the source's own SQL.", "SQL", kind="sql")
+    order_by: str | None = option(None, "Row order, within each partition.", "LIST", kind="sql_list")
     limit: int | None = option(None, "At most this many rows of each table.", "N", parse=not_negative)
     no_snapshot: bool = option(False, "Read in short statements, not under one snapshot.")
     trust_sql: bool = option(False, "Run SQL recorded in an export even if it is not plainly harmless.")

@@ -1,18 +1,19 @@
 """Which part of a database belongs in an archive, and what goes in beside its tables."""
 
 import re
-from collections.abc import Mapping
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
 from typing import Any, Literal
 
 from haulage.errors import UsageError
-from haulage.job.options import REQUIRED, build, location, option, options, sql_list
+from haulage.job.options import REQUIRED, build, inherited_options, option, options
 
 _ROOT = re.compile(r'((?:"[^"]*"|[^":])+):(?!:)(.*\S.*)', re.DOTALL)
+_LIST_RULES = ("owned_by", "exclude")
 
 
-def instant(value: Any) -> str:
-    """A year, month, date or ISO 8601 time, spelled in one way. With no offset, it is in UTC."""
+def instant(value: str | int | date) -> str:
+    """Parse a year, month, date or ISO 8601 time into an ISO 8601 time in UTC. No offset means UTC."""
     text = str(value).strip()
     if re.fullmatch(r"\d{4}(-\d\d)?", text):
         text = f"{text}-01-01"[:10]
@@ -25,7 +26,7 @@ def instant(value: Any) -> str:
         raise ValueError("expected a time such as 2026, 2026-03-01 or 2026-03-01T09:00+01:00") from None
 
 
-def _null_time(value: Any) -> str:
+def _null_time(value: str | int | date) -> str:
     try:
         return str(value) if value in ("keep", "drop") else instant(value)
     except ValueError:
@@ -42,7 +43,9 @@ def _root(text: str) -> str:
 class Rule:
     """What the foreign keys do not say about one table."""
 
-    where: str | None = option(None, "The rows that belong to the scope, in the source's own SQL.", "SQL")
+    where: str | None = option(
+        None, "The rows that belong to the scope, in the source's own SQL.", "SQL", kind="sql"
+    )
     match: dict[str, tuple[str, ...]] = option(
         {}, "The rows whose column fits a pattern, such as urn:point:{prefixes.prefix}/*."
     )
@@ -61,7 +64,7 @@ class Rule:
     time_unit: Literal["s", "ms", "us", "ns"] | None = option(
         None, "The time column counts these since 1970."
     )
-    order_by: str | None = option(None, "Row order, in place of --order-by.", "LIST", parse=sql_list)
+    order_by: str | None = option(None, "Row order, in place of --order-by.", "LIST", kind="sql_list")
 
     def __post_init__(self) -> None:
         if self.whole and (self.picks_rows or self.owned_by):
@@ -69,36 +72,44 @@ class Rule:
 
     @property
     def picks_rows(self) -> bool:
+        """Whether the rule itself says which rows belong to the scope."""
         return bool(self.where or self.match)
 
 
-def _rules(value: Any) -> dict[str, Rule]:
-    """A job file gives a mapping; the command line gives TABLE.KEY=VALUE, and TABLE.match=COL=PATTERN."""
+def _rules(value: Mapping[str, Rule | Mapping[str, Any]] | str | Sequence[str]) -> dict[str, Rule]:
+    """Parse rules by table: a mapping from Python or a pipeline, or texts from the command line."""
     if not isinstance(value, Mapping):
-        texts, value = [value] if isinstance(value, str) else value, {}
-        for text in texts:
-            if not (parts := re.fullmatch(r"([^=]+)\.([\w-]+)=(.*)", text, re.DOTALL)):
-                raise ValueError("expected TABLE.KEY=VALUE, such as transfers.shared=keep")
-            rule, key = value.setdefault(parts[1], {}), parts[2].replace("-", "_")
-            if key == "match":
-                column, _, pattern = parts[3].partition("=")
-                rule.setdefault(key, {}).setdefault(column, []).append(pattern)
-            else:
-                rule[key] = [*rule.get(key, ()), *parts[3].split(",")] if key in _LISTS else parts[3]
+        value = _rules_from_texts([value] if isinstance(value, str) else value)
     return {
         str(table): rule if isinstance(rule, Rule) else build(Rule, dict(rule))
         for table, rule in value.items()
     }
 
 
-_LISTS = ("owned_by", "exclude")
+def _rules_from_texts(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Parse TABLE.KEY=VALUE and TABLE.match=COL=PATTERN."""
+    rules: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        if not (parts := re.fullmatch(r"([^=]+)\.([\w-]+)=(.*)", text, re.DOTALL)):
+            raise ValueError("expected TABLE.KEY=VALUE, such as transfers.shared=keep")
+        rule, key, value = rules.setdefault(parts[1], {}), parts[2].replace("-", "_"), parts[3]
+        if key == "match":
+            column, _, pattern = value.partition("=")
+            rule.setdefault(key, {}).setdefault(column, []).append(pattern)
+        elif key in _LIST_RULES:
+            rule.setdefault(key, []).extend(value.split(","))
+        else:
+            rule[key] = value
+    return rules
 
 
-@options
+@inherited_options
 class Scope:
+    """The options that cut a database by owner and by time."""
+
     scope: str | None = option(
         None, 'Only these rows, what belongs to them and the parents that they need: "sites: id = 7".',
-        '"TABLE: SQL"', parse=_root,
+        '"TABLE: SQL"', kind="sql", parse=_root,
     )  # fmt: skip
     since: str | None = option(None, "Only rows from this time on.", "T", parse=instant)
     until: str | None = option(None, "Only rows before this time (default: the start).", "T", parse=instant)
@@ -118,7 +129,7 @@ class Scope:
     )
     graph: str | None = option(
         None, "A SPARQL endpoint or Oxigraph folder: an export copies its graph, an import loads it.", "URL",
-        parse=location, location=True,
+        kind="location",
     )  # fmt: skip
     graph_subjects: tuple[str, ...] = option(
         (), "Only the triples whose subject fits, such as urn:site:{sites.id}/*.", "PATTERN",
@@ -133,6 +144,7 @@ class Scope:
         return parts[1].strip(), parts[2].strip()
 
     def check_scope(self) -> None:
+        """Refuse options that contradict each other, or that lack the option they go with."""
         if (self.since or self.until) and not self.time_columns:
             raise UsageError(
                 "--since and --until cut the columns that --time-column names; name at least one"
@@ -156,8 +168,8 @@ class Spreadsheet:
     """A second copy of a table's rows, for people."""
 
     table: str = option(REQUIRED, "The table whose exported rows it shows.")
-    columns: str | None = option(None, "Columns or DuckDB expressions.", "LIST", parse=sql_list)
-    order_by: str | None = option(None, "Row order.", "LIST", parse=sql_list)
+    columns: str | None = option(None, "Columns or DuckDB expressions.", "LIST", kind="sql_list")
+    order_by: str | None = option(None, "Row order.", "LIST", kind="sql_list")
 
 
 @options
@@ -167,7 +179,7 @@ class DocumentFiles:
     sha256: str | None = option(None, "The column with each document's SHA-256.")
     content: str | None = option(None, "The column that holds each document.")
     file: str | None = option(None, "The column with each document's path inside `folder`.")
-    folder: str | None = option(None, "The folder or store URL that holds the files.", location=True)
+    folder: str | None = option(None, "The folder or store URL that holds the files.", kind="location")
     columns: tuple[str, ...] = option((), "More columns for the list, such as the name and type.")
 
     def __post_init__(self) -> None:
@@ -177,9 +189,9 @@ class DocumentFiles:
             raise UsageError("document_files needs a sha256, content or file column")
 
 
-@options
+@inherited_options
 class Sidecars:
-    """The files of an export that hold no table."""
+    """The options for an export's files that hold no table."""
 
     indexes: bool = option(False, "Add CSV lists of each partitioned table's folders and files.")
     schema_file: bool = option(False, "Add schema.json: every column, with its type and comment.")

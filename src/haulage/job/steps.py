@@ -1,7 +1,7 @@
 """What a pipeline can do to rows between its reads and its writes. Expressions are DuckDB SQL."""
 
 from haulage.errors import UsageError
-from haulage.job.options import REQUIRED, option, options, sql_list
+from haulage.job.options import REQUIRED, option, options
 
 # Metadata whose names start with this are temporary: a waypoint does not store them.
 TEMPORARY = "#"
@@ -12,7 +12,7 @@ INDEX = "#index"  # in a step's expressions, the row's place in the stream, from
 class Filter:
     """Keeps the rows for which a condition is true."""
 
-    where: str = option(REQUIRED, "The condition.", "SQL", flags=())
+    where: str = option(REQUIRED, "The condition.", "SQL", kind="sql", flags=())
 
 
 @options
@@ -20,9 +20,11 @@ class Select:
     """Chooses the columns. Metadata stay."""
 
     columns: str | None = option(
-        None, "Columns, dotted paths or expressions.", "LIST", flags=(), parse=sql_list
+        None, "Columns, dotted paths or expressions.", "LIST", flags=(), kind="sql_list"
     )
-    rule: str | None = option(None, "Keep the columns whose `name` and `type` match.", "SQL", flags=())
+    rule: str | None = option(
+        None, "Keep the columns whose `name` and `type` match.", "SQL", kind="sql", flags=()
+    )
 
     def __post_init__(self) -> None:
         if bool(self.columns) == bool(self.rule):
@@ -33,14 +35,14 @@ class Select:
 class Derive:
     """Adds or replaces columns. Each expression can use those before it."""
 
-    values: dict[str, str] = option(REQUIRED, "Names and expressions.", "NAME=SQL", flags=())
+    values: dict[str, str] = option(REQUIRED, "Names and expressions.", "NAME=SQL", kind="sql", flags=())
 
 
 @options
 class Pin:
     """Adds or replaces metadata, which expressions can use and which no file or table receives."""
 
-    values: dict[str, str] = option(REQUIRED, "Names and expressions.", "NAME=SQL", flags=())
+    values: dict[str, str] = option(REQUIRED, "Names and expressions.", "NAME=SQL", kind="sql", flags=())
 
 
 @options
@@ -54,14 +56,14 @@ class MayLack:
 class Sort:
     """Orders the rows. Those that tie keep their order."""
 
-    order_by: str = option(REQUIRED, "Expressions, each with ASC or DESC.", "LIST", flags=(), parse=sql_list)
+    order_by: str = option(REQUIRED, "Expressions, each with ASC or DESC.", "LIST", flags=(), kind="sql_list")
 
 
 @options
 class Merge:
     """One row for each key, in key order, with each column's last value that is not NULL."""
 
-    key: str = option(REQUIRED, "The key's columns or expressions.", "LIST", flags=(), parse=sql_list)
+    key: str = option(REQUIRED, "The key's columns or expressions.", "LIST", flags=(), kind="sql_list")
 
 
 @options

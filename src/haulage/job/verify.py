@@ -4,22 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from haulage.errors import UsageError
-from haulage.job.options import REQUIRED, location, option, options
+from haulage.job.options import REQUIRED, option, options
 from haulage.job.runtime import Runtime
 
 
 @options
 class Verify:
-    export: str = option(REQUIRED, "The export's folder or store URL.", flags=(), location=True)
-    against: Any = option(
-        None, "Also compare every row with this source.", "SOURCE", parse=location, location=True
-    )
+    """The options of `verify`: the export, and what to compare it with."""
+
+    export: str = option(REQUIRED, "The export's folder or store URL.", flags=(), kind="location")
+    against: Any = option(None, "Also compare every row with this source.", "SOURCE", kind="location")
     loaded: str | None = option(
-        None, "Also check that this database holds every row.", "TARGET", location=True
+        None, "Also check that this database holds every row.", "TARGET", kind="location"
     )
     graph: str | None = option(
         None, "Also compare the graph with this SPARQL endpoint or Oxigraph folder.", "URL",
-        parse=location, location=True,
+        kind="location",
     )  # fmt: skip
     set: dict[str, str] = option({}, "With --loaded: a value that the import set.", "[TABLE.]COL=VALUE")
     rename: dict[str, str] = option({}, "With --loaded: a name that the import changed.", "OLD=NEW")

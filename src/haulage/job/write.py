@@ -4,7 +4,8 @@ import re
 
 from haulage.errors import UsageError
 from haulage.job.file_output import FileOutput
-from haulage.job.options import REQUIRED, option, options, positive, size, sql_list
+from haulage.job.options import REQUIRED, option, options
+from haulage.job.parsers import positive, size
 from haulage.job.scope import Sidecars
 
 
@@ -17,10 +18,14 @@ def _pattern(text: str) -> str:
 
 @options
 class Layout(FileOutput):
+    """The options that divide a table into folders and files, with the files' format."""
+
     partition_by: str | None = option(
-        None, "Hive folders (a=1/b=2) by these columns.", "LIST", parse=sql_list
+        None, "Hive folders (a=1/b=2) by these columns.", "LIST", kind="sql_list"
     )
-    path: str | None = option(None, "Folders or files by template: {site}/{ts:%Y-%m}.parquet.", "TEMPLATE")
+    path: str | None = option(
+        None, "Folders or files by template: {site}/{ts:%Y-%m}.parquet.", "TEMPLATE", kind="template"
+    )
     max_rows: int | None = option(None, "At most this many rows in a file.", "N", parse=positive)
     files: int | None = option(None, "Split each partition evenly into this many files.", "N", parse=positive)
     max_bytes: int | None = option(None, "At most this size for a file, such as 128MB.", "SIZE", parse=size)
@@ -47,7 +52,9 @@ class Layout(FileOutput):
 
 @options
 class Write(Layout, Sidecars):
-    dest: str = option(REQUIRED, "An export folder, one file, a store URL or -.", flags=(), location=True)
+    """The step that writes rows as an export, as loose files or as one file."""
+
+    dest: str = option(REQUIRED, "An export folder, one file, a store URL or -.", flags=(), kind="location")
     overwrite: bool = option(False, "Replace an earlier export or file, once the new one is complete.")
     update: bool = option(False, "Bring an export up to date, writing only the files that differ.")
     allow_removal: bool = option(False, "Let --update empty a table or a span, or drop a partition.")

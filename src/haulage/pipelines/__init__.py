@@ -130,7 +130,7 @@ class _Translator:
         inner = next((member for member in reversed(typing.get_args(hint)) if member is not ...), hint)
         if node.value is None:
             return None
-        if dataclasses.is_dataclass(hint) and (isinstance(node.value, dict) or not item.declared.parse):
+        if dataclasses.is_dataclass(hint) and (isinstance(node.value, dict) or not item.parse):
             return self.group(hint, node, dialect)
         if isinstance(node.value, list):
             return [self.value(member, item, inner, dialect) for member in node.value]

@@ -6,7 +6,8 @@ import typing
 from typing import Any
 
 from haulage.job import STEPS, Read, Runtime
-from haulage.job.options import REQUIRED, Option, not_negative, options_of, positive, spellings, sql_list
+from haulage.job.options import REQUIRED, Option, options_of, spellings
+from haulage.job.parsers import not_negative, positive
 from haulage.pipelines import main_option
 from haulage.pipelines.variables import Declared
 
@@ -58,7 +59,7 @@ def _one_or_many(item: Schema) -> Schema:
 def _group(group: Any, groups: dict[str, Schema]) -> Schema:
     """Its options by name, or the bare value of its main one. Defines it in `groups`."""
     name, declared, main = group.__name__, options_of(group), main_option(group)
-    described = {"description": inspect.cleandoc(group.__doc__)} if "(" not in group.__doc__ else {}
+    described = {"description": inspect.cleandoc(group.__doc__)}
     if typing.get_origin(main.type) is dict:
         return {"type": "object", "additionalProperties": _SCALAR, **described}
     if name not in groups:
@@ -75,17 +76,17 @@ def _group(group: Any, groups: dict[str, Schema]) -> Schema:
 
 
 def _takes_a_list(item: Option) -> bool:
-    return item.declared.parse is sql_list or item.type is Any
+    return item.kind == "sql_list" or item.type is Any
 
 
 def _option(item: Option, groups: dict[str, Schema]) -> Schema:
     if _takes_a_list(item):
         schema = _one_or_many(_SCALAR)
     else:  # a parser takes other spellings too, such as 128MB for a number
-        is_spelled = item.declared.parse not in (None, positive, not_negative) and item.type in _JSON_TYPES
+        is_spelled = item.parse not in (None, positive, not_negative) and item.type in _JSON_TYPES
         schema = _SCALAR if is_spelled else _typed(item.type, groups)
     has_default = item.default is not REQUIRED and item.default
-    return {"description": item.declared.help, **schema, **({"default": item.default} if has_default else {})}
+    return {"description": item.help, **schema, **({"default": item.default} if has_default else {})}
 
 
 def _typed(hint: Any, groups: dict[str, Schema]) -> Schema:

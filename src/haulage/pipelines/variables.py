@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from haulage.databases import back_end_of
 from haulage.errors import UsageError, unknown
-from haulage.job.options import Option, option, options, sql_list
+from haulage.job.options import Option, option, options
 from haulage.secrets import remember
 from haulage.sql.lists import top_level
 
@@ -72,18 +72,17 @@ def sql_dialect(source: object) -> str:
 
 def fill(pieces: Pieces, item: Option, dialect: str = "duckdb") -> str:
     """The value of an option. `dialect` is that of its group's own SQL."""
-    declared = item.declared
-    if not declared.secret and (not declared.location or item.name == "dest"):
+    if not item.secret and (not item.is_location or item.name == "dest"):
         refuse_secrets(pieces)
     if all(isinstance(piece, str) for piece in pieces):
         return as_text(pieces)
-    if declared.location:
+    if item.is_location:
         return as_location(pieces)
-    if declared.parse is sql_list:
+    if item.kind == "sql_list":
         return as_sql(pieces)
-    if "SQL" in (declared.metavar or ""):
+    if item.kind == "sql":
         return as_sql(pieces, dialect)
-    if declared.metavar == "TEMPLATE":
+    if item.kind == "template":
         return as_template(pieces, is_path=item.name != "target_table")
     return as_text(pieces)
 

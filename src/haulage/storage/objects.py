@@ -14,7 +14,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
 from haulage.errors import HaulageError, UsageError, unknown
-from haulage.job.options import size
+from haulage.job.parsers import size
 from haulage.secrets import scrub
 from haulage.storage import clouds
 from haulage.storage.transfer import Download, Upload

@@ -12,8 +12,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--source", metavar="SOURCE", help="The database or folder that holds the datasets.")
     for name in ("overwrite", "update", "allow_removal", "loose"):
         option = options_of(Write)[name]
-        parser.add_argument(*option.flags, action="store_true", help=option.declared.help)
-    parser.add_argument("--key", metavar="LIST", help=options_of(Load)["key"].declared.help)
+        parser.add_argument(*option.flags, action="store_true", help=option.help)
+    parser.add_argument("--key", metavar="LIST", kind="sql_list", help=options_of(Load)["key"].help)
 
 
 COMMANDS = [

@@ -11,7 +11,7 @@ from haulage.compat.flux import FluxCommand
 from haulage.compat.flux.arguments import plain_arguments
 from haulage.compat.flux.options import FluxInput, FluxTarget
 from haulage.job import Runtime
-from haulage.job.documents import Delivery, Making
+from haulage.job.documents import DocumentOptions, MarkLogicOptions
 from haulage.job.file_input import LINE
 from haulage.job.options import options_of
 from haulage.progress import Progress
@@ -20,9 +20,9 @@ from haulage.results import Result, aligned
 _ONLY_COUNTING = {"raw_records": True, "columns": f'"{LINE}"'}
 _GROUPS = (
     ("reading", FluxInput),
-    ("documents", Making),
+    ("documents", DocumentOptions),
     ("target", FluxTarget),
-    ("writing", Delivery),
+    ("writing", MarkLogicOptions),
     ("running", Runtime),
 )
 

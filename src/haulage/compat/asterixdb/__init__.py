@@ -19,7 +19,7 @@ from haulage.compat.syntax import Text
 from haulage.databases import back_end_of
 from haulage.errors import UsageError, unknown
 from haulage.job import Job, Load, Write, single_step_job
-from haulage.job.options import truth
+from haulage.job.parsers import truth
 from haulage.job.steps import Sort
 from haulage.pipelines.variables import doubled_braces
 from haulage.sql.names import quote

@@ -7,7 +7,7 @@ from typing import Any
 
 from haulage.errors import UsageError, unknown
 from haulage.job import Read, Runtime
-from haulage.job.options import location
+from haulage.job.parsers import path_as_text
 from haulage.pipelines.variables import sql_dialect
 
 _SCHEMAS = "SELECT schema_name FROM information_schema.schemata"
@@ -38,7 +38,7 @@ class Datasets:
 
     def reading(self, names: list[str] | None, alias: str) -> dict[str, Any]:
         """With no `names`, for a query. Files of one shape are one table to a read, so a dataset is named exactly."""
-        source = location(self.source)
+        source = path_as_text(self.source)
         if source is None:
             raise UsageError("name the database or folder that holds the datasets, with --source")
         if not isinstance(source, str) or not os.path.isdir(source):

@@ -11,7 +11,8 @@ from haulage.compat.syntax import Text
 from haulage.errors import UsageError, unknown
 from haulage.job import Read, Write
 from haulage.job.file_input import EVERY_ROW
-from haulage.job.options import convert, options_of, size, truth
+from haulage.job.options import convert, options_of
+from haulage.job.parsers import size, truth
 from haulage.secrets import PUBLIC_SETTING, remember
 
 T = TypeVar("T")

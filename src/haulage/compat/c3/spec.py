@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from haulage.compat.c3.filter import FilterBuilder
 from haulage.errors import UsageError
-from haulage.job.options import REQUIRED, build, convert, option, options, options_of, positive, whole_number
+from haulage.job.options import REQUIRED, build, convert, option, options, options_of
+from haulage.job.parsers import positive, whole_number
 
 
 @options
@@ -23,7 +24,7 @@ class _Spec:
     @classmethod
     def fields(cls: Any) -> dict[str, str]:
         """Each field's name and meaning."""
-        return {name: item.declared.help for name, item in options_of(cls).items()}
+        return {name: item.help for name, item in options_of(cls).items()}
 
     def __post_init__(self) -> None:
         kind: Any = type(self)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from haulage.errors import unknown
-from haulage.job.options import not_negative, option, options, positive
+from haulage.job.options import option, options
+from haulage.job.parsers import not_negative, positive
 
 
 def _choice(*known: str) -> Callable[[str], str]:
@@ -22,7 +23,7 @@ def _secret(help: str) -> Any:
 
 @options
 class FluxInput:
-    path: tuple[str, ...] = option((), "Files, folders or wildcards. Required.", "PATH")
+    path: tuple[str, ...] = option((), "Files, folders or wildcards. Required.", "PATH", kind="glob")
     filter: str | None = option(None, "Read only files whose names match.", "GLOB")
     recursive_file_lookup: str = option("true", "Look in subfolders.", "BOOL", parse=_choice("true", "false"))
     json_lines: bool = option(False, "Each line is a record.")
@@ -69,12 +70,13 @@ class FluxTarget:
     saml_token: str | None = _secret("For SAML.")
     cloud_api_key: str | None = _secret("For CLOUD.")
     certificate_file: str | None = option(
-        None, "A PEM file with the client's certificate and key.", "FILE", flags=("--certificate-file", "--keystore-path")
+        None, "A PEM file with the client's certificate and key.", "FILE", kind="path",
+        flags=("--certificate-file", "--keystore-path")
     )  # fmt: skip
     certificate_password: str | None = option(
         None, "That key's password.", "TEXT", flags=("--certificate-password", "--keystore-password"), secret=True
     )  # fmt: skip
-    truststore_path: str | None = option(None, "A PEM file of authorities to trust.", "FILE")
+    truststore_path: str | None = option(None, "A PEM file of authorities to trust.", "FILE", kind="path")
     ssl_protocol: str | None = option(
         None, "Use TLS: default, TLSv1.2 or TLSv1.3.", "P", parse=_choice("default", "tls", "tlsv1.2", "tlsv1.3")
     )  # fmt: skip

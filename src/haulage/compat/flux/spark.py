@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from haulage.errors import UsageError, unknown
-from haulage.job.options import truth
+from haulage.job.parsers import truth
 
 _HABITS = {
     "allowComments": "comments",

@@ -15,7 +15,7 @@ from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI, holds_do
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.formats import named_by
-from haulage.job.documents import Delivery, Documents, is_marklogic
+from haulage.job.documents import Documents, MarkLogicOptions, is_marklogic
 from haulage.job.load import Load
 from haulage.job.read import Read
 from haulage.plan.steps.lacking import lacking, partial_names
@@ -60,7 +60,7 @@ def _check(load: Load, selected: ReadPlan) -> None:
     if load.key not in ((), (URI,)):
         raise UsageError("documents are keyed by URI; in place of --key id, give --uri-template '/{id}.json'")
     if not is_marklogic(target):
-        for flag in load.given(Delivery):
+        for flag in load.given(MarkLogicOptions):
             if flag not in _HARMLESS:
                 raise UsageError(f"{flag} needs MarkLogic as the target")
     if back_end_of(target) or callable(target):

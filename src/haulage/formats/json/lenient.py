@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from haulage.formats.reading.streams import Window, line_ends
-from haulage.job.file_input import JsonHabit
+from haulage.job.file_input import JsonExtension
 
 _COMMENT = rb"//[^\r\n]*+|/\*.*?(?:\*/|\Z)"
 _TOKEN = re.compile(
@@ -51,7 +51,7 @@ def strict_chunks(window: Window, habits: Collection[str]) -> Iterator[bytes]:
 def advice(text: bytes) -> str:
     """The end of a message, naming the habits that bad JSON shows."""
     text = text[: 1 << 16]
-    shown = [habit for habit in typing.get_args(JsonHabit) if made_strict(text, [habit]) != text]
+    shown = [habit for habit in typing.get_args(JsonExtension) if made_strict(text, [habit]) != text]
     return "; to accept it, give " + " ".join(f"--json-allow {habit}" for habit in shown) if shown else ""
 
 
