@@ -127,7 +127,7 @@ PARSERS = {
 
 
 @pytest.fixture(autouse=True)
-def datasets(working_folder):
+def datasets(examples):
     for file in ("t.jsonl", "t.csv"):
         haulage.export(TABLE, file, columns="a, j, l, t")
     haulage.import_("t.jsonl", "t.sqlite")

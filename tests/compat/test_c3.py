@@ -15,6 +15,8 @@ from haulage.compat.c3.expressions import condition, ordering
 from support import duck, haul
 from support.pipelines import files_in, query, script
 
+pytestmark = pytest.mark.usefixtures("examples")
+
 VARIABLES = {"database": "farm.sqlite", "root": "out"}
 EVERYTHING = "SELECT id, site, maker, json(meta) FROM Turbine ORDER BY id"
 

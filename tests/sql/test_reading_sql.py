@@ -12,7 +12,10 @@ from haulage.sql.clock import volatile
 from haulage.sql.lists import OrderTerm, order_terms, split_alias, split_list
 from haulage.sql.references import mentioned, with_columns_renamed
 
+from support.fronts import examples  # noqa: F401
 from support.pipelines import query, script
+
+pytestmark = pytest.mark.usefixtures("examples")
 
 
 def read(source, **options):

@@ -16,6 +16,8 @@ from haulage.cli import run
 from support import duck, haul
 from support.pipelines import files_in, put, query, script
 
+pytestmark = pytest.mark.usefixtures("examples")
+
 JSON = 'WITH {"format": "json"}'
 _KEYS = {
     "endpoint_url": "serviceEndpoint", "access_key_id": "accessKeyId", "secret_access_key": "secretAccessKey",

@@ -17,7 +17,8 @@ LONG = "123456789012345678901234567890"
 
 
 @pytest.fixture(autouse=True)
-def users(working_folder):
+def users(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     put(
         "u.jsonl",
         {"id": 1, "m": {"mail": "Ann@X.com", "spent": 10, "cap": 9, "v": 3.4, "tags": ["a"], "at": "2024-01-02T10:00Z"}},

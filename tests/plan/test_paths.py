@@ -1,4 +1,4 @@
-"""Dotted paths through foreign keys, and the other shaping that a feed does."""
+"""Dotted paths through foreign keys, and the other shaping that a table's plan does."""
 
 import sqlite3
 from dataclasses import replace
@@ -12,7 +12,10 @@ from haulage.job import Read, Runtime
 from haulage.plan.pushdown import pushed_down
 from haulage.sources import open_read
 
+from support.fronts import examples  # noqa: F401
 from support.pipelines import query, rows_in, script
+
+pytestmark = pytest.mark.usefixtures("examples")
 
 SHOP = """
 CREATE TABLE country (code text PRIMARY KEY, name text);

@@ -12,6 +12,12 @@ import haulage
 
 from support.pipelines import column_in, files_in, put, query, rows_in
 
+
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 # Each typed column of the judge's table, with its path and the values that it may hold.
 FIELDS = {
     "i": ("m.i", pa.int64(), [-3, 0, 2, 9, 10, 100]),

@@ -14,6 +14,9 @@ import haulage
 from haulage.cli import run
 
 from support import HAUL
+from support.fronts import examples  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("examples")
 
 EXPORT = ["export", "farm.sqlite", "out", "-t", "Maker"]
 
