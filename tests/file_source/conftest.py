@@ -24,6 +24,6 @@ def tiny_blocks(monkeypatch):
         for module in (streams, table):
             monkeypatch.setattr(module, "PART_BYTES", part)
         monkeypatch.setattr(table, "_LOOK_BYTES", 1)
-        monkeypatch.setattr("haulage.file_source.pieces._SMALL_FILE_BYTES", 0)
+        monkeypatch.setattr("haulage.file_source.splits._SMALL_FILE_BYTES", 0)
 
     return shrink

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from haulage.errors import DataError
-from haulage.file_source import pieces
+from haulage.file_source import splits
 from haulage.formats.csv import records as csv_records
 
 from support.files import as_text, put, read_table, source_of
@@ -71,14 +71,14 @@ def test_an_odd_file_among_plain_ones_is_read_as_it_is_alone(tmp_path, monkeypat
     contents = random.Random(odd).sample([*PLAIN[kind] * 4, odd, odd], 22)
     put(tmp_path, {f"{number}.{kind}": content for number, content in enumerate(contents)})
     together = outcome(tmp_path)
-    monkeypatch.setattr(pieces, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(splits, "_SMALL_FILE_BYTES", 0)
     assert together == outcome(tmp_path)
 
 
 @pytest.mark.parametrize("kind", PLAIN)
 def test_plain_files_are_never_read_one_by_one(tmp_path, monkeypatch, kind):
     put(tmp_path, {f"{number}.{kind}": content for number, content in enumerate(PLAIN[kind] * 4)})
-    monkeypatch.setattr(pieces, "_block_by_block", lambda some, _: [1 / 0 for _ in some])
+    monkeypatch.setattr(splits, "_block_by_block", lambda some, _: [1 / 0 for _ in some])
     assert len(set(outcome(tmp_path)["#file"][1:])) == 16
 
 
@@ -99,7 +99,7 @@ def test_small_parquet_files_share_a_batch_and_keep_their_places(tmp_path):
 
 @pytest.mark.parametrize("padded", [False, True])
 def test_reading_backwards_finds_the_same_quoting_as_forwards(padded):
-    dialect, chance = csv_records.Dialect(padded=padded), random.Random(1)
+    dialect, chance = csv_records.CsvDialect(padded=padded), random.Random(1)
     for _ in range(3000):
         lines = ["".join(chance.choices('"", a\n', k=chance.randrange(8))).encode() + b"\n" for _ in range(2)]
         values = list(dialect.quoted.finditer(b"".join(lines)))

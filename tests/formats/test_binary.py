@@ -2,7 +2,7 @@ import pytest
 
 import haulage
 from haulage.errors import DataError, UsageError
-from haulage.formats.binary.write import Binary
+from haulage.formats.binary.write import BinaryWriter
 
 DRAWINGS = {"name": ["plan", "../up", "Plan"], "data": [b"\x00\xff", b"", b"x"], "note": ["é", "b", "c"]}
 
@@ -34,7 +34,7 @@ def test_a_name_may_come_whole_from_a_column(export):
 
 @pytest.mark.parametrize("piece_bytes", [1, 1000])
 def test_two_rows_with_one_name_are_an_error(export, tmp_path, monkeypatch, piece_bytes):
-    monkeypatch.setattr(Binary, "piece_bytes", piece_bytes)
+    monkeypatch.setattr(BinaryWriter, "piece_bytes", piece_bytes)
     with pytest.raises(DataError, match="plan.dwg: two rows have this one file"):
         export(DRAWINGS, format="binary", path="{lower(name)}.dwg", loose=True)
     assert not list(tmp_path.rglob("*.dwg"))

@@ -18,14 +18,16 @@ from lxml import etree
 import haulage
 from haulage.arrow.normal import columns_of
 from haulage.errors import HaulageError, UsageError
-from haulage.formats import WRITERS, describe, open_format
+from haulage.formats import describe, open_format
 from haulage.formats.reading import streams
+from haulage.formats.registry import FORMATS
 from haulage.formats.writing.base import Piece
 from haulage.formats.writing.text import TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.job.options import build
 from haulage.schema import JSON, TIMESTAMPTZ, UUID, Table
 
+WRITERS = {name: spec for name, spec in FORMATS.items() if spec.writer}
 VARIANTS = {
     "parquet": {"format": "parquet"},
     "csv": {"format": "csv"},

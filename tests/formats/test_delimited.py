@@ -6,7 +6,7 @@ import pytest
 
 import haulage
 from haulage.errors import DataError, UsageError
-from haulage.formats.csv.write import Delimited
+from haulage.formats.csv.write import CsvWriter
 
 from support import duck, haul
 
@@ -56,7 +56,7 @@ def test_csv_for_excel_keeps_formulas_as_text(export):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig", "utf-16-be"])
 def test_a_character_set_has_one_mark_however_many_pieces(export, encoding, monkeypatch):
-    monkeypatch.setattr(Delimited, "piece_bytes", 10)
+    monkeypatch.setattr(CsvWriter, "piece_bytes", 10)
     path = export({"é": ["Zoë €"] * 5}, "a.csv", output_encoding=encoding)
     assert path.read_bytes() == ("é\n" + "Zoë €\n" * 5).encode(encoding)
 
@@ -99,7 +99,7 @@ def test_options_that_contradict_are_refused(export, options):
 
 
 def test_each_file_gets_the_columns_that_its_rows_use(export, monkeypatch):
-    monkeypatch.setattr(Delimited, "piece_bytes", 10)
+    monkeypatch.setattr(CsvWriter, "piece_bytes", 10)
     rows = pa.table({"kind": ["pump", "pump", "valve"], "flow": [None, 5, None], "bore": [None, None, 25]})
     path = export(rows, path="{kind}.csv", used_columns=True)
     assert (path / "pump.csv").read_text() == "kind,flow\npump,\npump,5\n"

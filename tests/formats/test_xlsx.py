@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook
 import haulage
 from haulage.errors import DataError, HaulageError
 from haulage.formats.xlsx import package, workbook
-from haulage.formats.xlsx.write import Excel
+from haulage.formats.xlsx.write import XlsxWriter
 
 from support import haul
 
@@ -135,7 +135,7 @@ def test_rows_past_the_sheet_limit_roll_over(export):
 
 
 def test_folder_file_and_sheet_by_expression(export, monkeypatch):
-    monkeypatch.setattr(Excel, "piece_bytes", 100)
+    monkeypatch.setattr(XlsxWriter, "piece_bytes", 100)
     rows = {"n": range(12), "site": ["a"] * 11 + ["b"], "kind": ["x", "y", "x"] * 4}
     path = export(rows, path="{site}/all.xlsx", columns="n", sheet_by="upper(kind)", sheet_rows=4)
     assert {name: [n for (n,) in values] for name, values in sheets(path / "a/all.xlsx").items()} == {

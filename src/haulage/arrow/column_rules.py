@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from haulage.arrow.expressions import keep_matching
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.errors import HaulageError
 from haulage.schema import Table, type_name
 
@@ -11,8 +11,8 @@ from haulage.schema import Table, type_name
 def names_by_rule(table: Table, rule: str) -> list[str]:
     columns = table.visible().columns
     described = {
-        "name": from_pieces([column.name.encode() for column in columns]),
-        "type": from_pieces([type_name(column.type).encode() for column in columns]),
+        "name": from_utf8([column.name.encode() for column in columns]),
+        "type": from_utf8([type_name(column.type).encode() for column in columns]),
     }
     names: list[str] = keep_matching(pa.record_batch(described), rule).column("name").to_pylist()
     if not names:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import storage_of, with_type
-from haulage.arrow.json_tokens import from_pieces, token_text, without_nulls
+from haulage.arrow.json_tokens import from_utf8, token_text, without_nulls
 from haulage.errors import DataError
 from haulage.schema import JSON, TEXT
 
@@ -40,7 +40,7 @@ def _extract(documents: pa.Array, path: Sequence[str]) -> pa.Array:
             values = [_item(decode(value), int(key)) for value in values]
         else:
             values = [getattr(decode(value), "value", _NULL) for value in values]
-    return without_nulls(from_pieces(values))
+    return without_nulls(from_utf8(values))
 
 
 @lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Columns of JSON values as their own text, so that no number passes through a float."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,9 +23,11 @@ from haulage.arrow.masks import as_mask, only, picked, replaced
 from haulage.schema import TEXT
 
 _ARROW_JSON_BYTES = 32 << 20  # Arrow's parser refuses a very long line
+_HIGH, _LOW = r"\\u[dD][89abAB]\w\w", r"\\u[dD][c-fC-F]\w\w"
+_ESCAPE = re.compile(rf"\\\\|{_HIGH}{_LOW}|({_HIGH}|{_LOW})")
 
 
-def from_pieces(pieces: Sequence[Any], empty: str | None = "") -> pa.Array:
+def from_utf8(pieces: Sequence[Any], empty: str | None = "") -> pa.Array:
     """Text from UTF-8 buffers. With `empty=None`, an empty one is NULL."""
     offsets = np.zeros(len(pieces) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, pieces), np.int64, len(pieces)), out=offsets[1:])
@@ -35,7 +38,7 @@ def from_pieces(pieces: Sequence[Any], empty: str | None = "") -> pa.Array:
 
 def from_texts(values: Sequence[str | None]) -> pa.Array:
     """Unlike `pa.array`, this never imports pandas."""
-    text = from_pieces([(value or "").encode(errors="backslashreplace") for value in values])
+    text = from_utf8([(value or "").encode(errors="backslashreplace") for value in values])
     return only(text, np.array([value is not None for value in values], bool))
 
 
@@ -65,7 +68,7 @@ def without_layout(json: pa.Array) -> pa.Array:
         return json
     spread = as_mask(pc.match_substring_regex(json, r"[\r\n]"))
     values = picked(json, spread).view(pa.binary()).to_pylist()
-    return replaced(json, spread, from_pieces([msgspec.json.format(text, indent=-1) for text in values]))
+    return replaced(json, spread, from_utf8([msgspec.json.format(text, indent=-1) for text in values]))
 
 
 def pointer_steps(pointer: str) -> list[str]:
@@ -109,3 +112,13 @@ def unescaped(insides: pa.Array) -> pa.Array:
         pyarrow.json.ParseOptions(explicit_schema=pa.schema({"": TEXT})),
     )
     return combine_chunks(table.column(0))
+
+
+def without_lone_surrogates(json: pa.Array) -> pa.Array:
+    """With U+FFFD for each half of a UTF-16 pair. PostgreSQL's json holds those, and strict parsers do not."""
+    suspect = as_mask(pc.match_substring_regex(json, f"{_HIGH}|{_LOW}"))
+    if not suspect.any():
+        return json
+    values = picked(json, suspect).to_pylist()
+    mended = [_ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], value) for value in values]
+    return replaced(json, suspect, from_utf8([value.encode() for value in mended]))

@@ -27,7 +27,7 @@ from haulage.arrow.arrays import (
     valid_mask,
     with_type,
 )
-from haulage.arrow.json_tokens import from_pieces, token_text, without_nulls
+from haulage.arrow.json_tokens import from_utf8, token_text, without_nulls
 from haulage.arrow.masks import as_mask, matches, only, picked, replaced
 from haulage.schema import JSON, TEXT, UUID, type_name
 
@@ -77,7 +77,7 @@ def parse_json(tokens: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def why_unparsable(value: str, kind: pa.DataType) -> str:
     """What to say of a value that `parse_each` marked: "'abc' " + this."""
-    one = from_pieces([value.strip().encode()])
+    one = from_utf8([value.strip().encode()])
     if is_number(kind) and matches(one, _NUMBER)[0]:
         return f"would be rounded or cut as {type_name(kind)}"
     if pa.types.is_timestamp(kind):
@@ -176,7 +176,7 @@ def _plain_numbers(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if (scientific := matches(text, ".*[eE].*")).any():
         exact = map(Decimal, picked(text, scientific).to_pylist())
         spelled = [f"{number:f}".encode() if abs(number.adjusted()) < 99 else b"?" for number in exact]
-        text = replaced(text, scientific, from_pieces(spelled))
+        text = replaced(text, scientific, from_utf8(spelled))
     for pattern, replacement in (
         (r"^(?:\+|(-))?0*(\d*)", r"\10\2"),
         (r"^(-?)0(\d)", r"\1\2"),
@@ -281,7 +281,7 @@ def _nested(text: pa.Array, kind: pa.DataType) -> pa.Array:
             raise ValueError
         fields = [
             parse_json(
-                from_pieces([members.get(field.name, b"") for members in objects], empty=None), field.type
+                from_utf8([members.get(field.name, b"") for members in objects], empty=None), field.type
             )
             for field in kind
         ]
@@ -289,7 +289,7 @@ def _nested(text: pa.Array, kind: pa.DataType) -> pa.Array:
     else:
         lists = list(map(msgspec.json.Decoder(list[msgspec.Raw]).decode, _documents(text)))
         offsets = pa.py_buffer(np.cumsum([0, *map(len, lists)], dtype=np.int32))
-        items = parse_json(without_nulls(from_pieces(list(chain.from_iterable(lists)))), _item_type(kind))
+        items = parse_json(without_nulls(from_utf8(list(chain.from_iterable(lists)))), _item_type(kind))
         if pa.types.is_map(kind):
             if items.null_count or items.field(0).null_count:
                 raise ValueError

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, storage_of, to_numpy, valid_mask
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.masks import as_mask
 from haulage.errors import DataError
 from haulage.results import some
@@ -147,5 +147,5 @@ def _shorter(length: int, values: pa.Array) -> Numbers:
 
 
 def _unlisted(labels: Sequence[str], text: pa.Array) -> Numbers:
-    listed = from_pieces([label.encode() for label in labels]) if labels else pa.nulls(0, TEXT)
+    listed = from_utf8([label.encode() for label in labels]) if labels else pa.nulls(0, TEXT)
     return ~as_mask(pc.is_in(text, listed)) & valid_mask(text)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, storage_of, with_type
-from haulage.arrow.json_tokens import from_pieces, token_text, without_nulls
+from haulage.arrow.json_tokens import from_utf8, token_text, without_nulls
 from haulage.arrow.masks import matches
 from haulage.arrow.parse import is_number, parse_each, why_unparsable
 from haulage.arrow.text import to_json, to_text
@@ -45,7 +45,7 @@ def convert(array: pa.Array, given: Column, slot: ColumnCoercion) -> Converted:
 
 def convert_one(text: str | None, slot: ColumnCoercion, what: str) -> pa.Array:
     """A value that a user typed."""
-    array = pa.nulls(1, TEXT) if text is None else from_pieces([text.encode()])
+    array = pa.nulls(1, TEXT) if text is None else from_utf8([text.encode()])
     converted = convert(array, Column("", TEXT), slot)
     for _, reason in converted.faults:
         raise DataError(f"{what}: {shown(text)} {reason(text or '')}")

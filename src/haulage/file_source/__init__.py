@@ -14,7 +14,9 @@ from haulage.source import Source
 if TYPE_CHECKING:
     from haulage.file_source.finding.listing import Listing
 
-Run = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]  # runs tasks on the workers; results in order
+RunTasks = Callable[
+    [Iterable[Callable[[], Any]]], Iterator[Any]
+]  # runs tasks on the workers; results in order
 ELSEWHERE = "the source names only a part of that export"  # why a table is left out
 
 
@@ -38,14 +40,14 @@ class UnusedOptions(UsageError):
         self.names = names
 
 
-def open_files(read: Read, scratch: Path, run: Run) -> Source:
+def open_files(read: Read, scratch: Path, run: RunTasks) -> Source:
     """`scratch` is a private local folder."""
     from haulage.file_source.finding.listing import Listing
 
     return open_listed(Listing(read, scratch), run)
 
 
-def open_listed(listing: "Listing", run: Run, exported: Sequence[ExportedFiles] = ()) -> Source:
+def open_listed(listing: "Listing", run: RunTasks, exported: Sequence[ExportedFiles] = ()) -> Source:
     """As `open_files`, for files that have been listed already."""
     from haulage.file_source.source import FileSource  # restoring an export needs none of it
 

@@ -7,32 +7,28 @@ from typing import Any, Self
 import numpy as np
 
 from haulage.errors import UsageError
-from haulage.formats.reading.base import Block, Needs, Reader
+from haulage.formats.reading.base import FileReader, RecordBlock, WantedColumns
 from haulage.formats.reading.found import Found, Recorded
 from haulage.formats.reading.streams import InputFile
-from haulage.formats.reading.typed_reader import restore_parts
+from haulage.formats.reading.typed_reader import restore_parts, typed_reader_class
+from haulage.formats.registry import spec_of
 from haulage.job.file_input import FileInput
 from haulage.job.options import options_of
 from haulage.schema import Column
 
-_DELIMITED = ("csv", "csv-excel", "tsv")
 
-
-def open_exported(found: Found, options: FileInput) -> Reader | None:
-    """None if it is read as any plain file: Parquet describes itself, and JSON's own text may be asked for."""
+def open_exported(found: Found, options: FileInput) -> FileReader | None:
+    """Opens a file as its export's manifest describes it. Returns None if it is read like any plain file."""
     recorded = found.recorded
-    if not recorded or recorded.options.format == "parquet":
+    if not recorded or not spec_of(recorded.options.format).typed_reader:
         return None
-    if recorded.options.format in ("json", "jsonl") and (options.raw_records or options.records):
+    if not typed_reader_class(recorded.options.format).is_preferred(options, recorded.restorable):
         return None
-    # Delimited text that wrote "" as NULL has lost that difference, but still needs its header setting.
-    if not recorded.restorable and recorded.options.format not in _DELIMITED:
-        return None
-    return ExportedFile(found.file, options, recorded)
+    return ExportedFileReader(found.file, options, recorded)
 
 
-class ExportedFile(Reader):
-    declares = True
+class ExportedFileReader(FileReader):
+    has_schema = True
     line_word = "row"
 
     def __init__(self, file: InputFile, options: FileInput, recorded: Recorded) -> None:
@@ -51,20 +47,9 @@ class ExportedFile(Reader):
         return frozenset(self._stated())
 
     def _stated(self) -> dict[str, Any]:
-        """The reading options that the manifest settles. They may be given, if they agree."""
+        """Returns the reading options that the manifest fixes. The user may give them too, if they agree."""
         written = self.recorded.options
-        if written.format not in _DELIMITED:
-            return {"encoding": "utf-8"}
-        from haulage.formats.csv.write import Spelling
-
-        spelling = Spelling.of(written)
-        return {
-            "encoding": written.output_encoding or "utf-8",
-            "delimiter": spelling.delimiter,
-            "input_quote": spelling.quote,
-            "input_null": spelling.null,
-            "header_rows": 0 if written.no_header else 1,
-        }
+        return typed_reader_class(written.format).input_options(written)
 
     def with_options(self, **changes: Any) -> Self:
         return type(self)(self.file, replace(self.options, **changes), self.recorded)
@@ -72,12 +57,12 @@ class ExportedFile(Reader):
     def columns(self) -> Sequence[Column]:
         return self.recorded.table.columns
 
-    def blocks(self, span: Any, needs: Needs) -> Iterator[Block]:
+    def blocks(self, split: Any, needs: WantedColumns) -> Iterator[RecordBlock]:
         file, table, row = self.file, self.recorded.table, 1
         for part in restore_parts(
             file.store, file.path, file.size, table, table.names, self.recorded.options
         ):
             for batch in part.batches():
                 columns = {name: batch.column(name) for name in table.names if needs.takes(name)}
-                yield Block(columns, np.arange(row, row + len(batch)))
+                yield RecordBlock(columns, np.arange(row, row + len(batch)))
                 row += len(batch)

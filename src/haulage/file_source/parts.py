@@ -12,11 +12,11 @@ from haulage.arrow.arrays import index_array
 from haulage.arrow.json_tokens import from_texts
 from haulage.arrow.parse import Unparsable
 from haulage.errors import DataError
-from haulage.file_source.pieces import Gathered, Piece, gathered
-from haulage.formats.reading.base import MAX_KEYS, Cells, Needs, batch_of
+from haulage.file_source.splits import FileSplit, SourcedBlock, read_splits
+from haulage.formats.reading.base import MAX_KEYS, Cells, WantedColumns, batch_of
 from haulage.formats.reading.types.conversion import convert
-from haulage.formats.reading.types.evidence import TypeStats
 from haulage.formats.reading.types.inference import observe
+from haulage.formats.reading.types.stats import TypeStats
 from haulage.job.file_input import AS_WRITTEN, FILE, LINE, RAW, SHEET, FileInput
 from haulage.schema import Column, Table, type_name
 from haulage.source import SchemaWidened
@@ -29,8 +29,8 @@ class SchemaSample:
     columns: dict[str, TypeStats] = field(default_factory=dict)
     rows: int = 0
 
-    def add_rows(self, rows: Gathered) -> None:
-        reader = rows.pieces[0].reader
+    def add_rows(self, rows: SourcedBlock) -> None:
+        reader = rows.splits[0].reader
         for name, cells in rows.block.columns.items():
             self.columns[name] = observe(cells, self.columns.get(name, TypeStats()), reader.options)
         self.rows += len(rows.owners)
@@ -38,29 +38,31 @@ class SchemaSample:
             raise DataError(f"{rows.place(0)}: by here the records have over {MAX_KEYS:,} keys")
 
     def add(self, other: "SchemaSample") -> None:
-        for name, evidence in other.columns.items():
-            self.columns[name] = self.columns.get(name, TypeStats()) | evidence
+        for name, stats in other.columns.items():
+            self.columns[name] = self.columns.get(name, TypeStats()) | stats
         self.rows += other.rows
 
 
-def take_census(pieces: Sequence[Piece], known: Mapping[str, TypeStats]) -> SchemaSample:
-    census = SchemaSample(dict(known))
-    for columns, _ in groupby(piece.reader.columns() for piece in pieces if piece.reader.declares):
+def sample_schema(splits: Sequence[FileSplit], known: Mapping[str, TypeStats]) -> SchemaSample:
+    sample = SchemaSample(dict(known))
+    for columns, _ in groupby(split.reader.columns() for split in splits if split.reader.has_schema):
         stated = {c.name: [] if c.source_type == "null" else [c.type] for c in columns}
-        census.add(SchemaSample({name: TypeStats(stated=frozenset(types)) for name, types in stated.items()}))
-    for rows in gathered([piece for piece in pieces if not piece.reader.declares], Needs(known=list(known))):
-        census.add_rows(rows)
-    return census
+        sample.add(SchemaSample({name: TypeStats(stated=frozenset(types)) for name, types in stated.items()}))
+    for rows in read_splits(
+        [split for split in splits if not split.reader.has_schema], WantedColumns(known=list(known))
+    ):
+        sample.add_rows(rows)
+    return sample
 
 
-def column_names(pieces: Sequence[Piece]) -> list[set[str]]:
+def column_names(splits: Sequence[FileSplit]) -> list[set[str]]:
     """The columns of each file, with those that its path gives."""
-    return [piece.reader.column_names() | set(piece.values) for piece in pieces]
+    return [split.reader.column_names() | set(split.values) for split in splits]
 
 
-def column_of(name: str, evidence: TypeStats, options: FileInput) -> Column:
-    kind = evidence.type(options)
-    return Column(name, kind, type_name(kind), inferred=not evidence.stated)
+def column_of(name: str, stats: TypeStats, options: FileInput) -> Column:
+    kind = stats.type(options)
+    return Column(name, kind, type_name(kind), inferred=not stats.stated)
 
 
 def is_as_inferred(column: Column) -> bool:
@@ -74,20 +76,20 @@ def text_cells(values: Sequence[str | None]) -> Cells:
 
 @dataclass(frozen=True)
 class FilePart:
-    pieces: Sequence[Piece]
+    splits: Sequence[FileSplit]
     table: Table
     known: Mapping[str, TypeStats]
-    settled: bool  # `known` is from the whole input
+    is_fully_inferred: bool  # `known` is from the whole input
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         schema, columns = self.table.arrow_schema, [_in_file(column) for column in self.table.columns]
         names = [column.name for column in columns]
         own = {name for name in names if name in self.known or name not in (FILE, LINE, RAW, SHEET)}
-        needs = Needs(own, list(self.known), raw=RAW in names and RAW not in own)
+        needs = WantedColumns(own, list(self.known), raw=RAW in names and RAW not in own)
         seen = dict(self.known)
         inferred = {column.name: column.type for column in self.table.columns if is_as_inferred(column)}
-        for rows in gathered(self.pieces, needs):
-            if own and not self.settled:
+        for rows in read_splits(self.splits, needs):
+            if own and not self.is_fully_inferred:
                 _check(rows, seen, inferred)
             if len(rows.owners):
                 arrays = [_values(c, rows) if c.name in own else _origin(c, rows) for c in columns]
@@ -99,9 +101,9 @@ def _in_file(column: Column) -> Column:
     return replace(column, name=column.name.removeprefix(AS_WRITTEN)) if column.hidden else column
 
 
-def _check(rows: Gathered, seen: dict[str, TypeStats], inferred: Mapping[str, pa.DataType]) -> None:
+def _check(rows: SourcedBlock, seen: dict[str, TypeStats], inferred: Mapping[str, pa.DataType]) -> None:
     """Raises `SchemaWidened` if the rows show that a column is missing or too narrow."""
-    wider, options = [], rows.pieces[0].reader.options
+    wider, options = [], rows.splits[0].reader.options
     for name, cells in rows.block.columns.items():
         if (is_new := name not in seen) or name in inferred:
             seen[name] = observe(cells, seen.get(name, TypeStats()), options)
@@ -111,8 +113,8 @@ def _check(rows: Gathered, seen: dict[str, TypeStats], inferred: Mapping[str, pa
         raise SchemaWidened(wider)
 
 
-def _values(column: Column, rows: Gathered) -> pa.Array:
-    name, reader = column.name, rows.pieces[0].reader
+def _values(column: Column, rows: SourcedBlock) -> pa.Array:
+    name, reader = column.name, rows.splits[0].reader
     if name not in rows.block.columns:
         return _path_values(column, rows)
     cells = rows.block.columns[name]
@@ -123,26 +125,26 @@ def _values(column: Column, rows: Gathered) -> pa.Array:
         raise DataError(
             f"{rows.place(error.position)}, column {name!r}: {error.reason}; see {hint}"
         ) from None
-    if reader.has_raw and isinstance(cells, Cells) and any(name in piece.values for piece in rows.pieces):
+    if reader.has_raw and isinstance(cells, Cells) and any(name in split.values for split in rows.splits):
         # A record without the key takes its path's value, whichever records are read along with it.
         lacks_key = pc.is_null(cells.tokens() if cells.tokens else cells.text)
         return pc.if_else(lacks_key, _path_values(column, rows), values) if lacks_key.true_count else values
     return values
 
 
-def _path_values(column: Column, rows: Gathered) -> pa.Array:
-    name, reader = column.name, rows.pieces[0].reader
-    from_paths = text_cells([piece.values.get(name) for piece in rows.pieces])
+def _path_values(column: Column, rows: SourcedBlock) -> pa.Array:
+    name, reader = column.name, rows.splits[0].reader
+    from_paths = text_cells([split.values.get(name) for split in rows.splits])
     try:
         return convert(from_paths, column, reader.options).take(index_array(rows.owners))
     except Unparsable as error:
-        raise rows.pieces[error.position].reader.file.error(None, f"{name} {error.reason}") from None
+        raise rows.splits[error.position].reader.file.error(None, f"{name} {error.reason}") from None
 
 
-def _origin(column: Column, rows: Gathered) -> pa.Array:
+def _origin(column: Column, rows: SourcedBlock) -> pa.Array:
     if column.name in (FILE, SHEET):
         names = [
-            piece.reader.file.url if column.name == FILE else piece.reader.sheet for piece in rows.pieces
+            split.reader.file.url if column.name == FILE else split.reader.sheet for split in rows.splits
         ]
         return from_texts(names).take(index_array(rows.owners))
     if column.name == LINE:

@@ -36,7 +36,7 @@ _MEMORY = "64MB"  # past which DuckDB spills sorts and joins
 _BATCH_ROWS = 8192
 
 
-class _Rows:
+class _DuckDbInput:
     """A table as DuckDB scans it: afresh each time, since a query may read it twice."""
 
     def __init__(self, scan: Scan, failures: list[Exception]) -> None:
@@ -55,7 +55,7 @@ class _Rows:
 
 
 @dataclass(frozen=True)
-class _Spooled:
+class _SpooledPart:
     path: Path
     table: Table
 
@@ -97,7 +97,7 @@ class _Query:
 
     def _register(self, connection: Any, failures: list[Exception]) -> None:
         for scan in self._scans:
-            table, rows = scan.table, _Rows(scan, failures)
+            table, rows = scan.table, _DuckDbInput(scan, failures)
             if twins := [name for name in case_twins(table.names) if Expr(self.sql).has_name(name)]:
                 raise HaulageError(
                     f"--query ignores letter case, and so cannot tell the column {twins[0]!r} of "
@@ -195,7 +195,7 @@ class _Query:
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         paths, rows = self._result
-        return Scan(table, [_Spooled(path, table) for path in paths], rows, local=True)
+        return Scan(table, [_SpooledPart(path, table) for path in paths], rows, local=True)
 
     def coverage(self, table: Table) -> Coverage:
         def named(name: tuple[str, ...]) -> Coverage:

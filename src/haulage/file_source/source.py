@@ -10,20 +10,20 @@ import pyarrow as pa
 from haulage.arrow.parse import Unparsable
 from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError, UsageError, unknown
-from haulage.file_source import ExportedFiles, Run, UnusedOptions
-from haulage.file_source.finding.account import Account
-from haulage.file_source.finding.grouping import Member, group, is_mentioned, members_of
+from haulage.file_source import ExportedFiles, RunTasks, UnusedOptions
+from haulage.file_source.finding.account import OmissionCheck
+from haulage.file_source.finding.grouping import TableFile, group, is_mentioned, table_files_of
 from haulage.file_source.finding.listing import Listing
 from haulage.file_source.finding.partitions import limiting_partition
 from haulage.file_source.parts import column_of, text_cells
 from haulage.file_source.table import FileTable
 from haulage.formats.reading.base import FORMAT_OPTIONS
-from haulage.formats.reading.clutter import refuse_footerless
 from haulage.formats.reading.found import Cause, Omission
 from haulage.formats.reading.streams import chunks
+from haulage.formats.reading.titles_and_footers import refuse_footerless
 from haulage.formats.reading.types.conversion import convert, named_type
-from haulage.formats.reading.types.evidence import TypeStats
 from haulage.formats.reading.types.inference import observe
+from haulage.formats.reading.types.stats import TypeStats
 from haulage.job.file_input import EVERY_ROW, FileInput
 from haulage.job.options import options_of
 from haulage.schema import Catalog, Column, LeftOut, Table, table_label, type_name
@@ -38,7 +38,7 @@ _FILES_IN_A_TASK = 200
 class FileSource:
     filters = False
 
-    def __init__(self, listing: Listing, run: Run, exported: Sequence[ExportedFiles] = ()) -> None:
+    def __init__(self, listing: Listing, run: RunTasks, exported: Sequence[ExportedFiles] = ()) -> None:
         self.listing, self.run, self.exported = listing, run, exported
         self.read = read = listing.read
         # Only these go to workers: a `Read` may hold a long list of paths.
@@ -46,12 +46,12 @@ class FileSource:
         self.types = {name: named_type(kind) for name, kind in read.types.items()}
         self.omissions = list(listing.omissions)
         self.left_out: list[LeftOut] = []  # tables
-        self._accounts: dict[str, Account] = {}
+        self._omission_checks: dict[str, OmissionCheck] = {}
         self._coverages: dict[str, Coverage] = {}
 
     @cached_property
-    def members(self) -> list[Member]:
-        members, omissions = members_of(self.listing, self.read, self.options)
+    def members(self) -> list[TableFile]:
+        members, omissions = table_files_of(self.listing, self.read, self.options)
         self.omissions += omissions
         if not members:
             raise HaulageError(f"{self.listing.files[0].file.url} shows no table; name a sheet with --sheet")
@@ -66,7 +66,7 @@ class FileSource:
         """The reading options that none of its files has a use for."""
         return _unused_by(self.members)
 
-    def _refuse_unused(self, members: Sequence[Member]) -> None:
+    def _refuse_unused(self, members: Sequence[TableFile]) -> None:
         declared = options_of(FileInput)
         # What a format does anyway may be asked of it.
         in_effect = {**EVERY_ROW, "empty_rows": "skip", "encoding": "utf-8", "skip_rows": 0, "skip_footer": 0}
@@ -84,7 +84,7 @@ class FileSource:
             )
 
     @cached_property
-    def groups(self) -> dict[str, list[Member]]:
+    def groups(self) -> dict[str, list[TableFile]]:
         return group(self.members, self.read, as_one=self.read.one_table or bool(self.listing.types))
 
     @cached_property
@@ -101,11 +101,11 @@ class FileSource:
         # SQL over a column would fail or mislead if the column's type could still change.
         has_sql = read.columns or read.where or read.filter or read.order_by or read.query
         may_name_columns = set(read.exclude) - self.listing.exclusions.matched.keys()
-        settle = has_sql or may_name_columns or read.drop_empty_columns
+        needs_final_types = has_sql or may_name_columns or read.drop_empty_columns
         for label, table in list(tables.items()):
-            if settle or not table.census.columns:
-                table.settle()
-            if table.census.columns or table.census.rows or table.is_raw or read.one_table:
+            if needs_final_types or not table.sample.columns:
+                table.infer_fully()
+            if table.sample.columns or table.sample.rows or table.is_raw or read.one_table:
                 continue
             file = table.members[0].found.file
             if len(tables) > 1:
@@ -115,10 +115,10 @@ class FileSource:
         self._apply_types(list(tables.values()))
         return tables
 
-    def _accounted(self, chosen: dict[str, str]) -> dict[str, list[Member]]:
+    def _accounted(self, chosen: dict[str, str]) -> dict[str, list[TableFile]]:
         """The files to read for each chosen label. Every other file becomes an omission, and is judged."""
         read = self.read
-        kept: dict[str, list[Member]] = {}
+        kept: dict[str, list[TableFile]] = {}
         for label, name in chosen.items():
             members = [member for member in self.groups[name] if not self._is_excluded_sheet(member)]
             self.omissions += [_empty_omission(member) for member in members if member.is_empty]
@@ -142,12 +142,14 @@ class FileSource:
         tables = sum(not all(member.is_empty for member in members) for members in self.groups.values())
         for label, members in kept.items():
             is_named = bool(read.tables or read.query) and len(self.members) > len(members)
-            account = Account(chosen[label], members, self.options, is_alone=tables <= 1, is_named=is_named)
-            account.check(self.omissions)
-            self._accounts[label] = account
+            check = OmissionCheck(
+                chosen[label], members, self.options, is_alone=tables <= 1, is_named=is_named
+            )
+            check.check(self.omissions)
+            self._omission_checks[label] = check
         return kept
 
-    def _is_excluded_sheet(self, member: Member) -> bool:
+    def _is_excluded_sheet(self, member: TableFile) -> bool:
         """Records it if so. Sheets are grouped first, so that those that remain keep their tables' names."""
         sheet = member.reader.sheet
         if sheet is None or self.read.sheet or (len(self.members) == 1 and not self.omissions):
@@ -176,7 +178,7 @@ class FileSource:
             return list(names), []
         return choose(dict.fromkeys(names, "table"), self.read)
 
-    def _table(self, name: str, members: list[Member]) -> FileTable:
+    def _table(self, name: str, members: list[TableFile]) -> FileTable:
         columns, values = self._path_columns(members)
         where, query = all_of(self.read.where, self.read.filter), self.read.query
         if columns and (where or query):
@@ -184,8 +186,8 @@ class FileSource:
         return FileTable(*self._placed(name), members, columns, self.options, self.run)
 
     def _pruned(
-        self, members: list[Member], paths: pa.Table, where: str | None, query: str | None
-    ) -> list[Member]:
+        self, members: list[TableFile], paths: pa.Table, where: str | None, query: str | None
+    ) -> list[TableFile]:
         """Without the files that their paths rule out. Where a file has the column too, its values decide."""
         from haulage.file_source.finding.pruning import held_by_files, may_match, named_in
 
@@ -195,10 +197,10 @@ class FileSource:
             return members
         # A column of a file that stays may give the table another type than the paths alone do.
         names = [name for name in paths.schema.names if Expr(query or where or "").has_name(name)]
-        held = named_in(members[int(wanted.argmax())].shape, names) if wanted.any() else set()
-        shares = range(0, len(ruled_out), _FILES_IN_A_TASK)
+        held = named_in(members[int(wanted.argmax())].column_set, names) if wanted.any() else set()
+        tasks = range(0, len(ruled_out), _FILES_IN_A_TASK)
         held.update(
-            *self.run([partial(held_by_files, ruled_out[at : at + _FILES_IN_A_TASK], names) for at in shares])
+            *self.run([partial(held_by_files, ruled_out[at : at + _FILES_IN_A_TASK], names) for at in tasks])
         )
         if len(held) == paths.num_columns:
             return members
@@ -207,7 +209,7 @@ class FileSource:
         # One file stays in any case, to give the table its columns.
         return [member for member, keep in zip(members, wanted, strict=True) if keep] or members[:1]
 
-    def _path_columns(self, members: Sequence[Member]) -> tuple[list[Column], pa.Table]:
+    def _path_columns(self, members: Sequence[TableFile]) -> tuple[list[Column], pa.Table]:
         """The columns that paths give, and their values for each file."""
         columns, arrays = [], {}
         for name in dict.fromkeys(name for member in members for name in member.found.values):
@@ -226,7 +228,7 @@ class FileSource:
         for given, kind in self.types.items():
             if not (places := _columns_named(given, tables)):
                 for table in tables:
-                    table.settle()  # the key may come late
+                    table.infer_fully()  # the key may come late
                 places = _columns_named(given, tables)
             if not places:
                 known = [name for table in tables for name in table.table().visible().names]
@@ -234,10 +236,10 @@ class FileSource:
             for table, name in places:
                 table.given[name] = kind
 
-    def settle(self) -> None:
+    def infer_fully(self) -> None:
         """Make the catalog's types final, for a caller that cannot start a table again."""
         for table in self.tables.values():
-            table.settle()
+            table.infer_fully()
 
     def catalog(self) -> Catalog:
         tables = tuple(table.table() for table in self.tables.values())
@@ -273,16 +275,16 @@ class FileSource:
 
     def doubt(self, table: Table) -> str | None:
         """Why the table may have rows that were not read, if a file that was left out may hold some."""
-        coverage = self._accounts[table.label].coverage(self.omissions, ())
+        coverage = self._omission_checks[table.label].coverage(self.omissions, ())
         return coverage.unknown if coverage.is_incomplete else None
 
     def _coverage(self, label: str) -> Coverage:
         others = [
             member for other, table in self.tables.items() if other != label for member in table.members
         ]
-        account = self._accounts[label]
-        coverage = account.coverage(self.omissions, others)
-        urls = {member.found.file.url for member in account.members}
+        check = self._omission_checks[label]
+        coverage = check.coverage(self.omissions, others)
+        urls = {member.found.file.url for member in check.members}
         for exported in self.exported:
             if urls.isdisjoint(exported.urls) or coverage.is_incomplete:
                 continue
@@ -292,7 +294,7 @@ class FileSource:
                 coverage = coverage.forgotten(f"its files are a part of the export {exported.export}")
             elif not coverage.unknown:
                 coverage = replace(coverage, computed=(*coverage.computed, *exported.coverage.computed))
-        if partition := limiting_partition(self.listing, [member.found for member in account.members]):
+        if partition := limiting_partition(self.listing, [member.found for member in check.members]):
             return coverage.forgotten(f"its files are those of the partition {partition}")
         return coverage
 
@@ -304,15 +306,15 @@ class FileSource:
         """No file stays open between reads."""
 
 
-def _unused_by(members: Sequence[Member]) -> set[str]:
+def _unused_by(members: Sequence[TableFile]) -> set[str]:
     return set(FORMAT_OPTIONS).difference(*(member.reader.takes for member in members))
 
 
-def _omission(member: Member, reason: str, cause: Cause, remedy: str = "") -> Omission:
+def _omission(member: TableFile, reason: str, cause: Cause, remedy: str = "") -> Omission:
     return Omission(member.found, reason, cause, member.reader.sheet, remedy=remedy)
 
 
-def _empty_omission(member: Member) -> Omission:
+def _empty_omission(member: TableFile) -> Omission:
     reason = "it has null at --records" if member.reader.has_null_records() else "it is empty"
     return _omission(member, reason, Cause.PASSED_OVER)
 

@@ -1,34 +1,20 @@
-"""File formats. A new one is a module here and a line in `WRITERS`."""
+"""File formats, a folder each. `registry` lists them, and this module opens one for writing.
 
-import pkgutil
-from collections.abc import Iterable
+`reading/` has what all readers share, and `writing/` what all writers do.
+"""
+
 from dataclasses import replace
-from functools import cache
 
 from haulage.errors import UsageError, unknown
+from haulage.formats.registry import DEFAULT_OUTPUT, FORMATS, load_class, spec_of
 from haulage.formats.writing.base import Format
 from haulage.formats.writing.used_columns import UsedColumns
 from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of
 from haulage.schema import Table
 
-# Each format's class, and the extensions that stand for it.
-WRITERS: dict[str, tuple[str, Iterable[str]]] = {
-    "parquet": ("parquet.write:Parquet", ["parquet"]),
-    "csv": ("csv.write:Delimited", ["csv"]),
-    "csv-excel": ("csv.write:Delimited", []),
-    "tsv": ("csv.write:Delimited", ["tsv"]),
-    "jsonl": ("json.write:JsonLines", ["jsonl", "ndjson"]),
-    "json": ("json.write:JsonArray", ["json"]),
-    "xlsx": ("xlsx.write:Excel", ["xlsx"]),
-    "xml": ("xml.write:Xml", ["xml"]),
-    "eiwm": ("eiwm.write:Eiwm", []),
-    "binary": ("binary.write:Binary", []),
-    "table": ("console.write:Console", []),
-}
-_BY_EXTENSION = {extension: name for name, (_, extensions) in WRITERS.items() for extension in extensions}
+_BY_EXTENSION = {extension: name for name, spec in FORMATS.items() for extension in spec.extensions}
 _COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
-_PACKED_INSIDE = {"parquet", "xlsx"}
 _CAVEATS = {
     "no_header": "There is no header: the columns are in the order listed below.",
     "used_columns": "A file leaves out the columns that are NULL in all of its rows.",
@@ -38,7 +24,7 @@ _CAVEATS = {
 
 
 def named_by(file_name: str) -> tuple[str | None, str | None]:
-    """The format and compression that a name's extensions stand for."""
+    """Returns the output format and the compression that a name's extensions stand for."""
     suffixes = file_name.replace("\\", "/").rpartition("/")[2].lower().split(".")[1:]
     compression = _COMPRESSIONS.get(suffixes[-1]) if suffixes else None
     if compression:
@@ -47,40 +33,46 @@ def named_by(file_name: str) -> tuple[str | None, str | None]:
 
 
 def open_format(table: Table, options: FileOutput, file_name: str = "") -> Format:
-    """The format that the options ask for or, failing that, `file_name` stands for."""
+    """Returns a writer of the format that the options ask for or, failing that, `file_name` stands for."""
     implied, implied_compression = named_by(file_name)
-    name = (options.format or implied or "parquet").lower()
-    writer = _writer(name)
-    if name == "binary":  # a name says what the row's content is, and not how to write it
-        implied = implied_compression = None
-    if implied and name != implied and _PACKED_INSIDE & {name, implied}:
-        raise UsageError(f"--format {name} does not agree with the name {file_name!r}")
-    if name in _PACKED_INSIDE and implied_compression:
-        raise UsageError(f"{name} is compressed inside: drop the last extension of {file_name!r}")
-    if (
-        implied
-        and name not in _PACKED_INSIDE
-        and options.compression not in (None, implied_compression or "none")
-    ):
-        raise UsageError(f"--compression {options.compression} does not agree with the name {file_name!r}")
+    name = (options.format or implied or DEFAULT_OUTPUT).lower()
+    writer, spec = _writer_class(name), FORMATS[name]
+    if spec.file_per_row:
+        implied_compression = None
+    else:
+        _check_file_name(name, options.compression, file_name)
     options = replace(options, format=name, compression=options.compression or implied_compression)
+    accepted = {"format", *writer.takes}
+    if options.compression == "none" and not spec.compressed_inside:
+        accepted.add("compression")
     for item in options_of(FileOutput).values():
-        is_given = getattr(options, item.name) != item.default
-        is_harmless = item.name == "compression" and options.compression == "none" and name != "xlsx"
-        if is_given and not is_harmless and item.name not in ("format", *writer.takes):
+        if getattr(options, item.name) != item.default and item.name not in accepted:
             raise UsageError(f"{item.flags[0]} does not apply to the format {name}")
     format = writer(name, table, options)
     return UsedColumns(format) if options.used_columns else format
 
 
 def describe(options: FileOutput) -> str:
-    """How to read files that were written with these options: one paragraph of Markdown."""
+    """Explains, in a paragraph of Markdown, how to read files that were written with these options."""
     caveats = (caveat for name, caveat in _CAVEATS.items() if getattr(options, name))
-    return " ".join([_writer(str(options.format)).describe(options), *caveats])
+    return " ".join([_writer_class(str(options.format)).describe(options), *caveats])
 
 
-@cache
-def _writer(name: str) -> type[Format]:
-    if name not in WRITERS:
-        raise UsageError(unknown("format", name, WRITERS))
-    return pkgutil.resolve_name(f"{__name__}.{WRITERS[name][0]}")  # type: ignore[no-any-return]
+def _check_file_name(name: str, compression: str | None, file_name: str) -> None:
+    """Refuses a file name that would mislead a reader about the format or the compression."""
+    implied, implied_compression = named_by(file_name)
+    is_compressed_inside = FORMATS[name].compressed_inside
+    if implied and name != implied and (is_compressed_inside or FORMATS[implied].compressed_inside):
+        raise UsageError(f"--format {name} does not agree with the name {file_name!r}")
+    if is_compressed_inside and implied_compression:
+        raise UsageError(f"{name} is compressed inside: drop the last extension of {file_name!r}")
+    if implied and not is_compressed_inside and compression not in (None, implied_compression or "none"):
+        raise UsageError(f"--compression {compression} does not agree with the name {file_name!r}")
+
+
+def _writer_class(name: str) -> type[Format]:
+    path = spec_of(name).writer
+    if not path:
+        raise UsageError(unknown("format", name, [known for known, spec in FORMATS.items() if spec.writer]))
+    writer: type[Format] = load_class(path)
+    return writer

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.arrow.arrays import Numbers, index_array
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.text import json_objects
 from haulage.databases.convert import shown, value_text
 from haulage.errors import DataError, HaulageError
@@ -45,7 +45,7 @@ class Refuser:
             )
         names = self.table.visible().names
         texts = ([self.table.label] * len(rows), self.places(rows), reasons)
-        columns = [from_pieces([text.encode() for text in column]) for column in texts]
+        columns = [from_utf8([text.encode() for text in column]) for column in texts]
         columns.append(json_objects(names, [rows.column(name) for name in names], len(rows)))
         return spill([pa.RecordBatch.from_arrays(columns, schema=_SCHEMA)], _SCHEMA, self.store)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.parse import parse
 from haulage.coverage import ALL, Coverage
 from haulage.databases.sqlite.connection import explained
@@ -80,7 +80,7 @@ class _Part:
             sql = f"SELECT CAST(key AS BLOB), CAST(updated AS BLOB), {content} FROM {store.RECORDS} ORDER BY rowid"
             cursor, count = self.connection.execute(sql), 1
             while rows := cursor.fetchmany(count):
-                keys, times, records = map(from_pieces, zip(*rows, strict=True))
+                keys, times, records = map(from_utf8, zip(*rows, strict=True))
                 arrays = {KEY: keys, UPDATED: parse(times, TIMESTAMPTZ), **unpacked(records, wanted)}
                 size = records.nbytes + len(rows) * (300 + 8 * len(arrays))
                 count = max(1, min(8 * count, count * BATCH_BYTES // size))

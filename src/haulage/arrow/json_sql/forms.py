@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from haulage.arrow.json_sql.kinds import Kinds
-from haulage.arrow.json_sql.scopes import Scope, Value
+from haulage.arrow.json_sql.scopes import NameScope, TypedNode
 from haulage.arrow.json_sql.uses import SORT_KEYS, Use
 from haulage.sql.duckdb_tree import Node, Parser, constant
 
@@ -31,16 +31,16 @@ _FROM_JSON_TEXT = {
     "bool": "CAST(haulage_text(a) AS BOOLEAN)",
     "time": "CAST(haulage_text(a) AS TIMESTAMPTZ)",
 }
-Operand = Value | Node
+Operand = TypedNode | Node
 
 
 class Forms:
-    def __init__(self, parser: Parser, scope: Scope) -> None:
+    def __init__(self, parser: Parser, scope: NameScope) -> None:
         self._sql, self._scope = parser.expression, scope
 
     def used(self, operand: Operand, use: Use) -> Node:
         """The operand as that use needs it. What is not JSON needs no change."""
-        if not isinstance(operand, Value):
+        if not isinstance(operand, TypedNode):
             return operand
         if not operand.is_json:
             return operand.root
@@ -57,7 +57,7 @@ class Forms:
 
     def json_text(self, operand: Operand) -> Node:
         """Any operand as the text of JSON, with NULL for null."""
-        if not (isinstance(operand, Value) and operand.is_json):
+        if not (isinstance(operand, TypedNode) and operand.is_json):
             node = self.used(operand, "value")
             token = constant_json(node)
             return self._sql("a", a=token) if token else self._sql("haulage_json(a)", a=node)
@@ -65,7 +65,7 @@ class Forms:
             return self._sql("haulage_json(a)", a=self._group_key(operand))
         return self._followed(operand)
 
-    def sort_keys(self, value: Value) -> list[Node]:
+    def sort_keys(self, value: TypedNode) -> list[Node]:
         return [self._sql(key.format("a"), a=self.json_text(value)) for key in SORT_KEYS]
 
     def comparison(self, left: Operand, operator: str, right: Operand) -> Node:
@@ -93,7 +93,7 @@ class Forms:
         """`needle IN (members)`. The constants among them are looked up at once."""
         constants, tests = [], []
         for member in members:
-            token = None if isinstance(member, Value) else constant_json(member)
+            token = None if isinstance(member, TypedNode) else constant_json(member)
             if token and token[0] not in "tf[{" and is_json(needle):
                 constants.append(token)
             else:
@@ -104,19 +104,19 @@ class Forms:
             )
         return tests[0] if len(tests) == 1 else self._sql("true OR true") | {"children": tests}
 
-    def _followed(self, value: Value) -> Node:
+    def _followed(self, value: TypedNode) -> Node:
         template = "haulage_path(CAST(a AS VARCHAR), keys, label)"
         return self._sql(template, a=value.root, keys=json.dumps(value.keys), label=value.label)
 
-    def _is_group_key(self, value: Value) -> bool:
+    def _is_group_key(self, value: TypedNode) -> bool:
         return any(value.identity in scope.group_keys for scope in self._scope)
 
-    def _group_key(self, value: Value) -> Node:
+    def _group_key(self, value: TypedNode) -> Node:
         if (value.read_kinds() or Kinds()).type:
             return self._typed(value, self._followed(value), "value")
         return self._sql(_FROM_JSON_TEXT["key"], a=self._followed(value))
 
-    def _typed(self, value: Value, text: Node, use: Use) -> Node:
+    def _typed(self, value: TypedNode, text: Node, use: Use) -> Node:
         kinds = value.read_kinds() or Kinds()
         if kinds.type and (use != "number" or kinds.type == "BOOLEAN"):
             (kind,), sql_type = kinds.names, kinds.type
@@ -136,14 +136,14 @@ class Forms:
 
 
 def is_json(operand: Operand) -> bool:
-    return isinstance(operand, Value) and operand.is_json
+    return isinstance(operand, TypedNode) and operand.is_json
 
 
 def _is_join(left: Operand, right: Operand) -> bool:
     """Whether they are of two tables. Without a key to hash, each row would be compared with every other."""
-    if not (isinstance(left, Value) and isinstance(right, Value)):
+    if not (isinstance(left, TypedNode) and isinstance(right, TypedNode)):
         return False
-    return left.source is not right.source and bool(_HASHABLE.fullmatch(str(right.shape)))
+    return left.source is not right.source and bool(_HASHABLE.fullmatch(str(right.outline)))
 
 
 def constant_json(node: Node) -> str | None:

@@ -127,12 +127,12 @@ def _typed(json: pa.Array, kind: pa.Array, expected: pa.Array, label: pa.Array) 
     values, name = Scalars(json), label[0].as_py()
     kinds, wanted = Kinds.decoded(expected[0].as_py()), kind[0].as_py()
     fits = {"number": values.has_digits, "text": values.is_text, "bool": values.is_bool}.get(wanted)
-    widenings = values.is_present if fits is None else values.is_present & ~fits
+    mismatches = values.is_present if fits is None else values.is_present & ~fits
     advice = f"say which type is meant, as in TRY_CAST({name} AS DOUBLE) or CAST({name} AS VARCHAR)"
-    if widenings.any() and kinds.names:
+    if mismatches.any() and kinds.names:
         reason = "where a number is needed" if wanted == "number" else "among values of another kind"
-        raise DataError(f"{name} holds {_first_kind(values, widenings)} {reason}; {advice}")
-    if widenings.any():
+        raise DataError(f"{name} holds {_first_kind(values, mismatches)} {reason}; {advice}")
+    if mismatches.any():
         raise DataError(f"the type of {name} is not known here; {advice}")
     if wanted == "number" and values.is_present.any():
         number_type = (kinds | kinds_of(values)).number_type

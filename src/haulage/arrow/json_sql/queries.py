@@ -15,7 +15,7 @@ from haulage.arrow.json_sql.functions import Functions
 from haulage.arrow.json_sql.kinds import Address, Kinds, kinds_of
 from haulage.arrow.json_sql.rewrite import Rewriter
 from haulage.arrow.json_sql.scalars import Scalars
-from haulage.arrow.json_sql.scopes import Scope, Source, Value, arrow_shape, duckdb_shape
+from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, arrow_outline, duckdb_outline
 from haulage.arrow.json_sql.uses import Signatures, Use
 from haulage.errors import UsageError
 from haulage.sql import Expr
@@ -37,7 +37,7 @@ class JsonPaths:
         """A query over the connection's tables. A path that needs a type is read first, to find it."""
         try:
             tree = self._parser.parse(sql)
-            changed = tree and self._query(tree, Scope(), "value")
+            changed = tree and self._query(tree, NameScope(), "value")
             return self._parser.sql(changed) if changed and changed != tree else sql
         except RecursionError:
             raise UsageError(_TOO_DEEP) from None
@@ -49,8 +49,8 @@ class JsonPaths:
         try:
             if not (tree := self._parser.parse(f"SELECT {sql}")) or tree["type"] != "SELECT_NODE":
                 return sql
-            rows = Source("", {field.name: arrow_shape(field.type) for field in schema}, read_kinds)
-            rewriter = self._rewriter(Scope([rows]))
+            rows = FromItem("", {field.name: arrow_outline(field.type) for field in schema}, read_kinds)
+            rewriter = self._rewriter(NameScope([rows]))
             items = [self._item(item, rewriter.operand(item), rewriter, use) for item in tree["select_list"]]
             if items == tree["select_list"]:
                 return sql
@@ -58,10 +58,10 @@ class JsonPaths:
         except RecursionError:
             raise UsageError(_TOO_DEEP) from None
 
-    def _rewriter(self, scope: Scope) -> Rewriter:
+    def _rewriter(self, scope: NameScope) -> Rewriter:
         return Rewriter(self._parser, self._signatures, scope, self._query)
 
-    def _query(self, node: Node, outer: Scope, use: Use) -> Node:
+    def _query(self, node: Node, outer: NameScope, use: Use) -> Node:
         """`use` is that of its select items."""
         ctes: list[Node] = []
         for cte in node["cte_map"]["map"]:
@@ -77,7 +77,7 @@ class JsonPaths:
             return node | {"left": first, "right": self._query(node["right"], _with_ctes(outer, [own]), use)}
         return node | {"children": self._operands_of_union(node["children"], outer, use)}
 
-    def _operands_of_union(self, queries: Sequence[Node], outer: Scope, use: Use) -> list[Node]:
+    def _operands_of_union(self, queries: Sequence[Node], outer: NameScope, use: Use) -> list[Node]:
         """Where one gives JSON and another text, DuckDB would mix the two up, so both stay JSON."""
         typed = [self._query(query, outer, use) for query in queries]
         with suppress(duckdb.Error):
@@ -87,15 +87,15 @@ class JsonPaths:
                 return [self._query(query, outer, "json") for query in queries]
         return typed
 
-    def _select(self, node: Node, outer: Scope, use: Use) -> Node:
-        sources: list[Source] = []
-        scope = Scope(sources, outer, outer.ctes)
+    def _select(self, node: Node, outer: NameScope, use: Use) -> Node:
+        sources: list[FromItem] = []
+        scope = NameScope(sources, outer, outer.ctes)
         node = node | {"from_table": self._table(node["from_table"], None, scope, sources)}
         rewriter, items = self._rewriter(scope), node["select_list"]
         operands = []
         for item in items:
             operands.append(operand := rewriter.operand(item))
-            if isinstance(operand, Value) and operand.is_json and item["alias"]:
+            if isinstance(operand, TypedNode) and operand.is_json and item["alias"]:
                 scope.aliases[item["alias"].casefold()] = operand
         where = node["where_clause"] and rewriter.rewritten(node["where_clause"], "bool")
         keys = [_selected(key, items, operands) or rewriter.operand(key) for key in node["group_expressions"]]
@@ -103,7 +103,7 @@ class JsonPaths:
         if is_distinct or node["aggregate_handling"] == "FORCE_AGGREGATES":  # GROUP BY ALL
             keys += operands
         scope.group_keys.update(
-            key.identity for key in keys if isinstance(key, Value) and key.address and key.keys
+            key.identity for key in keys if isinstance(key, TypedNode) and key.address and key.keys
         )
         if scope.group_keys:
             operands = list(map(rewriter.operand, items))
@@ -112,7 +112,7 @@ class JsonPaths:
             selected = _selected(term, items, operands)
             if selected is None:
                 return rewriter.operand(term)
-            return selected if isinstance(selected, Value) and selected.is_json else term
+            return selected if isinstance(selected, TypedNode) and selected.is_json else term
 
         modifiers = [
             modifier | {"orders": rewriter.orders(modifier["orders"], sorted_by)}
@@ -135,7 +135,7 @@ class JsonPaths:
         if item["alias"] or new == item:
             return new
         if item["class"] == "COLUMN_REF":
-            is_column = isinstance(operand, Value) and operand.address and new["class"] == "COLUMN_REF"
+            is_column = isinstance(operand, TypedNode) and operand.address and new["class"] == "COLUMN_REF"
             return (
                 item
                 if is_column and "." not in item["column_names"][0]
@@ -146,7 +146,7 @@ class JsonPaths:
             new if item["class"] == "STAR" or Expr(name).calls("columns", "unnest") else new | {"alias": name}
         )
 
-    def _table(self, node: Node, before: Node | None, scope: Scope, sources: list[Source]) -> Node:
+    def _table(self, node: Node, before: Node | None, scope: NameScope, sources: list[FromItem]) -> Node:
         """Rewrites a FROM clause, and adds its tables to `sources`. `before` is what stands to its left."""
         if node["type"] == "EMPTY":
             return node
@@ -159,8 +159,8 @@ class JsonPaths:
             query = self._query(node["subquery"]["node"], scope, "value")
             node = node | {"subquery": node["subquery"] | {"node": query}}
         elif node["type"] == "PIVOT":
-            own: list[Source] = []
-            inner = Scope(own, scope, scope.ctes)
+            own: list[FromItem] = []
+            inner = NameScope(own, scope, scope.ctes)
             source = self._table(node["source"], None, inner, own)
             node = map_expressions(node | {"source": None}, self._rewriter(inner).rewritten) | {
                 "source": source
@@ -175,7 +175,7 @@ class JsonPaths:
         join: Node = self._parser.template("SELECT 1 FROM a, b")["from_table"]
         return join | {"left": left, "right": right} if left else right
 
-    def _source(self, table: Node, before: Node | None, scope: Scope) -> Source | None:
+    def _source(self, table: Node, before: Node | None, scope: NameScope) -> FromItem | None:
         """Asks DuckDB for the table's columns. None if it cannot tell, as the query itself will then show."""
         origin, skipped = table, 0
         relation = self._relation(origin, scope)
@@ -188,14 +188,16 @@ class JsonPaths:
             return None
         name = table["alias"] or table.get("table_name", "")
         columns = dict(
-            zip(relation.columns[skipped:], map(duckdb_shape, relation.types[skipped:]), strict=True)
+            zip(relation.columns[skipped:], map(duckdb_outline, relation.types[skipped:]), strict=True)
         )
 
         @cache
         def read_kinds(address: Address) -> Kinds | None:
             root = self._parser.column(*filter(None, [name]), address.column, *address.fields)
-            path = Forms(self._parser, Scope()).json_text(
-                Value(self._parser.expression("CAST(a AS JSON)", a=root), "JSON", address.keys, None, address)
+            path = Forms(self._parser, NameScope()).json_text(
+                TypedNode(
+                    self._parser.expression("CAST(a AS JSON)", a=root), "JSON", address.keys, None, address
+                )
             )
             if (values := self._relation(origin, scope, path)) is None:
                 return None
@@ -204,9 +206,9 @@ class JsonPaths:
                 kinds |= kinds_of(Scalars(combine_chunks(batch.column(0))))
             return kinds
 
-        return Source(name, columns, read_kinds)
+        return FromItem(name, columns, read_kinds)
 
-    def _relation(self, origin: Node, scope: Scope, item: Node | None = None) -> Any:
+    def _relation(self, origin: Node, scope: NameScope, item: Node | None = None) -> Any:
         """`SELECT item FROM origin`, bound and not yet run. None if it does not bind."""
         query = self._parser.template("SELECT *") | {
             "from_table": origin,
@@ -218,7 +220,7 @@ class JsonPaths:
             return None
 
 
-def _with_ctes(scope: Scope, ctes: Sequence[Node]) -> Scope:
+def _with_ctes(scope: NameScope, ctes: Sequence[Node]) -> NameScope:
     by_name = {cte["key"].casefold(): cte for cte in (*scope.ctes, *ctes)}
     return replace(scope, ctes=list(by_name.values()))
 

@@ -11,7 +11,7 @@ from haulage.arrow.json_sql.casts import cast_json, needs_own_cast
 from haulage.arrow.json_sql.forms import OPERATORS, Forms, Operand, constant_json, is_json
 from haulage.arrow.json_sql.kinds import Address, Kinds, kinds_of
 from haulage.arrow.json_sql.scalars import Scalars
-from haulage.arrow.json_sql.scopes import Scope, Shape, Source, Value
+from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, TypeOutline
 from haulage.arrow.json_sql.uses import PASS_ON, Signatures, Use, use_in_cast
 from haulage.arrow.json_tokens import from_texts
 from haulage.sql.duckdb_tree import (
@@ -36,8 +36,8 @@ class Rewriter:
         self,
         parser: Parser,
         signatures: Signatures,
-        scope: Scope,
-        subquery: Callable[[Node, Scope, Use], Node],
+        scope: NameScope,
+        subquery: Callable[[Node, NameScope, Use], Node],
     ) -> None:
         self.forms, self.scope = Forms(parser, scope), scope
         self._parser, self._signatures, self._subquery = parser, signatures, subquery
@@ -51,7 +51,7 @@ class Rewriter:
         terms = []
         for order in orders:
             value = (operand or self.operand)(order["expression"])
-            if isinstance(value, Value) and value.is_json and not (value.read_kinds() or Kinds()).type:
+            if isinstance(value, TypedNode) and value.is_json and not (value.read_kinds() or Kinds()).type:
                 keys = self.forms.sort_keys(value)
             else:
                 keys = [self.forms.used(value, "typed")]
@@ -111,7 +111,7 @@ class Rewriter:
             return value if value.root["class"] != "COLUMN_REF" else replace(value, root=node)
         return value or node
 
-    def _column(self, names: Sequence[str]) -> Value | None:
+    def _column(self, names: Sequence[str]) -> TypedNode | None:
         found = self.scope.find(names)
         if not found and len(names) == 1 and "." in names[0]:  # a path that is quoted whole
             names = names[0].split(".")
@@ -119,45 +119,45 @@ class Rewriter:
         if found:
             source, column, count = found
             root = self._parser.column(*names[: count - 1], column)
-            value: Value | None = Value(root, source.columns[column], (), source, Address(column))
+            value: TypedNode | None = TypedNode(root, source.columns[column], (), source, Address(column))
         else:
             value, count = self.scope.aliases.get(names[0].casefold()), 1
         for name in names[count:]:
             value = value and self._member(value, name)
         return value
 
-    def _member(self, value: Value, name: str) -> Value | None:
-        if value.shape in ("JSON", "VARCHAR"):
+    def _member(self, value: TypedNode, name: str) -> TypedNode | None:
+        if value.outline in ("JSON", "VARCHAR"):
             return value.inside(name)
-        if isinstance(value.shape, dict) and (field := plain_column(quote(name), value.shape)):
+        if isinstance(value.outline, dict) and (field := plain_column(quote(name), value.outline)):
             address = value.address and replace(value.address, fields=(*value.address.fields, field))
             if value.root["class"] == "COLUMN_REF":
                 root = self._parser.column(*value.root["column_names"], field)
             else:
                 root = self._sql("struct_extract(a, b)", a=value.root, b=field)
-            return Value(root, value.shape[field], (), value.source, address)
-        if isinstance(value.shape, list) and re.fullmatch("-?[0-9]+", name):  # from 0, as in JSON
+            return TypedNode(root, value.outline[field], (), value.source, address)
+        if isinstance(value.outline, list) and re.fullmatch("-?[0-9]+", name):  # from 0, as in JSON
             index = int(name) if int(name) < 0 else int(name) + 1
-            return Value(self._sql(f"a[{index}]", a=value.root), value.shape[0])
+            return TypedNode(self._sql(f"a[{index}]", a=value.root), value.outline[0])
         return None
 
     def _extraction(self, node: Node) -> Operand:
         """`a.b` where `a` is more than a name, or `a[b]`."""
         base, index = self.operand(node["children"][0]), node["children"][1]
         kind, key = constant(index) or ("", "")
-        if isinstance(base, Value) and kind == "STRING" and (member := self._member(base, key)):
+        if isinstance(base, TypedNode) and kind == "STRING" and (member := self._member(base, key)):
             return member
-        if isinstance(base, Value) and base.is_json and kind == "INTEGER":
+        if isinstance(base, TypedNode) and base.is_json and kind == "INTEGER":
             return base.inside(SUBSCRIPT + key)
-        if isinstance(base, Value) and base.is_json:
+        if isinstance(base, TypedNode) and base.is_json:
             json, subscript = self.forms.json_text(base), self.rewritten(index)
             picked = self._sql("haulage_subscript(a, haulage_json(b))", a=json, b=subscript)
             if base.keys and (base.read_kinds() or Kinds()).type == "VARCHAR":
                 return self._sql("haulage_text(a)", a=picked)
-            return Value(self._sql("CAST(a AS JSON)", a=picked), "JSON")
+            return TypedNode(self._sql("CAST(a AS JSON)", a=picked), "JSON")
         plain = node | {"children": [self.forms.used(base, "json"), self.rewritten(index)]}
-        if isinstance(base, Value) and isinstance(base.shape, list):
-            return Value(plain, base.shape[0])
+        if isinstance(base, TypedNode) and isinstance(base.outline, list):
+            return TypedNode(plain, base.outline[0])
         return plain
 
     def _cast(self, node: Node) -> Operand:
@@ -165,14 +165,14 @@ class Rewriter:
         if is_json(child) and needs_own_cast(node["type_expr"]):
             return cast_json(self._parser, node, self.forms.json_text(child))
         cast = node | {"child": self.forms.used(child, use_in_cast(name))}
-        if name == "json" and isinstance(child, Value) and child.is_json:
+        if name == "json" and isinstance(child, TypedNode) and child.is_json:
             return child
-        if name == "json" and isinstance(child, Value):
-            return replace(child, root=cast, shape="JSON")
+        if name == "json" and isinstance(child, TypedNode):
+            return replace(child, root=cast, outline="JSON")
         if name == "json":
-            return Value(cast, "JSON")
+            return TypedNode(cast, "JSON")
         is_json_list = name == "list" and node["type_expr"]["children"][0]["type_name"].lower() == "json"
-        return Value(cast, ["JSON"]) if is_json_list else cast
+        return TypedNode(cast, ["JSON"]) if is_json_list else cast
 
     def _between(self, node: Node) -> Node:
         parts = {name: self.operand(node[name]) for name in ("input", "lower", "upper")}
@@ -204,18 +204,18 @@ class Rewriter:
     def _choice(self, branches: Sequence[Node], build: Callable[[list[Node]], Node]) -> Operand:
         """An expression that gives one of its branches. It is JSON if they have no one type."""
         operands = list(map(self.operand, branches))
-        values = [operand for operand in operands if isinstance(operand, Value) and operand.is_json]
+        values = [operand for operand in operands if isinstance(operand, TypedNode) and operand.is_json]
         if not values:
             return build([self.forms.used(operand, "json") for operand in operands])
         known = [value.read_kinds() for value in values]
         kinds = reduce(or_, filter(None, known), Kinds())
-        tokens = [constant_json(operand) for operand in operands if not isinstance(operand, Value)]
+        tokens = [constant_json(operand) for operand in operands if not isinstance(operand, TypedNode)]
         if any(tokens):
             kinds |= kinds_of(Scalars(from_texts(tokens)))
         if all(known) and (kinds.type or not kinds.names):
             return build([self.forms.used(operand, "typed") for operand in operands])
         json = self._sql("CAST(a AS JSON)", a=build(list(map(self.forms.json_text, operands))))
-        return Value(json, "JSON", kinds=kinds if all(known) else Kinds())
+        return TypedNode(json, "JSON", kinds=kinds if all(known) else Kinds())
 
     def _call(self, node: Node) -> Operand:
         *owner, name = (part.lower() for part in node["qualified_name"]["path"])
@@ -250,10 +250,10 @@ class Rewriter:
                 use = "time"
             used.append(self.forms.used(operand, use) | {"alias": value["alias"]})
         call = with_arguments(call, used)
-        if name in PASS_ON and isinstance(first_value := operands[0], Value) and first_value.is_json:
+        if name in PASS_ON and isinstance(first_value := operands[0], TypedNode) and first_value.is_json:
             kinds = first_value.read_kinds()
             if not (first_value.keys and kinds and kinds.type):
-                return Value(call, "JSON", kinds=kinds)
+                return TypedNode(call, "JSON", kinds=kinds)
         return call
 
     def _clauses(self, call: Node) -> Node:
@@ -276,10 +276,10 @@ class Rewriter:
         """Its parameters hide columns of the same names. The first is an item of the list."""
         references = arguments(node["lhs"]) if node["lhs"]["class"] == "FUNCTION" else [node["lhs"]]
         names = [reference["column_names"][0] for reference in references]
-        columns: dict[str, Shape] = dict.fromkeys(names, "")
-        if isinstance(items, Value) and isinstance(items.shape, list):
-            columns[names[0]] = items.shape[0]
-        scope = Scope([Source("", columns, lambda _: None)], self.scope, self.scope.ctes)
+        columns: dict[str, TypeOutline] = dict.fromkeys(names, "")
+        if isinstance(items, TypedNode) and isinstance(items.outline, list):
+            columns[names[0]] = items.outline[0]
+        scope = NameScope([FromItem("", columns, lambda _: None)], self.scope, self.scope.ctes)
         inner = Rewriter(self._parser, self._signatures, scope, self._subquery)
         return node | {"expr": inner.rewritten(node["expr"], "value")}
 

@@ -12,32 +12,32 @@ from haulage.sql.duckdb_tree import Node
 from haulage.sql.names import plain_column, quote
 
 # As much of a type as a path needs: DuckDB's name for it, a struct's fields, or a list of its item's.
-Shape = str | dict[str, "Shape"] | list["Shape"]
+TypeOutline = str | dict[str, "TypeOutline"] | list["TypeOutline"]
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class FromItem:
     """A table in a FROM clause, or the rows that an expression sees."""
 
     name: str
-    columns: dict[str, Shape]
+    columns: dict[str, TypeOutline]
     read_kinds: Callable[[Address], Kinds | None]  # None if they cannot be learnt
 
 
 @dataclass(frozen=True)
-class Value:
+class TypedNode:
     """An expression whose shape is known. With `keys`, it is a path into the JSON of `root`."""
 
     root: Node
-    shape: Shape
+    outline: TypeOutline
     keys: tuple[str, ...] = ()
-    source: Source | None = None
+    source: FromItem | None = None
     address: Address | None = None  # of the root
     kinds: Kinds | None = None  # for JSON that the rewriting itself made
 
     @property
     def is_json(self) -> bool:
-        return self.shape == "JSON"
+        return self.outline == "JSON"
 
     @property
     def label(self) -> str:
@@ -52,30 +52,30 @@ class Value:
             return self.source.read_kinds(replace(self.address, keys=self.keys))
         return self.kinds
 
-    def inside(self, key: str) -> "Value":
-        return replace(self, shape="JSON", keys=(*self.keys, key), kinds=None)
+    def inside(self, key: str) -> "TypedNode":
+        return replace(self, outline="JSON", keys=(*self.keys, key), kinds=None)
 
 
 @dataclass(frozen=True)
-class Scope:
+class NameScope:
     """The names that one query, or one lambda, brings in."""
 
-    sources: Sequence[Source] = ()
-    parent: "Scope | None" = None
+    sources: Sequence[FromItem] = ()
+    parent: "NameScope | None" = None
     ctes: Sequence[Node] = ()
-    aliases: dict[str, Value] = field(default_factory=dict)  # of the select items that are JSON
+    aliases: dict[str, TypedNode] = field(default_factory=dict)  # of the select items that are JSON
     group_keys: set[object] = field(
         default_factory=set
     )  # the identities of the paths that rows are grouped by
 
-    def __iter__(self) -> Iterator["Scope"]:
+    def __iter__(self) -> Iterator["NameScope"]:
         """This one, and then those around it."""
-        scope: Scope | None = self
+        scope: NameScope | None = self
         while scope:
             yield scope
             scope = scope.parent
 
-    def find(self, names: Sequence[str]) -> tuple[Source, str, int] | None:
+    def find(self, names: Sequence[str]) -> tuple[FromItem, str, int] | None:
         """The source and column that dotted names begin with, and how many of the names say so."""
         sources = [source for scope in self for source in scope.sources]
         for count in (2, 1, 3):  # table.column, column, schema.table.column
@@ -89,17 +89,17 @@ class Scope:
         return None
 
 
-def arrow_shape(kind: pa.DataType) -> Shape:
+def arrow_outline(kind: pa.DataType) -> TypeOutline:
     if pa.types.is_struct(kind):
-        return {member.name: arrow_shape(member.type) for member in kind}
+        return {member.name: arrow_outline(member.type) for member in kind}
     if pa.types.is_list(kind):
-        return [arrow_shape(kind.value_type)]
+        return [arrow_outline(kind.value_type)]
     return "JSON" if kind == JSON else "VARCHAR" if kind == TEXT else ""
 
 
-def duckdb_shape(kind: Any) -> Shape:
+def duckdb_outline(kind: Any) -> TypeOutline:
     if kind.id == "struct":
-        return {name: duckdb_shape(member) for name, member in kind.children}
+        return {name: duckdb_outline(member) for name, member in kind.children}
     if kind.id == "list":
-        return [duckdb_shape(kind.children[0][1])]
+        return [duckdb_outline(kind.children[0][1])]
     return str(kind)

@@ -9,9 +9,9 @@ from functools import cached_property
 
 from haulage.coverage import ALL, Coverage
 from haulage.errors import DataError, HaulageError
-from haulage.file_source.finding.grouping import Member, is_numbered, naming_folders, series
-from haulage.formats.readers import open_reader, split_name
-from haulage.formats.reading.base import Reader
+from haulage.file_source.finding.grouping import TableFile, is_numbered, naming_folders, series
+from haulage.formats.reading.base import FileReader
+from haulage.formats.reading.detection import open_reader, split_name
 from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.grid import SAMPLE_ROWS, header_rows
 from haulage.job.file_input import FileInput
@@ -44,11 +44,11 @@ def could_hold_rows(found: Found) -> bool:
     return not _NO_ROWS.fullmatch(found.path.rpartition("/")[2])
 
 
-class Account:
+class OmissionCheck:
     """One table's files, against all that the source names and the table does not read."""
 
     def __init__(
-        self, name: str, members: Sequence[Member], options: FileInput, is_alone: bool, is_named: bool
+        self, name: str, members: Sequence[TableFile], options: FileInput, is_alone: bool, is_named: bool
     ) -> None:
         """`is_alone` if the source has no other table, and `is_named` if --table or --query picked this one."""
         self.name, self.members, self.options, self.is_alone = name, members, options, is_alone
@@ -74,7 +74,7 @@ class Account:
             f"out ({first.reason}). To read it, {first.remedy}; to go on without it, give {' '.join(flags)}{more}"
         ).excludable()
 
-    def coverage(self, omissions: Sequence[Omission], other_tables: Iterable[Member]) -> Coverage:
+    def coverage(self, omissions: Sequence[Omission], other_tables: Iterable[TableFile]) -> Coverage:
         """Which rows the table's files stand for, given what else the source names."""
         if failed := self._failed_member():
             return Coverage.incomplete(f"{failed.reader.label} holds a message in place of the table's rows")
@@ -96,7 +96,7 @@ class Account:
                 )
         return coverage
 
-    def _failed_member(self) -> Member | None:
+    def _failed_member(self) -> TableFile | None:
         """One of the table's own files that has a message, and none of its columns. Such a file is small."""
         if len(self.members) == 1:
             return None
@@ -104,7 +104,10 @@ class Account:
         for member in smallest:
             if member.found.file.size > _MESSAGE_BYTES or not _is_message(member.reader):
                 continue
-            if any(other.shape and not _folded(other.shape) & _folded(member.shape) for other in smallest):
+            if any(
+                other.column_set and not _folded(other.column_set) & _folded(member.column_set)
+                for other in smallest
+            ):
                 return member
         return None
 
@@ -142,34 +145,34 @@ class Account:
         if not could_hold_rows(found):
             return Likeness.NONE
         is_related = self._has_table_name(omission) or self._is_in_series(omission)
-        shapes = self._shapes(omission)
-        if any(self._has_columns(shape, is_related) for shape in shapes or ()):
+        column_sets = self._column_sets(omission)
+        if any(self._has_columns(column_set, is_related) for column_set in column_sets or ()):
             return Likeness.LIKELY
-        if shapes is None and (is_related or (self.is_alone and split_name(found.path)[1])):
+        if column_sets is None and (is_related or (self.is_alone and split_name(found.path)[1])):
             return Likeness.LIKELY
-        if shapes is not None and any(shapes):
-            if likeness := self._partial_likeness(omission, shapes):
+        if column_sets is not None and any(column_sets):
+            if likeness := self._partial_likeness(omission, column_sets):
                 return likeness
             # It may lack its header. A namesake, such as orders.txt beside orders.csv, only describes the table.
             is_next = self._is_in_series(omission) and _base_name(found) not in self._base_names
             return Likeness.LIKELY if is_next and omission.cause == Cause.UNREAD else Likeness.NONE
-        if omission.sheet is not None and shapes is not None:  # it is blank
+        if omission.sheet is not None and column_sets is not None:  # it is blank
             return Likeness.NONE
         return Likeness.POSSIBLE if is_related or self.is_alone else Likeness.NONE
 
-    def _partial_likeness(self, omission: Omission, shapes: Sequence[frozenset[str]]) -> Likeness:
+    def _partial_likeness(self, omission: Omission, column_sets: Sequence[frozenset[str]]) -> Likeness:
         """Of one that has more or fewer columns than the table, or that may continue it without a header."""
         # What can be read as a table of its own is given the benefit of the doubt, but for deleting.
         is_table = omission.cause in (Cause.NOT_PICKED, Cause.EXCLUDED)
-        for theirs in map(_folded, shapes):
-            for ours in self._own_shapes:
+        for theirs in map(_folded, column_sets):
+            for ours in self._own_column_sets:
                 has_most = len(ours & theirs) * 2 > len(ours)
                 if has_most and not is_table:
                     return Likeness.LIKELY
                 if has_most and (ours <= theirs or theirs <= ours or not _is_listable(omission)):
                     return Likeness.SIMILAR
         first = self._first_row(omission)
-        widths = {len(member.shape) for member in self.members[:1]}
+        widths = {len(member.column_set) for member in self.members[:1]}
         if not first or not any(width // 2 < len(first) <= width for width in widths):
             return Likeness.NONE
         is_data = any(_NUMBER.fullmatch(cell) for cell in first)
@@ -197,7 +200,7 @@ class Account:
             cells.pop()
         return cells
 
-    def _shapes(self, omission: Omission) -> list[frozenset[str]] | None:
+    def _column_sets(self, omission: Omission) -> list[frozenset[str]] | None:
         """Each set of names that may be its columns, or None if it cannot be read."""
         if not omission.can_open:
             return None
@@ -207,21 +210,21 @@ class Account:
         try:
             reader = open_reader(found.file, options)
             sheets = list(reader.sheets()) if reader.has_sheets and not omission.sheet else [omission.sheet]
-            shapes = []
+            column_sets = []
             for sheet in sheets:
                 one = type(reader)(reader.name, found.file, options, sheet)
                 if one.is_grid and header_rows(options):  # its header may be under a title
-                    shapes += [frozenset(filter(None, row.cells)) for row in one.first_rows(SAMPLE_ROWS)]
+                    column_sets += [frozenset(filter(None, row.cells)) for row in one.first_rows(SAMPLE_ROWS)]
                 else:
-                    shapes.append(one.heading())
+                    column_sets.append(one.first_columns())
         except (HaulageError, OSError):
             return None
-        return shapes
+        return column_sets
 
-    def _has_columns(self, shape: frozenset[str], is_related: bool) -> bool:
+    def _has_columns(self, column_set: frozenset[str], is_related: bool) -> bool:
         """The less that the names say, the closer the columns must be."""
-        theirs = _folded(shape)
-        for ours in self._own_shapes:
+        theirs = _folded(column_set)
+        for ours in self._own_column_sets:
             shared = len(ours & theirs)
             if is_related:
                 is_alike = shared * 2 > min(len(ours), len(theirs)) and shared * 3 > max(
@@ -246,9 +249,9 @@ class Account:
         return omission.sheet is None and _series_of(omission.found) in self._own_series
 
     @cached_property
-    def _own_shapes(self) -> set[frozenset[str]]:
+    def _own_column_sets(self) -> set[frozenset[str]]:
         ends = [*self.members[:_FILES_COMPARED], *self.members[-1:]]
-        return {_folded(member.shape) for member in ends}
+        return {_folded(member.column_set) for member in ends}
 
     @cached_property
     def _own_series(self) -> set[tuple[str, ...]]:
@@ -263,12 +266,12 @@ class Account:
         return {member.found.file.url for member in self.members}
 
 
-def _is_message(reader: Reader) -> bool:
+def _is_message(reader: FileReader) -> bool:
     """Whether a file holds what a server says in place of data: a line of text, a web page or an error."""
-    if reader.declares or reader.has_sheets:
+    if reader.has_schema or reader.has_sheets:
         return False
     if not reader.is_grid:
-        names = _folded(reader.heading())
+        names = _folded(reader.first_columns())
         return bool(names & _ERROR_KEYS) and len(names) <= _ERROR_WIDTH
     rows = reader.first_rows(SAMPLE_ROWS)
     if not rows:

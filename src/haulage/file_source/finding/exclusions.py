@@ -7,7 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from haulage.errors import UsageError
-from haulage.file_source.finding.patterns import SPECIAL, Pattern
+from haulage.file_source.finding.patterns import SPECIAL, PathPattern
 from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.schema import LeftOut
 from haulage.source import EXCLUDED
@@ -20,12 +20,12 @@ class Exclusions:
         """`exact` are the values that name a file or a folder to the letter, and so are no patterns."""
         self.given = given
         self.matched: dict[str, list[Omission]] = {}
-        self._patterns: dict[str, Pattern] = {}
+        self._patterns: dict[str, PathPattern] = {}
         for text in filter(SPECIAL.search, given):
             if text in exact:
                 continue
             with suppress(UsageError):  # it may be the odd name of a column
-                self._patterns[text] = Pattern(
+                self._patterns[text] = PathPattern(
                     "**/" + text.removeprefix("./").rpartition("://")[2].lstrip("/")
                 )
 

@@ -11,12 +11,12 @@ from itertools import islice, takewhile
 from haulage.errors import UnknownName
 from haulage.file_source.finding.exclusions import Exclusions
 from haulage.file_source.finding.listing import Listing
-from haulage.formats.readers import open_reader, split_name
-from haulage.formats.reading.base import Needs, Reader
-from haulage.formats.reading.clutter import rows_to_skip
+from haulage.formats.reading.base import FileReader, WantedColumns
+from haulage.formats.reading.detection import open_reader, split_name
 from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.grid import SAMPLE_ROWS
 from haulage.formats.reading.streams import chunks
+from haulage.formats.reading.titles_and_footers import rows_to_skip
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.source import table_named
@@ -36,20 +36,20 @@ _SERIAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Member:
+class TableFile:
     """A file, or one sheet of it."""
 
     found: Found
-    reader: Reader
+    reader: FileReader
 
     @property
     def stem(self) -> str:
         return split_name(self.found.path)[0] or self.found.origin
 
     @cached_property
-    def shape(self) -> frozenset[str]:
+    def column_set(self) -> frozenset[str]:
         """Its columns, going by its first records."""
-        return frozenset() if self.reader.has_null_records() else self.reader.heading()
+        return frozenset() if self.reader.has_null_records() else self.reader.first_columns()
 
     @cached_property
     def is_empty(self) -> bool:
@@ -57,27 +57,30 @@ class Member:
         file, reader = self.found.file, self.reader
         if reader.has_null_records():
             return True
-        if reader.declares or reader.has_sheets or reader.name == "xml" or file.size > _EMPTY_BYTES:
+        if reader.has_schema or reader.has_sheets or file.size > _EMPTY_BYTES:
             return False
         if file.size > _BLANK_BYTES and not (file.compression or file.member):
             return False
         return not file.size or not any(chunk.strip() for chunk in chunks(file, reader.options))
 
 
-def members_of(listing: Listing, read: Read, options: FileInput) -> tuple[list[Member], list[Omission]]:
+def table_files_of(
+    listing: Listing, read: Read, options: FileInput
+) -> tuple[list[TableFile], list[Omission]]:
     """The files and sheets that may be tables. Hidden sheets and pages of prose are so only if asked for."""
-    members: list[Member] = []
+    members: list[TableFile] = []
     omissions: list[Omission] = []
     for found in listing.files:
         if found.recorded:
+            # Imported here, since plain files need no typed reader.
             from haulage.file_source.exported import open_exported
 
             if exported := open_exported(found, options):
-                members.append(Member(found, exported))
+                members.append(TableFile(found, exported))
                 continue
         reader = open_reader(replace(found.file, shares_options=not listing.is_one_file), options)
         if not reader.has_sheets:
-            members.append(Member(found, reader))
+            members.append(TableFile(found, reader))
             continue
         sheets = reader.sheets()
         if options.sheet is not None:
@@ -87,7 +90,7 @@ def members_of(listing: Listing, read: Read, options: FileInput) -> tuple[list[M
         for sheet, visible in sheets.items():
             is_shared = reader.file.shares_options or (len(sheets) > 1 and read.tables != (sheet,))
             file = replace(found.file, shares_options=is_shared)
-            member = Member(found, type(reader)(reader.name, file, options, sheet))
+            member = TableFile(found, type(reader)(reader.name, file, options, sheet))
             is_settled = sheet in read.tables or (visible and listing.exclusions.has(found, sheet))
             omission = None if is_settled else _omitted_sheet(member, visible, len(sheets))
             if omission:
@@ -97,7 +100,7 @@ def members_of(listing: Listing, read: Read, options: FileInput) -> tuple[list[M
     return _with_own_skips(members, listing.exclusions), omissions
 
 
-def _with_own_skips(members: list[Member], exclusions: Exclusions) -> list[Member]:
+def _with_own_skips(members: list[TableFile], exclusions: Exclusions) -> list[TableFile]:
     """Each file or sheet skips only the rows that lie above its own header."""
     if not members or not members[0].reader.options.skip_rows:
         return members
@@ -107,12 +110,12 @@ def _with_own_skips(members: list[Member], exclusions: Exclusions) -> list[Membe
         return members
     skips = dict(zip(map(id, grids), rows_to_skip([member.reader for member in grids]), strict=True))
     return [
-        Member(m.found, m.reader.with_options(skip_rows=skips[id(m)])) if id(m) in skips else m
+        TableFile(m.found, m.reader.with_options(skip_rows=skips[id(m)])) if id(m) in skips else m
         for m in members
     ]
 
 
-def _omitted_sheet(member: Member, is_visible: bool, sheets: int) -> Omission | None:
+def _omitted_sheet(member: TableFile, is_visible: bool, sheets: int) -> Omission | None:
     found, reader = member.found, member.reader
     if not is_visible:
         return Omission(
@@ -122,7 +125,9 @@ def _omitted_sheet(member: Member, is_visible: bool, sheets: int) -> Omission | 
         return None
     rows = reader.first_rows(SAMPLE_ROWS) if reader.is_grid else []
     width = (
-        max((sum(map(bool, row.cells)) for row in rows), default=0) if reader.is_grid else len(member.shape)
+        max((sum(map(bool, row.cells)) for row in rows), default=0)
+        if reader.is_grid
+        else len(member.column_set)
     )
     if width == 0:
         return Omission(found, "it is blank", Cause.NO_DATA, reader.sheet)
@@ -131,7 +136,7 @@ def _omitted_sheet(member: Member, is_visible: bool, sheets: int) -> Omission | 
     return None
 
 
-def group(members: Sequence[Member], read: Read, as_one: bool) -> dict[str, list[Member]]:
+def group(members: Sequence[TableFile], read: Read, as_one: bool) -> dict[str, list[TableFile]]:
     """Each table's name and files. A lone --table that picks none of them names them all."""
     name = read.tables[0] if len(read.tables) == 1 and not read.query else None
     origins = {member.found.origin for member in members}
@@ -150,7 +155,7 @@ def group(members: Sequence[Member], read: Read, as_one: bool) -> dict[str, list
             )
         if not (len(stems) > 1 and name in stems and name not in groups):
             return {name: list(members)}
-    tables: dict[str, list[Member]] = {}
+    tables: dict[str, list[TableFile]] = {}
     for label, files in groups.items():
         for part, some in _apart(label, files).items():
             tables.setdefault(part, []).extend(some)
@@ -178,11 +183,11 @@ def _is_misspelt(name: str, tables: Iterable[str]) -> bool:
     return bool(close) and sum(name in table for table in tables) < 2
 
 
-def _by_name(members: Sequence[Member], everything: str, read: Read) -> dict[str, list[Member]]:
+def _by_name(members: Sequence[TableFile], everything: str, read: Read) -> dict[str, list[TableFile]]:
     sheets = Counter(member.found.file.url for member in members)
     folders = [naming_folders(member.found) for member in members]
     shared = [names[0] for names in takewhile(lambda n: len(set(n)) == 1, zip(*folders, strict=False))]
-    groups: dict[str, list[Member]] = {}
+    groups: dict[str, list[TableFile]] = {}
     for member, own in zip(members, folders, strict=True):
         if sheets[member.found.file.url] > 1:
             name = str(member.reader.sheet)
@@ -227,38 +232,38 @@ def series(stem: str) -> str:
     return "" if name == "data" and name != stem else name
 
 
-def _are_one(groups: dict[str, list[Member]]) -> bool:
+def _are_one(groups: dict[str, list[TableFile]]) -> bool:
     firsts = [next((m for m in files if not m.is_empty), files[0]) for files in groups.values()]
     sample = firsts[:_COMPARED]
     if not all(member.reader.has_raw and _is_one_record(member) for member in sample):
         sample = firsts
-    shapes = [member.shape for member in sample if member.shape]
-    if len(set(shapes)) <= 1:
+    column_sets = [member.column_set for member in sample if member.column_set]
+    if len(set(column_sets)) <= 1:
         return True
     # A folder of documents, each a record, which need not all have the same keys.
-    single = all(member.reader.name in ("json", "xml") and _is_one_record(member) for member in sample)
-    return single and len(groups) > 2 and bool(frozenset.intersection(*shapes))
+    single = all(member.reader.is_one_document and _is_one_record(member) for member in sample)
+    return single and len(groups) > 2 and bool(frozenset.intersection(*column_sets))
 
 
-def _is_one_record(member: Member) -> bool:
+def _is_one_record(member: TableFile) -> bool:
     if member.is_empty:
         return False
-    return sum(len(block.lines) for block in islice(member.reader.blocks(None, Needs(())), 2)) == 1
+    return sum(len(block.lines) for block in islice(member.reader.blocks(None, WantedColumns(())), 2)) == 1
 
 
-def _apart(name: str, members: list[Member]) -> dict[str, list[Member]]:
+def _apart(name: str, members: list[TableFile]) -> dict[str, list[TableFile]]:
     """Files that share a folder or a name, and hardly a column, are not one table after all."""
     if len({member.stem for member in members}) == 1 or any(member.found.values for member in members):
         return {name: members}
     sample = members[:_COMPARED]
     if not members[0].reader.has_raw:
         sample += {series(member.stem): member for member in members}.values()
-    first, *others = [member.shape for member in sample if member.shape] or [frozenset()]
+    first, *others = [member.column_set for member in sample if member.column_set] or [frozenset()]
     least = 0 if members[0].reader.has_raw else 0.5  # JSON and XML records leave keys out
     if all(len(first & other) > least * min(len(first), len(other)) for other in others):
         return {name: members}
     by_series = len({series(member.stem) for member in members}) > 1
-    groups: dict[str, list[Member]] = {}
+    groups: dict[str, list[TableFile]] = {}
     for member in members:
         groups.setdefault((by_series and series(member.stem)) or member.stem, []).append(member)
     return groups

@@ -14,12 +14,12 @@ from typing import IO
 
 import pyarrow as pa
 
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.parse import parse_each
 from haulage.errors import HaulageError
 from haulage.file_source.finding.exclusions import Exclusions
-from haulage.file_source.finding.patterns import SPECIAL, Pattern, hive_values
-from haulage.formats.readers import names_format, split_name
+from haulage.file_source.finding.patterns import SPECIAL, PathPattern, hive_values
+from haulage.formats.reading.detection import names_format, split_name
 from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.streams import InputFile, unpacking_errors
 from haulage.job.read import Read
@@ -37,7 +37,7 @@ class Location:
     """A file, a folder, or a glob below a folder."""
 
     url: str
-    pattern: Pattern | None = None
+    pattern: PathPattern | None = None
 
 
 class Listing:
@@ -110,7 +110,7 @@ class Listing:
         for count, step in enumerate(steps, 1):
             if SPECIAL.search(step) and not (is_local and os.path.exists("/".join(steps[:count]))):
                 folder = "/".join([*steps[: count - 1], ""]) or "."
-                return self._in_folder(folder, Pattern("/".join(steps[count - 1 :])), is_local)
+                return self._in_folder(folder, PathPattern("/".join(steps[count - 1 :])), is_local)
         is_file = not os.path.isdir(location) if is_local else bool(steps[-1]) and len(steps) > 3
         if is_file:
             store = open_store("/".join([*steps[:-1], ""]) or ".", self.read.source_credentials)
@@ -141,7 +141,7 @@ class Listing:
         file = self._file(open_store(str(self.scratch)), path.name, size)
         return Found(replace(file, label=label, compression=file.compression or compression), "documents", "")
 
-    def _in_folder(self, folder: str, pattern: Pattern | None, is_local: bool) -> list[Found]:
+    def _in_folder(self, folder: str, pattern: PathPattern | None, is_local: bool) -> list[Found]:
         store = open_store(folder, self.read.source_credentials)
         origin = (
             (os.path.abspath(folder).replace(os.sep, "/") if is_local else folder)
@@ -170,9 +170,9 @@ class Listing:
                 omission = Omission(one, "it is in a subfolder", Cause.EXCLUDED)
             if not omission and is_local and not os.path.isfile(one.file.url):
                 omission = self._not_a_file(one)
-            widenings = [name for name, text in fields.items() if not _fits(text, self.types[name])]
-            if not omission and widenings:
-                omission = Omission(one, f"its path has no valid {widenings[0]}", Cause.PASSED_OVER)
+            invalid = [name for name, text in fields.items() if not _fits(text, self.types[name])]
+            if not omission and invalid:
+                omission = Omission(one, f"its path has no valid {invalid[0]}", Cause.PASSED_OVER)
             if not self._omit(omission):
                 found.append(one)
         return self._of_known_format(found, named=pattern is not None)
@@ -194,7 +194,7 @@ class Listing:
 
     def _passes_filter(self, path: str) -> bool:
         name_filter = self.read.name_filter
-        return not name_filter or bool(Pattern(name_filter).match(path.rpartition("/")[2]))
+        return not name_filter or bool(PathPattern(name_filter).match(path.rpartition("/")[2]))
 
     def _not_a_file(self, found: Found) -> Omission:
         url, store = found.file.url, found.file.store
@@ -260,11 +260,11 @@ def _nothing_found(location: str, omissions: Sequence[Omission]) -> HaulageError
     return HaulageError(problem)
 
 
-def _match(pattern: Pattern | None, path: str) -> tuple[dict[str, str | None], str] | None:
+def _match(pattern: PathPattern | None, path: str) -> tuple[dict[str, str | None], str] | None:
     return pattern.match(path) if pattern else ({}, f"/{path}")
 
 
-def _globbed(store: Store, pattern: Pattern) -> Iterator[tuple[str, int]]:
+def _globbed(store: Store, pattern: PathPattern) -> Iterator[tuple[str, int]]:
     """Spares `*.csv` a walk through every folder below."""
     for match in glob.iglob(pattern.glob, root_dir=store.url(), recursive=True):
         path = match.replace(os.sep, "/")
@@ -303,4 +303,4 @@ def _in_natural_order(path: str) -> tuple[list[str | int], str]:
 
 
 def _fits(text: str | None, kind: pa.DataType) -> bool:
-    return text is None or not parse_each(from_pieces([text.encode(errors="replace")]), kind)[1][0]
+    return text is None or not parse_each(from_utf8([text.encode(errors="replace")]), kind)[1][0]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from haulage.file_source.finding.listing import Listing
-from haulage.formats.readers import names_format
+from haulage.formats.reading.detection import names_format
 from haulage.formats.reading.found import Found
 from haulage.storage.local import LocalStore
 

@@ -11,14 +11,14 @@ from haulage.errors import UsageError
 from haulage.formats.reading.types.conversion import named_type
 
 SPECIAL = re.compile(r"[*?\[{]")
-_PIECE = re.compile(
+_TOKEN = re.compile(
     r"(?P<deep>\*\*/?)|\{(?P<name>[^{}:/]+):(?P<type>[^{}/]+)\}|\{(?P<choices>[^{}/]*,[^{}/]*)\}|\[[^/]+?\]|.",
     re.DOTALL,
 )
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class Pattern:
+class PathPattern:
     """Matches paths below a folder. A folder that it matches brings all the files in it."""
 
     def __init__(self, text: str) -> None:
@@ -26,24 +26,24 @@ class Pattern:
         self.types: dict[str, pa.DataType] = {}
         self.glob = ""  # matches no fewer paths
         regex = ""
-        for piece in _PIECE.finditer(text.strip("/")):
-            if piece["name"]:
-                if (name := piece["name"].strip()) in self.types:
+        for token in _TOKEN.finditer(text.strip("/")):
+            if token["name"]:
+                if (name := token["name"].strip()) in self.types:
                     raise UsageError(f"the path has the field {name!r} twice")
-                self.types[name] = named_type(piece["type"])
+                self.types[name] = named_type(token["type"])
                 regex += "([^/]+)"
-            elif piece["deep"]:
-                regex += "(?:[^/]+/)*" if piece[0].endswith("/") else ".*"
-            elif piece["choices"]:
-                regex += f"(?:{'|'.join(map(re.escape, piece['choices'].split(',')))})"
-            elif piece[0] == "/":
+            elif token["deep"]:
+                regex += "(?:[^/]+/)*" if token[0].endswith("/") else ".*"
+            elif token["choices"]:
+                regex += f"(?:{'|'.join(map(re.escape, token['choices'].split(',')))})"
+            elif token[0] == "/":
                 regex += "/"
             else:
-                regex += "[^/]*" if piece[0] == "*" else "(?!/)" + fnmatch.translate(piece[0])[:-2]
-            if piece["name"] or piece["choices"] or piece[0] == "*":
+                regex += "[^/]*" if token[0] == "*" else "(?!/)" + fnmatch.translate(token[0])[:-2]
+            if token["name"] or token["choices"] or token[0] == "*":
                 self.glob += "" if self.glob.endswith("*") else "*"
             else:
-                self.glob += glob.escape("[") if piece[0] == "[" else piece[0]
+                self.glob += glob.escape("[") if token[0] == "[" else token[0]
         self._regex = re.compile(regex + "(?=/|$)", re.DOTALL)
 
     def match(self, path: str) -> tuple[dict[str, str | None], str] | None:

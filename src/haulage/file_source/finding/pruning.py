@@ -11,8 +11,7 @@ from haulage.arrow.arrays import Numbers
 from haulage.arrow.expressions import evaluate
 from haulage.arrow.masks import as_mask
 from haulage.errors import DataError
-from haulage.formats.reading.base import Reader
-from haulage.formats.reading.streams import chunks
+from haulage.formats.reading.base import FileReader
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
 
@@ -29,12 +28,12 @@ def may_match(paths: pa.Table, where: str | None, query: str | None) -> Numbers:
     return as_mask(evaluate(paths, [f"CAST({' AND '.join(usable)} AS BOOLEAN)"])[0])
 
 
-def held_by_files(readers: Sequence[Reader], names: Collection[str]) -> set[str]:
+def held_by_files(readers: Sequence[FileReader], names: Collection[str]) -> set[str]:
     """Those of the paths' columns that any of these files has too."""
     held: set[str] = set()
     for reader in readers:
         with suppress(DataError):  # it has no row that could be read
-            if not reader.has_raw or reader.declares or _may_spell(reader, names):
+            if reader.may_have_columns(names):
                 held |= named_in(reader.column_names(), names)
     return held
 
@@ -43,22 +42,6 @@ def named_in(columns: Collection[str], names: Collection[str]) -> set[str]:
     """Those of the names that SQL may take for one of the columns, as it ignores letter case."""
     folded = {column.casefold() for column in columns}
     return {name for name in names if name.casefold() in folded}
-
-
-def _may_spell(reader: Reader, names: Collection[str]) -> bool:
-    """JSON and XML have no header, and a search of their text is far quicker than parsing it."""
-    if reader.name == "xml" or not all(name.isascii() and name.isidentifier() for name in names):
-        return True
-    quote = "" if reader.options.json_allow else '"'
-    spellings = [f"{quote}{name}{quote}".lower().encode() for name in names]
-    spellings += [b"\\u00%d" % digit for digit in range(3, 8)]  # a letter as an escape
-    overlap, tail = max(map(len, spellings)), b""
-    for chunk in chunks(reader.file, reader.options):
-        text = tail + chunk.lower()
-        if any(spelling in text for spelling in spellings):
-            return True
-        tail = text[-overlap:]
-    return False
 
 
 def _where_of(tree: exp.Expr) -> exp.Expr | None:

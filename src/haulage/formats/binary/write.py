@@ -16,7 +16,7 @@ from haulage.schema import Table
 _SHARED = "two rows have this one file; give each its own name with --path, such as '{name}-{id}.bin'"
 
 
-class Binary(Format):
+class BinaryWriter(Format):
     description = "Each **binary** file holds the content of one row, byte for byte."
     takes = ("content", "content_rule")
     restorable = False  # the files have no place for the other columns
@@ -58,11 +58,11 @@ class Binary(Format):
             parts.append((column if column.type == pa.binary() else to_text(column))[0].as_buffer())
         return Piece(b"".join(parts), 1)
 
-    def assembler(self, sink: Sink) -> "_Content":
-        return _Content(sink)
+    def assembler(self, sink: Sink) -> "_BinaryAssembler":
+        return _BinaryAssembler(sink)
 
 
-class _Content:
+class _BinaryAssembler:
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
         self.is_empty = True

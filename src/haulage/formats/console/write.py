@@ -18,7 +18,7 @@ _WIDEST = 60  # a longer value is shown whole, and shifts only its own row
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class Console(Format):
+class ConsoleWriter(Format):
     description = "**Text tables** are for reading by eye: their columns are lined up with spaces."
     takes = ("output_null", "no_header", "used_columns")
     restorable = False
@@ -33,16 +33,16 @@ class Console(Format):
         widths = [max(map(cell_len, column), default=0) for column in columns]
         return Piece(msgspec.json.encode(columns), len(rows), widths)
 
-    def assembler(self, sink: Sink) -> "_Listing":
-        return _Listing(self, sink)
+    def assembler(self, sink: Sink) -> "_ConsoleAssembler":
+        return _ConsoleAssembler(self, sink)
 
 
 def _shown(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-class _Listing:
-    def __init__(self, format: Console, sink: Sink) -> None:
+class _ConsoleAssembler:
+    def __init__(self, format: ConsoleWriter, sink: Sink) -> None:
         self.sink = sink
         self.header = [] if format.options.no_header else list(map(_shown, format.names))
         self.to_right = [is_number(column.type) for column in format.table.visible().columns]

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.masks import as_mask, matches
-from haulage.formats.csv.records import Dialect, Records, cells_of, fields
+from haulage.formats.csv.records import CsvDialect, CsvRecords, cells_of, fields
 from haulage.formats.reading import grid, totals
-from haulage.formats.reading.base import Reader
-from haulage.formats.reading.types.spelling import THOUSANDS, point_doubt
+from haulage.formats.reading.base import FileReader
+from haulage.formats.reading.types.notation import THOUSANDS, point_doubt
 
 POINTED, DECIMAL_COMMA = r"-?\d*\.\d+", r"-?\d[\d.]*,\d\d?"
 _BOM = "\ufeff".encode()  # which each of some joined files may begin with
@@ -21,7 +21,9 @@ _LOWER_CASE = 0x20
 _IS_IN_A_WORD = np.array([bytes([byte]).isalnum() or byte == ord("_") for byte in range(256)])
 
 
-def without_strays(reader: Reader, header: grid.Header, dialect: Dialect, records: Records) -> Records:
+def without_strays(
+    reader: FileReader, header: grid.Header, dialect: CsvDialect, records: CsvRecords
+) -> CsvRecords:
     """Refuses rows of totals and repeated headers, or drops them where the options say so."""
     openings = grid.stray_openings(reader.options, header)
     if not openings or not records.data:
@@ -38,12 +40,12 @@ def without_strays(reader: Reader, header: grid.Header, dialect: Dialect, record
     return records.only(kept)
 
 
-def _cells(reader: Reader, records: Records, dialect: Dialect, row: int) -> grid.Row:
+def _cells(reader: FileReader, records: CsvRecords, dialect: CsvDialect, row: int) -> grid.Row:
     record = records.data[records.bounds[row] : records.bounds[row + 1]]
     return cells_of(record.rstrip(b"\r\n").removeprefix(_BOM), dialect, reader.file, int(records.lines[row]))
 
 
-def _may_add_up(reader: Reader, records: Records, dialect: Dialect) -> bool:
+def _may_add_up(reader: FileReader, records: CsvRecords, dialect: CsvDialect) -> bool:
     """Whether one of these records is enough like a total for the whole file to be added up."""
     buffers = [None, pa.py_buffer(records.bounds.astype(np.int64)), pa.py_buffer(records.data)]
     text = pa.Array.from_buffers(pa.large_binary(), len(records.lines), buffers)
@@ -59,7 +61,7 @@ def _may_add_up(reader: Reader, records: Records, dialect: Dialect) -> bool:
     return False
 
 
-def _opening_with(records: Records, dialect: Dialect, openings: Sequence[Sequence[str]]) -> Numbers:
+def _opening_with(records: CsvRecords, dialect: CsvDialect, openings: Sequence[Sequence[str]]) -> Numbers:
     """The records whose first values may begin as one of these rows does, in any letter case."""
     view = np.frombuffer(records.data, np.uint8)
     is_between = np.zeros(256, bool)
@@ -99,22 +101,22 @@ def _past(view: Numbers, places: Numbers, is_between: Numbers) -> Numbers:
     return places
 
 
-class Points:
+class DecimalPointCheck:
     """Finds where 1.234 could be a fraction or a whole number, in a file as a whole."""
 
     def __init__(
         self,
-        reader: Reader,
+        reader: FileReader,
         header: grid.Header,
-        dialect: Dialect,
-        all_records: Callable[[], Iterable[Records]],
+        dialect: CsvDialect,
+        all_records: Callable[[], Iterable[CsvRecords]],
     ) -> None:
         self.reader, self.header, self.dialect, self.all_records = reader, header, dialect, all_records
         texts = {name.casefold() for name, kind in reader.options.types.items() if kind.lower() == "text"}
         texts |= {name.rpartition(".")[2] for name in texts}
         self.places = [place for place, name in enumerate(header.names) if name.casefold() not in texts]
 
-    def checked(self, blocks: Iterable[Records]) -> Iterator[Records]:
+    def checked(self, blocks: Iterable[CsvRecords]) -> Iterator[CsvRecords]:
         options = self.reader.options
         if options.all_text or not self.places:
             return iter(blocks)
@@ -126,7 +128,7 @@ class Points:
             return self._with_no_decimal_points(blocks)
         return iter(blocks)
 
-    def _with_no_lone_thousands(self, blocks: Iterable[Records], sign: str) -> Iterator[Records]:
+    def _with_no_lone_thousands(self, blocks: Iterable[CsvRecords], sign: str) -> Iterator[CsvRecords]:
         """Once a value like `sign` is met, 1.234 is refused unless the file has a plainer decimal."""
         is_settled = False
         for records in blocks:
@@ -146,7 +148,7 @@ class Points:
         if first:
             raise self.reader.file.error(first[0], point_doubt(first[1]))
 
-    def _with_no_decimal_points(self, blocks: Iterable[Records]) -> Iterator[Records]:
+    def _with_no_decimal_points(self, blocks: Iterable[CsvRecords]) -> Iterator[CsvRecords]:
         """--decimal-mark may be meant for other files. Beside 1.5, it must not turn 2.250 into 2250."""
         thousands: dict[int, tuple[int, str]] = {}
         decimals: dict[int, tuple[int, str]] = {}
@@ -163,14 +165,14 @@ class Points:
                 )
             yield records
 
-    def _may_have(self, records: Records, pattern: str) -> bool:
+    def _may_have(self, records: CsvRecords, pattern: str) -> bool:
         if (b"," if pattern == DECIMAL_COMMA else b".") not in records.data:
             return False
         edge = f"[{re.escape(self.dialect.delimiter + self.dialect.quote)}\\r\\n]"
         value = f"(?:^|{edge}) *{pattern}{edge}"
-        return bool(pc.match_substring_regex(from_pieces([records.data]), value)[0].as_py())
+        return bool(pc.match_substring_regex(from_utf8([records.data]), value)[0].as_py())
 
-    def _found(self, records: Records) -> tuple[dict[int, tuple[int, str]], dict[int, tuple[int, str]]]:
+    def _found(self, records: CsvRecords) -> tuple[dict[int, tuple[int, str]], dict[int, tuple[int, str]]]:
         """By column, the line and text of the first value that may have thousands, and of the first plain decimal."""
         thousands: dict[int, tuple[int, str]] = {}
         decimals: dict[int, tuple[int, str]] = {}

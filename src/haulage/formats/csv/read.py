@@ -10,23 +10,30 @@ from itertools import islice, pairwise
 import numpy as np
 
 from haulage.arrow.arrays import Numbers
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.errors import DataError
 from haulage.formats.csv import guards
-from haulage.formats.csv.records import Dialect, Records, cells_of, fields, record_blocks
+from haulage.formats.csv.records import CsvDialect, CsvRecords, cells_of, fields, record_blocks
 from haulage.formats.csv.write import unguarded
-from haulage.formats.reading import clutter, grid, totals
-from haulage.formats.reading.base import DELIMITED_OPTIONS, Block, Cells, Line, Needs, Reader
+from haulage.formats.reading import grid, titles_and_footers, totals
+from haulage.formats.reading.base import (
+    DELIMITED_OPTIONS,
+    Cells,
+    FileReader,
+    Line,
+    RecordBlock,
+    WantedColumns,
+)
 from haulage.formats.reading.streams import (
-    Span,
+    TextRange,
     Window,
     check_utf8,
     chunks,
     line_ends,
-    split,
+    split_text,
     worth_splitting,
 )
-from haulage.formats.reading.types.spelling import THOUSANDS
+from haulage.formats.reading.types.notation import THOUSANDS
 
 _DELIMITERS = ",;\t|"
 _SNIFF_BYTES = 64 << 10
@@ -36,21 +43,21 @@ _EXCEL_HINT = re.compile(rb'"?sep=(.)"?(?:\r\n?|\n)')
 
 
 @dataclass(frozen=True)
-class _Layout:
-    dialect: Dialect
+class _CsvLayout:
+    dialect: CsvDialect
     header: grid.Header
-    body: Span
+    body: TextRange
 
 
-class Delimited(Reader):
-    is_grid = joins = True
+class CsvReader(FileReader):
+    is_grid = can_read_together = True
 
     @property
     def takes(self) -> frozenset[str]:
         return DELIMITED_OPTIONS
 
     @cached_property
-    def _layout(self) -> _Layout | None:
+    def _layout(self) -> _CsvLayout | None:
         """None if the file is empty."""
         window, options = Window.on(self.file, self.options), self.options
         ends = line_ends(window.peek((options.skip_rows or 0) + 2))
@@ -63,15 +70,15 @@ class Delimited(Reader):
             delimiter = delimiter or hint[1].decode("latin-1")
             window.take(hint.end(), 1)
         dialect = self._dialect(window, delimiter)
-        top = Span(window.offset, None, window.line)
+        top = TextRange(window.offset, None, window.line)
         rows, starts = self._first_rows(window, dialect)
         if not rows:
             return None
         if self.name == "csv-excel":
-            rows[0] = unguarded(from_pieces([(cell or "").encode() for cell in rows[0]])).to_pylist()
+            rows[0] = unguarded(from_utf8([(cell or "").encode() for cell in rows[0]])).to_pylist()
         header = grid.read_header(self, rows, [start.line for start in starts])
         count = grid.header_rows(options)
-        return _Layout(dialect, header, starts[min(count, len(starts) - 1)] if count else top)
+        return _CsvLayout(dialect, header, starts[min(count, len(starts) - 1)] if count else top)
 
     def first_rows(self, count: int) -> list[Line]:
         """Line by line, as --skip-rows counts. What it passes over need be neither UTF-8 nor well quoted."""
@@ -84,18 +91,18 @@ class Delimited(Reader):
             for start, end in pairwise(starts)
         ]
 
-        def fit(dialect: Dialect) -> tuple[int, int]:
+        def fit(dialect: CsvDialect) -> tuple[int, int]:
             widths = Counter(width for width in map(dialect.count_fields, lines) if width > 1)
             return max(((times, width) for width, times in widths.items()), default=(0, 0))
 
         marks = self.options.delimiter or _DELIMITERS
         dialect = max(
-            (Dialect(mark, self.options.input_quote, padded=mark != " ") for mark in marks), key=fit
+            (CsvDialect(mark, self.options.input_quote, padded=mark != " ") for mark in marks), key=fit
         )
         rows = [Line.of(number, cells_of(line, dialect, self.file)) for number, line in enumerate(lines, 1)]
         return [row for row in rows if any(row.cells)]
 
-    def _dialect(self, window: Window, delimiter: str | None) -> Dialect:
+    def _dialect(self, window: Window, delimiter: str | None) -> CsvDialect:
         options, sample = self.options, window.data[:_SNIFF_BYTES]
         check_utf8(sample[: sample.rfind(b"\n") + 1], self.file, window.line)
         if b"\0" in sample[:4]:
@@ -111,7 +118,7 @@ class Delimited(Reader):
         padded = padded and (
             not rows or rows[0].rstrip(delimiter).count(delimiter) == rows[0].count(f"{delimiter} ")
         )
-        return Dialect(delimiter, options.input_quote, options.input_null, padded)
+        return CsvDialect(delimiter, options.input_quote, options.input_null, padded)
 
     def _fence(self, line: int) -> DataError:
         """A fence that is never closed has data where the footer would be."""
@@ -139,59 +146,59 @@ class Delimited(Reader):
                     return mark
         return usual
 
-    def _first_rows(self, window: Window, dialect: Dialect) -> tuple[list[grid.Row], list[Span]]:
+    def _first_rows(self, window: Window, dialect: CsvDialect) -> tuple[list[grid.Row], list[TextRange]]:
         """Some rows from the header on, and where each begins. One more place marks their end."""
         rows: list[grid.Row] = []
-        starts: list[Span] = []
+        starts: list[TextRange] = []
         count = grid.header_rows(self.options)
         for records in record_blocks(window, dialect):
             first = window.offset - len(records.data)
             for record, bound, line in zip(records, records.bounds, records.lines, strict=False):
-                start = Span(first + int(bound), None, int(line))
+                start = TextRange(first + int(bound), None, int(line))
                 if len(rows) >= count + grid.SAMPLE_ROWS:
                     return rows, [*starts, start]
                 cells = cells_of(record, dialect, self.file, start.line) if record else []
                 if any(cell and cell.strip() for cell in cells) or (rows and len(rows) >= count):
                     rows.append(cells)
                     starts.append(start)
-        return rows, [*starts, Span(window.offset, None, window.line)]
+        return rows, [*starts, TextRange(window.offset, None, window.line)]
 
-    def heading(self) -> frozenset[str]:
+    def first_columns(self) -> frozenset[str]:
         layout = self._layout
         return frozenset(layout.header.names) - layout.header.unnamed if layout else frozenset()
 
     def column_names(self) -> set[str]:
         return set(self._layout.header.names) if self._layout else set()
 
-    def spans(self) -> Sequence[Span | None]:
+    def splits(self) -> Sequence[TextRange | None]:
         if not worth_splitting(self.file, self.options) or not (layout := self._layout):
             return [None]
-        return split(self.file, self.options, layout.body, layout.dialect.ends_in_quotes)
+        return split_text(self.file, self.options, layout.body, layout.dialect.ends_in_quotes)
 
-    def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
+    def blocks(self, split: TextRange | None, needs: WantedColumns) -> Iterator[RecordBlock]:
         if not (layout := self._layout):
             return
-        blocks = self._records(span or layout.body, layout)
-        points = guards.Points(
+        blocks = self._records(split or layout.body, layout)
+        points = guards.DecimalPointCheck(
             self, layout.header, layout.dialect, lambda: self._records(layout.body, layout)
         )
         blocks = points.checked(blocks)
-        nothing = Records(b"", np.zeros(1, np.int64), np.empty(0, np.int64))
+        nothing = CsvRecords(b"", np.zeros(1, np.int64), np.empty(0, np.int64))
         yield self._block(next(blocks, nothing), layout, needs)
         yield from (self._block(records, layout, needs) for records in blocks)
 
-    def _records(self, span: Span, layout: _Layout) -> Iterator[Records]:
+    def _records(self, split: TextRange, layout: _CsvLayout) -> Iterator[CsvRecords]:
         """Those that are rows of the table."""
-        window = Window.on(self.file, self.options, span)
+        window = Window.on(self.file, self.options, split)
         window.suit(len(layout.header.names))
         blocks = record_blocks(window, layout.dialect)
-        if span.end is None and self.options.skip_footer:
+        if split.end is None and self.options.skip_footer:
             blocks = self._without_footer(blocks, layout)
-        elif span.end is None and self.options.skip_footer is None:
+        elif split.end is None and self.options.skip_footer is None:
             blocks = self._with_checked_end(blocks, layout)
         return (guards.without_strays(self, layout.header, layout.dialect, records) for records in blocks)
 
-    def _block(self, records: Records, layout: _Layout, needs: Needs) -> Block:
+    def _block(self, records: CsvRecords, layout: _CsvLayout, needs: WantedColumns) -> RecordBlock:
         names = layout.header.names
         places = [place for place, name in enumerate(names) if needs.takes(name)]
         if self.options.empty_rows == "skip":
@@ -200,18 +207,18 @@ class Delimited(Reader):
         if self.name == "csv-excel":
             columns = list(map(unguarded, columns))
         cells = {names[place]: Cells(text) for place, text in zip(places, columns, strict=True)}
-        return grid.named(Block(cells, lines), layout.header)
+        return grid.named(RecordBlock(cells, lines), layout.header)
 
     def has_footer(self) -> bool | None:
         if not (layout := self._layout):
             return None
-        end = _End(self, layout)
+        end = _Tail(self, layout)
         deque(end.before(record_blocks(Window.on(self.file, self.options, layout.body), layout.dialect)), 0)
         return end.footer() is not None if end.held else None
 
-    def _without_footer(self, blocks: Iterator[Records], layout: _Layout) -> Iterator[Records]:
+    def _without_footer(self, blocks: Iterator[CsvRecords], layout: _CsvLayout) -> Iterator[CsvRecords]:
         """Cuts a footer off before its fields are counted. Blank rows in it and below it go with it."""
-        end = _End(self, layout)
+        end = _Tail(self, layout)
         yield from end.before(blocks)
         held, line = (records for records, _ in end.held), end.footer()
         if line is None:
@@ -221,7 +228,7 @@ class Delimited(Reader):
             if records.lines[0] < line:
                 yield records.before(int(np.searchsorted(records.lines, line)))
 
-    def _with_checked_end(self, blocks: Iterator[Records], layout: _Layout) -> Iterator[Records]:
+    def _with_checked_end(self, blocks: Iterator[CsvRecords], layout: _CsvLayout) -> Iterator[CsvRecords]:
         """Spreadsheets pad a file with rows of bare delimiters, which is also how rows of NULLs look."""
         empty, first_empty = 0, 0
         for records in blocks:
@@ -235,7 +242,9 @@ class Delimited(Reader):
             hint = "give --empty-rows skip to leave out every empty row, or --empty-rows keep to read them as NULLs"
             raise self.file.error(first_empty, f"the last {empty:,} rows are empty; {hint}")
 
-    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+    def read_together(
+        self, texts: Sequence[bytes], needs: WantedColumns
+    ) -> tuple[list[RecordBlock], Numbers] | None:
         """If they begin with the same bytes, and are plain below those."""
         layout = self._layout
         if not layout or layout.header.unnamed or len(layout.header.names) < 2 or self.options.skip_footer:
@@ -258,7 +267,7 @@ class Delimited(Reader):
         owners = np.searchsorted(first_lines, block.lines, "right") - 1
         return [replace(block, lines=block.lines - first_lines[owners] + layout.body.line)], owners
 
-    def _is_plain(self, body: bytes, dialect: Dialect) -> bool:
+    def _is_plain(self, body: bytes, dialect: CsvDialect) -> bool:
         """False if the rows under a header may hold what a file is refused for."""
         text = body.decode("latin-1").replace("\r", "\n").strip("\n")
         first, last = text.partition("\n")[0], text.rpartition("\n")[2]
@@ -270,7 +279,7 @@ class Delimited(Reader):
             or (grid.minds_totals(self.options) and totals.is_mentioned(body))
         )
 
-    def _may_doubt_points(self, text: str, dialect: Dialect) -> bool:
+    def _may_doubt_points(self, text: str, dialect: CsvDialect) -> bool:
         mark = self.options.decimal_mark
         if mark == ",":
             return bool(_THOUSANDS.search(text) and _PLAIN_DECIMAL.search(text))
@@ -278,15 +287,15 @@ class Delimited(Reader):
         return has_sign and not mark and bool(_THOUSANDS.search(text))
 
 
-class _End:
+class _Tail:
     """The last blocks of a file, held back until it is known where its footer begins."""
 
-    def __init__(self, reader: Delimited, layout: _Layout) -> None:
+    def __init__(self, reader: CsvReader, layout: _CsvLayout) -> None:
         self.reader, self.layout = reader, layout
         self.wanted = (reader.options.skip_footer or 0) + grid.SAMPLE_ROWS
-        self.held: deque[tuple[Records, Records]] = deque()  # each with its rows that are not blank
+        self.held: deque[tuple[CsvRecords, CsvRecords]] = deque()  # each with its rows that are not blank
 
-    def before(self, blocks: Iterator[Records]) -> Iterator[Records]:
+    def before(self, blocks: Iterator[CsvRecords]) -> Iterator[CsvRecords]:
         for records in blocks:
             self.held.append((records, records.filled(self.layout.dialect)))
             while sum(len(filled.lines) for _, filled in islice(self.held, 1, None)) >= self.wanted:
@@ -300,5 +309,5 @@ class _End:
             for record, line in zip(last, last.lines.tolist(), strict=True):
                 text = record.decode(errors="replace").encode()
                 rows.append(Line.of(line, cells_of(text, self.layout.dialect, self.reader.file)))
-        size = clutter.footer_size(self.reader, self.layout.header, rows[-self.wanted :])
+        size = titles_and_footers.footer_size(self.reader, self.layout.header, rows[-self.wanted :])
         return rows[-size].number if size else None

@@ -9,54 +9,75 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.arrow.arrays import bytes_and_offsets, from_bytes_and_offsets, valid_mask
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.formats.csv import records as csv_records
-from haulage.formats.csv.write import Spelling, unguarded
-from haulage.formats.reading.streams import WHOLE, Window, chunks, split
+from haulage.formats.csv.write import CsvOutputDialect, unguarded
+from haulage.formats.reading.streams import WHOLE, Window, chunks, split_text
 from haulage.formats.reading.typed_reader import UNLIMITED, TypedReader
+from haulage.job.file_input import FileInput
+from haulage.job.file_output import FileOutput
 from haulage.schema import TEXT
 
 
-class DelimitedExport(TypedReader):
+class CsvTypedReader(TypedReader):
     """An escape character or an unusual line end is first rewritten in the usual way."""
 
-    @cached_property
-    def spelling(self) -> Spelling:
-        return Spelling.of(self.options)
+    @classmethod
+    def is_preferred(cls, options: FileInput, restorable: bool) -> bool:
+        return True  # a file that wrote "" as NULL has lost that difference, but still needs its dialect
+
+    @classmethod
+    def input_options(cls, written: FileOutput) -> dict[str, Any]:
+        dialect = CsvOutputDialect.of(written)
+        return {
+            "encoding": written.output_encoding or "utf-8",
+            "delimiter": dialect.delimiter,
+            "input_quote": dialect.quote,
+            "input_null": dialect.null,
+            "header_rows": 0 if written.no_header else 1,
+        }
 
     @cached_property
-    def dialect(self) -> csv_records.Dialect:
-        return csv_records.Dialect(self.spelling.delimiter, self.spelling.quote, self.spelling.null)
+    def output_dialect(self) -> CsvOutputDialect:
+        return CsvOutputDialect.of(self.options)
+
+    @cached_property
+    def dialect(self) -> csv_records.CsvDialect:
+        return csv_records.CsvDialect(
+            self.output_dialect.delimiter, self.output_dialect.quote, self.output_dialect.null
+        )
 
     @cached_property
     def swap(self) -> bytes | None:
         """Trades an unusual line end for LF, and so also back."""
-        end = self.spelling.line_end.encode()
+        end = self.output_dialect.line_end.encode()
         return None if end in b"\r\n" else bytes.maketrans(end + b"\n", b"\n" + end)
 
-    def spans(self) -> Sequence[Any]:
+    def splits(self) -> Sequence[Any]:
         options = self.options
         if options.output_encoding or options.output_escape or options.used_columns or self.swap:
             return [WHOLE]
-        return split(self.file, UNLIMITED, WHOLE, self.dialect.ends_in_quotes)
+        return split_text(self.file, UNLIMITED, WHOLE, self.dialect.ends_in_quotes)
 
-    def _window(self, span: Any) -> Window:
-        pieces = chunks(self.file, replace(UNLIMITED, encoding=self.options.output_encoding), span)
-        if self.spelling.escape != self.spelling.quote:
-            pieces = _with_doubled_quotes(pieces, self.spelling.escape.encode(), self.spelling.quote.encode())
+    def _window(self, split: Any) -> Window:
+        byte_chunks = chunks(self.file, replace(UNLIMITED, encoding=self.options.output_encoding), split)
+        if self.output_dialect.escape != self.output_dialect.quote:
+            byte_chunks = _with_doubled_quotes(
+                byte_chunks, self.output_dialect.escape.encode(), self.output_dialect.quote.encode()
+            )
         if self.swap:
-            pieces = (piece.translate(self.swap) for piece in pieces)
-        window = Window(self.file, UNLIMITED, pieces, span)
+            byte_chunks = (chunk.translate(self.swap) for chunk in byte_chunks)
+        window = Window(self.file, UNLIMITED, byte_chunks, split)
         window.suit(len(self.stored_names))
         return window
 
-    def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
+    def batches(self, split: Any) -> Iterator[pa.RecordBatch]:
         names = self.stored_names
-        at_header = span.start == 0 and not self.options.no_header
-        for records in csv_records.record_blocks(self._window(span), self.dialect):
+        at_header = split.start == 0 and not self.options.no_header
+        for records in csv_records.record_blocks(self._window(split), self.dialect):
             if at_header:
                 header = csv_records.cells_of(next(iter(records)), self.dialect, self.file)
-                text = self._restored(from_pieces([(name or "").encode() for name in header]))
+                text = self._restored(from_utf8([(name or "").encode() for name in header]))
                 names = self.checked_header(text.to_pylist())
                 records, at_header = records.after(1), False
             if len(records.lines):
@@ -75,17 +96,17 @@ class DelimitedExport(TypedReader):
             text = from_bytes_and_offsets(
                 TEXT, data.tobytes().translate(self.swap), offsets, valid_mask(text)
             )
-        return unguarded(text) if self.spelling.for_excel else text
+        return unguarded(text) if self.output_dialect.for_excel else text
 
 
-def _with_doubled_quotes(pieces: Iterable[bytes], escape: bytes, quote: bytes) -> Iterator[bytes]:
+def _with_doubled_quotes(byte_chunks: Iterable[bytes], escape: bytes, quote: bytes) -> Iterator[bytes]:
     pair = re.compile(b"%s([%s])" % (re.escape(escape), re.escape(escape + quote)))
     held = b""
-    for piece in pieces:
-        piece = held + piece
+    for chunk in byte_chunks:
+        chunk = held + chunk
         # An odd escape at the end belongs with the next piece's first byte.
-        end = len(piece) - (len(piece) - len(piece.rstrip(escape))) % 2
-        piece, held = piece[:end], piece[end:]
-        if piece:
-            yield pair.sub(lambda match: quote * 2 if match[1] == quote else escape, piece)
+        end = len(chunk) - (len(chunk) - len(chunk.rstrip(escape))) % 2
+        chunk, held = chunk[:end], chunk[end:]
+        if chunk:
+            yield pair.sub(lambda match: quote * 2 if match[1] == quote else escape, chunk)
     yield held

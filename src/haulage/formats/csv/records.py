@@ -32,7 +32,7 @@ _QUOTE_HINT = 'double each quote inside a quoted value, or give --input-quote no
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     delimiter: str = ","
     quote: str = '"'  # empty if nothing is quoted
     null: str = ""  # unquoted
@@ -81,7 +81,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Records:
+class CsvRecords:
     data: bytes
     bounds: Numbers  # record i is data[bounds[i] : bounds[i + 1]], with its line end
     lines: Numbers
@@ -90,28 +90,28 @@ class Records:
         bounds = self.bounds.tolist()
         return (self.data[start:end].rstrip(b"\r\n") for start, end in pairwise(bounds))
 
-    def filled(self, dialect: Dialect) -> "Records":
+    def filled(self, dialect: CsvDialect) -> "CsvRecords":
         """Without the empty rows."""
         is_value = ~np.isin(np.frombuffer(self.data, np.uint8), list(dialect.blanks), kind="table")
         return self.only(np.logical_or.reduceat(is_value, self.bounds[:-1]))
 
-    def only(self, kept: Numbers) -> "Records":
+    def only(self, kept: Numbers) -> "CsvRecords":
         """The records that the mask marks."""
         if kept.all():
             return self
         view, sizes = np.frombuffer(self.data, np.uint8), np.diff(self.bounds)
         bounds = np.append(0, np.cumsum(sizes[kept]))
-        return Records(view[kept.repeat(sizes)].tobytes(), bounds, self.lines[kept])
+        return CsvRecords(view[kept.repeat(sizes)].tobytes(), bounds, self.lines[kept])
 
-    def before(self, count: int) -> "Records":
-        return Records(self.data[: self.bounds[count]], self.bounds[: count + 1], self.lines[:count])
+    def before(self, count: int) -> "CsvRecords":
+        return CsvRecords(self.data[: self.bounds[count]], self.bounds[: count + 1], self.lines[:count])
 
-    def after(self, count: int) -> "Records":
+    def after(self, count: int) -> "CsvRecords":
         start = self.bounds[count]
-        return Records(self.data[start:], self.bounds[count:] - start, self.lines[count:])
+        return CsvRecords(self.data[start:], self.bounds[count:] - start, self.lines[count:])
 
 
-def record_blocks(window: Window, dialect: Dialect) -> Iterator[Records]:
+def record_blocks(window: Window, dialect: CsvDialect) -> Iterator[CsvRecords]:
     while window.fill("look there for a quote that is never closed"):
         if window.at_end and window.data and not window.data.endswith((b"\n", b"\r")):
             window.data += b"\n"
@@ -124,10 +124,10 @@ def record_blocks(window: Window, dialect: Dialect) -> Iterator[Records]:
             lines = window.line + np.concatenate([[0], closing[:-1] + 1])
             if (lengths := np.diff(bounds)).max() > window.options.max_record_bytes:
                 raise window.file.too_long(lines[lengths.argmax()], window.options)
-            yield Records(window.take(int(bounds[-1]), int(closing[-1]) + 1), bounds, lines)
+            yield CsvRecords(window.take(int(bounds[-1]), int(closing[-1]) + 1), bounds, lines)
 
 
-def _is_inside_one_value(window: Window, dialect: Dialect) -> bool:
+def _is_inside_one_value(window: Window, dialect: CsvDialect) -> bool:
     """Spares listing every line end behind a quote that is not closed yet."""
     data = window.data
     quote = data.find(dialect.quote.encode(), 0, CHUNK_BYTES) if dialect.quote else -1
@@ -138,7 +138,7 @@ def _is_inside_one_value(window: Window, dialect: Dialect) -> bool:
     return bool(value and not value[1])
 
 
-def _quote_edges(window: Window, dialect: Dialect, ends: Numbers) -> Numbers:
+def _quote_edges(window: Window, dialect: CsvDialect, ends: Numbers) -> Numbers:
     """Places at which quoting begins and ends, by turns."""
     data = window.data
     edges = find(data, ord(dialect.quote)) if dialect.quote else np.empty(0, np.intp)
@@ -166,8 +166,8 @@ def _quote_edges(window: Window, dialect: Dialect, ends: Numbers) -> Numbers:
 
 
 def fields(
-    records: Records,
-    dialect: Dialect,
+    records: CsvRecords,
+    dialect: CsvDialect,
     width: int,
     wanted: Sequence[int],
     file: InputFile,
@@ -205,7 +205,7 @@ def fields(
     return columns[: len(wanted)], np.array(lines, np.int64)
 
 
-def _split(data: bytes, dialect: Dialect, width: int, wanted: Sequence[int], rows: int) -> list[pa.Array]:
+def _split(data: bytes, dialect: CsvDialect, width: int, wanted: Sequence[int], rows: int) -> list[pa.Array]:
     if not rows:
         return [pa.nulls(0, TEXT)] * len(wanted)
     if dialect.padded:
@@ -237,7 +237,7 @@ def _split(data: bytes, dialect: Dialect, width: int, wanted: Sequence[int], row
     return [combine_chunks(column) for column in table.columns]
 
 
-def cells_of(record: bytes, dialect: Dialect, file: InputFile, line: int = 1) -> list[str | None]:
+def cells_of(record: bytes, dialect: CsvDialect, file: InputFile, line: int = 1) -> list[str | None]:
     """One record's fields, however many."""
     check_utf8(record, file, line)
     quote = dialect.quote

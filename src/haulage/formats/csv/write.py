@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, bytes_and_offsets, bytes_held, concatenate, valid_mask
-from haulage.arrow.json_tokens import first_bytes, from_pieces
+from haulage.arrow.json_tokens import first_bytes, from_utf8
 from haulage.arrow.masks import as_mask, marks, matches, only, picked, replaced
 from haulage.arrow.parse import parse_each
 from haulage.arrow.text import to_text
@@ -32,7 +32,7 @@ _NEGATIVE_NUMBER = r"-\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CsvOutputDialect:
     """A format's options with their defaults filled in. Writer and reader share it."""
 
     delimiter: str
@@ -84,10 +84,10 @@ class Spelling:
         """Whether a value of this type can hold a special character, or be spelled like NULL."""
         if kind in (TEXT, JSON, pa.binary()) or pa.types.is_nested(kind) or _IN_SCALARS.search(self.special):
             return True
-        return bool(self.null) and not parse_each(from_pieces([self.null.lstrip("'").encode()]), kind)[1][0]
+        return bool(self.null) and not parse_each(from_utf8([self.null.lstrip("'").encode()]), kind)[1][0]
 
 
-class Delimited(TextFormat):
+class CsvWriter(TextFormat):
     takes = (
         *TextFormat.takes,
         *("output_delimiter", "output_quote", "output_escape", "output_null", "output_encoding", "line_end"),
@@ -96,75 +96,75 @@ class Delimited(TextFormat):
 
     def __init__(self, name: str, table: Table, options: FileOutput) -> None:
         super().__init__(name, table, options)
-        self.spelling = spelling = Spelling.of(options)
+        self.dialect = dialect = CsvOutputDialect.of(options)
         self.suffix = "tsv" if name == "tsv" else "csv"
         self.restorable = not options.empty_as_null
-        if "\0" in (spelling.delimiter, spelling.quote):
+        if "\0" in (dialect.delimiter, dialect.quote):
             self.unasked_loss = "text whose delimiter or quote is NUL cannot be read back; choose another"
-        if options.force_quote and not spelling.quote:
+        if options.force_quote and not dialect.quote:
             raise UsageError("--force-quote does not go with --output-quote none")
         self.may_need_quotes = {
-            column.name for column in table.columns if options.force_quote or spelling.may_clash(column.type)
+            column.name for column in table.columns if options.force_quote or dialect.may_clash(column.type)
         }
         asked = options.output_encoding or "utf-8"
         self.encoding = _MARKED_ENCODINGS.get(asked, asked)
-        is_marked = asked in _MARKED_ENCODINGS or (spelling.for_excel and asked.startswith("utf"))
+        is_marked = asked in _MARKED_ENCODINGS or (dialect.for_excel and asked.startswith("utf"))
         self.head = _BYTE_ORDER_MARK * is_marked + ("" if options.no_header else self._header())
         if asked in _NO_CHARACTER_SETS:
             raise UsageError(f"--output-encoding {asked} is not a character set for files")
-        marks = spelling.delimiter + spelling.quote + spelling.escape + spelling.line_end
-        if not self.can_encode(self.head + spelling.null + marks):
+        marks = dialect.delimiter + dialect.quote + dialect.escape + dialect.line_end
+        if not self.can_encode(self.head + dialect.null + marks):
             raise UsageError(
                 f"{asked} lacks a character of a column's name, of --output-null, or of the delimiter or quote"
             )
 
     @classmethod
     def describe(cls, options: FileOutput) -> str:
-        spelling = Spelling.of(options)
-        if not spelling.quote:
+        dialect = CsvOutputDialect.of(options)
+        if not dialect.quote:
             quoting = "Nothing is quoted."
-        elif spelling.quote == spelling.escape == '"':
+        elif dialect.quote == dialect.escape == '"':
             quoting = 'Values are quoted as in RFC 4180, and `""` is the empty string.'
         else:
             quoting = (
-                f"Values are quoted with {_shown(spelling.quote)} and escaped with {_shown(spelling.escape)}."
+                f"Values are quoted with {_shown(dialect.quote)} and escaped with {_shown(dialect.escape)}."
             )
         guard = "Text that a spreadsheet would take for a formula has an apostrophe added in front. "
         name = "TSV" if options.format == "tsv" else "CSV"
-        null = f"An unquoted {_shown(spelling.null)}" if spelling.null else "An empty field"
+        null = f"An unquoted {_shown(dialect.null)}" if dialect.null else "An empty field"
         return (
             f"**{name}** files are {(options.output_encoding or 'utf-8').upper()} text with "
-            f"{_shown(spelling.delimiter)} between fields and {_shown(spelling.line_end)} after each row. "
-            f"{quoting} {null} is NULL. {guard * spelling.for_excel}{NESTED_VALUES}"
+            f"{_shown(dialect.delimiter)} between fields and {_shown(dialect.line_end)} after each row. "
+            f"{quoting} {null} is NULL. {guard * dialect.for_excel}{NESTED_VALUES}"
         )
 
     def lines(self, rows: pa.Table) -> pa.Array:
-        spelling = self.spelling
+        dialect = self.dialect
         fields = [self._field(rows, name) for name in self.names]
-        joined = partial(pc.binary_join_element_wise, null_handling="replace", null_replacement=spelling.null)
-        return joined(*fields[:-1], joined(fields[-1], spelling.line_end, ""), spelling.delimiter)
+        joined = partial(pc.binary_join_element_wise, null_handling="replace", null_replacement=dialect.null)
+        return joined(*fields[:-1], joined(fields[-1], dialect.line_end, ""), dialect.delimiter)
 
     def _header(self) -> str:
-        names = from_pieces([name.encode() for name in self.names])
-        names = guarded(names) if self.spelling.for_excel else names
+        names = from_utf8([name.encode() for name in self.names])
+        names = guarded(names) if self.dialect.for_excel else names
         needed = self._needs_quotes(names, may_begin_file=True)
-        if needed.any() and not self.spelling.quote:
+        if needed.any() and not self.dialect.quote:
             raise UsageError(
                 f"the column name {self.names[needed.argmax()]!r} needs quotes; "
                 "rename it with --columns, or drop --output-quote none"
             )
-        return self.spelling.delimiter.join(self._quoted(names, needed).to_pylist()) + self.spelling.line_end
+        return self.dialect.delimiter.join(self._quoted(names, needed).to_pylist()) + self.dialect.line_end
 
     def _field(self, rows: pa.Table, name: str) -> pa.Array:
         text = to_text(rows[name])
         if self.options.empty_as_null:
             text = only(text, np.diff(bytes_and_offsets(text)[1]) > 0)
-        if self.spelling.for_excel:
+        if self.dialect.for_excel:
             text = guarded(text)
         if name not in self.may_need_quotes:
             return text
         needed = self._needs_quotes(text, may_begin_file=self.options.no_header and name == self.names[0])
-        if not self.spelling.quote:
+        if not self.dialect.quote:
             problem = (
                 "without quotes, a value cannot hold the delimiter or a line end, nor be spelled like NULL; "
                 "drop --output-quote none, or see --output-delimiter, --output-null and --empty-as-null"
@@ -178,20 +178,20 @@ class Delimited(TextFormat):
             return np.ones(len(text), bool)
         data, offsets = bytes_and_offsets(text)
         is_empty = np.diff(offsets) == 0
-        needed = as_mask(pc.equal(text, self.spelling.null)) if self.spelling.null else is_empty
-        if found := bytes_held(text, self.spelling.special.encode()):
+        needed = as_mask(pc.equal(text, self.dialect.null)) if self.dialect.null else is_empty
+        if found := bytes_held(text, self.dialect.special.encode()):
             is_special = np.zeros(len(data) + 1, bool)
             for byte in found:
                 is_special[:-1] |= data == byte
             needed = needed | (np.logical_or.reduceat(is_special, offsets[:-1]) & ~is_empty)
-        if len(self.names) == 1 and self.spelling.quote:
+        if len(self.names) == 1 and self.dialect.quote:
             needed = needed | as_mask(pc.equal(text, _END_OF_COPY))
         return needed | as_mask(pc.starts_with(text, _BYTE_ORDER_MARK)) if may_begin_file else needed
 
     def _quoted(self, text: pa.Array, needed: Numbers) -> pa.Array:
         if not needed.any():
             return text
-        quote, escape = self.spelling.quote, self.spelling.escape
+        quote, escape = self.dialect.quote, self.dialect.escape
         for character in dict.fromkeys([escape, quote]):
             if bytes_held(text, character.encode()):
                 text = pc.replace_substring(text, character, escape + character)

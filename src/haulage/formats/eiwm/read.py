@@ -7,21 +7,21 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from haulage.arrow.json_tokens import from_pieces, from_texts
+from haulage.arrow.json_tokens import from_texts, from_utf8
 from haulage.formats.eiwm.write import ASSOCIATION, CHARACTERISTIC, FIELDS, UNITS, Roles
-from haulage.formats.reading.base import Block, Cells, Needs
+from haulage.formats.reading.base import Cells, RecordBlock, WantedColumns
 from haulage.formats.reading.typed_reader import UNLIMITED, TypedReader
-from haulage.formats.xml.read import Element, Parser, Xml, cells_from
+from haulage.formats.xml.read import XmlElement, XmlParser, XmlReader, cells_from
 
 _FOLDED_FIELDS = {field.casefold() for field in FIELDS}
 Parts = dict[str, list[str | None]]  # an object's values, by column
 
 
-class Eiwm(Xml):
+class EiwmReader(XmlReader):
     """Every value is text. Associations are lists, as is an attribute that an object has several of."""
 
-    def objects(self) -> Iterator[list[Element]]:
-        parser = Parser(self.file, self.options, ["", "VNETList", "Template", "*"])
+    def objects(self) -> Iterator[list[XmlElement]]:
+        parser = XmlParser(self.file, self.options, ["", "VNETList", "Template", "*"])
         for elements in map(parser.feed, chain(self.text_chunks(), [b""])):
             for element in elements:
                 if _local(element) not in ("ID", "Object"):
@@ -31,7 +31,7 @@ class Eiwm(Xml):
         if not parser.last:
             raise self.file.error(None, "is not EIWM: it has no <Template> inside a <VNETList>")
 
-    def blocks(self, span: None, needs: Needs) -> Iterator[Block]:
+    def blocks(self, split: None, needs: WantedColumns) -> Iterator[RecordBlock]:
         for objects in self.objects():
             rows = list(map(self.parts, objects))
             names = dict.fromkeys(
@@ -40,10 +40,10 @@ class Eiwm(Xml):
             columns = {
                 name: _cells(name, [row.get(name) for row in rows]) for name in names if needs.takes(name)
             }
-            raw = from_pieces([element.markup for element in objects]) if needs.raw else None
-            yield Block(columns, np.array([element.line for element in objects]), raw)
+            raw = from_utf8([element.markup for element in objects]) if needs.raw else None
+            yield RecordBlock(columns, np.array([element.line for element in objects]), raw)
 
-    def parts(self, element: Element) -> Parts:
+    def parts(self, element: XmlElement) -> Parts:
         parts: Parts = {}
         for child in element.children:
             kind = _local(child)
@@ -69,10 +69,10 @@ class Eiwm(Xml):
             self._refuse(element, "has no <ID>")
         return parts
 
-    def _target(self, element: Element) -> str:
+    def _target(self, element: XmlElement) -> str:
         return element.text if _local(element) == "ClassID" else self._path(element)
 
-    def _path(self, element: Element) -> str:
+    def _path(self, element: XmlElement) -> str:
         """As it is displayed: `SITE|UNIT2|V-7{C}`. A name and class may come along, and identify nothing."""
         found = self._members(element, "ID", "Context", "Revision", "Name", "ClassID")
         if set(found["ID"].text) & set("{}|"):
@@ -81,8 +81,8 @@ class Eiwm(Xml):
         revision = found["Revision"].text if "Revision" in found else ""
         return context + found["ID"].text + f"{{{revision}}}" * bool(revision)
 
-    def _members(self, element: Element, required: str, *optional: str) -> dict[str, Element]:
-        found: dict[str, Element] = {}
+    def _members(self, element: XmlElement, required: str, *optional: str) -> dict[str, XmlElement]:
+        found: dict[str, XmlElement] = {}
         for child in element.children:
             kind = _local(child)
             if kind in found or kind not in (required, *optional) or (child.children and kind != "Context"):
@@ -92,14 +92,14 @@ class Eiwm(Xml):
             self._refuse(element, f"has no <{required}>")
         return found
 
-    def _refuse(self, element: Element, problem: str) -> NoReturn:
+    def _refuse(self, element: XmlElement, problem: str) -> NoReturn:
         hint = "to read the file as any XML, give --input-format xml"
         raise self.file.error(element.line, f"<{element.name}> {problem}; {hint}")
 
 
-class EiwmExport(TypedReader):
-    def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
-        reader, roles = Eiwm("eiwm", self.file, UNLIMITED), Roles(self.stored_names)
+class EiwmTypedReader(TypedReader):
+    def batches(self, split: Any) -> Iterator[pa.RecordBatch]:
+        reader, roles = EiwmReader("eiwm", self.file, UNLIMITED), Roles(self.stored_names)
         read_as = {name: field for field, name in roles.fields.items()}
         read_as |= {name: attribute_column(attribute) for name, attribute in roles.attributes.items()}
         for objects in reader.objects():
@@ -115,7 +115,7 @@ def attribute_column(name: str) -> str:
     return CHARACTERISTIC + name if is_taken or name.endswith(UNITS) else name
 
 
-def _local(element: Element) -> str:
+def _local(element: XmlElement) -> str:
     return element.name.rpartition(":")[2]
 
 

@@ -16,11 +16,12 @@ from haulage.arrow.arrays import (
     from_numpy,
     valid_mask,
 )
-from haulage.arrow.json_tokens import from_pieces, token_text, without_nulls
+from haulage.arrow.json_tokens import from_utf8, token_text, without_nulls
 from haulage.arrow.masks import matches
 from haulage.arrow.parse import parse
 from haulage.arrow.text import to_json, to_text
 from haulage.errors import UsageError
+from haulage.formats.registry import FORMATS
 from haulage.formats.writing import markup
 from haulage.formats.writing.base import Assembler, Sink
 from haulage.formats.writing.markup import Parts, element, joined
@@ -30,7 +31,7 @@ from haulage.results import some
 from haulage.schema import JSON, TEXT, Table
 
 NAMESPACE = "http://www.aveva.com/VNET/eiwm"
-LIST_NAMESPACE = "http://www.aveva.com/VNET/List"
+LIST_NAMESPACE = FORMATS["eiwm"].xml_namespace
 FIELDS = ("ID", "Context", "Revision", "Name", "ClassID", "ACE")
 ASSOCIATION, CHARACTERISTIC, UNITS = "association:", "characteristic:", ":units"
 CLASSIFICATION = "is incidentally classified as"  # its target is a class, not an object
@@ -68,7 +69,7 @@ class Roles:
         }
 
 
-class Eiwm(TextFormat):
+class EiwmWriter(TextFormat):
     description = (
         "**EIWM** is the XML that AVEVA Asset Information Management imports. Each row is an object."
     )
@@ -249,4 +250,4 @@ def _contexts(paths: pa.Array) -> pa.Array:
         steps = path.split("|") if path else []
         text = "".join(f"<Context><ID>{step}</ID>" for step in reversed(steps)) + "</Context>" * len(steps)
         nested.append(text.encode())
-    return from_pieces(nested).take(encoded.indices)
+    return from_utf8(nested).take(encoded.indices)

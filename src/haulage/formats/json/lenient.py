@@ -30,11 +30,11 @@ _NON_FINITE = re.compile(rb"NaN|\+?(-?)(?:Infinity|INF)")
 _LEADING_ZEROS = re.compile(rb"^(-?)0+(?=\d)")
 
 
-def made_strict(text: bytes, habits: Collection[str]) -> bytes:
-    return _TOKEN.sub(lambda token: _rewritten(token, habits), text)
+def made_strict(text: bytes, extensions: Collection[str]) -> bytes:
+    return _TOKEN.sub(lambda token: _rewritten(token, extensions), text)
 
 
-def strict_chunks(window: Window, habits: Collection[str]) -> Iterator[bytes]:
+def strict_chunks(window: Window, extensions: Collection[str]) -> Iterator[bytes]:
     while window.fill():
         tokens = list(_TOKEN.finditer(window.data))
         if not window.at_end:
@@ -45,47 +45,55 @@ def strict_chunks(window: Window, habits: Collection[str]) -> Iterator[bytes]:
         if tokens:
             size = tokens[-1].end()
             window.take(size, len(line_ends(window.data[:size])))
-            yield b"".join(_rewritten(token, habits) for token in tokens) or b" "
+            yield b"".join(_rewritten(token, extensions) for token in tokens) or b" "
 
 
 def advice(text: bytes) -> str:
     """The end of a message, naming the habits that bad JSON shows."""
     text = text[: 1 << 16]
-    shown = [habit for habit in typing.get_args(JsonExtension) if made_strict(text, [habit]) != text]
-    return "; to accept it, give " + " ".join(f"--json-allow {habit}" for habit in shown) if shown else ""
+    shown = [
+        extension for extension in typing.get_args(JsonExtension) if made_strict(text, [extension]) != text
+    ]
+    return (
+        "; to accept it, give " + " ".join(f"--json-allow {extension}" for extension in shown)
+        if shown
+        else ""
+    )
 
 
-def _rewritten(token: re.Match[bytes], habits: Collection[str]) -> bytes:
+def _rewritten(token: re.Match[bytes], extensions: Collection[str]) -> bytes:
     text = token[0]
     if token["string"] and len(text) > 1 and text[-1] == text[0]:
-        if text.startswith(b'"') or "single-quotes" in habits:
-            return b'"%s"' % _INSIDE_STRING.sub(lambda part: _escape(part[0], text[:1], habits), text[1:-1])
-    elif token["comment"] and "comments" in habits:
+        if text.startswith(b'"') or "single-quotes" in extensions:
+            return b'"%s"' % _INSIDE_STRING.sub(
+                lambda part: _escape(part[0], text[:1], extensions), text[1:-1]
+            )
+    elif token["comment"] and "comments" in extensions:
         if text.startswith(b"//") or text.endswith(b"*/", 2):
             return b"\n" * text.count(b"\n") or b" "
-    elif token["comma"] and "trailing-commas" in habits:
+    elif token["comma"] and "trailing-commas" in extensions:
         return (
             b""
             if token.string[max(token.start() - 64, 0) : token.start()].rstrip()[-1:] not in (b"[", b"{")
             else text
         )
-    elif token["colon"] and "unquoted-names" in habits:
+    elif token["colon"] and "unquoted-names" in extensions:
         return b'"%s"' % text
     elif token["word"]:
-        if "non-finite" in habits and (number := _NON_FINITE.fullmatch(text)):
+        if "non-finite" in extensions and (number := _NON_FINITE.fullmatch(text)):
             return b'"NaN"' if text == b"NaN" else b'"%sInfinity"' % number[1]
-        if "leading-zeros" in habits:
+        if "leading-zeros" in extensions:
             return _LEADING_ZEROS.sub(rb"\1", text)
     return text
 
 
-def _escape(part: bytes, quote: bytes, habits: Collection[str]) -> bytes:
+def _escape(part: bytes, quote: bytes, extensions: Collection[str]) -> bytes:
     """One escape, control character or double quote inside a string."""
     if len(part) == 2:
-        if part[1:] in b'"\\/bfnrtu' or not ("any-escape" in habits or part[1:] == quote):
+        if part[1:] in b'"\\/bfnrtu' or not ("any-escape" in extensions or part[1:] == quote):
             return part
         if part[1] >= 0x20:
             return part[1:]
-    elif part != b'"' and "control-characters" not in habits:
+    elif part != b'"' and "control-characters" not in extensions:
         return part
     return msgspec.json.encode(part[-1:].decode())[1:-1]

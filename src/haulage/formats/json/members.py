@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.arrow.arrays import Numbers, from_bytes_and_offsets, from_numpy
-from haulage.arrow.json_tokens import first_bytes, from_pieces, unescaped
+from haulage.arrow.json_tokens import first_bytes, from_utf8, unescaped
 from haulage.arrow.masks import picked, replaced
-from haulage.formats.json.records import Records
+from haulage.formats.json.records import JsonRecords
 from haulage.formats.reading.base import MAX_KEYS, Cells
 from haulage.formats.reading.streams import find
 from haulage.schema import TEXT
@@ -69,7 +69,7 @@ def _taken(values_and_gaps: pa.Array, places: Numbers, valid: Numbers) -> pa.Arr
     return values_and_gaps.take(from_numpy(pa.int32(), places * 2, None if valid.all() else valid))
 
 
-def members(records: Records, expected: Sequence[str]) -> Members:
+def members(records: JsonRecords, expected: Sequence[str]) -> Members:
     """It is twice as fast if every key is `expected`."""
     found = _by_struct(records, tuple(expected))
     if found is None:
@@ -78,7 +78,7 @@ def members(records: Records, expected: Sequence[str]) -> Members:
             found = _by_dict(records, records.decoded(dict[str, msgspec.Raw]), most_keys)
         except msgspec.ValidationError:
             values = records.decoded()
-            is_object = first_bytes(from_pieces(values)) == ord("{")
+            is_object = first_bytes(from_utf8(values)) == ord("{")
             decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
             objects = [decode(v) if keyed else {VALUE: v} for v, keyed in zip(values, is_object, strict=True)]
             found = _by_dict(records, objects, most_keys)
@@ -96,7 +96,7 @@ def _struct(names: tuple[str, ...]) -> Any:
         return None
 
 
-def _by_struct(records: Records, names: tuple[str, ...]) -> Members | None:
+def _by_struct(records: JsonRecords, names: tuple[str, ...]) -> Members | None:
     is_sparse = len(names) > max(_STRUCT_KEYS, 2 * bytes(records.items[0]).count(b":"))
     if not names or is_sparse or not (struct := _struct(names)):
         return None
@@ -112,7 +112,7 @@ def _joined(rows: Iterator[Any]) -> bytes:
     return b"\0".join([*map(b"\0".join, map(msgspec.structs.astuple, rows)), b""])
 
 
-def _by_dict(records: Records, objects: list[dict[str, msgspec.Raw]], most_keys: int) -> Members:
+def _by_dict(records: JsonRecords, objects: list[dict[str, msgspec.Raw]], most_keys: int) -> Members:
     keys = list(chain.from_iterable(objects))
     codes = {name: code for code, name in enumerate(dict.fromkeys(keys))}
     if len(codes) > most_keys:
@@ -124,7 +124,7 @@ def _by_dict(records: Records, objects: list[dict[str, msgspec.Raw]], most_keys:
     return Members(data, dict(zip(codes, places, strict=True)))
 
 
-def _refuse_repeated_keys(records: Records, found: Members) -> None:
+def _refuse_repeated_keys(records: JsonRecords, found: Members) -> None:
     """Decoders keep only the last of two values. It shows in quotes that no column accounts for."""
 
     def quotes(text: bytes) -> int:

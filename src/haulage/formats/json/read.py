@@ -1,6 +1,6 @@
 """Reads JSON and JSON Lines."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice, takewhile
 
@@ -10,22 +10,43 @@ import numpy as np
 from haulage.arrow.arrays import Numbers
 from haulage.arrow.json_tokens import pointer_steps
 from haulage.formats.json.lenient import made_strict, strict_chunks
-from haulage.formats.json.members import members
-from haulage.formats.json.records import Records, even_items, from_document, from_lines, is_json
-from haulage.formats.reading.base import JSON_OPTIONS, MAX_DEPTH, Block, Needs, Reader
-from haulage.formats.reading.streams import WHOLE, Span, Window, check_utf8, chunks, split, worth_splitting
+from haulage.formats.json.members import VALUE, members
+from haulage.formats.json.records import JsonRecords, even_items, from_document, from_lines, is_json
+from haulage.formats.reading.base import JSON_OPTIONS, MAX_DEPTH, FileReader, RecordBlock, WantedColumns
+from haulage.formats.reading.streams import (
+    WHOLE,
+    TextRange,
+    Window,
+    check_utf8,
+    chunks,
+    contains_any,
+    split_text,
+    worth_splitting,
+)
 
 _CELLS_IN_A_BLOCK = 1 << 20  # sparse records take room for every key of every other
 _FIRST_ROWS = 200
 _SMALL_PAGE_BYTES = 1024
 
 
-class Json(Reader):
-    has_raw = joins = True
+class JsonReader(FileReader):
+    has_raw = raw_is_json = can_read_together = True
 
     @property
     def takes(self) -> frozenset[str]:
         return JSON_OPTIONS
+
+    @property
+    def is_one_document(self) -> bool:
+        return self.name == "json"
+
+    def may_have_columns(self, names: Collection[str]) -> bool:
+        if not all(name.isascii() and name.isidentifier() and name.lower() != VALUE for name in names):
+            return True
+        quote = "" if self.options.json_allow else '"'
+        keys = [f"{quote}{name}{quote}".lower().encode() for name in names]
+        escaped_letters = [b"\\u00%d" % digit for digit in range(3, 8)]
+        return contains_any(chunks(self.file, self.options), keys + escaped_letters)
 
     @cached_property
     def _by_line(self) -> bool:
@@ -56,23 +77,29 @@ class Json(Reader):
             return False  # reading it will tell what is wrong
         return value is None
 
-    def spans(self) -> Sequence[Span]:
+    def splits(self) -> Sequence[TextRange]:
         if worth_splitting(self.file, self.options) and self._by_line and not self.options.line_separator:
-            return split(self.file, self.options)
+            return split_text(self.file, self.options)
         return [WHOLE]
 
-    def blocks(self, span: Span | None, needs: Needs) -> Iterator[Block]:
-        window, habits = Window.on(self.file, self.options, span or WHOLE), self.options.json_allow
+    def blocks(self, split: TextRange | None, needs: WantedColumns) -> Iterator[RecordBlock]:
+        window, extensions = Window.on(self.file, self.options, split or WHOLE), self.options.json_allow
         if self._by_line:
-            found = map(partial(_repaired, habits), from_lines(window)) if habits else from_lines(window)
+            found = (
+                map(partial(_repaired, extensions), from_lines(window)) if extensions else from_lines(window)
+            )
         else:
-            window = Window(self.file, self.options, strict_chunks(window, habits)) if habits else window
+            window = (
+                Window(self.file, self.options, strict_chunks(window, extensions)) if extensions else window
+            )
             found = from_document(window, self.options.records)
         for block in _blocks(found, needs):
             window.suit(len(block.columns))
             yield block
 
-    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+    def read_together(
+        self, texts: Sequence[bytes], needs: WantedColumns
+    ) -> tuple[list[RecordBlock], Numbers] | None:
         options = self.options
         if options.records or options.line_separator or max(map(len, texts)) > options.max_record_bytes:
             return None
@@ -80,7 +107,7 @@ class Json(Reader):
         if len(found := list(takewhile(bool, map(self._plain_records, texts)))) < len(texts):
             return None
         items, lines = zip(*found, strict=True)
-        records = Records(self.file, list(chain(*items)), np.fromiter(chain(*lines), np.int64))
+        records = JsonRecords(self.file, list(chain(*items)), np.fromiter(chain(*lines), np.int64))
         return list(_blocks([records], needs)), np.repeat(np.arange(len(texts)), list(map(len, items)))
 
     def _plain_records(self, text: bytes) -> tuple[list[bytes], Iterable[int]] | None:
@@ -98,13 +125,13 @@ class Json(Reader):
         return items, range(1, len(items) + 1)
 
 
-def _blocks(found: Iterable[Records], needs: Needs) -> Iterator[Block]:
+def _blocks(found: Iterable[JsonRecords], needs: WantedColumns) -> Iterator[RecordBlock]:
     names = dict.fromkeys(needs.known)
     for records in found:
         if needs.no_columns:
             records.decoded()
             records.check_depth()
-            yield Block({}, records.lines, records.text if needs.raw else None)
+            yield RecordBlock({}, records.lines, records.text if needs.raw else None)
             continue
         start = 0
         while start < len(records):
@@ -115,10 +142,10 @@ def _blocks(found: Iterable[Records], needs: Needs) -> Iterator[Block]:
                 some.check_depth()
             names |= dict.fromkeys(values.places)
             cells = {name: values.cells(name) for name in values.places if needs.takes(name)}
-            yield Block(cells, some.lines, some.text if needs.raw else None)
+            yield RecordBlock(cells, some.lines, some.text if needs.raw else None)
 
 
-def _repaired(habits: Sequence[str], records: Records) -> Records:
-    items = [item if is_json(item) else made_strict(item, habits) for item in records.items]
+def _repaired(extensions: Sequence[str], records: JsonRecords) -> JsonRecords:
+    items = [item if is_json(item) else made_strict(item, extensions) for item in records.items]
     filled = [row for row, item in enumerate(items) if item.strip()]  # a line may be only a comment
-    return Records(records.file, [items[row] for row in filled], records.lines[filled])
+    return JsonRecords(records.file, [items[row] for row in filled], records.lines[filled])

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.arrow.arrays import Numbers, bytes_and_offsets
-from haulage.arrow.json_tokens import from_pieces, pointer_steps
+from haulage.arrow.json_tokens import from_utf8, pointer_steps
 from haulage.errors import DataError, unknown
 from haulage.formats.json.lenient import advice
 from haulage.formats.reading.base import MAX_DEPTH
@@ -40,7 +40,7 @@ _check = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 @dataclass(frozen=True)
-class Records:
+class JsonRecords:
     """Each is UTF-8, and not yet known to be JSON."""
 
     file: InputFile
@@ -50,12 +50,12 @@ class Records:
     def __len__(self) -> int:
         return len(self.items)
 
-    def __getitem__(self, rows: slice) -> "Records":
-        return Records(self.file, self.items[rows], self.lines[rows])
+    def __getitem__(self, rows: slice) -> "JsonRecords":
+        return JsonRecords(self.file, self.items[rows], self.lines[rows])
 
     @cached_property
     def text(self) -> pa.Array:
-        return from_pieces(self.items)
+        return from_utf8(self.items)
 
     def decoded(self, kind: Any = msgspec.Raw, gather: Callable[[Iterator[Any]], Any] = list) -> Any:
         """Raises `msgspec.ValidationError` if a record is not of that kind."""
@@ -117,7 +117,7 @@ def _line_blocks(window: Window) -> Iterator[tuple[bytes, int]]:
             yield window.take(size, count), line
 
 
-def from_lines(window: Window) -> Iterator[Records]:
+def from_lines(window: Window) -> Iterator[JsonRecords]:
     """A record for each line that is not blank."""
     file, options = window.file, window.options
     for data, line in _line_blocks(window):
@@ -136,35 +136,39 @@ def from_lines(window: Window) -> Iterator[Records]:
             filled = [row for row, item in enumerate(items) if item.strip()]
             items, lines = [items[row] for row in filled], lines[filled]
         if items:
-            yield Records(file, items, lines)
+            yield JsonRecords(file, items, lines)
 
 
-def from_document(window: Window, pointer: str | None, depth: int | None = MAX_DEPTH) -> Iterator[Records]:
+def from_document(
+    window: Window, pointer: str | None, depth: int | None = MAX_DEPTH
+) -> Iterator[JsonRecords]:
     """The items of the array at `pointer`, or the one object there. Documents may follow one another."""
     items: list[bytes] = []
     lines: list[int] = []
     size = 0
     try:
-        for found in _Walk(window, pointer, depth).records():
-            if not isinstance(found, Records):
+        for found in _DocumentWalker(window, pointer, depth).records():
+            if not isinstance(found, JsonRecords):
                 if len(found[0]) > window.options.max_record_bytes:
                     raise window.file.too_long(found[1], window.options)
                 items.append(found[0])
                 lines.append(found[1])
                 size += len(found[0])
-            if items and (isinstance(found, Records) or size >= max(CHUNK_BYTES, window.least)):
-                yield Records(window.file, items, np.array(lines))
+            if items and (isinstance(found, JsonRecords) or size >= max(CHUNK_BYTES, window.least)):
+                yield JsonRecords(window.file, items, np.array(lines))
                 items, lines, size = [], [], 0
-            if isinstance(found, Records):
+            if isinstance(found, JsonRecords):
                 yield found
     except DataError:
-        Records(window.file, items, np.array(lines)).decoded()  # a fault in an earlier record is the cause
+        JsonRecords(
+            window.file, items, np.array(lines)
+        ).decoded()  # a fault in an earlier record is the cause
         raise
     if items:
-        yield Records(window.file, items, np.array(lines))
+        yield JsonRecords(window.file, items, np.array(lines))
 
 
-def even_items(text: bytes, file: InputFile, line: int) -> Records | None:
+def even_items(text: bytes, file: InputFile, line: int) -> JsonRecords | None:
     """The items of an array whose inside is `text`, if they are sound and evenly spaced."""
     try:
         items = _items(b"[%b]" % text)
@@ -176,7 +180,7 @@ def even_items(text: bytes, file: InputFile, line: int) -> Records | None:
     if not text.startswith(gap.join(items), start):
         return None
     starts = start + np.cumsum(lengths + len(gap)) - lengths - len(gap)
-    return Records(file, items, line + np.searchsorted(line_ends(text), starts))
+    return JsonRecords(file, items, line + np.searchsorted(line_ends(text), starts))
 
 
 def _breaks(text: bytes) -> int:
@@ -198,10 +202,10 @@ def marks_of(data: bytes, depth: int) -> tuple[Numbers, Numbers, Numbers]:
     return places, marks, depth + np.cumsum(steps) + (steps < 0)
 
 
-_Found = Iterator[tuple[bytes, int] | Records]  # a record with its line, or a run of them
+_Found = Iterator[tuple[bytes, int] | JsonRecords]  # a record with its line, or a run of them
 
 
-class _Walk:
+class _DocumentWalker:
     """Follows the punctuation down to the records. Anything deeper is a stretch of text between marks."""
 
     def __init__(self, window: Window, pointer: str | None, depth: int | None) -> None:
@@ -242,10 +246,10 @@ class _Walk:
         """`marks_of` the window, down to the records. In slices, since it takes many times their size."""
         window, found, quote, start = self.window, [marks_of(b"", depth)], b"", 0
         while start < len(window.data):
-            piece = window.data[start : start + CHUNK_BYTES]
-            if (len(piece) - len(piece.rstrip(b"\\"))) % 2:  # an escape stays with its character
-                piece = window.data[start : start + CHUNK_BYTES + 1]
-            text = quote + _without_escapes(piece)
+            chunk = window.data[start : start + CHUNK_BYTES]
+            if (len(chunk) - len(chunk.rstrip(b"\\"))) % 2:  # an escape stays with its character
+                chunk = window.data[start : start + CHUNK_BYTES + 1]
+            text = quote + _without_escapes(chunk)
             places, marks, levels = marks_of(text, depth)
             places += start - len(quote)
             if self.max_depth and len(deep := places[levels > self.max_depth + len(self.path) + 1]):
@@ -253,7 +257,7 @@ class _Walk:
             shallow = levels <= len(self.path) + 1
             found.append((places[shallow], marks[shallow], levels[shallow]))
             depth += int(_STEP[marks].sum())
-            quote, start = b'"' * (text.count(b'"') % 2), start + len(piece)
+            quote, start = b'"' * (text.count(b'"') % 2), start + len(chunk)
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     def _advance(self) -> None:
@@ -352,7 +356,7 @@ class _Walk:
         deque(self._value(None), 0)
         self.has_error |= self.values > before + 1 or text not in (b"", b"null", b"false", b"0", b'""')
 
-    def _runs(self) -> Iterator[Records]:
+    def _runs(self) -> Iterator[JsonRecords]:
         """After a comma in the array of records. Guesses where a later one begins, and lets the decoder judge."""
         window = self.window
         while window.fill(_POINT):

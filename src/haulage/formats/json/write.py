@@ -1,14 +1,13 @@
 """JSON Lines, and a JSON array with one object to a line."""
 
-import re
 from collections.abc import Container
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import combine_chunks, storage_of, with_type
-from haulage.arrow.json_tokens import from_pieces
-from haulage.arrow.masks import as_mask, only, picked, replaced
+from haulage.arrow.json_tokens import without_lone_surrogates
+from haulage.arrow.masks import as_mask, only
 from haulage.arrow.text import json_objects, one_line, to_json
 from haulage.formats.writing.text import VALUES, TextFormat
 from haulage.schema import JSON
@@ -18,11 +17,9 @@ _VALUES = (
     "null. If a line cannot hold such a value to the letter, a key that ends in `#text` has its exact text. "
     f"{VALUES}"
 )
-_HIGH, _LOW = r"\\u[dD][89abAB]\w\w", r"\\u[dD][c-fC-F]\w\w"
-_ESCAPE = re.compile(rf"\\\\|{_HIGH}{_LOW}|({_HIGH}|{_LOW})")
 
 
-class JsonLines(TextFormat):
+class JsonLinesWriter(TextFormat):
     description = f"**JSON Lines** files hold one row to a line, as a JSON object. {_VALUES}"
 
     def lines(self, rows: pa.Table) -> pa.Array:
@@ -42,7 +39,7 @@ class JsonLines(TextFormat):
         return [c.name for c in self.table.visible().columns if c.type == JSON and c.source_type != "jsonb"]
 
 
-class JsonArray(JsonLines):
+class JsonArrayWriter(JsonLinesWriter):
     description = f"**JSON** files hold an array with an object for each row. {_VALUES}"
     head, separator, tail = "[\n", ",\n", "\n]\n"
 
@@ -53,13 +50,3 @@ def text_key(name: str, names: Container[str]) -> str:
     while key in names:
         key = f"#{key}"
     return key
-
-
-def without_lone_surrogates(json: pa.Array) -> pa.Array:
-    """With U+FFFD for each half of a UTF-16 pair. PostgreSQL's json holds those, and strict parsers do not."""
-    suspect = as_mask(pc.match_substring_regex(json, f"{_HIGH}|{_LOW}"))
-    if not suspect.any():
-        return json
-    values = picked(json, suspect).to_pylist()
-    mended = [_ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], value) for value in values]
-    return replaced(json, suspect, from_pieces([value.encode() for value in mended]))

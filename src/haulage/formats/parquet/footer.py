@@ -6,6 +6,8 @@ A footer is a Thrift struct in the compact protocol. Field numbers are those of 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
+PARTITION_PREFIX = "partition."  # begins the key of each partition value in a footer's metadata
+
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _NUM_ROWS, _ROW_GROUPS = 3, 4
 
@@ -29,8 +31,8 @@ def moved_row_group(footer: bytes, distance: int, ordinal: int) -> bytes:
 
 def extended(footer: bytes, row_groups: Sequence[bytes], rows: int) -> bytes:
     """A footer of one row group, with more after it."""
-    spans = {number: (start, end - 1) for (number, start), (_, end) in pairwise(_fields(footer))}
-    (rows_start, rows_end), (groups_start, groups_end) = spans[_NUM_ROWS], spans[_ROW_GROUPS]
+    bounds = {number: (start, end - 1) for (number, start), (_, end) in pairwise(_fields(footer))}
+    (rows_start, rows_end), (groups_start, groups_end) = bounds[_NUM_ROWS], bounds[_ROW_GROUPS]
     count = len(row_groups) + 1
     list_header = bytes([count << 4 | _STRUCT]) if count < 15 else bytes([0xF0 | _STRUCT]) + _varint(count)
     before = footer[:rows_start] + _varint(rows << 1) + footer[rows_end:groups_start]

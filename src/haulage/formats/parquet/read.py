@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from haulage import progress
 from haulage.arrow.arrays import to_numpy, valid_mask
 from haulage.arrow.normal import columns_of
-from haulage.formats.reading.base import Block, Needs, Reader
+from haulage.formats.reading.base import FileReader, RecordBlock, WantedColumns
 from haulage.formats.reading.streams import seekable
 from haulage.schema import Column
 from haulage.source import BATCH_BYTES, PART_BYTES
@@ -34,8 +34,8 @@ class RowGroups:
 _columns = lru_cache(16)(columns_of)  # the files of a table have few schemas
 
 
-class Parquet(Reader):
-    declares = True
+class ParquetFileReader(FileReader):
+    has_schema = True
     line_word = "row"
 
     @contextmanager
@@ -62,7 +62,7 @@ class Parquet(Reader):
         with self._opened() as parquet:
             return _columns(parquet.schema_arrow)
 
-    def spans(self) -> Sequence[RowGroups | None]:
+    def splits(self) -> Sequence[RowGroups | None]:
         if self.file.size <= _UNSPLIT_BYTES or self.file.member or self.file.compression:
             return [None]
         with self._opened() as parquet:
@@ -76,13 +76,13 @@ class Parquet(Reader):
                 first, first_row, rows, size = number, first_row + rows, 0, 0
         return found
 
-    def batches(self, span: RowGroups | None, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def batches(self, split: RowGroups | None, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Those of the named columns that the file has, in the file's own types."""
         with self._opened() as parquet:
-            yield from _batches(parquet, span, names)
+            yield from _batches(parquet, split, names)
 
-    def blocks(self, span: RowGroups | None, needs: Needs) -> Iterator[Block]:
-        row = span.first_row if span else 1
+    def blocks(self, split: RowGroups | None, needs: WantedColumns) -> Iterator[RecordBlock]:
+        row = split.first_row if split else 1
         with self._opened() as parquet, ExitStack() as stack:
             stated = _columns(parquet.schema_arrow)
             names = [column.name for column in stated if needs.takes(column.name)]
@@ -91,13 +91,13 @@ class Parquet(Reader):
             leaves = pq.ParquetSchema(parquet.metadata) if has_times else ()
             legacy = [leaf.path for leaf in leaves if leaf.physical_type == "INT96" and leaf.path in names]
             if legacy:
-                finer = _batches(stack.enter_context(self._opened("ns")), span, legacy, grow=False)
-            for batch in _batches(parquet, span, names, grow=not legacy):
+                finer = _batches(stack.enter_context(self._opened("ns")), split, legacy, grow=False)
+            for batch in _batches(parquet, split, names, grow=not legacy):
                 columns = dict(zip(names, batch.columns, strict=True))
                 if legacy:
                     nanos = next(finer)
                     columns |= {name: self._exact(name, columns[name], nanos.column(name)) for name in legacy}
-                yield Block(columns, np.arange(row, row + len(batch)))
+                yield RecordBlock(columns, np.arange(row, row + len(batch)))
                 row += len(batch)
 
     def _exact(self, name: str, micros: pa.Array, nanos: pa.Array) -> pa.Array:
@@ -112,10 +112,10 @@ class Parquet(Reader):
         return nanos
 
 
-def _batches(parquet: Any, span: RowGroups | None, names: Sequence[str], grow: bool = True) -> Iterator[Any]:
+def _batches(parquet: Any, split: RowGroups | None, names: Sequence[str], grow: bool = True) -> Iterator[Any]:
     if not parquet.num_row_groups:
         return
-    groups = span.numbers if span else range(parquet.num_row_groups)
+    groups = split.numbers if split else range(parquet.num_row_groups)
     leaves = [leaf for leaf, path in enumerate(parquet.column_paths) if path[0] in names]
     first = parquet.metadata.row_group(groups[0])
     rows = min(_FIRST_ROWS, 1 + BATCH_BYTES * first.num_rows // max(first.total_byte_size, 1))

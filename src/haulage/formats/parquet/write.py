@@ -27,7 +27,7 @@ _LONGEST_STATISTIC = 4096
 _COUNT_GROWTH = 32  # bytes by which the footer's row and group counts can lengthen
 
 
-class Parquet(Format):
+class ParquetWriter(Format):
     description = (
         "**Parquet** opens in DuckDB, pandas, Polars, Spark and R. In DuckDB: `SELECT * FROM 'FILE';`"
     )
@@ -87,13 +87,15 @@ class Parquet(Format):
         ) as writer:
             writer.write_table(rows, row_group_size=max(len(rows), 1))
             if values := {
-                f"partition.{name}": value for name, value in partition.items() if value is not None
+                parquet_footer.PARTITION_PREFIX + name: value
+                for name, value in partition.items()
+                if value is not None
             }:
                 writer.add_key_value_metadata(values)
         return Piece(memoryview(sink.getvalue()).cast("B"), len(rows))
 
-    def assembler(self, sink: Sink) -> "_ParquetFile":
-        return _ParquetFile(self, sink)
+    def assembler(self, sink: Sink) -> "_ParquetAssembler":
+        return _ParquetAssembler(self, sink)
 
     def statistics(self, open_file: Callable[[], BinaryIO], rows: int) -> dict[str, ColumnStatistics]:
         with open_file() as file:
@@ -131,8 +133,8 @@ def _coded_if_constant(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     )
 
 
-class _ParquetFile:
-    def __init__(self, format: Parquet, sink: Sink) -> None:
+class _ParquetAssembler:
+    def __init__(self, format: ParquetWriter, sink: Sink) -> None:
         self.format, self.sink = format, sink
         self.footer = b""  # of the first piece
         self.later_groups: list[bytes] = []

@@ -60,7 +60,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Block:
+class RecordBlock:
     """Some records. A column that none of them has may be left out."""
 
     columns: dict[str, Cells | pa.Array]  # arrays, from a reader that declares its columns
@@ -86,7 +86,7 @@ def batch_of(arrays: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.Rec
 
 
 @dataclass(frozen=True)
-class Needs:
+class WantedColumns:
     """What a scan will use. A reader may give more, and must give every column that is not `known`."""
 
     wanted: Collection[str] | None = None  # None: all columns. Empty: not even new ones.
@@ -112,14 +112,15 @@ class Line(NamedTuple):
         return cls(number, [(cell or "").strip() for cell in cells])
 
 
-class Reader:
+class FileReader:
     """Reads one table of one file. It is pickled to workers, so it holds no open file."""
 
     has_raw: ClassVar[bool] = False  # it can give each record's own text
+    raw_is_json: ClassVar[bool] = False
     has_sheets: ClassVar[bool] = False
     is_grid: ClassVar[bool] = False  # it has a header above its rows, and perhaps clutter around them
-    declares: ClassVar[bool] = False  # the file states its columns and their types
-    joins: ClassVar[bool] = False  # it can read small files as one text
+    has_schema: ClassVar[bool] = False  # the file states its columns and their types
+    can_read_together: ClassVar[bool] = False  # it can read small files as one text
     line_word: ClassVar[str] = "line"
 
     def __init__(self, name: str, file: InputFile, options: FileInput, sheet: str | None = None) -> None:
@@ -134,6 +135,19 @@ class Reader:
         """Those of the `FORMAT_OPTIONS` that have an effect on it."""
         return frozenset()
 
+    @property
+    def is_one_document(self) -> bool:
+        """Whether the format has one document to a file, so that a file may well be a single record."""
+        return False
+
+    def more_specific_format(self) -> str | None:
+        """Returns the name of a format that suits this file's content better than its extension's, if any."""
+        return None
+
+    def may_have_columns(self, names: Collection[str]) -> bool:
+        """Returns False if a test quicker than `column_names` rules out all these names, in any letter case."""
+        return True
+
     def sheets(self) -> dict[str, bool]:
         """With `has_sheets`: the names of the file's tables, and whether each is in plain view."""
         raise NotImplementedError
@@ -142,17 +156,17 @@ class Reader:
         """With `declares`: the columns, in normal types."""
         raise NotImplementedError
 
-    def heading(self) -> frozenset[str]:
+    def first_columns(self) -> frozenset[str]:
         """Its columns, going by its header or its first records."""
-        if self.declares:
+        if self.has_schema:
             return frozenset(self.column_names())
-        return frozenset(next((block.columns for block in self.blocks(None, Needs())), ()))
+        return frozenset(next((block.columns for block in self.blocks(None, WantedColumns())), ()))
 
     def column_names(self) -> set[str]:
         """Every column that the file has. Without a header, this takes reading all of it."""
-        if self.declares:
+        if self.has_schema:
             return {column.name for column in self.columns()}
-        return {name for block in self.blocks(None, Needs()) for name in block.columns}
+        return {name for block in self.blocks(None, WantedColumns()) for name in block.columns}
 
     def first_rows(self, count: int) -> list[Line]:
         """With `is_grid`: about that many rows that are not blank, from the top, whatever the options skip."""
@@ -166,18 +180,20 @@ class Reader:
         """Whether it is one small document with null at --records, as a request that failed may leave."""
         return False
 
-    def with_options(self, **changes: Any) -> "Reader":
+    def with_options(self, **changes: Any) -> "FileReader":
         return type(self)(self.name, self.file, replace(self.options, **changes), self.sheet)
 
-    def spans(self) -> Sequence[Any]:
+    def splits(self) -> Sequence[Any]:
         """Shares of the file for separate workers, in order. None is all of it."""
         return [None]
 
-    def blocks(self, span: Any, needs: Needs) -> Iterator[Block]:
+    def blocks(self, split: Any, needs: WantedColumns) -> Iterator[RecordBlock]:
         """Raises `DataError`, naming the line, at a malformed record."""
         raise NotImplementedError
 
-    def together(self, texts: Sequence[bytes], needs: Needs) -> tuple[list[Block], Numbers] | None:
+    def read_together(
+        self, texts: Sequence[bytes], needs: WantedColumns
+    ) -> tuple[list[RecordBlock], Numbers] | None:
         """With `joins`: the blocks of small files, this one first, and each row's place among `texts`.
 
         If it gives None or raises `DataError`, the files are read in smaller runs, and at last alone.

@@ -11,7 +11,7 @@ from itertools import zip_longest
 from haulage.arrow.arrays import bytes_and_offsets
 from haulage.errors import DataError
 from haulage.formats.reading import totals
-from haulage.formats.reading.base import Block, Cells, Reader
+from haulage.formats.reading.base import Cells, FileReader, RecordBlock
 from haulage.job.file_input import FileInput
 
 SAMPLE_ROWS = 30
@@ -53,7 +53,7 @@ def header_rows(options: FileInput) -> int:
     return 1 if options.header_rows is None else options.header_rows
 
 
-def read_header(reader: Reader, rows: Sequence[Row], lines: Sequence[int]) -> Header:
+def read_header(reader: FileReader, rows: Sequence[Row], lines: Sequence[int]) -> Header:
     """From the first rows that are not blank."""
     options, count = reader.options, header_rows(reader.options)
     sample = [[(cell or "").strip() for cell in row] for row in rows]
@@ -75,7 +75,7 @@ def read_header(reader: Reader, rows: Sequence[Row], lines: Sequence[int]) -> He
     return Header(tuple(names), unnamed, _values(rows[0]) if count else ())
 
 
-def _refuse_title(reader: Reader, rows: list[list[str]], lines: Sequence[int]) -> None:
+def _refuse_title(reader: FileReader, rows: list[list[str]], lines: Sequence[int]) -> None:
     filled = [sum(map(bool, row)) for row in rows]
     most = max(filled)
     if most > 1 and (filled[0] * 2 <= most and (filled[0] < most - 1 or rows[0][0])) and len(rows) > 2:
@@ -86,7 +86,7 @@ def _refuse_title(reader: Reader, rows: list[list[str]], lines: Sequence[int]) -
         )
 
 
-def _refuse_odd_header(reader: Reader, rows: list[list[str]], lines: Sequence[int]) -> None:
+def _refuse_odd_header(reader: FileReader, rows: list[list[str]], lines: Sequence[int]) -> None:
     columns = list(zip_longest(*rows, fillvalue=""))
     figures = [
         cells
@@ -113,7 +113,7 @@ def _refuse_odd_header(reader: Reader, rows: list[list[str]], lines: Sequence[in
         )
 
 
-def _refuse_data_as_names(reader: Reader, rows: list[list[str]], lines: Sequence[int]) -> None:
+def _refuse_data_as_names(reader: FileReader, rows: list[list[str]], lines: Sequence[int]) -> None:
     """--header-rows may be meant for other files, which have a row of units."""
     count = header_rows(reader.options)
     last, places = rows[count - 1], figure_places(rows[count - 1 :])
@@ -140,10 +140,10 @@ def _is_unit(column: Sequence[str]) -> bool:
     return is_word and bool(below) and all(map(_FIGURE.fullmatch, below))
 
 
-def named(block: Block, header: Header) -> Block:
+def named(block: RecordBlock, header: Header) -> RecordBlock:
     """Without the unnamed columns that are empty."""
     columns = {n: cells for n, cells in block.columns.items() if n not in header.unnamed or _filled(cells)}
-    return Block(columns, block.lines)
+    return RecordBlock(columns, block.lines)
 
 
 def _filled(cells: Cells) -> bool:
@@ -171,7 +171,7 @@ def _minds_headers(options: FileInput, header: Header) -> bool:
     return len(header.first_row) > 1 and not all(map(is_figure, header.first_row))
 
 
-def is_skipped(reader: Reader, header: Header, row: Row, line: int, adds_up: bool) -> bool:
+def is_skipped(reader: FileReader, header: Header, row: Row, line: int, adds_up: bool) -> bool:
     """Whether the options pass over this row of totals, or repeated header. If they do not say, it is refused."""
     options, values = reader.options, _values(row)
     if minds_totals(options) and (adds_up or _is_bare_total(reader, values, line)):
@@ -188,7 +188,7 @@ def is_skipped(reader: Reader, header: Header, row: Row, line: int, adds_up: boo
     return True
 
 
-def _is_bare_total(reader: Reader, values: Sequence[str], line: int) -> bool:
+def _is_bare_total(reader: FileReader, values: Sequence[str], line: int) -> bool:
     """A "Total" with only figures need not add up, unless a later total counts it as data."""
     if len(values) < 2 or values[0].lower().removesuffix(":") not in _TOTALS:
         return False

@@ -5,7 +5,7 @@ import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,7 +32,7 @@ CR, LF = b"\r\n"
 
 
 @dataclass(frozen=True)
-class Span:
+class TextRange:
     """A run of whole records, by its place in the file's UTF-8 text."""
 
     start: int = 0
@@ -40,7 +40,7 @@ class Span:
     line: int = 1
 
 
-WHOLE = Span()
+WHOLE = TextRange()
 
 
 @dataclass(frozen=True)
@@ -152,17 +152,19 @@ def unpacked(file: InputFile, options: FileInput) -> Iterator[bytes]:
             yield chunk
 
 
-def chunks(file: InputFile, options: FileInput, span: Span = WHOLE) -> Iterator[bytes]:
+def chunks(file: InputFile, options: FileInput, split: TextRange = WHOLE) -> Iterator[bytes]:
     """The text as UTF-8 without a byte-order mark, cut anywhere."""
     if _has_ranges(file, options):
-        yield from _ranged(file, span)
+        yield from _ranged(file, split)
         return
-    pieces = unpacked(file, options)
+    byte_chunks = unpacked(file, options)
     if options.encoding not in (None, "utf-8"):
-        pieces = _unless_utf8(pieces, file, str(options.encoding)) if file.shares_options else pieces
-        pieces = _transcoded(pieces, file, str(options.encoding))
-    skip = span.start
-    for number, chunk in enumerate(pieces):
+        byte_chunks = (
+            _unless_utf8(byte_chunks, file, str(options.encoding)) if file.shares_options else byte_chunks
+        )
+        byte_chunks = _transcoded(byte_chunks, file, str(options.encoding))
+    skip = split.start
+    for number, chunk in enumerate(byte_chunks):
         chunk = chunk if number else chunk.removeprefix(codecs.BOM_UTF8)
         if len(chunk) > skip:
             yield chunk[skip:]
@@ -186,12 +188,12 @@ def _mark_size(stream: IO[bytes]) -> int:
     return len(codecs.BOM_UTF8) if stream.read(3) == codecs.BOM_UTF8 else 0
 
 
-def _ranged(file: InputFile, span: Span) -> Iterator[bytes]:
+def _ranged(file: InputFile, split: TextRange) -> Iterator[bytes]:
     """Stops at the size that was listed, so a log that grows gives the same rows each time."""
     with file.store.open(file.path) as stream:
         mark = _mark_size(stream)
-        stream.seek(mark + span.start)
-        left = (file.size - mark if span.end is None else span.end) - span.start
+        stream.seek(mark + split.start)
+        left = (file.size - mark if split.end is None else split.end) - split.start
         while left > 0:
             if not (chunk := stream.read(min(left, CHUNK_BYTES))):
                 raise file.error(None, "became shorter while it was being read")
@@ -200,16 +202,16 @@ def _ranged(file: InputFile, span: Span) -> Iterator[bytes]:
             yield chunk
 
 
-def _unless_utf8(pieces: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:
+def _unless_utf8(byte_chunks: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:
     """Refuses, at its end, a file of UTF-8 that an --encoding meant for other files would garble."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     is_ascii = True
-    for piece in pieces:
-        yield piece
+    for chunk in byte_chunks:
+        yield chunk
         try:
-            is_ascii &= decoder.decode(piece).isascii()
+            is_ascii &= decoder.decode(chunk).isascii()
         except UnicodeDecodeError:
-            yield from pieces
+            yield from byte_chunks
             return
     if not is_ascii and not encoding.startswith("utf"):
         problem = f"the text is UTF-8, and --encoding {encoding} would garble it"
@@ -218,10 +220,10 @@ def _unless_utf8(pieces: Iterator[bytes], file: InputFile, encoding: str) -> Ite
         )
 
 
-def _transcoded(pieces: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:
+def _transcoded(byte_chunks: Iterator[bytes], file: InputFile, encoding: str) -> Iterator[bytes]:
     line = 1
     try:
-        for text in codecs.iterdecode(pieces, encoding):
+        for text in codecs.iterdecode(byte_chunks, encoding):
             yield text.encode()
             line += text.count("\n")
     except UnicodeError as error:
@@ -259,19 +261,19 @@ class Window:
     """The part of a text that has been read and not yet used up, and its place in the file."""
 
     def __init__(
-        self, file: InputFile, options: FileInput, pieces: Iterable[bytes], span: Span = WHOLE
+        self, file: InputFile, options: FileInput, byte_chunks: Iterable[bytes], split: TextRange = WHOLE
     ) -> None:
         self.file, self.options = file, options
-        self.pieces = iter(pieces)
+        self.byte_chunks = iter(byte_chunks)
         self.data = b""
-        self.offset, self.line = span.start, span.line
+        self.offset, self.line = split.start, split.line
         self.at_end = False
         self.least = 0  # bytes that `fill` reads
         self._peeked = False
 
     @classmethod
-    def on(cls, file: InputFile, options: FileInput, span: Span = WHOLE) -> Self:
-        return cls(file, options, chunks(file, options, span), span)
+    def on(cls, file: InputFile, options: FileInput, split: TextRange = WHOLE) -> Self:
+        return cls(file, options, chunks(file, options, split), split)
 
     def peek(self, lines: int = 1) -> bytes:
         """The start of the text, with that many line ends if it has them. The next `fill` keeps it."""
@@ -301,7 +303,7 @@ class Window:
         held, wanted = [self.data], min(len(self.data), self.options.max_record_bytes - len(self.data))
         wanted = max(wanted, self.least - 1)
         while wanted >= 0 and not self.at_end:
-            held.append(next(self.pieces, b""))
+            held.append(next(self.byte_chunks, b""))
             wanted -= len(held[-1])
             # Never stop between a CR and its LF.
             wanted = max(wanted, 0) if held[-1].endswith(b"\r") and len(held) < 64 else wanted
@@ -316,12 +318,12 @@ class Window:
         return taken
 
 
-def split(
+def split_text(
     file: InputFile,
     options: FileInput,
-    whole: Span = WHOLE,
+    whole: TextRange = WHOLE,
     ends_in_quotes: Callable[[bytes, bool], bool] = lambda lines, begins_in_quotes: False,
-) -> list[Span]:
+) -> list[TextRange]:
     """Spans for several workers. Only reading from the start tells where records begin, and on what line."""
     if not worth_splitting(file, options):
         return [whole]
@@ -337,5 +339,16 @@ def split(
                 break
             progress.advance(0)
             if not (in_quotes := ends_in_quotes(lines, in_quotes)) and offset - found[-1].start >= share:
-                found[-1:] = [replace(found[-1], end=offset), Span(offset, None, line)]
+                found[-1:] = [replace(found[-1], end=offset), TextRange(offset, None, line)]
     return found
+
+
+def contains_any(byte_chunks: Iterable[bytes], words: Collection[bytes]) -> bool:
+    """Whether a text holds one of these lower-case ASCII words, in any letter case."""
+    overlap, tail = max(map(len, words), default=0), b""
+    for chunk in byte_chunks:
+        text = tail + chunk.lower()
+        if any(word in text for word in words):
+            return True
+        tail = text[-overlap:]
+    return False

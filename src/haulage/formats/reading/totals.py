@@ -14,7 +14,7 @@ from haulage.arrow.arrays import Numbers, bytes_and_offsets
 from haulage.arrow.json_tokens import from_texts
 from haulage.arrow.masks import as_mask, matches
 from haulage.errors import DataError
-from haulage.formats.reading.base import Block, Cells, Needs, Reader
+from haulage.formats.reading.base import Cells, FileReader, RecordBlock, WantedColumns
 from haulage.job.file_input import EVERY_ROW
 
 _WORD = r"(?:grand |sub[- ]?)?totals?"
@@ -62,17 +62,17 @@ class Totals:
 _latest: dict[bytes, Totals] = {}  # so that a worker reads a large file once, not once for each of its shares
 
 
-def are_known(reader: Reader) -> bool:
+def are_known(reader: FileReader) -> bool:
     return reader.identity in _latest
 
 
-def totals_of(reader: Reader) -> Totals:
+def totals_of(reader: FileReader) -> Totals:
     """Reads the whole file or sheet, so it is only for one that has a row with such a label."""
     if found := _latest.get(reader.identity):
         return found
     adder = _Adder(reader.options.decimal_mark)
     with suppress(DataError):  # the read that asked will meet the fault, unless it passes over that row
-        for block in reader.with_options(**EVERY_ROW).blocks(None, Needs()):
+        for block in reader.with_options(**EVERY_ROW).blocks(None, WantedColumns()):
             adder.add(block)
     found = adder.finish()
     _latest.clear()
@@ -109,7 +109,7 @@ class _Adder:
         self.failures: Counter[str] = Counter()
         self.if_last: int | None = None  # a line that is a total if no row follows it
 
-    def add(self, block: Block) -> None:
+    def add(self, block: RecordBlock) -> None:
         texts = {name: cells.text for name, cells in block.columns.items() if isinstance(cells, Cells)}
         amounts = {name: _amounts(text, self.decimal_mark) for name, text in texts.items()}
         is_filled, is_labelled = np.zeros((2, len(block.lines)), bool)

@@ -1,55 +1,50 @@
 """Reads back a file that Haulage wrote, given its table. Nothing is inferred and nothing forgiven."""
 
-import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any, NamedTuple, Self
 
+import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from haulage.arrow.arrays import Numbers, valid_mask, with_type
-from haulage.arrow.normal import conform
-from haulage.arrow.parse import Unparsable, parse, parse_json
+from haulage.arrow.arrays import Numbers, with_type
+from haulage.arrow.json_tokens import without_lone_surrogates
+from haulage.arrow.parse import Unparsable, parse
 from haulage.errors import DataError, unknown
-from haulage.formats.json.members import members
-from haulage.formats.json.records import from_document, from_lines
-from haulage.formats.json.write import text_key, without_lone_surrogates
-from haulage.formats.reading.base import batch_of
-from haulage.formats.reading.streams import WHOLE, InputFile, Window, split
+from haulage.formats.reading.base import WantedColumns, batch_of
+from haulage.formats.reading.streams import WHOLE, InputFile
+from haulage.formats.registry import FORMATS, load_class, spec_of
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
-from haulage.schema import JSON, TEXT, Table
+from haulage.schema import JSON, Column, Table, type_from_spec, type_name
 from haulage.source import Part
 from haulage.storage import Store
-
-RESTORERS = {
-    "parquet": "reading.typed_reader:ParquetFile",
-    "csv": "csv.read_typed:DelimitedExport",
-    "csv-excel": "csv.read_typed:DelimitedExport",
-    "tsv": "csv.read_typed:DelimitedExport",
-    "jsonl": "reading.typed_reader:JsonFile",
-    "json": "reading.typed_reader:JsonFile",
-    "xlsx": "xlsx.read_typed:WorkbookExport",
-    "xml": "xml.read_typed:XmlExport",
-    "eiwm": "eiwm.read:EiwmExport",
-}
 
 # What Haulage could write it must read, so the only limit is what one Arrow array holds.
 UNLIMITED = FileInput(max_record_bytes=(2 << 30) - (8 << 20), max_unpacked_bytes=1 << 62)
 
 
+def typed_reader_class(format: str | None) -> "type[TypedReader]":
+    """Returns the class that reads back an export's files of this format."""
+    path = spec_of(format).typed_reader
+    if not path:
+        known = [name for name, spec in FORMATS.items() if spec.typed_reader]
+        raise DataError(unknown("format to restore from", str(format), known))
+    reader: type[TypedReader] = load_class(path)
+    return reader
+
+
 def restore_parts(
     store: Store, path: str, size: int, table: Table, stored_names: Sequence[str], options: FileOutput
 ) -> list[Part]:
-    """`table` has some or all of `stored_names`, which are the file's columns in order."""
-    if options.format not in RESTORERS:
-        raise DataError(unknown("format to restore from", str(options.format), RESTORERS))
-    packed = options.format != "parquet" and options.compression != "none"
-    file = InputFile(store, path, size, options.compression if packed else None)
-    kind: type[TypedReader] = pkgutil.resolve_name(f"haulage.formats.{RESTORERS[options.format]}")
-    written = kind(file, table, tuple(stored_names), options)
-    return [_Share(written, span) for span in written.spans()]
+    """Returns the parts that read one file of an export.
+
+    `table` has some or all of `stored_names`, which are the file's columns in order.
+    """
+    is_wrapped = options.compression != "none" and not spec_of(options.format).compressed_inside
+    file = InputFile(store, path, size, options.compression if is_wrapped else None)
+    reader = typed_reader_class(options.format)(file, table, tuple(stored_names), options)
+    return [_TypedPart(reader, split) for split in reader.splits()]
 
 
 def parse_written(text: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -63,6 +58,14 @@ def parse_written(text: pa.Array, kind: pa.DataType) -> pa.Array:
     return with_type(text, kind)
 
 
+class FileFooter(NamedTuple):
+    """What a file states of itself, without its rows being read."""
+
+    schema: pa.Schema
+    rows: int
+    partition: dict[str, str]  # without the values that are NULL
+
+
 @dataclass(frozen=True)
 class TypedReader:
     file: InputFile
@@ -70,10 +73,33 @@ class TypedReader:
     stored_names: tuple[str, ...]
     options: FileOutput
 
-    def spans(self) -> Sequence[Any]:
+    @classmethod
+    def declared(cls, file: InputFile, columns: Sequence[Column], needs: WantedColumns) -> Self:
+        """Opens a plain file in which Haulage stated these columns, as `declared_columns` gives them."""
+        wanted = Table("rows", tuple(column for column in columns if needs.takes(column.name)))
+        return cls(file, wanted, tuple(column.name for column in columns), FileOutput())
+
+    @classmethod
+    def is_preferred(cls, options: FileInput, restorable: bool) -> bool:
+        """Whether an export's file that is named among plain files is read by this class, or like them."""
+        return restorable
+
+    @classmethod
+    def input_options(cls, written: FileOutput) -> dict[str, Any]:
+        """Returns the reading options that follow from how a file was written."""
+        return {"encoding": "utf-8"}
+
+    @classmethod
+    def footer(cls, stream: IO[bytes]) -> FileFooter:
+        """Reads what a file states of itself. Only a format with `stores_types` has this."""
+        raise NotImplementedError
+
+    def splits(self) -> Sequence[Any]:
+        """Divides the file among workers. Each item is an argument for `batches`."""
         return [WHOLE]
 
-    def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
+    def batches(self, split: Any) -> Iterator[pa.RecordBatch]:
+        """Yields the rows of one split, in the table's types."""
         raise NotImplementedError
 
     def checked_header(self, header: Sequence[str]) -> tuple[str, ...]:
@@ -101,59 +127,20 @@ class TypedReader:
 
 
 @dataclass(frozen=True)
-class _Share:
-    written: TypedReader
-    span: Any
+class _TypedPart:
+    reader: TypedReader
+    split: Any
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return self.written.batches(self.span)
+        return self.reader.batches(self.split)
 
 
-class ParquetFile(TypedReader):
-    @property
-    def reader(self) -> Any:
-        from haulage.formats.parquet.read import Parquet
-
-        return Parquet("parquet", self.file, UNLIMITED)
-
-    def spans(self) -> Sequence[Any]:
-        return self.reader.spans()  # type: ignore[no-any-return]
-
-    def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
-        schema = self.table.arrow_schema
-        for batch in self.reader.batches(span, schema.names):
-            for name in set(schema.names) - set(batch.schema.names):
-                raise self.file.error(None, f"it has no column {name!r}")
-            yield batch if batch.schema.equals(schema, check_metadata=True) else conform(batch, schema)
-
-
-class JsonFile(TypedReader):
-    def spans(self) -> Sequence[Any]:
-        return split(self.file, UNLIMITED) if self.options.format == "jsonl" else [WHOLE]
-
-    def batches(self, span: Any) -> Iterator[pa.RecordBatch]:
-        window = Window.on(self.file, UNLIMITED, span)
-        window.suit(len(self.stored_names))
-        for records in (
-            from_lines(window) if self.options.format == "jsonl" else from_document(window, None, None)
-        ):
-            found = members(records, self.stored_names)
-            columns = {name: found.tokens(name) for name in found.places}
-            self._take_exact_texts(columns)
-            for name in columns.keys() - set(self.stored_names):
-                raise self.file.error(
-                    records.lines[valid_mask(columns[name]).argmax()], f"unknown key {name!r}"
-                )
-            absent = pa.nulls(len(records), TEXT)
-            yield self.parsed(
-                [columns.get(name, absent) for name in self.table.names], records.lines, parse_json
-            )
-
-    def _take_exact_texts(self, columns: dict[str, pa.Array]) -> None:
-        """A JSON value that a line could not hold to the letter has its text under a key of its own."""
-        names = set(self.stored_names)
-        if columns.keys() <= names:
-            return
-        for name in names & columns.keys():
-            if (text := columns.pop(text_key(name, names), None)) is not None:
-                columns[name] = pc.coalesce(parse_json(text, TEXT), columns[name])
+def declared_columns(declaration: str, file: InputFile, general_format: str) -> tuple[Column, ...]:
+    """Undoes `Format.declaration`."""
+    try:
+        specs = msgspec.json.decode(declaration, type=list[tuple[str, Any]])
+        kinds = {name: type_from_spec(spec) for name, spec in specs}
+    except (ValueError, OverflowError, RecursionError, msgspec.MsgspecError, DataError):
+        problem = f"its list of columns is damaged; to do without it, give --input-format {general_format}"
+        raise file.error(None, problem) from None
+    return tuple(Column(name, kind, type_name(kind)) for name, kind in kinds.items())

@@ -18,17 +18,17 @@ LAST_DEFLATE_BLOCK = b"\x03\0"
 _FAST_DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
 
 
-class Chunk(NamedTuple):
+class CompressedChunk(NamedTuple):
     data: bytes | memoryview
     crc: int
     size: int  # before compression
 
 
-def deflate(data: bytes | memoryview, level: int | None = None) -> Chunk:
+def deflate(data: bytes | memoryview, level: int | None = None) -> CompressedChunk:
     """Raw deflate blocks that end on a byte, so that others can follow them."""
     library = zlib if level else isal_zlib
     compressor = library.compressobj(level or _FAST_DEFLATE_LEVEL, wbits=-15)
-    return Chunk(
+    return CompressedChunk(
         compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH), isal_zlib.crc32(data), len(data)
     )
 
@@ -47,12 +47,12 @@ class Compression:
         check_level(self.name, self.level)
         self.extension = _EXTENSIONS[self.name]
 
-    def chunk(self, data: bytes | memoryview) -> Chunk:
+    def chunk(self, data: bytes | memoryview) -> CompressedChunk:
         if self.name == "gzip":
             return deflate(data, self.level)
         if self.name == "zstd":
-            return Chunk(pa.Codec("zstd", self.level).compress(data, asbytes=True), 0, len(data))
-        return Chunk(data, 0, len(data))
+            return CompressedChunk(pa.Codec("zstd", self.level).compress(data, asbytes=True), 0, len(data))
+        return CompressedChunk(data, 0, len(data))
 
 
 class ChunkStream:
@@ -66,7 +66,7 @@ class ChunkStream:
             sink.write(_GZIP_HEADER)
             self.size = len(_GZIP_HEADER + LAST_DEFLATE_BLOCK) + 8
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: CompressedChunk) -> None:
         self.sink.write(chunk.data)
         self.size += len(chunk.data)
         if self.is_gzip:

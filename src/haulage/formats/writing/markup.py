@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, bytes_and_offsets, concatenate
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.masks import as_mask, picked, replaced
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
@@ -76,7 +76,7 @@ def coded(text: pa.Array, which: Numbers, undo: bool = False) -> pa.Array:
     if not which.any():
         return text
     values = map(decode if undo else code, picked(text, which).to_pylist())
-    return replaced(text, which, from_pieces([value.encode(errors="replace") for value in values]))
+    return replaced(text, which, from_utf8([value.encode(errors="replace") for value in values]))
 
 
 def element_name(name: str) -> str:

@@ -10,7 +10,7 @@ from haulage.arrow.arrays import bytes_and_offsets
 from haulage.arrow.text import to_text
 from haulage.errors import DataError
 from haulage.formats.writing.base import Assembler, Format, Piece, Sink
-from haulage.formats.writing.compression import Chunk, ChunkStream, Compression
+from haulage.formats.writing.compression import ChunkStream, CompressedChunk, Compression
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table
 
@@ -48,7 +48,7 @@ class TextFormat(Format):
 
     def assembler_with(self, head: str, sink: Sink) -> Assembler:
         chunks = (_fixed(self.compression, text, self.encoding) for text in (head, self.separator, self.tail))
-        return _TextFile(ChunkStream(sink, self.compression), *chunks)
+        return _TextAssembler(ChunkStream(sink, self.compression), *chunks)
 
     def can_encode(self, text: str) -> bool:
         """Some character sets put a likeness in place of what they lack, with no error."""
@@ -72,12 +72,14 @@ class TextFormat(Format):
 
 
 @lru_cache(maxsize=16)
-def _fixed(compression: Compression, text: str, encoding: str) -> Chunk:
+def _fixed(compression: Compression, text: str, encoding: str) -> CompressedChunk:
     return compression.chunk(text.encode(encoding))
 
 
-class _TextFile:
-    def __init__(self, stream: ChunkStream, head: Chunk, separator: Chunk, tail: Chunk) -> None:
+class _TextAssembler:
+    def __init__(
+        self, stream: ChunkStream, head: CompressedChunk, separator: CompressedChunk, tail: CompressedChunk
+    ) -> None:
         self.stream, self.separator, self.tail = stream, separator, tail
         self.is_empty = True
         stream.add(head)
@@ -88,7 +90,7 @@ class _TextFile:
     def add(self, piece: Piece) -> None:
         if self.separator.size and not self.is_empty:
             self.stream.add(self.separator)
-        self.stream.add(Chunk(piece.data, *piece.note))
+        self.stream.add(CompressedChunk(piece.data, *piece.note))
         self.is_empty = False
 
     def finish(self) -> None:

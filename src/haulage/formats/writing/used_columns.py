@@ -33,24 +33,24 @@ class UsedColumns(Format):
         full, arrow = self.full.encode(rows, partition), sink.getvalue()
         return Piece(b"".join([arrow, full.data]), len(rows), (used, len(arrow), full.note))
 
-    def assembler(self, sink: Sink) -> "_NarrowedFile":
+    def assembler(self, sink: Sink) -> "_UsedColumnsAssembler":
         self.full.scratch = self.scratch
-        return _NarrowedFile(self.full, sink)
+        return _UsedColumnsAssembler(self.full, sink)
 
 
 def _in_full(piece: Piece) -> Piece:
     return Piece(piece.data[piece.note[1] :], piece.rows, piece.note[2])
 
 
-class _Nowhere:
+class _NullSink:
     def write(self, data: bytes | memoryview, /) -> None:
         pass
 
 
-class _NarrowedFile:
+class _UsedColumnsAssembler:
     def __init__(self, full: Format, sink: Sink) -> None:
         self.full, self.sink = full, sink
-        self.measure = full.assembler(_Nowhere())
+        self.measure = full.assembler(_NullSink())
         self.spool = Spool(full.scratch)
         self.places: list[Place] = []
         self.used: set[str] = set()

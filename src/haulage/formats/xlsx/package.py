@@ -16,7 +16,7 @@ _FIRST_DAY = 0x21  # 1980-01-01 for every member, so that the same rows give the
 
 
 @dataclass
-class Totals:
+class MemberSizes:
     """Of chunks that follow one another."""
 
     crc: int = 0
@@ -35,18 +35,18 @@ class Package:
         self.position = 0
         self.directory: list[bytes] = []
 
-    def add(self, name: str, totals: Totals, chunks: Iterable[bytes | memoryview]) -> None:
-        offset, packed = self.position, totals.packed + len(LAST_DEFLATE_BLOCK)
-        is_large = max(totals.size, packed, offset) >= ZIP64_FROM
-        sizes = (_SEE_ZIP64, _SEE_ZIP64) if is_large else (packed, totals.size)
+    def add(self, name: str, sizes: MemberSizes, chunks: Iterable[bytes | memoryview]) -> None:
+        offset, packed = self.position, sizes.packed + len(LAST_DEFLATE_BLOCK)
+        is_large = max(sizes.size, packed, offset) >= ZIP64_FROM
+        stated = (_SEE_ZIP64, _SEE_ZIP64) if is_large else (packed, sizes.size)
         version = 45 if is_large else 20
-        shared = struct.pack("<5H3IH", version, 0, _DEFLATE, 0, _FIRST_DAY, totals.crc, *sizes, len(name))
-        extra = struct.pack("<2H2Q", 1, 16, totals.size, packed) * is_large
+        shared = struct.pack("<5H3IH", version, 0, _DEFLATE, 0, _FIRST_DAY, sizes.crc, *stated, len(name))
+        extra = struct.pack("<2H2Q", 1, 16, sizes.size, packed) * is_large
         self._write(b"PK\3\4" + shared + struct.pack("<H", len(extra)) + name.encode() + extra)
         for chunk in chunks:
             self._write(chunk)
         self._write(LAST_DEFLATE_BLOCK)
-        extra = struct.pack("<2H3Q", 1, 24, totals.size, packed, offset) * is_large
+        extra = struct.pack("<2H3Q", 1, 24, sizes.size, packed, offset) * is_large
         place = struct.pack("<4H2I", len(extra), 0, 0, 0, 0, _SEE_ZIP64 if is_large else offset)
         self.directory.append(b"PK\1\2" + struct.pack("<H", version) + shared + place + name.encode() + extra)
 

@@ -23,11 +23,12 @@ from haulage.arrow.arrays import holds_any
 from haulage.arrow.json_tokens import from_slices, unescaped
 from haulage.arrow.masks import as_mask, only, picked, replaced
 from haulage.errors import DataError, unknown
-from haulage.formats.reading import clutter, grid, totals
-from haulage.formats.reading.base import GRID_OPTIONS, Block, Cells, Line, Needs, Reader
+from haulage.formats.reading import grid, titles_and_footers, totals
+from haulage.formats.reading.base import GRID_OPTIONS, Cells, FileReader, Line, RecordBlock, WantedColumns
 from haulage.formats.reading.streams import LF, find, seekable, unpacking_errors
 from haulage.formats.xlsx.ods_extent import largest_extent
 from haulage.formats.xlsx.slices import BOOK, STYLES, Slices, packed
+from haulage.formats.xlsx.untouched import untouched_stamp
 
 _WHOLE_BYTES = 256 << 20  # the most that a workbook may unpack to, if it cannot be read in slices
 _WHOLE_CELLS = 1 << 24  # all that an .xls sheet can span
@@ -63,13 +64,16 @@ class _Times:
         self.other = self.other or next(others, None)
 
 
-class Workbook(Reader):
+class WorkbookReader(FileReader):
     is_grid = has_sheets = True
     line_word = "row"
 
     @property
     def takes(self) -> frozenset[str]:
         return GRID_OPTIONS
+
+    def more_specific_format(self) -> str | None:
+        return "haulage-xlsx" if untouched_stamp(self.file, self.options) else None
 
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile | IO[bytes]]:
@@ -106,7 +110,7 @@ class Workbook(Reader):
             raise self.file.error(None, unknown("sheet", wanted, names))
         return dict.fromkeys(alike, True)
 
-    def spans(self) -> Sequence[range | None]:
+    def splits(self) -> Sequence[range | None]:
         with self._opened() as book:
             if self.options.skip_footer or not isinstance(book, zipfile.ZipFile):
                 return [None]
@@ -143,7 +147,7 @@ class Workbook(Reader):
                 yield number, [""] * left + row if left else row, key
 
     def first_rows(self, count: int) -> list[Line]:
-        whole = Workbook(self.name, self.file, replace(self.options, skip_rows=0), self.sheet)
+        whole = WorkbookReader(self.name, self.file, replace(self.options, skip_rows=0), self.sheet)
         return _lines(list(islice(whole._rows(), count)))
 
     def _header(self, sample: Sequence[Row]) -> tuple[grid.Header, int]:
@@ -153,9 +157,9 @@ class Workbook(Reader):
         texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
         return grid.read_header(self, list(zip(*texts, strict=True)), [row[0] for row in sample]), used[0]
 
-    def heading(self) -> frozenset[str]:
-        if self.declares:
-            return super().heading()
+    def first_columns(self) -> frozenset[str]:
+        if self.has_schema:
+            return super().first_columns()
         if not (sample := list(islice(self._rows(), grid.header_rows(self.options) + grid.SAMPLE_ROWS))):
             return frozenset()
         header = self._header(sample)[0]
@@ -169,7 +173,7 @@ class Workbook(Reader):
 
     def _footer_size(self, last: Iterable[Row], header: grid.Header, left: int) -> int:
         lines = [Line(number, cells[left:]) for number, cells in _lines(list(last), left + len(header.names))]
-        return clutter.footer_size(self, header, lines)
+        return titles_and_footers.footer_size(self, header, lines)
 
     def _without_footer(self, rows: Rows, header: grid.Header, left: int) -> Rows:
         held: deque[Row] = deque()
@@ -197,14 +201,14 @@ class Workbook(Reader):
             ):
                 yield row
 
-    def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
+    def blocks(self, split: range | None, needs: WantedColumns) -> Iterator[RecordBlock]:
         rows, count = self._rows(), grid.header_rows(self.options)
         if not (sample := list(islice(rows, count + grid.SAMPLE_ROWS))):
             return
         header, left = self._header(sample)
-        if span:
+        if split:
             top = sample[:count][-1][0] if count else 0
-            rows = dropwhile(lambda row: row[0] <= top, self._rows(span))
+            rows = dropwhile(lambda row: row[0] <= top, self._rows(split))
         else:
             rows = chain(sample[count:], rows)
         if self.options.skip_footer:
@@ -219,7 +223,7 @@ class Workbook(Reader):
         if not has_rows:
             yield grid.named(self._block([], names, times), header)
 
-    def _block(self, rows: Sequence[Row], names: dict[int, str], times: dict[str, _Times]) -> Block:
+    def _block(self, rows: Sequence[Row], names: dict[int, str], times: dict[str, _Times]) -> RecordBlock:
         """`names` are by place. A value outside them gets a column of its own. The rows add to `times`."""
         progress.advance(0)
         found = dict(enumerate(_columns(rows)))
@@ -233,7 +237,7 @@ class Workbook(Reader):
             times[name].add(values, rows)
             columns[name] = _cells(values, self.options.input_null)
         self._refuse_lost_dates(times, at_end=False)
-        return Block(columns, np.fromiter(map(itemgetter(0), rows), np.int64))
+        return RecordBlock(columns, np.fromiter(map(itemgetter(0), rows), np.int64))
 
     def _refuse_lost_dates(self, columns: dict[str, _Times], at_end: bool) -> None:
         """Calamine takes any number below 1 for a time of day. In .xlsx, only 0 is left so."""

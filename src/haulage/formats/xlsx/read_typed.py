@@ -4,61 +4,31 @@ A general reader would hold a whole sheet in memory, round times and take long n
 """
 
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import bytes_and_offsets, index_array, valid_mask
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.masks import as_mask, only
-from haulage.formats.reading.base import Block, Needs
-from haulage.formats.reading.declared import SelfDescribed, declared_columns
-from haulage.formats.reading.streams import CHUNK_BYTES, InputFile, Window, check_utf8, seekable
-from haulage.formats.reading.typed_reader import UNLIMITED, parse_written
+from haulage.formats.reading.base import RecordBlock, WantedColumns
+from haulage.formats.reading.streams import CHUNK_BYTES, Window, check_utf8, seekable
+from haulage.formats.reading.typed_reader import UNLIMITED, TypedReader, declared_columns, parse_written
 from haulage.formats.writing import markup
 from haulage.formats.xlsx.cells import from_cell_numbers
-from haulage.formats.xlsx.read import Workbook
-from haulage.formats.xlsx.workbook import BOOK_PATH, ROW_END, Stamp, sheet_path
-from haulage.job.file_input import FileInput
+from haulage.formats.xlsx.read import WorkbookReader
+from haulage.formats.xlsx.untouched import DAMAGE, sheet_entries, untouched_stamp
+from haulage.formats.xlsx.workbook import ROW_END, Stamp
 from haulage.schema import TEXT, Column
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, msgspec.MsgspecError)
-_LARGEST_BOOK = 16 << 20  # of the part that lists the sheets
 
-
-def untouched_stamp(file: InputFile, options: FileInput) -> Stamp | None:
-    """None for any other workbook, and where the options ask for the cells in another way."""
-    if options.skip_rows or options.skip_footer or options.input_null or options.header_rows not in (None, 1):
-        return None
-    # What is no sound workbook is for the general reader to explain.
-    with (
-        seekable(file, options) as stream,
-        suppress(*_DAMAGE, RuntimeError),
-        zipfile.ZipFile(stream) as archive,
-    ):
-        with archive.open(BOOK_PATH) as book:
-            stamp = Stamp.found_in(book.read(_LARGEST_BOOK))
-        if stamp and list(stamp.checksums.values()) == [sheet.CRC for sheet in _sheets(archive)]:
-            file.check_unpacked(sum(entry.file_size for entry in archive.infolist()), options)
-            return stamp
-    return None
-
-
-def _sheets(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    count = sum(name.startswith("xl/worksheets/") for name in archive.namelist())
-    return [archive.getinfo(sheet_path(number)) for number in range(1, count + 1)]
-
-
-class HaulageWorkbook(Workbook):
+class HaulageXlsxReader(WorkbookReader):
     """A plain file, which states its columns."""
 
-    declares = True
+    has_schema = True
     is_grid = False
 
     @cached_property
@@ -78,35 +48,35 @@ class HaulageWorkbook(Workbook):
     def columns(self) -> Sequence[Column]:
         return declared_columns(self._stamp.declaration, self.file, "xlsx")
 
-    def spans(self) -> Sequence[None]:
+    def splits(self) -> Sequence[None]:
         return [None]
 
-    def blocks(self, span: range | None, needs: Needs) -> Iterator[Block]:
-        written = WorkbookExport.declared(self.file, self.columns(), needs)
+    def blocks(self, split: range | None, needs: WantedColumns) -> Iterator[RecordBlock]:
+        written = XlsxTypedReader.declared(self.file, self.columns(), needs)
         line = 2
         for batch in written.batches(list(self._stamp.checksums).index(str(self.sheet))):
-            yield Block(
+            yield RecordBlock(
                 dict(zip(batch.schema.names, batch.columns, strict=True)), np.arange(len(batch)) + line
             )
             line += len(batch)
 
 
-class WorkbookExport(SelfDescribed):
-    def spans(self) -> Sequence[int | None]:
+class XlsxTypedReader(TypedReader):
+    def splits(self) -> Sequence[int | None]:
         return [None]
 
-    def batches(self, span: int | None) -> Iterator[pa.RecordBatch]:
+    def batches(self, split: int | None) -> Iterator[pa.RecordBatch]:
         """One sheet, by its place, or else all."""
         try:
             with seekable(self.file, UNLIMITED) as stream, zipfile.ZipFile(stream) as archive:
-                for entry in _sheets(archive) if span is None else [_sheets(archive)[span]]:
+                for entry in sheet_entries(archive) if split is None else [sheet_entries(archive)[split]]:
                     with archive.open(entry) as sheet:
                         yield from self._sheet(iter(partial(sheet.read, CHUNK_BYTES), b""))
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise self.file.error(None, f"is not the workbook that Haulage wrote: {error}") from None
 
-    def _sheet(self, pieces: Iterator[bytes]) -> Iterator[pa.RecordBatch]:
-        window = Window(self.file, UNLIMITED, pieces)
+    def _sheet(self, byte_chunks: Iterator[bytes]) -> Iterator[pa.RecordBatch]:
+        window = Window(self.file, UNLIMITED, byte_chunks)
         names, at_header = self.stored_names, not self.options.no_header
         while window.fill():
             if not (count := window.data.count(ROW_END)):
@@ -134,7 +104,7 @@ class WorkbookExport(SelfDescribed):
 
 def _cells(rows: bytes) -> pa.Array:
     """What follows each `<c`. Text cannot hold that, since its `<` is escaped."""
-    return pc.split_pattern(from_pieces([rows]), "<c").flatten()[1:]
+    return pc.split_pattern(from_utf8([rows]), "<c").flatten()[1:]
 
 
 def _content(cells: pa.Array, end: str) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import IO
 from xml.etree import ElementTree
 
 from haulage import progress
-from haulage.formats.reading.base import Reader
+from haulage.formats.reading.base import FileReader
 from haulage.formats.xlsx.strings import SharedStrings, without_cdata
 
 BOOK, STYLES, _LINKS = "xl/workbook.xml", "xl/styles.xml", "xl/_rels/workbook.xml.rels"
@@ -37,7 +37,7 @@ def packed(archive: zipfile.ZipFile, parts: dict[str, bytes], *copied: str) -> I
 class Slices:
     """Gives the parts of each small workbook. Its rows keep their numbers."""
 
-    def __init__(self, archive: zipfile.ZipFile, reader: Reader, spare: IO[bytes]) -> None:
+    def __init__(self, archive: zipfile.ZipFile, reader: FileReader, spare: IO[bytes]) -> None:
         self.archive, self.reader = archive, reader
         book, links = (ElementTree.fromstring(archive.read(name)) for name in (BOOK, _LINKS))
         (sheet, *_) = (sheet for sheet in book.findall(".//{*}sheet") if sheet.get("name") == reader.sheet)

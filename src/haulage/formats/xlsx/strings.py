@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from haulage import progress
 from haulage.arrow.arrays import bytes_and_offsets, concatenate, to_numpy
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.masks import matches
 from haulage.schema import TEXT
 
@@ -48,7 +48,7 @@ class SharedStrings:
 
     def inlined(self, rows: bytes, prefix: str) -> bytes | None:
         """`rows` itself if they share no string in the usual spelling. None if they would grow too large."""
-        pieces = pc.split_pattern(from_pieces([rows]), ' t="s"').flatten()
+        pieces = pc.split_pattern(from_utf8([rows]), ' t="s"').flatten()
         if (
             len(pieces) == 1
             or not matches(pieces[1:], rf"(?s)[^<>]*><{prefix}v>\d{{1,9}}</{prefix}v>.*").all()

@@ -15,7 +15,7 @@ from haulage.formats.writing import markup
 from haulage.formats.writing.base import Piece, Sink
 from haulage.formats.writing.compression import deflate
 from haulage.formats.writing.spool import Place, Spool
-from haulage.formats.xlsx.package import Package, Totals
+from haulage.formats.xlsx.package import MemberSizes, Package
 from haulage.formats.xlsx.styles import MAIN
 
 MOST_SHEETS = 10_000
@@ -50,7 +50,7 @@ class Stamp(NamedTuple):
         return msgspec.json.decode(base64.b64decode(match[1]), type=Stamp) if match else None
 
 
-class Run(NamedTuple):
+class SheetRows(NamedTuple):
     """Deflated rows that belong to one sheet."""
 
     sheet: str | None
@@ -76,11 +76,11 @@ class SheetPlan:
 @dataclass
 class _Sheet:
     rows: int = 0
-    totals: Totals = field(default_factory=Totals)
+    sizes: MemberSizes = field(default_factory=MemberSizes)
     places: list[Place] = field(default_factory=list)
 
 
-class Workbook:
+class WorkbookAssembler:
     """Rows wait in a spool, since sheets cannot interleave and each begins with its columns' widths."""
 
     def __init__(self, plan: SheetPlan, sink: Sink, scratch: str | None) -> None:
@@ -118,19 +118,19 @@ class Workbook:
         members = []
         for number, sheet in enumerate(chain.from_iterable(sheets.values()), 1):
             head = deflate(self._head(sheet, is_first=number == 1).encode(), self.plan.level)
-            totals = Totals(head.crc, head.size, len(head.data))
-            totals.add(sheet.totals.crc, sheet.totals.size, sheet.totals.packed)
-            totals.add(tail.crc, tail.size, len(tail.data))
+            sizes = MemberSizes(head.crc, head.size, len(head.data))
+            sizes.add(sheet.sizes.crc, sheet.sizes.size, sheet.sizes.packed)
+            sizes.add(tail.crc, tail.size, len(tail.data))
             chunks = chain([head.data], map(self.spool.read, sheet.places), [tail.data])
-            members.append((sheet_path(number), totals, chunks))
-        for name, text in self._parts(names, [totals.crc for _, totals, _ in members]).items():
+            members.append((sheet_path(number), sizes, chunks))
+        for name, text in self._parts(names, [sizes.crc for _, sizes, _ in members]).items():
             chunk = deflate((markup.DECLARATION + text).encode(), self.plan.level)
-            package.add(name, Totals(chunk.crc, chunk.size, len(chunk.data)), [chunk.data])
+            package.add(name, MemberSizes(chunk.crc, chunk.size, len(chunk.data)), [chunk.data])
         for member in members:
             package.add(*member)
         package.finish()
 
-    def _add_run(self, run: Run, data: bytes | memoryview) -> None:
+    def _add_run(self, run: SheetRows, data: bytes | memoryview) -> None:
         sheet = self._with_room(run.sheet)
         if sheet.rows + run.rows <= self.plan.rows:
             self._hold(sheet, run.rows, data, run.crc, run.size)
@@ -157,7 +157,7 @@ class Workbook:
 
     def _hold(self, sheet: _Sheet, rows: int, data: bytes | memoryview, crc: int, size: int) -> None:
         sheet.rows += rows
-        sheet.totals.add(crc, size, len(data))
+        sheet.sizes.add(crc, size, len(data))
         sheet.places.append(self.spool.hold(data))
         self.packed += len(data)
 

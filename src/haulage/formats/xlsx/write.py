@@ -17,7 +17,7 @@ from haulage.arrow.arrays import (
     valid_mask,
 )
 from haulage.arrow.expressions import evaluate
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.masks import as_mask, only, picked, replaced
 from haulage.arrow.parse import is_number
 from haulage.arrow.text import to_text
@@ -27,7 +27,7 @@ from haulage.formats.writing.base import Format, Piece, Sink
 from haulage.formats.writing.compression import deflate
 from haulage.formats.xlsx.cells import number_format, to_numbers
 from haulage.formats.xlsx.styles import AS_TEXT, Styles
-from haulage.formats.xlsx.workbook import Run, SheetPlan, Workbook
+from haulage.formats.xlsx.workbook import SheetPlan, SheetRows, WorkbookAssembler
 from haulage.job.file_output import FileOutput, Style
 from haulage.schema import TEXT, Table
 from haulage.sql.names import plain_column, quote
@@ -37,7 +37,7 @@ _WIDEST, _WIDEST_FITTED = 255, 60
 Matches = Sequence[tuple[Style, Numbers]]
 
 
-class Excel(Format):
+class XlsxWriter(Format):
     description = (
         "**Excel** workbooks may hold a table on several sheets. An empty cell is NULL, and zoned times are"
         " in UTC. A value that Excel would change, such as a number of over 15 digits, is written as text."
@@ -107,13 +107,13 @@ class Excel(Format):
         ends = offsets[np.cumsum(counts)]
         chunks = [deflate(text.data, self.plan.level) for text in np.split(data, ends[:-1])]
         runs = [
-            Run(sheet, count, len(chunk.data), chunk.crc, chunk.size)
+            SheetRows(sheet, count, len(chunk.data), chunk.crc, chunk.size)
             for sheet, count, chunk in zip(sheets, counts, chunks, strict=True)
         ]
         return Piece(b"".join(chunk.data for chunk in chunks), len(rows), (runs, widths))
 
-    def assembler(self, sink: Sink) -> Workbook:
-        return Workbook(self.plan, sink, self.scratch)
+    def assembler(self, sink: Sink) -> WorkbookAssembler:
+        return WorkbookAssembler(self.plan, sink, self.scratch)
 
     def _header(self) -> str:
         if any(len(name.encode("utf-16-le")) > 2 * LONGEST_TEXT for name in self.names):
@@ -123,7 +123,7 @@ class Excel(Format):
             self.styles.header(is_number(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind))
             for kind in kinds
         ]
-        names = from_pieces([name.encode() for name in self.names])
+        names = from_utf8([name.encode() for name in self.names])
         cells = _text_cells(names, index_array(np.array(styles)).cast(TEXT))
         return f"<row>{''.join(markup.joined(cells).to_pylist())}</row>"
 
@@ -171,7 +171,7 @@ class Excel(Format):
         values = [value.encode("utf-16-le") for value in picked(text, suspect).to_pylist()]
         if self.options.cut_long_text:
             cut = [value[: 2 * LONGEST_TEXT].decode("utf-16-le", "ignore").encode() for value in values]
-            return replaced(text, suspect, from_pieces(cut))
+            return replaced(text, suspect, from_utf8(cut))
         suspect[suspect] = [len(value) > 2 * LONGEST_TEXT for value in values]
         problem = f"a cell holds {LONGEST_TEXT:,} characters at most; use another format, or --cut-long-text"
         self.refuse(rows, suspect, name, problem)

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
@@ -13,15 +13,18 @@ from xml.parsers import expat
 import msgspec
 import numpy as np
 
-from haulage.arrow.json_tokens import from_pieces
+from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.masks import only
-from haulage.formats.reading.base import MAX_DEPTH, MAX_KEYS, Block, Cells, Needs, Reader
-from haulage.formats.reading.streams import InputFile, chunks, line_ends, unpacked
-from haulage.formats.xml.runs import OWN_TEXT, Run, cut
+from haulage.formats.reading.base import MAX_DEPTH, MAX_KEYS, Cells, FileReader, RecordBlock, WantedColumns
+from haulage.formats.reading.streams import InputFile, chunks, contains_any, line_ends, unpacked
+from haulage.formats.registry import FORMATS
+from haulage.formats.xml.runs import OWN_TEXT, RecordRun, cut
 from haulage.job.file_input import FileInput
 
 _DECLARED = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 _TAG = re.compile(rb"""<(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""")
+_PROLOG = rb"(?:\s++|<\?.*?\?>|<!--.*?-->)*+"
+_ROOT = re.compile(_PROLOG + rb"""<(?:[^>"']++|"[^"]*+"|'[^']*+')*+""", re.DOTALL)
 _ROWS_IN_A_BLOCK = 2000
 _GLANCE_BYTES = 16 << 10
 _ELEMENT_BYTES = 256  # about what one takes in memory, however short its markup
@@ -29,12 +32,12 @@ _INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
 _ENOUGH_ITEMS = 100  # this many records in a row show where the list is
 
 
-class Element(msgspec.Struct, gc=False):  # a tree has no cycles
+class XmlElement(msgspec.Struct, gc=False):  # a tree has no cycles
     name: str
     attributes: dict[str, str]
     start: int
     line: int
-    children: Sequence["Element"] = ()  # most have none, and a list each keeps the collector busy
+    children: Sequence["XmlElement"] = ()  # most have none, and a list each keeps the collector busy
     text: str = ""
     markup: bytes = b""  # kept for records, and where text and elements mix
 
@@ -43,7 +46,7 @@ class Element(msgspec.Struct, gc=False):  # a tree has no cycles
         return not self.children and not self.attributes
 
 
-class Parser:
+class XmlParser:
     """Builds each element that `steps` leads to. With no steps, that is the root."""
 
     def __init__(
@@ -51,17 +54,17 @@ class Parser:
     ) -> None:
         self.file, self.options, self.steps, self.exclusive = file, options, steps, exclusive
         self.path: list[str] = []
-        self.open: list[Element] = []
+        self.open: list[XmlElement] = []
         self.texts: list[str] = []  # of the open elements
         self.text_starts: list[int] = []
-        self.done: list[Element] = []
+        self.done: list[XmlElement] = []
         self.data, self.offset = bytearray(), 0  # the text that may still be needed
         self.characters = self.elements = 0  # in the open record, with its entities expanded
         self.most_elements = max(options.max_record_bytes, FileInput().max_record_bytes) // _ELEMENT_BYTES
         self.nils = {"xsi:nil"}
         self.entities = {"amp", "lt", "gt", "quot", "apos"}
         self.has_dtd = self.has_outside_dtd = False
-        self.last: Element | None = None  # the latest that was built
+        self.last: XmlElement | None = None  # the latest that was built
         self.expat = parser = expat.ParserCreate("utf-8")
         parser.buffer_text = True
         self._listen(True)
@@ -74,9 +77,11 @@ class Parser:
         self.expat.EndElementHandler = self._end if on else None
         self.expat.CharacterDataHandler = self._text if on else None
 
-    def runs(self, pieces: Iterable[bytes], flat: bool = False) -> Iterator[list[Element] | Run]:
+    def runs(
+        self, byte_chunks: Iterable[bytes], flat: bool = False
+    ) -> Iterator[list[XmlElement] | RecordRun]:
         """All the records. Most that follow one of their name are not built; with `flat`, nested ones are."""
-        for chunk in pieces:
+        for chunk in byte_chunks:
             while chunk and not self.last:
                 yield from self._built(chunk[:_GLANCE_BYTES])
                 chunk = chunk[_GLANCE_BYTES:]
@@ -93,12 +98,12 @@ class Parser:
             yield from self._built(chunk)
         yield from filter(None, [self.feed(b"")])
 
-    def _built(self, chunk: bytes) -> Iterator[list[Element]]:
+    def _built(self, chunk: bytes) -> Iterator[list[XmlElement]]:
         records = self.feed(chunk) if chunk else []
         for start in range(0, len(records), _ROWS_IN_A_BLOCK):
             yield records[start : start + _ROWS_IN_A_BLOCK]
 
-    def _cut(self, text: bytes, name: str, flat: bool) -> Run | None:
+    def _cut(self, text: bytes, name: str, flat: bool) -> RecordRun | None:
         last = self.last
         if not last or last.name != name or last.start + len(last.markup) != self.offset + len(self.data):
             return None
@@ -115,7 +120,7 @@ class Parser:
     def _refuse(self, problem: str) -> NoReturn:
         raise self.file.error(self.expat.CurrentLineNumber, problem)
 
-    def feed(self, chunk: bytes) -> list[Element]:
+    def feed(self, chunk: bytes) -> list[XmlElement]:
         """An empty chunk is the end."""
         self.data += chunk
         try:
@@ -132,7 +137,7 @@ class Parser:
         done, self.done = self.done, []
         return done
 
-    def unfinished(self) -> list[Element]:
+    def unfinished(self) -> list[XmlElement]:
         """The open elements, outermost first, with their text so far."""
         for element, (start, end) in zip(self.open, pairwise([*self.text_starts, None]), strict=True):
             element.text = "".join(self.texts[start:end])
@@ -182,7 +187,7 @@ class Parser:
                 }
                 self.characters += sum(map(len, attributes.values()))
                 self._check_size(self.characters)
-            element = Element(name, attributes, self.expat.CurrentByteIndex, self.expat.CurrentLineNumber)
+            element = XmlElement(name, attributes, self.expat.CurrentByteIndex, self.expat.CurrentLineNumber)
             if self.open and isinstance(siblings := self.open[-1].children, list):
                 siblings.append(element)
             elif self.open:
@@ -231,12 +236,28 @@ def _leads_to(steps: list[str], path: list[str]) -> bool:
     )
 
 
-class Xml(Reader):
+class XmlReader(FileReader):
     has_raw = True
 
     @property
     def takes(self) -> frozenset[str]:
         return frozenset(["encoding"])
+
+    @property
+    def is_one_document(self) -> bool:
+        return self.name == "xml"
+
+    def more_specific_format(self) -> str | None:
+        if self.options.records or not (root := _ROOT.match(next(self.text_chunks(), b""))):
+            return None
+        declared = re.findall(rb"""xmlns[:\w]*\s*=\s*["']([^"']+)["']""", root[0])
+        return next((name for name, spec in FORMATS.items() if spec.xml_namespace.encode() in declared), None)
+
+    def may_have_columns(self, names: Collection[str]) -> bool:
+        # In a more specific format, a column's name need not be an element's or an attribute's.
+        if self.name != "xml" or not all(name.isascii() and name.isidentifier() for name in names):
+            return True
+        return contains_any(self.text_chunks(), [name.lower().encode() for name in names])
 
     def text_chunks(self) -> Iterator[bytes]:
         """An XML file names its own character set."""
@@ -259,7 +280,7 @@ class Xml(Reader):
         if not (head := next(self.text_chunks(), b"")).strip():
             return None
         steps = pointer.split("/") if pointer else ["", "*"]
-        parser, found = Parser(self.file, self.options, steps), []
+        parser, found = XmlParser(self.file, self.options, steps), []
         for start in range(0, len(head), _GLANCE_BYTES):
             found += parser.feed(head[start : start + _GLANCE_BYTES])
             if len(found) > 1 or any(map(_is_long_list, parser.unfinished()[:1])):
@@ -283,35 +304,37 @@ class Xml(Reader):
                     return ["", *parser.path[:depth], name]
         return steps
 
-    def blocks(self, span: None, needs: Needs) -> Iterator[Block]:
+    def blocks(self, split: None, needs: WantedColumns) -> Iterator[RecordBlock]:
         if self._steps is None:
             return
-        parser = Parser(self.file, self.options, self._steps, exclusive=not self.options.records)
+        parser = XmlParser(self.file, self.options, self._steps, exclusive=not self.options.records)
         for records in parser.runs(self.text_chunks()):
-            yield _run_block(records, needs) if isinstance(records, Run) else self._block(records, needs)
+            yield (
+                _run_block(records, needs) if isinstance(records, RecordRun) else self._block(records, needs)
+            )
         if self.options.records and not parser.last:
             raise self.file.error(None, f"--records: there is no element {self.options.records}")
 
-    def _block(self, records: list[Element], needs: Needs) -> Block:
+    def _block(self, records: list[XmlElement], needs: WantedColumns) -> RecordBlock:
         rows = [] if needs.no_columns else list(map(_row, records))
         names = dict.fromkeys(chain.from_iterable(rows))
         if len(names) > MAX_KEYS:
             raise self.file.error(records[0].line, f"the records from here on have over {MAX_KEYS:,} names")
         columns = {name: cells_from([row.get(name) for row in rows]) for name in names if needs.takes(name)}
-        raw = from_pieces([record.markup for record in records]) if needs.raw else None
-        return Block(columns, np.array([record.line for record in records]), raw)
+        raw = from_utf8([record.markup for record in records]) if needs.raw else None
+        return RecordBlock(columns, np.array([record.line for record in records]), raw)
 
 
-def _run_block(records: Run, needs: Needs) -> Block:
+def _run_block(records: RecordRun, needs: WantedColumns) -> RecordBlock:
     columns: dict[str, Any] = {name: records.cells(name) for name in records.places if needs.takes(name)}
-    return Block(columns, records.lines, records.markup if needs.raw else None)
+    return RecordBlock(columns, records.lines, records.markup if needs.raw else None)
 
 
-def _is_long_list(element: Element) -> bool:
+def _is_long_list(element: XmlElement) -> bool:
     return len(element.children) > _ENOUGH_ITEMS and bool(_repeated_child(element, is_root=False))
 
 
-def _repeated_child(element: Element, is_root: bool) -> str | None:
+def _repeated_child(element: XmlElement, is_root: bool) -> str | None:
     """The name of the element's items, if it is a list of records and not a record itself."""
     counts = Counter(child.name for child in element.children)
     if not counts or element.text.strip() or (element.attributes and not is_root):
@@ -323,7 +346,7 @@ def _repeated_child(element: Element, is_root: bool) -> str | None:
     return name if is_root and count > 1 and are_records else None
 
 
-def _row(record: Element) -> dict[str, Any]:
+def _row(record: XmlElement) -> dict[str, Any]:
     value = _value(record)
     if not isinstance(value, dict):
         return {record.name: value} if value else {}
@@ -332,7 +355,7 @@ def _row(record: Element) -> dict[str, Any]:
     }
 
 
-def _value(element: Element) -> Any:
+def _value(element: XmlElement) -> Any:
     """Text, or an object of attributes and children, in which those of one name are a list."""
     if not (element.children or element.attributes):
         return element.text
@@ -357,5 +380,5 @@ def _value(element: Element) -> Any:
 
 def cells_from(values: list[Any]) -> Cells:
     nested = np.array([isinstance(value, dict | list) for value in values])
-    text = from_pieces([v.encode() if isinstance(v, str) else msgspec.json.encode(v) for v in values])
+    text = from_utf8([v.encode() if isinstance(v, str) else msgspec.json.encode(v) for v in values])
     return Cells(only(text, np.array([value is not None for value in values])), nested=nested)

@@ -22,7 +22,7 @@ from haulage.arrow.arrays import (
     index_array,
     to_numpy,
 )
-from haulage.arrow.json_tokens import from_pieces, from_slices
+from haulage.arrow.json_tokens import from_slices, from_utf8
 from haulage.arrow.masks import matches, only, picked, replaced
 from haulage.arrow.text import json_escaped
 from haulage.formats.reading.base import MAX_KEYS, Cells
@@ -63,7 +63,7 @@ class _Nodes:
         )
 
 
-class Run:
+class RecordRun:
     """Records in which the elements of one name are next to each other, and none is beside text."""
 
     def __init__(self, nodes: _Nodes, lines: Numbers, markup: pa.Array) -> None:
@@ -100,10 +100,10 @@ class Run:
         return _as_json(self.nodes.only(inside & (self.nodes.depths > 0)))
 
 
-def cut(text: bytes, record: str, line: int, longest: int, nils: Collection[str]) -> Run | None:
+def cut(text: bytes, record: str, line: int, longest: int, nils: Collection[str]) -> RecordRun | None:
     """None unless `text`, which begins on `line`, is all such records of that name."""
     data, shifts = _without_cdata(text)
-    if not matches(from_pieces([data]).view(pa.binary()), _TAGS)[0]:
+    if not matches(from_utf8([data]).view(pa.binary()), _TAGS)[0]:
         return None
     view, opens, closes = np.frombuffer(data, np.uint8), find(data, ord("<")), find(data, ord(">"))
     if len(closes) > len(opens):
@@ -128,7 +128,7 @@ def cut(text: bytes, record: str, line: int, longest: int, nils: Collection[str]
         or nodes.codes[nodes.depths == 0].any()
     ):
         return None
-    return Run(nodes, line + np.searchsorted(line_ends(text), starts), from_slices(text, starts, ends))
+    return RecordRun(nodes, line + np.searchsorted(line_ends(text), starts), from_slices(text, starts, ends))
 
 
 def _without_cdata(text: bytes) -> tuple[bytes, Numbers]:
@@ -215,7 +215,7 @@ def _as_json(nodes: _Nodes) -> pa.Array:
     # At any one depth, objects end in the order in which they begin.
     closings = closings[np.argsort(levels.astype(np.int8), kind="stable")]
     pieces[closings] = 2 + ends_list[is_object][np.argsort(depths[is_object], kind="stable")]
-    stock = pa.concat_arrays([from_pieces(_ENDS + openings), json_escaped(_as_read(nodes.values))])
+    stock = pa.concat_arrays([from_utf8(_ENDS + openings), json_escaped(_as_read(nodes.values))])
     data, offsets = bytes_and_offsets(stock.take(index_array(pieces)))
     return from_bytes_and_offsets(
         TEXT, data, offsets[np.append(firsts[(depths == 1) & ~follows], len(pieces))]
@@ -238,7 +238,7 @@ def _as_read(text: pa.Array) -> pa.Array:
     values = [re.sub("&(.+?);", _character, value).encode() for value in picked(text, numbered).to_pylist()]
     for name, character in _NAMED.items():
         text = pc.replace_substring(text, f"&{name};", character)
-    return replaced(text, numbered, from_pieces(values)) if values else text
+    return replaced(text, numbered, from_utf8(values)) if values else text
 
 
 def _character(reference: re.Match[str]) -> str:

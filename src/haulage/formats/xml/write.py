@@ -6,15 +6,17 @@ import pyarrow.compute as pc
 from haulage.arrow.arrays import boolean_array
 from haulage.arrow.text import to_text
 from haulage.errors import UsageError
+from haulage.formats.registry import FORMATS
 from haulage.formats.writing import markup
 from haulage.formats.writing.text import NESTED_VALUES, TextFormat
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table
 
-NAMESPACE = "urn:haulage:xml:1"  # of the attributes `columns`, on the root, and `coded`, on a value
+# Of the attributes `columns`, on the root, and `coded`, on a value.
+NAMESPACE = FORMATS["haulage-xml"].xml_namespace
 
 
-class Xml(TextFormat):
+class XmlWriter(TextFormat):
     description = (
         "**XML** files hold an element for each row, and in it one for each value that is not NULL. In a "
         "name, and in a value marked `haulage:coded`, `_x0020_` stands for the character with that "

@@ -13,7 +13,7 @@ from haulage.arrow.parse import Unparsable, is_number, why_unparsable
 from haulage.arrow.text import to_json, to_text
 from haulage.errors import DataError, UsageError
 from haulage.formats.reading.base import Cells
-from haulage.formats.reading.types import spelling
+from haulage.formats.reading.types import notation
 from haulage.job.file_input import FileInput
 from haulage.schema import JSON, TEXT, Column, type_from_spec
 
@@ -57,9 +57,9 @@ def convert(values: Cells | pa.Array, column: Column, options: FileInput) -> pa.
         values = values.without_empties
     if is_number(meant):
         _refuse_doubtful_point(values, options)
-        values = spelling.as_numbers(values, options)
+        values = notation.as_numbers(values, options)
     elif pa.types.is_date(meant) or pa.types.is_timestamp(meant):
-        values = spelling.as_moments(values, options, zoned=bool(getattr(meant, "tz", None)))
+        values = notation.as_timestamps(values, options, zoned=bool(getattr(meant, "tz", None)))
     array, bad = values.parsed(kind)
     if bad.any():
         value = values.text[position := int(bad.argmax())].as_py()
@@ -72,9 +72,9 @@ def _refuse_doubtful_point(cells: Cells, options: FileInput) -> None:
     if options.decimal_mark or cells.tokens is not None or cells.strings is None:
         return
     typed_in = cells.strings & valid_mask(cells.text)
-    if typed_in.any() and (doubtful := typed_in & matches(cells.text, spelling.THOUSANDS)).any():
+    if typed_in.any() and (doubtful := typed_in & matches(cells.text, notation.THOUSANDS)).any():
         position = int(doubtful.argmax())
-        raise Unparsable(position, spelling.point_doubt(cells.text[position].as_py()))
+        raise Unparsable(position, notation.point_doubt(cells.text[position].as_py()))
 
 
 def _json_text(cells: Cells) -> pa.Array | None:

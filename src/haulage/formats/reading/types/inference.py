@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from haulage.arrow.arrays import Numbers, bytes_and_offsets, valid_mask
 from haulage.arrow.masks import matches, only, picked
 from haulage.formats.reading.base import Cells
-from haulage.formats.reading.types import spelling
-from haulage.formats.reading.types.evidence import FLOAT_DIGITS, MOMENTS, TypeStats
-from haulage.formats.reading.types.shapes import by_shape
+from haulage.formats.reading.types import notation
+from haulage.formats.reading.types.digit_patterns import stats_by_pattern
+from haulage.formats.reading.types.stats import FLOAT_DIGITS, TEMPORAL, TypeStats
 from haulage.job.file_input import FileInput
 
 _OVER_17_DIGITS = r"-?[0.]*[1-9]\.?(?:\d\.?){16}[\d.]*[1-9].*"
@@ -44,7 +44,7 @@ def _in_json(cells: Cells, known: TypeStats, options: FileInput) -> list[TypeSta
         if matches(strings.text, "NaN|-?Infinity").sum() == quoted:
             found.append(TypeStats.of("non-finite"))
         elif options.infer_timestamps or options.date_format or options.timestamp_format:
-            found.append(_moments(strings, known, options) or _TEXT)
+            found.append(_temporal_stats(strings, known, options) or _TEXT)
         else:
             found.append(_TEXT)
     return found
@@ -55,9 +55,9 @@ def _in_text(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats:
     if cells.text.null_count == len(cells.text):
         return TypeStats.of("empty")
     is_described = options.date_format or options.timestamp_format or options.time_zone
-    if is_described and (moments := _moments(cells, known, options)):
+    if is_described and (moments := _temporal_stats(cells, known, options)):
         return moments
-    found = _examined(spelling.as_numbers(cells, options), known, options)
+    found = _examined(notation.as_numbers(cells, options), known, options)
     # A worksheet's text cells are numbers only beside real ones, or if a real one could not hold them.
     unquoted = (
         cells.strings is None or (valid_mask(cells.text) & ~cells.strings).any() or options.decimal_mark
@@ -70,15 +70,17 @@ def _among(cells: Cells, mask: Numbers) -> Cells:
     return cells if covers_all else Cells(only(cells.text, mask))
 
 
-def _moments(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats | None:
+def _temporal_stats(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats | None:
     """If all are dates or times, once they are respelled as the options describe."""
-    cells = spelling.as_moments(cells, options, zoned=False)
-    kinds = by_shape(cells.text).kinds
-    if not kinds or kinds - MOMENTS:
+    cells = notation.as_timestamps(cells, options, zoned=False)
+    kinds = stats_by_pattern(cells.text).kinds
+    if not kinds or kinds - TEMPORAL:
         return None
     if not options.time_zone or kinds == {"date"}:
         return _examined(cells, known, options)
-    cells = spelling.as_moments(cells, replace(options, date_format=None, timestamp_format=None), zoned=True)
+    cells = notation.as_timestamps(
+        cells, replace(options, date_format=None, timestamp_format=None), zoned=True
+    )
     return _examined(cells, known, options) | TypeStats.of("zone given")
 
 
@@ -92,7 +94,7 @@ def _has_over_17_digits(text: pa.Array) -> bool:
 
 def _examined(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats:
     """What the shapes tell, and then the digits where they must."""
-    found, text = by_shape(cells.text), cells.text
+    found, text = stats_by_pattern(cells.text), cells.text
     facts = found.facts
     if "maybe beyond int64" in facts and "fraction" not in facts and cells.parsed(pa.int64())[1].any():
         found |= TypeStats.of("beyond int64")
@@ -100,7 +102,7 @@ def _examined(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats:
         too_precise = "maybe too precise" in facts and _has_over_17_digits(text)
         if too_precise or cells.parsed(pa.float64())[1].any():
             found |= TypeStats.of("beyond float")
-    if not facts & MOMENTS:
+    if not facts & TEMPORAL:
         return found
     if "maybe nanoseconds" in facts and matches(text, r".*\.\d{6}0*[1-9].*").any():
         found |= TypeStats.of("nanoseconds")

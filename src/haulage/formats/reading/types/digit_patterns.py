@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.arrow.arrays import bytes_and_offsets, from_bytes_and_offsets, holds_any, valid_mask
-from haulage.formats.reading.types.evidence import FLOAT_DIGITS, TypeStats
+from haulage.formats.reading.types.stats import FLOAT_DIGITS, TypeStats
 from haulage.schema import TEXT
 
 # No plus sign and no leading zero: those are codes and telephone numbers.
@@ -28,42 +28,42 @@ _SHORT = 64  # longer shapes are not worth remembering
 _ZERO = ord("0")
 
 
-def by_shape(text: pa.Array) -> TypeStats:
+def stats_by_pattern(text: pa.Array) -> TypeStats:
     """What only the digits can tell is left open, as the facts that begin with "maybe"."""
     found = []
-    for shape in _shapes(text).unique().drop_null().to_pylist():
-        found.append(_remembered(shape) if len(shape) < _SHORT else _of_shape(shape))
+    for pattern in _patterns(text).unique().drop_null().to_pylist():
+        found.append(_of_pattern_cached(pattern) if len(pattern) < _SHORT else _of_pattern(pattern))
         if "text" in found[-1].facts:
             return found[-1]
     return TypeStats.union(found)
 
 
-def _shapes(text: pa.Array) -> pa.Array:
+def _patterns(text: pa.Array) -> pa.Array:
     data, offsets = bytes_and_offsets(text)
     if not len(data):
         return text
     digits = data - _ZERO
-    shapes = data - (digits - 1) * (digits < 10)
+    patterns = data - (digits - 1) * (digits < 10)
     starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
     edges = np.concatenate([starts, offsets[1:] - 1])
-    np.put(shapes, edges[data.take(edges, mode="clip") == _ZERO], _ZERO, mode="clip")
+    np.put(patterns, edges[data.take(edges, mode="clip") == _ZERO], _ZERO, mode="clip")
     if holds_any(text, b"eE"):
         marks = np.flatnonzero((data[1:] | 0x20 == ord("e")) & (digits[:-1] < 10)) + 1
         lasts = offsets[np.searchsorted(offsets, marks, "right")] - 1
         exponents = np.minimum(marks + np.arange(1, 6)[:, None], lasts)
-        shapes[exponents] = data[exponents]
-    return from_bytes_and_offsets(TEXT, shapes, offsets, valid_mask(text) if text.null_count else None)
+        patterns[exponents] = data[exponents]
+    return from_bytes_and_offsets(TEXT, patterns, offsets, valid_mask(text) if text.null_count else None)
 
 
-def _of_shape(shape: str) -> TypeStats:
-    if not (number := _NUMBER.fullmatch(shape)):
-        kind = next((kind for kind, form in _OTHERS.items() if re.fullmatch(form, shape, re.ASCII)), "text")
-        return TypeStats.of(kind, *["maybe nanoseconds"] * bool(re.search(r"\.\d{7}", shape[:_SHORT])))
+def _of_pattern(pattern: str) -> TypeStats:
+    if not (number := _NUMBER.fullmatch(pattern)):
+        kind = next((kind for kind, form in _OTHERS.items() if re.fullmatch(form, pattern, re.ASCII)), "text")
+        return TypeStats.of(kind, *["maybe nanoseconds"] * bool(re.search(r"\.\d{7}", pattern[:_SHORT])))
     sign, whole, fraction, exponent = number.groups("")
     facts = {
         "number": True,
         "negative": sign,
-        "fraction": fraction or exponent or shape == "-0",  # an integer has no -0
+        "fraction": fraction or exponent or pattern == "-0",  # an integer has no -0
         "exponent": exponent,
         "trailing zero": len(fraction) > 1 and fraction.endswith("0"),
         "like a float": fraction or exponent[:1] in ("+", "-"),
@@ -78,4 +78,4 @@ def _of_shape(shape: str) -> TypeStats:
     return TypeStats(frozenset(filter(facts.get, facts)), max(len(whole) + power, 0), scales)
 
 
-_remembered = lru_cache(4096)(_of_shape)
+_of_pattern_cached = lru_cache(4096)(_of_pattern)

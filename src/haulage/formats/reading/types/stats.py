@@ -14,8 +14,8 @@ from haulage.job.file_input import FileInput
 from haulage.schema import JSON, TEXT
 
 FLOAT_DIGITS = 15  # a float64 holds any number of this many
-MOMENTS = frozenset({"date", "time", "timestamp", "timestamptz"})
-_KINDS = MOMENTS | {"bool", "number", "non-finite", "text", "nested"}
+TEMPORAL = frozenset({"date", "time", "timestamp", "timestamptz"})
+_KINDS = TEMPORAL | {"bool", "number", "non-finite", "text", "nested"}
 _NOTHING: frozenset[Any] = frozenset()
 _CODE_PLACES = 4  # no version or code has more digits after its point
 
@@ -54,7 +54,7 @@ class TypeStats(NamedTuple):
         elif kinds & {"number", "bool"}:
             kind = pa.bool_() if kinds == {"bool"} else None
         else:
-            return self._moment_type()
+            return self._temporal_type()
         if "json" in self.facts:
             return kind or JSON
         if "like a code" in self.facts and not self.facts & {"like a float", "non-finite"}:
@@ -86,7 +86,7 @@ class TypeStats(NamedTuple):
             return (pa.decimal128 if decimal <= 38 else pa.decimal256)(decimal, scale)
         return pa.float64() if fits_float else None
 
-    def _moment_type(self) -> pa.DataType:
+    def _temporal_type(self) -> pa.DataType:
         kinds, unit = self.kinds, "ns" if "nanoseconds" in self.facts else "us"
         if kinds == {"date"}:
             return pa.date32()

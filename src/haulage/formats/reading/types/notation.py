@@ -43,12 +43,12 @@ def as_numbers(cells: Cells, options: FileInput) -> Cells:
     return replace(cells, text=replaced(cells.text, grouped, text))
 
 
-def as_moments(cells: Cells, options: FileInput, zoned: bool) -> Cells:
+def as_timestamps(cells: Cells, options: FileInput, zoned: bool) -> Cells:
     """With `zoned`, times that have no offset get that of --time-zone."""
     text = cells.text
-    for spelling in filter(None, (options.timestamp_format, options.date_format)):
+    for date_format in filter(None, (options.timestamp_format, options.date_format)):
         text = pc.coalesce(
-            _read_as(text if cells.strings is None else only(text, cells.strings), spelling), text
+            _read_as(text if cells.strings is None else only(text, cells.strings), date_format), text
         )
     if zoned and options.time_zone:
         local = parse_each(text, TIMESTAMP)[0]
@@ -63,13 +63,13 @@ def as_moments(cells: Cells, options: FileInput, zoned: bool) -> Cells:
     return cells if text is cells.text else replace(cells, text=text)
 
 
-def _read_as(text: pa.Array, spelling: str) -> pa.Array:
+def _read_as(text: pa.Array, date_format: str) -> pa.Array:
     """ISO 8601, or NULL. Arrow's own strptime would turn 30 February into 1 March."""
     from haulage.arrow.expressions import select
     from haulage.sql.names import literal
 
-    directives = set(re.findall(r"%-?(.)", spelling))
-    moment = f"try_strptime(text, {literal(spelling)})"
+    directives = set(re.findall(r"%-?(.)", date_format))
+    moment = f"try_strptime(text, {literal(date_format)})"
     kind = "TIMESTAMPTZ" if directives & set("zZ") else "TIMESTAMP" if directives & set("HIXTc") else "DATE"
     # DuckDB would take "24" for the year 24, and "epoch" or "infinity" whatever the format.
     usable = matches(text, r".*\d{4}.*" if "Y" in directives else r".*\d.*")
@@ -86,7 +86,7 @@ def suggestion(cells: Cells, options: FileInput) -> str | None:
     if not len(text):
         return None
     if options.date_format or options.timestamp_format:
-        unread = as_mask(pc.equal(text, as_moments(Cells(text), options, zoned=False).text))
+        unread = as_mask(pc.equal(text, as_timestamps(Cells(text), options, zoned=False).text))
         if unread.any() and (not unread.all() or matches(text, _LIKE_A_DATE).all()):
             return f"{text[int(unread.argmax())].as_py()[:40]!r} is no date in the format that was given"
     elif matches(text, _LIKE_A_DATE).all():

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import takewhile
 
 from haulage.errors import DataError
-from haulage.formats.reading.base import Line, Reader
+from haulage.formats.reading.base import FileReader, Line
 from haulage.formats.reading.grid import (
     SAMPLE_ROWS,
     Header,
@@ -40,7 +40,7 @@ _ALONE = "to pass over the rows all the same, name this file alone as the source
 class _Top:
     """The first rows of a file or sheet, on either side of what --skip-rows would pass over."""
 
-    reader: Reader
+    reader: FileReader
     skipped: list[Line]
     rest: list[Line]
 
@@ -57,7 +57,7 @@ class _Top:
         return list(takewhile(lambda row: _filled(row.cells) >= least, reversed(self.skipped)))[::-1]
 
 
-def rows_to_skip(readers: Sequence[Reader]) -> list[int]:
+def rows_to_skip(readers: Sequence[FileReader]) -> list[int]:
     """For each reader, how many of the rows that --skip-rows names lie above its header."""
     count = readers[0].options.skip_rows or 0
     tops = []
@@ -121,7 +121,7 @@ def _heads(rows: Sequence[Line]) -> bool:
     return any(_is_word(cell) for cell in cells) and _filled(first) * 2 > max(map(_filled, below))
 
 
-def footer_size(reader: Reader, header: Header, rows: Sequence[Line]) -> int:
+def footer_size(reader: FileReader, header: Header, rows: Sequence[Line]) -> int:
     """How many of the last rows, up to --skip-footer, are a footer. `rows` are the last that are not blank."""
     count = min(reader.options.skip_footer or 0, len(rows))
     if not reader.file.shares_options:
@@ -141,7 +141,7 @@ def footer_size(reader: Reader, header: Header, rows: Sequence[Line]) -> int:
     return count
 
 
-def refuse_footerless(readers: Sequence[Reader]) -> None:
+def refuse_footerless(readers: Sequence[FileReader]) -> None:
     """If no file has a footer that shows, the user may mean rows that look like data. That is not guessed."""
     has_rows = False
     for reader in sorted(readers, key=lambda reader: reader.file.size):
@@ -170,12 +170,14 @@ def _is_footer(row: Sequence[str], header: Header, above: Sequence[Sequence[str]
     if not above:
         return False if first == 0 and len(filled) >= width and not _HAS_SUMMARY_WORD.search(label) else None
     figures = figure_places(above)
-    widenings = [place for place in filled if place in figures and _is_word(row[place])]
-    if first in widenings and not re.fullmatch(r"\S*\d\S*", label):  # A7 may be a key like the others
+    words_among_figures = [place for place in filled if place in figures and _is_word(row[place])]
+    if first in words_among_figures and not re.fullmatch(
+        r"\S*\d\S*", label
+    ):  # A7 may be a key like the others
         return True
     gaps = [p for p in range(width) if not row[p] and all(_cell(other, p) for other in above)]
     adds_up = _adds_up(row, figures, above)
-    if first in figures and first not in widenings:
+    if first in figures and first not in words_among_figures:
         if 0 in gaps:
             return True if adds_up else None
         return None if len(filled) == 1 and len(gaps) > 1 else False
@@ -183,7 +185,7 @@ def _is_footer(row: Sequence[str], header: Header, above: Sequence[Sequence[str]
         return True
     if _HAS_SUMMARY_WORD.search(label):
         return True if adds_up or gaps else None
-    is_odd = widenings or adds_up or 0 in gaps or (len(filled) == 1 and gaps)
+    is_odd = words_among_figures or adds_up or 0 in gaps or (len(filled) == 1 and gaps)
     return None if is_odd else False
 
 
