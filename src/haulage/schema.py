@@ -80,6 +80,8 @@ class ForeignKey:
     on_update: str = "NO ACTION"
     deferrable: Literal["immediate", "deferred"] | None = None
     validated: bool = True
+    match_full: bool = False  # its columns are all NULL or none is
+    on_delete_sets: tuple[int, ...] = ()  # places in `columns`, if SET NULL or SET DEFAULT sets only some
 
 
 @dataclass(frozen=True)

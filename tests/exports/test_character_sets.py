@@ -93,6 +93,20 @@ def test_a_query_that_converts_such_a_value_is_refused(maria, query):
         read(maria.url, query=query)
 
 
+@pytest.mark.parametrize("union", ["UNION", "UNION ALL"])
+def test_a_union_that_converts_such_a_value_is_refused(maria, union):
+    query = f"SELECT v FROM t {union} SELECT u FROM t"
+    maria.run("CREATE TABLE t (v varchar(9) CHARSET cp1250, u varchar(9)); INSERT INTO t VALUES ('Ĺ?', 'x')")
+    maria.run(f"CREATE VIEW joined AS {query}; CREATE VIEW above AS SELECT * FROM joined")
+    assert read(maria.url, query=query)["v"].to_pylist() == ["Ĺ?", "x"]
+    maria.run("UPDATE t SET v = X'C581'")
+    for options in ({"query": query}, {"table": "above"}, {"query": "SELECT upper(v) AS v FROM above"}):
+        with pytest.raises(haulage.DataError, match="a UNION converts t.v from cp1250"):
+            read(maria.url, **options)
+    advised = f"SELECT CAST(v AS BINARY) AS v FROM t {union} SELECT CAST(u AS BINARY) FROM t"
+    assert read(maria.url, query=advised)["v"].to_pylist() == [b"\xc5\x81", b"x"]
+
+
 def test_labels_and_defaults_keep_characters_that_the_catalog_cannot_show(maria, new_mariadb, tmp_path):
     maria.run(
         """CREATE TABLE t (id int, e enum('😀', 'why?', '😁''s'), s set('a', '😀'), d varchar(9) DEFAULT '😀',

@@ -219,3 +219,72 @@ def test_a_mariadb_view_that_calls_a_stored_function_may_show_anything(maria):  
     with pytest.raises(HaulageError, match="v.e may show t.ssn"):
         rows(maria.url, table="v", exclude="t.ssn")
     assert rows(maria.url, table="harmless", exclude="t.ssn") == [{"n": 2}]
+
+
+FULL_TEXT = """
+CREATE TABLE msg (id integer PRIMARY KEY, body text); INSERT INTO msg VALUES (1, 'hunter2');
+CREATE VIEW recent AS SELECT * FROM msg; CREATE TABLE other (id int);
+CREATE VIRTUAL TABLE found USING fts5(body, content='{}', content_rowid='id');
+INSERT INTO found (found) VALUES ('rebuild'); CREATE VIRTUAL TABLE words USING fts5vocab(found, row);
+"""
+
+
+@pytest.mark.parametrize("content", ["msg", "recent"])
+@pytest.mark.parametrize("options", [{"exclude": "MSG"}, {"rules": ["msg.leave_out=private"]}], ids=str)
+def test_a_full_text_table_goes_with_its_excluded_content(sqlite, tmp_path, content, options):
+    sqlite.run(FULL_TEXT.format(content))
+    result = haulage.export(sqlite.url, tmp_path / "out", format="csv", **options)
+    assert [table.name for table in result.tables] == ["other"]
+    assert {item.name for item in result.left_out if "shows msg" in item.reason} == {"found", "words"}
+    assert rows(sqlite.url, table="found", **options) == [{"rowid": 1, "body": "hunter2"}]
+
+
+@pytest.mark.parametrize("namesake", ["TABLE ssn (id int)", "VIEW ssn AS SELECT 1"])
+def test_a_column_is_excluded_although_something_unselected_has_its_name(sqlite, tmp_path, namesake):
+    sqlite.run(f"{PEOPLE} CREATE {namesake}; CREATE TABLE other (id int)")
+    assert rows(sqlite.url, table="t", exclude="ssn") == [{"id": 1}]
+    assert rows(sqlite.url, table="t", exclude="ssn", scope="t: id = 1") == [{"id": 1}]
+    with pytest.raises(HaulageError, match="give --exclude t.ssn"):
+        haulage.export(sqlite.url, tmp_path / "out", table=["t", "other"], exclude="ssn")
+
+
+def test_a_name_means_the_table_if_that_would_be_taken(sqlite):
+    sqlite.run(f"{PEOPLE} CREATE TABLE ssn (id int)")
+    assert rows(sqlite.url, exclude="ssn") == [{"id": 1, "ssn": "hunter2"}]
+
+
+def test_a_column_is_excluded_from_a_file_that_spells_it_in_another_case(tmp_path):
+    (tmp_path / "u-1.csv").write_text("id,name,ssn\n1,a,111\n")
+    (tmp_path / "u-2.csv").write_text("id,name,SSN\n2,b,222\n")
+    for name in ("people.ssn", "SSN"):
+        found = rows(tmp_path, table="people", exclude=name)
+        assert found == [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}]
+
+
+def test_two_cases_in_one_file_are_for_the_user_to_decide(tmp_path):
+    (path := tmp_path / "u.jsonl").write_text('{"id": 1, "ssn": 1}\n{"id": 2, "SSN": 2}\n')
+    with pytest.raises(HaulageError, match="u.SSN may show u.ssn"):
+        rows(path, exclude="u.ssn")
+    assert rows(path, exclude=["u.ssn", "u.SSN"]) == [{"id": 1}, {"id": 2}]
+    assert rows(path, exclude="u.ssn", allow_secret="u.SSN")[1] == {"id": 2, "SSN": 2}
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "pg"])
+def test_a_mask_is_followed_through_a_view(request, tmp_path, engine):
+    source = request.getfixturevalue(engine)
+    source.run(f"{PEOPLE} CREATE VIEW v AS SELECT upper(ssn) AS id, 'x' AS ssn FROM t")
+    source.run("CREATE VIEW w AS SELECT t.id, ssn, upper(ssn) AS loud FROM t JOIN t AS u USING (ssn)")
+    mask = "* REPLACE (md5(ssn) AS ssn)"
+    with pytest.raises(HaulageError, match="v.id may show t.ssn"):
+        haulage.export(source.url, tmp_path / "out", table=["t", "v"], columns=mask)
+    with pytest.raises(HaulageError, match="w.loud may show w.ssn"):
+        haulage.export(source.url, tmp_path / "out", table="w", columns=mask)
+    assert haulage.export(source.url, tmp_path / "out", table="w", columns="id, md5(ssn) AS ssn").rows == 1
+
+
+@pytest.mark.parametrize(("table", "columns"), [("o", "id, u.s"), ("o", "id, lower(u.g) AS x"), ("u", "h")])
+def test_a_spreadsheet_shows_no_masked_column(sqlite, tmp_path, table, columns):
+    sqlite.run(f"{CHAIN} ALTER TABLE o ADD s text")
+    options = {"columns": "id, md5(s) AS s", "spreadsheets": {"a.csv": {"table": table, "columns": columns}}}
+    with pytest.raises(HaulageError, match="excluded"):
+        haulage.export(sqlite.url, tmp_path / "out", **options)

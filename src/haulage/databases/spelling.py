@@ -86,7 +86,12 @@ class Spelling:
     def foreign_key_sql(self, key: ForeignKey, parent: Table) -> str:
         body = f"FOREIGN KEY ({self.quote_all(key.columns)}) REFERENCES {self.name(parent)}"
         body += f" ({self.quote_all(key.parent_columns)})" if key.parent_columns else ""
-        for event, action in (("DELETE", key.on_delete), ("UPDATE", key.on_update)):
+        if key.match_full:
+            body += " MATCH FULL"
+        on_delete = key.on_delete
+        if names := [name for place, name in enumerate(key.columns) if place in key.on_delete_sets]:
+            on_delete += f" ({self.quote_all(names)})"
+        for event, action in (("DELETE", on_delete), ("UPDATE", key.on_update)):
             body += "" if action == "NO ACTION" else f" ON {event} {action}"
         return self.constraint_sql(key.name, body, key.deferrable)
 

@@ -85,8 +85,17 @@ class Designer:
                 )
             else:
                 key = replace(key, parent=parent.label, parent_columns=columns)
-                kept.append((key if is_copy else replace(key, name=None), parent))
+                kept.append((key if is_copy else self._portable_key(key, place), parent))
         return kept
+
+    def _portable_key(self, key: ForeignKey, place: str) -> ForeignKey:
+        """The foreign key without its name, and without the clauses that only its own engine has."""
+        if key.match_full and len(key.columns) > 1:
+            self._leave_out(True, "MATCH FULL", place)
+        if 0 < len(key.on_delete_sets) < len(key.columns):  # setting all of its columns would lose values
+            self._leave_out(True, f"ON DELETE {key.on_delete}", place)
+            key = replace(key, on_delete="NO ACTION")
+        return replace(key, name=None, match_full=False, on_delete_sets=())
 
     def leave_out_unvalidated(self, domains: Sequence[Domain]) -> None:
         for domain in domains:

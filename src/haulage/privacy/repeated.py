@@ -61,6 +61,47 @@ def with_inherited(excluded: Names, tables: Sequence[Table], sharing: Sharing) -
     return result
 
 
+def mirroring_tables(excluded: Iterable[str], tables: Sequence[Table], sharing: Sharing) -> dict[str, str]:
+    """The tables that store no rows and show those of an excluded table, each with that table's label.
+
+    SQLite's full-text tables with external content are such. `excluded` are names as the user gave them.
+    """
+    origins = {label: label for name in excluded if (label := table_named(name, sharing.within))}
+    mirrors = [table for table in tables if table.kind == "table" and table.label in sharing.views]
+    if not mirrors:
+        return {}
+    pending = list(origins)
+    while pending:
+        shown = pending.pop()
+        for label, definition in sharing.views.items():
+            if label not in origins and Expr(definition, mirrors[0].dialect).has_name(split_label(shown)[1]):
+                origins[label] = origins[shown]
+                pending.append(label)
+    return {table.label: origins[table.label] for table in mirrors if table.label in origins}
+
+
+def same_in_view(view: Table, withheld: Sequence[str], sharing: Sharing) -> dict[str, str]:
+    """The view's other columns that use the table column which a withheld one shows, each with its full name."""
+    if not withheld or not sharing.views.get(view.label):
+        return {}
+    from sqlglot import exp  # slow to import
+
+    tree = Expr(sharing.views[view.label], view.dialect).tree
+    query = tree.expression if isinstance(tree, exp.Create) else tree
+    if not query:
+        return {}
+    found: dict[str, str] = {}
+    for select in query.find_all(exp.Select):
+        if select.parent_select or select.is_star:
+            continue
+        items = dict(zip(view.names, (item.unalias() for item in select.selects), strict=False))
+        for name in withheld:
+            if isinstance(column := items.get(name), exp.Column):
+                users = [other for other, item in items.items() if column in item.find_all(exp.Column)]
+                found |= {other: f"{view.label}.{name}" for other in users if other not in withheld}
+    return found
+
+
 def shown_through(excluded: Names, tables: Sequence[Table], sharing: Sharing) -> dict[str, dict[str, str]]:
     """By table: the columns that may show an excluded one of another table, each with that one's full name."""
     origins = {label: {name: f"{label}.{name}" for name in names} for label, names in excluded.items()}
@@ -80,6 +121,7 @@ def shown_through(excluded: Names, tables: Sequence[Table], sharing: Sharing) ->
     for table in tables:
         if table.label in sharing.views:
             found[table.label] = _shown_by_view(table, _with_parts(origins, sharing.within), sharing)
+            found[table.label] |= same_in_view(table, excluded.get(table.label, ()), sharing)
         for part in sharing.parts.get(table.label, ()):
             for name, origin in origins.get(part, {}).items():
                 if column := plain_column(quote(name), table.names):

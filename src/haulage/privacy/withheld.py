@@ -14,9 +14,9 @@ from haulage.job.read import Read
 from haulage.plan.paths import parents_used
 from haulage.plan.table_plan import TablePlan
 from haulage.privacy.lineage import Origin, origins
-from haulage.privacy.repeated import computed_from, shown_through
+from haulage.privacy.repeated import computed_from, same_in_view, shown_through
 from haulage.schema import Catalog, Column, Table
-from haulage.source import Sharing
+from haulage.source import Shares, Sharing
 from haulage.sql import Expr
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import dotted_names, literal, plain_column, quote
@@ -32,6 +32,20 @@ class Withheld:
     refuse_secrets: Callable[[Iterable[Origin]], None] | None = None  # in a scope
     # The columns that may show an excluded one of another table, each with that one's full name.
     shared: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The tables that only show the rows of an excluded table, each with that one's label.
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+
+    def with_masks(self, plans: Sequence[TablePlan]) -> "Withheld":
+        """A copy in which the columns that these plans mask count as excluded, for a second reading of a table."""
+        excluded = dict(self.excluded)
+        for plan in plans:
+            if names := [name for name in masked(plan) if name not in self.allowed.get(plan.label, ())]:
+                excluded[plan.label] = (*excluded.get(plan.label, ()), *names)
+        shared = {label: dict(origins) for label, origins in self.shared.items()}
+        for plan in plans:
+            for label, showing in _showing_masks(plan, plans).items():
+                shared.setdefault(label, {}).update(showing)
+        return replace(self, excluded=excluded, shared=shared)
 
     def check(self, shown: Sequence[Origin], user: str) -> None:
         """Refuses these columns if one is excluded, repeats one that is or, in a scope, looks like a secret."""
@@ -90,14 +104,14 @@ class Withheld:
                 own = [name for origin, name in origins(feed, item) if origin.label == feed.label]
                 self._refuse_repeats(table, own, repeats)
 
-    def check_masks(self, feed: TablePlan, feeds: Iterable[TablePlan]) -> None:
+    def check_masks(self, feed: TablePlan, feeds: Sequence[TablePlan]) -> None:
         """A column that one of the `feeds` masks may show through a foreign key, or a path along one."""
         if not feed.selection.columns:
             return
         masks = {each.label: names for each in feeds if (names := masked(each))}
         if not masks:
             return
-        referring = shown_through(masks, feed.catalog.tables, Sharing({}, {}, {}))
+        referring = _showing_masks(feed, feeds)
         guard = replace(self, shared=referring)
         guard.check_shared(feed)
         for item in _items(feed):
@@ -203,6 +217,20 @@ def masked(feed: TablePlan) -> list[str]:
         return []
     written = {name.casefold() for name in feed.table().visible().names}
     return [name for name in not_shown(feed) if name.casefold() in written]
+
+
+def _showing_masks(plan: TablePlan, plans: Sequence[TablePlan]) -> dict[str, dict[str, str]]:
+    """By table, the columns within the plan's reach that may show one which `plans` mask, with its full name."""
+    masks = {each.label: names for each in plans if (names := masked(each))}
+    if not masks:
+        return {}
+    source = plan.ability(Shares)  # type: ignore[type-abstract]
+    sharing = source.sharing() if source else Sharing({}, {}, {})
+    # A view's own mask is on what it shows, and not on the tables that it reads.
+    own = masks.pop(plan.label, []) if plan.label in sharing.views else []
+    found = shown_through(masks, plan.catalog.tables, sharing)
+    found.setdefault(plan.label, {}).update(same_in_view(plan.stored, own, sharing))
+    return found
 
 
 def without_withheld_types(catalog: Catalog, feeds: Iterable[TablePlan], tables: Sequence[Table]) -> Catalog:

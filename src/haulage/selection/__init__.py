@@ -1,6 +1,5 @@
 """Works out which rows and columns of a source a read takes."""
 
-from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
-from haulage.errors import HaulageError, UnknownName, UsageError
+from haulage.errors import HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.job.options import to_plain
 from haulage.job.read import Read
@@ -17,10 +16,10 @@ from haulage.plan.coverage import owned_coverage
 from haulage.plan.cut import Cut
 from haulage.plan.paths import parents_used
 from haulage.plan.table_plan import ScanSpec, TablePlan
-from haulage.privacy import repeated
+from haulage.privacy.exclusions import resolve_exclusions
 from haulage.privacy.withheld import Withheld
 from haulage.schema import Catalog, LeftOut, Table, match_table
-from haulage.source import EXCLUDED, NOT_NAMED, Shares, Sharing, Source, choose, table_named
+from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
 from haulage.sql.names import quote
 
 if TYPE_CHECKING:
@@ -107,7 +106,12 @@ def plan_read(read: Read, source: Source, context: Context, has_tables: bool) ->
     tables = {table.label: table for table in catalog.tables if table.columns}
     rules = _rules(read, catalog)
     wanted, left_out = _wanted(read, catalog, rules, has_tables)
-    withheld = _withheld(read, source, _excluded_columns(read, catalog, rules, source.catalog()))
+    withheld = resolve_exclusions(read, source, catalog, rules)
+    mirrors = {label: origin for label, origin in withheld.mirrors.items() if label in wanted}
+    wanted = [label for label in wanted if label not in mirrors]
+    left_out += [
+        LeftOut("table", t, f"it shows {origin}, which is excluded") for t, origin in mirrors.items()
+    ]
     excluded = withheld.excluded
     common = ScanSpec(columns=read.columns, limit=read.limit, filter=read.filter)
     common = replace(common, nest=read.nest, schema=read.schema, required=read.required)
@@ -217,53 +221,3 @@ def self_contained(tables: Sequence[Table]) -> tuple[list[Table], list[LeftOut]]
                 keys.append(key)
         kept.append(replace(table, foreign_keys=tuple(keys)))
     return kept, left_out
-
-
-def _withheld(read: Read, source: Source, excluded: Mapping[str, Sequence[str]]) -> Withheld:
-    """An exclusion also holds for the partitions, views and so on through which that column is read."""
-    allowed = _named_columns(read.allow_secrets, source.catalog(), "--allow-secret")
-    names = [*read.exclude, *(f"{t}.{name}" for t, rule in read.rules.items() for name in rule.exclude)]
-    if read.query or not names:
-        return Withheld(excluded, allowed)
-    tables = source.catalog().tables
-    sharing = source.sharing() if isinstance(source, Shares) else Sharing({}, {}, {})
-    elsewhere = repeated.named_elsewhere(names, tables, sharing)
-    everywhere = repeated.with_inherited({**excluded, **elsewhere}, tables, sharing)
-    return Withheld(everywhere, allowed, shared=repeated.shown_through(everywhere, tables, sharing))
-
-
-def _excluded_columns(
-    read: Read, catalog: Catalog, rules: Mapping[str, Rule], opened: Catalog
-) -> dict[str, tuple[str, ...]]:
-    """`opened` also has the tables that are read only because a path leads to them."""
-    by_rule = [f"{label}.{name}" for label, rule in rules.items() for name in rule.exclude]
-    excluded = _named_columns([*read.exclude, *by_rule], catalog, "--exclude")
-    if len(opened.tables) == len(catalog.tables):
-        return excluded
-    labels = dict.fromkeys(table.label for table in opened.tables)
-    by_rule = [f"{table}.{name}" for table, rule in read.rules.items() for name in rule.exclude]
-    qualified = [name for name in (*read.exclude, *by_rule) if table_named(name.rpartition(".")[0], labels)]
-    return _named_columns(qualified, opened, "--exclude") | excluded
-
-
-def _named_columns(names: Sequence[str], catalog: Catalog, flag: str) -> dict[str, tuple[str, ...]]:
-    """By table. A name that matches nothing is an error: a typing slip must not let a column through."""
-    tables = {table.label: table for table in catalog.tables}
-    absent = {item.name: None for item in catalog.left_out}
-    named: dict[str, dict[str, None]] = defaultdict(dict)
-    for name in names:
-        splits = [(name[:dot], name[dot + 1 :]) for dot, mark in enumerate(name) if mark == "."]
-        if table_named(name, absent):
-            continue
-        if len(tables) == 1 and name in (only := next(iter(tables.values()))).names:
-            named[only.label][name] = None
-        elif table_named(name, tables):
-            continue
-        elif found := [(label, column) for table, column in splits if (label := table_named(table, tables))]:
-            named[found[-1][0]][tables[found[-1][0]].column(found[-1][1]).name] = None
-        elif not any(table_named(table, absent) for table, _ in splits):
-            columns = [
-                f"{table.label}.{column}" for table in tables.values() for column in table.visible().names
-            ]
-            raise UnknownName.of("table or column", name, [*tables, *absent, *columns]).worded(f"{flag}: ")
-    return {label: tuple(columns) for label, columns in named.items()}

@@ -24,6 +24,7 @@ from haulage.job.file_input import FileInput
 from haulage.job.scope import instant
 from haulage.job.verify import Verify
 from haulage.plan.table_plan import TablePlan
+from haulage.privacy.lineage import unchanged_columns
 from haulage.results import some
 from haulage.schema import Column, LeftOut
 from haulage.selection import ReadPlan, recorded_sql
@@ -180,10 +181,10 @@ def _compare_scan(
 def _forms(entry: TableEntry, feed: TablePlan, ours: Column, theirs: Column) -> Forms:
     """The result of an expression is no column of the source, so no import could store a value in it."""
     source, storage = feed.source, None
-    if isinstance(source, Stores) and not feed.selection.columns and theirs.name in feed.stored.names:
+    if isinstance(source, Stores) and (name := unchanged_columns(feed).get(theirs.name)):
         table = source.catalog().table(feed.stored.label)
         same_dialect = entry.definition.dialect == table.dialect
-        storage = partial(source.storage, table.column(theirs.name), theirs, ours, same_dialect)
+        storage = partial(source.storage, table.column(name), theirs, ours, same_dialect)
     return as_exported(ours, theirs, storage, is_verbatim=entry.file_output.format == "parquet")
 
 

@@ -71,6 +71,7 @@ UNION ALL SELECT DISTINCT 'partitioning', table_name FROM information_schema.par
 WHERE table_schema = DATABASE() AND partition_name IS NOT NULL
 """
 _VIEWS = "SELECT table_name, view_definition FROM information_schema.views WHERE table_schema = DATABASE()"
+_ROW_START, _ROW_END = "ROW START", "ROW END"  # shown as the formulas of a period's columns
 _DATA_ONLY = "an export holds data and table definitions only"
 
 
@@ -156,9 +157,12 @@ def read_catalog(connection: Connection, relations: Sequence[Relation]) -> Catal
                 if trait[:-2] in (row[4] or "").upper()
             ),
         )
-        table = _with_json(_with_indexes(table, indexes[name], is_mariadb))
+        # The server adds the period's end to every unique key. Current rows are unique without it.
+        period_ends = {column.name for column in table.columns if column.generated == _ROW_END}
+        parts = [part for part in indexes[name] if int(part[1]) or part[3] not in period_ends]
+        table = _with_json(_with_indexes(table, parts, is_mariadb))
         left_out += _beyond_the_table(table, relation)
-        kept = [replace(c, default=None) if _draws(c) else c for c in table.columns if not _is_period(c)]
+        kept = [replace(c, default=None) if _draws(c) else c for c in table.columns]
         tables.append(replace(table, columns=tuple(kept)))
         for column in table.columns:
             if column.identity and relation.next_id and relation.next_id > 1:
@@ -276,12 +280,14 @@ def _beyond_the_table(table: Table, relation: Relation) -> Iterator[LeftOut]:
     for column in filter(_draws, table.columns):
         yield LeftOut("default", f"{table.label}.{column.name}", "it draws from a sequence of this database")
     if relation.type == "SYSTEM VERSIONED":
-        yield LeftOut("history", table.label, "only current rows are read, without their period")
+        yield LeftOut("history", table.label, "only current rows are read")
 
 
 def _draws(column: Column) -> bool:
     return (column.default or "").startswith("nextval(")
 
 
-def _is_period(column: Column) -> bool:
-    return column.generated in ("ROW START", "ROW END")
+def with_plain_periods(table: Table) -> Table:
+    """Makes a system-versioned table's period columns ordinary ones, since no formula could restore them."""
+    periods = [column for column in table.columns if column.generated in (_ROW_START, _ROW_END)]
+    return table.widened(replace(column, generated=None) for column in periods)

@@ -23,10 +23,12 @@ from haulage.databases.mysql.catalog import (
     list_relations,
     read_catalog,
     view_definitions,
+    with_plain_periods,
 )
 from haulage.databases.mysql.connection import Connection, MysqlError, quote
 from haulage.databases.mysql.coverage import MysqlRelations
 from haulage.databases.mysql.sharing import read_sharing
+from haulage.databases.mysql.unions import refuse_lossy_union
 from haulage.databases.mysql.wire import Result
 from haulage.databases.statement import ranges
 from haulage.databases.stored import Storage, json_by_value
@@ -83,6 +85,9 @@ class MysqlSource:
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         origin = _subquery(table.query) if table.query else quote(table.name)
+        if table.kind != "table":
+            with _explained(table.label):
+                refuse_lossy_union(self._free_connection(), table, origin)
         relation = None if table.query else self._relations[table.label]
         is_split = self.read.no_snapshot and limit is None and not volatile(where, "mysql")
         conditions = self._split(table, origin, relation.bytes or 0) if relation and is_split else [None]
@@ -171,7 +176,11 @@ class MysqlSource:
         for relation in {each.engine: each for each in tables if each.is_transactional}.values():
             connection.execute(f"SELECT 1 FROM {quote(relation.name)} LIMIT 1")
         catalog = read_catalog(connection, list(self._relations.values()))
-        self._catalog = replace(catalog, left_out=(*left_out, *catalog.left_out, *list_programs(connection)))
+        self._catalog = replace(
+            catalog,
+            tables=tuple(map(with_plain_periods, catalog.tables)),
+            left_out=(*left_out, *catalog.left_out, *list_programs(connection)),
+        )
         _take_user_sql(connection)
 
     def _hold_those_in_conditions(self, everything: dict[str, Relation]) -> None:

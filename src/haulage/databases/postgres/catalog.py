@@ -55,6 +55,9 @@ SELECT conrelid, conname, contype::text, convalidated, confdeltype::text, confup
        CASE WHEN condeferred THEN 'deferred' WHEN condeferrable THEN 'immediate' END AS deferrable,
        {_names("conkey", "conrelid")} AS columns, {_names("confkey", "confrelid")} AS parent_columns,
        n.nspname, p.relname, pg_get_expr(conbin, conrelid) AS expression,
+       confmatchtype = 'f' AS match_full, conkey,
+       -- by way of JSON, since servers before 15 lack the column
+       CASE WHEN contype = 'f' THEN (to_jsonb(c) ->> 'confdelsetcols') END AS set_numbers,
        pg_get_constraintdef(c.oid) ~ '^UNIQUE NULLS NOT DISTINCT' AS nulls_equal
 FROM pg_constraint c LEFT JOIN pg_class p ON p.oid = confrelid LEFT JOIN pg_namespace n ON n.oid = p.relnamespace
 WHERE conrelid = ANY($1::oid[])
@@ -264,6 +267,7 @@ def _column(types: Types, row: Any) -> schema.Column:
 
 
 def _foreign_key(row: Any) -> ForeignKey:
+    set_numbers = msgspec.json.decode(row["set_numbers"] or "[]")
     return ForeignKey(
         tuple(row["columns"]),
         _label(row["nspname"], row["relname"]),
@@ -273,6 +277,8 @@ def _foreign_key(row: Any) -> ForeignKey:
         on_update=_ACTIONS[row["confupdtype"]],
         deferrable=row["deferrable"],
         validated=row["convalidated"],
+        match_full=row["match_full"],
+        on_delete_sets=tuple(row["conkey"].index(number) for number in set_numbers),
     )
 
 

@@ -25,6 +25,9 @@ from haulage.schema import (
 from haulage.sql import Expr
 from haulage.sql.names import quote
 
+DESCENDING_KEY = (
+    "PRIMARY KEY DESC"  # the trait of an INTEGER key that is not the rowid, and so holds any value
+)
 _RELATIONS = f"""
 SELECT list.name, list.type, wr, strict, sql FROM pragma_table_list list JOIN sqlite_master USING (name)
 WHERE schema = 'main' AND sqlite_master.type IN ('table', 'view') AND list.type <> 'shadow'
@@ -85,6 +88,9 @@ def _table(
 ) -> Table:
     text = ddl_text.read_table(sql) if kind == "table" else ddl_text.TableText()
     key = _primary_key(connection, name)
+    # An INTEGER PRIMARY KEY is the rowid, unless it is DESC or the table has none. Then it has an index.
+    key_index = connection.execute("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [name])
+    is_rowid_key = not without_rowid and not key_index.fetchall()
     described = connection.execute(
         'SELECT name, type, "notnull", dflt_value FROM pragma_table_xinfo(?) WHERE hidden <> 1', [name]
     )
@@ -97,7 +103,7 @@ def _table(
             default=default,
             generated=text.generated.get(column),
             identity="default"
-            if key == (column,) and declared.upper() == "INTEGER" and not without_rowid
+            if key == (column,) and declared.upper() == "INTEGER" and is_rowid_key
             else None,
             collation=text.collations.get(column),
         )
@@ -116,6 +122,8 @@ def _table(
         for index, unique, origin in listed
     ]
     traits = {"WITHOUT ROWID": without_rowid, "STRICT": strict, "AUTOINCREMENT": text.autoincrement}
+    is_integer_key = [c.source_type.upper() for c in columns if c.name in key] == ["INTEGER"]
+    traits[DESCENDING_KEY] = is_integer_key and not is_rowid_key and not without_rowid
     return Table(
         name,
         columns,

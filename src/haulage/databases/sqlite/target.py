@@ -17,7 +17,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from haulage.databases.coercion import ColumnCoercion
 from haulage.databases.sqlite import coercion as slots
 from haulage.databases.sqlite import spellings
-from haulage.databases.sqlite.catalog import list_relations, read_catalog
+from haulage.databases.sqlite.catalog import DESCENDING_KEY, list_relations, read_catalog
 from haulage.databases.sqlite.connection import connect, path_of
 from haulage.databases.target import Address, Locks, Reference, Refused, Target, references_to
 from haulage.errors import DataError, HaulageError
@@ -297,12 +297,13 @@ class SqliteTarget(Target):
 
     def _create_table(self, table: Table) -> None:
         key = table.primary_key
-        counted = key.columns[0] if key and "AUTOINCREMENT" in table.traits else None
-        parts = [
-            self._definition(column) + " PRIMARY KEY AUTOINCREMENT" * (column.name == counted)
-            for column in table.columns
-        ]
-        parts += [f"PRIMARY KEY ({self.quote_all(key.columns)})"] if key and not counted else []
+        parts = [self._definition(column) for column in table.columns]
+        if key and "AUTOINCREMENT" in table.traits:
+            parts[table.names.index(key.columns[0])] += " PRIMARY KEY AUTOINCREMENT"
+        elif key and len(key.columns) == 1 and DESCENDING_KEY in table.traits:
+            parts[table.names.index(key.columns[0])] += " PRIMARY KEY DESC"
+        elif key:
+            parts.append(f"PRIMARY KEY ({self.quote_all(key.columns)})")
         parts += [f"UNIQUE ({self.quote_all(unique.columns)})" for unique in table.unique_keys]
         parts += [self.constraint_sql(check.name, f"CHECK ({check.sql})") for check in table.checks]
         parts += [self.foreign_key_sql(each, Table(unquote(each.parent), ())) for each in table.foreign_keys]

@@ -44,5 +44,5 @@ def refuse_withheld(columns: str, feed: TablePlan, selected: ReadPlan, user: str
     if names := mentioned(columns.replace("*", " "), withheld):
         raise UsageError(f"{user} would show {feed.label}.{names[0]}, which is excluded")
     own = Withheld({feed.label: withheld} if withheld else {})
-    for rules in (own, selected.withheld):
+    for rules in (own, selected.withheld.with_masks(selected.tables)):
         rules.check_columns(second, user)

@@ -18,10 +18,11 @@ from haulage.execution.spill import spool
 from haulage.exports.update.kept_schema import has_gone_back
 from haulage.exports.update.keyset import KeySet, picked, without
 from haulage.exports.update.replaced_rows import Sieve
-from haulage.exports.update.row_identity import loosely_compared, unchanged_columns
+from haulage.exports.update.row_identity import loosely_compared
 from haulage.exports.update.span import ELSEWHERE
 from haulage.plan.parts import count_rows
 from haulage.plan.table_plan import TablePlan
+from haulage.privacy.lineage import unchanged_columns
 from haulage.results import count
 from haulage.schema import TEXT, Catalog, Column, ForeignKey, Table
 from haulage.schema import Sequence as Counter

@@ -11,32 +11,11 @@ from haulage.exports.update.kept_schema import Columns
 from haulage.exports.update.keyset import KeySet, picked, without
 from haulage.exports.update.span import ELSEWHERE
 from haulage.plan.table_plan import TablePlan
+from haulage.privacy.lineage import unchanged_columns
 from haulage.schema import TEXT, Table
 from haulage.scope.rows import SHORT_LIST, Link, Rows
 from haulage.source import Scan
 from haulage.sql.conditions import ALWAYS, each_of
-from haulage.sql.lists import split_alias, split_list
-from haulage.sql.names import plain_column
-from haulage.sql.references import mentioned
-
-
-def unchanged_columns(feed: TablePlan) -> dict[str, str]:
-    """By exported name, the source's column whose values it holds as they are."""
-    stored, written = feed.stored, feed.table().visible()
-    found: dict[str, str] = {}
-    for item in split_list(feed.selection.columns or "*"):
-        if item.startswith("*"):  # perhaps with EXCLUDE, REPLACE or RENAME
-            modified = {*mentioned(item[1:], stored.names), *feed.selection.excluded}
-            found |= {name: name for name in stored.visible().names if name not in modified}
-        else:
-            expression, alias = (item, None) if item in stored.names else split_alias(item)
-            if name := plain_column(expression, stored.names):
-                found[alias or name] = name
-    return {
-        column.name: found[column.name]
-        for column in written.columns
-        if column.name in found and column.type == stored.column(found[column.name]).type
-    }
 
 
 def require_same_time(feed: TablePlan, name: str, held: Rows, held_link: Link | None) -> None:
