@@ -157,18 +157,36 @@ class TablePlan:
             return None
         return rows if rows is None or self.selection.limit is None else min(rows, self.selection.limit)
 
+    def with_rows(self, scan: Scan) -> "TablePlan":
+        """A plan that gives these rows, which are ready to be written, in place of its own."""
+        return _Spliced(self, scan)
+
+    def try_scan(self, carried: Sequence[str] = ()) -> Scan | None:
+        """The rows, unless a type turns out too narrow while their read is planned."""
+        try:
+            return self.scan(carried)
+        except SchemaWidened:
+            return None
+
     def count(self, scan: Scan) -> int:
         """Reads every row of one of its scans, on all workers."""
         return sum(self.context.run([partial(count_rows, part) for part in scan.parts], scan.local))
 
     def consume(
-        self, action: Callable[[Scan], R], carried: Sequence[str] = (), scan: Scan | None = None
+        self,
+        action: Callable[[Scan], R],
+        carried: Sequence[str] = (),
+        scan: Scan | None = None,
+        after: SchemaWidened | None = None,
     ) -> R:
         """Call `action`, and call it again whenever a late value changes a column's type.
 
         `carried` are expressions that it evaluates: columns that only they use come along, hidden.
         `scan` is for the first call, if one was made already.
         """
+        if after:
+            self.widen(after.columns, after.derived)
+            scan = None
         while True:
             try:
                 return action(with_kinds(scan or self.scan(carried), self._with_order(carried)))
@@ -355,3 +373,12 @@ class _Recorder:
 
     def close(self) -> None:
         pass
+
+
+class _Spliced(TablePlan):
+    def __init__(self, feed: TablePlan, scan: Scan) -> None:
+        super().__init__(feed.source, feed.stored, feed.selection, feed.context)
+        self._scan = scan
+
+    def scan(self, carried: Sequence[str] = ()) -> Scan:
+        return self._scan

@@ -35,7 +35,7 @@ from haulage.job.read import Read
 from haulage.plan.parts import count_rows
 from haulage.plan.table_plan import TablePlan
 from haulage.scope.rows import Link, Rows
-from haulage.source import Part, Scan, table_named
+from haulage.source import Part, table_named
 from haulage.sql.conditions import ALWAYS
 from haulage.storage import Store, sha256_of
 
@@ -182,16 +182,7 @@ class Splicer:
         self.repeated[entry.name] = [columns for columns in unique if table.is_repeated(columns)]
         old = without(table.opened_rows(), table.sieve)
         scan = replace(joined(old, new), table=new.table)
-        return replace(write, plan=_Spliced(write.plan, scan), untouched=untouched)
-
-
-class _Spliced(TablePlan):
-    def __init__(self, feed: TablePlan, scan: Scan) -> None:
-        super().__init__(feed.source, feed.stored, feed.selection, feed.context)
-        self._scan = scan
-
-    def scan(self, carried: Sequence[str] = ()) -> Scan:
-        return self._scan
+        return replace(write, plan=write.plan.with_rows(scan), untouched=untouched)
 
 
 def _partitions(part: Part, partitioner: Partitioner) -> set[PartitionKey]:
