@@ -1,3 +1,5 @@
+"""Runs the command as `python -m haulage`."""
+
 from haulage.cli import main
 
 main()

@@ -9,6 +9,8 @@ from typing import Self
 
 from haulage.secrets import scrub
 
+_NAMES_SHOWN = 12
+
 
 class HaulageError(Exception):
     """The job failed, and left nothing that looks finished."""
@@ -16,22 +18,21 @@ class HaulageError(Exception):
     exit_code = 1
     place = ""  # in a pipeline or script
     is_excludable = False
-    quoted_from: str | None = (
-        None  # SQL that failed on a value, which the message may quote; "" for a server's
-    )
+    # The SQL that failed on a value, which the message may quote; "" if the message is a server's.
+    quoted_from: str | None = None
 
     def quoting(self, sql: str = "") -> Self:
-        """Marked, so that a job which withholds a column of that SQL does not show the message."""
+        """Mark the message as quoting a value of this SQL, so that a job which withholds its columns hides it."""
         self.quoted_from = sql
         return self
 
     def excludable(self) -> Self:
-        """Marked as being about one table or file, which --exclude would leave out."""
+        """Mark the error as being about one table or file, which --exclude would leave out."""
         self.is_excludable = True
         return self
 
     def at(self, place: str) -> Self:
-        """With the place before its message, unless it has a more exact one already."""
+        """Put a place in a pipeline or script before the message, unless it has a more exact one already."""
         if place and not self.place and not isinstance(self, Cancelled):
             self.args, self.place = (f"{place}: {self}",), place
         return self
@@ -55,13 +56,13 @@ class UnknownName(HaulageError):
 
     @classmethod
     def of(cls, kind: str, name: str, known: Iterable[str], place: str = "") -> Self:
-        """With a message that suggests the nearest of the `known` names."""
+        """Make the error, with a message that suggests the nearest of the `known` names."""
         error = cls(unknown(kind, name, known, place))
         error.kind, error.name = kind, name
         return error
 
     def worded(self, before: str = "", after: str = "") -> Self:
-        """With this text around its message."""
+        """Put this text around the message."""
         self.args = (f"{before}{self}{after}",)
         return self
 
@@ -72,6 +73,7 @@ class Cancelled(HaulageError):
 
 @contextmanager
 def placed(place: str) -> Iterator[None]:
+    """Put a place in a pipeline or script before the message of any error raised inside."""
     try:
         yield
     except HaulageError as error:
@@ -81,7 +83,10 @@ def placed(place: str) -> Iterator[None]:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """At the edge of the package: failures of the system become Haulage's own, and none shows a secret."""
+    """Turn the system's errors into `HaulageError`, and remove secrets from messages.
+
+    Use it at the package's edge.
+    """
     try:
         yield
     except HaulageError as error:
@@ -105,16 +110,20 @@ def explained() -> Iterator[None]:
 
 
 def unknown(kind: str, name: str, known: Iterable[str], place: str = "") -> str:
-    """A message for a name that does not exist, with the nearest one that does."""
+    """Word the message for a name that does not exist, with the nearest one that does."""
     names = list(dict.fromkeys(known))
     message = f"unknown {kind} {name!r}" + (f" in {place}" if place else "")
     if meant := nearest(name, names):
         return f"{message}; did you mean {meant!r}?"
-    return f"{message}; there is {', '.join(names[:12])}{', ...' * (len(names) > 12)}" if names else message
+    if not names:
+        return message
+    more = ", ..." if len(names) > _NAMES_SHOWN else ""
+    return f"{message}; there is {', '.join(names[:_NAMES_SHOWN])}{more}"
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    from difflib import get_close_matches
+    """Return the known name that is most like `name`, ignoring letter case, or None if none is close."""
+    from difflib import get_close_matches  # here, to keep start-up quick
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
     return next((by_folded[match] for match in get_close_matches(name.casefold(), by_folded, n=1)), None)

@@ -1,4 +1,7 @@
-"""Starts and tunes a process that is all Haulage's, such as a worker. A library user's is left alone."""
+"""Starts and tunes the processes that Haulage owns: the command and its workers.
+
+A library user's is left alone.
+"""
 
 import atexit
 import ctypes
@@ -22,7 +25,7 @@ _TRIM_ABOVE, _TRIM_AFTER_GROWTH, _TRIM_SECONDS = 180 << 20, 16 << 20, 0.05
 
 
 class _NoPandas:
-    """If pandas is installed, pyarrow imports it just to see whether a list is a Series."""
+    """An import hook that hides pandas, which pyarrow would import just to see whether a list is a Series."""
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
@@ -30,8 +33,8 @@ class _NoPandas:
 
 
 def launch(module: str, **settings: Any) -> "Popen[bytes]":
-    """Another Python that runs the module's `serve()`, with pipes to its input and from its output."""
-    import subprocess
+    """Start another Python that runs the module's `serve()`, with pipes to its input and from its output."""
+    import subprocess  # here, to keep start-up quick
 
     return subprocess.Popen(
         [sys.executable, "-P", "-c", f"from {module} import serve; serve()"],
@@ -44,7 +47,10 @@ def launch(module: str, **settings: Any) -> "Popen[bytes]":
 
 
 def tune_process() -> None:
-    """Call before numpy or pyarrow is imported."""
+    """Set up garbage collection and the allocator for a quick start and a small heap.
+
+    Call it before numpy or pyarrow is imported.
+    """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing makes many objects and no garbage, and at the exit there is no point in looking for any.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -61,12 +67,12 @@ def tune_process() -> None:
         glibc.mallopt(_M_MMAP_THRESHOLD, 12 << 20)
         glibc.mallopt(_M_ARENA_MAX, 1)
         threading.Thread(
-            target=_keep_trim, args=(glibc.malloc_trim,), name="haulage-trim", daemon=True
+            target=_trim_heap_forever, args=(glibc.malloc_trim,), name="haulage-trim", daemon=True
         ).start()
 
 
-def _keep_trim(trim: Callable[[int], int]) -> None:
-    """Small blocks that live on leave holes in the heap, which would grow with the job. Hand those back."""
+def _trim_heap_forever(trim: Callable[[int], int]) -> None:
+    """Return free heap pages to the system as the process grows, since long-lived small blocks fragment the heap."""
 
     def resident() -> int:
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE

@@ -8,12 +8,18 @@ listener: ContextVar[Callable[[int], None]] = ContextVar("listener", default=lam
 
 
 def advance(rows: int) -> None:
-    """Call once per batch in any long loop, with 0 if no rows were finished."""
+    """Report rows done, and raise `Cancelled` if the job was.
+
+    Call it once per batch in any long loop, with 0 if need be.
+    """
     listener.get()(rows)
 
 
 class Progress:
-    """Receives a job's progress. This base ignores it; the progress bar and the job record listen."""
+    """Receives a job's progress.
+
+    Subclass it, and give an instance as `progress=`. These methods do nothing.
+    """
 
     def began(self, workers: int, resize: Callable[[int], int]) -> None:
         """The job has `workers`. `resize` asks for another number, from any thread, and says what it got."""

@@ -23,7 +23,10 @@ _receipts: ContextVar[list[Receipt] | None] = ContextVar("receipts", default=Non
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Surrounds a job and the report of its result. The outermost discards the receipts, if all went well."""
+    """Surround a job and the report of its result.
+
+    The outermost use discards the receipts, if all went well.
+    """
     if _receipts.get() is not None:
         yield
         return
@@ -40,12 +43,13 @@ def reporting() -> Iterator[None]:
 
 
 def receipts() -> list[Receipt]:
-    """Those of the running job. Add to it to keep another."""
+    """Return the running job's receipts. Append to the list to keep another."""
     kept = _receipts.get()
     assert kept is not None, "a job runs inside reporting()"
     return kept
 
 
 def release_receipts() -> None:
-    for receipt in _receipts.get() or ():
+    """Give up the connections and locks of the running job's receipts, and keep their proofs."""
+    for receipt in _receipts.get() or []:
         receipt.release()

@@ -11,7 +11,10 @@ _QUOTED = r"""(?:\{(?:[^}]|\}\})*\}|"(?:[^"]|"")*"|'(?:[^'\\]|''|\\.)*')?"""
 
 
 def _patterns(character: str) -> list[re.Pattern[str]]:
-    """People paste passwords unescaped, so one runs to the last "@", or to the next NAME=."""
+    """Compile the patterns that find credentials, whose characters match `character`.
+
+    People paste passwords unescaped, so one runs to the last "@", or to the next NAME=.
+    """
     patterns = (
         rf"://[^\s:/]*:({character}+)@",
         rf"(?:^|[\s'\"])(?!waypoint:)[\w.@-]{{2,}}:(?!//|\s)({character}+)@[\w.-]+:\d",  # without its scheme
@@ -38,7 +41,7 @@ def remember(secret: str) -> str:
 
 
 def redact(location: str) -> str:
-    """A URL or connection string without the credentials in it."""
+    """Mask the credentials in a URL or connection string."""
     for pattern in _IN_LOCATION:
         for secret in pattern.findall(location):
             if re.search(r"\s", secret):  # in a message, nothing else would show where it ends
@@ -47,12 +50,15 @@ def redact(location: str) -> str:
 
 
 def scrub(text: str) -> str:
-    """Any text, such as a driver's error, without credentials or remembered secrets."""
+    """Mask the credentials and remembered secrets in any text, such as a driver's error."""
     return _masked(text, _IN_TEXT)
 
 
 def _masked(text: str, patterns: Iterable[re.Pattern[str]]) -> str:
-    """All are sought in the original, since masking one secret could hide the marks around another."""
+    """Mask every match.
+
+    All are sought in the original text, since one mask could hide the marks around another.
+    """
     spans = [found.span(1) for pattern in patterns for found in pattern.finditer(text) if found[1]]
     spans += [found.span() for secret in list(known) for found in re.finditer(re.escape(secret), text)]
     pieces: list[str] = []

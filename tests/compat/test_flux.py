@@ -10,7 +10,7 @@ import pytest
 
 from haulage import cli
 from haulage.cli.parser import parse
-from haulage.compat.flux import FluxCommand
+from haulage.compat.flux.jobs import FluxImport
 from haulage.job import Load, single_step_job
 
 from support import haul
@@ -27,7 +27,7 @@ def run(arguments):
 
 
 def job_of(arguments):
-    return FluxCommand(parse([COMMAND, *shlex.split(arguments)])[1]).job()
+    return FluxImport(parse([COMMAND, *shlex.split(arguments)])[1]).job()
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ import haulage
 from haulage import pipelines as pipeline
 from haulage.api.copy import copy_jobs
 from haulage.compat import aveva as gateway
-from haulage.compat import c3 as batch
 from haulage.compat.c3 import expressions
+from haulage.compat.c3 import spec_file as batch
 
 from support import ROOT
 

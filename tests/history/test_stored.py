@@ -4,7 +4,7 @@ import pytest
 
 from haulage import secrets
 from haulage.history.recorder import _describe
-from haulage.history.stored import Unrepeatable, load, store
+from haulage.history.stored import Unrepeatable, decode_job, encode_job
 from haulage.job import Load, Write, single_step_job
 
 SECRET = "s3cr3t/v@lue"
@@ -24,9 +24,9 @@ def export(source="in.csv", **options):
 
 
 def reloaded(job):
-    text = json.dumps(store(job))
+    text = json.dumps(encode_job(job))
     assert SECRET not in text
-    return load(json.loads(text))
+    return decode_job(json.loads(text))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_job_comes_back_as_it_was(job):
 )
 def test_a_password_is_found_again_by_its_variable_or_else_left_out(location, bare, monkeypatch):
     job = export(location)
-    assert load(store(job, with_secrets=True)) == job
+    assert decode_job(encode_job(job, with_secrets=True)) == job
     monkeypatch.setenv("USER", SECRET)  # a reference to this would tell the password
     assert reloaded(job) == export(bare)
     monkeypatch.setenv("SHOP_PASSWORD", SECRET)
@@ -63,11 +63,11 @@ def test_a_password_is_found_again_by_its_variable_or_else_left_out(location, ba
 
 def test_a_variable_that_now_names_another_database_is_not_followed(monkeypatch):
     monkeypatch.setenv("DATABASE_URL", url := f"postgresql://me:{SECRET}@db/shop")
-    stored = store(export(url))
+    stored = encode_job(export(url))
     monkeypatch.setenv("DATABASE_URL", changed := "postgresql://me:rotated@db/shop")
-    assert load(stored) == export(changed)
+    assert decode_job(stored) == export(changed)
     monkeypatch.setenv("DATABASE_URL", f"postgresql://me:{SECRET}@db/other")
-    assert load(stored) == export("postgresql://me@db/shop")
+    assert decode_job(stored) == export("postgresql://me@db/shop")
 
 
 def test_a_store_keeps_its_endpoint_but_not_its_keys():

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import haulage
+from haulage.api.pipeline import pipeline_job
+from haulage.history.stored import decode_job
 
 from support import haul
 
@@ -90,3 +92,8 @@ def test_job_records_are_listed_shown_and_resumed(samples):
         assert haul("jobs", "resume", job["id"]).returncode == 0
     assert Path("resumed/readings/site=north/part-00000.jsonl").is_file()
     assert rows("resumed.sqlite", ["readings"]) == rows("source.sqlite", ["readings"])
+
+
+def test_every_class_that_a_job_record_names_is_still_found():
+    stored = json.loads(Path(__file__).with_name("every-part.json").read_text())
+    assert decode_job(stored) == pipeline_job(Path(__file__).with_name("every-part.yaml"))

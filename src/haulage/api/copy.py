@@ -1,25 +1,35 @@
 """copy."""
 
+from __future__ import annotations
+
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from haulage.api.jobs import run_job
-from haulage.api.pipeline import script_at
 from haulage.errors import UsageError, explained
+from haulage.history.launch import run_job
 from haulage.job import Job, Load
 from haulage.job.parsers import path_as_text
+from haulage.pipelines.scripts import read_script
 from haulage.progress import Progress
 from haulage.results import JobResult
 from haulage.storage import open_store
+
+if TYPE_CHECKING:
+    from haulage.job.locations import Location
+    from haulage.keywords import CopyOptions
 
 _LONGEST_SCRIPT = 1 << 20
 
 
 def copy(
-    statement: str | os.PathLike[str], source: Any = None, *, progress: Progress | None = None, **options: Any
+    statement: Location,
+    source: Location | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[CopyOptions],
 ) -> JobResult:
     """Run AsterixDB's COPY statements, given as text or as a file. The result's `steps` has what each did.
 
@@ -44,7 +54,7 @@ def copy_jobs(statement: str | os.PathLike[str], source: Any = None, **options: 
         script = Text(text := os.fspath(statement), "the statement")
         is_name = isinstance(statement, os.PathLike) or re.fullmatch(r"[^\s{]+|[^{(\n]+\.sql\w*", text)
         if is_name or os.path.isfile(text):
-            script = Text.decoded(script_at(Path(text), "script", _LONGEST_SCRIPT), text)
+            script = Text.decoded(read_script(Path(text), "script", _LONGEST_SCRIPT), text)
         if len(script.text) > _LONGEST_SCRIPT:
             raise UsageError(f"the statement is longer than a script may be ({_LONGEST_SCRIPT:,} characters)")
         return translate(script, path_as_text(source), options)

@@ -1,36 +1,41 @@
 """Runs a job that a file describes."""
 
-import os
+from __future__ import annotations
+
 import pkgutil
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
-from haulage.api.jobs import run_job
 from haulage.errors import UsageError, explained
+from haulage.history.launch import run_job
 from haulage.job import Job, Runtime, Stream, Write
 from haulage.job.options import build_each, to_plain
 from haulage.job.parsers import named_values
+from haulage.pipelines.scripts import read_script
 from haulage.progress import Progress
 from haulage.results import JobResult
 
-# By extension; any other file is YAML. Each has `translate(data, file_name, variables) -> Job`.
-_FRONTS = {".xml": "compat.aveva", ".json": "compat.c3"}
+if TYPE_CHECKING:
+    from haulage.job.locations import Location
+    from haulage.keywords import RuntimeOptions
+
+# The module for each extension, imported on use; any other file is YAML.
+# Each has `translate(data, file_name, variables) -> Job`.
+_FRONTS = {".xml": "compat.aveva", ".json": "compat.c3.spec_file"}
 _LARGEST_FILE = 4 << 20
 
 Variables = Mapping[str, object] | Sequence[str]
 
 
 def run(
-    pipeline: str | os.PathLike[str],
+    pipeline: Location,
     variables: Variables = (),
     *,
     overwrite: bool = False,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[RuntimeOptions],
 ) -> JobResult:
     """Run YAML, gateway XML or a batch spec. The result's `steps` has what each write and load did.
 
@@ -43,23 +48,14 @@ def run(
     return run_job(job, progress)
 
 
-def pipeline_job(pipeline: str | os.PathLike[str], variables: Variables = (), **options: Any) -> Job:
+def pipeline_job(pipeline: Location, variables: Variables = (), **options: Unpack[RuntimeOptions]) -> Job:
+    """Build the job that a file describes. `options` override those of its runtime."""
     with explained():
-        data = script_at(path := Path(pipeline), "pipeline")
+        data = read_script(path := Path(pipeline), "pipeline", _LARGEST_FILE)
         front = _FRONTS.get(path.suffix.lower(), "pipelines")
         job: Job = pkgutil.resolve_name(f"haulage.{front}:translate")(data, str(path), _as_texts(variables))
-        (runtime,) = build_each(to_plain(job.runtime) | options, Runtime)
+        (runtime,) = build_each(to_plain(job.runtime) | dict(options), Runtime)
         return replace(job, runtime=runtime)
-
-
-def script_at(path: Path, kind: str, largest: int = _LARGEST_FILE) -> bytes:
-    """`-` is standard input, which keeps a script's credentials off the disk and the command line."""
-    if str(path) != "-" and (not path.exists() or path.is_dir()):
-        raise UsageError(f"there is no {kind} at {path}{', which is a folder' * path.is_dir()}")
-    with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-        if len(data := file.read(largest + 1)) > largest:
-            raise UsageError(f"{path} is larger than a {kind} may be ({largest >> 20} MiB)")
-    return data
 
 
 def _overwriting(stream: Stream) -> Stream:

@@ -17,6 +17,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main() -> None:
+    """Set up the process, run the command line, and exit."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if stream := getattr(sys, name):
             stream.reconfigure(errors="backslashreplace" if mode == "w" else stream.errors)
@@ -28,18 +29,18 @@ def main() -> None:
 
 
 def run(arguments: Sequence[str]) -> int:
-    """The one place where outcomes become exit codes."""
+    """Run a command line and return its exit code. This is the one place where outcomes become exit codes."""
     report = output.Report(as_json="--json" in arguments)
     try:
-        from haulage.cli.parser import parse
+        from haulage.cli.parser import parse  # here, so that it loads after `tune_process`
 
         for argument in arguments:
             if re.search("://|;|:.*@", argument):
                 redact(argument)  # which notes a password with spaces, in case an error quotes the argument
         with explained(), reporting():
             command, values = parse(arguments)
-            report.is_beside_data = values.get("dest") == "-"
-            with output.watching() as progress:
+            report.has_data_on_stdout = values.get("dest") == "-"
+            with output.showing_progress() as progress:
                 result = command.run(values, progress)
             report.show(result)
         return result.exit_code
@@ -48,9 +49,9 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return report.fail("interrupted; run the same command to finish the job", _INTERRUPTED)
     except BrokenPipeError:
-        output.abandon(sys.stdout)
+        output.discard_output(sys.stdout)
         return _PIPE_CLOSED
     except Exception:
-        import traceback
+        import traceback  # here, to keep start-up quick
 
         return report.fail(f"a fault in Haulage itself; please report it.\n{traceback.format_exc()}", 1)

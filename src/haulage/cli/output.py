@@ -20,31 +20,35 @@ _BAR_DELAY_SECONDS = 0.4  # a shorter job needs no bar, nor the time that it tak
 
 
 class Report:
+    """Prints a command's result or error, as text or as JSON."""
+
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self.is_beside_data = False  # if the data go to standard output, all else goes to standard error
+        self.has_data_on_stdout = False  # if so, all else goes to standard error
 
     def show(self, result: "Result") -> None:
+        """Print a result."""
         steps = getattr(result, "steps", [result])
-        self.is_beside_data = any(getattr(step, "dest", None) == "-" for step in steps)
+        self.has_data_on_stdout = any(getattr(step, "dest", None) == "-" for step in steps)
         if text := _json(result) if self.as_json else "\n".join(map(_printable, result.summary())):
-            self._answer(text)
+            self._print_result(text)
 
     def fail(self, message: str, exit_code: int) -> int:
+        """Print an error, without any secret in it, and return its exit code."""
         message = scrub(message)
         with suppress(OSError):
             _print("\n".join(map(_printable, f"haul: {message}".split("\n"))), sys.stderr)
         if self.as_json:
             with suppress(OSError):
-                self._answer(_json({"error": message, "exit_code": exit_code}))
+                self._print_result(_json({"error": message, "exit_code": exit_code}))
         return exit_code
 
-    def _answer(self, text: str) -> None:
-        _print(text, sys.stderr if self.is_beside_data else sys.stdout)
+    def _print_result(self, text: str) -> None:
+        _print(text, sys.stderr if self.has_data_on_stdout else sys.stdout)
 
 
-def abandon(stream: TextIO) -> None:
-    """After a failed write, or the flush at exit would fail too."""
+def discard_output(stream: TextIO) -> None:
+    """Point a stream at the null device after a failed write, or the flush at exit would fail too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -52,13 +56,14 @@ def _print(text: str, stream: TextIO) -> None:
     try:
         print(text, file=stream, flush=True)
     except OSError as error:
-        abandon(stream)
+        discard_output(stream)
         error.filename = stream.name
         raise
 
 
 def _json(value: object) -> str:
-    """In ASCII, so that it survives any console, and a file's name that is not UTF-8."""
+    """Encode a value as JSON in ASCII, which survives any console and a file name that is not UTF-8."""
+    # Imported here, since `haul --help` needs neither.
     import json
 
     import msgspec
@@ -66,17 +71,19 @@ def _json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
 
 
-def _guard_warning(record: "LogRecord") -> bool:
+def _scrub_warning(record: "LogRecord") -> bool:
     record.msg, record.args = _printable(scrub(record.getMessage())), None
     return True
 
 
 def _printable(line: str) -> str:
-    """A name or value must not be able to steer the terminal."""
+    """Escape control characters, so that no name or value can steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], line)
 
 
-class _Bar(Progress):
+class _ProgressBar(Progress):
+    """Collects a job's progress, which `draw` shows from a thread of its own."""
+
     def __init__(self) -> None:
         self.label, self.done, self.stages = "starting", 0, 0
         self.total: int | None = None
@@ -91,6 +98,7 @@ class _Bar(Progress):
     def draw(self) -> None:
         if self.finished.wait(_BAR_DELAY_SECONDS):
             return
+        # Imported here, since a short job never shows a bar.
         from rich import progress as rich
         from rich.console import Console
 
@@ -108,17 +116,17 @@ class _Bar(Progress):
                     for task in bar.task_ids:
                         bar.remove_task(task)
                     shown, task = self.stages, bar.add_task(_printable(self.label), total=self.total, rate=0)
-                total = self.total and max(self.total, self.done)
+                total = max(self.total, self.done) if self.total else self.total
                 bar.update(task, completed=self.done, total=total, rate=bar.tasks[0].speed or 0, refresh=True)
 
 
 @contextmanager
-def watching() -> Iterator[Progress]:
-    """Shows a running job's warnings and, on a terminal, its progress."""
-    import logging
+def showing_progress() -> Iterator[Progress]:
+    """Show a running job's warnings and, on a terminal, its progress."""
+    import logging  # here, since `haul --help` does not need it
 
-    logging.getLogger("haulage").addFilter(_guard_warning)
-    bar = _Bar()
+    logging.getLogger("haulage").addFilter(_scrub_warning)
+    bar = _ProgressBar()
     painter = threading.Thread(target=bar.draw if sys.stderr.isatty() else None, daemon=True)
     painter.start()
     try:

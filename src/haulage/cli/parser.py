@@ -10,21 +10,24 @@ from itertools import dropwhile
 from typing import Any, NoReturn
 
 from haulage import __version__
-from haulage.cli.command import Command
 from haulage.cli.commands import MODULES, command_named
 from haulage.errors import UsageError, nearest
+from haulage.job.command import Command
 from haulage.job.options import REQUIRED, Kind, Option, options_of
 
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 wrong usage, 3 verify found a difference, 4 done with rejects"
 _ADVICE_IF_REPEATED = {"sql": "; join conditions with AND", "sql_list": "; give one list, with commas"}
 
 
-class Parser(argparse.ArgumentParser):
+class CommandParser(argparse.ArgumentParser):
+    """An argument parser that takes no abbreviations, and raises its errors in place of exiting."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
         self.register("action", None, _OneValue)
 
     def error(self, message: str) -> NoReturn:
+        """Raise a `UsageError` that points to the help."""
         raise UsageError(f"{message}. See {self.prog} --help")
 
 
@@ -46,9 +49,9 @@ class _OneValue(argparse.Action):
 
 
 def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
-    """The command, and the options that were given."""
+    """Parse a command line into its command and the options that were given."""
     if "_ARGCOMPLETE" in os.environ:
-        import argcomplete
+        import argcomplete  # here, since only the shell's completion needs it
 
         argcomplete.autocomplete(build_parser()[0])
     name, *rest = list(dropwhile(lambda word: word == "--json", arguments)) or ["--help"]
@@ -59,7 +62,7 @@ def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
         parser.parse_known_args([name, "jobs"])  # which answers --help and --version
         parser.error(f"a command must come before {name.partition('=')[0]}")
     command = command_named(name)
-    parser = _parser_of(command, Parser)
+    parser = _parser_of(command, CommandParser)
     given, extra = parser.parse_known_args(command.rewrite(rest) if command.rewrite else rest)
     if extra and extra[0].startswith("-"):
         flag = extra[0].partition("=")[0]
@@ -76,9 +79,9 @@ def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
     }
 
 
-def build_parser() -> tuple[Parser, dict[str, Parser]]:
-    """Of all the commands, for help and completion."""
-    parser = Parser(
+def build_parser() -> tuple[CommandParser, dict[str, CommandParser]]:
+    """Build the parser of all the commands, for help and completion. Also returns each command's own."""
+    parser = CommandParser(
         prog="haul",
         description="Export databases to files that prove themselves complete,\nand load files so that a rerun is safe.",
         epilog=_EXIT_CODES,
@@ -90,7 +93,7 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     return parser, dict(choices.choices)
 
 
-def _parser_of(command: Command, make: Callable[..., Parser]) -> Parser:
+def _parser_of(command: Command, make: Callable[..., CommandParser]) -> CommandParser:
     usage = " ".join(["haul", command.name, *map(str.upper, command.positional), "[options]"])
     parser = make(
         prog=f"haul {command.name}",
@@ -106,23 +109,23 @@ def _parser_of(command: Command, make: Callable[..., Parser]) -> Parser:
         command.add_arguments(parser)
     for heading, group in command.groups:
         section = parser.add_argument_group(heading)
-        for item in _listed_under(group, command):
+        for item in _options_under_heading(group, command):
             if item.flags:
                 section.add_argument(
-                    *item.flags, dest=item.name, default=None, help=_help(item), **_taking(item)
+                    *item.flags, dest=item.name, default=None, help=_help(item), **_argparse_settings(item)
                 )
     return parser
 
 
-def _listed_under(group: type, command: Command) -> list[Option]:
-    """Its own options and then those that it inherits, unless they have a heading of their own."""
+def _options_under_heading(group: type, command: Command) -> list[Option]:
+    """List a group's own options and then those that it inherits, unless they have a heading of their own."""
     bases = (other for _, other in command.groups if other is not group and issubclass(group, other))
     elsewhere = {name for base in bases for name in options_of(base)}
     names = dict.fromkeys(name for kind in group.__mro__ for name in inspect.get_annotations(kind))
     return [options_of(group)[name] for name in names if name not in elsewhere]
 
 
-def _taking(item: Option) -> dict[str, Any]:
+def _argparse_settings(item: Option) -> dict[str, Any]:
     if item.type is bool:
         return {"action": "store_false" if item.default is True else "store_true"}
     if typing.get_origin(item.type) in (tuple, dict):
@@ -132,5 +135,5 @@ def _taking(item: Option) -> dict[str, Any]:
 
 def _help(item: Option) -> str:
     text = item.help.replace("%", "%%")
-    has_default = item.default is not REQUIRED and item.default and item.type is not bool
+    has_default = item.default is not REQUIRED and bool(item.default) and item.type is not bool
     return f"{text} Default: {item.default}." if has_default and "default" not in text.lower() else text

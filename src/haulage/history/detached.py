@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from haulage.errors import HaulageError, UsageError, explained
-from haulage.history.record import Record
-from haulage.history.run import announce, run_again, run_new
-from haulage.history.stored import Unrepeatable, load, store
+from haulage.history.record import JobRecord
+from haulage.history.run import on_started, run_again, run_new
+from haulage.history.stored import Unrepeatable, decode_job, encode_job
 from haulage.job import Job
 from haulage.job.verify import Verification
 from haulage.process import launch, tune_process
@@ -23,6 +23,8 @@ from haulage.secrets import known, remember, scrub
 
 @dataclass(kw_only=True)
 class Detached(Result):
+    """What a function returns with `detach=True`, in place of its result: the `id` of the job that it started."""
+
     id: str
 
     def summary(self) -> list[str]:
@@ -30,20 +32,22 @@ class Detached(Result):
 
 
 def detach(job: Job | Verification) -> Detached:
-    stored = store(replace(job, runtime=replace(job.runtime, detach=False)), with_secrets=True)
+    """Start a job in a process of its own."""
+    stored = encode_job(replace(job, runtime=replace(job.runtime, detach=False)), with_secrets=True)
     try:
-        load(stored)
+        decode_job(stored)
     except Unrepeatable as error:
         raise UsageError(f"the job cannot be detached, since {error}") from None
     return _spawn({"job": stored, "secrets": sorted(known)})
 
 
-def detach_again(record: Record) -> Detached:
+def detach_again(record: JobRecord) -> Detached:
+    """Resume a job in a process of its own."""
     return _spawn({"resume": record.id})
 
 
 def _spawn(request: dict[str, Any]) -> Detached:
-    """Returns once the other process holds the record, so that the job never looks dead while it starts."""
+    """Start the process, and return once it holds the record, so that the job never looks dead while it starts."""
     without_console = getattr(subprocess, "DETACHED_PROCESS", 0)
     process = launch(__name__, stderr=subprocess.DEVNULL, creationflags=without_console)
     assert process.stdin and process.stdout
@@ -55,12 +59,13 @@ def _spawn(request: dict[str, Any]) -> Detached:
     if "id" not in reply:
         kind = UsageError if reply.get("exit_code") == UsageError.exit_code else HaulageError
         raise kind(reply.get("error", "the job's process ended before the job began"))
-    if listener := announce.get():
+    if listener := on_started.get():
         listener(reply["id"])
     return Detached(id=reply["id"])
 
 
 def serve() -> None:
+    """Run the job that arrives on standard input. This is the detached process's main function."""
     tune_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     request = json.load(sys.stdin)
@@ -71,14 +76,14 @@ def serve() -> None:
         with suppress(OSError):  # nobody listens to more than the first
             os.write(replies, f"{json.dumps(content)}\n".encode())
 
-    announce.set(lambda id: reply(id=id))
+    on_started.set(lambda id: reply(id=id))
     try:
         with explained():
             if "resume" in request:
-                run_again(Record.find(request["resume"]), None)
+                run_again(JobRecord.find(request["resume"]), None)
             else:
                 for secret in request["secrets"]:
                     remember(secret)
-                run_new(load(request["job"]), None)
+                run_new(decode_job(request["job"]), None)
     except Exception as error:
         reply(error=scrub(str(error)), exit_code=getattr(error, "exit_code", 1))

@@ -1,4 +1,7 @@
-"""A job's folder. Only the process that holds its lock writes there, except to leave a request."""
+"""A job's record: a folder with its description, status and result.
+
+Only the process that holds its lock writes there, except to leave a request.
+"""
 
 import json
 import os
@@ -25,6 +28,8 @@ State = Literal["running", "done", "failed", "cancelled", "dead"]
 
 @dataclass(kw_only=True)
 class JobStatus(Result):
+    """Where a job stands: its `state`, its `stage`, the rows and files done so far, and any `errors`."""
+
     id: str
     state: State = "running"
     description: str
@@ -57,17 +62,18 @@ class JobStatus(Result):
             ("workers", str(self.workers or "")),
             ("files", f"{self.files_done:,}"),
             *(("file", url) for url in self.urls[:_FILES_SHOWN]),
-            ("", f"and {len(self.urls) - _FILES_SHOWN:,} more: see --json" * (len(self.urls) > _FILES_SHOWN)),
-            *(("error", line) for error in self.errors for line in error.splitlines()),
         ]
+        if len(self.urls) > _FILES_SHOWN:
+            facts.append(("", f"and {len(self.urls) - _FILES_SHOWN:,} more: see --json"))
+        facts += [("error", line) for error in self.errors for line in error.splitlines()]
         lines = [f"{self.id}: {self.state}", *aligned(fact for fact in facts if fact[1]), *self.report]
         if self.state not in ("running", "done"):
             lines.append(f"Finish it with the same command, or: haul jobs resume {self.id}")
         return lines
 
 
-class Ended(JobStatus):
-    """A status that exits as its job did."""
+class FinalStatus(JobStatus):
+    """The status that `haul jobs wait` gives, whose exit code is the job's own."""
 
     @property
     def exit_code(self) -> int:
@@ -76,6 +82,8 @@ class Ended(JobStatus):
 
 @dataclass(kw_only=True)
 class JobList(Result):
+    """The result of `haul jobs list`."""
+
     jobs: list[JobStatus]  # the newest first, without their URLs and results
 
     def summary(self) -> list[str]:
@@ -87,6 +95,7 @@ class JobList(Result):
 
 
 def jobs_folder() -> Path:
+    """Return the folder that holds the records: under $HAULAGE_HOME, or the platform's place for state."""
     if home := os.environ.get("HAULAGE_HOME"):
         return Path(home).absolute() / "jobs"
     variable, usual = {
@@ -96,8 +105,11 @@ def jobs_folder() -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser(usual)) / "haulage/jobs"
 
 
-class Record:
-    """The lock ends with its process, however that ends, which is how a dead job is known."""
+class JobRecord:
+    """One job's folder.
+
+    Its lock ends with its process, however that ends, which is how a dead job is known.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -105,8 +117,8 @@ class Record:
         self._lock = FileLock(path / "lock", mode=0o600, thread_local=False)
 
     @classmethod
-    def create(cls) -> "Record":
-        """A new record, locked. Names sort by time, to about a millisecond."""
+    def create(cls) -> "JobRecord":
+        """Make a new record, and lock it. Ids sort by time, to about a millisecond."""
         now, folder = datetime.now(UTC), jobs_folder()
         folder.mkdir(0o700, parents=True, exist_ok=True)
         path = folder / f"{now:%Y%m%d-%H%M%S}-{now.microsecond >> 8:03x}{os.urandom(3).hex()[:5]}"
@@ -116,14 +128,15 @@ class Record:
         return record
 
     @classmethod
-    def find(cls, name: str) -> "Record":
-        """By its id, or by an end of it that no other has."""
+    def find(cls, name: str) -> "JobRecord":
+        """Find a record by its id, or by an end of it that no other has."""
         found = [path for path in record_paths() if path.name.endswith(name) and name]
         if len(found) != 1:
             raise UsageError(f"{'more than one' if found else 'no'} job has the id {name!r}; see haul jobs")
         return cls(found[0])
 
     def lock(self, seconds: float = 0) -> bool:
+        """Try for the lock for up to `seconds`, and return whether it was taken."""
         try:
             self._lock.acquire(timeout=seconds)
         except Timeout:
@@ -131,33 +144,39 @@ class Record:
         return True
 
     def unlock(self) -> None:
+        """Release the lock."""
         self._lock.release()
 
     def write(self, name: str, content: bytes) -> None:
-        """Readers see the old content or the new. It is not synced: no result depends on a record."""
+        """Replace a file atomically. It is not synced, since no result depends on a record."""
         temporary = self.path / f"{name}.{os.urandom(4).hex()}"
-        with open(temporary, "wb", opener=_private) as file:
+        with open(temporary, "wb", opener=_open_private) as file:
             file.write(content)
         os.replace(temporary, self.path / name)
 
     def read(self, name: str) -> bytes | None:
+        """Return a file's content, or None if it does not exist."""
         try:
             return (self.path / name).read_bytes()
         except FileNotFoundError:
             return None
 
-    def forget(self, *names: str) -> None:
+    def delete(self, *names: str) -> None:
+        """Delete those of these files that exist."""
         for name in names:
             (self.path / name).unlink(missing_ok=True)
 
     def add_urls(self, urls: list[str]) -> None:
-        with open(self.path / "urls.jsonl", "a", opener=_private) as file:
+        """Append to the list of the files that the job has written."""
+        with open(self.path / "urls.jsonl", "a", opener=_open_private) as file:
             file.writelines(f"{json.dumps(url)}\n" for url in urls)
 
     def save(self, name: str, content: Any) -> None:
+        """Write JSON values as NAME.json, with the format's version."""
         self.write(f"{name}.json", json.dumps({"format_version": FORMAT_VERSION, name: content}).encode())
 
-    def saved(self, name: str) -> Any:
+    def load(self, name: str) -> Any:
+        """Read what `save` wrote, refusing a damaged file or another version."""
         try:
             content = json.loads(self.read(f"{name}.json") or b"")
             if (version := content["format_version"]) == FORMAT_VERSION:
@@ -168,11 +187,15 @@ class Record:
             f"the record of job {self.id} has format version {version}; this Haulage reads {FORMAT_VERSION}"
         )
 
-    def status(self, in_full: bool = True) -> JobStatus:
-        status = JobStatus(**self.saved("status"))
+    def status(self, with_details: bool = True) -> JobStatus:
+        """Read the status, and mark the job as dead if its process is gone.
+
+        The details are its URLs and result.
+        """
+        status = JobStatus(**self.load("status"))
         if status.state == "running" and self.lock():
             try:
-                status = JobStatus(**self.saved("status"))  # it may have ended just now
+                status = JobStatus(**self.load("status"))  # it may have ended just now
                 if status.state == "running":
                     status.state = "dead"
                     status.errors.append(f"its process ({status.pid}) ended without finishing")
@@ -180,7 +203,7 @@ class Record:
                         self.save("status", vars(status))
             finally:
                 self.unlock()
-        if in_full:
+        if with_details:
             whole_lines = (self.read("urls.jsonl") or b"").split(b"\n")[:-1]
             status.urls = list(map(json.loads, whole_lines))
             status.result = json.loads(self.read("result.json") or b"null")
@@ -188,26 +211,30 @@ class Record:
 
 
 def record_paths() -> list[Path]:
-    """The newest first."""
+    """List the records' folders, the newest first."""
     return sorted(jobs_folder().glob(_ID), key=lambda path: path.name, reverse=True)
 
 
 def list_jobs() -> JobList:
+    """List the status of every job whose record can be read."""
     jobs = []
     for path in record_paths():
         with suppress(HaulageError, OSError):  # just begun, just pruned, or of another version
-            jobs.append(Record(path).status(in_full=False))
+            jobs.append(JobRecord(path).status(with_details=False))
     return JobList(jobs=jobs)
 
 
 def prune() -> None:
-    """Some at a time, so that most jobs pay only for a count."""
+    """Delete the oldest records beyond `KEPT`.
+
+    It lets some pile up first, so that most jobs pay only for a count.
+    """
     if len(os.listdir(jobs_folder())) > KEPT + KEPT // 20:
-        for record in map(Record, record_paths()[KEPT:]):
+        for record in map(JobRecord, record_paths()[KEPT:]):
             if record.lock():
                 record.unlock()
                 shutil.rmtree(record.path, ignore_errors=True)
 
 
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

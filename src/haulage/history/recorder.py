@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from haulage.errors import Cancelled, HaulageError
-from haulage.history.record import JobStatus, Record, State
-from haulage.history.stored import store
+from haulage.history.record import JobRecord, JobStatus, State
+from haulage.history.stored import encode_job
 from haulage.job.credentials import options_in
 from haulage.progress import Progress
 from haulage.results import JobResult
@@ -25,10 +25,14 @@ _GRACE_SECONDS = 1.0  # for the job to notice a cancellation by itself
 _VERBS = {"dest": "export", "target": "import", "export": "verify"}
 
 
-class Recorder(Progress):
-    """Takes over a locked record. Once the job has begun, no failure to write the record fails the job."""
+class JobRecorder(Progress):
+    """Writes a job's progress to its record, and passes it on to the `watcher`.
 
-    def __init__(self, record: Record, job: Any, watcher: Progress | None, attempt: int = 1) -> None:
+    It takes over a locked record. Once the job has begun, a failure to write the record does not fail the
+    job.
+    """
+
+    def __init__(self, record: JobRecord, job: Any, watcher: Progress | None, attempt: int = 1) -> None:
         self.record = record
         self.watcher = watcher or Progress()
         self.status = JobStatus(
@@ -48,9 +52,9 @@ class Recorder(Progress):
         self._counting = threading.Lock()
         self._ended = threading.Event()
         if attempt == 1:
-            record.save("job", store(job))
+            record.save("job", encode_job(job))
         else:
-            record.forget(CANCEL, WORKERS, "urls.jsonl", "result.json")
+            record.delete(CANCEL, WORKERS, "urls.jsonl", "result.json")
         self._save()
         self._ticker = threading.Thread(target=self._tick, name="haulage-record", daemon=True)
         self._ticker.start()
@@ -76,6 +80,7 @@ class Recorder(Progress):
         self.watcher.file_done(url)
 
     def run(self, work: Callable[[Progress], JobResult]) -> JobResult:
+        """Do the job's work, record how it ended, and unlock the record."""
         try:
             try:
                 result = work(self)
@@ -98,7 +103,7 @@ class Recorder(Progress):
             raise
         else:
             with suppress(OSError, TypeError, UnicodeError):
-                self._keep(result)
+                self._save_result(result)
             self._end("done", result.exit_code)
             return result
         finally:
@@ -130,13 +135,15 @@ class Recorder(Progress):
             self._save()
 
     def _interrupt(self) -> None:
-        """As Ctrl-C would, for a job that waits on a server. Only the main thread can be reached so."""
-        for number in (signal.SIGINT, signal.SIGTERM) if self._on_main_thread and os.name != "nt" else ():
+        """Interrupt a job that waits on a server, as Ctrl-C would. A signal reaches only the main thread."""
+        if not self._on_main_thread or os.name == "nt":
+            return
+        for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) is signal.default_int_handler and not self._is_stopping:
                 self._is_stopping = True
                 signal.pthread_kill(threading.main_thread().ident or 0, number)
 
-    def _keep(self, result: JobResult) -> None:
+    def _save_result(self, result: JobResult) -> None:
         status = self.status
         status.stage, status.expected_rows = "", None
         status.rows = sum(rows for step in result.steps if isinstance(rows := getattr(step, "rows", 0), int))
@@ -144,7 +151,7 @@ class Recorder(Progress):
         # The result also knows the files that were there already.
         tables = [table for step in result.steps for table in getattr(step, "tables", ())]
         if urls := [url for table in tables for url in getattr(table, "files", ()) if isinstance(url, str)]:
-            self.record.forget("urls.jsonl")
+            self.record.delete("urls.jsonl")
             status.files_done, self._new_urls = 0, urls
         shown = result.steps[0] if len(result.steps) == 1 else result
         self.record.write("result.json", msgspec.json.encode(shown))
@@ -165,6 +172,7 @@ class Recorder(Progress):
 
 
 def _describe(job: Any) -> str:
+    """Describe a job in one line, by its command and its locations."""
     places = [
         (name, redact(value) if isinstance(value, str) else f"<{type(value).__name__}>")
         for name, declared, value in options_in(job)

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 from haulage.errors import HaulageError, UsageError, explained
-from haulage.history.record import Record, jobs_folder, prune
-from haulage.history.recorder import Recorder
-from haulage.history.stored import Unrepeatable, load
+from haulage.history.record import JobRecord, jobs_folder, prune
+from haulage.history.recorder import JobRecorder
+from haulage.history.stored import Unrepeatable, decode_job
 from haulage.job import Job
 from haulage.job.credentials import current_job
 from haulage.job.verify import Verification
@@ -18,18 +18,22 @@ from haulage.progress import Progress
 from haulage.reporting import reporting
 from haulage.results import JobResult
 
-# Set by whoever starts a job without waiting for it, and so needs its id.
-announce: ContextVar[Callable[[str], None] | None] = ContextVar("announce", default=None)
+# Called with the job's id once it has a record. Set by whoever starts a job without waiting for it.
+on_started: ContextVar[Callable[[str], None] | None] = ContextVar("on_started", default=None)
 
 
 def run_new(job: Job | Verification, watcher: Progress | None) -> JobResult:
-    """A job that someone waits for can do without a record, as in a container with no writable home."""
+    """Run a job under a new record.
+
+    A job that the caller waits for also runs if no record can be kept, as in a container with no writable
+    home.
+    """
     recorder = None
-    if announce.get() or not job.runtime.dry_run:
+    if on_started.get() or not job.runtime.dry_run:
         try:
-            recorder = Recorder(Record.create(), job, watcher)
+            recorder = JobRecorder(JobRecord.create(), job, watcher)
         except OSError as error:
-            if announce.get():
+            if on_started.get():
                 raise HaulageError(
                     f"cannot keep the job's record in {jobs_folder()}: {error.strerror}. "
                     "Set HAULAGE_HOME to a folder that you can write"
@@ -38,16 +42,19 @@ def run_new(job: Job | Verification, watcher: Progress | None) -> JobResult:
         return _run_recorded(job, recorder) if recorder else _perform(job, watcher)
 
 
-def run_again(record: Record, watcher: Progress | None) -> JobResult:
-    """Changes to the job's folder, so it is for a process that has nothing else to do."""
-    if record.status(in_full=False).state == "running" or not record.lock(seconds=1):
+def run_again(record: JobRecord, watcher: Progress | None) -> JobResult:
+    """Resume a job from its record.
+
+    It changes the working directory, so the process must have nothing else to do.
+    """
+    if record.status(with_details=False).state == "running" or not record.lock(seconds=1):
         raise UsageError(f"job {record.id} is still running")
     try:
-        status = record.saved("status")
+        status = record.load("status")
         if status["state"] == "done":  # a second run of --mode append would add its rows again
             raise UsageError(f"job {record.id} is done, so there is nothing to resume")
         try:
-            job = load(record.saved("job"))
+            job = decode_job(record.load("job"))
         except (Unrepeatable, TypeError, AttributeError) as error:
             raise UsageError(
                 f"job {record.id} cannot be resumed from its record, since {error}. Run its command again"
@@ -55,7 +62,7 @@ def run_again(record: Record, watcher: Progress | None) -> JobResult:
         if status["workers_asked"] and not job.runtime.memory:
             job = replace(job, runtime=replace(job.runtime, workers=status["workers_asked"]))
         os.chdir(status["folder"])
-        recorder = Recorder(record, job, watcher, status["attempt"] + 1)
+        recorder = JobRecorder(record, job, watcher, status["attempt"] + 1)
     except BaseException:
         record.unlock()
         raise
@@ -63,10 +70,10 @@ def run_again(record: Record, watcher: Progress | None) -> JobResult:
         return _run_recorded(job, recorder)
 
 
-def _run_recorded(job: Job | Verification, recorder: Recorder) -> JobResult:
+def _run_recorded(job: Job | Verification, recorder: JobRecorder) -> JobResult:
     def work(watcher: Progress) -> JobResult:
-        if listener := announce.get():
-            announce.set(None)  # a job that this one runs in turn is another matter
+        if listener := on_started.get():
+            on_started.set(None)  # so that a job which this one runs is not reported too
             listener(recorder.record.id)
         with suppress(OSError):
             prune()
@@ -81,7 +88,7 @@ def _perform(job: Job | Verification, watcher: Progress | None) -> JobResult:
         with explained():
             if isinstance(job, Verification):
                 return _verify(job, watcher)
-            from haulage.runner.run import run_job
+            from haulage.runner.run import run_job  # here, to keep start-up quick
 
             return run_job(job, watcher)
     finally:
@@ -89,6 +96,7 @@ def _perform(job: Job | Verification, watcher: Progress | None) -> JobResult:
 
 
 def _verify(job: Verification, watcher: Progress | None) -> JobResult:
+    # Imported here, since no other job needs the code that verifies.
     from haulage.execution.context import Context
     from haulage.verification import verify
 

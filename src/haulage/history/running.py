@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from haulage.errors import Cancelled, HaulageError, UsageError
-from haulage.history.record import JobStatus, Record
+from haulage.history.record import JobRecord, JobStatus
 from haulage.history.recorder import CANCEL, WORKERS
 
 _POLL_SECONDS = 0.02
@@ -14,20 +14,25 @@ _ANSWER_SECONDS = 5
 
 
 class RunningJob:
+    """A handle on a job, in this process or another, to watch, steer or wait for.
+
+    `start` and `find_job` give one.
+    """
+
     def __init__(self, id: str, outcome: "Future[Any] | None" = None) -> None:
-        self._record = Record.find(id)
+        self._record = JobRecord.find(id)
         self._outcome = outcome  # if the job runs in this process
         self.id = self._record.id
 
     def __repr__(self) -> str:
-        return f"<job {self.id}: {self._record.status(in_full=False).state}>"
+        return f"<job {self.id}: {self._record.status(with_details=False).state}>"
 
     def status(self) -> JobStatus:
-        """Its state, rows, files done, their URLs and its errors."""
+        """Return its state, rows, files done, their URLs and its errors."""
         return self._record.status()
 
     def wait(self, timeout: float | None = None) -> JobStatus:
-        """Its status once it has ended in any way or, after `timeout` seconds, still running."""
+        """Wait until it has ended in any way, or for `timeout` seconds, and return its status."""
         return self._status_when(lambda status: False, timeout)
 
     def result(self, timeout: float | None = None) -> Any:
@@ -57,7 +62,7 @@ class RunningJob:
 
     def _status_when(self, condition: Callable[[JobStatus], bool], timeout: float | None) -> JobStatus:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while (status := self._record.status(in_full=False)).state == "running":
+        while (status := self._record.status(with_details=False)).state == "running":
             if condition(status) or time.monotonic() >= deadline:
                 break
             time.sleep(_POLL_SECONDS)

@@ -1,16 +1,18 @@
-"""haul completion."""
+"""The `completion` command."""
 
 import argparse
 from dataclasses import dataclass
 from typing import Any
 
-from haulage.cli.command import Command
+from haulage.job.command import Command
 from haulage.progress import Progress
 from haulage.results import Result
 
 
 @dataclass(kw_only=True)
-class Script(Result):
+class CompletionScript(Result):
+    """The script for a shell."""
+
     text: str
 
     def summary(self) -> list[str]:
@@ -28,10 +30,10 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _script(values: dict[str, Any], _: Progress) -> Script:
-    from argcomplete.shell_integration import shellcode
+def _script(values: dict[str, Any], _: Progress) -> CompletionScript:
+    from argcomplete.shell_integration import shellcode  # here, to keep start-up quick
 
-    return Script(text=shellcode(["haul"], shell=values.get("shell", "bash")))
+    return CompletionScript(text=shellcode(["haul"], shell=values.get("shell", "bash")))
 
 
 COMMANDS = [

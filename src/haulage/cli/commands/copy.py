@@ -2,8 +2,8 @@
 
 import argparse
 
-from haulage.cli.command import Command, calling
 from haulage.job import Load, Runtime, Write
+from haulage.job.command import Command, calling
 from haulage.job.options import options_of
 
 

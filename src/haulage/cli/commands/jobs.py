@@ -1,10 +1,10 @@
-"""jobs: list them, and watch or steer one."""
+"""The `jobs` command, which lists jobs, and watches or steers one."""
 
 import argparse
 from typing import Any
 
-from haulage.cli.command import Command
 from haulage.errors import HaulageError, UsageError
+from haulage.job.command import Command
 from haulage.progress import Progress
 from haulage.results import Result
 
@@ -19,8 +19,9 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(values: dict[str, Any], progress: Progress) -> Result:
+    # Imported here, since `haul --help` loads this module.
     from haulage.history.detached import detach_again
-    from haulage.history.record import Ended, Record, list_jobs
+    from haulage.history.record import FinalStatus, JobRecord, list_jobs
     from haulage.history.run import run_again
     from haulage.history.running import RunningJob
 
@@ -31,7 +32,7 @@ def _run(values: dict[str, Any], progress: Progress) -> Result:
     if action == "list":
         return list_jobs()
     if action == "resume":
-        record = Record.find(values["id"])
+        record = JobRecord.find(values["id"])
         if values["detach"]:
             return detach_again(record)
         result = run_again(record, progress)
@@ -40,7 +41,7 @@ def _run(values: dict[str, Any], progress: Progress) -> Result:
     if action == "status":
         return job.status()
     if action == "wait":
-        return Ended(**vars(job.wait()))
+        return FinalStatus(**vars(job.wait()))
     if (state := job.status().state) != "running":
         raise HaulageError(f"job {job.id} is not running: it is {state}")
     return job.cancel() if action == "cancel" else job.set_concurrency(values["workers"])

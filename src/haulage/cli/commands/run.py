@@ -1,13 +1,16 @@
-"""run."""
+"""The `run` command."""
 
 import argparse
 
-from haulage.cli.command import Command, calling
 from haulage.job import Runtime
+from haulage.job.command import Command, calling
 
 
 class _PrintSchema(argparse.Action):
+    """Prints the JSON Schema of a pipeline and exits, as --help does."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        # Imported here, to keep start-up quick.
         import json
 
         from haulage.pipelines.json_schema import json_schema

@@ -1,7 +1,7 @@
-"""export, verify, import and inspect."""
+"""The `export`, `verify`, `import` and `inspect` commands."""
 
-from haulage.cli.command import Command, calling
 from haulage.job import Load, Read, Runtime, Write
+from haulage.job.command import Command, calling
 from haulage.job.documents import Documents
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput

@@ -25,7 +25,10 @@ _IDS_PER_CALL = 10_000
 
 @contextmanager
 def chosen_ids(read: Read) -> Iterator[Scan]:
-    """In order, as the first column. The source is closed by then, so that an action may write to it."""
+    """Read the ids of the selected rows, in order, as the first column.
+
+    The source is closed before they are given, so that an action may write to it.
+    """
     with Context(Runtime(workers=1)) as context:
         with open_read(read, context) as selected:
             (feed,) = selected.tables
@@ -40,12 +43,11 @@ def chosen_ids(read: Read) -> Iterator[Scan]:
 def results(
     read: Read, call: Callable[[list[Any]], Any], files: int | None, most: int | None
 ) -> Iterator[Any]:
-    """What the action gives for each batch of ids, with the batch's number."""
+    """Call the action with each batch of ids, and yield its rows, each with the batch's number."""
     advance = progress.listener.get()  # the job's own, through which it is cancelled
     with chosen_ids(read) as scan:
         ids, total = (id for batch in scan.batches() for id in batch.column(0).to_pylist()), scan.rows or 0
-        for number in range(min(files, total) if files else -(-total // (most or _IDS_PER_CALL))):
-            size = total // files + (number < total % files) if files else most or _IDS_PER_CALL
+        for number, size in enumerate(_batch_sizes(total, files, most)):
             advance(0)
             result = call(list(islice(ids, size)))
             if hasattr(result, "__arrow_c_stream__"):
@@ -60,12 +62,24 @@ def results(
                 yield {**record, BATCH: number}
 
 
-def taking_records(action: Callable[[list[dict[str, Any]]], Any]) -> Callable[[pa.RecordBatch], None]:
+def _batch_sizes(total: int, files: int | None, most: int | None) -> list[int]:
+    """Divide `total` ids evenly among `files`, or else into batches of `most`. No batch is empty."""
+    if files:
+        size, larger = divmod(total, files)
+        return [size + 1 if number < larger else size for number in range(min(files, total))]
+    size = most or _IDS_PER_CALL
+    return [min(size, total - start) for start in range(0, total, size)]
+
+
+def as_load_target(action: Callable[[list[dict[str, Any]]], Any]) -> Callable[[pa.RecordBatch], None]:
+    """Wrap an action that takes a list of dicts as a function that takes an Arrow batch."""
+
     def target(batch: pa.RecordBatch) -> None:
         records = batch.to_pylist()
         for name in (field.name for field in batch.schema if field.type == JSON):
             for record in records:
-                record[name] = record[name] and msgspec.json.decode(record[name])
+                if record[name]:
+                    record[name] = msgspec.json.decode(record[name])
         action(records)
 
     target.__name__ = getattr(action, "__name__", "targetAction")

@@ -1,4 +1,4 @@
-"""C3 AI's filters, orders and includes as DuckDB SQL."""
+"""Translates C3 AI's filters, orders and includes into DuckDB SQL."""
 
 import re
 from collections.abc import Callable
@@ -36,12 +36,14 @@ _TYPES = {"number": "DECIMAL(38, 12)", "time": "TIMESTAMPTZ", "truth": "BOOLEAN"
 
 
 @dataclass(frozen=True)
-class _Sql:
+class _TypedSql:
+    """A translated expression, with what is known of its type. Its properties convert it to other types."""
+
     code: str
     # A field has whatever type its column has. An item is JSON from inside a collection.
     kind: Literal["field", "item", "items", "text", "number", "time", "truth", "null", "other"]
     path: tuple[str, ...] = ()
-    members: tuple["_Sql", ...] | None = None  # of a list that is written out
+    members: tuple["_TypedSql", ...] | None = None  # of a list that is written out
 
     @property
     def text(self) -> str:
@@ -55,7 +57,7 @@ class _Sql:
 
     @property
     def truth(self) -> str:
-        return f"(len({self.code}) > 0)" if self.kind == "items" else self.like(_Sql("", "truth"))
+        return f"(len({self.code}) > 0)" if self.kind == "items" else self.cast_like(_TypedSql("", "truth"))
 
     @property
     def items(self) -> str:
@@ -67,15 +69,15 @@ class _Sql:
 
     @property
     def scalar(self) -> str:
-        """For a comparison or a sort, in which the engine reads JSON as the scalar that it holds."""
+        """The SQL for a comparison or a sort, in which the engine reads JSON as the scalar that it holds."""
         return f"CAST({self.code} AS JSON)" if self.kind == "item" else self.code
 
-    def beside(self, other: "_Sql") -> str:
-        """As one side of a comparison."""
-        return self.like(other) if other.kind == "time" else self.scalar
+    def compared_with(self, other: "_TypedSql") -> str:
+        """Return the SQL for this side of a comparison."""
+        return self.cast_like(other) if other.kind == "time" else self.scalar
 
-    def like(self, other: "_Sql") -> str:
-        """In the type of the other."""
+    def cast_like(self, other: "_TypedSql") -> str:
+        """Return the SQL cast to the other's type, where that needs a cast."""
         if self.kind == "item" and other.kind in _TYPES:
             return f"CAST({self.text} AS {_TYPES[other.kind]})"
         if other.kind == "time":  # JSON and SQLite hold times as text
@@ -83,8 +85,8 @@ class _Sql:
         return self.text if self.kind == "item" else self.code
 
 
-def _intersects(left: _Sql, right: _Sql) -> _Sql:
-    def texts(value: _Sql) -> str:
+def _intersects(left: _TypedSql, right: _TypedSql) -> _TypedSql:
+    def texts(value: _TypedSql) -> str:
         if value.members is not None:
             return f"CAST([{', '.join(member.text for member in value.members)}] AS TEXT[])"
         return f"list_transform({value.items}, lambda one: one ->> '$')"
@@ -92,29 +94,30 @@ def _intersects(left: _Sql, right: _Sql) -> _Sql:
     value, listed = (right, left) if left.members else (left, right)
     overlap = f"list_has_any({texts(value)}, {texts(listed)})"
     if not listed.members or value.kind != "field":
-        return _Sql(overlap, "truth")
+        return _TypedSql(overlap, "truth")
     # For one value, IN is far quicker than comparing lists.
     is_in = f"coalesce({value.text} IN ({', '.join(member.text for member in listed.members)}), false)"
-    return _Sql(
+    return _TypedSql(
         f"CASE WHEN json_type(TRY_CAST({value.code} AS JSON)) = 'ARRAY' THEN {overlap} ELSE {is_in} END",
         "truth",
     )
 
 
-_FUNCTIONS: dict[str, Callable[..., _Sql]] = {
-    "contains": lambda a, b: _Sql(f"contains({a.text}, {b.text})", "truth"),
-    "startsWith": lambda a, b: _Sql(f"starts_with({a.text}, {b.text})", "truth"),
-    "endsWith": lambda a, b: _Sql(f"ends_with({a.text}, {b.text})", "truth"),
-    "lowerCase": lambda a: _Sql(f"lower({a.text})", "text"),
-    "upperCase": lambda a: _Sql(f"upper({a.text})", "text"),
-    "trim": lambda a: _Sql(f"trim({a.text})", "text"),
-    "dateTime": lambda a: _Sql(f"CAST({a.text} AS TIMESTAMPTZ)", "time"),
-    "exists": lambda a: _Sql(a.truth if a.kind == "items" else f"({a.text} IS NOT NULL)", "truth"),
+_FUNCTIONS: dict[str, Callable[..., _TypedSql]] = {
+    "contains": lambda a, b: _TypedSql(f"contains({a.text}, {b.text})", "truth"),
+    "startsWith": lambda a, b: _TypedSql(f"starts_with({a.text}, {b.text})", "truth"),
+    "endsWith": lambda a, b: _TypedSql(f"ends_with({a.text}, {b.text})", "truth"),
+    "lowerCase": lambda a: _TypedSql(f"lower({a.text})", "text"),
+    "upperCase": lambda a: _TypedSql(f"upper({a.text})", "text"),
+    "trim": lambda a: _TypedSql(f"trim({a.text})", "text"),
+    "dateTime": lambda a: _TypedSql(f"CAST({a.text} AS TIMESTAMPTZ)", "time"),
+    "exists": lambda a: _TypedSql(a.truth if a.kind == "items" else f"({a.text} IS NOT NULL)", "truth"),
     "intersects": _intersects,
 }
 
 
 def condition(filter: str) -> str:
+    """Translate a spec's `filter` into a condition."""
     text = Text(filter, "filter")
     first, *others = text.parse(_GRAMMAR).children
     if others:
@@ -123,6 +126,7 @@ def condition(filter: str) -> str:
 
 
 def ordering(order: str) -> str:
+    """Translate a spec's `order` into the terms of an ORDER BY."""
     text, terms = Text(order, "order"), []
     term: Any
     for term in text.parse(_GRAMMAR).children:
@@ -133,7 +137,10 @@ def ordering(order: str) -> str:
 
 
 def columns(include: str, name: str) -> list[str]:
-    """`this` is all of an object's own fields."""
+    """Translate the include in the field `name` into a list of columns.
+
+    `this` is all of an object's own fields.
+    """
     items = []
     for found in re.finditer(r"(?:^|,)\s*([^,]*)", include):
         if not re.fullmatch(r"\w[\w ]*(\.\w[\w ]*)*", path := found[1].strip()):
@@ -147,13 +154,13 @@ def columns(include: str, name: str) -> list[str]:
     return list(dict.fromkeys(items))
 
 
-def _translated(text: Text, tree: Any, subject: _Sql | None = None, depth: int = 0) -> _Sql:
-    """Inside `list.(...)`, names are fields of the `subject`."""
+def _translated(text: Text, tree: Any, subject: _TypedSql | None = None, depth: int = 0) -> _TypedSql:
+    """Translate a parse tree. Inside `list.(...)`, names are fields of the `subject`."""
     if depth > _DEEPEST:
         raise text.error(
             f"this is more than {_DEEPEST} operations deep; for a list, use intersects", tree.meta.start_pos
         )
-    inner = _Sql(f"item{depth}", "item")
+    inner = _TypedSql(f"item{depth}", "item")
     parts = [
         _translated(text, part, inner if tree.data == "matching" and place else subject, depth + 1)
         if isinstance(part, lark.Tree)
@@ -169,57 +176,57 @@ def _translated(text: Text, tree: Any, subject: _Sql | None = None, depth: int =
     return sql
 
 
-def _node(node: list[Any], subject: _Sql | None, inner: _Sql) -> _Sql:
+def _node(node: list[Any], subject: _TypedSql | None, inner: _TypedSql) -> _TypedSql:
     match node:
         case "string", token:
-            return _Sql(literal(unescaped(token)), "text")
+            return _TypedSql(literal(unescaped(token)), "text")
         case "number", token:
-            return _Sql(str(token), "number")
+            return _TypedSql(str(token), "number")
         case "name", ("null" | "true" | "false") as word:
-            return _Sql(str(word), "null" if word == "null" else "truth")
+            return _TypedSql(str(word), "null" if word == "null" else "truth")
         case "name", name:
-            return _member(subject or _Sql("", "field"), name)
+            return _member(subject or _TypedSql("", "field"), name)
         case "member", value, name:
             return _member(value, name)
         case "item", value, number if number.isdigit():
-            return _Sql(f"({value.items})[{number} + 1]", "item")
+            return _TypedSql(f"({value.items})[{number} + 1]", "item")
         case "matching", value, test:
-            return _Sql(
+            return _TypedSql(
                 f"list_filter({value.items}, lambda {inner.code}: {inner.code} IS NOT NULL AND {test.truth})",
                 "items",
             )
         case "array", *members:
-            return _Sql(
+            return _TypedSql(
                 f"[{', '.join(f'to_json({m.code})' for m in members)}]", "items", members=tuple(members)
             )
         case "call", name, *values:
             return called(_FUNCTIONS, name, values)
         case "comparison", left, operator, right if "items" not in (left.kind, right.kind):
             spelled = {"==": "IS NOT DISTINCT FROM", "!=": "IS DISTINCT FROM"}.get(operator, operator)
-            return _Sql(f"({left.beside(right)} {spelled} {right.beside(left)})", "truth")
+            return _TypedSql(f"({left.compared_with(right)} {spelled} {right.compared_with(left)})", "truth")
         case "arithmetic", left, "+", right if "text" in (left.kind, right.kind):
-            return _Sql(f"({left.text} || {right.text})", "text")
+            return _TypedSql(f"({left.text} || {right.text})", "text")
         case "arithmetic", left, operator, right:
-            number = _Sql("", "number")
-            return _Sql(f"({left.like(number)} {operator} {right.like(number)})", "number")
+            number = _TypedSql("", "number")
+            return _TypedSql(f"({left.cast_like(number)} {operator} {right.cast_like(number)})", "number")
         case "signed", sign, value:
-            return _Sql(f"({sign} {value.like(_Sql('', 'number'))})", "number")
+            return _TypedSql(f"({sign} {value.cast_like(_TypedSql('', 'number'))})", "number")
         case "negated", value:
-            return _Sql(f"({value.truth} IS NOT TRUE)", "truth")
+            return _TypedSql(f"({value.truth} IS NOT TRUE)", "truth")
         case ("either" | "both") as rule, left, right:
-            return _Sql(f"({left.truth} {'OR' if rule == 'either' else 'AND'} {right.truth})", "truth")
+            return _TypedSql(f"({left.truth} {'OR' if rule == 'either' else 'AND'} {right.truth})", "truth")
         case "choice", test, then, otherwise:
-            code = f"CASE WHEN {test.truth} THEN {then.like(otherwise)} ELSE {otherwise.like(then)} END"
-            return _Sql(code, then.kind if then.kind in ("text", *_TYPES) else "other")
+            code = f"CASE WHEN {test.truth} THEN {then.cast_like(otherwise)} ELSE {otherwise.cast_like(then)} END"
+            return _TypedSql(code, then.kind if then.kind in ("text", *_TYPES) else "other")
     raise UsageError("a collection takes a whole number as its index, and is compared with intersects")
 
 
-def _member(value: _Sql, name: str) -> _Sql:
+def _member(value: _TypedSql, name: str) -> _TypedSql:
     if value.kind == "field":
         return replace(value, code=quote(".".join(path := (*value.path, str(name)))), path=path)
     key = literal(f'$."{name}"')
     if value.kind == "item":
-        return _Sql(f"({value.code} -> {key})", "item")
+        return _TypedSql(f"({value.code} -> {key})", "item")
     if value.kind == "items":
-        return _Sql(f"list_transform({value.code}, lambda one: one -> {key})", "items")
+        return _TypedSql(f"list_transform({value.code}, lambda one: one -> {key})", "items")
     raise UsageError(f"only a field can have a field, such as {name}")

@@ -1,4 +1,4 @@
-"""A batch spec as a job: an export of loose files, or an upsert."""
+"""Builds the job of a batch spec: an export of loose files, or an upsert."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from haulage.compat.c3 import actions, expressions
-from haulage.compat.c3.prefix import Prefix, is_partial, located
+from haulage.compat.c3.prefix import FilePrefix, is_partial, under_root
 from haulage.compat.c3.spec import BatchExportSpec, BatchImportSpec, PartiallyAppliedAction
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.execution.context import Context
@@ -27,13 +27,14 @@ _COMPRESSED = {None: "", "gzip": ".gz", "zstd": ".zst"}
 
 @dataclass(frozen=True)
 class Application:
-    """What C3 AI knows without being told: where the objects are, where files go, and the actions."""
+    """The setting that a spec assumes: the database with the objects, the root for files, and the actions."""
 
     database: Any = None
     root: str = "."
     actions: Mapping[str, Any] = field(default_factory=dict)
 
     def job(self, spec: BatchExportSpec | BatchImportSpec, options: dict[str, Any]) -> Job:
+        """Build a spec's job. `options` are Haulage's own, and override what the spec gives."""
         if self.database is None and (spec.targetType or isinstance(spec, BatchExportSpec)):
             raise UsageError("name the database that holds the objects: database=, or --var database=")
         if isinstance(spec, BatchExportSpec):
@@ -41,6 +42,7 @@ class Application:
         return single_step_job(Load, self._import(spec) | options)
 
     def _export(self, spec: BatchExportSpec) -> dict[str, Any]:
+        """Translate an export's spec into Haulage's options."""
         action: PartiallyAppliedAction | None = spec.targetAction
         rows = {
             "source": self.database,
@@ -66,26 +68,27 @@ class Application:
         return rows | job | {"loose": True, "format": spec.contentType, "compression": spec.contentEncoding}
 
     def _files(self, spec: BatchExportSpec) -> dict[str, Any]:
+        """Return the options that name an export's files, and say which earlier ones to delete."""
         if spec.fileList:
             folders, _, names = zip(
-                *(located(url, self.root).rpartition("/") for url in spec.fileList), strict=True
+                *(under_root(url, self.root).rpartition("/") for url in spec.fileList), strict=True
             )
             if len(set(folders)) > 1 or not all(names):
                 raise UsageError("the fileList of an export must name files in one folder")
-            prefix = Prefix(f"{folders[0]}/", "")
+            prefix = FilePrefix(f"{folders[0]}/", "")
             taken = deletable = "|".join(map(re.escape, names))
             naming: dict[str, Any] = {"file_names": names, "overwrite": spec.deleteExisting}
         else:
-            prefix = Prefix.of(spec.fileUrlOrEncodedPathPrefix or "", self.root)
+            prefix = FilePrefix.of(spec.fileUrlOrEncodedPathPrefix or "", self.root)
             taken, deletable = prefix.pattern if prefix.start else "[^.].*", prefix.deletable
-            name = prefix.new_name(self._cuts_a_value(spec))
+            name = prefix.new_name(self._takes_part_of_a_column(spec))
             naming = {"file_name": f"{name}.{spec.contentType}{_COMPRESSED[spec.contentEncoding]}"}
         if spec.failIfUrlNotEmpty and (found := prefix.files(taken)):
             raise HaulageError(f"failIfUrlNotEmpty is set, and there is {some(found, 3)}")
         is_deleting = spec.deleteExisting and not spec.failIfUrlNotEmpty
         return naming | {"dest": prefix.folder, "supersedes": deletable if is_deleting else None}
 
-    def _cuts_a_value(self, spec: BatchExportSpec) -> bool:
+    def _takes_part_of_a_column(self, spec: BatchExportSpec) -> bool:
         """Whether jsonInclude takes only some of a nested column, as `meta.created` does."""
         paths = [path.strip().split(".") for path in (spec.jsonInclude or "this").split(",")]
         roots = {root for root, *rest in paths if rest and [root] not in paths}
@@ -95,21 +98,25 @@ class Application:
         return bool(table and not all(foreign_key(table, root) for root in roots))
 
     def _import(self, spec: BatchImportSpec) -> dict[str, Any]:
+        """Translate an import's spec into Haulage's options."""
         if spec.fileList:
-            urls = [located(url, self.root) for url in spec.fileList]
+            urls = [under_root(url, self.root) for url in spec.fileList]
         else:
-            prefix = Prefix.of(spec.fileUrlOrEncodedPathPrefix or "", self.root)
+            prefix = FilePrefix.of(spec.fileUrlOrEncodedPathPrefix or "", self.root)
             if not (urls := prefix.files(prefix.pattern)):
                 raise HaulageError(f"there is no file such as {prefix.folder}{prefix.start}HASH-0.json")
         rows: dict[str, Any] = {"source": tuple(urls), "one_table": True, **EVERY_ROW}
         if action := spec.targetAction:
-            target = actions.taking_records(self._function(action))
+            target = actions.as_load_target(self._function(action))
             return rows | {"tables": action.typeName or "records", "target": target}
         rows["tables"] = spec.targetType
-        return rows | {"target": self.database, "mode": "upsert"} | self._matched(build(Read, rows))
+        return rows | {"target": self.database, "mode": "upsert"} | self._import_columns(build(Read, rows))
 
-    def _matched(self, files: Read) -> dict[str, Any]:
-        """Turns references back into the table's own columns: `maker.id`, or `maker` as an object with an id."""
+    def _import_columns(self, files: Read) -> dict[str, Any]:
+        """Return the options that load references into the table's own foreign key columns.
+
+        A file has a reference as `maker.id`, or as `maker`, an object with an id.
+        """
         table, given = _table_of(Read(source=self.database, tables=files.tables)), _table_of(files)
         assert given
         if not table:
@@ -137,8 +144,8 @@ class Application:
                         items.setdefault(ours, f"{path} AS {quote(ours)}")
         if others:
             logging.getLogger("haulage").warning("not loaded, as fields of other tables: %s", some(others))
-        is_same = list(items.values()) == list(map(quote, given.visible().names))
-        return {} if is_same else {"columns": list(items.values())}
+        is_unchanged = list(items.values()) == list(map(quote, given.visible().names))
+        return {} if is_unchanged else {"columns": list(items.values())}
 
     def _function(self, action: PartiallyAppliedAction) -> Callable[..., Any]:
         function = action.actionName
@@ -159,7 +166,7 @@ def _count(read: Read) -> int:
 
 
 def _table_of(read: Read) -> Table | None:
-    """None if a database does not have it yet."""
+    """Return the columns and keys of a read's table, or None if the database does not have it yet."""
     try:
         with Context(Runtime(workers=1)) as context, open_read(read, context) as selected:
             return selected.tables[0].stored

@@ -17,35 +17,42 @@ _WHOLE, _PARTIAL = f"{_MARK}W", f"{_MARK}P"
 
 
 @dataclass(frozen=True)
-class Prefix:
+class FilePrefix:
+    """A folder, and the start of the names in it. A file is called START-HASH-NUMBER.EXTENSION."""
+
     folder: str  # ends in a slash
     start: str  # of each name; empty, or with its dash
 
     @classmethod
     def of(cls, prefix: str, root: str) -> Self:
+        """Parse a spec's prefix. One without a slash names both the folder and the files."""
         folder, slash, name = prefix.rpartition("/")
         if re.search(r"[{}\\]", name) or (is_url(prefix) and folder.endswith(":/")):
             raise UsageError(
                 "fileUrlOrEncodedPathPrefix needs a / after its bucket, and a name without { } or \\"
             )
-        return cls(located(f"{folder if slash else name}/", root), name and f"{name}-")
+        return cls(under_root(f"{folder if slash else name}/", root), f"{name}-" if name else "")
 
     def new_name(self, is_partial: bool) -> str:
-        """With {n} for each file's number."""
+        """Make a name with a new hash, and with {n} for each file's number."""
         letters = "".join(secrets.choice(string.ascii_uppercase + string.digits) for _ in range(6))
         return f"{self.start}{_PARTIAL if is_partial else _WHOLE}{letters}-{{n}}"
 
     @property
     def pattern(self) -> str:
-        """Matches neither `pumps-old-HASH-0.json` nor `pumps2-HASH-0.json` for `pumps`."""
+        """A regular expression for its files. That of `pumps` does not match `pumps-old-HASH-0.json`."""
         return f"{re.escape(self.start)}[A-Z0-9]{{10}}{_ENDING}"
 
     @property
     def deletable(self) -> str:
-        """With no prefix, the pattern alone would also match a stranger's 2024010112-0.csv."""
+        """A regular expression for the files that deleteExisting may delete.
+
+        With no start of a name, `pattern` would also match someone else's 2024010112-0.csv.
+        """
         return self.pattern if self.start else f"{_MARK}[A-Z0-9]{{7}}{_ENDING}"
 
     def files(self, pattern: str) -> list[str]:
+        """List the URLs of the folder's files whose names match, in the order of their numbers."""
         store = open_store(self.folder)
         # A store lists every subfolder too, which on a disk may be most of it.
         paths = os.listdir(self.folder) if os.path.isdir(self.folder) else (path for path, _ in store.list())
@@ -54,11 +61,15 @@ class Prefix:
 
 
 def is_partial(url: str) -> bool:
+    """Whether a file's name says that it holds only a part of a nested column."""
     return bool(re.search(f"{_PARTIAL}[A-Z0-9]{{6}}{_ENDING}$", url))
 
 
-def located(path: str, root: str) -> str:
-    """A URL or an absolute path stands for itself. Any other is under the root, and stays there."""
+def under_root(path: str, root: str) -> str:
+    """Resolve a relative path under the root, which it may not leave.
+
+    A URL or an absolute path stays as it is.
+    """
     if is_url(path) or os.path.isabs(path):
         return path.removeprefix("file://")
     if ".." in re.split(r"[/\\]", path):

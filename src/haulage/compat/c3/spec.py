@@ -1,18 +1,27 @@
 """The specs of C3 AI's Export and Import, with their own field names."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from haulage.compat.c3.filter import FilterBuilder
 from haulage.errors import UsageError
-from haulage.job.options import REQUIRED, build, convert, option, options, options_of
+from haulage.job.options import REQUIRED, build, convert, inherited_options, option, options, options_of
 from haulage.job.parsers import positive, whole_number
 
+if TYPE_CHECKING:
+    from haulage.keywords import ActionFields, BatchExportFields, BatchImportFields
 
-@options
+
+@inherited_options
 class _Spec:
+    """The base of the specs, which converts each field's value as it is given.
+
+    A constructor so takes more types than its fields hold, which each spec declares for type checkers.
+    """
+
     @classmethod
     def make(cls, fields: Mapping[str, Any] | Self) -> Self:
+        """Build a spec from a dict of its fields, as C3 AI's `make` does."""
         if isinstance(fields, cls):
             return fields
         if not isinstance(fields, Mapping):
@@ -23,7 +32,7 @@ class _Spec:
 
     @classmethod
     def fields(cls: Any) -> dict[str, str]:
-        """Each field's name and meaning."""
+        """Return each field's name and meaning."""
         return {name: item.help for name, item in options_of(cls).items()}
 
     def __post_init__(self) -> None:
@@ -45,6 +54,10 @@ class PartiallyAppliedAction(_Spec):
     typeName: str | None = _field("On export, the table whose ids the function is given.")
     args: dict[str, Any] = _field("On export, the function's keyword arguments.", {})
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: Unpack["ActionFields"]) -> None: ...
+
 
 def _urls(value: Any) -> tuple[str, ...]:
     urls = value.get("urls") if isinstance(value, Mapping) else getattr(value, "urls", value)
@@ -53,12 +66,14 @@ def _urls(value: Any) -> tuple[str, ...]:
     return tuple(map(str, urls))
 
 
-def _action(value: Any) -> PartiallyAppliedAction:
+def _action(value: PartiallyAppliedAction | Mapping[str, Any] | Callable[..., Any]) -> PartiallyAppliedAction:
     return PartiallyAppliedAction.make({"actionName": value} if callable(value) else value)
 
 
-@options
+@inherited_options
 class _Transfer(_Spec):
+    """The fields that the specs of an export and an import share."""
+
     targetType: str | None = _field("The table. Give this or targetAction.")
     targetAction: Any = _field("A PartiallyAppliedAction, in place of targetType.", parse=_action)
     fileUrlOrEncodedPathPrefix: str | None = _field("Where the files are, and how their names begin.")
@@ -76,6 +91,10 @@ class _Transfer(_Spec):
 class BatchImportSpec(_Transfer):
     """What `start_import` loads. `BatchImportSpec.fields()` describes the fields."""
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: Unpack["BatchImportFields"]) -> None: ...
+
 
 def _content_type(value: str) -> str:
     if (name := str(value).lower().rpartition("/")[2]) not in ("json", "csv", "xml"):
@@ -89,13 +108,13 @@ def _content_encoding(value: str) -> str | None:
     return None if name == "identity" else name
 
 
-def _filter(value: Any) -> str:
+def _filter(value: str | FilterBuilder) -> str:
     if not isinstance(value, str | FilterBuilder):
         raise ValueError("expected text, or a Filter")
     return str(value)
 
 
-def _limit(value: int | str) -> int | None:
+def _limit(value: int) -> int | None:
     return None if (limit := whole_number(value, least=-1)) == -1 else limit
 
 
@@ -115,6 +134,10 @@ class BatchExportSpec(_Transfer):
     csvHeader: str | None = _field("The columns of CSV, as dotted paths. CSV needs it.")
     xmlInclude: str | None = _field("The fields of XML, as dotted paths.")
     jsonInclude: str | None = _field("The fields of JSON, as dotted paths.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: Unpack["BatchExportFields"]) -> None: ...
 
     def __post_init__(self) -> None:
         super().__post_init__()

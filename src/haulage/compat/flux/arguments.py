@@ -23,8 +23,8 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def plain_arguments(arguments: Sequence[str], takes_value: Mapping[str, bool]) -> list[str]:
-    """Options files are read, abbreviations spelled out, and a list of values becomes a flag for each."""
-    words = deque(_expanded(arguments, ()))
+    """Read options files, expand abbreviations, and repeat a flag for each of its values."""
+    words = deque(_with_options_files(arguments, ()))
     plain: list[str] = []
     while words:
         word = words.popleft()
@@ -34,11 +34,12 @@ def plain_arguments(arguments: Sequence[str], takes_value: Mapping[str, bool]) -
             after = f" after {plain[-1].partition('=')[0]}" if plain else ""  # the word may be a secret
             raise UsageError(f"an argument{after} belongs to no option; quote a value that has spaces")
         name, equals, value = word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
-        flag = _spelled_out(name, takes_value)
+        flag = _full_flag(name, takes_value)
         if not takes_value[flag]:
             if equals and value.lower() not in ("true", "false"):
                 raise UsageError(f"{flag} takes no value")
-            plain += [flag] * (value.lower() != "false")
+            if value.lower() != "false":
+                plain.append(flag)
             continue
         if not equals and (not words or words[0] in takes_value):
             raise UsageError(f"{flag} needs a value")
@@ -48,7 +49,7 @@ def plain_arguments(arguments: Sequence[str], takes_value: Mapping[str, bool]) -
     return plain
 
 
-def _spelled_out(name: str, flags: Mapping[str, bool]) -> str:
+def _full_flag(name: str, flags: Mapping[str, bool]) -> str:
     name = _SHORT.get(name, name)
     matching = (
         [name] if name in flags else [flag for flag in flags if flag.startswith(name) and len(name) > 2]
@@ -63,8 +64,11 @@ def _spelled_out(name: str, flags: Mapping[str, bool]) -> str:
     raise UsageError(unknown("option", name, flags))
 
 
-def _expanded(words: Sequence[str], within: tuple[Path, ...]) -> Iterator[str]:
-    """A value may start with `@` if it names no file, or else with `@@`."""
+def _with_options_files(words: Sequence[str], within: tuple[Path, ...]) -> Iterator[str]:
+    """Replace each `@FILE` by its words.
+
+    A value may start with `@` if it names no file, or else with `@@`.
+    """
     for word in words:
         if word.startswith("@@"):
             yield word[1:]
@@ -73,7 +77,7 @@ def _expanded(words: Sequence[str], within: tuple[Path, ...]) -> Iterator[str]:
         elif (path := Path(word[1:]).resolve()) in within:
             raise UsageError(f"the options file {word[1:]} includes itself")
         else:
-            yield from _expanded(_words_in(path), (*within, path))
+            yield from _with_options_files(_words_in(path), (*within, path))
 
 
 def _words_in(path: Path) -> list[str]:
@@ -96,5 +100,5 @@ def _words_in(path: Path) -> list[str]:
 
 
 def _unescaped(match: re.Match[str]) -> str:
-    """A backslash at the end of a line continues the value."""
+    """Decode an escape. A backslash at the end of a line continues the value."""
     return _ESCAPES.get(match[1], match[1]) or ""

@@ -23,6 +23,8 @@ def _secret(help: str) -> Any:
 
 @options
 class FluxInput:
+    """Flux's flags for finding, reading and previewing files."""
+
     path: tuple[str, ...] = option((), "Files, folders or wildcards. Required.", "PATH", kind="glob")
     filter: str | None = option(None, "Read only files whose names match.", "GLOB")
     recursive_file_lookup: str = option("true", "Look in subfolders.", "BOOL", parse=_choice("true", "false"))
@@ -52,6 +54,8 @@ class FluxInput:
 
 @options
 class FluxTarget:
+    """Flux's flags for connecting to MarkLogic, and Haulage's --target, which replaces them."""
+
     connection_string: str | None = option(None, "MarkLogic.", "USER:PASSWORD@HOST:PORT[/DATABASE]")
     target: str | None = option(None, "In its place: a database URL, SQLite path or folder.", "TARGET")
     table: str | None = option(None, "The table in that database (default: documents).", "NAME")

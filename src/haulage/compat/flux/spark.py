@@ -7,7 +7,7 @@ from typing import Any
 from haulage.errors import UsageError, unknown
 from haulage.job.parsers import truth
 
-_HABITS = {
+_JSON_EXTENSIONS = {
     "allowComments": "comments",
     "allowSingleQuotes": "single-quotes",
     "allowUnquotedFieldNames": "unquoted-names",
@@ -31,7 +31,7 @@ _VALUES = {
 }
 _PATTERNS = {"dateFormat": "date_format", "timestampFormat": "timestamp_format"}
 _OTHERS = ("lineSep", "multiLine", "compression", "mode", "samplingRatio", "locale")
-_NAMES = {name.lower(): name for name in (*_HABITS, *_SWITCHES, *_VALUES, *_PATTERNS, *_OTHERS)}
+_NAMES = {name.lower(): name for name in (*_JSON_EXTENSIONS, *_SWITCHES, *_VALUES, *_PATTERNS, *_OTHERS)}
 _DEFAULTS = {"allowSingleQuotes": "true", "allowNonNumericNumbers": "true"}
 _ISO_TIMESTAMP = "yyyy-MM-dd'T'HH:mm:ss[.SSS][XXX]"
 _DIRECTIVES = {
@@ -42,19 +42,18 @@ _DIRECTIVES = {
 
 
 def reader_options(properties: Mapping[str, str]) -> dict[str, Any]:
-    """Names ignore letter case, as in Spark."""
+    """Translate Spark's reader options. Their names ignore letter case, as in Spark."""
     for name in properties:
         if name.lower() not in _NAMES:
             raise UsageError(unknown("reader option", name, _NAMES.values()))
     values: dict[str, Any] = {"json_allow": []}
-    for name, value in (
-        _DEFAULTS | {_NAMES[name.lower()]: value for name, value in properties.items()}
-    ).items():
+    given = {_NAMES[name.lower()]: value for name, value in properties.items()}
+    for name, value in (_DEFAULTS | given).items():
         try:
-            if name in _HABITS:
-                values["json_allow"] += [_HABITS[name]] * truth(value)
-            else:
+            if name not in _JSON_EXTENSIONS:
                 values |= _translated(name, value)
+            elif truth(value):
+                values["json_allow"].append(_JSON_EXTENSIONS[name])
         except ValueError as error:
             raise UsageError(f"reader option {name}={value}: {error}") from None
     return values
@@ -90,7 +89,7 @@ def _translated(name: str, value: str) -> dict[str, Any]:
 
 
 def _strptime(pattern: str) -> str:
-    """From Java's pattern letters."""
+    """Translate Java's pattern letters into strptime's codes."""
 
     def directive(match: re.Match[str]) -> str:
         if match[0].startswith("'"):

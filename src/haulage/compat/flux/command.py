@@ -1,4 +1,4 @@
-"""import-aggregate-json-files."""
+"""The `import-aggregate-json-files` command."""
 
 import sys
 from collections.abc import Sequence
@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import haulage
-from haulage.cli.command import Command
-from haulage.compat.flux import FluxCommand
 from haulage.compat.flux.arguments import plain_arguments
 from haulage.compat.flux.options import FluxInput, FluxTarget
 from haulage.job import Runtime
+from haulage.job.command import Command
 from haulage.job.documents import DocumentOptions, MarkLogicOptions
 from haulage.job.file_input import LINE
 from haulage.job.options import options_of
@@ -28,28 +27,31 @@ _GROUPS = (
 
 
 @dataclass(kw_only=True)
-class LookResult(Result):
-    """Of --count and the previews."""
+class PreviewResult(Result):
+    """The result of --count and of the previews, which write nothing."""
 
     count: int | None = None
     columns: dict[str, str] = field(default_factory=dict)
 
     def summary(self) -> list[str]:
-        return aligned(self.columns.items()) + ([] if self.count is None else [f"Count: {self.count}"])
+        lines = aligned(self.columns.items())
+        if self.count is not None:
+            lines.append(f"Count: {self.count}")
+        return lines
 
 
-class _Logged(Progress):
-    """Flux's log lines, where there is no terminal to show a bar."""
+class _LoggedProgress(Progress):
+    """Prints progress as Flux's log lines, where there is no terminal to show a bar."""
 
     def __init__(self, every: int) -> None:
-        self.every, self.done, self.writing = every, 0, False
+        self.every, self.done, self.is_writing = every, 0, False
 
     def stage(self, label: str, rows: int | None) -> None:
-        self.writing, self.done = label.startswith(("writing", "staging")), 0
+        self.is_writing, self.done = label.startswith(("writing", "staging")), 0
 
     def advance(self, rows: int) -> None:
         self.done += rows
-        if self.writing and self.every and self.done // self.every > (self.done - rows) // self.every:
+        if self.is_writing and self.every and self.done // self.every > (self.done - rows) // self.every:
             print(f"Documents written: {self.done:,}", file=sys.stderr, flush=True)
 
 
@@ -60,23 +62,27 @@ def _rewrite(arguments: Sequence[str]) -> list[str]:
 
 
 def _run(values: dict[str, Any], progress: Progress) -> Result:
-    from haulage.api.jobs import run_job
+    # Imported here, since `haul --help` loads this module.
+    from haulage.compat.flux.jobs import FluxImport
+    from haulage.history.launch import run_job
 
-    command = FluxCommand(values)
+    command = FluxImport(values)
     given = command.input
     if given.count or given.preview_schema:
-        read = command.read_options() | ({} if given.preview_schema else _ONLY_COUNTING)
+        read = command.read_options()
+        if not given.preview_schema:
+            read |= _ONLY_COUNTING
         (table,) = haulage.inspect(**read, progress=progress).tables
         columns = {
             column.name: column.type for column in table.columns if column.name not in given.preview_drop
         }
-        return LookResult(
+        return PreviewResult(
             count=table.rows if given.count else None, columns=columns if given.preview_schema else {}
         )
     if given.preview:
         run_job(command.preview_job(), progress)
-        return LookResult()
-    watcher = progress if sys.stderr.isatty() else _Logged(given.log_progress)
+        return PreviewResult()
+    watcher = progress if sys.stderr.isatty() else _LoggedProgress(given.log_progress)
     result: Result = run_job(command.job(), watcher).steps[0]
     return result
 

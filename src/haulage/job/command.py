@@ -1,4 +1,7 @@
-"""What a subcommand is made of."""
+"""Declares a subcommand of `haul`.
+
+It is here, below the command line, so that a vendor's front can have its own.
+"""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -12,6 +15,8 @@ from haulage.results import Result
 
 @dataclass(frozen=True)
 class Command:
+    """A subcommand: its help, the groups of options that give its flags, and the function that runs it."""
+
     name: str
     help: str
     example: str  # follows "haul "
@@ -23,5 +28,5 @@ class Command:
 
 
 def calling(function: str) -> Callable[[dict[str, Any], Progress], Result]:
-    """Hands a command's options to the public function of that name."""
+    """Make a command's `run`, which hands its options to the public function of that name."""
     return lambda values, progress: getattr(haulage, function)(**values, progress=progress)
