@@ -9,7 +9,7 @@ from rdflib.compare import isomorphic
 import haulage
 from haulage import HaulageError, UsageError
 from haulage.exports.sidecars import graph as graph_module
-from haulage.exports.sidecars.graph_stores import Endpoint
+from haulage.exports.sidecars.graph_stores import SparqlEndpoint
 
 from support import free_port
 
@@ -61,14 +61,14 @@ def test_a_second_load_adds_nothing(source, graphs, tmp_path, options):
 def test_a_load_that_was_cut_short_is_finished(source, graphs, tmp_path, monkeypatch):
     export = source.export(graph=graphs[0].url, **SCOPED)
     monkeypatch.setattr(graph_module, "_TRIPLES_PER_WRITE", 1)
-    add = Endpoint.add
+    add = SparqlEndpoint.add
 
     def add_then_fail(self, triples):
         add(self, triples)
         raise HaulageError("the reply was lost")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Endpoint, "add", add_then_fail)
+        patch.setattr(SparqlEndpoint, "add", add_then_fail)
         for _ in range(7):
             with pytest.raises(HaulageError, match="lost"):
                 haulage.import_(export.path, tmp_path / "new.db", graph=graphs[1].url)

@@ -34,13 +34,14 @@ _PATHS = (
 
 
 def readme(manifest: Manifest) -> str:
+    """The text of the export's README.md."""
     return "\n".join(_lines(manifest)) + "\n"
 
 
 def _lines(manifest: Manifest) -> Iterator[str]:
     tables, snapshot = manifest.tables, manifest.snapshot
     rows = count(sum(entry.rows for entry in tables), "row")
-    origin = f" from {plain(snapshot['engine'])}" if "engine" in snapshot else ""
+    origin = f" from {_escaped(snapshot['engine'])}" if "engine" in snapshot else ""
     held = f"{count(len(tables), 'table')} with {rows}"
     yield f"# Data export\n\nThis folder holds {held}, copied{origin} at {manifest.created}."
     if not snapshot.get("consistent", True):
@@ -55,7 +56,7 @@ def _lines(manifest: Manifest) -> Iterator[str]:
     if any(file.partition for entry in tables for file in entry.files[:1]):
         yield _PATHS + "\n"
     if covered := list(_covered(manifest.cut)):
-        yield from ("## What it covers\n", *(f"- {plain(line)}" for line in covered), "")
+        yield from ("## What it covers\n", *(f"- {_escaped(line)}" for line in covered), "")
     if others := [file for file in manifest.other_files if file.kind in _OTHER_FILES]:
         yield "## Other files\n\n| File | What it is |\n|---|---|"
         yield from (_row(file.path, _OTHER_FILES[file.kind]) for file in others)
@@ -85,16 +86,18 @@ def _covered(cut: Cut) -> Iterator[str]:
 
 def _table(entry: TableEntry, why: str | None) -> Iterator[str]:
     table, files = entry.definition, entry.files
-    yield f"\n### {plain(entry.name)}\n"
+    yield f"\n### {_escaped(entry.name)}\n"
     if table.comment:
-        yield plain(table.comment) + "\n"
-    where = f"{', such as' if len(files) > 1 else ':'} {plain(files[0].path)}" if files else ""
+        yield _escaped(table.comment) + "\n"
+    where = ""
+    if files:
+        where = f"{', such as' if len(files) > 1 else ':'} {_escaped(files[0].path)}"
     size = byte_size(sum(file.bytes for file in files))
     yield f"{count(entry.rows, 'row')}, {size}, in {count(len(files), 'file')}{where}."
     if not entry.restorable:
         yield "Its files do not hold all that the rows did, so they cannot be imported."
     facts = {
-        "Key": table.primary_key and ", ".join(table.primary_key.columns),
+        "Key": ", ".join(table.key_columns),
         "The result of": table.query,
         "Why it is here": why,
         "Only rows where": None if why or len(entry.selection.where or "") > 300 else entry.selection.where,
@@ -102,7 +105,7 @@ def _table(entry: TableEntry, why: str | None) -> Iterator[str]:
         "Ordered by": entry.selection.order_by,
         "Rows limited to": entry.selection.limit,
     }
-    yield from (f"{name}: {plain(str(value))}." for name, value in facts.items() if value)
+    yield from (f"{name}: {_escaped(str(value))}." for name, value in facts.items() if value)
     yield "\n| Column | Type | In the source | Notes |\n|---|---|---|---|"
     for column in table.columns:
         yield _row(column.name, type_name(column.type), column.source_type, " ".join(_notes(column)))
@@ -118,11 +121,11 @@ def _notes(column: Column) -> Iterator[str]:
 
 
 def _row(*cells: str) -> str:
-    return "| " + " | ".join(map(plain, cells)) + " |"
+    return "| " + " | ".join(map(_escaped, cells)) + " |"
 
 
-def plain(text: str) -> str:
-    """Text that Markdown shows as it is."""
+def _escaped(text: str) -> str:
+    """Escapes text so that Markdown shows it as it is."""
     return re.sub(
         r"[\\`*\[\]<>|#!&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", re.sub(r"[\s\x00-\x1f]+", " ", text)
     )

@@ -1,11 +1,11 @@
-"""What a write reports."""
+"""The result of an export, and its summary."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal, Self
 
-from haulage.exports import sidecars as companions
 from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import Manifest
 from haulage.exports.update.changes import Changes
@@ -18,11 +18,20 @@ from haulage.source import NOT_NAMED
 from haulage.storage import Store
 
 TABLES_SHOWN = 20
+_SIDECAR_NOUNS = {
+    "document": "document",
+    "document list": "document list",
+    "spreadsheet": "spreadsheet",
+    "index": "index file",
+    "schema": "schema file",
+}
 Status = Literal["written", "updated", "current", "planned"]  # current: the destination held this already
 
 
 @dataclass
 class TableResult:
+    """What an export wrote of one table, or would write."""
+
     name: str
     rows: int | None  # in a dry run, an estimate if the source has one
     bytes: int = 0
@@ -37,6 +46,7 @@ class TableResult:
 
     @classmethod
     def of(cls, table: Table, files: Sequence[DataFile], dest: Store) -> Self:
+        """Describes a table that was written as these files."""
         return cls(
             table.label,
             sum(file.rows for file in files),
@@ -48,6 +58,8 @@ class TableResult:
 
 @dataclass(kw_only=True)
 class ExportResult(Result):
+    """What an export wrote, or in a dry run would write."""
+
     dest: str
     status: Status
     rows: int = field(init=False)
@@ -71,6 +83,7 @@ class ExportResult(Result):
     def of_manifest(
         cls, dest: Store, manifest: Manifest, status: Status, kept: int = 0, notes: Sequence[str] = ()
     ) -> Self:
+        """Describes the export that a manifest lists."""
         tables = [TableResult.of(entry.definition, entry.files, dest) for entry in manifest.tables]
         return cls(
             dest=dest.url(),
@@ -78,14 +91,14 @@ class ExportResult(Result):
             kept=kept,
             tables=tables,
             left_out=manifest.left_out,
-            notes=[*notes, *companions.summary(manifest), *_one_way(manifest)],
+            notes=[*notes, *_sidecar_notes(manifest), *_unrestorable_notes(manifest)],
         )
 
     @classmethod
     def planned(
         cls, dest: str, writes: Sequence[TableWrite], selected: ReadPlan, tried: Manifest | None = None
     ) -> Self:
-        """`tried` is the manifest that a dry run of an update came to."""
+        """Describes a dry run. For an update, `tried` is the manifest that it would publish."""
         rows = {entry.name: entry.rows for entry in tried.tables} if tried else {}
         tables = [
             TableResult(
@@ -128,56 +141,63 @@ class ExportResult(Result):
         return self
 
     def summary(self) -> list[str]:
-        tables = count(len(self.tables), "table")
-        if self.status == "planned":
-            rows = [
-                (
-                    t.name,
-                    ""
-                    if t.rows is None
-                    else f"{'' if t.why or t.added is not None else 'about '}{count(t.rows, 'row')}",
-                    t.plan or "",
-                    t.why or "",
-                )
-                for t in self.tables
-            ]
-            lines = [f"Would export {tables} to {self.dest}", *aligned(rows, right=[1])]
-        else:
-            what = f"{count(self.rows, 'row')} of {tables} in {count(self.files, 'file')}, {byte_size(self.bytes)}"
-            is_new = self.status != "current"
-            lines = [
-                {
-                    "written": f"Exported {what}, to {self.dest} ({self.seconds:.1f} s)",
-                    "updated": f"Updated {self.dest}, which holds {what} ({self.seconds:.1f} s)",
-                    "current": f"Already done: {self.dest} holds {what}",
-                }[self.status]
-            ]
-            if self.kept or self.status == "updated":
-                lines.append(
-                    f"Wrote {count(self.files - self.kept, 'file')}, and kept {self.kept:,} from before"
-                )
-            if is_new and 1 < len(self.tables) <= TABLES_SHOWN:
-                lines += aligned(
-                    [(t.name, count(t.rows or 0, "row"), byte_size(t.bytes)) for t in self.tables], [1, 2]
-                )
+        lines = self._plan_lines() if self.status == "planned" else self._outcome_lines()
         if self.status in ("updated", "planned"):
             lines += self._change_lines()
         if as_text := [f"{table.name}.{name}" for table in self.tables for name in table.text_columns]:
             lines.append(f"Written as text, to stay exact: {some(as_text)}")
         return [*lines, *self.notes, *left_out_lines(self.left_out)]
 
+    def _plan_lines(self) -> list[str]:
+        rows = [
+            (table.name, _planned_rows(table), table.plan or "", table.why or "") for table in self.tables
+        ]
+        return [f"Would export {count(len(self.tables), 'table')} to {self.dest}", *aligned(rows, right=[1])]
+
+    def _outcome_lines(self) -> list[str]:
+        tables, files = count(len(self.tables), "table"), count(self.files, "file")
+        what = f"{count(self.rows, 'row')} of {tables} in {files}, {byte_size(self.bytes)}"
+        headlines = {
+            "written": f"Exported {what}, to {self.dest} ({self.seconds:.1f} s)",
+            "updated": f"Updated {self.dest}, which holds {what} ({self.seconds:.1f} s)",
+            "current": f"Already done: {self.dest} holds {what}",
+        }
+        lines = [headlines[self.status]]
+        if self.kept or self.status == "updated":
+            lines.append(f"Wrote {count(self.files - self.kept, 'file')}, and kept {self.kept:,} from before")
+        if self.status != "current" and 1 < len(self.tables) <= TABLES_SHOWN:
+            rows = [(t.name, count(t.rows or 0, "row"), byte_size(t.bytes)) for t in self.tables]
+            lines += aligned(rows, right=[1, 2])
+        return lines
+
     def _change_lines(self) -> list[str]:
         changed = [table for table in self.tables if table.added or table.changed or table.removed]
         lines = [f"  {table.name}: {_counts(table)}" for table in changed[:TABLES_SHOWN]]
         heading = "Rows that would be touched" if self.status == "planned" else "Rows"
         if self.added is None:
-            return lines and [f"{heading}, where they could be counted:", *lines]
-        return [f"{heading}: {_counts(self)}", *(lines if len(self.tables) > 1 else ())]
+            return [f"{heading}, where they could be counted:", *lines] if lines else []
+        total = f"{heading}: {_counts(self)}"
+        return [total, *lines] if len(self.tables) > 1 else [total]
 
 
-def _one_way(manifest: Manifest) -> list[str]:
+def _sidecar_notes(manifest: Manifest) -> list[str]:
+    graphs = [file for file in manifest.other_files if file.kind == "graph"]
+    parts = [f"a graph of {count(file.details.get('triples', 0), 'triple')}" for file in graphs]
+    kinds = Counter(file.kind for file in manifest.other_files)
+    parts += [count(kinds[kind], noun) for kind, noun in _SIDECAR_NOUNS.items() if kinds[kind]]
+    return [f"Beside the tables: {', '.join(parts)}"] if parts else []
+
+
+def _unrestorable_notes(manifest: Manifest) -> list[str]:
     names = [entry.name for entry in manifest.tables if not entry.restorable]
     return [f"Cannot be imported, since the format's options drop values: {some(names)}"] if names else []
+
+
+def _planned_rows(table: TableResult) -> str:
+    if table.rows is None:
+        return ""
+    is_counted = table.why or table.added is not None
+    return count(table.rows, "row") if is_counted else f"about {count(table.rows, 'row')}"
 
 
 def _counts(of: ExportResult | TableResult) -> str:
@@ -185,7 +205,7 @@ def _counts(of: ExportResult | TableResult) -> str:
 
 
 def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
-    """A table is left unnamed only by someone who named others, and so knows."""
+    """Summary lines for what was left out, by kind. Tables that --table did not name are no news, and are skipped."""
     news = (item for item in left_out if (item.kind, item.reason) != ("table", NOT_NAMED))
     by_kind = groupby(sorted(news, key=lambda item: item.kind), lambda item: item.kind)
     return [f"Not included ({kind}): {some(item.name for item in items)}" for kind, items in by_kind]

@@ -18,7 +18,6 @@ from haulage.execution.context import Context
 from haulage.execution.partitioning.segments import folded, segments
 from haulage.execution.partitioning.template import Template, template_of
 from haulage.exports import manifest as manifests
-from haulage.exports import sidecars as companions
 from haulage.exports.data_file import DataFile, without_run
 from haulage.exports.manifest import CHECKSUMS, MANIFEST, README, Manifest, TableEntry
 from haulage.exports.publish import export_folder, plain_files
@@ -27,6 +26,7 @@ from haulage.exports.publish.disk import StandardOutput
 from haulage.exports.publish.trial import Trial
 from haulage.exports.readme import readme
 from haulage.exports.result import ExportResult, TableResult
+from haulage.exports.sidecars import check_sidecars, write_sidecars
 from haulage.exports.unused_options import is_one_file, refuse_ignored, unused_read_options
 from haulage.exports.update.changes import Changes, Version, count_changes
 from haulage.exports.update.kept_schema import fit_schema
@@ -65,7 +65,7 @@ def write_step(
     if back_end_of(write.dest) or write.dest.startswith("waypoint:"):
         raise UsageError(f"{redact(write.dest)} is a database; use haul import to load one")
     is_plain = is_one_file(write) or write.loose
-    companions.check(write, selected, not is_plain, context)
+    check_sidecars(write, selected, not is_plain, context)
     writes = [_one_file(write, selected)] if is_one_file(write) else _table_writes(write, selected)
     refuse_ignored(write, selected, writes)
     if is_plain:
@@ -121,7 +121,7 @@ def _write_export(
             return ExportResult.planned(write.dest, writes, extent.read, manifest).with_changes(
                 changes, updated
             )
-        companions.write_companions(write, extent.held, manifest, publication.store, context)
+        write_sidecars(write, extent.held, manifest, publication.store, context)
         _describe(manifest, publication.store)
         publication.publish(manifest)
     kept = sum(file.kept for table in written for file in table.files)

@@ -12,7 +12,7 @@ from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.exports.reading.source import ExportSource
 from haulage.exports.reading.trust import vet_definitions
-from haulage.exports.sidecars import check_graph, load_graph
+from haulage.exports.sidecars.graph import check_graph, load_graph
 from haulage.job.load import Load
 from haulage.job.options import to_plain
 from haulage.load.import_result import ImportResult

@@ -1,11 +1,11 @@
 """Checks an export: its files first, and then its rows against a source or a target."""
 
 from haulage.execution.context import Context
-from haulage.exports import sidecars as companions
 from haulage.exports.integrity import Damage, definition_damage, find_damage
 from haulage.exports.manifest import MANIFEST, DamagedManifest, Manifest, read_manifest
 from haulage.exports.publish import as_published
 from haulage.exports.publish.unfinished import RunView
+from haulage.exports.sidecars import sidecar_damage
 from haulage.exports.sidecars.graph import graph_is_current, verify_graph
 from haulage.job.verify import Verify
 from haulage.results import count, some
@@ -41,7 +41,7 @@ def verify(request: Verify, context: Context) -> VerifyResult:
 
         tables = check_loaded(store, manifest, request, damaged, context)
     if MANIFEST not in damaged:
-        damage += companions.companion_damage(store, manifest, damaged, context)
+        damage += sidecar_damage(store, manifest, damaged, context)
         graph, graph_notes = verify_graph(store, manifest, request, damaged, context)
         notes += graph_notes
     return VerifyResult(

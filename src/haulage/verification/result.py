@@ -1,4 +1,4 @@
-"""What verify reports."""
+"""The result of verify, and its summary."""
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -21,6 +21,8 @@ _MEANINGS = {
 
 @dataclass
 class PartitionReport:
+    """How many rows differ in one partition."""
+
     values: dict[str, Value]
     changed: int = 0
     missing: int = 0
@@ -29,6 +31,8 @@ class PartitionReport:
 
 @dataclass
 class TableReport:
+    """How one table of the export compares with the source or target."""
+
     name: str
     compared: bool = True
     rows: int = 0  # in the export
@@ -42,6 +46,7 @@ class TableReport:
     notes: list[str] = field(default_factory=list)
 
     def record(self, found: Differences, partition_names: Sequence[str]) -> None:
+        """Fills in the counts and examples from a comparison."""
         self.rows, self.other_rows, self.examples = found.our_rows, found.their_rows, found.examples
         totals = sum(found.counts.values(), Counter())
         self.changed, self.missing, self.extra = (totals[kind] for kind in KINDS)
@@ -55,6 +60,7 @@ class TableReport:
 
     @property
     def differs(self) -> bool:
+        """Whether any difference was found."""
         return bool(self.missing or self.extra or self.changed or self.problems)
 
 
@@ -64,11 +70,12 @@ def mismatched(name: str, problem: str) -> TableReport:
 
 
 def unproved(name: str, reason: str) -> TableReport:
+    """The report of a table that could not be compared."""
     return TableReport(name, compared=False, notes=[f"not compared, since {reason}"])
 
 
 def uncomparable(entry: TableEntry, damaged: Container[str]) -> TableReport | None:
-    """The report of a table whose rows cannot be read."""
+    """The report of a table whose exported rows cannot be read, or None if they can."""
     if any(file.path in damaged for file in entry.files):
         return unproved(entry.name, "some of its files are damaged")
     if not entry.restorable:
@@ -78,6 +85,8 @@ def uncomparable(entry: TableEntry, damaged: Container[str]) -> TableReport | No
 
 @dataclass(kw_only=True)
 class VerifyResult(Result):
+    """What verify found. It is true if the export is intact and all that was asked for matches."""
+
     export: str
     ok: bool = field(init=False)
     files: int = 0
@@ -97,7 +106,10 @@ class VerifyResult(Result):
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.ok else 3 if self._differs else 1
+        """0 if all is well, 3 for damage or a difference, and 1 if something could not be compared."""
+        if self.ok:
+            return 0
+        return 3 if self._differs else 1
 
     @property
     def _differs(self) -> bool:
@@ -138,7 +150,8 @@ class VerifyResult(Result):
                 f"{name} is {_shown(ours)} in the export and {_shown(theirs)} in the {self.compared_with}"
                 for name, (ours, theirs) in example.columns.items()
             )
-            yield f"    {example.kind}: {_pairs(example.key)}{changes and ': '}{changes}"
+            line = f"    {example.kind}: {_pairs(example.key)}"
+            yield f"{line}: {changes}" if changes else line
 
     def _counts(self, report: TableReport | PartitionReport) -> str:
         meanings = _MEANINGS[self.compared_with or "source"]

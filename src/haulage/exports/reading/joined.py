@@ -22,7 +22,10 @@ _CONSTRAINTS = ("unique_keys", "foreign_keys", "checks", "indexes")
 
 
 class JoinedExports(ExportSource):
-    """An `ExportSource`, so that the SQL that its manifests record is trusted no more than one export's."""
+    """Reads several exports as one.
+
+    It is an `ExportSource`, so that the SQL in its manifests is trusted no more than one export's.
+    """
 
     def __init__(
         self, exports: Sequence[ExportSource], read: Read, beside: Sequence[LeftOut], doubt: Coverage | None
@@ -42,7 +45,7 @@ class JoinedExports(ExportSource):
             ]
             self.manifest = msgspec.structs.replace(self.manifest, other_files=[])
 
-    def _having(self, label: str) -> list[ExportSource]:
+    def _exports_with(self, label: str) -> list[ExportSource]:
         return [export for export in self.exports if label in export.entries]
 
     def catalog(self) -> Catalog:
@@ -55,7 +58,7 @@ class JoinedExports(ExportSource):
             if not (item.kind == "table" and item.name in held)
         ]
         return Catalog(
-            tuple(_joined(label, self._having(label)) for label in self._labels),
+            tuple(_joined_table(label, self._exports_with(label)) for label in self._labels),
             _joined_enums([enum for manifest in manifests for enum in manifest.enums]),
             tuple({domain.name: domain for manifest in manifests for domain in manifest.domains}.values()),
             _furthest([sequence for manifest in manifests for sequence in manifest.sequences]),
@@ -65,7 +68,7 @@ class JoinedExports(ExportSource):
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         parts: list[Part] = []
         rows = 0
-        for export in self._having(table.label):
+        for export in self._exports_with(table.label):
             definition = export.entries[table.label].definition
             own = tuple(column for column in table.columns if column.name in definition.names)
             # One column is read in any case, to count the rows.
@@ -74,23 +77,24 @@ class JoinedExports(ExportSource):
             if own == table.columns:
                 parts += scan.parts
             else:
-                parts += [_Padded(part, table, export.store.url()) for part in scan.parts]
+                parts += [_WithAbsentColumns(part, table, export.store.url()) for part in scan.parts]
         return Scan(table, parts, rows)
 
     def absent_columns(self, table: Table) -> dict[tuple[str, str | None], set[str]]:
-        """As `FileSource.absent_columns`, where the file is an export's folder."""
+        """The columns that each export lacks, by its URL. Exports that lack none are omitted."""
         names = {
-            e.store.url(): set(e.entries[table.label].definition.names) for e in self._having(table.label)
+            e.store.url(): set(e.entries[table.label].definition.names)
+            for e in self._exports_with(table.label)
         }
         every = set().union(*names.values())
         return {(url, None): every - own for url, own in names.items() if own != every}
 
     def coverage(self, table: Table) -> Coverage:
-        coverage = _union([export.coverage(table) for export in self._having(table.label)])
+        coverage = _union([export.coverage(table) for export in self._exports_with(table.label)])
         return self._doubt if self._doubt and not coverage.is_incomplete else coverage
 
     def doubt(self, table: Table) -> str | None:
-        """As `FileSource.doubt`."""
+        """Why the table may have rows outside these exports; None if it has none."""
         return self._doubt.unknown if self._doubt and self._doubt.is_incomplete else None
 
     def moment(self) -> dict[str, Any]:
@@ -98,8 +102,8 @@ class JoinedExports(ExportSource):
 
 
 @dataclass(frozen=True)
-class _Padded:
-    """The rows of an export that lacks some of the table's columns."""
+class _WithAbsentColumns:
+    """A part of an export that lacks some of the table's columns, with NULLs for them."""
 
     part: Part
     table: Table
@@ -118,8 +122,8 @@ class _Padded:
             yield batch_of(arrays, self.table.arrow_schema, len(batch))
 
 
-def _joined(label: str, exports: Sequence[ExportSource]) -> Table:
-    """Every column that any export has, and the constraints that all of them have."""
+def _joined_table(label: str, exports: Sequence[ExportSource]) -> Table:
+    """A definition with every column that any export has, and the constraints that all of them have."""
     tables = [export.entries[label].definition for export in exports]
     columns: dict[str, Column] = {}
     for export, table in zip(exports, tables, strict=True):
@@ -130,9 +134,7 @@ def _joined(label: str, exports: Sequence[ExportSource]) -> Table:
             if (earlier.type, earlier.form) != (column.type, column.form):
                 now, before = (c.source_type or type_name(c.type) for c in (column, earlier))
                 raise _mismatch(export, f"{label}.{column.name} is {now}, and not {before}")
-            if (
-                earlier.source_type != column.source_type
-            ):  # as varchar(10) and varchar(20): neither may fit all
+            if earlier.source_type != column.source_type:  # neither type may hold the other's values
                 column = replace(column, source_type="")
             is_everywhere = all(column.name in other.names for other in tables)
             columns[column.name] = replace(
@@ -158,7 +160,7 @@ def _mismatch(export: ExportSource, problem: str) -> DataError:
 
 
 def _joined_enums(enums: Sequence[schema.Enum]) -> tuple[schema.Enum, ...]:
-    """In the order of the version that has the most labels."""
+    """Each enum with the labels of all its versions, in the order of the version that has the most."""
     labels: dict[str, dict[str, None]] = {}
     for enum in sorted(enums, key=lambda enum: -len(enum.labels)):
         labels.setdefault(enum.name, {}).update(dict.fromkeys(enum.labels))

@@ -12,7 +12,7 @@ from haulage.storage.local import LocalStore
 
 
 def follow_links(listing: Listing) -> None:
-    """Give each such file, and each such location, its real path."""
+    """Replaces each path in the listing that leads into an export through a link with its real path."""
     real_folder = cache(os.path.realpath)
 
     @cache

@@ -24,6 +24,7 @@ from haulage.exports.manifest import (
 )
 from haulage.exports.publish import as_published, is_litter, refuse_unfinished
 from haulage.exports.publish.unfinished import RUNS
+from haulage.exports.reading.joined import JoinedExports
 from haulage.exports.reading.links import follow_links
 from haulage.exports.reading.source import ExportSource, damaged, open_export
 from haulage.file_source import ELSEWHERE, ExportedFiles
@@ -102,18 +103,18 @@ class ListedExports:
                     raise DataError(f"{archive} holds an export; unpack it first, so that it can be checked")
 
     def open_whole(self, read: Read, context: Context, glance: bool) -> Source:
-        """The whole exports as one source, once each has passed its checks."""
-        from haulage.exports.reading.joined import JoinedExports
-
-        omissions = self._beside_whole()
+        """Checks the whole exports, and opens them as one source."""
+        omissions = self._omissions_beside_whole()
         exports = [
             open_export(replace(read, source=store.url(), tables=(), exclude=()), context, glance)
             for store in self.whole
         ]
-        return JoinedExports(exports, read, self.listing.exclusions.left_out(omissions), _doubt(omissions))
+        return JoinedExports(
+            exports, read, self.listing.exclusions.left_out(omissions), _coverage_despite(omissions)
+        )
 
-    def _beside_whole(self) -> list[Omission]:
-        """All else that the source names. Plain files that hold rows are refused: they are read another way."""
+    def _omissions_beside_whole(self) -> list[Omission]:
+        """Lists all that the source names beside whole exports. Plain files that hold rows are refused."""
         listing = self.listing
         loose = [found for found in listing.files if not _is_in(found, self.whole)]
         if rows := [found.file.url for found in loose if could_hold_rows(found)]:
@@ -139,7 +140,7 @@ class ListedExports:
         for store in self.partly:
             inside = [found for found in self.listing.files if _is_in(found, [store])]
             try:
-                source = _unchecked(store)
+                source = _open_unchecked(store)
             except DamagedManifest:
                 source = None
             if source:
@@ -147,7 +148,7 @@ class ListedExports:
             else:
                 urls = frozenset(found.file.url for found in inside)
                 exported.append(ExportedFiles(store.url(), urls, Coverage()))
-                self._pass_over(inside, {store.url(path) for path in _BOOKKEEPING})
+                self._skip(inside, {store.url(path) for path in _BOOKKEEPING})
         if not self.listing.files:
             export = self.partly[0].url()
             raise HaulageError(f"the source names no data file of the export {export}; name that folder")
@@ -181,16 +182,16 @@ class ListedExports:
             damage += [item for items in context.run(tasks) for item in items]
         if damage:
             raise damaged(store, damage, "; to read its files as they are, copy them out of it")
-        companions = {*_BOOKKEEPING, *(file.path for file in manifest.other_files), *pending}
+        sidecars = {*_BOOKKEEPING, *(file.path for file in manifest.other_files), *pending}
         if any(isinstance(file, DataFile) for file in named):
-            self._pass_over(inside, set(map(store.url, companions)))
+            self._skip(inside, set(map(store.url, sidecars)))
         else:
-            self._pass_over(inside, set(map(store.url, _BOOKKEEPING)))
+            self._skip(inside, set(map(store.url, _BOOKKEEPING)))
         self._describe(source)
         return [_exported_files(source, entry) for entry in manifest.tables]
 
     def _describe(self, source: ExportSource) -> None:
-        """Give each of the export's data files what the manifest records, so that it is read as it was written."""
+        """Attaches the manifest's record to each data file, so that it is read as it was written."""
         records: dict[str, Recorded] = {}
         for entry in source.manifest.tables:
             recorded = Recorded(entry.definition, entry.file_output, entry.restorable)
@@ -200,8 +201,8 @@ class ListedExports:
             for found in self.listing.files
         ]
 
-    def _pass_over(self, inside: Sequence[Found], urls: set[str]) -> None:
-        """Unless it is asked for by its own name."""
+    def _skip(self, inside: Sequence[Found], urls: set[str]) -> None:
+        """Takes these files off the listing, unless the source is one file, asked for by name."""
         listing = self.listing
         if listing.is_one_file:
             return
@@ -224,7 +225,7 @@ def _exported_files(source: ExportSource, entry: TableEntry) -> ExportedFiles:
     )
 
 
-def _doubt(omissions: Sequence[Omission]) -> Coverage | None:
+def _coverage_despite(omissions: Sequence[Omission]) -> Coverage | None:
     """What the exports' tables stand for, if something that was left out beside them may hold their rows."""
     coverage = None
     for omission in omissions:
@@ -242,7 +243,7 @@ def _doubt(omissions: Sequence[Omission]) -> Coverage | None:
 
 
 def _with_parents(url: str) -> Iterator[str]:
-    """Up to the bucket, or to just below the root of a disk."""
+    """Yields a folder and its parents, up to the bucket or to just below the root of a disk."""
     while url and not url.endswith((":/", ":")):
         yield url
         if url.endswith("/.."):  # what comes before is no parent
@@ -266,8 +267,8 @@ def _is_or_was_export(store: Store) -> bool:
     return False
 
 
-def _unchecked(store: Store) -> ExportSource | None:
-    """None if the manifest is lost."""
+def _open_unchecked(store: Store) -> ExportSource | None:
+    """Opens an export without checking its files. None if its manifest is lost."""
     if not has_manifest(store):
         return None
     return ExportSource(store, read_manifest(store)[0], Read(source=store.url()))

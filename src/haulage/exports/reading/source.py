@@ -26,6 +26,8 @@ _STORED_PART_BYTES = PART_BYTES // 8  # files are mostly compressed
 
 
 class ExportSource:
+    """Reads the tables of one export, whose files the caller has checked."""
+
     filters = False
     is_one = True  # `manifest` describes all of it
 
@@ -55,7 +57,7 @@ class ExportSource:
 
 
 def open_export(read: Read, context: Context, glance: bool) -> ExportSource:
-    """Refuses a damaged export before a row of it is used. For a `glance`, its files are only listed."""
+    """Opens an export, and refuses it if it is damaged. For a `glance`, its files are listed and not read."""
     store = open_store(read.source, read.source_credentials)
     manifest, text = read_manifest(store)
     published = as_published(store, manifest)
@@ -69,13 +71,14 @@ def open_export(read: Read, context: Context, glance: bool) -> ExportSource:
 
 
 def damaged(store: Store, damage: Sequence[Damage], advice: str = "") -> DataError:
+    """The error for an export with this damage."""
     problems = some((f"{item.path} is {item.problem}" for item in damage), 3)
     return DataError(f"the export {store.url()} is damaged: {problems}{advice}")
 
 
 @dataclass(frozen=True)
 class _StoredFiles:
-    """Files, one after another, or one share of a large file."""
+    """A part made of whole files, one after another, or of one share of a large file."""
 
     store: Store
     files: Sequence[DataFile]
@@ -106,7 +109,7 @@ class _StoredFiles:
 
 
 def stored_scan(store: Store, entry: TableEntry, table: Table) -> Scan:
-    """`table` is the entry's definition, perhaps with fewer columns."""
+    """A scan of an exported table's files. `table` is the entry's definition, perhaps with fewer columns."""
     if not entry.restorable:
         raise HaulageError(
             f"{entry.name} was written as {entry.file_output.format}, which does not read back exactly"
@@ -120,6 +123,7 @@ def stored_scan(store: Store, entry: TableEntry, table: Table) -> Scan:
         if len(shares) < 2:
             parts.append(stored)
         else:
-            parts += [replace(stored, files=bundle[:-1])] if len(bundle) > 1 else []
+            if len(bundle) > 1:
+                parts.append(replace(stored, files=bundle[:-1]))
             parts += [replace(stored, files=bundle[-1:], share=share) for share in shares]
     return Scan(table, parts, entry.rows)

@@ -1,4 +1,4 @@
-"""Documents, named by their SHA-256: each is listed, and included where its content is at hand."""
+"""Documents that a table's rows point to. Each is listed by its SHA-256, and copied if its content is available."""
 
 import re
 import shutil
@@ -12,7 +12,7 @@ from haulage.errors import DataError, UsageError
 from haulage.execution.partitioning.segments import segment
 from haulage.exports.integrity import Damage
 from haulage.exports.manifest import Manifest
-from haulage.exports.sidecars.sheets import exported_feed, refuse_withheld, reshaped
+from haulage.exports.sidecars.sheets import exported_plan, refuse_withheld, second_reading
 from haulage.exports.sidecars.writer import SidecarWriter, digest_of
 from haulage.job.scope import DocumentFiles
 from haulage.plan.parts import counted
@@ -28,46 +28,51 @@ _FOLDER = "documents"
 _LISTED = (Column("sha256", TEXT), Column("content_included", pa.bool_()))
 
 
-def listing_feed(table: str, files: DocumentFiles, selected: ReadPlan) -> TablePlan:
-    """With --allow-secret, the content or path may be a withheld column, which the table then need not repeat."""
-    feed = exported_feed(table, selected)
-    user = f"the documents of {feed.label}"
+def listing_plan(table: str, files: DocumentFiles, selected: ReadPlan) -> TablePlan:
+    """Checks the options for a table's documents, and returns the plan that reads their columns.
+
+    With --allow-secret, the content or path may be a withheld column, which the table then need not repeat.
+    """
+    plan = exported_plan(table, selected)
+    user = f"the documents of {plan.label}"
     if files.columns:
-        refuse_withheld(quote_all(files.columns), feed, selected, user)
+        refuse_withheld(quote_all(files.columns), plan, selected, user)
     for name in filter(None, (files.sha256, files.content, files.file)):
-        name = feed.stored.column(name).name
-        if name in selected.withheld.allowed.get(feed.label, ()):
+        name = plan.stored.column(name).name
+        if name in selected.withheld.allowed.get(plan.label, ()):
             continue
-        if name in (*feed.selection.excluded, *masked(feed)):
+        if name in (*plan.selection.excluded, *masked(plan)):
             raise UsageError(
-                f"{user} would show {feed.label}.{name}, which is excluded. "
-                f"If it is to be there and not in the table, add --allow-secret {feed.label}.{name}"
+                f"{user} would show {plan.label}.{name}, which is excluded. "
+                f"If it is to be there and not in the table, add --allow-secret {plan.label}.{name}"
             )
-        selected.withheld.check([(feed.stored, name)], user)
+        selected.withheld.check([(plan.stored, name)], user)
     given = [name for name in (files.sha256, files.content, files.file, *files.columns) if name]
-    names = [feed.stored.column(name).name for name in given]
-    if files.content and feed.stored.column(files.content).type not in (pa.binary(), TEXT):
-        raise UsageError(f"{feed.label}.{files.content} holds neither bytes nor text, so it is no document")
-    return reshaped(feed, quote_all(dict.fromkeys(names)))
+    names = [plan.stored.column(name).name for name in given]
+    if files.content and plan.stored.column(files.content).type not in (pa.binary(), TEXT):
+        raise UsageError(f"{plan.label}.{files.content} holds neither bytes nor text, so it is no document")
+    return second_reading(plan, quote_all(dict.fromkeys(names)))
 
 
-def write_documents(table: str, files: DocumentFiles, selected: ReadPlan, adder: SidecarWriter) -> None:
-    feed = listing_feed(table, files, selected)
+def write_documents(table: str, files: DocumentFiles, selected: ReadPlan, writer: SidecarWriter) -> None:
+    """Adds a table's documents to the export, with a CSV file that lists them."""
+    plan = listing_plan(table, files, selected)
 
     def write(scan: Scan) -> None:
         own = [column.name for column in _LISTED]
         shown = [column for column in map(scan.table.column, files.columns) if column.name not in own]
         listing = Table(_FOLDER, (*_LISTED, *shown))
-        pieces = _Collector(files, scan.table, adder).listed(scan, listing)
-        adder.add_csv(
-            listing, pieces, f"{_FOLDER}/{segment(feed.label)}.csv", "document list", table=feed.label
+        pieces = _DocumentCollector(files, scan.table, writer).listed(scan, listing)
+        writer.add_csv(
+            listing, pieces, f"{_FOLDER}/{segment(plan.label)}.csv", "document list", table=plan.label
         )
 
-    adder.context.progress.stage(f"{feed.label}: documents", None)
-    feed.consume(write)
+    writer.context.progress.stage(f"{plan.label}: documents", None)
+    plan.consume(write)
 
 
-def misnamed(manifest: Manifest) -> list[Damage]:
+def misnamed_documents(manifest: Manifest) -> list[Damage]:
+    """The documents whose file names are not their checksums."""
     return [
         Damage(file.path, "changed: its name is not its checksum")
         for file in manifest.other_files
@@ -75,13 +80,15 @@ def misnamed(manifest: Manifest) -> list[Damage]:
     ]
 
 
-class _Collector:
-    def __init__(self, files: DocumentFiles, table: Table, adder: SidecarWriter) -> None:
-        self.table, self.adder = table, adder
+class _DocumentCollector:
+    """Copies each row's document into the export, once for each distinct content."""
+
+    def __init__(self, files: DocumentFiles, table: Table, writer: SidecarWriter) -> None:
+        self.table, self.writer = table, writer
         names = {role: getattr(files, role) for role in ("sha256", "content", "file")}
         self.names = {role: table.column(name).name for role, name in names.items() if name}
         self.folder = files.folder or ""
-        self.included = {file.sha256 for file in adder.manifest.other_files if file.kind == "document"}
+        self.included = {file.sha256 for file in writer.manifest.other_files if file.kind == "document"}
 
     def listed(self, scan: Scan, listing: Table) -> Iterator[pa.Table]:
         for batch in counted(scan.batches()):
@@ -94,25 +101,25 @@ class _Collector:
     def _document(
         self, sha256: Any = None, content: bytes | str | None = None, file: Any = None
     ) -> tuple[str | None, bool]:
-        """Its checksum, and whether its content is included."""
+        """Includes one row's document if it can. Returns its checksum, and whether its content is included."""
         expected = None if sha256 is None else self._digest(sha256)
         if content is None and file is None:
             return expected, False
-        draft = self.adder.draft()
+        scratch_file = self.writer.scratch_file()
         if content is None:
-            self._fetch(str(file), draft)
+            self._fetch(str(file), scratch_file)
         else:
-            draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        digest = digest_of(draft)
+            scratch_file.write_bytes(content.encode() if isinstance(content, str) else content)
+        digest = digest_of(scratch_file)
         if expected not in (None, digest):
             raise DataError(
                 f"{self.table.label}: {file or 'the content'} has the SHA-256 {digest}, and its row says "
                 f"{expected}. Correct one of them, or only list the documents"
             )
         if digest in self.included:
-            draft.unlink()
+            scratch_file.unlink()
         else:
-            self.adder.add(draft, f"{_FOLDER}/{digest}", "document")
+            self.writer.add(scratch_file, f"{_FOLDER}/{digest}", "document")
             self.included.add(digest)
         return digest, True
 
@@ -122,7 +129,7 @@ class _Collector:
             raise DataError(f"{self.table.label}.{self.names['sha256']}: {value!r:.80} is not a SHA-256")
         return text
 
-    def _fetch(self, path: str, draft: Path) -> None:
+    def _fetch(self, path: str, scratch_file: Path) -> None:
         place = f"{self.table.label}.{self.names['file']}"
         if is_url(self.folder):
             is_inside = {"", ".", ".."}.isdisjoint(path.split("/"))
@@ -131,7 +138,7 @@ class _Collector:
         if not is_inside:
             raise DataError(f"{place}: the path {path!r} leads outside {self.folder}")
         try:
-            with open_store(self.folder).open(path) as file, draft.open("wb") as copy:
+            with open_store(self.folder).open(path) as file, scratch_file.open("wb") as copy:
                 shutil.copyfileobj(file, copy)
         except (FileNotFoundError, IsADirectoryError):
             raise DataError(

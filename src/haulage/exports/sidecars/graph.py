@@ -17,7 +17,7 @@ from haulage.selection import ReadPlan
 from haulage.storage import Store
 
 if TYPE_CHECKING:
-    from haulage.exports.sidecars.graph_stores import Graph
+    from haulage.exports.sidecars.graph_stores import GraphStore
     from haulage.scope.patterns import Texts
 
 _PATH, _KIND = "graph/default.ttl", "graph"
@@ -25,18 +25,20 @@ _TRIPLES_PER_WRITE = 20_000
 _EXAMPLES = 3
 
 
-def open_graph(location: str, context: Context, writing: bool = False) -> Graph:
+def open_graph(location: str, context: Context, writing: bool = False) -> GraphStore:
+    """Opens the graph store at a URL or in a folder."""
     for module in ("pyoxigraph", "httpx"):
         import_extra(module, "graph")
-    from haulage.exports.sidecars.graph_stores import Endpoint, Folder
+    from haulage.exports.sidecars.graph_stores import OxigraphFolder, SparqlEndpoint  # an optional extra
 
     is_endpoint = location.lower().startswith(("http://", "https://"))
-    return Endpoint(location, context.scratch) if is_endpoint else Folder(location, writing)
+    return SparqlEndpoint(location, context.scratch) if is_endpoint else OxigraphFolder(location, writing)
 
 
-def export_graph(location: str, subjects: Texts | None, adder: SidecarWriter) -> None:
-    graph, draft, total = open_graph(location, adder.context), adder.draft(), 0
-    from haulage.exports.sidecars import triples
+def export_graph(location: str, subjects: Texts | None, writer: SidecarWriter) -> None:
+    """Adds the store's triples to the export: those about `subjects`, or else all."""
+    graph, scratch_file, total = open_graph(location, writer.context), writer.scratch_file(), 0
+    from haulage.exports.sidecars import triples  # an optional extra
 
     def counted() -> Iterator[Any]:
         nonlocal total
@@ -44,21 +46,24 @@ def export_graph(location: str, subjects: Texts | None, adder: SidecarWriter) ->
             total += 1
             yield triple
 
-    adder.context.progress.stage("graph", None)
-    triples.write_turtle(counted(), draft)
+    writer.context.progress.stage("graph", None)
+    triples.write_turtle(counted(), scratch_file)
     if subjects and not total:
         raise HaulageError(
             f"no subject in {redact(location)} fits {', '.join(subjects.spelled()[:_EXAMPLES])}; "
             "correct --graph-subject, or drop --graph"
         )
     chosen = {"prefixes": sorted(subjects.prefixes), "subjects": sorted(subjects.exact)} if subjects else {}
-    adder.add(draft, _PATH, _KIND, triples=total, **chosen)
+    writer.add(scratch_file, _PATH, _KIND, triples=total, **chosen)
 
 
 def verify_graph(
     store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
 ) -> tuple[list[str], list[str]]:
-    """Differences, and notes. Only the user names the store: the manifest's URL is never contacted."""
+    """Compares the export's graph with a store. Returns the differences, and notes for the summary.
+
+    Only the user names the store: the manifest's URL is never contacted.
+    """
     if not request.graph:
         is_expected = _has_graph(manifest) and (request.against is not None or request.loaded)
         return [], ["The graph was not compared; add --graph URL to compare it"] if is_expected else []
@@ -66,9 +71,9 @@ def verify_graph(
     if file.path in damaged:
         return [], ["The graph was not compared, since the export is damaged"]
     differences = _differences(store, manifest, request.graph, context, bool(request.loaded))
-    return differences, [] if differences else [
-        f"The graph store {'holds' if request.loaded else 'matches'} the export's graph"
-    ]
+    if differences:
+        return differences, []
+    return [], [f"The graph store {'holds' if request.loaded else 'matches'} the export's graph"]
 
 
 def _differences(
@@ -77,12 +82,14 @@ def _differences(
     """How the store differs from the export, within its subjects. `loaded` allows the store to hold more."""
     file = _graph_file(manifest, store)
     graph = open_graph(location, context)
-    from haulage.exports.sidecars import triples
+    from haulage.exports.sidecars import triples  # an optional extra
 
-    with triples.Tally(graph, _subjects(file), context.scratch) as tally:
-        sides = {"only in the export": triples.summed(tally.lacking(_exported(store, file)), _EXAMPLES)}
+    with triples.StoredTriples(graph, _subjects(file), context.scratch) as stored:
+        sides = {
+            "only in the export": triples.count_triples(stored.lacking(_exported(store, file)), _EXAMPLES)
+        }
         if not loaded:
-            sides["only in the store"] = triples.summed(tally.unmatched(), _EXAMPLES)
+            sides["only in the store"] = triples.count_triples(stored.unmatched(), _EXAMPLES)
     return [
         f"{count(total, 'triple')} {side}, such as {'; '.join(examples)}"
         for side, (total, examples) in sides.items()
@@ -91,6 +98,7 @@ def _differences(
 
 
 def graph_is_current(store: Store, manifest: Manifest, selected: ReadPlan, context: Context) -> bool:
+    """Whether the read would give the graph that the export has."""
     if not selected.read.graph:
         return True
     same_subjects = _subjects(_graph_file(manifest, store)) == selected.subjects
@@ -98,7 +106,7 @@ def graph_is_current(store: Store, manifest: Manifest, selected: ReadPlan, conte
 
 
 def check_graph(selected: ReadPlan, context: Context) -> None:
-    """Before an import writes anything: there is a graph to load, and a store to take it."""
+    """Checks, before an import writes anything, that there is a graph to load and a store to take it."""
     if selected.read.graph:
         if not isinstance(source := selected.source, ExportSource):
             raise UsageError("--graph loads the graph of an export, and the source is not one")
@@ -107,7 +115,7 @@ def check_graph(selected: ReadPlan, context: Context) -> None:
 
 
 def load_graph(selected: ReadPlan, context: Context) -> list[str]:
-    """Adds what the store lacks, so a rerun finishes a load that was cut short. Returns a summary."""
+    """Adds the triples that the store lacks, so a rerun finishes an interrupted load. Returns summary lines."""
     source, location = selected.source, selected.read.graph
     if not isinstance(source, ExportSource) or not _has_graph(source.manifest):
         return []
@@ -115,15 +123,15 @@ def load_graph(selected: ReadPlan, context: Context) -> list[str]:
         return ["The export's graph was not loaded; add --graph URL to load it"]
     file = _graph_file(source.manifest, source.store)
     graph = open_graph(location, context, writing=True)
-    from haulage.exports.sidecars import triples
+    from haulage.exports.sidecars import triples  # an optional extra
 
     context.progress.stage("graph", None)
     added, waiting = 0, list[Any]()
-    with triples.Tally(graph, _subjects(file), context.scratch) as tally:
-        for unit in tally.lacking(triples.about(_exported(source.store, file), selected.subjects)):
-            added += len(unit)
+    with triples.StoredTriples(graph, _subjects(file), context.scratch) as stored:
+        for component in stored.lacking(triples.about(_exported(source.store, file), selected.subjects)):
+            added += len(component)
             if not context.runtime.dry_run:
-                waiting += unit  # whole, since a blank node means nothing outside its request
+                waiting += component  # whole, since a blank node means nothing outside its request
             if len(waiting) >= _TRIPLES_PER_WRITE:
                 graph.add(waiting)
                 waiting = []
@@ -144,14 +152,14 @@ def _graph_file(manifest: Manifest, store: Store) -> OtherFile:
 
 
 def _subjects(file: OtherFile) -> Texts | None:
-    from haulage.scope.patterns import Texts
+    from haulage.scope.patterns import Texts  # which a plain export never loads
 
     prefixes, exact = (frozenset(map(str, file.details.get(name, ()))) for name in ("prefixes", "subjects"))
     return Texts(prefixes, exact) if prefixes or exact else None
 
 
 def _exported(store: Store, file: OtherFile) -> Iterator[Any]:
-    from haulage.exports.sidecars.triples import read_turtle
+    from haulage.exports.sidecars.triples import read_turtle  # an optional extra
 
     try:
         with store.open(file.path) as opened:

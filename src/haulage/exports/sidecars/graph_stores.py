@@ -1,4 +1,4 @@
-"""Where a default graph lives: behind a SPARQL endpoint, or in an Oxigraph folder."""
+"""The stores that hold a default graph: a SPARQL endpoint, or an Oxigraph folder."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,19 +18,24 @@ _TIMEOUT = httpx.Timeout(3600, connect=30)
 _MOST_FILTERS = 200  # the server tries each on every triple
 
 
-class Graph(Protocol):
+class GraphStore(Protocol):
+    """A store's default graph, to read from or add to."""
+
     def check(self) -> None:
-        """Fails unless it can be reached."""
+        """Raises unless the store can be reached."""
 
     def triples(self, subjects: Texts | None) -> Iterator[rdf.Triple]:
-        """At least those of these subjects and of blank nodes, in one reading, so that labels agree."""
+        """Yields at least the triples of these subjects and of blank nodes, in one reading, so that labels agree."""
 
     def add(self, triples: Sequence[rdf.Triple]) -> None:
-        """All or none. Their blank nodes are new ones."""
+        """Adds all of the triples or none. Their blank nodes are new ones."""
 
 
-class Endpoint:
-    """A server's root means its /query and /update, and /query means /update beside it."""
+class SparqlEndpoint(GraphStore):
+    """A store behind a SPARQL endpoint.
+
+    A server's root URL stands for its /query and /update, and /query implies the /update beside it.
+    """
 
     def __init__(self, url: str, scratch: Path) -> None:
         self.shown, self.scratch = redact(url), scratch
@@ -101,8 +106,8 @@ class Endpoint:
         return path, reply.headers.get("content-type", "")
 
 
-class Folder:
-    """Only a store that is being loaded may be new, and it is made by the first write."""
+class OxigraphFolder(GraphStore):
+    """An Oxigraph store on disk. One that is being loaded may be new, and the first write creates it."""
 
     def __init__(self, path: str, writing: bool) -> None:
         self.path, self.writing = Path(path), writing

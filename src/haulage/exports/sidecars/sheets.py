@@ -1,4 +1,4 @@
-"""A second copy of a table's exported rows, for people to open in a spreadsheet."""
+"""Spreadsheets: second copies of a table's exported rows, for people to open."""
 
 from haulage.errors import UsageError
 from haulage.execution.partitioning.template import parse
@@ -15,34 +15,41 @@ _FORMATS = {"csv": "csv-excel", "xlsx": "xlsx"}
 
 
 def spreadsheet(path: str, sheet: Spreadsheet, selected: ReadPlan) -> TableWrite:
+    """Checks a spreadsheet's options, and returns the write that makes it."""
     format = _FORMATS.get(path.rpartition(".")[2].lower())
     if not format or "{" in path:
         raise UsageError(f"the spreadsheet {path!r} needs a plain path that ends in .csv or .xlsx")
-    feed = exported_feed(sheet.table, selected)
+    plan = exported_plan(sheet.table, selected)
     if sheet.columns:
-        refuse_withheld(sheet.columns, feed, selected, f"the spreadsheet {path}")
-    return TableWrite(reshaped(feed, sheet.columns, sheet.order_by), Layout(format=format), parse(path), "")
+        refuse_withheld(sheet.columns, plan, selected, f"the spreadsheet {path}")
+    return TableWrite(
+        second_reading(plan, sheet.columns, sheet.order_by), Layout(format=format), parse(path), ""
+    )
 
 
-def exported_feed(table: str, selected: ReadPlan) -> TablePlan:
-    feeds = {feed.label: feed for feed in selected.tables}
-    feed = feeds[match_table(table, feeds)]
-    if feed.selection.limit is not None:
-        raise UsageError(f"a second reading of {feed.label} might pick other rows; drop --limit")
-    return feed
+def exported_plan(table: str, selected: ReadPlan) -> TablePlan:
+    """The plan of an exported table, if it would give the same rows when it is read again."""
+    plans = {plan.label: plan for plan in selected.tables}
+    plan = plans[match_table(table, plans)]
+    if plan.selection.limit is not None:
+        raise UsageError(f"a second reading of {plan.label} might pick other rows; drop --limit")
+    return plan
 
 
-def reshaped(feed: TablePlan, columns: str | None, order_by: str | None = None) -> TablePlan:
-    """The same rows. A * stands for the columns that the export has."""
-    own = {"columns": columns, "excluded": not_shown(feed), "nest": False, "schema": {}} if columns else {}
-    return feed.reselected(order_by=order_by or feed.selection.order_by, **own)
+def second_reading(plan: TablePlan, columns: str | None, order_by: str | None = None) -> TablePlan:
+    """A plan of the same rows with other columns. A * stands for the columns that the export has."""
+    own = {"columns": columns, "excluded": not_shown(plan), "nest": False, "schema": {}} if columns else {}
+    return plan.reselected(order_by=order_by or plan.selection.order_by, **own)
 
 
-def refuse_withheld(columns: str, feed: TablePlan, selected: ReadPlan, user: str) -> None:
-    """A second reading of a table may show only the columns that the export holds as they are."""
-    withheld, second = not_shown(feed), reshaped(feed, columns)
+def refuse_withheld(columns: str, plan: TablePlan, selected: ReadPlan, user: str) -> None:
+    """Refuses a second reading that shows a column which the export does not hold unchanged.
+
+    `user` names the sidecar, for the message.
+    """
+    withheld, second = not_shown(plan), second_reading(plan, columns)
     if names := mentioned(columns.replace("*", " "), withheld):
-        raise UsageError(f"{user} would show {feed.label}.{names[0]}, which is excluded")
-    own = Withheld({feed.label: withheld} if withheld else {})
+        raise UsageError(f"{user} would show {plan.label}.{names[0]}, which is excluded")
+    own = Withheld({plan.label: withheld} if withheld else {})
     for rules in (own, selected.withheld.with_masks(selected.tables)):
         rules.check_columns(second, user)

@@ -1,7 +1,8 @@
 """Chooses and compares triples.
 
-A blank node has no name that two stores share. So the unit of comparison is either one triple
-with no blank node, or all the triples that blank nodes tie together, known by their shape.
+A blank node has no name that two stores share. So triples are compared in components: either one triple with no
+blank node, or all the triples that blank nodes connect. A component's hash does not depend on the labels of its
+blank nodes.
 """
 
 import functools
@@ -17,7 +18,7 @@ import pyoxigraph as rdf
 from haulage import progress
 from haulage.errors import HaulageError
 from haulage.execution.spill import new_name
-from haulage.exports.sidecars.graph_stores import Graph
+from haulage.exports.sidecars.graph_stores import GraphStore
 from haulage.scope.patterns import Texts
 
 MOST_BLANK_TRIPLES = 2_000_000  # these are held in memory
@@ -27,28 +28,30 @@ _PREFIXES = {
     "xsd": "http://www.w3.org/2001/XMLSchema#",
 }
 _STRING, _ANY = rdf.NamedNode(_PREFIXES["xsd"] + "string"), rdf.NamedNode("urn:any")
-Unit = Sequence[rdf.Triple]
+Component = Sequence[rdf.Triple]
 
 
 def write_turtle(triples: Iterable[rdf.Triple], path: Path) -> None:
+    """Writes triples to a Turtle file."""
     rdf.serialize(triples, path, rdf.RdfFormat.TURTLE, prefixes=_PREFIXES)
 
 
 def read_turtle(file: BinaryIO) -> Iterator[rdf.Triple]:
+    """Yields the triples of a Turtle file."""
     return (quad.triple for quad in rdf.parse(file, rdf.RdfFormat.TURTLE))
 
 
 def about(triples: Iterable[rdf.Triple], subjects: Texts | None) -> Iterator[rdf.Triple]:
-    """Those of these subjects, and of the blank nodes that they lead to."""
+    """Yields the triples of these subjects, and of the blank nodes that they lead to."""
     blank: dict[rdf.BlankNode, list[rdf.Triple]] = defaultdict(list)
     reached: list[rdf.BlankNode] = []
     held = 0
-    for triple in _watched(triples):
+    for triple in _cancellable(triples):
         if subjects is None:
             yield triple
         elif isinstance(subject := triple.subject, rdf.BlankNode):
             blank[subject].append(triple)
-            _require_room(held := held + 1)
+            _check_limit(held := held + 1)
         elif isinstance(subject, rdf.NamedNode) and subjects.fits(subject.value):
             reached += _blanks(triple.object)
             yield triple
@@ -58,10 +61,10 @@ def about(triples: Iterable[rdf.Triple], subjects: Texts | None) -> Iterator[rdf
             yield triple
 
 
-class Tally:
-    """What a store holds, kept on disk, to be ticked off against an export's triples."""
+class StoredTriples:
+    """A scratch copy of a store's component hashes, against which an export's triples are matched."""
 
-    def __init__(self, graph: Graph, subjects: Texts | None, scratch: Path) -> None:
+    def __init__(self, graph: GraphStore, subjects: Texts | None, scratch: Path) -> None:
         self.graph, self.subjects, self.path = graph, subjects, scratch / new_name()
 
     def __enter__(self) -> Self:
@@ -70,11 +73,14 @@ class Tally:
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; CREATE TABLE held "
             "(shape BLOB PRIMARY KEY, example, triples, copies DEFAULT 1, matched DEFAULT 0) WITHOUT ROWID"
         )
-        units = _units(about(self.graph.triples(self.subjects), self.subjects))
+        components = _components(about(self.graph.triples(self.subjects), self.subjects))
         self._held.executemany(
             "INSERT INTO held (shape, example, triples) VALUES (?1, ?2, ?3) "
             "ON CONFLICT DO UPDATE SET copies = copies + ?4",
-            ((shape, _example(unit), len(unit), has_blanks) for shape, unit, has_blanks in units),
+            (
+                (shape, _example(component), len(component), has_blanks)
+                for shape, component, has_blanks in components
+            ),
         )
         return self
 
@@ -82,70 +88,71 @@ class Tally:
         self._held.close()
         self.path.unlink()
 
-    def lacking(self, triples: Iterable[rdf.Triple]) -> Iterator[Unit]:
-        """Two units of one shape are two things if they have blank nodes, and one if not."""
+    def lacking(self, triples: Iterable[rdf.Triple]) -> Iterator[Component]:
+        """Yields the components that the store lacks. Equal ones count separately only if they have blank nodes."""
         tick = "UPDATE held SET matched = matched + 1 WHERE shape = ? AND (matched < copies OR NOT ?)"
-        for shape, unit, has_blanks in _units(_watched(triples)):
+        for shape, component, has_blanks in _components(_cancellable(triples)):
             if not self._held.execute(tick, (shape, has_blanks)).rowcount:
-                yield unit
+                yield component
 
     def unmatched(self) -> Iterator[tuple[int, str]]:
-        """After `lacking`: the size of each unit that only the store has, and one of its triples."""
+        """After `lacking`, yields the size of each component that only the store has, and one of its triples."""
         return self._held.execute(
             "SELECT triples * (copies - matched), example FROM held WHERE matched < copies"
         )
 
 
-def summed(units: Iterable[Unit | tuple[int, str]], most: int) -> tuple[int, list[str]]:
-    """How many triples there are, and a few of them."""
+def count_triples(components: Iterable[Component | tuple[int, str]], most: int) -> tuple[int, list[str]]:
+    """Counts the components' triples, and returns up to `most` examples."""
     total, examples = 0, list[str]()
-    for unit in units:
-        size, example = unit if isinstance(unit, tuple) else (len(unit), _example(unit))
+    for component in components:
+        size, example = component if isinstance(component, tuple) else (len(component), _example(component))
         total += size
-        examples += [example] * (len(examples) < most)
+        if len(examples) < most:
+            examples.append(example)
     return total, examples
 
 
-def _example(unit: Unit) -> str:
-    return str(unit[0])[:300]
+def _example(component: Component) -> str:
+    return str(component[0])[:300]
 
 
-def _watched(triples: Iterable[rdf.Triple]) -> Iterator[rdf.Triple]:
+def _cancellable(triples: Iterable[rdf.Triple]) -> Iterator[rdf.Triple]:
     for number, triple in enumerate(triples):
         if not number % 4096:
             progress.advance(0)
         yield triple
 
 
-def _units(triples: Iterable[rdf.Triple]) -> Iterator[tuple[bytes, Unit, bool]]:
-    """Each with its shape, and whether it has blank nodes."""
+def _components(triples: Iterable[rdf.Triple]) -> Iterator[tuple[bytes, Component, bool]]:
+    """Yields each component's hash, its triples, and whether it has blank nodes."""
     touching: dict[rdf.BlankNode, list[rdf.Triple]] = defaultdict(list)
     held = 0
     for triple in triples:
         if nodes := _blanks(triple):
-            _require_room(held := held + 1)
+            _check_limit(held := held + 1)
             for node in nodes:
                 touching[node].append(triple)
         else:
             yield _hash([str(_by_value(triple))]), [triple], False
     while touching:
-        unit: dict[rdf.Triple, None] = {}
+        component: dict[rdf.Triple, None] = {}
         pending = [next(reversed(touching))]
         while pending:
             for triple in touching.pop(pending.pop(), ()):
-                unit[triple] = None
+                component[triple] = None
                 pending += _blanks(triple)
-        yield _shape(set(map(_by_value, unit))), list(unit), True
+        yield _component_hash(set(map(_by_value, component))), list(component), True
 
 
-def _shape(triples: set[rdf.Triple]) -> bytes:
-    """The library takes cubic time over a long list, so trees, which nearly all units are, are hashed here."""
+def _component_hash(triples: set[rdf.Triple]) -> bytes:
+    """Hashes a component. Trees, which nearly all are, are hashed here: the library takes cubic time over a list."""
     lines: dict[Any, list[str]] = defaultdict(list)
     children: dict[Any, list[rdf.Triple]] = defaultdict(list)
     for triple in triples:
         ends = [end for end in (triple.subject, triple.object) if isinstance(end, rdf.BlankNode)]
         if len(ends) != len(_blanks(triple)):
-            return _canonical_shape(triples)
+            return _canonical_hash(triples)
         if len(ends) == 2:
             children[triple.subject].append(triple)
         elif isinstance(triple.subject, rdf.BlankNode):
@@ -155,7 +162,7 @@ def _shape(triples: set[rdf.Triple]) -> bytes:
     below = [triple.object for edges in children.values() for triple in edges]
     order = list({*lines, *children} - set(below))
     if len(order) != 1 or len(set(below)) < len(below):
-        return _canonical_shape(triples)
+        return _canonical_hash(triples)
     for node in order:
         order += [triple.object for triple in children[node]]
     hashes: dict[Any, bytes] = {}
@@ -165,7 +172,7 @@ def _shape(triples: set[rdf.Triple]) -> bytes:
     return hashes[order[0]]
 
 
-def _canonical_shape(triples: Iterable[rdf.Triple]) -> bytes:
+def _canonical_hash(triples: Iterable[rdf.Triple]) -> bytes:
     dataset = rdf.Dataset(rdf.Quad(triple.subject, triple.predicate, triple.object) for triple in triples)
     dataset.canonicalize(rdf.CanonicalizationAlgorithm.RDFC_1_0)
     return _hash(map(str, dataset))
@@ -192,13 +199,13 @@ def _by_value(triple: rdf.Triple) -> rdf.Triple:
 
 @functools.lru_cache(4096)
 def _stored(literal: rdf.Literal) -> Any:
-    """A store may keep 01 as 1. Oxigraph does, so both sides are spelled its way."""
+    """The literal as Oxigraph stores it. A store may keep 01 as 1, so both sides are normalized that way."""
     store = rdf.Store()
     store.add(rdf.Quad(_ANY, _ANY, literal))
     return next(iter(store)).object
 
 
-def _require_room(held: int) -> None:
+def _check_limit(held: int) -> None:
     if held > MOST_BLANK_TRIPLES:
         raise HaulageError(
             f"the graph has more than the limit of {MOST_BLANK_TRIPLES:,} triples with blank nodes"

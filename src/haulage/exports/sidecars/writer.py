@@ -1,4 +1,4 @@
-"""Puts a file that holds no table into an export that is being built."""
+"""Adds sidecar files to an export that is being built."""
 
 import shutil
 from collections.abc import Iterable
@@ -24,39 +24,45 @@ FOR_SPREADSHEETS = FileOutput(format="csv-excel")
 
 
 class SidecarWriter:
+    """Copies finished files into the export's store, and lists them in its manifest."""
+
     def __init__(self, manifest: Manifest, store: Store, context: Context) -> None:
         self.manifest, self.store, self.context = manifest, store, context
         self._taken = set(map(folded, [README, *manifest.paths()]))
 
-    def draft(self) -> Path:
-        """Where to write a file before `add` takes it."""
+    def scratch_file(self) -> Path:
+        """A new local path at which to write a file before `add` takes it."""
         return self.context.scratch / new_name()
 
-    def add(self, draft: Path, path: str, kind: str, **details: Any) -> None:
+    def add(self, scratch_file: Path, path: str, kind: str, **details: Any) -> None:
+        """Moves a scratch file to `path` in the export. The manifest records its `kind` and `details`."""
         if folded(path) in self._taken:
             raise HaulageError(f"two files would have the path {path}; give one of them another")
         self._taken.add(folded(path))
-        digest = digest_of(draft)
-        with draft.open("rb") as file, self.store.create(path) as copy:
+        digest = digest_of(scratch_file)
+        with scratch_file.open("rb") as file, self.store.create(path) as copy:
             shutil.copyfileobj(file, copy)
-        self.manifest.other_files.append(OtherFile(path, draft.stat().st_size, digest, kind, details))
-        draft.unlink()
+        self.manifest.other_files.append(OtherFile(path, scratch_file.stat().st_size, digest, kind, details))
+        scratch_file.unlink()
 
     def add_csv(
         self, table: Table, pieces: Iterable[pa.Table], path: str, kind: str, /, **details: Any
     ) -> None:
-        draft = self.draft()
-        with draft.open("wb") as file:
+        """Adds these rows as a CSV file that a spreadsheet program can open."""
+        scratch_file = self.scratch_file()
+        with scratch_file.open("wb") as file:
             write_csv(table, pieces, file)
-        self.add(draft, path, kind, **details)
+        self.add(scratch_file, path, kind, **details)
 
     def add_table(self, write: TableWrite, path: str) -> None:
-        folder = self.draft()
+        """Runs a write of one file, and adds that file as a spreadsheet."""
+        folder = self.scratch_file()
         (file,) = write.run(LocalStore(folder), Journal(), lambda _: None).files
         self.add(folder / file.path, path, "spreadsheet", table=write.plan.label, rows=file.rows)
 
 
 def write_csv(table: Table, pieces: Iterable[pa.Table], file: BinaryIO) -> None:
+    """Writes rows as CSV that a spreadsheet program can open."""
     format = open_format(table, FOR_SPREADSHEETS)
     assembler = format.assembler(file)
     for rows in filter(len, pieces):
@@ -64,5 +70,6 @@ def write_csv(table: Table, pieces: Iterable[pa.Table], file: BinaryIO) -> None:
     assembler.finish()
 
 
-def digest_of(draft: Path) -> str:
-    return sha256_of(LocalStore(draft.parent), draft.name)
+def digest_of(scratch_file: Path) -> str:
+    """The SHA-256 of a local file."""
+    return sha256_of(LocalStore(scratch_file.parent), scratch_file.name)
