@@ -1,24 +1,9 @@
-"""Fixtures and steps for the tests of an update of one span."""
+"""Steps for the tests of an update of one span."""
 
 import pytest
 
 import haulage
 from haulage.errors import HaulageError
-
-from support.exports import Readings, place_for
-
-
-@pytest.fixture
-def disk(tmp_path):
-    return place_for("disk", tmp_path, None)
-
-
-@pytest.fixture
-def lite(tmp_path):
-    source = Readings(tmp_path / "in.sqlite")
-    run(source, "DROP TABLE readings; DROP TABLE sites")
-    source.url = source.path
-    return source
 
 
 def run(source, script):

@@ -5,8 +5,6 @@ import pytest
 import haulage
 from haulage.errors import HaulageError
 
-from support.exports import place_for
-
 MONTHLY = {"path": "{at:%Y-%m}.parquet", "table": "events"}
 
 
@@ -19,11 +17,6 @@ def events(pg):
         "FROM generate_series(1, 4) m, generate_series(10, 20, 10) d"
     )
     return pg
-
-
-@pytest.fixture
-def disk(tmp_path):
-    return place_for("disk", tmp_path, None)
 
 
 def update(source, place, **options):

@@ -4,8 +4,7 @@ import pytest
 
 import haulage
 
-from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
-from support.span_updates import assert_refused, disk, lite, run, update  # noqa: F401
+from support.span_updates import assert_refused, run, update
 
 ORDERS = """
 CREATE TABLE o (id int PRIMARY KEY, ts date);
@@ -27,7 +26,7 @@ INSERT INTO g VALUES (100, 10), (110, 11), (200, 20), (210, 21), (300, 30), (400
         ("UPDATE l SET o_id = 4 WHERE o_id = 2", 2),
     ],
 )
-def test_children_cross_the_edge_as_a_whole(request, disk, engine, key, move, order):  # noqa: F811
+def test_children_cross_the_edge_as_a_whole(request, disk, engine, key, move, order):
     source, n = request.getfixturevalue(engine), order
     run(source, ORDERS.format(key=key))
     haulage.export(source.url, disk.url)
@@ -62,7 +61,7 @@ def customers(source, place, key):
         ("pg", "serial PRIMARY KEY", "TRUNCATE c RESTART IDENTITY CASCADE; INSERT INTO c (n) VALUES ('ann')"),
     ],
 )
-def test_a_parent_with_a_reused_key_takes_no_kept_rows(request, disk, engine, key, purge):  # noqa: F811
+def test_a_parent_with_a_reused_key_takes_no_kept_rows(request, disk, engine, key, purge):
     source = request.getfixturevalue(engine)
     customers(source, disk, key)
     run(source, f"{purge}; INSERT INTO c (n) VALUES ('cy'); INSERT INTO o VALUES (3, 2, '2024-02-03')")
@@ -78,7 +77,7 @@ def test_a_parent_with_a_reused_key_takes_no_kept_rows(request, disk, engine, ke
         ("DELETE FROM o; UPDATE c SET n = upper(n) WHERE id = 1", ["ANN", "bob"]),
     ],
 )
-def test_a_parent_that_is_shown_to_be_the_same_is_changed(lite, disk, change, names):  # noqa: F811
+def test_a_parent_that_is_shown_to_be_the_same_is_changed(lite, disk, change, names):
     customers(lite, disk, "integer PRIMARY KEY")
     run(lite, change)
     update(lite, disk)
@@ -92,7 +91,7 @@ def test_a_parent_that_is_shown_to_be_the_same_is_changed(lite, disk, change, na
         ("maria", "int AUTO_INCREMENT PRIMARY KEY", "TRUNCATE t"),
     ],
 )
-def test_a_late_row_does_not_hide_a_restart(request, disk, engine, key, purge):  # noqa: F811
+def test_a_late_row_does_not_hide_a_restart(request, disk, engine, key, purge):
     source = request.getfixturevalue(engine)
     run(
         source,

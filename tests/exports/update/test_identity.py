@@ -9,21 +9,7 @@ import pytest
 import haulage
 from haulage.errors import HaulageError
 
-from support.exports import Readings, place_for
-from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
-
-
-@pytest.fixture
-def disk(tmp_path):
-    return place_for("disk", tmp_path, None)
-
-
-@pytest.fixture
-def lite(tmp_path):
-    source = Readings(tmp_path / "in.sqlite")
-    run(source, "DROP TABLE readings", "DROP TABLE sites")
-    source.url = source.path
-    return source
+from support.exports import place_for
 
 
 def run(source, *statements):
@@ -106,7 +92,7 @@ def test_null_keys_of_a_parent_with_no_time_are_not_doubled(pg, disk):
     assert_follows(pg, disk, "INSERT INTO t VALUES (NULL, 1), (NULL, 2)")
 
 
-def test_a_parent_whose_referred_column_is_not_unique(maria, disk):  # noqa: F811
+def test_a_parent_whose_referred_column_is_not_unique(maria, disk):
     run(
         maria,
         "CREATE TABLE t (grp int, ts date, KEY (grp))",
@@ -119,7 +105,7 @@ def test_a_parent_whose_referred_column_is_not_unique(maria, disk):  # noqa: F81
 
 @pytest.mark.parametrize(("old", "new"), [("a", "A"), ("é", "E"), ("a", "a "), ("ß", "s")])
 @pytest.mark.parametrize(("was", "now"), [("2024-01-01", "2024-02-03"), ("2024-02-03", "2024-01-01")])
-def test_a_key_that_is_equal_under_its_collation(maria, disk, old, new, was, now):  # noqa: F811
+def test_a_key_that_is_equal_under_its_collation(maria, disk, old, new, was, now):
     maria.run("CREATE TABLE t (id varchar(5) COLLATE utf8mb4_general_ci PRIMARY KEY, ts date)")
     maria.run(f"INSERT INTO t VALUES ('{old}', '{was}'), ('b', '2024-02-01'), ('b.', '2024-01-01')")
     assert_follows(maria, disk, f"UPDATE t SET id = '{new}', ts = '{now}' WHERE id = '{old}'")
@@ -134,7 +120,7 @@ def test_keys_that_are_equal_in_sqlite_and_postgres(lite, pg, tmp_path):
         assert_follows(source, place, f"UPDATE t SET id = '{new}', ts = '2024-02-02'")
 
 
-def test_a_purged_key_that_only_looks_alike_is_kept(maria, disk):  # noqa: F811
+def test_a_purged_key_that_only_looks_alike_is_kept(maria, disk):
     maria.run("CREATE TABLE t (id varchar(5) COLLATE utf8mb4_bin PRIMARY KEY, ts date)")
     maria.run("INSERT INTO t VALUES ('a', '2024-01-01')")
     haulage.export(maria.url, disk.url)
@@ -143,7 +129,7 @@ def test_a_purged_key_that_only_looks_alike_is_kept(maria, disk):  # noqa: F811
     assert sorted(row[0] for row in disk.rows()["t"]) == ["A", "a"]
 
 
-def test_a_unique_value_taken_over_in_another_case_still_restores(maria, new_mariadb, disk):  # noqa: F811
+def test_a_unique_value_taken_over_in_another_case_still_restores(maria, new_mariadb, disk):
     maria.run(
         "CREATE TABLE t (id int PRIMARY KEY, code varchar(5) COLLATE utf8mb4_general_ci UNIQUE, ts date)"
     )

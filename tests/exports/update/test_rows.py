@@ -10,15 +10,9 @@ import haulage
 from haulage.errors import HaulageError, UsageError
 
 from support import haul
-from support.exports import Readings, place_for
-from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
+from support.exports import Readings
 
 MONTHLY = {"table": "ev", "path": "{at:%Y-%m}.parquet", "update": True}
-
-
-@pytest.fixture
-def disk(tmp_path):
-    return place_for("disk", tmp_path, None)
 
 
 @pytest.fixture
@@ -247,7 +241,7 @@ def test_a_foreign_key_goes_with_the_unique_key_that_it_needs(ev, disk, new_post
     assert_restores(disk, new_postgres)
 
 
-def test_a_moved_row_is_followed_in_mariadb(maria, disk):  # noqa: F811
+def test_a_moved_row_is_followed_in_mariadb(maria, disk):
     maria.run("CREATE TABLE ev (id int unsigned PRIMARY KEY, at datetime)")
     maria.run("INSERT INTO ev VALUES (1, '2025-01-10'), (2, '2025-02-10'), (3, '2025-02-11')")
     haulage.export(maria.url, disk.url, **MONTHLY)

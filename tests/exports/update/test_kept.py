@@ -5,8 +5,7 @@ import pytest
 import haulage
 from haulage.errors import HaulageError
 
-from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
-from support.span_updates import assert_refused, disk, lite, run, update  # noqa: F401
+from support.span_updates import assert_refused, run, update
 
 JANUARY = "INSERT INTO t (ts, v) VALUES ('2024-01-01', 'old'), ('2024-01-02', 'old')"
 FEBRUARY = "INSERT INTO t (ts, v) VALUES ('2024-02-01', 'new')"
@@ -22,7 +21,7 @@ FEBRUARY = "INSERT INTO t (ts, v) VALUES ('2024-02-01', 'new')"
         ("maria", "int AUTO_INCREMENT PRIMARY KEY", "TRUNCATE t"),
     ],
 )
-def test_a_reused_key_replaces_no_kept_row(request, disk, engine, key, purge, added):  # noqa: F811
+def test_a_reused_key_replaces_no_kept_row(request, disk, engine, key, purge, added):
     source = request.getfixturevalue(engine)
     run(source, f"CREATE TABLE t (id {key}, ts date, v text); {JANUARY}")
     haulage.export(source.url, disk.url)
@@ -35,7 +34,7 @@ def test_a_reused_key_replaces_no_kept_row(request, disk, engine, key, purge, ad
 @pytest.mark.parametrize(
     ("engine", "key"), [("lite", "integer PRIMARY KEY AUTOINCREMENT"), ("pg", "serial PRIMARY KEY")]
 )
-def test_a_row_whose_key_cannot_be_reused_moves_into_the_span(request, disk, engine, key):  # noqa: F811
+def test_a_row_whose_key_cannot_be_reused_moves_into_the_span(request, disk, engine, key):
     source = request.getfixturevalue(engine)
     run(source, f"CREATE TABLE t (id {key}, ts date, v text); {JANUARY}")
     haulage.export(source.url, disk.url)
@@ -44,7 +43,7 @@ def test_a_row_whose_key_cannot_be_reused_moves_into_the_span(request, disk, eng
     assert sorted((row[0], row[2]) for row in disk.rows()["t"]) == [(1, "new"), (2, "old")]
 
 
-def test_a_row_with_its_time_in_its_key_moves_out_and_changes(lite, disk):  # noqa: F811
+def test_a_row_with_its_time_in_its_key_moves_out_and_changes(lite, disk):
     run(lite, "CREATE TABLE t (id int, ts date NOT NULL, v text, PRIMARY KEY (id, ts))")
     run(lite, "INSERT INTO t VALUES (2, '2024-01-01', 'a'), (2, '2024-02-01', 'b'), (3, '2024-02-02', 'c')")
     haulage.export(lite.url, disk.url, format="csv")
@@ -56,7 +55,7 @@ def test_a_row_with_its_time_in_its_key_moves_out_and_changes(lite, disk):  # no
 
 
 @pytest.mark.parametrize("kind", ["date NOT NULL", "datetime", "timestamp NULL"])
-def test_a_zero_date_is_placed_as_null_is(maria, tmp_path, kind):  # noqa: F811
+def test_a_zero_date_is_placed_as_null_is(maria, tmp_path, kind):
     maria.run(f"CREATE TABLE t (id int PRIMARY KEY, ts {kind})")
     maria.run("SET STATEMENT sql_mode = '' FOR INSERT INTO t VALUES (1, '2024-01-01'), (2, '0000-00-00')")
 
@@ -87,7 +86,7 @@ RESTORED = [
 ]  # fmt: skip
 
 
-def changed_source(request, disk, engine, first, columns, old, new, change):  # noqa: F811
+def changed_source(request, disk, engine, first, columns, old, new, change):
     """Gives the source, with January purged since its export, and January's row."""
     source = request.getfixturevalue(engine)
     run(source, f"{first};CREATE TABLE t (id int PRIMARY KEY, ts date, {columns})")
@@ -99,7 +98,7 @@ def changed_source(request, disk, engine, first, columns, old, new, change):  # 
 
 
 @pytest.mark.parametrize("case", RESTORED, ids=lambda case: case[-1])
-def test_kept_and_new_rows_restore_after_a_change(request, disk, case):  # noqa: F811
+def test_kept_and_new_rows_restore_after_a_change(request, disk, case):
     source, january = changed_source(request, disk, *case)
     for _ in range(2):
         update(source, disk)
@@ -118,7 +117,7 @@ REFUSED = [
 
 
 @pytest.mark.parametrize("case", REFUSED, ids=lambda case: case[-1])
-def test_a_change_that_is_not_understood_is_refused(request, disk, case):  # noqa: F811
+def test_a_change_that_is_not_understood_is_refused(request, disk, case):
     source, _ = changed_source(request, disk, *case)
     assert_refused(source, disk, "of t.v .*has changed since the export")
 
@@ -126,7 +125,7 @@ def test_a_change_that_is_not_understood_is_refused(request, disk, case):  # noq
 @pytest.mark.parametrize(
     "change", ["UPDATE c SET code = 'z' WHERE id = 1", "UPDATE c SET code = chr(ascii(code) + 5)"]
 )
-def test_a_cascaded_value_that_kept_rows_refer_to_is_refused(pg, disk, change):  # noqa: F811
+def test_a_cascaded_value_that_kept_rows_refer_to_is_refused(pg, disk, change):
     pg.run(
         "CREATE TABLE c (id int PRIMARY KEY, code text UNIQUE); INSERT INTO c VALUES (1, 'a'), (2, 'b');"
         "CREATE TABLE t (id int PRIMARY KEY, ts date, code text REFERENCES c (code) ON UPDATE CASCADE);"
@@ -137,7 +136,7 @@ def test_a_cascaded_value_that_kept_rows_refer_to_is_refused(pg, disk, change): 
     assert_refused(pg, disk, r"refer to a value of c \(code\) that has changed")
 
 
-def test_a_prefix_of_a_primary_key_that_a_new_row_takes_over_is_refused(maria, disk):  # noqa: F811
+def test_a_prefix_of_a_primary_key_that_a_new_row_takes_over_is_refused(maria, disk):
     run(maria, "CREATE TABLE t (v varchar(9), ts date, PRIMARY KEY (v(3)))")
     run(maria, "INSERT INTO t VALUES ('bob1', '2024-01-01'), ('ann', '2024-02-01')")
     haulage.export(maria.url, disk.url)
@@ -150,7 +149,7 @@ def test_a_prefix_of_a_primary_key_that_a_new_row_takes_over_is_refused(maria, d
 @pytest.mark.parametrize(
     ("kind", "old", "new"), [("boolean", "1", "'true'"), ("boolean", "'true'", "1"), ("blob", "1", "'1'")]
 )
-def test_verify_tells_a_sqlite_number_from_text_that_reads_the_same(lite, disk, kind, old, new, columns):  # noqa: F811
+def test_verify_tells_a_sqlite_number_from_text_that_reads_the_same(lite, disk, kind, old, new, columns):
     run(lite, f"CREATE TABLE t (id integer PRIMARY KEY, v {kind}); INSERT INTO t VALUES (1, {old})")
     haulage.export(lite.url, disk.url, columns=columns)
     assert haulage.verify(disk.url, against=lite.url).ok
@@ -159,7 +158,7 @@ def test_verify_tells_a_sqlite_number_from_text_that_reads_the_same(lite, disk, 
 
 
 @pytest.mark.parametrize("until", ["2024-02", "2024-03"])
-def test_reused_keys_do_not_empty_a_span_that_is_read_again(lite, disk, until):  # noqa: F811
+def test_reused_keys_do_not_empty_a_span_that_is_read_again(lite, disk, until):
     run(lite, "CREATE TABLE t (id integer PRIMARY KEY, ts date, v text)")
     run(lite, f"INSERT INTO t (ts) VALUES ('2023-12-01'); {JANUARY}")
     options = {"update": True, "time_column": "ts"}
@@ -171,7 +170,7 @@ def test_reused_keys_do_not_empty_a_span_that_is_read_again(lite, disk, until): 
     assert [row[2] for row in disk.rows()["t"]].count("old") == 2
 
 
-def test_an_export_with_no_start_verifies_after_an_update(lite, disk):  # noqa: F811
+def test_an_export_with_no_start_verifies_after_an_update(lite, disk):
     run(lite, f"CREATE TABLE t (id integer PRIMARY KEY, ts date, v text); {JANUARY}; {FEBRUARY}")
     haulage.export(lite.url, disk.url, until="2024-02", time_column="ts")
     update(lite, disk, until="2024-03")

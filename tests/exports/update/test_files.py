@@ -9,14 +9,8 @@ import haulage
 from haulage.errors import HaulageError, UsageError
 
 from support import duck, haul
-from support.exports import place_for
 
 BY_SITE = {"table": "readings", "partition_by": "site"}
-
-
-@pytest.fixture
-def disk(tmp_path):
-    return place_for("disk", tmp_path, None)
 
 
 def test_only_new_and_changed_partitions_are_written(readings, any_place):

@@ -1,0 +1,1 @@
+from support.scopes import db, graph_servers, graphs, postgres, sqlite  # noqa: F401

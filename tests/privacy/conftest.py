@@ -1,0 +1,1 @@
+from support.scopes import db, either_form, postgres, sqlite  # noqa: F401
