@@ -28,3 +28,8 @@ def lite(tmp_path):
     run(source, "DROP TABLE readings; DROP TABLE sites")
     source.url = source.path
     return source
+
+
+@pytest.fixture(params=["disk", "s3", "gs", "az"])
+def any_place(request, tmp_path, monkeypatch):
+    return place_for(request.param, tmp_path, monkeypatch)
