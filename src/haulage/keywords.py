@@ -19,7 +19,7 @@ class RuntimeOptions(TypedDict, total=False):
 
     dry_run: bool | None
     """Show what would be done, and change nothing."""
-    workers: int | None
+    workers: int | float | None
     """Tasks at once (default: the cores, up to 8; on a cluster its threads, up to 32)."""
     memory: float | str | None
     """Memory for all workers together (default: 226MB each)."""
@@ -98,11 +98,11 @@ class ReadOptions(RuntimeOptions, total=False):
     """The quote of delimited text, or none."""
     input_null: str | None
     """How delimited text or a worksheet spells NULL, such as NA."""
-    skip_rows: int | None
+    skip_rows: int | float | None
     """Lines or rows above the header to pass over."""
-    header_rows: int | None
+    header_rows: int | float | None
     """Rows of column names (default: 1); may be 0."""
-    skip_footer: int | None
+    skip_footer: int | float | None
     """Rows at the end to pass over, such as totals."""
     empty_rows: Literal["keep", "skip"] | None
     """Read rows of bare delimiters as NULLs (keep), or pass over them (skip)."""
@@ -150,7 +150,7 @@ class ReadOptions(RuntimeOptions, total=False):
     """Only rows that match, in the source's own SQL."""
     order_by: str | Sequence[str] | None
     """Row order, within each partition."""
-    limit: int | None
+    limit: int | float | None
     """At most this many rows of each table."""
     no_snapshot: bool | None
     """Read in short statements, not under one snapshot."""
@@ -207,7 +207,7 @@ class ExportOptions(ReadOptions, total=False):
     """The worksheet's name (default: the table's)."""
     sheet_by: str | None
     """One worksheet for each value of this expression."""
-    sheet_rows: int | None
+    sheet_rows: int | float | None
     """At most this many rows on a worksheet (default: all that fit)."""
     freeze: str | None
     """The first cell that scrolls (default: A2); A1 freezes nothing."""
@@ -241,9 +241,9 @@ class ExportOptions(ReadOptions, total=False):
     """Hive folders (a=1/b=2) by these columns."""
     path: Location | None
     """Folders or files by template: {site}/{ts:%Y-%m}.parquet."""
-    max_rows: int | None
+    max_rows: int | float | None
     """At most this many rows in a file."""
-    files: int | None
+    files: int | float | None
     """Split each partition evenly into this many files."""
     max_bytes: float | str | None
     """At most this size for a file, such as 128MB."""
@@ -302,9 +302,9 @@ class ImportOptions(ReadOptions, total=False):
     """A metadata value for each document."""
     doc_prop: Mapping[str, str | float] | str | Sequence[str] | None
     """A property for each document."""
-    batch_size: int | None
+    batch_size: int | float | None
     """MarkLogic: documents in a request."""
-    thread_count: int | None
+    thread_count: int | float | None
     """MarkLogic: requests at a time."""
     temporal_collection: str | None
     """MarkLogic: write into this temporal collection."""
@@ -350,7 +350,7 @@ class ImportOptions(ReadOptions, total=False):
     """The time to stamp (default: now)."""
     history_table: str | None
     """Record each change in this table: {table}_history."""
-    buffer_rows: int | None
+    buffer_rows: int | float | None
     """Stage at most this many rows at a time."""
     timeout: float | None
     """The longest that a statement may take."""
@@ -388,9 +388,9 @@ class BatchExportFields(TypedDict, total=False):
     """Where the files are, and how their names begin."""
     fileList: Any
     """The files themselves. It overrides the prefix."""
-    numFiles: int | None
+    numFiles: int | float | None
     """Split the objects evenly into this many files."""
-    numObjPerFile: int | None
+    numObjPerFile: int | float | None
     """At most this many objects, or ids, for a file."""
     contentType: str | None
     """json, csv or xml."""

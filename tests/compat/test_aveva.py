@@ -8,7 +8,7 @@ import haulage
 from haulage.arrow.expressions import evaluate
 from haulage.compat.aveva import translate
 from haulage.compat.aveva.document import Setting
-from haulage.compat.aveva.settings import Settings
+from haulage.compat.aveva.settings import SettingEvaluator
 
 from support.pipelines import files_in, query, script
 
@@ -67,7 +67,7 @@ def pipeline(*lines):
     ],
 )
 def test_an_expression_has_its_value(expression, value):
-    sql = Settings({"unit": "U'1"}).sql(Setting("{{ " + expression + " }}", "job.xml", 1, 1))
+    sql = SettingEvaluator({"unit": "U'1"}).sql(Setting("{{ " + expression + " }}", "job.xml", 1, 1))
     row = pa.record_batch({name: pa.array(v, None if v[0] else pa.string()) for name, v in ROW.items()})
     assert evaluate(row, [sql.text])[0].to_pylist() == [value]
 

@@ -18,7 +18,7 @@ from haulage.results import JobResult
 from haulage.storage import open_store
 
 if TYPE_CHECKING:
-    from haulage.job.locations import Location
+    from haulage.job.locations import Location, SourceLike
     from haulage.keywords import CopyOptions
 
 _LONGEST_SCRIPT = 1 << 20
@@ -26,7 +26,7 @@ _LONGEST_SCRIPT = 1 << 20
 
 def copy(
     statement: Location,
-    source: Location | None = None,
+    source: SourceLike | None = None,
     *,
     progress: Progress | None = None,
     **options: Unpack[CopyOptions],

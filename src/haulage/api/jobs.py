@@ -53,7 +53,7 @@ def start(
 def start(
     what: Literal["copy"],
     statement: Location,
-    source: Location | None = None,
+    source: SourceLike | None = None,
     *,
     progress: Progress | None = None,
     **options: Unpack[CopyOptions],

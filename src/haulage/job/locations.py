@@ -1,7 +1,7 @@
 """The types of what Python code may give as a source or a destination."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 
@@ -12,6 +12,6 @@ class ArrowStream(Protocol):
 
 
 Location = str | os.PathLike[str]  # a path, a URL or a connection string
-PythonRows = ArrowStream | Iterable[Mapping[str, Any] | ArrowStream]
-SourceLike = Location | Iterable[Location] | PythonRows | Callable[[], PythonRows]
+# An iterable holds dicts, Arrow tables or paths. Type checkers infer `object` for dicts of unlike shapes.
+SourceLike = Location | ArrowStream | Iterable[object] | Callable[[], ArrowStream | Iterable[object]]
 TargetLike = Location | Callable[[Any], object]  # a function is called with each `pyarrow.RecordBatch`

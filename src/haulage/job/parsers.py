@@ -32,12 +32,12 @@ def whole_number(value: Any, least: int = -_LARGEST) -> int:
     return int(number)
 
 
-def not_negative(value: int) -> int:
+def not_negative(value: int | float) -> int:
     """Parse an integer from 0 up."""
     return whole_number(value, least=0)
 
 
-def positive(value: int) -> int:
+def positive(value: int | float) -> int:
     """Parse an integer from 1 up."""
     return whole_number(value, least=1)
 

@@ -1,4 +1,4 @@
-"""A pipeline in YAML. Its keys are the options' own names."""
+"""Translates a pipeline in YAML into a job. Its keys are the options' own names."""
 
 import dataclasses
 import typing
@@ -10,7 +10,7 @@ from haulage.job import STEPS, Job, Load, Read, Runtime, Step, Stream, Write
 from haulage.job.options import Option, build, convert, options_of, spellings
 from haulage.job.steps import PinFile
 from haulage.pipelines.variables import Declared, Variable, fill, pieces_of, resolve, sql_dialect
-from haulage.pipelines.yaml_nodes import Node, parse
+from haulage.pipelines.yaml_nodes import YamlNode, parse
 
 STREAM_KEYS = ("read", "from", "steps", "write", "load")
 _DATABASES = ("source", "target")
@@ -19,13 +19,16 @@ _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
 def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
+    """Build the job of a YAML file. `given` has the values of --var."""
     root = parse(data, file)
     members = root.members("a pipeline", ("variables", "runtime", "streams", *STREAM_KEYS))
-    translator = _Translator(_variables(members.get("variables"), given, file))
+    translator = _YamlTranslator(_variables(members.get("variables"), given, file))
     own = {key: node for key, node in members.items() if key in STREAM_KEYS}
     if "streams" in members and own:
         raise next(iter(own.values())).error(f"beside streams, {next(iter(own))} belongs in one of them")
-    named = members["streams"].members("streams") if "streams" in members else {"main": Node(own, root.place)}
+    named = (
+        members["streams"].members("streams") if "streams" in members else {"main": YamlNode(own, root.place)}
+    )
     streams: list[Stream] = []
     for name, node in named.items():
         streams.append(translator.stream(name, node, [stream.name for stream in streams]))
@@ -40,18 +43,18 @@ def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
 
 
 def main_option(group: Any) -> Option:
-    """The one that a bare value stands for: `filter: a > 1`, `write: out.csv`."""
+    """Return the option that a bare value stands for, as in `filter: a > 1` or `write: out.csv`."""
     declared = options_of(group)
     return declared[{Read: "source", Write: "dest", Load: "target"}.get(group) or next(iter(declared))]
 
 
-def _variables(node: Node | None, given: Mapping[str, str], file: str) -> dict[str, Variable]:
+def _variables(node: YamlNode | None, given: Mapping[str, str], file: str) -> dict[str, Variable]:
     members = node.members("variables") if node else {}
-    for name in given.keys() - members.keys():
-        raise UsageError("--var: " + unknown("variable", name, members, file))
+    if unknown_names := [name for name in given if name not in members]:
+        raise UsageError("--var: " + unknown("variable", unknown_names[0], members, file))
     variables: dict[str, Variable] = {}
     for name, member in members.items():
-        declared = _Translator(variables).group(Declared, member)
+        declared = _YamlTranslator(variables).group(Declared, member)
         if member.looks_like in _TYPES and _is_plain_number(declared.default or ""):
             declared = build(Declared, {"default": declared.default, "type": _TYPES[member.looks_like]})
         with placed(member.place):
@@ -60,16 +63,18 @@ def _variables(node: Node | None, given: Mapping[str, str], file: str) -> dict[s
 
 
 def _is_plain_number(text: str) -> bool:
-    """YAML also takes 00450 and 12:30 for numbers."""
+    """Whether text is an ordinary decimal number. YAML also takes 00450 and 12:30 for numbers."""
     whole, _, fraction = text.removeprefix("-").partition(".")
     return (whole + fraction).isdecimal() and bool(whole) and (whole == "0" or whole[0] != "0")
 
 
 @dataclasses.dataclass(frozen=True)
-class _Translator:
+class _YamlTranslator:
+    """Builds the parts of a job from YAML nodes, filling in the variables."""
+
     variables: Mapping[str, Variable]
 
-    def stream(self, name: str, node: Node, earlier: list[str]) -> Stream:
+    def stream(self, name: str, node: YamlNode, earlier: list[str]) -> Stream:
         members = node.members(f"the stream {name}", STREAM_KEYS)
         if ("read" in members) == ("from" in members):
             raise node.error("a stream needs either read, or from with the names of earlier streams")
@@ -78,22 +83,23 @@ class _Translator:
         inputs = () if read else tuple(item.text("a stream's name") for item in origin.items())
         if not read and not inputs:
             raise origin.error("from names no stream")
-        for other in set(inputs) - set(earlier):
-            raise origin.error(unknown("earlier stream", other, earlier))
+        if unknown_names := [other for other in inputs if other not in earlier]:
+            raise origin.error(unknown("earlier stream", unknown_names[0], earlier))
         steps: list[Step] = []
         places = [origin.place]
         for key, member in members.items():
-            for item in member.items() if key == "steps" else ():
-                steps.append(self.step(item))
-                places.append(item.place)
-                if isinstance(steps[-1], PinFile) and not any(isinstance(s, Write) for s in steps[-2:]):
-                    raise item.error("pin_file must come straight after a write")
-            if key in ("write", "load"):
+            if key == "steps":
+                for item in member.items():
+                    steps.append(self.step(item))
+                    places.append(item.place)
+                    if isinstance(steps[-1], PinFile) and not any(isinstance(s, Write) for s in steps[-2:]):
+                        raise item.error("pin_file must come straight after a write")
+            elif key in ("write", "load"):
                 steps.append(self.group(STEPS[key], member))
                 places.append(member.place)
         return Stream(read, tuple(steps), name, inputs, tuple(places))
 
-    def step(self, node: Node) -> Step:
+    def step(self, node: YamlNode) -> Step:
         members = node.members("a step", STEPS)
         if len(members) != 1:
             raise node.error("a step has one key; start each with a dash, and indent its options")
@@ -103,22 +109,24 @@ class _Translator:
         )
         return step
 
-    def group(self, group: Any, node: Node, dialect: str = "duckdb", **defaults: Any) -> Any:
-        """`dialect` is that of the SQL in it, unless it names a database itself."""
+    def group(self, group: Any, node: YamlNode, dialect: str = "duckdb", **defaults: Any) -> Any:
+        """Build a group of options. `dialect` is that of the SQL in it, unless it names a database itself."""
         main, declared, spelled = main_option(group), options_of(group), spellings(group)
         is_bare = not isinstance(node.value, dict) or typing.get_origin(main.type) is dict
         members = {main.name: node} if is_bare else node.members(main.name)
-        given: dict[str, Node] = {}
+        given: dict[str, YamlNode] = {}
         for key, member in members.items():
             if (name := spelled.get(key)) is None:
                 raise member.error(unknown("option", key, spelled))
             if given.setdefault(name, member) is not member:
                 raise member.error(f"{name!r} is given twice")
         values: dict[str, Any] = {}
+        # The database comes first, since the other options' SQL is in its dialect.
         for name in sorted(given, key=lambda name: name not in _DATABASES):
             item = declared[name]
             value = self.value(given[name], item, item.type, "duckdb" if name == "delete_when" else dialect)
-            dialect = sql_dialect(value) if name in _DATABASES else dialect
+            if name in _DATABASES:
+                dialect = sql_dialect(value)
             if value is not None:
                 with placed(given[name].place):
                     convert(item, value)
@@ -126,7 +134,8 @@ class _Translator:
         with placed(node.place):
             return build(group, defaults | values)
 
-    def value(self, node: Node, item: Option, hint: Any, dialect: str) -> Any:
+    def value(self, node: YamlNode, item: Option, hint: Any, dialect: str) -> Any:
+        """Convert a node to the plain value that `build` takes for an option, or for a member of one."""
         inner = next((member for member in reversed(typing.get_args(hint)) if member is not ...), hint)
         if node.value is None:
             return None

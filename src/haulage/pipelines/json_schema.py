@@ -19,6 +19,7 @@ _JSON_TYPES = {bool: "boolean", int: "integer", float: "number"}
 
 
 def json_schema() -> Schema:
+    """Build the schema that `haul run --schema` prints."""
     groups: dict[str, Schema] = {}
     step = _mapping({kind: _group(group, groups) for kind, group in STEPS.items()})
     stream = {
@@ -57,7 +58,7 @@ def _one_or_many(item: Schema) -> Schema:
 
 
 def _group(group: Any, groups: dict[str, Schema]) -> Schema:
-    """Its options by name, or the bare value of its main one. Defines it in `groups`."""
+    """Define a group in `groups`, and return its schema: its options by name, or the bare value of its main one."""
     name, declared, main = group.__name__, options_of(group), main_option(group)
     described = {"description": inspect.cleandoc(group.__doc__)}
     if typing.get_origin(main.type) is dict:
@@ -85,8 +86,10 @@ def _option(item: Option, groups: dict[str, Schema]) -> Schema:
     else:  # a parser takes other spellings too, such as 128MB for a number
         is_spelled = item.parse not in (None, positive, not_negative) and item.type in _JSON_TYPES
         schema = _SCALAR if is_spelled else _typed(item.type, groups)
-    has_default = item.default is not REQUIRED and item.default
-    return {"description": item.help, **schema, **({"default": item.default} if has_default else {})}
+    schema = {"description": item.help, **schema}
+    if item.default is not REQUIRED and item.default:
+        schema["default"] = item.default
+    return schema
 
 
 def _typed(hint: Any, groups: dict[str, Schema]) -> Schema:

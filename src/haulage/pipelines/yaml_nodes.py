@@ -1,4 +1,7 @@
-"""YAML as values that know their line. A scalar stays text until an option gives it a type: NO is Norway."""
+"""Parses YAML into nodes that know their line.
+
+A scalar stays text until an option gives it a type, so that `NO` can be Norway and not false.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -12,23 +15,31 @@ _MOST_VALUES, _DEEPEST = 200_000, 40  # with every alias expanded
 
 
 @dataclass(frozen=True)
-class Node:
-    value: "str | list[Node] | dict[str, Node] | None"
+class YamlNode:
+    """A scalar, a list, a mapping or null, with its place in the file."""
+
+    value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     place: str
     looks_like: str = "str"  # what YAML would make of it: int, float, bool...
 
     def error(self, message: str) -> UsageError:
+        """Make an error that names this node's place."""
         return UsageError(message).at(self.place)
 
     def text(self, what: str) -> str:
+        """Return the scalar, or refuse the node, which the message calls `what`."""
         if not isinstance(self.value, str):
             raise self.error(f"{what} must be one value")
         return self.value
 
-    def items(self) -> list["Node"]:
-        return self.value if isinstance(self.value, list) else [] if self.value is None else [self]
+    def items(self) -> list["YamlNode"]:
+        """Return the node as a list: one value is a list of itself, and null is empty."""
+        if isinstance(self.value, list):
+            return self.value
+        return [] if self.value is None else [self]
 
-    def members(self, what: str, known: Collection[str] | None = None) -> dict[str, "Node"]:
+    def members(self, what: str, known: Collection[str] | None = None) -> dict[str, "YamlNode"]:
+        """Return the mapping, refusing any other node, and any key that is not `known`."""
         if not isinstance(self.value, dict):
             raise self.error(f"{what} must be a mapping, of lines like `name: value`")
         for name, member in self.value.items():
@@ -37,7 +48,8 @@ class Node:
         return self.value
 
 
-def parse(data: bytes, file: str) -> Node:
+def parse(data: bytes, file: str) -> YamlNode:
+    """Parse a YAML document, refusing one that is too large or too deep."""
     try:
         root = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -55,8 +67,8 @@ def parse(data: bytes, file: str) -> Node:
     return _convert(root, root, file, iter(range(_MOST_VALUES)), 0)
 
 
-def _convert(node: yaml.Node, start: yaml.Node, file: str, budget: Iterator[int], depth: int) -> Node:
-    """A mapping's value is placed at its key, which is `start`."""
+def _convert(node: yaml.Node, start: yaml.Node, file: str, budget: Iterator[int], depth: int) -> YamlNode:
+    """Convert one of PyYAML's nodes. It is placed at `start`, which for a mapping's value is its key."""
     place = f"{file}, line {start.start_mark.line + 1}"
     if next(budget, None) is None or depth > _DEEPEST:
         raise UsageError(f"{place}: more than {_MOST_VALUES:,} values, or nested more than {_DEEPEST} deep")
@@ -65,11 +77,11 @@ def _convert(node: yaml.Node, start: yaml.Node, file: str, budget: Iterator[int]
     kind = node.tag.removeprefix(_STANDARD)
     if isinstance(node, yaml.ScalarNode):
         is_absent = kind == "null" and node.value in ("", "~", "null")  # NULL is SQL, or a file's spelling
-        return Node(None if is_absent else node.value, place, kind)
+        return YamlNode(None if is_absent else node.value, place, kind)
     if isinstance(node, yaml.SequenceNode):
-        return Node([_convert(item, item, file, budget, depth + 1) for item in node.value], place)
-    inherited: dict[str, Node] = {}
-    own: dict[str, Node] = {}
+        return YamlNode([_convert(item, item, file, budget, depth + 1) for item in node.value], place)
+    inherited: dict[str, YamlNode] = {}
+    own: dict[str, YamlNode] = {}
     for key, value in node.value:
         member = _convert(value, key, file, budget, depth + 1)
         if not isinstance(key, yaml.ScalarNode):
@@ -81,4 +93,4 @@ def _convert(node: yaml.Node, start: yaml.Node, file: str, budget: Iterator[int]
                 inherited = base.members("what << merges") | inherited
         else:
             own[key.value] = member
-    return Node(inherited | own, place)
+    return YamlNode(inherited | own, place)

@@ -1,13 +1,16 @@
-"""A pipeline in the XML of AVEVA's Registers Gateway. Its elements act in turn on one stream of rows."""
+"""Translates a pipeline in the XML of AVEVA's Registers Gateway into a job.
+
+The pipeline's elements act in turn on one stream of rows.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from haulage.compat.aveva.document import Element, parse
+from haulage.compat.aveva.document import GatewayElement, parse
 from haulage.compat.aveva.endpoints import DATABASES, read_of, steps_of
 from haulage.compat.aveva.expressions import FILE_NAME, FILE_PATH, metadata_column
-from haulage.compat.aveva.settings import Settings
+from haulage.compat.aveva.settings import SettingEvaluator
 from haulage.errors import placed
 from haulage.job import Job, Read, Step, Stream
 from haulage.job.steps import INDEX, TEMPORARY, MayLack, Merge, Pin, PinFile, Select, Sort
@@ -18,11 +21,14 @@ _WRITES = (*_READS, "console")
 
 
 def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
+    """Build the job of a gateway's XML file. `given` has the values of --var."""
     root = parse(data, file)
     if root.tag != "pipeline":
         raise root.error(f"the outer element must be <pipeline>, not <{root.tag}>")
     root.allow(("id",), ("variable", "read", "pin", "sort", "merge", "select", "write"))
-    builder = _Builder(Settings(given), root.attributes["id"].text if "id" in root.attributes else "rows")
+    builder = _JobBuilder(
+        SettingEvaluator(given), root.attributes["id"].text if "id" in root.attributes else "rows"
+    )
     for element in root.children:
         with placed(element.place):
             getattr(builder, element.tag)(element)
@@ -34,18 +40,21 @@ def translate(data: bytes, file: str, given: Mapping[str, str]) -> Job:
     return Job(tuple(builder.streams))
 
 
-class _Builder:
-    """Has a method for each element that <pipeline> can hold."""
+class _JobBuilder:
+    """Builds a job's streams. It has a method for each element that <pipeline> can hold."""
 
-    def __init__(self, settings: Settings, name: str) -> None:
+    def __init__(self, settings: SettingEvaluator, name: str) -> None:
         self.settings, self.name = settings, name
         self.streams: list[Stream] = []
-        self.flowing: list[str] = []  # the streams whose rows reach the next element
+        self.open_streams: list[str] = []  # the streams whose rows reach the next element
         self.pinned: set[str] = set()
-        self.used: dict[str, Element] = {}  # each column, and where it is first used
+        self.used: dict[str, GatewayElement] = {}  # each column, and where it is first used
 
     def refuse_misspelt_metadata(self) -> None:
-        """Temporary metadata that nothing pins are null, on which a rule may delete every record."""
+        """Refuse temporary metadata that nothing pins, if a similar name is pinned.
+
+        Such metadata are null, so a rule that tests them could delete every record.
+        """
         prefix = metadata_column(TEMPORARY)
         pinned = [name.removeprefix(prefix) for name in self.pinned if name.startswith(prefix)]
         for column, element in self.used.items():
@@ -53,40 +62,40 @@ class _Builder:
             if name != column and name not in pinned and (close := get_close_matches(name, pinned, 1, 0.8)):
                 raise element.error(f"nothing pins the metadata #{name}; did you mean #{close[0]}?")
 
-    def variable(self, element: Element) -> None:
+    def variable(self, element: GatewayElement) -> None:
         self.settings.declare(element)
 
-    def read(self, element: Element) -> None:
+    def read(self, element: GatewayElement) -> None:
         element.allow((), (*_READS, "pin"))
         endpoint = element.one_of(_READS)
         read, steps = read_of(endpoint, self.settings)
-        self.flowing.append(self._begin(element, read))
+        self.open_streams.append(self._begin(element, read))
         self._add(endpoint, steps)
         for pin in (*endpoint.each("pin"), *element.each("pin")):
             self._pin(pin, ("row",))
 
-    def pin(self, element: Element) -> None:
+    def pin(self, element: GatewayElement) -> None:
         self._join(element)
         self._pin(element, ("row",))
 
-    def sort(self, element: Element) -> None:
+    def sort(self, element: GatewayElement) -> None:
         self._join(element)
         element.allow(("key",))
         self._add(element, [Sort(order_by=f"{self.settings.sql(element.required('key')).code} NULLS FIRST")])
 
-    def merge(self, element: Element) -> None:
+    def merge(self, element: GatewayElement) -> None:
         self._join(element)
         element.allow(("key",))
         self._add(element, [Merge(key=self.settings.sql(element.required("key")).code)])
 
-    def select(self, element: Element) -> None:
+    def select(self, element: GatewayElement) -> None:
         self._join(element)
         element.allow((), ("fields",))
         fields = element.one_of(("fields",))
         fields.allow(("where",))
         self._add(element, [Select(rule=self.settings.condition(fields.required("where"), ("attr",)))])
 
-    def write(self, element: Element) -> None:
+    def write(self, element: GatewayElement) -> None:
         self._join(element)
         element.allow((), (*_WRITES, "pin"))
         endpoint = element.one_of(_WRITES)
@@ -100,7 +109,7 @@ class _Builder:
         for pin in pins:
             self._pin(pin, ("row", "file") if endpoint.tag == "file" else ("row",))
 
-    def _pin(self, element: Element, scope: Sequence[str]) -> None:
+    def _pin(self, element: GatewayElement, scope: Sequence[str]) -> None:
         element.allow((), ("metadata",))
         for metadata in element.children:
             metadata.allow(("value",))
@@ -110,20 +119,20 @@ class _Builder:
                 metadata, [Pin(values={name: self.settings.sql(metadata.required("value"), scope).code})]
             )
 
-    def _begin(self, element: Element, read: Read | None, inputs: Sequence[str] = ()) -> str:
+    def _begin(self, element: GatewayElement, read: Read | None, inputs: Sequence[str] = ()) -> str:
         name = f"{self.name} {len(self.streams)}" if self.streams else self.name
         self.streams.append(Stream(read, (), name, tuple(inputs), (element.place,)))
         return name
 
-    def _join(self, element: Element) -> None:
-        """Each read adds its rows after those that were flowing already."""
-        if not self.flowing:
+    def _join(self, element: GatewayElement) -> None:
+        """Join the open streams into one, with the rows of each read after those of the reads before it."""
+        if not self.open_streams:
             raise element.error(f"<{element.tag}> needs a <read> before it")
-        if len(self.flowing) > 1:
-            self.flowing = [self._begin(element, None, self.flowing)]
+        if len(self.open_streams) > 1:
+            self.open_streams = [self._begin(element, None, self.open_streams)]
 
-    def _add(self, element: Element, steps: Sequence[Step]) -> None:
-        """In the gateway, an attribute that a record lacks is null."""
+    def _add(self, element: GatewayElement, steps: Sequence[Step]) -> None:
+        """Append an element's steps. As in the gateway, an attribute that a record lacks is null in them."""
         if used := self.settings.columns - {INDEX}:
             steps = [MayLack(names=tuple(sorted(used))), *steps]
         self.used = dict.fromkeys(used, element) | self.used

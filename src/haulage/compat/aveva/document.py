@@ -1,4 +1,4 @@
-"""Gateway XML as elements and settings that know their line and column."""
+"""Parses gateway XML into elements and settings that know their line and column."""
 
 import re
 from collections.abc import Collection
@@ -23,33 +23,41 @@ class Setting:
     written: str = ""  # with its entities and line breaks, if that differs
 
     def place(self, position: int = 0) -> str:
+        """Describe where one of its characters stands in the file."""
         before = "".join(_CHARACTER.findall(self.written)[:position]) or self.text[:position]
         line, column = _after(before, self.line, self.column)
         return f"{self.file}, line {line}, column {column}"
 
     def error(self, message: str, position: int = 0) -> UsageError:
+        """Make an error that names the place of one of its characters."""
         return UsageError(message).at(self.place(position))
 
     @property
     def with_line_breaks(self) -> str:
-        """XML makes spaces of an attribute's line breaks, but they end an expression's comments."""
+        """The text with the line breaks that XML turned into spaces, since they end an expression's comments."""
         written = _CHARACTER.findall(self.written) or self.text
         return "".join("\n" if raw == "\n" else given for raw, given in zip(written, self.text, strict=True))
 
 
 @dataclass
-class Element:
+class GatewayElement:
+    """An element of a gateway's pipeline, with its place in the file."""
+
     tag: str
     place: str
     attributes: dict[str, Setting]
-    children: list["Element"] = field(default_factory=list)
+    children: list["GatewayElement"] = field(default_factory=list)
     body: Setting | None = None
 
     def error(self, message: str) -> UsageError:
+        """Make an error that names this element's place."""
         return UsageError(message).at(self.place)
 
     def allow(self, attributes: Collection[str] = (), children: Collection[str] = ()) -> None:
-        """Whatever else it has is refused. Any element may have a name, as a label."""
+        """Refuse any other attribute or child than these, and any text.
+
+        Every element may have a name, as a label.
+        """
         for name, setting in self.attributes.items():
             if name not in attributes and name != "name":
                 raise setting.error(unknown("attribute", name, attributes, f"<{self.tag}>"))
@@ -60,29 +68,35 @@ class Element:
             raise self.error(f"<{self.tag}> takes no text, but has {self.body.text.strip()[:20]!r}")
 
     def required(self, name: str) -> Setting:
+        """Return an attribute, refusing an element that lacks it."""
         if name not in self.attributes:
             raise self.error(f"<{self.tag}> needs the attribute {name}")
         return self.attributes[name]
 
-    def each(self, tag: str) -> list["Element"]:
+    def each(self, tag: str) -> list["GatewayElement"]:
+        """Return the children that have this tag."""
         return [child for child in self.children if child.tag == tag]
 
-    def one_of(self, tags: Collection[str]) -> "Element":
+    def one_of(self, tags: Collection[str]) -> "GatewayElement":
+        """Return the one child that has any of these tags, refusing none or several."""
         found = [child for child in self.children if child.tag in tags]
         if len(found) != 1:
             raise (found[1] if found else self).error(f"<{self.tag}> needs one <{'>, <'.join(tags)}>")
         return found[0]
 
 
-def parse(data: bytes, file: str) -> Element:
-    """With expat, since lxml does not give columns."""
+def parse(data: bytes, file: str) -> GatewayElement:
+    """Parse a pipeline and return its outer element.
+
+    It uses expat directly, which gives columns as well as lines.
+    """
     lines = _lines(data, file)
     parser = expat.ParserCreate()
-    open_elements = [Element("", file, {})]
+    open_elements = [GatewayElement("", file, {})]
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         line, column = parser.CurrentLineNumber, parser.CurrentColumnNumber + 1
-        element = Element(tag, f"{file}, line {line}, column {column}", {})
+        element = GatewayElement(tag, f"{file}, line {line}, column {column}", {})
         if len(open_elements) > _DEEPEST:
             raise element.error(f"elements are nested more than {_DEEPEST} deep")
         markup = _markup(lines, line, column)
@@ -109,7 +123,7 @@ def parse(data: bytes, file: str) -> Element:
 
 
 def _lines(data: bytes, file: str) -> list[str]:
-    """The document as it is written, decoded as it declares."""
+    """Check that the document is well formed, and return its lines as written, decoded as it declares."""
     pieces: list[str] = []
     parser = expat.ParserCreate()
 
@@ -128,7 +142,7 @@ def _lines(data: bytes, file: str) -> list[str]:
 
 
 def _markup(lines: list[str], line: int, column: int) -> str:
-    """From a start tag's < to the next one, which no attribute can hold."""
+    """Return the text from a start tag's < to the next <, which no attribute can hold."""
     first = lines[line - 1]
     taken = [first[column : first.find("<", column) + 1 or None]]
     while "<" not in taken[-1] and line + len(taken) <= len(lines):
@@ -137,5 +151,6 @@ def _markup(lines: list[str], line: int, column: int) -> str:
 
 
 def _after(text: str, line: int, column: int) -> tuple[int, int]:
+    """Return the line and column that follow `text`, if it starts at the given ones."""
     breaks = text.count("\n")
     return line + breaks, len(text) - text.rfind("\n") if breaks else column + len(text)

@@ -1,14 +1,13 @@
-"""What <read> and <write> hold: a file with its format, a database, a waypoint or the console."""
+"""Translates what <read> and <write> hold: a file with its format, a database, a waypoint or the console."""
 
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from haulage import waypoints as waypoint
-from haulage.compat.aveva.document import Element
-from haulage.compat.aveva.functions import Sql
-from haulage.compat.aveva.settings import Settings, template
+from haulage.compat.aveva.document import GatewayElement
+from haulage.compat.aveva.functions import GatewaySql
+from haulage.compat.aveva.settings import SettingEvaluator, template
 from haulage.databases import back_end_of
 from haulage.errors import placed, unknown
 from haulage.job import Load, Read, Step, Write
@@ -18,7 +17,7 @@ from haulage.job.options import build
 from haulage.job.steps import Pin, Select
 from haulage.pipelines.variables import as_location, as_sql, refuse_secrets, sql_dialect
 from haulage.sql.names import quote, quote_all
-from haulage.waypoints import is_waypoint
+from haulage.waypoints import PREFIX, is_waypoint
 
 T = TypeVar("T")
 
@@ -61,12 +60,12 @@ _STYLING = {
 _WAYPOINT_KEY = "#waypoint key"
 
 
-def read_of(element: Element, settings: Settings) -> tuple[Read, list[Step]]:
-    """The read, and any steps that belong to it."""
+def read_of(element: GatewayElement, settings: SettingEvaluator) -> tuple[Read, list[Step]]:
+    """Translate the endpoint of a <read> into a read, and any steps that must follow it."""
     if element.tag == "waypoint":
         element.allow(("folder", "include-content"), ("pin",))
         no_content = not settings.flag(element, "include-content", default=True)
-        return _built(Read, element, source=_waypoint(element, settings), no_content=no_content), []
+        return _build_at(Read, element, source=_waypoint(element, settings), no_content=no_content), []
     if element.tag == "file":
         element.allow(("folder", "file"), (*_READING, "pin"))
         form = element.one_of(_READING)
@@ -75,7 +74,7 @@ def read_of(element: Element, settings: Settings) -> tuple[Read, list[Step]]:
         path = _local(os.path.join(folder, settings.text(element.required("file"))), element)
         kind = _format(form, settings).removesuffix("-excel")
         given = _options(form, _READING[form.tag], settings)
-        return _built(Read, form, source=path, input_format=kind, one_table=True, **EVERY_ROW, **given), []
+        return _build_at(Read, form, source=path, input_format=kind, one_table=True, **EVERY_ROW, **given), []
     element.allow(("connection-string", "include-binary"), ("query", "pin"))
     source, query = _connection(element, settings), element.one_of(("query",))
     query.allow()
@@ -86,42 +85,44 @@ def read_of(element: Element, settings: Settings) -> tuple[Read, list[Step]]:
         refuse_secrets(pieces)
         sql = as_sql(pieces, sql_dialect(source)).strip()
     keeps_bytes = settings.flag(element, "include-binary", default=True)
-    read = _built(Read, element, source=source, query=sql)
+    read = _build_at(Read, element, source=source, query=sql)
     return read, [] if keeps_bytes else [Select(rule="type <> 'bytes'")]
 
 
-def steps_of(element: Element, settings: Settings) -> list[Step]:
-    """Those of a <write>'s endpoint."""
+def steps_of(element: GatewayElement, settings: SettingEvaluator) -> list[Step]:
+    """Translate the endpoint of a <write> into steps."""
     if element.tag == "console":
         element.allow((), ("text", "pin"))
         encoding = (
-            _encoding(element.one_of(("text",)), settings) if element.each("text") else {"format": "table"}
+            _format_options(element.one_of(("text",)), settings)
+            if element.each("text")
+            else {"format": "table"}
         )
-        return [_built(Write, element, dest="-", **encoding)]
+        return [_build_at(Write, element, dest="-", **encoding)]
     if element.tag == "file":
         element.allow(("folder", "file", "overwrite"), (*_WRITING, "pin"))
-        encoding = _encoding(element.one_of(_WRITING), settings)
+        encoding = _format_options(element.one_of(_WRITING), settings)
         dest, path = _destination(element, settings)
         overwrite = settings.flag(element, "overwrite")
-        return [_built(Write, element, dest=dest, path=path, loose=True, overwrite=overwrite, **encoding)]
+        return [_build_at(Write, element, dest=dest, path=path, loose=True, overwrite=overwrite, **encoding)]
     return _waypoint_load(element, settings) if element.tag == "waypoint" else [_merge(element, settings)]
 
 
-def _waypoint_load(element: Element, settings: Settings) -> list[Step]:
+def _waypoint_load(element: GatewayElement, settings: SettingEvaluator) -> list[Step]:
     element.allow(("folder", "key", "delete", "only-changed"), ("pin",))
     delete = element.attributes.get("delete")
-    load = _built(
+    load = _build_at(
         Load,
         element,
         target=_waypoint(element, settings),
         key=quote(_WAYPOINT_KEY),
-        delete_when=delete and settings.condition(delete),
+        delete_when=settings.condition(delete) if delete else None,
         only_changed=settings.flag(element, "only-changed"),
     )
     return [Pin(values={_WAYPOINT_KEY: f"nullif({settings.sql(element.required('key')).text}, '')"}), load]
 
 
-def _merge(element: Element, settings: Settings) -> Load:
+def _merge(element: GatewayElement, settings: SettingEvaluator) -> Load:
     element.allow(("connection-string", "target-table", *_MERGING), ("keys", "pin"))
     keys = element.one_of(("keys",))
     keys.allow((), ("key",))
@@ -129,7 +130,7 @@ def _merge(element: Element, settings: Settings) -> Load:
         key.allow()
     if not keys.children:
         raise keys.error("<keys> needs a <key>")
-    return _built(
+    return _build_at(
         Load,
         element,
         target=_connection(element, settings),
@@ -140,7 +141,7 @@ def _merge(element: Element, settings: Settings) -> Load:
     )
 
 
-def _encoding(form: Element, settings: Settings) -> dict[str, Any]:
+def _format_options(form: GatewayElement, settings: SettingEvaluator) -> dict[str, Any]:
     form.allow([*_WRITING[form.tag], *_BY_RULE.get(form.tag, ())], _CHILDREN.get(form.tag, ()))
     options: dict[str, Any] = {
         "format": _format(form, settings),
@@ -152,27 +153,30 @@ def _encoding(form: Element, settings: Settings) -> dict[str, Any]:
     if rule := form.attributes.get("include-attribute"):
         options["content_rule"] = settings.condition(rule, ("attr",))
     if sheet := form.attributes.get("sheet"):
-        if any(isinstance(piece, Sql) for piece in settings.pieces(sheet)):
+        if any(isinstance(piece, GatewaySql) for piece in settings.pieces(sheet)):
             options["sheet_by"] = settings.sql(sheet).text
         else:
             options["sheet_name"] = settings.text(sheet)
     return options
 
 
-def _style(element: Element, settings: Settings) -> Style:
+def _style(element: GatewayElement, settings: SettingEvaluator) -> Style:
     element.allow(("when", *_STYLING))
     when = element.attributes.get("when")
-    return _built(
-        Style, element, when=when and settings.condition(when), **_options(element, _STYLING, settings)
+    return _build_at(
+        Style,
+        element,
+        when=settings.condition(when) if when else None,
+        **_options(element, _STYLING, settings),
     )
 
 
-def _dataset(element: Element, settings: Settings) -> tuple[str, str]:
+def _dataset(element: GatewayElement, settings: SettingEvaluator) -> tuple[str, str]:
     element.allow(("class", "columns"))
     return settings.text(element.required("class")), settings.text(element.required("columns"))
 
 
-def _format(form: Element, settings: Settings) -> str:
+def _format(form: GatewayElement, settings: SettingEvaluator) -> str:
     if form.tag != "text":
         return _FORMATS[form.tag]
     name = settings.text(form.attributes["template"]) if "template" in form.attributes else "csv"
@@ -181,13 +185,16 @@ def _format(form: Element, settings: Settings) -> str:
     return _TEXT_TEMPLATES[name.lower()]
 
 
-def _destination(element: Element, settings: Settings) -> tuple[str, str]:
-    """The folder that every row shares, and the template for the rest. A row's values never make folders."""
+def _destination(element: GatewayElement, settings: SettingEvaluator) -> tuple[str, str]:
+    """Return the folder that every row shares, and the template for the rest.
+
+    A row's values never make folders.
+    """
     folder = settings.pieces(element.attributes["folder"]) if "folder" in element.attributes else []
     is_closed = not folder or (isinstance(folder[-1], str) and folder[-1].endswith(("/", "\\")))
     pieces = [*folder, "" if is_closed else "/", *settings.pieces(element.required("file"))]
     pieces = [piece.replace("\\", "/") if isinstance(piece, str) else piece for piece in pieces]
-    fixed = next((place for place, piece in enumerate(pieces) if isinstance(piece, Sql)), len(pieces))
+    fixed = next((place for place, piece in enumerate(pieces) if isinstance(piece, GatewaySql)), len(pieces))
     dest, slash, start = "".join(map(str, pieces[:fixed])).rpartition("/")
     path = template([start, *pieces[fixed:]])
     if not re.search(r"\.\w+$", path) and not element.each("binary"):
@@ -195,17 +202,17 @@ def _destination(element: Element, settings: Settings) -> tuple[str, str]:
     return _local(dest.rstrip("/") or slash or ".", element), path
 
 
-def _local(path: str, element: Element) -> str:
+def _local(path: str, element: GatewayElement) -> str:
     if os.name != "nt" and re.match(r"[A-Za-z]:[/\\]|[/\\]{2}", path):
         raise element.error(f"{path} names a Windows drive or share; give a folder of this machine")
     return path.replace("\\", "/")
 
 
-def _waypoint(element: Element, settings: Settings) -> str:
-    return waypoint.PREFIX + _local(settings.text(element.required("folder")), element)
+def _waypoint(element: GatewayElement, settings: SettingEvaluator) -> str:
+    return PREFIX + _local(settings.text(element.required("folder")), element)
 
 
-def _connection(element: Element, settings: Settings) -> str:
+def _connection(element: GatewayElement, settings: SettingEvaluator) -> str:
     setting = element.required("connection-string")
     pieces = settings.fixed(setting)
     with placed(setting.place()):
@@ -215,10 +222,11 @@ def _connection(element: Element, settings: Settings) -> str:
     return location
 
 
-def _options(element: Element, names: Mapping[str, str], settings: Settings) -> dict[str, str]:
+def _options(element: GatewayElement, names: Mapping[str, str], settings: SettingEvaluator) -> dict[str, str]:
     return {names[name]: settings.text(value) for name, value in element.attributes.items() if name in names}
 
 
-def _built(group: type[T], element: Element, **values: Any) -> T:
+def _build_at(group: type[T], element: GatewayElement, **values: Any) -> T:
+    """Build a group of options, with the element's place in any error."""
     with placed(element.place):
         return build(group, values)

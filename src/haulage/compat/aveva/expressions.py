@@ -1,4 +1,4 @@
-"""A setting is text with {{ expressions }} in it. Each becomes SQL, or a value if it needs no row."""
+"""Translates the {{ expressions }} in a setting. Each becomes SQL, or a value if it needs no row."""
 
 import re
 from collections.abc import Callable, Collection
@@ -7,11 +7,11 @@ from typing import Any
 
 import lark
 
-from haulage import waypoints as waypoint
+from haulage import waypoints
 from haulage.compat.aveva import functions
 from haulage.compat.aveva.document import Setting
-from haulage.compat.aveva.functions import FUNCTIONS, Sql
-from haulage.compat.syntax import LONGEST_SQL, called, parser_of
+from haulage.compat.aveva.functions import FUNCTIONS, GatewaySql
+from haulage.compat.syntax import LONGEST_SQL, parser_of, translate_call
 from haulage.errors import HaulageError, UsageError
 from haulage.job.steps import INDEX, TEMPORARY
 from haulage.pipelines.variables import Variable
@@ -46,51 +46,62 @@ _GRAMMAR = r"""
     VARIABLE: /\$(!?\w+|\[[^\]]+\])/
     %ignore /\s+|<#[\s\S]*?#>|\/\*[\s\S]*?\*\/|#.*/
 """
-_ISLAND = re.compile(
+_EMBEDDED = re.compile(
     r"\{\{((?:'[^']*'|[@$]\[[^\]]*\]|<#.*?#>|/\*.*?\*/|#(?:(?!\}\})[^\n])*|[^'}])*+)\}\}", re.DOTALL
 )
-_WORDS = {"true": Sql("true", "truth"), "false": Sql("false", "truth"), "null": Sql("CAST(NULL AS VARCHAR)")}
-_OF_A_WAYPOINT = {"waypoint.key": waypoint.KEY, "waypoint.updated": waypoint.UPDATED}
+_WORDS = {
+    "true": GatewaySql("true", "truth"),
+    "false": GatewaySql("false", "truth"),
+    "null": GatewaySql("CAST(NULL AS VARCHAR)"),
+}
+_OF_A_WAYPOINT = {"waypoint.key": waypoints.KEY, "waypoint.updated": waypoints.UPDATED}
 _LONGEST_EXPRESSION = 20_000
 
-Piece = str | Variable | Sql  # a setting's own text, an expression's value, or one that depends on the row
+# A setting's own text, an expression's value, or an expression that depends on the row.
+SettingPiece = str | Variable | GatewaySql
 
 
 def metadata_column(name: str) -> str:
-    """Attributes and metadata may share a name, so the two are kept apart by a prefix."""
+    """Return the column that holds a piece of metadata.
+
+    A prefix keeps it apart from an attribute of that name.
+    """
     if name.startswith((TEMPORARY, "waypoint.")):
         return _OF_A_WAYPOINT.get(name, f"{TEMPORARY}this.{name.removeprefix(TEMPORARY)}")
     return f"this.{name}"
 
 
 @dataclass
-class Translator:
-    """Of the settings of one element."""
+class SettingTranslator:
+    """Translates settings, and notes the columns that they use."""
 
     lookup: Callable[[str], Variable]  # raises for an unknown name
     scope: Collection[str] = ("row",)  # what expressions may use: row, file, attr
     columns: set[str] = field(default_factory=set)  # that they did use
 
-    def pieces(self, setting: Setting) -> list[Piece]:
-        text, pieces, done = setting.with_line_breaks, list[Piece](), 0
+    def pieces(self, setting: Setting) -> list[SettingPiece]:
+        """Split a setting into its own text and its translated expressions."""
+        text, pieces, done = setting.with_line_breaks, list[SettingPiece](), 0
         while (start := text.find("{{", done)) >= 0:
-            if not (island := _ISLAND.match(text, start, start + _LONGEST_EXPRESSION)):
+            if not (embedded := _EMBEDDED.match(text, start, start + _LONGEST_EXPRESSION)):
                 limit = f"within {_LONGEST_EXPRESSION:,} characters"
                 raise setting.error(
                     f"this {{{{ has no }}}} {limit}, or holds a quote that is not closed", start
                 )
-            pieces += [setting.text[done:start], _Island(self, setting, island).translate()]
-            done = island.end()
+            pieces += [setting.text[done:start], _EmbeddedExpression(self, setting, embedded).translate()]
+            done = embedded.end()
         return [piece for piece in (*pieces, setting.text[done:]) if piece != ""]
 
 
-class _Island:
-    def __init__(self, translator: Translator, setting: Setting, match: re.Match[str]) -> None:
+class _EmbeddedExpression:
+    """One {{ expression }} of a setting."""
+
+    def __init__(self, translator: SettingTranslator, setting: Setting, match: re.Match[str]) -> None:
         self.translator, self.setting, self.code, self.start = translator, setting, match[1], match.start(1)
         self.variables: list[Variable] = []
         self.needs_a_row = False
 
-    def translate(self) -> Variable | Sql:
+    def translate(self) -> Variable | GatewaySql:
         tree = self._parse()
         sql = self._sql(tree)
         secret = next((variable.name for variable in self.variables if variable.secret), None)
@@ -118,13 +129,16 @@ class _Island:
                 position,
             ) from None
 
-    def _value(self, sql: Sql) -> str:
+    def _value(self, sql: GatewaySql) -> str:
+        # Imported here, since most pipelines have no constant expression to evaluate.
         import pyarrow as pa
 
         from haulage.arrow.expressions import evaluate
 
         try:
-            return str(evaluate(pa.record_batch({"#": pa.nulls(1, pa.bool_())}), [sql.filled])[0][0].as_py())
+            return str(
+                evaluate(pa.record_batch({"#": pa.nulls(1, pa.bool_())}), [sql.text_or_empty])[0][0].as_py()
+            )
         except HaulageError as error:
             is_secret = any(variable.secret for variable in self.variables)
             raise self._error("this cannot be evaluated" if is_secret else str(error)) from None
@@ -132,24 +146,24 @@ class _Island:
     def _error(self, message: str, position: int | None = 0) -> HaulageError:
         return self.setting.error(message, self.start + (position or 0))
 
-    def _sql(self, tree: lark.Tree[lark.Token]) -> Sql:
-        """From the leaves up, so that no nesting is too deep."""
-        done: dict[int, Sql | list[Sql]] = {}
+    def _sql(self, tree: lark.Tree[lark.Token]) -> GatewaySql:
+        """Translate a parse tree from the leaves up, so that no nesting is too deep."""
+        done: dict[int, GatewaySql | list[GatewaySql]] = {}
         for node in tree.iter_subtrees():
             parts = [done.pop(id(child), child) for child in node.children]
             done[id(node)] = sql = self._node(str(node.data), parts)
-            if isinstance(sql, Sql) and len(sql.code) > LONGEST_SQL:
+            if isinstance(sql, GatewaySql) and len(sql.code) > LONGEST_SQL:
                 raise self._error("this expression is too involved; pin its parts first")
-        assert isinstance(sql, Sql)
+        assert isinstance(sql, GatewaySql)
         return sql
 
-    def _node(self, rule: str, parts: list[Any]) -> Sql | list[Sql]:
+    def _node(self, rule: str, parts: list[Any]) -> GatewaySql | list[GatewaySql]:
         node: list[Any] = [rule, *parts]
         match node:
             case "string", token:
-                return Sql(literal(token[1:-1].replace("''", "'")))
+                return GatewaySql(literal(token[1:-1].replace("''", "'")))
             case "number", token:
-                return Sql(f"CAST({token} AS DOUBLE)" if "." in token else f"({token})", "number")
+                return GatewaySql(f"CAST({token} AS DOUBLE)" if "." in token else f"({token})", "number")
             case "attribute", token:
                 return self._column(token, "row", _name(token))
             case "variable", token:
@@ -164,25 +178,27 @@ class _Island:
                 test = (functions.equals if operator.type == "EQUALS" else functions.contains)(left, right)
                 return functions.negated(test) if negation else test
             case (("either" | "both"), left, right):
-                return Sql(f"({left.truth} {'OR' if rule == 'either' else 'AND'} {right.truth})", "truth")
+                return GatewaySql(
+                    f"({left.truth} {'OR' if rule == 'either' else 'AND'} {right.truth})", "truth"
+                )
             case "negated", value:
                 return functions.negated(value)
             case "choice", condition, then, otherwise:
                 return functions.choice(condition, then, otherwise)
         return parts
 
-    def _call(self, name: lark.Token, values: list[Sql]) -> Sql:
+    def _call(self, name: lark.Token, values: list[GatewaySql]) -> GatewaySql:
         try:
-            return called(FUNCTIONS, name, values)
+            return translate_call(FUNCTIONS, name, values)
         except UsageError as error:
             raise self._error(str(error), name.start_pos) from None
 
-    def _variable(self, token: lark.Token) -> Sql:
+    def _variable(self, token: lark.Token) -> GatewaySql:
         name = _name(token)
         if name.startswith("this."):
             return self._column(token, "row", metadata_column(name.removeprefix("this.")))
         if name == "index":
-            return Sql(self._column(token, "row", INDEX).code, "number")
+            return GatewaySql(self._column(token, "row", INDEX).code, "number")
         if name in ("file.name", "file.path"):
             return self._column(token, "file", TEMPORARY + name)
         if name == "attr.name":
@@ -191,15 +207,15 @@ class _Island:
             self.variables.append(self.translator.lookup(name))
         except HaulageError as error:
             raise self._error(str(error), token.start_pos) from None
-        return Sql(literal(self.variables[-1].value))
+        return GatewaySql(literal(self.variables[-1].value))
 
-    def _column(self, token: lark.Token, scope: str, name: str) -> Sql:
+    def _column(self, token: lark.Token, scope: str, name: str) -> GatewaySql:
         if scope not in self.translator.scope:
             raise self._error(f"{token} has no value in this setting", token.start_pos)
         self.needs_a_row = True
         if scope == "row":
             self.translator.columns.add(name)
-        return Sql(quote(name), "column")
+        return GatewaySql(quote(name), "column")
 
 
 def _name(token: str) -> str:

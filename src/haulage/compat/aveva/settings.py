@@ -4,86 +4,95 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-from haulage.compat.aveva.document import Element, Setting
-from haulage.compat.aveva.expressions import Piece, Translator
-from haulage.compat.aveva.functions import Sql, concat
+from haulage.compat.aveva.document import GatewayElement, Setting
+from haulage.compat.aveva.expressions import SettingPiece, SettingTranslator
+from haulage.compat.aveva.functions import GatewaySql, concat
 from haulage.errors import UsageError, placed, unknown
 from haulage.pipelines.variables import Pieces, Variable, as_text, doubled_braces, refuse_secrets
 from haulage.secrets import remember
 from haulage.sql.names import literal
 
 
-class Settings:
+class SettingEvaluator:
+    """Holds a pipeline's variables, and turns each setting into text, a flag or SQL."""
+
     def __init__(self, given: Mapping[str, str]) -> None:
         self._given = {name.removeprefix("!"): value for name, value in given.items()}
         self._variables: dict[str, Variable] = {}
         self.columns: set[str] = set()  # those that settings have used, until the caller clears it
 
-    def declare(self, element: Element) -> None:
+    def declare(self, element: GatewayElement) -> None:
+        """Define the variable of a <variable> element."""
         element.allow(("value", "overridable"))
         name = element.required("name").text
         if name in self._variables:
             raise element.error(f"the variable {name!r} is declared twice, or after its use")
-        is_open = self.flag(element, "overridable")
-        if not is_open and name.removeprefix("!") in self._given:
+        is_overridable = self.flag(element, "overridable")
+        if not is_overridable and name.removeprefix("!") in self._given:
             raise element.error(f'--var cannot set {name!r}, which is not overridable="true"')
-        if is_open and (value := self._outside(name)) is not None:
+        if is_overridable and (value := self._given_value(name)) is not None:
             self._add(name, value)
         else:
             pieces = self.fixed(element.required("value"))
             self._add(name, as_text(pieces), any(isinstance(p, Variable) and p.secret for p in pieces))
 
     def refuse_unused(self, file: str) -> None:
+        """Refuse a --var that the pipeline never used."""
         known = {name.removeprefix("!") for name in self._variables}
-        for name in self._given.keys() - known:
-            raise UsageError("--var: " + unknown("variable", name, known, file))
+        if unused := [name for name in self._given if name not in known]:
+            raise UsageError("--var: " + unknown("variable", unused[0], known, file))
 
     def fixed(self, setting: Setting) -> Pieces:
-        """Of a setting that is the same for every row. It may hold secrets."""
-        return [p for p in Translator(self._lookup, ()).pieces(setting) if not isinstance(p, Sql)]
+        """Split a setting that is the same for every row into text and variables, which may be secret."""
+        return [
+            p for p in SettingTranslator(self._lookup, ()).pieces(setting) if not isinstance(p, GatewaySql)
+        ]
 
     def text(self, setting: Setting) -> str:
+        """Evaluate a setting that is the same for every row, and uses no secret."""
         return as_text([piece for piece in self.pieces(setting, ()) if isinstance(piece, str)])
 
-    def flag(self, element: Element, name: str, default: bool = False) -> bool:
+    def flag(self, element: GatewayElement, name: str, default: bool = False) -> bool:
+        """Evaluate an attribute that is true or false."""
         if not (setting := element.attributes.get(name)):
             return default
         if (text := self.text(setting).lower()) not in ("true", "false"):
             raise setting.error(f"{name} must be true or false")
         return text == "true"
 
-    def pieces(self, setting: Setting, scope: Collection[str] = ("row",)) -> list[str | Sql]:
-        """Text, and the expressions that depend on the row."""
-        pieces: list[Piece] = Translator(self._lookup, scope, self.columns).pieces(setting)
+    def pieces(self, setting: Setting, scope: Collection[str] = ("row",)) -> list[str | GatewaySql]:
+        """Split a setting into text and the expressions that depend on the row."""
+        pieces: list[SettingPiece] = SettingTranslator(self._lookup, scope, self.columns).pieces(setting)
         with placed(setting.place()):
-            refuse_secrets([piece for piece in pieces if not isinstance(piece, Sql)])
+            refuse_secrets([piece for piece in pieces if not isinstance(piece, GatewaySql)])
         values = (piece.value if isinstance(piece, Variable) else piece for piece in pieces)
         return [value for value in values if value != ""]
 
-    def sql(self, setting: Setting, scope: Collection[str] = ("row",)) -> Sql:
-        """An expression on its own keeps its type."""
-        values = [Sql(literal(p)) if isinstance(p, str) else p for p in self.pieces(setting, scope)]
+    def sql(self, setting: Setting, scope: Collection[str] = ("row",)) -> GatewaySql:
+        """Translate a setting into SQL. One that is a single expression keeps its type; any other is text."""
+        values = [GatewaySql(literal(p)) if isinstance(p, str) else p for p in self.pieces(setting, scope)]
         return values[0] if len(values) == 1 else concat(*values)
 
     def condition(self, setting: Setting, scope: Collection[str] = ("row",)) -> str:
+        """Translate a setting that is true, false or one expression into an SQL condition."""
         pieces = [p for p in self.pieces(setting, scope) if not isinstance(p, str) or p.strip()]
         match pieces:
-            case [Sql() as value]:
+            case [GatewaySql() as value]:
                 return value.truth
             case [str() as text] if text.strip().lower() in ("true", "false"):
                 return text.strip().lower()
         raise setting.error("expected true, false or one {{ condition }}")
 
     def _lookup(self, name: str) -> Variable:
-        """A variable that the file does not declare is left to whoever runs it."""
+        """Find a variable. One that the file does not declare comes from --var or the environment."""
         if name not in self._variables:
-            if (value := self._outside(name)) is None:
+            if (value := self._given_value(name)) is None:
                 advice = f"Declare it, give --var, or set {_environment_name(name)}"
                 raise UsageError(f"{unknown('variable', name, self._variables).rstrip('?')}. {advice}")
             self._add(name, value)
         return self._variables[name]
 
-    def _outside(self, name: str) -> str | None:
+    def _given_value(self, name: str) -> str | None:
         return self._given.get(name.removeprefix("!"), os.environ.get(_environment_name(name)))
 
     def _add(self, name: str, value: str, is_secret: bool = False) -> None:
@@ -91,8 +100,8 @@ class Settings:
         self._variables[name] = Variable(name, remember(value) if is_secret else value, secret=is_secret)
 
 
-def template(pieces: list[str | Sql]) -> str:
-    """As --path and --target-table take it."""
+def template(pieces: list[str | GatewaySql]) -> str:
+    """Join a setting's pieces into a template, as --path and --target-table take it."""
     return "".join(
         doubled_braces(piece)
         if isinstance(piece, str)

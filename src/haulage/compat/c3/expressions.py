@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import lark
 
-from haulage.compat.syntax import LONGEST_SQL, Text, called, sql_as_text, unescaped
+from haulage.compat.syntax import LONGEST_SQL, Text, sql_as_text, translate_call, unescaped
 from haulage.errors import UsageError
 from haulage.sql.names import literal, quote
 
@@ -200,7 +200,7 @@ def _node(node: list[Any], subject: _TypedSql | None, inner: _TypedSql) -> _Type
                 f"[{', '.join(f'to_json({m.code})' for m in members)}]", "items", members=tuple(members)
             )
         case "call", name, *values:
-            return called(_FUNCTIONS, name, values)
+            return translate_call(_FUNCTIONS, name, values)
         case "comparison", left, operator, right if "items" not in (left.kind, right.kind):
             spelled = {"==": "IS NOT DISTINCT FROM", "!=": "IS DISTINCT FROM"}.get(operator, operator)
             return _TypedSql(f"({left.compared_with(right)} {spelled} {right.compared_with(left)})", "truth")
