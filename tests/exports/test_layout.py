@@ -20,7 +20,7 @@ from haulage.execution.context import Context
 from haulage.execution.partitioning.segments import folded, segments
 from haulage.execution.sorting import sort
 from haulage.execution.sorting.ordering import Ordering
-from haulage.exports.writer import large
+from haulage.exports.writer import scheduler
 from haulage.exports.writer.shuffle import Shuffle
 from haulage.schema import Column, Table
 from haulage.storage.local import LocalStore
@@ -44,7 +44,7 @@ def little_memory(monkeypatch, request):
     monkeypatch.setattr(spill, "BATCH_BYTES", 50_000)
     monkeypatch.setattr(sort, "_FAN_IN", 4)
     if request.param == "shared out":
-        monkeypatch.setattr(large, "SHARE_COST", 200_000)
+        monkeypatch.setattr(scheduler, "SHARE_COST", 200_000)
 
 
 def files(folder):
@@ -217,7 +217,7 @@ def test_a_sorts_memory_is_flat_when_it_brings_the_long_values_together(tmp_path
     runs = [run for _ in range(20) for run in sorter.runs([load])]
     tracemalloc.start()  # which sees the pages that are read, and not Arrow's copies
     try:
-        found = [n for rows in sorter.merged(runs).tables() for n in rows["n"].to_pylist()]
+        found = [n for rows in sorter.merged(runs).batches() for n in rows["n"].to_pylist()]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

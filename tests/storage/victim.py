@@ -63,7 +63,7 @@ def run(
     in_turn=False,
 ):
     os.environ.update(environment)
-    journal.NOTE_SECONDS = 0  # so that the calls do not depend on the clock
+    journal.CHECKPOINT_SECONDS = 0  # so that the calls do not depend on the clock
     if in_turn:
         objects.UPLOADS = 1
     if folder:

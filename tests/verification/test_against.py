@@ -119,7 +119,7 @@ def test_recorded_sql_runs_only_if_harmless_or_trusted(readings, tmp_path):
 
 
 def test_every_row_differing_is_counted_in_small_shares(readings, tmp_path, monkeypatch):
-    monkeypatch.setattr(differences, "_BYTES_PER_PRINT", 200_000)
+    monkeypatch.setattr(differences, "_BYTES_PER_ROW", 200_000)
     haulage.export(readings.url, tmp_path / "out")
     readings.run("UPDATE t SET v = -v")
     (table,) = haulage.verify(tmp_path / "out", against=readings.url, workers=1).tables

@@ -1,4 +1,7 @@
-"""Finds which rows differ. Only buckets whose totals disagree are looked at again, and only their prints."""
+"""Finds which rows of two scans differ.
+
+Each side's row hashes are totalled by bucket. Only the hashes in buckets whose totals disagree are read again.
+"""
 
 import secrets
 from collections import Counter, defaultdict
@@ -10,9 +13,10 @@ import numpy as np
 
 from haulage import progress
 from haulage.arrow.arrays import Numbers
-from haulage.compare.matching import EXAMPLES, KINDS, Kind, Matched, Sample, SharePage, deal_out, match_share
-from haulage.compare.normalize import Form, Forms, as_exported
-from haulage.compare.row_hashes import BUCKETS, RowHasher, RowHashes, take_prints
+from haulage.compare.matching import EXAMPLES, KINDS, Kind, Matched, Sample, match_share, spill_by_share
+from haulage.compare.normalize import Normalizer, Normalizers, as_exported
+from haulage.compare.row_hashes import BUCKETS, RowHasher, RowHashes, hash_part
+from haulage.execution.buckets import BucketSpill
 from haulage.execution.context import Context
 from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.execution.partitioning.template import PartitionKey
@@ -20,12 +24,14 @@ from haulage.schema import Column
 from haulage.source import Part, Scan
 from haulage.storage import Store
 
-_BYTES_PER_PRINT = 64  # while it is matched
+_BYTES_PER_ROW = 64  # while it is matched
 _LONGEST_VALUE = 200
 
 
 @dataclass
 class Example:
+    """One row that differs, with its values as text."""
+
     kind: Kind
     key: dict[str, str | None]  # the whole row, if the table has no key
     columns: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)  # ours, theirs
@@ -33,7 +39,10 @@ class Example:
 
 @dataclass
 class Differences:
-    """A missing row is only theirs, an extra one only ours, and a changed one has its key on both sides."""
+    """How many rows differ, by partition and kind, with a few examples.
+
+    A missing row is only theirs, an extra one only ours, and a changed one has its key on both sides.
+    """
 
     our_rows: int = 0
     their_rows: int = 0
@@ -42,10 +51,12 @@ class Differences:
 
 
 @dataclass(frozen=True)
-class _Side:
+class _HashedSide:
+    """One scan, with its spilled hashes and their totals by bucket."""
+
     scan: Scan
-    printer: RowHasher
-    prints: list[RowHashes]
+    hasher: RowHasher
+    hashes: list[RowHashes]
     totals: Numbers
 
 
@@ -56,9 +67,11 @@ def compare(
     context: Context,
     partitioner: Partitioner | None = None,
     kinds: Sequence[Kind] = KINDS,
-    forms: Callable[[Column, Column], Forms] = as_exported,
+    forms: Callable[[Column, Column], Normalizers] = as_exported,
 ) -> Differences:
-    """Both scans have our visible columns, by name. `partitioner` places their rows.
+    """Compare two scans as bags of rows, matching them by `key` if there is one.
+
+    Both scans have our visible columns, by name. `partitioner` places their rows.
 
     `forms` says how a column of ours compares with theirs. Differences of other `kinds` are ignored.
     """
@@ -66,22 +79,23 @@ def compare(
     names = [*key, *(name for name in ours.table.visible().names if name not in key)]
     pairs = [forms(ours.table.column(name), theirs.table.column(name)) for name in names]
 
-    def read(scan: Scan, own: list[Form], partitioner: Partitioner | None) -> _Side:
-        scan = replace(scan, local=scan.local or any(form.is_local for form in own))
-        printer = RowHasher(own, len(key), seed, secrets.randbits(63), partitioner)
-        side = _Side(scan, printer, [], np.zeros((2, BUCKETS), np.uint64))
-        for prints in context.run(
-            [partial(take_prints, printer, part, store) for part in scan.parts], scan.local
+    def read(scan: Scan, own: list[Normalizer], partitioner: Partitioner | None) -> _HashedSide:
+        is_local = scan.local or any(normalizer.is_local for normalizer in own)
+        scan = replace(scan, local=is_local, parts=scan.parts or [scan])
+        hasher = RowHasher(own, len(key), seed, secrets.randbits(63), partitioner)
+        side = _HashedSide(scan, hasher, [], np.zeros((2, BUCKETS), np.uint64))
+        for hashes in context.run(
+            [partial(hash_part, hasher, part, store) for part in scan.parts], scan.local
         ):
-            side.totals[:] += prints.totals
-            partitions.update(prints.partitions)
-            side.prints.append(RowHashes(prints.name, prints.pages, {}, side.totals[:0]))
+            side.totals[:] += hashes.totals
+            partitions.update(hashes.partitions)
+            side.hashes.append(RowHashes(hashes.name, hashes.pages, {}, side.totals[:0]))
         return side
 
     partitions: dict[int, PartitionKey] = {}
     # Theirs first, since it is the likelier to turn out to need other types.
-    their_side = read(theirs, [form for _, form in pairs], partitioner)
-    sides = read(ours, [form for form, _ in pairs], None), their_side
+    their_side = read(theirs, [their for _, their in pairs], partitioner)
+    sides = read(ours, [our for our, _ in pairs], None), their_side
     result = Differences(int(sides[0].totals[0].sum()), int(sides[1].totals[0].sum()))
     suspect = (sides[0].totals != sides[1].totals).any(axis=0)
     if suspect.any():
@@ -94,33 +108,37 @@ def compare(
                 samples[kind] = [*samples[kind], *found[kind]][:EXAMPLES]
         result.examples = _examples(sides, samples, context)
     for side in sides:
-        for prints in side.prints:
-            store.delete(prints.name)
+        for hashes in side.hashes:
+            store.delete(hashes.name)
     return result
 
 
 def _match_buckets(
-    sides: Sequence[_Side], suspect: Numbers, store: Store, context: Context
+    sides: Sequence[_HashedSide], suspect: Numbers, store: Store, context: Context
 ) -> Iterator[Matched]:
-    """The suspect buckets in shares that fit in memory. Keys are spread evenly, so buckets are too."""
-    sizes = (sides[0].totals[0] + sides[1].totals[0]).astype(np.int64) * suspect
-    shares = np.where(suspect, np.cumsum(sizes) // (context.buffer_bytes // _BYTES_PER_PRINT), -1)
-    pages: dict[int, tuple[list[SharePage], list[SharePage]]] = defaultdict(lambda: ([], []))
-    for place, side in enumerate(sides):
+    """Match the suspect buckets, in shares that fit in memory. Keys are spread evenly, so buckets are too."""
+    sizes = np.where(suspect, (sides[0].totals[0] + sides[1].totals[0]).astype(np.int64), 0)
+    shares = np.where(suspect, np.cumsum(sizes) // (context.buffer_bytes // _BYTES_PER_ROW), -1)
+    spills = []
+    for side in sides:
         tasks = [
-            partial(deal_out, prints, number, shares, store, context.buffer_bytes)
-            for number, prints in enumerate(side.prints)
+            partial(spill_by_share, hashes, number, shares, store, context.buffer_bytes)
+            for number, hashes in enumerate(side.hashes)
         ]
-        for dealt in context.run(tasks):
-            for share, page in dealt:
-                pages[share][place].append(page)
-    return context.run([partial(match_share, *pages[share], store) for share in sorted(pages)])
+        spills.append(BucketSpill.concatenate(list(context.run(tasks))))
+    ours, theirs = spills
+    yield from context.run(
+        partial(match_share, ours.narrowed(share, share), theirs.narrowed(share, share), share)
+        for share in np.unique(shares[suspect]).tolist()
+    )
+    ours.delete()
+    theirs.delete()
 
 
 def _examples(
-    sides: Sequence[_Side], samples: Mapping[Kind, list[Sample]], context: Context
+    sides: Sequence[_HashedSide], samples: Mapping[Kind, list[Sample]], context: Context
 ) -> list[Example]:
-    """Reads again just the parts that hold the sampled rows."""
+    """Fetch the values of the sampled rows, by reading again just the parts that hold them."""
     rows: list[dict[int, list[str | None]]] = [{}, {}]
     for place, side in enumerate(sides):
         wanted = defaultdict(list)
@@ -128,33 +146,39 @@ def _examples(
             if found:
                 wanted[found.part].append(found.row)
         tasks = [
-            partial(_find_rows, side.printer, side.scan.parts[part], hashes)
-            for part, hashes in wanted.items()
+            partial(_find_rows, side.hasher, side.scan.parts[part], hashes) for part, hashes in wanted.items()
         ]
         for values in context.run(tasks, side.scan.local):
             rows[place].update(values)
-    printer = sides[0].printer
-    names = [form.column.name for form in printer.forms]
+    hasher = sides[0].hasher
+    names = [normalizer.column.name for normalizer in hasher.normalizers]
     examples = []
     for kind, group in samples.items():
         for sample in group:
-            ours, theirs = (found and rows[place].get(found.row) for place, found in enumerate(sample))
-            if row := ours or theirs:  # without a snapshot, it may be gone
-                key = dict(zip(names[: printer.key_length or None], map(_shortened, row), strict=False))
-                pairs = zip(names, ours, theirs, strict=True) if ours and theirs else ()
-                examples.append(
-                    Example(kind, key, {n: (_shortened(a), _shortened(b)) for n, a, b in pairs if a != b})
-                )
+            ours, theirs = (
+                rows[place].get(found.row) if found else None for place, found in enumerate(sample)
+            )
+            row = ours or theirs
+            if not row:  # without a snapshot, it may be gone
+                continue
+            key_names = names[: hasher.key_length] or names
+            example = Example(kind, dict(zip(key_names, map(_shortened, row), strict=False)))
+            if ours and theirs:
+                for name, our_value, their_value in zip(names, ours, theirs, strict=True):
+                    if our_value != their_value:
+                        example.columns[name] = _shortened(our_value), _shortened(their_value)
+            examples.append(example)
     return examples
 
 
-def _find_rows(printer: RowHasher, part: Part, hashes: list[int]) -> dict[int, list[str | None]]:
+def _find_rows(hasher: RowHasher, part: Part, hashes: list[int]) -> dict[int, list[str | None]]:
     found: dict[int, list[str | None]] = {}
     for batch in filter(len, part.batches()):
-        distinct = printer.hashes(batch)[1]
+        distinct = hasher.hashes(batch)[1]
         for wanted in set(hashes) - found.keys():
-            for place in np.flatnonzero(distinct == np.uint64(wanted))[:1].tolist():
-                found[wanted] = printer.texts(batch.slice(place, 1))
+            places = np.flatnonzero(distinct == np.uint64(wanted))
+            if len(places):
+                found[wanted] = hasher.texts(batch.slice(int(places[0]), 1))
         progress.advance(0)
         if len(found) == len(set(hashes)):
             break

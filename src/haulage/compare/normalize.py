@@ -1,6 +1,6 @@
-"""Brings a column of each side to one form, so that a value matches only what an import would store for it.
+"""Converts a column of each side to a common form, so that a value matches only what an import would store.
 
-Our side is the export's. Every change of type is the import's own, and a value that it refuses matches nothing.
+Our side is the export's. Every conversion is the import's own, and a value that it refuses matches nothing.
 """
 
 from collections.abc import Callable
@@ -26,15 +26,15 @@ _Step = Callable[[pa.Array], tuple[pa.Array, Numbers | None]]
 
 
 @dataclass(frozen=True)
-class Form:
-    """How one side's column is brought to the common form."""
+class Normalizer:
+    """The steps that convert one side's column to the common form."""
 
     column: Column
     steps: tuple[_Step, ...] = ()
     is_local: bool = False  # it cannot be sent to another process
 
     def apply(self, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
-        """The values, and a mask of those that can match nothing, if there are any."""
+        """Return the converted values, and a mask of those that can match nothing, if there are any."""
         refused = None
         for step in self.steps:
             array, failed = step(array)
@@ -43,23 +43,24 @@ class Form:
         return array, refused
 
     def text(self, one: pa.Array) -> str | None:
-        """One value, as a report shows it."""
+        """Return one value as a report shows it."""
         array, refused = self.apply(one)
         if refused is None and self.column.form != "literal":
             one = array
         text: str | None = to_text(one)[0].as_py()
         return text
 
-    def then(self, step: _Step) -> "Form":
+    def then(self, step: _Step) -> "Normalizer":
+        """Return a normalizer with one more step."""
         return replace(self, steps=(*self.steps, step))
 
 
-Forms = tuple[Form, Form]  # ours and theirs
+Normalizers = tuple[Normalizer, Normalizer]  # ours and theirs
 
 
-def as_imported(given: Column, held: Column, storage: Storage) -> Forms:
-    """For a column that is read as `held`, and that an import of `given` may have filled."""
-    ours, theirs = Form(given, is_local=storage.is_local), Form(held)
+def as_imported(given: Column, held: Column, storage: Storage) -> Normalizers:
+    """Return the normalizers for a column that is read as `held`, and that an import of `given` may have filled."""
+    ours, theirs = Normalizer(given, is_local=storage.is_local), Normalizer(held)
     ours = ours.then(partial(_imported, given, storage.slot))
     if storage.read_back:
         ours = ours.then(partial(_read_back, storage.read_back))
@@ -70,33 +71,33 @@ def as_imported(given: Column, held: Column, storage: Storage) -> Forms:
 
 def as_exported(
     ours: Column, theirs: Column, storage: Callable[[], Storage] | None = None, is_verbatim: bool = False
-) -> Forms:
-    """For a column of a source, whose type may have changed since the export.
+) -> Normalizers:
+    """Return the normalizers for a column of a source, whose type may have changed since the export.
 
     `storage` is for a database's own column. Unless `is_verbatim`, the export has put its JSON on one line.
     """
-    forms = Form(ours), Form(theirs)
+    pair = Normalizer(ours), Normalizer(theirs)
     if (ours.type, ours.form, ours.source_type) == (theirs.type, theirs.form, theirs.source_type):
         is_respaced = ours.type == JSON and not is_verbatim
-        return _both(forms, _on_one_line) if is_respaced else forms
+        return _both(pair, _on_one_line) if is_respaced else pair
     kinds = {(column.type, column.form) for column in (ours, theirs)}
     if (TEXT, "native") in kinds and (TEXT, "literal") not in kinds:
         other = theirs if ours.type == TEXT else ours
         is_declared = bool(storage or ours.source_type)
         if is_declared and ours.source_type == theirs.source_type and _is_stored_apart(other):
-            # Only SQLite's values change their type while the column does not. There, 1 is not '1'.
-            forms = forms[0].then(_no_value_matches), forms[1]
+            # The values changed their type and the column did not, so each has its own. Then 1 is not '1'.
+            pair = pair[0].then(_no_value_matches), pair[1]
         if storage and ours.source_type != theirs.source_type:
-            forms = forms[0].then(partial(_if_importable, ours, storage().slot)), forms[1]
+            pair = pair[0].then(partial(_if_importable, ours, storage().slot)), pair[1]
         # Text that has become a number or a date has changed, unless it reads the same.
-        return _both(forms, to_text)
+        return _both(pair, to_text)
     if storage:
         return as_imported(ours, theirs, storage())
-    return _in_one_type(forms[0], ours, forms[1])
+    return _in_one_type(pair[0], ours, pair[1])
 
 
-def _in_one_type(ours: Form, sent: Column, theirs: Form) -> Forms:
-    """A value that fits no Arrow type makes a whole column travel as text, perhaps on one side only."""
+def _in_one_type(ours: Normalizer, sent: Column, theirs: Normalizer) -> Normalizers:
+    """Convert both sides to one type. A value that fits no Arrow type makes its column text, perhaps on one side only."""
     held = theirs.column
     if sent.type == held.type and (sent.form == "literal") == (held.form == "literal"):
         return ours, theirs
@@ -112,7 +113,7 @@ def _in_one_type(ours: Form, sent: Column, theirs: Form) -> Forms:
 
 
 def _is_stored_apart(column: Column) -> bool:
-    """Whether SQLite holds its values as something other than text."""
+    """Whether a database that types each value, and not each column, holds these as something other than text."""
     is_numeric = is_number(column.type) and "TEXT" not in column.source_type.upper()
     return column.type in (pa.bool_(), pa.binary()) or is_numeric
 
@@ -121,23 +122,25 @@ def _no_value_matches(array: pa.Array) -> tuple[pa.Array, Numbers]:
     return array, valid_mask(array)
 
 
-def _both(forms: Forms, kernel: Kernel) -> Forms:
+def _both(pair: Normalizers, kernel: Kernel) -> Normalizers:
     step = partial(_changed, kernel)
-    return forms[0].then(step), forms[1].then(step)
+    return pair[0].then(step), pair[1].then(step)
 
 
 def _changed(kernel: Kernel, array: pa.Array) -> tuple[pa.Array, None]:
     return kernel(array), None
 
 
-def _imported(given: Column, slot: ColumnCoercion, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
-    converted = convert(array, given, slot)
+def _imported(given: Column, coercion: ColumnCoercion, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
+    converted = convert(array, given, coercion)
     masks = [mask for mask, _ in converted.faults]
     return converted.values, np.logical_or.reduce(masks) if masks else None
 
 
-def _if_importable(given: Column, slot: ColumnCoercion, array: pa.Array) -> tuple[pa.Array, Numbers | None]:
-    return array, _imported(given, slot, array)[1]
+def _if_importable(
+    given: Column, coercion: ColumnCoercion, array: pa.Array
+) -> tuple[pa.Array, Numbers | None]:
+    return array, _imported(given, coercion, array)[1]
 
 
 def _read_back(kernel: Kernel, array: pa.Array) -> tuple[pa.Array, Numbers]:
@@ -148,7 +151,7 @@ def _read_back(kernel: Kernel, array: pa.Array) -> tuple[pa.Array, Numbers]:
 def _retyped(column: Column, wanted: Column, array: pa.Array) -> tuple[pa.Array, Numbers]:
     converted = convert(array, column, ColumnCoercion(wanted))
     masks = [np.zeros(len(array), bool), *(mask for mask, _ in converted.faults)]
-    if column.form == "literal":  # in SQLite, 1 and '1' differ
+    if column.form == "literal":  # each value has its own type, so 1 and '1' differ
         is_text = wanted.type not in (pa.bool_(), pa.binary()) and not is_number(wanted.type)
         masks.append(as_mask(pc.not_equal(pc.starts_with(array, "'"), is_text)))
     return converted.values, np.logical_or.reduce(masks)

@@ -1,4 +1,4 @@
-"""Reads one side once, and keeps a small fixed-size print of each row."""
+"""Reads one side of a comparison once, and spills a fixed-size hash of each row."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from haulage import progress
 from haulage.arrow.arrays import Numbers, boolean_array, bytes_and_offsets, from_numpy, storage_of, valid_mask
 from haulage.arrow.hashing import row_hashes, value_hashes
-from haulage.compare.normalize import Form
+from haulage.compare.normalize import Normalizer
 from haulage.execution.partitioning.partitioner import Partitioner, key_hash
 from haulage.execution.partitioning.template import PartitionKey
 from haulage.execution.spill import Page, PageWriter, new_name, read_page
@@ -21,39 +21,42 @@ BUCKET_BITS = 12
 BUCKETS = 1 << BUCKET_BITS
 _COLUMN_BYTES = 32 << 10
 _LONG_VALUE = 256
-_Placed = tuple[PartitionKey, pa.RecordBatch]
+_KeyedBatch = tuple[PartitionKey, pa.RecordBatch]
 
 
 @dataclass(frozen=True)
 class RowHasher:
-    """Hashes one side's rows. The key's columns come first in `forms`."""
+    """Hashes one side's rows. The key's columns come first in `normalizers`."""
 
-    forms: Sequence[Form]
+    normalizers: Sequence[Normalizer]
     key_length: int  # 0: a row is its own key
     seed: int
-    refusal: int  # goes into the hash of a row that can match nothing. Each side has its own
+    mismatch_salt: int  # goes into the hash of a row that can match nothing. Each side has its own
     partitioner: Partitioner | None = None
 
     def texts(self, row: pa.RecordBatch) -> list[str | None]:
-        return [form.text(row.column(form.column.name)) for form in self.forms]
+        """Return one row's values, as a report shows them."""
+        return [normalizer.text(row.column(normalizer.column.name)) for normalizer in self.normalizers]
 
     def hashes(self, batch: pa.RecordBatch) -> tuple[Numbers, Numbers]:
-        """Of each row's key, and of the whole row."""
-        formed = [form.apply(batch.column(form.column.name)) for form in self.forms]
-        arrays = [_shortened(array, self.seed) for array, _ in formed]
+        """Return the hash of each row's key, and of each whole row."""
+        normalized = [
+            normalizer.apply(batch.column(normalizer.column.name)) for normalizer in self.normalizers
+        ]
+        arrays = [_hash_long_values(array, self.seed) for array, _ in normalized]
         if 0 < self.key_length < len(arrays):
             keys = row_hashes(arrays[: self.key_length], self.seed)
             rows = row_hashes(arrays[self.key_length :], self.seed, keys)
         else:
             keys = rows = row_hashes(arrays, self.seed)
-        if masks := [refused for _, refused in formed if refused is not None]:
-            rows[np.logical_or.reduce(masks)] ^= np.uint64(self.refusal)
+        if masks := [refused for _, refused in normalized if refused is not None]:
+            rows[np.logical_or.reduce(masks)] ^= np.uint64(self.mismatch_salt)
         return keys, rows
 
 
 @dataclass
 class RowHashes:
-    """A part's prints, set aside as pages of three rows: key hashes, row hashes and partition hashes."""
+    """A part's hashes, spilled as pages of three rows: key hashes, row hashes and partition hashes."""
 
     name: str
     pages: list[Page] = field(default_factory=list)
@@ -62,32 +65,35 @@ class RowHashes:
     totals: Numbers = field(default_factory=lambda: np.zeros((2, BUCKETS), np.uint64))
 
     def read(self, store: Store) -> Iterator[Numbers]:
+        """Yield each page as an array."""
         with store.open(self.name) as file:
             for page in self.pages:
                 yield np.frombuffer(read_page(file, page), np.uint64).reshape(3, -1)
 
 
-def take_prints(printer: RowHasher, part: Part, store: Store) -> RowHashes:
-    prints = RowHashes(new_name())
-    with store.create(prints.name) as file:
+def hash_part(hasher: RowHasher, part: Part, store: Store) -> RowHashes:
+    """Hash and spill a part's rows, and total the hashes by bucket."""
+    hashes = RowHashes(new_name())
+    with store.create(hashes.name) as file:
         writer = PageWriter(file)
-        for batch, partitions in _placed(printer.partitioner, part, prints.partitions):
-            keys, rows = printer.hashes(batch)
+        for batch, partitions in _with_partitions(hasher.partitioner, part, hashes.partitions):
+            keys, rows = hasher.hashes(batch)
             buckets = bucket_of(keys)
-            prints.totals[0] += np.bincount(buckets, minlength=BUCKETS).astype(np.uint64)
-            np.add.at(prints.totals[1], buckets, rows)
-            prints.pages.append(writer.write(keys.data, rows.data, partitions.data))
-    return prints
+            hashes.totals[0] += np.bincount(buckets, minlength=BUCKETS).astype(np.uint64)
+            np.add.at(hashes.totals[1], buckets, rows)
+            hashes.pages.append(writer.write(keys.data, rows.data, partitions.data))
+    return hashes
 
 
 def bucket_of(keys: Numbers) -> Numbers:
+    """Return the bucket of each key hash."""
     return (keys >> (64 - BUCKET_BITS)).view(np.int64)
 
 
-def _placed(
+def _with_partitions(
     partitioner: Partitioner | None, part: Part, known: dict[int, PartitionKey]
 ) -> Iterator[tuple[pa.RecordBatch, Numbers]]:
-    """Each batch, with the hash of each row's partition. `known` learns what those stand for."""
+    """Yield each batch with the hash of each row's partition, and add to `known` the key of each hash."""
     hashes: dict[PartitionKey, int] = {}
 
     def hashed(keys: Sequence[PartitionKey]) -> Numbers:
@@ -105,8 +111,8 @@ def _placed(
     known.update((hash, key) for key, hash in hashes.items())
 
 
-def _groups(batches: Iterable[_Placed]) -> Iterator[list[_Placed]]:
-    """Hashing has a price for each column of a batch, which small files and wide tables would pay too often."""
+def _groups(batches: Iterable[_KeyedBatch]) -> Iterator[list[_KeyedBatch]]:
+    """Group small batches. Hashing has a cost for each column of a batch, which they would pay too often."""
     group, size = [], 0
     for partition, batch in batches:
         progress.advance(len(batch))
@@ -120,8 +126,8 @@ def _groups(batches: Iterable[_Placed]) -> Iterator[list[_Placed]]:
         yield group
 
 
-def _shortened(array: pa.Array, seed: int) -> pa.Array:
-    """With hashes for values, if any is so long that a call of its own hashes it sooner than numpy would."""
+def _hash_long_values(array: pa.Array, seed: int) -> pa.Array:
+    """Replace text or bytes by their hashes, if any value is so long that xxhash is quicker than numpy."""
     if storage_of(array).type not in (pa.string(), pa.binary()):
         return array
     data, offsets = bytes_and_offsets(array := storage_of(array))
@@ -137,6 +143,9 @@ def _shortened(array: pa.Array, seed: int) -> pa.Array:
 
 
 def partitioned_batches(part: Part) -> Iterator[tuple[PartitionKey, pa.RecordBatch]]:
-    """An export's parts know which partition they are reading."""
-    known = getattr(part, "partitioned_batches", None)
-    return known() if known else (((), batch) for batch in part.batches())
+    """Yield each batch with its partition's key. Only an export's parts know it; others give an empty key."""
+    if hasattr(part, "partitioned_batches"):
+        yield from part.partitioned_batches()
+    else:
+        for batch in part.batches():
+            yield (), batch

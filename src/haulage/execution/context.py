@@ -49,6 +49,10 @@ class Context:
         # How many bytes of rows a task may hold. Arrow's text columns stop at 2 GB.
         self.buffer_bytes = min((each - _LIBRARIES_MEMORY) // _COPIES_OF_A_BUFFER, 512 << 20)
 
+    @property
+    def is_distributed(self) -> bool:
+        return bool(self.cluster)
+
     @cached_property
     def scratch(self) -> Path:
         """A private local folder. On a cluster, a task that holds a path inside it runs in this process."""

@@ -31,8 +31,7 @@ from haulage.exports.unused_options import is_one_file, refuse_ignored, unused_r
 from haulage.exports.update.changes import Changes, Version, count_changes
 from haulage.exports.update.kept_schema import fit_schema
 from haulage.exports.update.span import ELSEWHERE, Extent, can_update, extent_of, time_columns
-from haulage.exports.writer.table import TableWrite, WrittenTable
-from haulage.exports.writer.tables import write_tables
+from haulage.exports.writer.table import TableWrite, WrittenTable, write_tables
 from haulage.formats.writing.base import Format
 from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of, to_plain

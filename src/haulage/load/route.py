@@ -1,20 +1,20 @@
-"""--target-table: deals one input's rows out to the tables that a template names."""
+"""Splits one input's rows among the tables that a --target-table template names."""
 
 import re
-from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage import progress
-from haulage.arrow.arrays import index_array, to_numpy
+from haulage.arrow.arrays import Numbers, to_numpy, valid_mask
 from haulage.arrow.expressions import evaluate
-from haulage.errors import DataError, UsageError
+from haulage.errors import DataError
+from haulage.execution.buckets import BucketWriter, bucket_writer
 from haulage.execution.context import Context
 from haulage.execution.partitioning.template import Placeholder, pieces
-from haulage.execution.spill import Page, PageWriter, SpilledPart, new_name
 from haulage.schema import Table
 from haulage.source import PART_BYTES, Scan
 from haulage.sql.names import literal, split_label
@@ -22,62 +22,80 @@ from haulage.sql.names import literal, split_label
 MOST_TABLES = 1000
 
 
+@dataclass
+class _RoutedTable:
+    """What has been spilled for one table."""
+
+    bucket: int
+    bytes: int = 0
+    used_columns: set[str] = field(default_factory=set)
+
+
 def name_expression(template: str) -> tuple[str | None, str]:
-    """The schema that the template begins with, if any, and SQL for the rest. A value's dot is only a dot."""
+    """Return the schema that the template begins with, if any, and SQL for the table's name.
+
+    A dot that comes from a value is part of the name.
+    """
     namespace, template = _without_schema(template)
-    try:
-        return namespace, " || ".join(map(_piece_sql, pieces(template)))
-    except UsageError as error:
-        raise UsageError(str(error).replace("--path", "--target-table", 1)) from None
+    return namespace, " || ".join(map(_piece_sql, pieces(template, "--target-table")))
 
 
 def name_ends(template: str) -> tuple[str, str]:
-    """The text with which every name that the template gives begins, and ends."""
+    """Return the prefix and the suffix of every name that the template gives."""
     parts = list(pieces(_without_schema(template)[1]))
     first, last = parts[0], parts[-1]
-    return first if isinstance(first, str) else "", last if isinstance(last, str) and len(parts) > 1 else ""
+    prefix = first if isinstance(first, str) else ""
+    suffix = last if isinstance(last, str) and len(parts) > 1 else ""
+    return prefix, suffix
 
 
 def routed(scan: Scan, template: str, context: Context) -> list[tuple[Table, Scan, set[str]]]:
-    """Each table's name and rows, with the columns in which they have values."""
+    """Spill the rows by the table that the template names for each.
+
+    Returns each table with its rows, and the columns in which those have values.
+    """
     namespace, expression = name_expression(template)
-    store, file_name = context.spill_store(), new_name()
-    pages: dict[str, list[tuple[Page, int]]] = defaultdict(list)
-    used: dict[str, set[str]] = defaultdict(set)
-    with store.create(file_name) as file:
-        writer = PageWriter(file)
-        for batch in scan.batches():
+    targets: dict[str, _RoutedTable] = {}
+    with bucket_writer(context.spill_store(), scan.table.arrow_schema) as writer:
+        for batch in filter(len, scan.batches()):
             names = evaluate(batch, [expression])[0]
             if names.null_count or pc.any(pc.equal(names, "")).as_py():
                 raise DataError(f"--target-table {template} gives no name for some row; use coalesce() in it")
             coded = names.dictionary_encode()
-            codes = to_numpy(coded.indices, np.int32)
-            grouped, counts = (
-                batch.take(index_array(np.argsort(codes, kind="stable"))),
-                np.bincount(codes).tolist(),
-            )
-            for name, count, end in zip(
-                coded.dictionary.to_pylist(), counts, np.cumsum(counts).tolist(), strict=True
-            ):
-                rows: pa.RecordBatch = grouped.slice(end - count, count)
-                pages[name].append((writer.write_rows(rows), count))
-                used[name].update(n for n in rows.schema.names if rows.column(n).null_count < count)
-            if len(pages) > MOST_TABLES:
+            named = [
+                targets.setdefault(name, _RoutedTable(len(targets))) for name in coded.dictionary.to_pylist()
+            ]
+            if len(targets) > MOST_TABLES:
                 raise DataError(f"--target-table {template} names more than {MOST_TABLES:,} tables")
+            _spill_batch(batch, to_numpy(coded.indices, np.int32), named, writer)
             progress.advance(len(batch))
-
-    def scan_of(listed: list[tuple[Page, int]]) -> Scan:
-        shares = np.cumsum([page[1] for page, _ in listed]) // PART_BYTES
-        groups = [[listed[place] for place in np.flatnonzero(shares == share)] for share in np.unique(shares)]
-        schema = scan.table.arrow_schema
+    spill = writer.spill()
+    results = []
+    for name, target in sorted(targets.items()):
+        bucket = spill.bucket(target.bucket)
+        step = max(bucket.rows * PART_BYTES // max(target.bytes, 1), 1)
         parts = [
-            SpilledPart(store, file_name, schema, [p for p, _ in g], sum(n for _, n in g)) for g in groups
+            bucket.between(start, min(start + step, bucket.rows)) for start in range(0, bucket.rows, step)
         ]
-        return Scan(scan.table, parts, sum(part.rows for part in parts))
+        table = replace(scan.table, namespace=namespace, name=name)
+        results.append((table, Scan(scan.table, parts, bucket.rows), target.used_columns))
+    return results
 
-    return [
-        (replace(scan.table, namespace=namespace, name=n), scan_of(pages[n]), used[n]) for n in sorted(pages)
-    ]
+
+def _spill_batch(
+    batch: pa.RecordBatch, places: Numbers, targets: Sequence[_RoutedTable], writer: BucketWriter
+) -> None:
+    """Spill row `i` for `targets[places[i]]`, and note what each of them got."""
+    _, sizes = writer.add(batch, places, np.array([target.bucket for target in targets]))
+    for target, size in zip(targets, sizes.tolist(), strict=True):
+        target.bytes += size
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if column.null_count:
+            with_values = np.flatnonzero(np.bincount(places[valid_mask(column)])).tolist()
+        else:
+            with_values = list(range(len(targets)))
+        for place in with_values:
+            targets[place].used_columns.add(name)
 
 
 def _without_schema(template: str) -> tuple[str | None, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from haulage.compare.differences import compare
 from haulage.compare.matching import KINDS, Kind
-from haulage.compare.normalize import Forms, as_exported
+from haulage.compare.normalize import Normalizers, as_exported
 from haulage.databases import dialect_at
 from haulage.databases.dialect import dialect_of
 from haulage.databases.stored import Stores
@@ -178,7 +178,7 @@ def _compare_scan(
     return report
 
 
-def _forms(entry: TableEntry, feed: TablePlan, ours: Column, theirs: Column) -> Forms:
+def _forms(entry: TableEntry, feed: TablePlan, ours: Column, theirs: Column) -> Normalizers:
     """The result of an expression is no column of the source, so no import could store a value in it."""
     source, storage = feed.source, None
     if isinstance(source, Stores) and (name := unchanged_columns(feed).get(theirs.name)):

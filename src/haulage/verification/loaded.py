@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from haulage.compare.differences import compare
-from haulage.compare.normalize import Forms, as_exported, as_imported
+from haulage.compare.normalize import Normalizers, as_exported, as_imported
 from haulage.compare.row_hashes import partitioned_batches
 from haulage.databases import back_end_of
 from haulage.databases.stored import Stores
@@ -66,7 +66,7 @@ def _compare_table(
         return mismatched(entry.name, f"the target lacks the columns {some(lacking)}")
     target, table = feed.source, feed.source.catalog().table(theirs.table.label)
 
-    def forms(given: Column, held: Column) -> Forms:
+    def forms(given: Column, held: Column) -> Normalizers:
         if not isinstance(target, Stores):
             return as_exported(given, held, is_verbatim=True)
         column, offered = table.column(held.name), given

@@ -28,6 +28,8 @@ _FIRST_SECOND, _END_SECOND = FIRST_DAY * _DAY, END_DAY * _DAY
 
 
 class Partitioner:
+    """Evaluates a template's placeholders over the rows of one table."""
+
     def __init__(self, template: Template, table: Table) -> None:
         self.placeholders = template.placeholders
         self.expressions = [_expression(placeholder, table) for placeholder in self.placeholders]
@@ -42,7 +44,7 @@ class Partitioner:
         }
 
     def group(self, rows: pa.Table | pa.RecordBatch) -> tuple[Numbers, list[PartitionKey]]:
-        """The distinct keys, and each row's place among them."""
+        """Return each row's place among the distinct keys, and those keys."""
         places = np.zeros(len(rows), np.int64)
         keys: list[PartitionKey] = [()]
         arrays = evaluate(rows, self.expressions)
@@ -59,6 +61,7 @@ class Partitioner:
 
 
 def key_hash(key: PartitionKey) -> int:
+    """Return a 64-bit hash of a key, which is the same in every process."""
     return int.from_bytes(hashlib.blake2b(msgspec.json.encode(key), digest_size=8).digest())
 
 
@@ -89,6 +92,7 @@ def _step_seconds(placeholder: Placeholder) -> int:
 
 
 def _values(array: pa.Array) -> tuple[Numbers, list[Value]]:
+    """Return each row's place among the distinct values, and those as text."""
     kind = array.type
     encoded = (to_json(array) if pa.types.is_nested(kind) else storage_of(array)).dictionary_encode("encode")
     codes = to_numpy(encoded.indices, np.int32)
@@ -104,6 +108,7 @@ def _values(array: pa.Array) -> tuple[Numbers, list[Value]]:
 
 
 def _times(array: pa.Array, placeholder: Placeholder, step: int) -> tuple[Numbers, list[Value]]:
+    """As `_values`, for times with a format that changes at most every `step` seconds."""
     if pa.types.is_date(array.type):
         ticks, per_step = to_numpy(array, np.int32).astype(np.int64) * _DAY, step
     else:
@@ -143,7 +148,7 @@ def _distinct(values: Numbers, bound: int) -> tuple[Numbers, Numbers]:
 
 
 def _merged(codes: Numbers, values: list[Value]) -> tuple[Numbers, list[Value]]:
-    """Gives equal values one code."""
+    """Give equal values one code."""
     places: dict[Value, int] = {}
     merged = np.array([places.setdefault(value, len(places)) for value in values])
     return merged.take(codes), list(places)

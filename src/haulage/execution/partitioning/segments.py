@@ -16,7 +16,10 @@ _RESERVED = re.compile(
 
 
 def segment(value: str | None, also: str = "", strict: bool = False) -> str:
-    """`also` are more characters to escape. `strict` leaves only digits and small ASCII letters."""
+    """Return the path segment for a value.
+
+    `also` are more characters to escape. `strict` leaves only digits and small ASCII letters.
+    """
     if not value:
         return NULL if value is None else EMPTY
     text = re.sub(r"[^a-z0-9]", _escaped, value) if strict else _UNSAFE.sub(_escaped, value)
@@ -31,7 +34,7 @@ def segment(value: str | None, also: str = "", strict: bool = False) -> str:
 
 
 def segments(values: Collection[str | None], also: str = "") -> dict[str | None, str]:
-    """Each value's segment. Those that a disk blind to case or accents would confuse are escaped in full."""
+    """Return each value's segment. Those that a disk blind to case or accents would confuse are escaped in full."""
     plain = {value: segment(value, also) for value in values}
     alike = Counter(map(folded, plain.values()))
     return {
@@ -41,6 +44,7 @@ def segments(values: Collection[str | None], also: str = "") -> dict[str | None,
 
 
 def folded(path: str) -> str:
+    """Return the path as a disk that ignores case and Unicode normalization sees it."""
     return unicodedata.normalize("NFD", path).upper().casefold()
 
 

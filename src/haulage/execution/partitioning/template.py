@@ -1,4 +1,4 @@
-"""A --path template or --partition-by list: which partition a row is in, and where that partition goes."""
+"""Parses a --path template or a --partition-by list, and gives each partition its path."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -17,6 +17,8 @@ PartitionKey = tuple[Value, ...]
 
 @dataclass(frozen=True)
 class Placeholder:
+    """An expression in braces, whose value goes into the path."""
+
     expression: str
     name: str
     time_format: str | None = None
@@ -25,7 +27,7 @@ class Placeholder:
 
 @dataclass(frozen=True)
 class Template:
-    """`texts` stand before, between and after the placeholders."""
+    """A path with placeholders. `texts` stand before, between and after them."""
 
     texts: tuple[str, ...] = ("",)
     placeholders: tuple[Placeholder, ...] = ()
@@ -34,27 +36,28 @@ class Template:
 
     @property
     def names_files(self) -> bool:
-        """Whether it ends in an extension. A version such as v1.2 is none."""
+        """Whether it names files and not folders: it ends in an extension. A version such as v1.2 is none."""
         return self.always_files or bool(
             named_by(self.texts[-1])[0] or re.search(r"\.[^\W\d]\w{0,7}$", self.texts[-1])
         )
 
     def values(self, key: PartitionKey) -> dict[str, Value]:
+        """Return a partition's values, by the names of the placeholders."""
         return {placeholder.name: value for placeholder, value in zip(self.placeholders, key, strict=True)}
 
     def paths(self, keys: Collection[PartitionKey]) -> dict[PartitionKey, str]:
-        """All at once, since values that differ only in letter case need more escaping than others."""
-        spellings = [
-            self._spellings(place, {key[place] for key in keys}) for place in range(len(self.placeholders))
+        """Return the path of each partition. It needs all the keys: those that differ only in case are escaped more."""
+        by_placeholder = [
+            self._segments(place, {key[place] for key in keys}) for place in range(len(self.placeholders))
         ]
         paths: dict[PartitionKey, str] = {}
         owners: dict[str, PartitionKey] = {}
         for key in keys:
-            spelled = (
-                spelling[value] + text
-                for spelling, value, text in zip(spellings, key, self.texts[1:], strict=True)
+            escaped = (
+                segment_of[value] + text
+                for segment_of, value, text in zip(by_placeholder, key, self.texts[1:], strict=True)
             )
-            paths[key] = (self.texts[0] + "".join(spelled)).rstrip("/")
+            paths[key] = (self.texts[0] + "".join(escaped)).rstrip("/")
             if (other := owners.setdefault(folded(paths[key]), key)) != key:
                 raise DataError(
                     f"the partitions {other} and {key} would share the path {paths[key]}; "
@@ -62,7 +65,8 @@ class Template:
                 )
         return paths
 
-    def _spellings(self, place: int, values: set[Value]) -> dict[Value, str]:
+    def _segments(self, place: int, values: set[Value]) -> dict[Value, str]:
+        """Return the text in the path for each value of one placeholder."""
         # In {a}-{b}, an escaped "-" in a's value keeps (x-y, z) apart from (x, y-z).
         after = self.texts[place + 1]
         is_separator = (
@@ -72,22 +76,24 @@ class Template:
         )
         also = after[:1] if is_separator and not after[:1].isalnum() else ""
         if (prefix := self.placeholders[place].nested_under) is not None:
-            folders = {value: _nested(value, prefix) for value in values}
-            spelled = segments({name for names in folders.values() for name in names}, also)
-            return {value: "/".join(spelled[name] for name in names) for value, names in folders.items()}
+            folders = {value: _nested_folders(value, prefix) for value in values}
+            escaped = segments({name for names in folders.values() for name in names}, also)
+            return {value: "/".join(escaped[name] for name in names) for value, names in folders.items()}
         items = {item for value in values for item in (value if isinstance(value, tuple) else [value])}
-        spelled = segments(items, also)
+        escaped = segments(items, also)
         if self.is_hive:
-            spelled[""] = ""
-        return {
-            value: "/".join(spelled[item] for item in value) or EMPTY + "LIST"
-            if isinstance(value, tuple)
-            else spelled[value]
-            for value in values
-        }
+            escaped[""] = ""
+        result: dict[Value, str] = {}
+        for value in values:
+            if isinstance(value, tuple):
+                result[value] = "/".join(escaped[item] for item in value) or f"{EMPTY}LIST"
+            else:
+                result[value] = escaped[value]
+        return result
 
 
 def template_of(layout: Layout) -> Template:
+    """Return the template that a layout's --partition-by or --path stands for."""
     if layout.partition_by:
         placeholders = [
             Placeholder(expression, alias or unquote(expression))
@@ -98,10 +104,13 @@ def template_of(layout: Layout) -> Template:
             for place, placeholder in enumerate(placeholders)
         ]
         return Template((*texts, ""), tuple(placeholders), is_hive=True)
-    return replace(parse(layout.path), always_files=layout.format == "binary") if layout.path else Template()
+    if layout.path:
+        return replace(parse(layout.path), always_files=layout.format == "binary")
+    return Template()
 
 
 def parse(path: str) -> Template:
+    """Parse a --path, and refuse one that could lead outside the destination."""
     texts, placeholders = [""], []
     for piece in pieces(path):
         if isinstance(piece, str):
@@ -110,16 +119,16 @@ def parse(path: str) -> Template:
             placeholders.append(piece)
             texts.append("")
     outline = "x".join(texts)
-    if re.search(r'[\\:*?"<>|\x00-\x1f]', outline) or {"", ".", ".."} & set(
-        outline.removesuffix("/").split("/")
-    ):
+    folders = outline.removesuffix("/").split("/")
+    if re.search(r'[\\:*?"<>|\x00-\x1f]', outline) or any(name in ("", ".", "..") for name in folders):
         raise UsageError(
             f'--path {path!r} must be relative, with no empty, . or .. folder and none of \\ : * ? " < > |'
         )
     return Template(tuple(texts), tuple(placeholders))
 
 
-def pieces(path: str) -> Iterator[str | Placeholder]:
+def pieces(path: str, option: str = "--path") -> Iterator[str | Placeholder]:
+    """Split a template into text and placeholders. `option` is what an error message calls it."""
     rest = path
     while mark := re.search(r"\{\{|\}\}|[{}]", rest):
         yield rest[: mark.start()]
@@ -131,15 +140,18 @@ def pieces(path: str) -> Iterator[str | Placeholder]:
         end = next(top_level(rest, "}"), None) if mark[0] == "{" else None
         if end is None or not rest[:end].strip():
             raise UsageError(
-                f"--path {path!r}: the {mark[0]} at character {column} opens or closes no expression"
+                f"{option} {path!r}: the {mark[0]} at character {column} opens or closes no expression"
             )
         yield from _placeholders(rest[:end])
         rest = rest[end + 1 :]
     yield rest
 
 
-def _nested(value: Value, prefix: str) -> list[str | None]:
-    """A value that would itself begin with `_other` goes under it whole, so that no two share a folder."""
+def _nested_folders(value: Value, prefix: str) -> list[str | None]:
+    """Split a value into folders after the prefix.
+
+    One that lacks the prefix, or would itself begin with `_other`, goes under `_other` whole.
+    """
     if isinstance(value, tuple):
         raise UsageError("--path: a prefix and * split text into folders; a list needs neither")
     names = value.removeprefix(prefix).split("/") if value and value.startswith(prefix) else ["_other"]
@@ -150,21 +162,14 @@ def _placeholders(text: str) -> Iterator[str | Placeholder]:
     if nested := re.fullmatch(r'\s*("[^"]+"|[\w.]+)\s*:(?!:)(.*)\*\s*', text):
         yield Placeholder(nested[1], unquote(nested[1]), nested_under=nested[2])
         return
-    colon = next(
-        (
-            place
-            for place in top_level(text, ":")
-            if re.match(r":[^:]*%", text[place:]) and text[place - 1] != ":"
-        ),
-        None,
-    )
+    colons = (place for place in top_level(text, ":") if text[place - 1] != ":")  # :: is a cast
+    colon = next((place for place in colons if re.match(r":[^:]*%", text[place:])), None)
     if colon is None:
         yield Placeholder(text.strip(), unquote(text.strip()))
         return
     expression = text[:colon].strip()
-    for place, time_format in enumerate(
-        text[colon + 1 :].split("/")
-    ):  # the format's own slashes make folders
+    # The format's own slashes make folders.
+    for place, time_format in enumerate(text[colon + 1 :].split("/")):
         if place:
             yield "/"
         yield Placeholder(expression, f"{unquote(expression)}:{time_format}", time_format)

@@ -1,1 +1,1 @@
-"""More rows than memory holds: setting them aside, ordering them and finding repeats."""
+"""Orders more rows than memory holds, and finds those that share a key."""

@@ -1,4 +1,4 @@
-"""An ORDER BY list, as DuckDB means it: NULLs last, NaN greatest, text by code point."""
+"""Sorts rows in memory by an ORDER BY list, as DuckDB means it: NULLs last, NaN greatest, text by code point."""
 
 import copy
 from collections.abc import Collection, Container
@@ -14,7 +14,7 @@ from haulage.arrow.text import to_text
 from haulage.errors import DataError, UsageError
 from haulage.execution.sorting.text_order import json_order, text_order
 from haulage.schema import JSON, Table
-from haulage.sql.lists import order_terms, without_comments
+from haulage.sql.lists import OrderTerm, order_terms, without_comments
 from haulage.sql.names import plain_column, quote
 from haulage.sql.references import mentioned
 
@@ -23,33 +23,22 @@ SortKey = tuple[str, str, str]  # column, direction and place of NULLs, as Arrow
 
 
 class Ordering:
-    """Keys that are not plain columns are computed once, by `with_keys`, and travel with the rows."""
+    """The sort keys of one table's rows.
+
+    Keys that are not plain columns are computed once, by `with_keys`, and travel with the rows. The values
+    of `excluded` columns are never reported by `end_keys`.
+    """
 
     def __init__(self, sql: str | None, table: Table, excluded: Collection[str] = ()) -> None:
         self.keys: list[SortKey] = []
-        self._shown: list[str] = []  # the column with each term's value, until one uses an `excluded` column
+        self._computed: dict[str, str] = {}  # the SQL of each key that is not a column
+        self._shown: list[str] = []  # the columns that `end_keys` reports
         excluded = [*excluded, *(name for name in table.names if name.partition(".")[0] in excluded)]  # paths
         is_shown = True
-        self._computed: dict[str, str] = {}
         for term in order_terms(sql):
-            if without_comments(term.expression).isdigit():
-                raise UsageError(f"--order-by takes names, not positions such as {term.expression}")
-            direction = (
-                "descending" if term.descending else "ascending",
-                "at_start" if term.nulls_first else "at_end",
-            )
-            name = plain_column(term.expression, table.names)
-            sql = quote(name) if name else term.expression
-            is_shown = is_shown and not mentioned(term.expression, excluded)
-            if result_types(table.arrow_schema, [sql], use="json") == [JSON]:
-                self.keys += [(self._compute(key), *direction) for key in json_order(sql)]
-                shown = (name or self._compute(sql)) if is_shown else ""
-            else:
-                finer = text_order(table, name) if name else []
-                self.keys += [(self._compute(key), *direction) for key in finer]
-                self.keys.append((shown := name or self._compute(sql), *direction))
-            if is_shown:
-                self._shown.append(shown)
+            if mentioned(term.expression, excluded):
+                is_shown = False  # nor is any later term, which means nothing without this one
+            self._add_term(term, table, is_shown)
         kinds = result_types(table.arrow_schema, list(self._computed.values()))
         self.schema = pa.schema([*table.arrow_schema, *map(pa.field, self._computed, kinds)])
         for name, *_ in self.keys:
@@ -60,18 +49,19 @@ class Ordering:
         return bool(self.keys)
 
     def without(self, constants: Container[str]) -> "Ordering":
-        """The same order, among rows that agree in those columns."""
+        """Return the same order, for rows that agree in those columns."""
         rest = copy.copy(self)
         rest.keys = [key for key in self.keys if key[0] not in constants]
         return rest
 
     def with_keys(self, rows: Rows) -> Rows:
+        """Append the computed keys to the rows."""
         for name, array in zip(self._computed, evaluate(rows, list(self._computed.values())), strict=True):
             rows = rows.append_column(name, array)
         return rows
 
     def end_keys(self, rows: pa.Table) -> tuple[tuple[str | None, ...], tuple[str | None, ...]]:
-        """The first row's key and the last's, as text."""
+        """Return the first row's key and the last's, as text."""
         ends = (
             pa.concat_arrays([combine_chunks(rows[name][:1]), combine_chunks(rows[name][-1:])])
             for name in self._shown
@@ -83,7 +73,7 @@ class Ordering:
         return tuple(first for first, _ in texts), tuple(last for _, last in texts)
 
     def positions(self, rows: pa.Table) -> pa.Array:
-        """Where each row of the stable sort comes from."""
+        """Return the positions of the rows, in the order of a stable sort."""
         arrays, directions = [], []
         for name, direction, nulls in self.keys:
             array = storage_of(rows[name])
@@ -98,7 +88,7 @@ class Ordering:
         keys = pa.RecordBatch.from_arrays(arrays, [str(place) for place in range(len(arrays))])
         return pc.sort_indices(keys, [(str(place), *direction) for place, direction in enumerate(directions)])
 
-    def holds(self, rows: pa.Table) -> bool:
+    def is_sorted(self, rows: pa.Table) -> bool:
         """Whether the rows are in order already."""
         if len(rows) < 2:
             return True
@@ -114,7 +104,27 @@ class Ordering:
         return True
 
     def sort(self, rows: pa.Table) -> pa.Table:
-        return rows if not self or self.holds(rows) else rows.take(self.positions(rows))
+        """Return the rows in order."""
+        return rows if not self or self.is_sorted(rows) else rows.take(self.positions(rows))
+
+    def _add_term(self, term: OrderTerm, table: Table, is_shown: bool) -> None:
+        """Add the keys for one term. JSON, and numbers or times that are held as text, need several."""
+        if without_comments(term.expression).isdigit():
+            raise UsageError(f"--order-by takes names, not positions such as {term.expression}")
+        direction = "descending" if term.descending else "ascending"
+        nulls = "at_start" if term.nulls_first else "at_end"
+        column = plain_column(term.expression, table.names)
+        sql = quote(column) if column else term.expression
+        if result_types(table.arrow_schema, [sql], use="json") == [JSON]:
+            keys = [self._compute(key) for key in json_order(sql)]
+            if is_shown:
+                self._shown.append(column or self._compute(sql))
+        else:
+            finer = text_order(table, column) if column else []
+            keys = [*map(self._compute, finer), column or self._compute(sql)]
+            if is_shown:
+                self._shown.append(keys[-1])
+        self.keys += [(key, direction, nulls) for key in keys]
 
     def _compute(self, expression: str) -> str:
         name = f"#order {len(self._computed)}"
@@ -127,7 +137,7 @@ def _is_integer(kind: pa.DataType) -> bool:
 
 
 def _integer_positions(values: Numbers) -> Numbers:
-    """numpy sorts plain numbers many times faster than it sorts positions, so each carries its own."""
+    """A stable argsort. numpy sorts numbers many times faster than positions, so each has its position packed in."""
     packed = (values - values.min()).view(np.uint64)
     place_bits = len(values).bit_length()
     lost_bits = max(int(packed.max()).bit_length() + place_bits - 64, 0)

@@ -1,7 +1,7 @@
-"""A stable sort of any number of rows in a fixed amount of memory, which workers can share.
+"""An external merge sort: stable, in a fixed amount of memory, and in steps that workers can share.
 
-Rows are sorted a load at a time into runs of pages. Pages are then read in the order of their first
-rows: all that precedes the latest such row is final. A stretch of the result needs only some pages.
+Rows are sorted a buffer at a time into runs of pages. The pages are then read in the order of their first
+rows: all that sorts before the latest such row is final. A range of the result needs only some of the pages.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,7 +30,9 @@ Rows = Iterable[pa.Table | pa.RecordBatch]
 
 
 @dataclass(frozen=True)
-class Run:
+class SortedRun:
+    """Some sorted rows, spilled as pages."""
+
     file: str
     schema: pa.Schema
     pages: Numbers
@@ -39,40 +41,45 @@ class Run:
 
 @dataclass(frozen=True)
 class Sorter:
-    """The rows must have the ordering's keys."""
+    """Sorts rows that have the ordering's keys (see `Ordering.with_keys`)."""
 
     ordering: Ordering
     store: Store
     buffer_bytes: int
 
     def sorted(self, batches: Rows, limit: int | None = None) -> Iterator[pa.Table]:
-        """With a `limit`, rows past it may be missing."""
+        """Yield the rows in order. With a `limit`, rows past it may be missing."""
         loads = self._loads(batches)
         first_two = list(islice(loads, 2))
         if len(first_two) < 2:
             yield from map(self.ordering.sort, first_two)
             return
         merge = self.merged(self.runs(chain((first_two.pop(0) for _ in range(2)), loads), limit))
-        yield from merge.tables()
+        yield from merge.batches()
         merge.delete()
 
-    def runs(self, batches: Rows, limit: int | None = None) -> list[Run]:
+    def runs(self, batches: Rows, limit: int | None = None) -> list[SortedRun]:
+        """Sort each buffer of the rows and spill it, keeping at most `limit` rows of each."""
+
         def in_order(load: pa.Table) -> list[pa.Table]:
             return [load.take(self.ordering.positions(load)[:limit])]
 
         return self._write(map(in_order, self._loads(batches)))
 
-    def merged(self, runs: Sequence[Run], run_tasks: RunTasks = in_turn) -> "Merge":
-        """Of runs in the order in which their rows came. Too many are first merged into fewer."""
-        while len(runs) > (most := self._fan_in(runs[0], merge := self._merge(runs))):
+    def merged(self, runs: Sequence[SortedRun], run_tasks: RunTasks = in_turn) -> "SortedRows":
+        """Plan the merge of runs, given in the order of their rows. Too many are first merged into fewer."""
+        while True:
+            merge = self._merge(runs)
+            most = self._fan_in(runs[0], merge)
+            if len(runs) <= most:
+                return merge
             groups = [self._merge(runs[start : start + most]) for start in range(0, len(runs), most)]
             runs = [*chain.from_iterable(run_tasks(partial(self._rewrite, group) for group in groups))]
             for group in groups:
                 group.delete()
-        return merge
 
-    def _fan_in(self, run: Run, merge: "Merge") -> int:
-        """Long values make large pages, which matters only where many runs have theirs at once."""
+    def _fan_in(self, run: SortedRun, merge: "SortedRows") -> int:
+        """Return how many runs can be merged at once. Long values make large pages, and so allow fewer."""
         usual = self.buffer_bytes // 4 // self._page_bytes(run.schema, run.first_keys)
         return max(4, min(usual, len(merge.files) * 2 * self.buffer_bytes // merge.most_held()))
 
@@ -83,10 +90,10 @@ class Sorter:
         least = max(len(schema) * _PAGE_BYTES_PER_COLUMN, keys.nbytes // len(keys) * _KEYS_PER_PAGE)
         return max(self.buffer_bytes // (4 * _FAN_IN), least)
 
-    def _rewrite(self, merge: "Merge") -> list[Run]:
-        return self._write([merge.tables()])
+    def _rewrite(self, merge: "SortedRows") -> list[SortedRun]:
+        return self._write([merge.batches()])
 
-    def _write(self, runs: Iterable[Iterable[pa.Table]]) -> list[Run]:
+    def _write(self, runs: Iterable[Iterable[pa.Table]]) -> list[SortedRun]:
         name, written = new_name(), []
         key_names = list(dict.fromkeys(key[0] for key in self.ordering.keys))
         with self.store.create(name) as file:
@@ -102,19 +109,23 @@ class Sorter:
                     progress.advance(0)
                     del rows, keys  # before the next are read
                 del run
-                written.append(Run(name, schema, np.array(pages, _PAGE), pa.Table.from_batches(first_keys)))
+                written.append(
+                    SortedRun(name, schema, np.array(pages, _PAGE), pa.Table.from_batches(first_keys))
+                )
         return written
 
-    def _merge(self, runs: Sequence[Run]) -> "Merge":
+    def _merge(self, runs: Sequence[SortedRun]) -> "SortedRows":
         pages = np.concatenate([run.pages for run in runs])
         pages["run"] = np.repeat(np.arange(len(runs)), [len(run.pages) for run in runs])
         order = self.ordering.positions(pa.concat_tables(run.first_keys for run in runs)).to_numpy()
-        return Merge(self, [run.file for run in runs], runs[0].schema, pages[order], int(pages["rows"].sum()))
+        return SortedRows(
+            self, [run.file for run in runs], runs[0].schema, pages[order], int(pages["rows"].sum())
+        )
 
 
 @dataclass(frozen=True)
-class Merge:
-    """Sorted rows, or a stretch of them. It is pickled to workers."""
+class SortedRows:
+    """The rows of several runs, or a range of them, merged as they are read. It is pickled to workers."""
 
     sorter: Sorter
     files: Sequence[str]  # of each run
@@ -124,7 +135,10 @@ class Merge:
     skipped: int = 0
 
     def between(self, start: int, end: int) -> Self:
-        """Of all pages before the last that may begin by `start`, only each run's latest can reach it."""
+        """Return a range of the rows.
+
+        Of the pages before the last one that may begin by `start`, only each run's latest can reach into it.
+        """
         counts, runs = self.pages["rows"], self.pages["run"]
         before = np.cumsum(counts) - counts
         first = int(before.searchsorted(start, "right")) - 1
@@ -137,18 +151,20 @@ class Merge:
         return replace(self, pages=pages, count=end - start, skipped=skipped)
 
     def most_held(self) -> int:
-        """In bytes. At any moment, a merge holds the latest page of each run."""
+        """Return the most bytes that the merge holds at once, which is the latest page of each run."""
         runs, sizes = self.pages["run"], self.pages["size"]
         by_run = np.argsort(runs, kind="stable")
         earlier, later = by_run[:-1], by_run[1:]
         growth = sizes.copy()
-        growth[later] -= sizes[earlier] * (runs[earlier] == runs[later])
+        growth[later] -= np.where(runs[earlier] == runs[later], sizes[earlier], 0)
         return int(np.cumsum(growth).max())
 
-    def tables(self) -> Iterator[pa.Table]:
+    def batches(self) -> Iterator[pa.Table]:
+        """Yield the rows in order."""
         return slice_batches(self._windows(), self.skipped, self.count)
 
     def delete(self) -> None:
+        """Delete the runs' files."""
         for name in set(self.files):
             self.sorter.store.delete(name)
 
@@ -167,7 +183,7 @@ class Merge:
                     yield self._final(held, None if number == len(self.pages) else (run, offset))
 
     def _final(self, held: dict[tuple[int, int], pa.RecordBatch], latest: tuple[int, int] | None) -> pa.Table:
-        """Takes out of `held` the rows before the first of its `latest` page or, with none, all."""
+        """Take out of `held`, sorted, the rows before the first of its `latest` page or, with none, all."""
         places = sorted(held)  # so that ties stay in the order in which they came
         counts = [len(held[place]) for place in places]
         rows = pa.Table.from_batches([pa.concat_batches([held[place] for place in places])])

@@ -9,24 +9,25 @@ from haulage.schema import Table
 from haulage.sql.names import quote
 
 # The parts of an ISO 8601 interval, in seconds. As in PostgreSQL, a month is 30 days.
-_SPANS = (
+_INTERVAL_FIELDS = (
     (r"(-?\d+)Y", 360 * 86400), (r"^[^T]*?(-?\d+)M", 30 * 86400), (r"(-?\d+)D", 86400),
     (r"(-?\d+)H", 3600), (r"T.*?(-?\d+)M", 60), (r"(-?[\d.]+)S", 1),
 )  # fmt: skip
 
 
 def json_order(expression: str) -> list[str]:
-    """Keys for a JSON value: numbers by value, then the rest by text."""
+    """Return the sort keys for a JSON value: numbers by value, then the rest by text."""
     return [key.format(f"CAST(({expression}\n) AS JSON)") for key in SORT_KEYS]
 
 
 def text_order(table: Table, name: str) -> list[str]:
-    """Keys that put numbers and times that are held as text in their own order."""
+    """Return the sort keys that put a text column of numbers or times in their own order, if it is one."""
     described, column = table.column(name), quote(name)
     near = pa.float64() if described.form == "literal" else described.near
     if described.form == "text" and re.fullmatch(r"interval[ a-z(0-9)]*", described.source_type):
         spans = (
-            rf"coalesce(TRY_CAST(regexp_extract({column}, '{p}', 1) AS DOUBLE), 0) * {s}" for p, s in _SPANS
+            rf"coalesce(TRY_CAST(regexp_extract({column}, '{p}', 1) AS DOUBLE), 0) * {s}"
+            for p, s in _INTERVAL_FIELDS
         )
         return [
             f"CASE WHEN {column} LIKE '%infinity' THEN {column}::DOUBLE "

@@ -30,8 +30,8 @@ from haulage.exports.publish.unfinished import (
     staged_by,
     written_by_runs,
 )
-from haulage.exports.writer.files import Checksummed
-from haulage.exports.writer.journal import Journal, Unchanged
+from haulage.exports.writer.files import ChecksummedFile
+from haulage.exports.writer.journal import AlreadyStored, Journal
 from haulage.storage import Store
 from haulage.storage.lease import Lease
 from haulage.storage.objects import ObjectStore
@@ -151,10 +151,10 @@ class _InPlace(ObjectStore):
             with super().create(path, replace) as file:
                 yield file
             return
-        written = Checksummed(None, path)
+        written = ChecksummedFile(None, path)
         yield cast(BinaryIO, written)
         if self.sha256(path) == written.sha256.hexdigest():
-            raise Unchanged
+            raise AlreadyStored
         raise already_there([self.url(path)])
 
 

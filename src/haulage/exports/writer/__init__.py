@@ -1,1 +1,7 @@
-"""The one partitioned writer: scatter rows by partition, then gather each partition into files."""
+"""Writes tables as files.
+
+`table` plans a list of file jobs (`jobs`), and `scheduler` runs them. Rows that must be partitioned, ordered
+or counted first are spilled by `shuffle` and read back by `gather`. `files` encodes them, `joined` makes one
+file from the work of several workers, `reuse` keeps the files that have not changed, and `journal`
+checkpoints the finished ones.
+"""

@@ -1,143 +1,166 @@
-"""Plans and runs the second half of a write: each partition's rows, in order, into its files."""
+"""Reads a partition's rows back from the shuffle, sorted and with all their columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from haulage.arrow.arrays import Numbers, index_array
+from haulage.arrow.arrays import index_array, regrouped
+from haulage.execution.buckets import LARGE_PAGE, SMALL_PAGE, Bucket, BucketSpill
+from haulage.execution.context import Context
 from haulage.execution.partitioning.partitioner import key_hash
 from haulage.execution.partitioning.template import PartitionKey
-from haulage.execution.sorting.sort import Sorter
-from haulage.exports.data_file import DataFile
-from haulage.exports.writer.files import FileWriter, Partition
-from haulage.exports.writer.journal import Ending
-from haulage.exports.writer.large import FILE_COST, LargeWrite, cost_of, is_large
-from haulage.exports.writer.shuffle import SMALL_PAGE, Scattered, Shuffle, Spilled, pages_within
-from haulage.source import PART_BYTES
+from haulage.execution.sorting.ordering import Ordering
+from haulage.execution.sorting.sort import SortedRows, SortedRun, Sorter
+from haulage.exports.writer.files import Partition
+from haulage.exports.writer.shuffle import Shuffle
+from haulage.source import PART_BYTES, Part
 
 _TINY_ROWS = 200
+_OVERHEAD_BYTES = 4 << 10  # of each partition that is held in memory with its neighbours
 
 
-@dataclass(frozen=True)
-class _Member:
-    hash: int
-    key: PartitionKey
-    partition: Partition
-    cost: int
-
-
-@dataclass(frozen=True)
-class Gather:
-    """A task. Each group is one partition, or small neighbours that fit in memory together."""
+class PartitionRows(NamedTuple):
+    """One partition's spilled rows, as a `Part`. A tuple, since there may be a hundred thousand."""
 
     shuffle: Shuffle
-    writer: FileWriter
-    files: Sequence[str]
-    pages: Numbers
-    groups: Sequence[Sequence[_Member]]
+    spill: BucketSpill
+    key: PartitionKey
+    bucket: int
+    partition: Partition
+    rank: int  # of its bucket among all: neighbours share pages
+    is_small: bool  # read alone, it would use only a little of each of its pages
+    loaded: pa.Table | None = None  # its rows in order, if they were read with its neighbours'
 
-    def __call__(self) -> list[DataFile]:
-        return self.writer.journal.noted(self._files())
+    def batches(self) -> Iterator[pa.Table]:
+        shuffle, ordering = self.shuffle, self.shuffle.within_partition
+        if self.loaded is not None:
+            return iter([shuffle.restored(self.loaded, self.key)])
+        batches = self.spill.batches(self.bucket)
+        if self.partition.bytes <= shuffle.buffer_bytes:
+            rows = pa.Table.from_batches([pa.concat_batches(list(batches))])
+            return iter([shuffle.restored(ordering.sort(rows), self.key)])
+        if ordering and not _is_sorted(ordering, self.spill.batches(self.bucket)):
+            batches = shuffle.sorter.sorted(batches)
+        return shuffle.restored_in_steps(batches, self.key, self.partition.row_bytes)
 
-    def _files(self) -> Iterator[Ending]:
-        for group in self.groups:
-            for member, rows in self._split(group) if len(group) > 1 else [(group[0], None)]:
-                yield from self.writer.write(partial(self._restored, member, rows), member.partition)
-
-    def _restored(self, member: _Member, held: pa.Table | None) -> Iterator[pa.Table]:
-        shuffle, partition, ordering = self.shuffle, member.partition, self.shuffle.within_partition
-        spilled = Spilled(shuffle, self.files, self.pages, member.hash, partition.rows)
-        if held is None and partition.bytes <= shuffle.buffer_bytes:
-            held = ordering.sort(pa.Table.from_batches([pa.concat_batches([*spilled.tables()])]))
-        if held is not None:
-            return iter([shuffle.restored(held, member.key)])
-        tables = spilled.tables()
-        if ordering and not spilled.is_in_order():
-            tables = Sorter(ordering, shuffle.store, shuffle.buffer_bytes).sorted(tables)
-        return shuffle.restored_in_steps(tables, member.key, partition.row_bytes)
-
-    def _split(self, group: Sequence[_Member]) -> Iterator[tuple[_Member, pa.Table]]:
-        batches, headers = zip(
-            *self.shuffle.fetch(self.files, self.pages, group[0].hash, group[-1].hash), strict=True
+    @contextmanager
+    def sorted_in_parallel(
+        self, shares: Sequence[tuple[int, int]], context: Context
+    ) -> Iterator[Callable[[int, int], Part]]:
+        """Sort the rows with one task for each share, and give a function from a range of them to a part."""
+        bucket, ordering, sorter = (
+            self.spill.bucket(self.bucket),
+            self.shuffle.within_partition,
+            self.shuffle.sorter,
         )
-        hashes, counts = np.concatenate(headers, axis=1)
-        hashes = np.repeat(hashes, counts.astype(np.int64))
-        rows, ordering = pa.Table.from_batches(batches), self.shuffle.within_partition
-        del batches
-        # For tiny partitions, one sort of them all is quicker than a look at each.
-        sorts_all = bool(ordering) and len(rows) < _TINY_ROWS * len(group)
-        order = ordering.positions(rows).to_numpy() if sorts_all else np.arange(len(rows))
-        rows = rows.take(index_array(order[np.argsort(hashes[order], kind="stable")]))
-        starts = accumulate((member.partition.rows for member in group), initial=0)
-        for member, start in zip(group, starts, strict=False):
-            own = rows.slice(start, member.partition.rows)
-            yield member, own if sorts_all else ordering.sort(own)
+        overlapping = (bucket.between(max(start - 1, 0), end) for start, end in shares)
+        checks = (partial(_is_range_sorted, ordering, rows) for rows in overlapping)
+        if not ordering or all(list(context.run(checks))):
+            yield partial(self._range, bucket)
+            return
+        runs = context.run(partial(_sort_into_runs, sorter, bucket.between(*share)) for share in shares)
+        merged = sorter.merged(list(chain.from_iterable(runs)), context.run)
+        yield partial(self._range, merged)
+        merged.delete()
+
+    def _range(self, rows: Bucket | SortedRows, start: int, end: int) -> Part:
+        return _RowRange(self.shuffle, self.key, rows.between(start, end), self.partition.row_bytes)
 
 
-def plan(
-    shuffle: Shuffle,
-    writer: FileWriter,
-    scattered: Scattered,
-    partitions: dict[PartitionKey, Partition],
-    workers: int,
-) -> tuple[list[Gather], list[LargeWrite]]:
-    """Tasks of about equal size, the largest first, and the partitions that are too large for one."""
-    members = [_Member(key_hash(key), key, each, cost_of(writer, each)) for key, each in partitions.items()]
-    members.sort(key=lambda member: member.hash)
-    if any(one.hash == other.hash for one, other in pairwise(members)):
+@dataclass(frozen=True)
+class _RowRange:
+    """Some consecutive rows of a sorted partition."""
+
+    shuffle: Shuffle
+    key: PartitionKey
+    rows: Bucket | SortedRows
+    row_bytes: float
+
+    def batches(self) -> Iterator[pa.Table]:
+        return self.shuffle.restored_in_steps(self.rows.batches(), self.key, self.row_bytes)
+
+
+def partition_rows(
+    shuffle: Shuffle, spill: BucketSpill, partitions: Mapping[PartitionKey, Partition]
+) -> Iterator[PartitionRows]:
+    """Yield the rows of each partition, in the order of their buckets."""
+    keys = {key_hash(key): key for key in partitions}
+    if len(keys) < len(partitions):
         raise AssertionError("two partitions' keys have the same hash")
-    pages, total = np.concatenate(scattered.pages), _cost(members)
-    # Alone, a partition with only a few rows in each of its pages would read all the rest for nothing.
-    small = min(shuffle.buffer_bytes // 2, max(8, len(scattered.pages) // 2) * SMALL_PAGE)
-    task_cost = max(1 << 20, min(PART_BYTES, total // (8 * workers)))
-    bundles: list[list[list[_Member]]] = []
-    large: list[_Member] = []
-    room = 0
-    for is_apart, neighbours in groupby(members, lambda member: is_large(member.cost, total)):
-        if is_apart:
-            large += neighbours
-            continue
-        for group in _groups(neighbours, small, min(task_cost, shuffle.buffer_bytes // 2)):
-            if (cost := _cost(group)) > room:
-                bundles.append([])
-                room = task_cost
-            bundles[-1].append(group)
-            room -= cost
-    tasks = [
-        Gather(
-            shuffle,
-            writer,
-            scattered.files,
-            pages_within(pages, groups[0][0].hash, groups[-1][-1].hash),
-            groups,
-        )
-        for groups in sorted(bundles, key=lambda groups: -sum(map(_cost, groups)))
-    ]
-    return tasks, [
-        LargeWrite(
-            writer, each.key, each.partition, Spilled.counted(shuffle, scattered.files, pages, each.hash)
-        )
-        for each in large
-    ]
+    buckets = sorted(keys)
+    small_bytes = min(shuffle.buffer_bytes // 2, max(8, spill.buffers // 2) * SMALL_PAGE)
+    # Neighbours share one section of the page index, so that no task is sent all of it.
+    sections = [size // PART_BYTES for size in accumulate(partitions[keys[each]].bytes for each in buckets)]
+    for _, section in groupby(range(len(buckets)), sections.__getitem__):
+        ranks = list(section)
+        narrowed = spill.narrowed(buckets[ranks[0]], buckets[ranks[-1]])
+        for rank in ranks:
+            key = keys[buckets[rank]]
+            partition = partitions[key]
+            is_small = partition.bytes < small_bytes
+            yield PartitionRows(shuffle, narrowed, key, buckets[rank], partition, rank, is_small)
 
 
-def _cost(members: Sequence[_Member]) -> int:
-    return sum(member.cost for member in members)
+def load_neighbours_together(parts: Iterable[Part]) -> Iterator[Part]:
+    """Yield the same parts, but read small neighbouring partitions ahead, so that each page is read once."""
+    group: list[PartitionRows] = []
+    filled = 0
+    for part in parts:
+        if isinstance(part, PartitionRows) and part.is_small:
+            size = part.partition.bytes + _OVERHEAD_BYTES
+            is_next = bool(group) and group[-1].spill is part.spill and group[-1].rank + 1 == part.rank
+            if not is_next or filled + size > part.shuffle.buffer_bytes // 2:
+                yield from _load(group)
+                group, filled = [], 0
+            group.append(part)
+            filled += size
+        else:
+            yield from _load(group)
+            group = []
+            yield part
+    yield from _load(group)
 
 
-def _groups(members: Iterable[_Member], small: int, capacity: int) -> Iterator[list[_Member]]:
-    group: list[_Member] = []
-    room = 0
-    for member in members:
-        size = member.partition.bytes + (FILE_COST // 16 if member.partition.bytes < small else capacity)
-        if size > room and group:
-            yield group
-        if size > room:
-            group, room = [], capacity
-        group.append(member)
-        room -= size
-    yield group
+def _load(group: Sequence[PartitionRows]) -> Iterator[PartitionRows]:
+    if len(group) < 2:
+        yield from group
+        return
+    ordering = group[0].shuffle.within_partition
+    batches, headers = zip(*group[0].spill.read(group[0].bucket, group[-1].bucket), strict=True)
+    buckets, counts = np.concatenate(headers, axis=1)
+    buckets = np.repeat(buckets, counts.astype(np.int64))
+    rows = pa.Table.from_batches(batches)
+    del batches
+    # For tiny partitions, one sort of them all is quicker than a look at each.
+    sorts_all = bool(ordering) and len(rows) < _TINY_ROWS * len(group)
+    order = ordering.positions(rows).to_numpy() if sorts_all else np.arange(len(rows))
+    rows = rows.take(index_array(order[np.argsort(buckets[order], kind="stable")]))
+    start = 0
+    for member in group:
+        own = rows.slice(start, member.partition.rows)
+        yield member._replace(loaded=own if sorts_all else ordering.sort(own))
+        start += member.partition.rows
+
+
+def _is_sorted(ordering: Ordering, batches: Iterable[pa.RecordBatch]) -> bool:
+    """Reading twice is cheap beside a sort, and rows often lie in the order that is wanted."""
+    previous: list[pa.Table] = []
+    for rows in regrouped(batches, LARGE_PAGE):
+        if not ordering.is_sorted(pa.concat_tables([*previous, rows])):
+            return False
+        previous = [rows.slice(len(rows) - 1)]
+    return True
+
+
+def _is_range_sorted(ordering: Ordering, rows: Bucket) -> bool:
+    return _is_sorted(ordering, rows.batches())
+
+
+def _sort_into_runs(sorter: Sorter, rows: Bucket) -> list[SortedRun]:
+    return sorter.runs(rows.batches())

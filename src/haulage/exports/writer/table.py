@@ -1,48 +1,62 @@
-"""Writes one feed as files."""
+"""Writes tables as files: plans each table's file jobs, and collects what the scheduler makes of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 
 from haulage.execution.context import Context
 from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.execution.partitioning.template import PartitionKey, Template
 from haulage.execution.sorting.ordering import Ordering
 from haulage.exports.data_file import DataFile, without_run
-from haulage.exports.writer import gather
 from haulage.exports.writer.files import FileWriter, Partition
-from haulage.exports.writer.joined import write_joined
+from haulage.exports.writer.gather import partition_rows
+from haulage.exports.writer.jobs import FileJob
 from haulage.exports.writer.journal import Journal
-from haulage.exports.writer.shuffle import Scattered, Shuffle
+from haulage.exports.writer.scheduler import can_bundle, run_jobs
+from haulage.exports.writer.shuffle import Shuffle, Shuffled
 from haulage.formats import open_format
 from haulage.formats.writing.base import Format
+from haulage.formats.writing.statistics import ColumnStatistics
 from haulage.job.write import Layout
 from haulage.plan.table_plan import TablePlan
 from haulage.schema import Table
-from haulage.source import Part, Scan
+from haulage.source import Part, Scan, SchemaWidened
 from haulage.storage import Store
+
+FileDone = Callable[[DataFile], None]  # hears of each file soon after it is finished
 
 
 @dataclass(frozen=True)
 class WrittenTable:
+    """The files of one table, whether they were written by this run or kept from an earlier one."""
+
     table: Table  # with the types that its values turned out to need
     format: Format
     files: list[DataFile]  # by path
+    store: Store  # where they are until they are published
+
+    def statistics(self, file: DataFile) -> dict[str, ColumnStatistics]:
+        """Return what one of the files says about each of its columns. Ask before the files are published.
+
+        At most a footer is read, and only now, so a write that needs no statistics spends no time or memory
+        on them, and a kept file gives the same as a new one.
+        """
+        return self.format.statistics(partial(self.store.open, file.path), file.rows)
 
 
 @dataclass(frozen=True)
 class TableWrite:
-    """Making one checks its options and expressions, before any row is read."""
+    """One table, and how to lay it out in files. Making one checks its options, before any row is read."""
 
     plan: TablePlan
     layout: Layout
     template: Template
     folder: str  # in the store; "" for its root
     earlier: Sequence[DataFile] = ()  # files that are kept if they hold the right rows
-    untouched: Sequence[DataFile] = ()  # those of partitions that the feed has no part in
+    untouched: Sequence[DataFile] = ()  # those of partitions in which the plan has no rows
 
     def __post_init__(self) -> None:
         table = self.plan.table(self.extra_expressions)
@@ -52,42 +66,51 @@ class TableWrite:
 
     @property
     def extra_expressions(self) -> list[str]:
+        """The expressions that the writer evaluates. The columns that they use must come with the rows."""
         return [
             *(placeholder.expression for placeholder in self.template.placeholders),
             *self.layout.expressions,
         ]
 
-    @property
-    def is_direct(self) -> bool:
-        """Whether it makes one file in the source's order, for which no row need be set aside."""
-        return not (self.template.placeholders or self.plan.selection.order_by or self.layout.is_capped)
-
-    @property
-    def whole(self) -> Partition:
-        return Partition(self._place(self.template.texts[0]), earlier=self.earlier)
-
     def format(self, table: Table) -> Format:
-        name = self.layout.file_name or next(iter(self.layout.file_names), "")
-        return open_format(table, self.layout, self.template.texts[-1] if self.template.names_files else name)
+        """Return the encoder for the table, by the options or else by the files' extension."""
+        if self.template.names_files:
+            name = self.template.texts[-1]
+        else:
+            name = self.layout.file_name or next(iter(self.layout.file_names), "")
+        return open_format(table, self.layout, name)
 
     def outline(self) -> str:
-        """Where its files would go."""
+        """Return a pattern of its files' paths, for a dry run."""
         names = [f"{{{placeholder.name}}}" for placeholder in self.template.placeholders]
-        path = self._place(
-            "".join(text + name for text, name in zip(self.template.texts, [*names, ""], strict=True))
-        )
+        pairs = zip(self.template.texts, [*names, ""], strict=True)
+        path = self._in_folder("".join(text + name for text, name in pairs))
+        if self.template.names_files:
+            return path
         extension = self.format(self.plan.table(self.extra_expressions)).extension
-        return (
-            path if self.template.names_files else f"{path}/{self.layout.file_name or 'part-*' + extension}"
-        )
+        return f"{path}/{self.layout.file_name or 'part-*' + extension}"
 
-    def run(
-        self, store: Store, journal: Journal, done: Callable[[DataFile], None], scan: Scan | None = None
-    ) -> WrittenTable:
-        """`done` hears of each file soon after it is finished. `scan` is the feed's, if one was begun."""
-        return self.plan.consume(partial(self._attempt, store, journal, done), self.extra_expressions, scan)
+    def run(self, store: Store, journal: Journal, done: FileDone) -> WrittenTable:
+        """Write this table alone."""
+        ((_, written),) = write_tables([self], store, journal, done, self.plan.context)
+        return written
 
-    def writer(self, store: Store, journal: Journal, scan: Scan) -> FileWriter:
+    @property
+    def _needs_shuffle(self) -> bool:
+        """Whether the rows must be partitioned, sorted or counted before any can be written."""
+        return bool(self.template.placeholders or self.plan.selection.order_by or self.layout.is_capped)
+
+    def _attempt(self, store: Store, journal: Journal, done: FileDone, scan: Scan) -> WrittenTable:
+        """Write one scan. `SchemaWidened` can only come while the source is read, before a file is finished."""
+        context, writer = self.plan.context, self._writer(store, journal, scan)
+        context.progress.stage(self.plan.label, scan.rows)
+        if self._needs_shuffle:
+            files = self._write_shuffled(writer, scan, done)
+        else:
+            files = _write_jobs([self._whole_job(writer, scan)], done, context)
+        return self._result(writer, files, done)
+
+    def _writer(self, store: Store, journal: Journal, scan: Scan) -> FileWriter:
         format = self.format(scan.table)
         format.scratch = str(self.plan.context.scratch)
         format.is_in_export = journal.checksums
@@ -96,67 +119,107 @@ class TableWrite:
         ordering = Ordering(self.plan.selection.order_by, scan.table, hidden)
         return FileWriter(store, format, self.layout, self.template, ordering, journal)
 
-    def finish(
-        self, writer: FileWriter, new: Iterable[DataFile], done: Callable[[DataFile], None]
-    ) -> WrittenTable:
-        files = []
-        for file in chain(new, self.untouched):
-            done(file)
-            files.append(file)
-        files.sort(key=lambda file: without_run(file.path))
-        return WrittenTable(writer.format.table.visible(), writer.format, files)
+    def _whole_job(self, writer: FileWriter, scan: Scan) -> FileJob:
+        """Plan one file of the scan's rows, in the source's order."""
+        partition = Partition(self._in_folder(self.template.texts[0]), earlier=self.earlier)
+        shares: Sequence[Part] = [scan] if scan.local or len(scan.parts) < 2 else scan.parts
+        return FileJob(writer, partition, shares, local=scan.local)
 
-    def _attempt(
-        self, store: Store, journal: Journal, done: Callable[[DataFile], None], scan: Scan
-    ) -> WrittenTable:
-        """A `SchemaWidened` can only come while the source is read, and then no file is finished yet."""
-        context, writer = self.plan.context, self.writer(store, journal, scan)
-        context.progress.stage(self.plan.label, scan.rows)
-        if self.is_direct:
-            parts: Sequence[Part] = [scan] if scan.local or len(scan.parts) < 2 else scan.parts
-            return self.finish(writer, write_joined(writer, self.whole, parts, context, scan.local), done)
-        with closing(self._shuffled(scan, writer, context)) as files:
-            return self.finish(writer, files, done)
+    def _write_shuffled(self, writer: FileWriter, scan: Scan, done: FileDone) -> list[DataFile]:
+        """Spill the rows by partition, and then run one job for each partition."""
+        context, partitioner = self.plan.context, Partitioner(self.template, scan.table)
+        shuffle = Shuffle(partitioner, writer.ordering, context.spill_store(), context.buffer_bytes)
+        shuffled = shuffle.run(scan, context)
+        spill, read = shuffled.spill, shuffled.rows.total()
+        jobs = []
+        if read:
+            context.progress.stage(f"{self.plan.label}: writing", read)
+            shuffle = replace(shuffle, constants=spill.constants)
+            for rows in partition_rows(shuffle, spill, self._partitions(shuffled)):
+                jobs.append(FileJob(writer, rows.partition, (rows,)))
+        elif not self.template.placeholders:  # an empty table is still one file
+            jobs.append(self._whole_job(writer, Scan(scan.table, [])))
+        files = _write_jobs(jobs, done, context)
+        spill.delete()
+        if (written := sum(file.rows for file in files)) != read:
+            raise AssertionError(f"{self.plan.label}: read {read} rows but wrote {written}")
+        return files
 
-    def _place(self, path: str) -> str:
-        return f"{self.folder}/{path}".strip("/")
-
-    def _partitions(self, scattered: Scattered) -> dict[PartitionKey, Partition]:
-        paths = self.template.paths([*scattered.rows, *(file.key for file in self.untouched)])
+    def _partitions(self, shuffled: Shuffled) -> dict[PartitionKey, Partition]:
+        paths = self.template.paths([*shuffled.rows, *(file.key for file in self.untouched)])
         earlier = defaultdict(list)
         for file in self.earlier:
             earlier[file.key].append(file)
         return {
             key: Partition(
-                self._place(paths[key]),
+                self._in_folder(paths[key]),
                 self.template.values(key),
                 rows,
-                scattered.bytes[key],
+                shuffled.bytes[key],
                 earlier.get(key, ()),
             )
-            for key, rows in scattered.rows.items()
+            for key, rows in shuffled.rows.items()
         }
 
-    def _shuffled(self, scan: Scan, writer: FileWriter, context: Context) -> Generator[DataFile, None, None]:
-        partitioner = Partitioner(self.template, scan.table)
-        shuffle = Shuffle(partitioner, writer.ordering, context.spill_store(), context.buffer_bytes)
-        scattered = Scattered()
-        for result in context.run([partial(shuffle.scatter, part) for part in scan.parts], scan.local):
-            scattered.extend(result)
-        written = 0
-        if scattered.rows:
-            shuffle = replace(shuffle, uniform=scattered.uniform or {})
-            context.progress.stage(f"{self.plan.label}: writing", scattered.rows.total())
-            tasks, large = gather.plan(
-                shuffle, writer, scattered, self._partitions(scattered), context.workers.count
-            )
-            with closing(context.run(tasks)) as results:
-                for file in chain.from_iterable(chain(results, (each.run(context) for each in large))):
-                    written += file.rows
-                    yield file
-        elif not self.template.placeholders:
-            yield from writer.journal.noted(writer.write(lambda: iter(()), self.whole))
-        for name in scattered.files:
-            shuffle.store.delete(name)
-        if written != scattered.rows.total():
-            raise AssertionError(f"{self.plan.label}: read {scattered.rows.total()} rows but wrote {written}")
+    def _result(self, writer: FileWriter, files: Sequence[DataFile], done: FileDone) -> WrittenTable:
+        for file in self.untouched:
+            done(file)
+        files = sorted([*files, *self.untouched], key=lambda file: without_run(file.path))
+        return WrittenTable(writer.format.table.visible(), writer.format, files, writer.store)
+
+    def _in_folder(self, path: str) -> str:
+        return f"{self.folder}/{path}".strip("/")
+
+
+def write_tables(
+    writes: Iterable[TableWrite], store: Store, journal: Journal, done: FileDone, context: Context
+) -> list[tuple[TableWrite, WrittenTable]]:
+    """Write the tables, and return each with its files, in the order of `writes`.
+
+    A table that one task can write whole is put off, and scheduled together with the others of that kind.
+    """
+    writes = list(writes)
+    written: dict[int, WrittenTable] = {}
+    small: dict[int, FileJob] = {}
+    small_rows = 0
+
+    def write_alone(place: int, scan: Scan | None = None, after: SchemaWidened | None = None) -> None:
+        write = writes[place]
+        attempt = partial(write._attempt, store, journal, done)
+        written[place] = write.plan.consume(attempt, write.extra_expressions, scan, after)
+
+    for place, write in enumerate(writes):
+        scan = None if write._needs_shuffle else write.plan.try_scan(write.extra_expressions)
+        if scan and can_bundle(job := write._whole_job(write._writer(store, journal, scan), scan), context):
+            small[place] = job
+            small_rows += scan.rows or 0
+        else:
+            write_alone(place, scan)
+
+    if small:
+        label = writes[min(small)].plan.label if len(small) == 1 else f"{len(small):,} small tables"
+        context.progress.stage(label, small_rows or None)
+    places = {id(job): place for place, job in small.items()}
+    with closing(run_jobs(list(small.values()), context)) as outcomes:
+        for job, outcome in outcomes:
+            place = places[id(job)]
+            if isinstance(outcome, SchemaWidened):
+                write_alone(place, after=outcome)
+                continue
+            for file in outcome:
+                done(file)
+            written[place] = writes[place]._result(job.writer, outcome, done)
+    return [(write, written[place]) for place, write in enumerate(writes)]
+
+
+def _write_jobs(jobs: Sequence[FileJob], done: FileDone, context: Context) -> list[DataFile]:
+    """Run the jobs of one table."""
+    files = []
+    with closing(run_jobs(jobs, context)) as outcomes:
+        for _, outcome in outcomes:
+            if isinstance(outcome, SchemaWidened):
+                raise outcome
+            for file in outcome:
+                done(file)
+            files += outcome
+    return files
