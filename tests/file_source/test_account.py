@@ -212,3 +212,9 @@ def test_every_front_reports_what_was_left_out(tmp_path):
         haulage.inspect(tmp_path / "a"),
     ):
         assert any("sales_2026-03.csv" in line for line in result.summary())
+
+
+def test_an_empty_xml_file_leaves_its_table_incomplete(tmp_path):
+    put(tmp_path, {"t-1.xml": "<all><r><id>1</id></r><r><id>2</id></r></all>", "t-2.xml": ""})
+    source = source_of(tmp_path)
+    assert source.coverage(source.catalog().tables[0]).is_incomplete

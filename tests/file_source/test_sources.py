@@ -232,3 +232,11 @@ def test_files_are_read_from_an_object_store(s3):
     assert read_table(f"{s3.url}/in/y={{n:int}}/*.gz")["n"].to_pylist() == [1, 1]
     with pytest.raises(HaulageError, match="no file"):
         read_table(f"{s3.url}/in/other.csv")
+
+
+@pytest.mark.parametrize("holder", ["a", "b"])
+def test_pruning_minds_a_column_that_only_some_files_have(tmp_path, holder):
+    files = {"year=2023/a.csv": "id\n1\n", "year=2024/a.csv": "id\n2\n", "year=2024/b.csv": "id\n2\n"}
+    put(tmp_path, files | {f"year=2024/{holder}.csv": "id,Year\n3,2024\n"})
+    rows = haulage.read(tmp_path, where="Year IS NULL OR Year = 2024", one_table=True).read_all()
+    assert sorted(rows["id"].to_pylist()) == [1, 2, 3]

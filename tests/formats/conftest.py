@@ -5,6 +5,8 @@ import pytest
 
 import haulage
 
+from support.reading import read, tiny_blocks  # noqa: F401
+
 
 @pytest.fixture
 def export(tmp_path):

@@ -13,7 +13,7 @@ from haulage.arrow.json_tokens import from_texts
 from haulage.arrow.parse import Unparsable
 from haulage.errors import DataError
 from haulage.file_source.splits import FileSplit, SourcedBlock, read_splits
-from haulage.formats.reading.base import MAX_KEYS, Cells, WantedColumns, batch_of
+from haulage.formats.reading.base import MAX_KEYS, Cells, Repeated, WantedColumns, batch_of
 from haulage.formats.reading.types.conversion import convert
 from haulage.formats.reading.types.inference import observe
 from haulage.formats.reading.types.stats import TypeStats
@@ -28,12 +28,14 @@ class SchemaSample:
 
     columns: dict[str, TypeStats] = field(default_factory=dict)
     rows: int = 0
+    repeated: Repeated = frozenset()
 
     def add_rows(self, rows: SourcedBlock) -> None:
         reader = rows.splits[0].reader
         for name, cells in rows.block.columns.items():
             self.columns[name] = observe(cells, self.columns.get(name, TypeStats()), reader.options)
         self.rows += len(rows.owners)
+        self.repeated |= rows.block.repeated
         if reader.has_raw and len(self.columns) > MAX_KEYS:
             raise DataError(f"{rows.place(0)}: by here the records have over {MAX_KEYS:,} keys")
 
@@ -41,6 +43,7 @@ class SchemaSample:
         for name, stats in other.columns.items():
             self.columns[name] = self.columns.get(name, TypeStats()) | stats
         self.rows += other.rows
+        self.repeated |= other.repeated
 
 
 def sample_schema(splits: Sequence[FileSplit], known: Mapping[str, TypeStats]) -> SchemaSample:
@@ -78,19 +81,23 @@ def text_cells(values: Sequence[str | None]) -> Cells:
 class FilePart:
     splits: Sequence[FileSplit]
     table: Table
-    known: Mapping[str, TypeStats]
-    is_fully_inferred: bool  # `known` is from the whole input
+    sample: SchemaSample
+    is_fully_inferred: bool  # `sample` is from the whole input
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         schema, columns = self.table.arrow_schema, [_in_file(column) for column in self.table.columns]
         names = [column.name for column in columns]
-        own = {name for name in names if name in self.known or name not in (FILE, LINE, RAW, SHEET)}
-        needs = WantedColumns(own, list(self.known), raw=RAW in names and RAW not in own)
-        seen = dict(self.known)
+        own = {name for name in names if name in self.sample.columns or name not in (FILE, LINE, RAW, SHEET)}
+        needs = WantedColumns(
+            own, list(self.sample.columns), raw=RAW in names and RAW not in own, repeated=self.sample.repeated
+        )
+        seen = dict(self.sample.columns)
         inferred = {column.name: column.type for column in self.table.columns if is_as_inferred(column)}
         for rows in read_splits(self.splits, needs):
             if own and not self.is_fully_inferred:
                 _check(rows, seen, inferred)
+                if not rows.block.repeated <= needs.repeated:
+                    raise SchemaWidened([])  # the types stay, but earlier values must become arrays
             if len(rows.owners):
                 arrays = [_values(c, rows) if c.name in own else _origin(c, rows) for c in columns]
                 yield batch_of(arrays, schema, len(rows.owners))

@@ -189,19 +189,18 @@ class FileSource:
         self, members: list[TableFile], paths: pa.Table, where: str | None, query: str | None
     ) -> list[TableFile]:
         """Without the files that their paths rule out. Where a file has the column too, its values decide."""
-        from haulage.file_source.finding.pruning import held_by_files, may_match, named_in
+        # Imported here, since it loads sqlglot and DuckDB.
+        from haulage.file_source.finding.pruning import held_by_files, may_match
 
         wanted = may_match(paths, where, query)
-        ruled_out = [member.reader for member, keep in zip(members, wanted, strict=True) if not keep]
-        if not ruled_out:
+        if wanted.all():
             return members
-        # A column of a file that stays may give the table another type than the paths alone do.
+        # The files that stay matter too: a column of theirs may change what the name means in all others.
         names = [name for name in paths.schema.names if Expr(query or where or "").has_name(name)]
-        held = named_in(members[int(wanted.argmax())].column_set, names) if wanted.any() else set()
-        tasks = range(0, len(ruled_out), _FILES_IN_A_TASK)
-        held.update(
-            *self.run([partial(held_by_files, ruled_out[at : at + _FILES_IN_A_TASK], names) for at in tasks])
-        )
+        readers = [member.reader for member in members]
+        starts = range(0, len(readers), _FILES_IN_A_TASK)
+        tasks = [partial(held_by_files, readers[start : start + _FILES_IN_A_TASK], names) for start in starts]
+        held: set[str] = set().union(*self.run(tasks))
         if len(held) == paths.num_columns:
             return members
         if held:

@@ -112,8 +112,9 @@ def _block_by_block(splits: Sequence[FileSplit], needs: WantedColumns) -> Iterat
 def _joined(held: list[tuple[RecordBlock, FileSplit]]) -> SourcedBlock:
     blocks, splits = zip(*held, strict=True)
     columns = {name: _join([block.columns[name] for block in blocks]) for name in blocks[0].columns}
+    repeated = frozenset().union(*(block.repeated for block in blocks))
     block = RecordBlock(
-        columns, _join([block.lines for block in blocks]), _join([block.raw for block in blocks])
+        columns, _join([block.lines for block in blocks]), _join([block.raw for block in blocks]), repeated
     )
     return SourcedBlock(block, splits, np.repeat(np.arange(len(blocks)), [len(one.lines) for one in blocks]))
 

@@ -9,7 +9,7 @@ from itertools import chain
 import pyarrow as pa
 
 from haulage.file_source import RunTasks
-from haulage.file_source.finding.grouping import TableFile
+from haulage.file_source.finding.grouping import TableFile, refuse_headerless
 from haulage.file_source.parts import (
     FilePart,
     SchemaSample,
@@ -58,6 +58,7 @@ class FileTable:
             self.infer_fully()
         elif not self.is_fully_inferred:
             self._sample_start()
+            self._check_headers()
 
     def _sample_start(self) -> None:
         """Take a census of the start of the input, which may be all of it."""
@@ -88,6 +89,15 @@ class FileTable:
             for sample in self.run([partial(sample_schema, splits, known) for splits in tasks]):
                 self.sample.add(sample)
             self.is_fully_inferred = True
+            self._check_headers()
+
+    def _check_headers(self) -> None:
+        """Compares the files' headers, but only if the table has so many columns that one may be missing."""
+        first = next(
+            (member for member in self.members if member.reader.is_grid and not member.is_empty), None
+        )
+        if first and len(self.members) > 1 and len(self.sample.columns) >= 2 * len(first.column_set):
+            refuse_headerless(self.members)
 
     def _advise(self, table: Table) -> None:
         """Once, and only about columns whose type nobody chose."""
@@ -155,7 +165,7 @@ class FileTable:
             raise SchemaWidened(changed)
         self._advise(table)
         tasks = self._parallel_splits if limit is None else self._task_splits(cut_files=False)
-        parts = [FilePart(splits, table, self.sample.columns, self.is_fully_inferred) for splits in tasks]
+        parts = [FilePart(splits, table, self.sample, self.is_fully_inferred) for splits in tasks]
         return Scan(table, parts, (self.sample.rows if self.is_fully_inferred else self._estimate) or None)
 
     @cached_property

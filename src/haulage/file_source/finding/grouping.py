@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, takewhile
 
-from haulage.errors import UnknownName
+from haulage.errors import DataError, UnknownName
 from haulage.file_source.finding.exclusions import Exclusions
 from haulage.file_source.finding.listing import Listing
 from haulage.formats.reading.base import FileReader, WantedColumns
@@ -16,7 +16,7 @@ from haulage.formats.reading.detection import open_reader, split_name
 from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.grid import SAMPLE_ROWS
 from haulage.formats.reading.streams import chunks
-from haulage.formats.reading.titles_and_footers import rows_to_skip
+from haulage.formats.reading.titles_and_footers import rows_to_skip, starts_with_header
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
 from haulage.source import table_named
@@ -263,7 +263,36 @@ def _apart(name: str, members: list[TableFile]) -> dict[str, list[TableFile]]:
     if all(len(first & other) > least * min(len(first), len(other)) for other in others):
         return {name: members}
     by_series = len({series(member.stem) for member in members}) > 1
+    if not by_series:
+        refuse_headerless(members)
     groups: dict[str, list[TableFile]] = {}
     for member in members:
         groups.setdefault((by_series and series(member.stem)) or member.stem, []).append(member)
     return groups
+
+
+def refuse_headerless(members: Sequence[TableFile]) -> None:
+    """Stops the job if a part of a table may lack its header, so that its first row would become names.
+
+    Such a part has as many columns as the first, and none of the same name.
+    """
+    grids = [
+        member for member in members if member.reader.is_grid and member.reader.options.header_rows is None
+    ]
+    grids = [member for member in grids if member.column_set]
+    if len(grids) < 2:
+        return
+    first = grids[0]
+    names = {name.casefold() for name in first.column_set}
+    for other in grids[1:]:
+        if len(other.column_set) != len(names) or names & {name.casefold() for name in other.column_set}:
+            continue
+        for suspect, peer in ((other, first), (first, other)):
+            skipped = suspect.reader.options.skip_rows or 0
+            rows = [row for row in suspect.reader.first_rows(skipped + SAMPLE_ROWS) if row.number > skipped]
+            if rows and not starts_with_header(rows):
+                raise DataError(
+                    f"{suspect.reader.place(rows[0].number)}: this may be data, not a header, since it has none "
+                    f"of the names in {peer.reader.label}. Add the header to the file that lacks it; give "
+                    "--header-rows 0 if no file has one, or --header-rows 1 if each has"
+                )

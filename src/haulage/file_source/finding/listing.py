@@ -17,11 +17,13 @@ import pyarrow as pa
 from haulage.arrow.json_tokens import from_utf8
 from haulage.arrow.parse import parse_each
 from haulage.errors import HaulageError
+from haulage.file_source.finding import lake_tables
 from haulage.file_source.finding.exclusions import Exclusions
 from haulage.file_source.finding.patterns import SPECIAL, PathPattern, hive_values
 from haulage.formats.reading.detection import names_format, split_name
 from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.streams import InputFile, unpacking_errors
+from haulage.formats.registry import spec_of
 from haulage.job.read import Read
 from haulage.results import some
 from haulage.secrets import redact
@@ -153,10 +155,9 @@ class Listing:
         if not is_local:
             self.remote_urls += [store.url(path) for path, _ in listed]
         self.types |= pattern.types if pattern else {}
-        found = []
+        found, top = [], store.url()
         for path, size in sorted(listed, key=lambda entry: _in_natural_order(entry[0])):
-            if "_delta_log" in path.split("/"):
-                raise HaulageError(f"{store.url()} holds a Delta table, whose files include deleted rows")
+            lake_tables.refuse_listed_log(top, path)
             if not (match := _match(pattern, path)):
                 continue
             fields, below = match
@@ -175,7 +176,19 @@ class Listing:
                 omission = Omission(one, f"its path has no valid {invalid[0]}", Cause.PASSED_OVER)
             if not self._omit(omission):
                 found.append(one)
-        return self._of_known_format(found, named=pattern is not None)
+        found = self._of_known_format(found, named=pattern is not None)
+        # The data files of such tables have a typed format. Some writers give them no extension.
+        formats = ((one, split_name(one.path)[1]) for one in found)
+        typed = {
+            one.file.url.rpartition("/")[0] for one, name in formats if not name or spec_of(name).stores_types
+        }
+        if is_local:
+            lake_tables.refuse_local_tables(typed)
+        elif typed:
+            lake_tables.refuse_remote_tables(
+                store.url(), typed, self.remote_urls, self.read.source_credentials
+            )
+        return found
 
     def _omit(self, omission: Omission | None) -> bool:
         """Record it, if there is one."""

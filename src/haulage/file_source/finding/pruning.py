@@ -34,11 +34,11 @@ def held_by_files(readers: Sequence[FileReader], names: Collection[str]) -> set[
     for reader in readers:
         with suppress(DataError):  # it has no row that could be read
             if reader.may_have_columns(names):
-                held |= named_in(reader.column_names(), names)
+                held |= _named_in(reader.column_names(), names)
     return held
 
 
-def named_in(columns: Collection[str], names: Collection[str]) -> set[str]:
+def _named_in(columns: Collection[str], names: Collection[str]) -> set[str]:
     """Those of the names that SQL may take for one of the columns, as it ignores letter case."""
     folded = {column.casefold() for column in columns}
     return {name for name in names if name.casefold() in folded}

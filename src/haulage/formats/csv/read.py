@@ -12,10 +12,11 @@ import numpy as np
 from haulage.arrow.arrays import Numbers
 from haulage.arrow.json_tokens import from_utf8
 from haulage.errors import DataError
-from haulage.formats.csv import guards
+from haulage.formats.csv.decimal_points import DecimalPointCheck
 from haulage.formats.csv.records import CsvDialect, CsvRecords, cells_of, fields, record_blocks
+from haulage.formats.csv.strays import without_strays
 from haulage.formats.csv.write import unguarded
-from haulage.formats.reading import grid, titles_and_footers, totals
+from haulage.formats.reading import grid, stray_rows, titles_and_footers, totals
 from haulage.formats.reading.base import (
     DELIMITED_OPTIONS,
     Cells,
@@ -179,7 +180,7 @@ class CsvReader(FileReader):
         if not (layout := self._layout):
             return
         blocks = self._records(split or layout.body, layout)
-        points = guards.DecimalPointCheck(
+        points = DecimalPointCheck(
             self, layout.header, layout.dialect, lambda: self._records(layout.body, layout)
         )
         blocks = points.checked(blocks)
@@ -196,7 +197,9 @@ class CsvReader(FileReader):
             blocks = self._without_footer(blocks, layout)
         elif split.end is None and self.options.skip_footer is None:
             blocks = self._with_checked_end(blocks, layout)
-        return (guards.without_strays(self, layout.header, layout.dialect, records) for records in blocks)
+        for number, records in enumerate(blocks):
+            is_top = number == 0 and split.start == layout.body.start
+            yield without_strays(self, layout.header, layout.dialect, records, is_top)
 
     def _block(self, records: CsvRecords, layout: _CsvLayout, needs: WantedColumns) -> RecordBlock:
         names = layout.header.names
@@ -262,7 +265,7 @@ class CsvReader(FileReader):
         if len(found) != 1 or not np.isin(starts, found[0].bounds).all():  # a quote runs into the next file
             return None
         first_lines = np.append(found[0].lines, window.line)[np.searchsorted(found[0].bounds, starts)]
-        records = guards.without_strays(self, layout.header, layout.dialect, found[0])
+        records = without_strays(self, layout.header, layout.dialect, found[0], is_top=True)
         block = self._block(records, layout, needs)
         owners = np.searchsorted(first_lines, block.lines, "right") - 1
         return [replace(block, lines=block.lines - first_lines[owners] + layout.body.line)], owners
@@ -276,7 +279,7 @@ class CsvReader(FileReader):
             or (self.options.header_rows == 0 and f"{dialect.delimiter} " in first)  # it may be padded
             or not last.strip(dialect.blanks.decode())
             or self._may_doubt_points(text, dialect)
-            or (grid.minds_totals(self.options) and totals.is_mentioned(body))
+            or (stray_rows.minds_totals(self.options) and totals.is_mentioned(body))
         )
 
     def _may_doubt_points(self, text: str, dialect: CsvDialect) -> bool:
@@ -309,5 +312,8 @@ class _Tail:
             for record, line in zip(last, last.lines.tolist(), strict=True):
                 text = record.decode(errors="replace").encode()
                 rows.append(Line.of(line, cells_of(text, self.layout.dialect, self.reader.file)))
-        size = titles_and_footers.footer_size(self.reader, self.layout.header, rows[-self.wanted :])
+        last_line = int(self.held[-1][0].lines[-1]) if self.held else 0
+        size = titles_and_footers.footer_size(
+            self.reader, self.layout.header, rows[-self.wanted :], last_line
+        )
         return rows[-size].number if size else None

@@ -11,7 +11,8 @@ from haulage.arrow.json_tokens import from_texts, from_utf8
 from haulage.formats.eiwm.write import ASSOCIATION, CHARACTERISTIC, FIELDS, UNITS, Roles
 from haulage.formats.reading.base import Cells, RecordBlock, WantedColumns
 from haulage.formats.reading.typed_reader import UNLIMITED, TypedReader
-from haulage.formats.xml.read import XmlElement, XmlParser, XmlReader, cells_from
+from haulage.formats.xml.parser import XmlElement, XmlParser
+from haulage.formats.xml.read import XmlReader, cells_from
 
 _FOLDED_FIELDS = {field.casefold() for field in FIELDS}
 Parts = dict[str, list[str | None]]  # an object's values, by column

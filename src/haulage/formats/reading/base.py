@@ -27,6 +27,10 @@ DELIMITED_OPTIONS = GRID_OPTIONS | {"encoding", "delimiter", "input_quote", "emp
 JSON_OPTIONS = frozenset(["encoding", "json_allow", "line_separator"])
 FORMAT_OPTIONS = DELIMITED_OPTIONS | JSON_OPTIONS
 
+# For a format with no syntax for arrays, the members that occur more than once in some parent.
+# Each is the parent's name, which is empty for a record, and its own.
+Repeated = frozenset[tuple[str, str]]
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -66,6 +70,7 @@ class RecordBlock:
     columns: dict[str, Cells | pa.Array]  # arrays, from a reader that declares its columns
     lines: Numbers
     raw: pa.Array | None = None
+    repeated: Repeated = frozenset()  # what these records have several of
 
     @property
     def size(self) -> int:
@@ -92,6 +97,7 @@ class WantedColumns:
     wanted: Collection[str] | None = None  # None: all columns. Empty: not even new ones.
     known: Sequence[str] = ()
     raw: bool = False
+    repeated: Repeated = frozenset()  # what must be an array even where it occurs once
 
     @property
     def no_columns(self) -> bool:

@@ -10,14 +10,12 @@ from itertools import zip_longest
 
 from haulage.arrow.arrays import bytes_and_offsets
 from haulage.errors import DataError
-from haulage.formats.reading import totals
 from haulage.formats.reading.base import Cells, FileReader, RecordBlock
 from haulage.job.file_input import FileInput
 
 SAMPLE_ROWS = 30
 _FIGURE = re.compile(r"-?\d[\d.,:/T -]*")  # a number or a date
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none|nil|\\n|-?inf(inity)?|unknown|#.*[!?]")
-_TOTALS = [f"{kind}total{plural}" for kind in ("", "grand ", "sub", "sub-", "sub ") for plural in ("", "s")]
 _YEAR = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d)?")
 
 Row = Sequence[str | None]
@@ -72,7 +70,7 @@ def read_header(reader: FileReader, rows: Sequence[Row], lines: Sequence[int]) -
             name, number = ("" if name in given else name), number + 1
         names[name] = None
     unnamed = frozenset(name for name, own in zip(names, given, strict=True) if count and not own)
-    return Header(tuple(names), unnamed, _values(rows[0]) if count else ())
+    return Header(tuple(names), unnamed, values_of(rows[0]) if count else ())
 
 
 def _refuse_title(reader: FileReader, rows: list[list[str]], lines: Sequence[int]) -> None:
@@ -150,50 +148,5 @@ def _filled(cells: Cells) -> bool:
     return bool(len(bytes_and_offsets(cells.text.drop_null())[0]))
 
 
-def stray_openings(options: FileInput, header: Header) -> list[Sequence[str]]:
-    """How the values begin, in any letter case, of each row that `is_skipped` must be shown."""
-    openings: list[Sequence[str]] = []
-    if minds_totals(options):
-        openings += [[label] for label in _TOTALS]
-    if _minds_headers(options, header):
-        openings.append(header.first_row)
-    return openings
-
-
-def minds_totals(options: FileInput) -> bool:
-    return options.total_rows == "skip" or (options.total_rows is None and options.skip_footer != 0)
-
-
-def _minds_headers(options: FileInput, header: Header) -> bool:
-    if options.repeated_headers is not None:
-        return options.repeated_headers == "skip" and bool(header.first_row)
-    # A row that only looks like the header is likely where there is one column, or where names may be figures.
-    return len(header.first_row) > 1 and not all(map(is_figure, header.first_row))
-
-
-def is_skipped(reader: FileReader, header: Header, row: Row, line: int, adds_up: bool) -> bool:
-    """Whether the options pass over this row of totals, or repeated header. If they do not say, it is refused."""
-    options, values = reader.options, _values(row)
-    if minds_totals(options) and (adds_up or _is_bare_total(reader, values, line)):
-        what, flag, choice = "a row of totals", "--total-rows", options.total_rows
-    elif _minds_headers(options, header) and str(values).lower() == str(header.first_row).lower():
-        what, flag, choice = "the header again", "--repeated-headers", options.repeated_headers
-    else:
-        return False
-    if choice is None:
-        raise DataError(
-            f"{reader.place(line)}: this looks like {what}; give {flag} skip to leave out every such row, "
-            f"or {flag} keep to read them as data"
-        )
-    return True
-
-
-def _is_bare_total(reader: FileReader, values: Sequence[str], line: int) -> bool:
-    """A "Total" with only figures need not add up, unless a later total counts it as data."""
-    if len(values) < 2 or values[0].lower().removesuffix(":") not in _TOTALS:
-        return False
-    return all(map(is_figure, values[1:])) and line not in totals.totals_of(reader).counted
-
-
-def _values(row: Row) -> tuple[str, ...]:
+def values_of(row: Row) -> tuple[str, ...]:
     return tuple(cell.strip() for cell in row if cell and cell.strip())

@@ -69,7 +69,9 @@ def rows_to_skip(readers: Sequence[FileReader]) -> list[int]:
         _refuse_skipped_data(tops)
         return [count] * len(tops)
     uses = Counter(top.header for top in tops)
-    headers = {top.header for top in tops if top.rest and (not top.table_above or _heads(top.rest))}
+    headers = {
+        top.header for top in tops if top.rest and (not top.table_above or starts_with_header(top.rest))
+    }
     return [_above_header(top, count, headers, uses[top.header] > 1) for top in tops]
 
 
@@ -84,10 +86,10 @@ def _above_header(top: _Top, count: int, headers: set[frozenset[str]], is_shared
         for row in top.skipped:
             if any(_is_like(_names(row.cells), header) for header in others):
                 return row.number - 1
-    if top.rest and (is_known or _heads(top.rest)):
+    if top.rest and (is_known or starts_with_header(top.rest)):
         return count
     for row in top.table_above:
-        if _heads(rows[rows.index(row) :]) and len(_names(row.cells)) == _filled(row.cells):
+        if starts_with_header(rows[rows.index(row) :]) and len(_names(row.cells)) == _filled(row.cells):
             return row.number - 1
     if top.rest and (is_shared or not top.table_above):
         return count
@@ -114,30 +116,51 @@ def _has_data_figures(row: Line, below: Sequence[Line]) -> bool:
     return bool(places) and all(is_figure(_cell(row.cells, place)) for place in places)
 
 
-def _heads(rows: Sequence[Line]) -> bool:
+def starts_with_header(rows: Sequence[Line]) -> bool:
     """Whether the first row is plainly a header: it has a word above a column of figures."""
     first, *below = (row.cells for row in rows)
     cells = [_cell(first, place) for place in figure_places(below)]
     return any(_is_word(cell) for cell in cells) and _filled(first) * 2 > max(map(_filled, below))
 
 
-def footer_size(reader: FileReader, header: Header, rows: Sequence[Line]) -> int:
-    """How many of the last rows, up to --skip-footer, are a footer. `rows` are the last that are not blank."""
+def footer_size(reader: FileReader, header: Header, rows: Sequence[Line], last_line: int) -> int:
+    """Returns how many of the last rows, up to --skip-footer, are a footer.
+
+    `rows` are the last that are not blank, and `last_line` is the number of the very last.
+    """
     count = min(reader.options.skip_footer or 0, len(rows))
-    if not reader.file.shares_options:
-        return count
     above = [row.cells for row in rows[: len(rows) - count]]
-    for size in range(count):
+    certain = 0 if reader.file.shares_options else _rows_meant(reader, rows, count, last_line)
+    for size in range(certain, count):
         row = rows[-1 - size]
         is_footer = _is_footer(row.cells, header, above)
-        if is_footer is None:
+        if is_footer is None and reader.file.shares_options:
             raise DataError(
                 f"{reader.place(row.number)}: --skip-footer {reader.options.skip_footer} would pass over this "
                 "row, which may be data. To keep it, read this file in a command without --skip-footer, and "
                 f"leave it out of this one with --exclude; {_ALONE}"
             )
+        if is_footer is None:
+            raise DataError(
+                f"{reader.place(row.number)}: --skip-footer {reader.options.skip_footer} would pass over this "
+                f"row, which may be data, since blank lines do not count. Give --skip-footer {size} to read it, "
+                "and leave it out with --where if it is no data"
+            )
         if not is_footer:
             return size
+    return count
+
+
+def _rows_meant(reader: FileReader, rows: Sequence[Line], count: int, last_line: int) -> int:
+    """Returns how many last rows of a named file the user means, whether or not they counted blank lines."""
+    lines, below = 0, last_line + 1
+    for size, row in enumerate(reversed(rows[len(rows) - count :])):
+        height = 1 if reader.has_sheets else 1 + sum(cell.count("\n") for cell in row.cells)
+        lines += 1 + max(below - row.number - height, 0)
+        below = row.number
+        if size and lines > count:
+            is_set_apart = len(rows) > count and rows[-count].number > rows[-count - 1].number + 1
+            return count if is_set_apart else size
     return count
 
 
@@ -165,17 +188,20 @@ def _is_footer(row: Sequence[str], header: Header, above: Sequence[Sequence[str]
     if len(row) < width or any(row[len(header.names) :]):  # a note, or a row of data that is malformed
         return None if len(filled) > 1 and is_figure(row[0]) else True
     first, label = filled[0], row[filled[0]]
+    figures = figure_places(above)
+    gaps = [p for p in range(width) if not row[p] and all(_cell(other, p) for other in above)]
     if _SUMMARY.fullmatch(label) or label.startswith("```"):
+        may_be_a_name = label.casefold() == "total" and first not in figures and not gaps
+        if may_be_a_name and not _may_sum(row, figures, above):
+            return None
         return None if any(_cell(other, first) == label for other in above) else True
     if not above:
         return False if first == 0 and len(filled) >= width and not _HAS_SUMMARY_WORD.search(label) else None
-    figures = figure_places(above)
     words_among_figures = [place for place in filled if place in figures and _is_word(row[place])]
     if first in words_among_figures and not re.fullmatch(
         r"\S*\d\S*", label
     ):  # A7 may be a key like the others
         return True
-    gaps = [p for p in range(width) if not row[p] and all(_cell(other, p) for other in above)]
     adds_up = _adds_up(row, figures, above)
     if first in figures and first not in words_among_figures:
         if 0 in gaps:
@@ -184,7 +210,7 @@ def _is_footer(row: Sequence[str], header: Header, above: Sequence[Sequence[str]
     if label.endswith(":") or (len(filled) == 1 and gaps and _NOTE.search(label)):
         return True
     if _HAS_SUMMARY_WORD.search(label):
-        return True if adds_up or gaps else None
+        return True if adds_up or (gaps and (_NOTE.search(label) or _may_sum(row, figures, above))) else None
     is_odd = words_among_figures or adds_up or 0 in gaps or (len(filled) == 1 and gaps)
     return None if is_odd else False
 
@@ -197,6 +223,18 @@ def _adds_up(row: Sequence[str], figures: Iterable[int], above: Sequence[Sequenc
         if sum(Decimal(cell) for cell in cells if _AMOUNT.fullmatch(cell)) != Decimal(row[place]):
             return False
     return len(above) > 1 and any(Decimal(row[place]) for place in places)
+
+
+def _may_sum(row: Sequence[str], figures: Iterable[int], above: Sequence[Sequence[str]]) -> bool:
+    """False if none of a row's amounts can be its column's sum. A full sample may have more rows above it."""
+    places = [place for place in figures if _AMOUNT.fullmatch(_cell(row, place))]
+    for place in places:
+        cells = [_cell(other, place) for other in above]
+        total = sum((Decimal(cell) for cell in cells if _AMOUNT.fullmatch(cell)), Decimal(0))
+        excess = abs(Decimal(row[place])) - abs(total)
+        if abs(excess) * 100 <= abs(total) or (excess > 0 and len(above) >= SAMPLE_ROWS):
+            return True
+    return not places
 
 
 def _is_word(cell: str) -> bool:

@@ -23,7 +23,7 @@ from haulage.arrow.arrays import holds_any
 from haulage.arrow.json_tokens import from_slices, unescaped
 from haulage.arrow.masks import as_mask, only, picked, replaced
 from haulage.errors import DataError, unknown
-from haulage.formats.reading import grid, titles_and_footers, totals
+from haulage.formats.reading import grid, stray_rows, titles_and_footers, totals
 from haulage.formats.reading.base import GRID_OPTIONS, Cells, FileReader, Line, RecordBlock, WantedColumns
 from haulage.formats.reading.streams import LF, find, seekable, unpacking_errors
 from haulage.formats.xlsx.ods_extent import largest_extent
@@ -173,7 +173,7 @@ class WorkbookReader(FileReader):
 
     def _footer_size(self, last: Iterable[Row], header: grid.Header, left: int) -> int:
         lines = [Line(number, cells[left:]) for number, cells in _lines(list(last), left + len(header.names))]
-        return titles_and_footers.footer_size(self, header, lines)
+        return titles_and_footers.footer_size(self, header, lines, lines[-1].number if lines else 0)
 
     def _without_footer(self, rows: Rows, header: grid.Header, left: int) -> Rows:
         held: deque[Row] = deque()
@@ -185,8 +185,12 @@ class WorkbookReader(FileReader):
 
     def _without_strays(self, rows: Rows, header: grid.Header, left: int) -> Rows:
         """Refuses rows of totals and repeated headers, or drops them where the options say so."""
-        openings = tuple(opening[0].lower() for opening in grid.stray_openings(self.options, header))
-        minds_totals = grid.minds_totals(self.options)
+        minds_totals = stray_rows.minds_totals(self.options)
+        openings: tuple[str, ...] = (
+            ("total", "grand total", "subtotal", "sub-total", "sub total") if minds_totals else ()
+        )
+        if stray_rows.minds_headers(self.options, header):
+            openings += (header.first_row[0].lower(),)
         for row in rows:
             label = row[1][0] or next(filter(None, row[1]), "")
             may_stray = type(label) is str and label.lstrip().lower().startswith(openings)
@@ -197,7 +201,7 @@ class WorkbookReader(FileReader):
                         adds_up = row[0] in totals.totals_of(self).proven
             if not (
                 (may_stray or adds_up)
-                and grid.is_skipped(self, header, _lines([row])[0].cells, row[0], adds_up)
+                and stray_rows.is_skipped(self, header, _lines([row])[0].cells, row[0], adds_up)
             ):
                 yield row
 

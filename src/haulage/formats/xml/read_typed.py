@@ -12,7 +12,8 @@ from haulage.formats.reading.base import RecordBlock, WantedColumns
 from haulage.formats.reading.typed_reader import UNLIMITED, TypedReader, declared_columns
 from haulage.formats.writing import markup
 from haulage.formats.xml import write as xml
-from haulage.formats.xml.read import XmlElement, XmlParser, XmlReader
+from haulage.formats.xml.parser import XmlElement, XmlParser
+from haulage.formats.xml.read import XmlReader
 from haulage.formats.xml.runs import RecordRun
 from haulage.schema import Column
 

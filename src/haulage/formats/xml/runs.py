@@ -21,11 +21,12 @@ from haulage.arrow.arrays import (
     holds_any,
     index_array,
     to_numpy,
+    valid_mask,
 )
 from haulage.arrow.json_tokens import from_slices, from_utf8
 from haulage.arrow.masks import matches, only, picked, replaced
 from haulage.arrow.text import json_escaped
-from haulage.formats.reading.base import MAX_KEYS, Cells
+from haulage.formats.reading.base import MAX_KEYS, Cells, Repeated
 from haulage.formats.reading.streams import find, line_ends
 from haulage.schema import TEXT
 
@@ -51,6 +52,24 @@ class _Nodes:
     values: pa.Array  # as written
     follows: Numbers  # marks a node that has the name of the sibling before it
     leads: Numbers  # marks one that has the name of the sibling after it
+    in_array: Numbers  # marks one that is an item of an array: either of those, or like them elsewhere
+
+    @cached_property
+    def member_codes(self) -> Numbers:
+        """Each node's name and its parent's as one number. A record counts as the parent with no name."""
+        parents = np.full(len(self.codes), len(self.names), np.int64)
+        for depth in range(2, int(self.depths.max()) + 1):
+            above, here = np.flatnonzero(self.depths == depth - 1), np.flatnonzero(self.depths == depth)
+            parents[here] = self.codes[above[np.searchsorted(above, here) - 1]]
+        return parents * len(self.names) + self.codes
+
+    @property
+    def repeated(self) -> Repeated:
+        """The members that occur more than once in some parent."""
+        if not self.follows.any():
+            return frozenset()
+        pairs = (divmod(code, len(self.names)) for code in set(self.member_codes[self.follows].tolist()))
+        return frozenset(([*self.names, ""][parent], self.names[own]) for parent, own in pairs)
 
     @cached_property
     def has_members(self) -> Numbers:
@@ -59,7 +78,13 @@ class _Nodes:
     def only(self, mask: Numbers) -> "_Nodes":
         values = picked(self.values, mask)
         return _Nodes(
-            self.names, self.codes[mask], self.depths[mask], values, self.follows[mask], self.leads[mask]
+            self.names,
+            self.codes[mask],
+            self.depths[mask],
+            values,
+            self.follows[mask],
+            self.leads[mask],
+            self.in_array[mask],
         )
 
 
@@ -69,13 +94,25 @@ class RecordRun:
     def __init__(self, nodes: _Nodes, lines: Numbers, markup: pa.Array) -> None:
         self.nodes, self.lines, self.markup = nodes, lines, markup
         is_cell = (nodes.depths == 1) & ~nodes.follows
-        self._is_nested = np.append(is_cell & (nodes.has_members | nodes.leads), False)
+        self._is_nested = np.append(is_cell & (nodes.has_members | nodes.in_array), False)
         self._cells = cells = np.flatnonzero(is_cell)
         codes, firsts, columns = np.unique(nodes.codes[cells], return_index=True, return_inverse=True)
         places = np.full((len(codes), len(lines)), -1, np.int32)
         places[columns, np.cumsum(nodes.depths == 0)[cells] - 1] = cells
         # For each name and record, the node that begins its value, or -1.
         self.places = {nodes.names[codes[column]]: places[column] for column in np.argsort(firsts)}
+
+    def with_arrays(self, members: Repeated) -> "RecordRun":
+        """Returns the same records, with these members as arrays even where they occur once."""
+        nodes = self.nodes
+        codes = {name: code for code, name in enumerate([*nodes.names, ""])}
+        wanted = [codes[a] * len(nodes.names) + codes[b] for a, b in members if a in codes and b in codes]
+        if not wanted:
+            return self
+        in_array = np.isin(nodes.member_codes, wanted) & (nodes.depths > 0) & valid_mask(nodes.values)
+        if not (in_array & ~nodes.in_array).any():
+            return self
+        return RecordRun(replace(nodes, in_array=in_array | nodes.in_array), self.lines, self.markup)
 
     @property
     def is_flat(self) -> bool:
@@ -190,7 +227,9 @@ def _nodes(data: bytes, opens: Numbers, closes: Numbers, steps: Numbers, depths:
     is_scattered = np.count_nonzero(np.diff(np.sort(members, kind="stable")) == 0) > len(again)
     if is_scattered or (leads & ~is_element).any():  # or an attribute has a child's name
         return None
-    return _Nodes(names, codes, depths, from_slices(data, bounds[2], bounds[3]), follows, leads)
+    return _Nodes(
+        names, codes, depths, from_slices(data, bounds[2], bounds[3]), follows, leads, follows | leads
+    )
 
 
 def _as_json(nodes: _Nodes) -> pa.Array:
@@ -198,10 +237,10 @@ def _as_json(nodes: _Nodes) -> pa.Array:
     depths, follows, is_object = nodes.depths, nodes.follows, nodes.has_members
     has_key = (depths > 1) & ~follows
     has_comma = follows | (has_key & (np.diff(depths, prepend=0) <= 0))
-    forms = nodes.codes * 16 + has_comma + 2 * has_key + 4 * (nodes.leads & ~follows) + 8 * is_object
+    forms = nodes.codes * 16 + has_comma + 2 * has_key + 4 * (nodes.in_array & ~follows) + 8 * is_object
     used = np.bincount(forms) > 0
     openings = [_opening(nodes.names[form // 16], form) for form in np.flatnonzero(used).tolist()]
-    ends_list = follows & ~nodes.leads
+    ends_list = nodes.in_array & ~nodes.leads
     closed = np.maximum(-np.diff(depths.astype(np.int64), append=1), 0)
     counts = np.where(is_object, 1, 3 + closed)
     firsts = np.cumsum(counts) - counts
@@ -224,8 +263,8 @@ def _as_json(nodes: _Nodes) -> pa.Array:
 
 def _opening(name: str, form: int) -> bytes:
     comma, key, is_list, is_object = (form >> bit & 1 for bit in range(4))
-    label = msgspec.json.encode(name) + b":"
-    return b"," * comma + label * key + b"[" * is_list + (b"{" if is_object else b'"')
+    parts = [(comma, b","), (key, msgspec.json.encode(name) + b":"), (is_list, b"[")]
+    return b"".join(text for is_used, text in parts if is_used) + (b"{" if is_object else b'"')
 
 
 def _as_read(text: pa.Array) -> pa.Array:

@@ -1,11 +1,13 @@
 """XML records, and the entities that are never fetched or expanded."""
 
+import json
 import random
 
 import pytest
 
+import haulage
 from haulage.errors import DataError
-from haulage.formats.xml import read as xml_files
+from haulage.formats.xml import parser as xml_files
 from haulage.formats.xml import runs as xml_runs
 
 from support.files import put, read_table
@@ -18,7 +20,7 @@ CLEAN = {"id": ("int64", "1", "2"), "code": ("text", "00450", "é&"), "n": ("int
     ("content", "records"),
     [
         (f"<items>{ITEMS}</items>", None),
-        (f'<items xmlns="urn:x" made="today"><!-- c -->{ITEMS}</items>', None),
+        (f'<items xmlns="urn:x" version="2.0"><!-- c -->{ITEMS}</items>', None),
         (f"<root><items>{ITEMS}</items></root>", None),
         (f'<?xml version="1.0" encoding="ISO-8859-1"?><items>{ITEMS}</items>'.encode("latin-1"), None),
         (f"<items>{ITEMS}</items>".encode("utf-16"), None),
@@ -39,7 +41,7 @@ def test_nested_repeated_and_mixed_content_is_kept(read):
     assert read("t.xml", f"<all>{first}{second}</all>") == {
         "@a": ("int64", "1", None),
         "a": ("int64", "2", None),
-        "tag": ("json", '"x"', '["y","z"]'),
+        "tag": ("json", '["x"]', '["y","z"]'),
         "p": ("text", "a <b>bold</b> word", "<i>"),
         "sum": ("json", '{"unit":"kg","#text":"5"}', None),
     }
@@ -161,3 +163,43 @@ def test_a_fault_among_flat_records_is_found(read, tiny_blocks, bad):
     good = b"<r><a>1</a></r>\n" * 60
     with pytest.raises(DataError, match="line 61: bad XML"):
         read("t.xml", b"<all>%s<r>%s</r>%s</all>" % (good, bad, good))
+
+
+@pytest.mark.parametrize("count", [2, 400])
+@pytest.mark.parametrize("records", [None, "tx"])
+def test_attributes_above_the_records_are_columns(tmp_path, tiny_blocks, count, records):
+    tiny_blocks(chunk=900)
+    rows = "<tx><amt>1</amt></tx>" * count
+    put(tmp_path, {f"s-{n}.xml": f'<book account="{name}">{rows}</book>' for n, name in enumerate("AB")})
+    found = read_table(tmp_path, records=records).to_pydict()
+    assert found == {"amt": [1] * 2 * count, "book@account": ["A"] * count + ["B"] * count}
+
+
+def test_a_record_gets_only_the_attributes_of_its_own_parents(read, tiny_blocks):
+    tiny_blocks(chunk=900)
+    lines = "<line><n>1</n></line>" * 200
+    content = f'<all><o id="7">{lines}</o><o>{lines}</o><o id="9">{lines}</o></all>'
+    assert read("t.xml", content, records="line")["o@id"] == (
+        "int64",
+        *["7"] * 200,
+        *[None] * 200,
+        *["9"] * 200,
+    )
+
+
+@pytest.mark.parametrize("layout", ["one file", "late in a large file", "another file"])
+def test_an_element_that_repeats_anywhere_is_an_array_everywhere(tmp_path, tiny_blocks, layout):
+    line = "<line><sku>A</sku></line>"
+    one, two = (f"<o><line>x</line><l>{line * times}</l></o>" for times in (1, 2))
+    files = {"o-1.xml": f"<r>{one * 300}{two}{one}</r>"}
+    if layout == "another file":
+        files = {"o-1.xml": f"<r>{one * 300}</r>", "o-2.xml": f"<r>{two}{one}</r>"}
+    if layout != "one file":
+        tiny_blocks(chunk=900)
+    put(tmp_path, files)
+    found = read_table(tmp_path).to_pydict()
+    assert found["line"] == ["x"] * 302
+    assert [json.loads(text)["line"] for text in found["l"]] == [
+        [{"sku": "A"}] * n for n in [*[1] * 300, 2, 1]
+    ]
+    assert len(haulage.read(tmp_path, where="l.line[0].sku = 'A'", workers=1).read_all()) == 302

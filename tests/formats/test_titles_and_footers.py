@@ -187,3 +187,37 @@ def test_a_point_is_in_doubt_wherever_the_locale_may_group_with_it(read, name, c
     with pytest.raises(DataError, match="2.*: 1.200 could have a decimal point or a thousands mark"):
         read(name, content)
     assert read(name, content, decimal_mark=",")["n"] == ("int64", "1200", "5")
+
+
+@pytest.mark.parametrize(
+    "end", ["\nPrinted by Bob\n", "Printed by Bob\n\n", "\nNet,all,11\n\nPrinted by Bob\n"]
+)
+def test_blank_lines_that_were_counted_into_a_footer_cost_no_data(read, end):
+    assert read("t.csv", HEADER + rows(1, 2) + end, skip_footer=2)["id"] == ("int64", "1", "2")
+
+
+def test_blank_rows_of_a_sheet_that_were_counted_into_a_footer_cost_no_data(read):
+    content = workbook(s=as_sheet(HEADER + rows(1, 2) + "\nPrinted by Bob\n"))
+    assert read("t.xlsx", content, skip_footer=2)["id"] == ("int64", "1", "2")
+
+
+@pytest.mark.parametrize("last", ["Total Energies,,77\n", "Total,Paris,77\n"])
+def test_a_firm_named_like_a_total_is_no_footer(job, last):
+    header = "name,city,qty\n"
+    with pytest.raises(DataError, match="4: --skip-footer 1 would pass over this row"):
+        job(header + "a,x,10\nb,y,20\nTotal,,30\n", header + "c,x,10\nd,y,10\n" + last, skip_footer=1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("last", ["Oslo", "5"])
+def test_a_part_without_its_header_is_refused(job, order, last):
+    texts = [f"name,mail,place\nAnn,a@x,{last}\n", f"Bob,b@x,{last}\nCy,c@x,{last}\n"][::order]
+    with pytest.raises(DataError, match="1: this may be data, not a header"):
+        job(*texts)
+    assert len(job(*texts, header_rows=1)) == 6
+
+
+def test_a_part_without_its_header_is_no_table_of_its_own(tmp_path):
+    put(tmp_path, {"c-1.csv": "name,city\nAnn,Rome\n", "c-2.csv": "Bob,Oslo\nCy,Bonn\n"})
+    with pytest.raises(DataError, match="c-2.csv, line 1: this may be data"):
+        read_table(tmp_path)
