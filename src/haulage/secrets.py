@@ -1,7 +1,7 @@
 """Keeps credentials out of everything that Haulage prints or stores."""
 
+import functools
 import re
-from collections.abc import Iterable
 from urllib.parse import unquote
 
 MASK = "***"
@@ -10,6 +10,7 @@ _NAME = r"[\w-]*(?:password|passwd|pwd|secret|token|sig|signature|(?:access|acco
 _QUOTED = r"""(?:\{(?:[^}]|\}\})*\}|"(?:[^"]|"")*"|'(?:[^'\\]|''|\\.)*')?"""
 
 
+@functools.cache
 def _patterns(character: str) -> list[re.Pattern[str]]:
     """Compile the patterns that find credentials, whose characters match `character`.
 
@@ -24,7 +25,14 @@ def _patterns(character: str) -> list[re.Pattern[str]]:
     return [re.compile(pattern, re.IGNORECASE | re.DOTALL) for pattern in patterns]
 
 
-_IN_LOCATION, _IN_TEXT = _patterns("."), _patterns(r"\S")
+def _credentials(text: str, character: str) -> list[re.Match[str]]:
+    """Find what looks like a credential. Each match has it as its first group."""
+    if "@" not in text and "=" not in text:  # every pattern needs one, so most jobs never compile them
+        return []
+    return [found for pattern in _patterns(character) for found in pattern.finditer(text)]
+
+
+_IN_LOCATION, _IN_TEXT = ".", r"\S"  # what a credential is made of: in other text, a space ends it
 # Those of a store's settings that say where it is, and not who may use it.
 PUBLIC_SETTING = re.compile(
     r"endpoint|region|allow_http|account_name|style|emulator|skip_sign", re.IGNORECASE
@@ -42,10 +50,9 @@ def remember(secret: str) -> str:
 
 def redact(location: str) -> str:
     """Mask the credentials in a URL or connection string."""
-    for pattern in _IN_LOCATION:
-        for secret in pattern.findall(location):
-            if re.search(r"\s", secret):  # in a message, nothing else would show where it ends
-                remember(secret)
+    for found in _credentials(location, _IN_LOCATION):
+        if re.search(r"\s", found[1]):  # in a message, nothing else would show where it ends
+            remember(found[1])
     return _masked(location, _IN_LOCATION)
 
 
@@ -54,12 +61,12 @@ def scrub(text: str) -> str:
     return _masked(text, _IN_TEXT)
 
 
-def _masked(text: str, patterns: Iterable[re.Pattern[str]]) -> str:
+def _masked(text: str, character: str) -> str:
     """Mask every match.
 
     All are sought in the original text, since one mask could hide the marks around another.
     """
-    spans = [found.span(1) for pattern in patterns for found in pattern.finditer(text) if found[1]]
+    spans = [found.span(1) for found in _credentials(text, character) if found[1]]
     spans += [found.span() for secret in list(known) for found in re.finditer(re.escape(secret), text)]
     pieces: list[str] = []
     done = 0

@@ -58,7 +58,7 @@ def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
     if name == "help":
         name, *rest = *rest[:1], "--help"
     if name.startswith("-"):
-        parser = build_parser()[0]
+        parser = build_parser(with_options=False)[0]
         parser.parse_known_args([name, "jobs"])  # which answers --help and --version
         parser.error(f"a command must come before {name.partition('=')[0]}")
     command = command_named(name)
@@ -79,8 +79,11 @@ def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
     }
 
 
-def build_parser() -> tuple[CommandParser, dict[str, CommandParser]]:
-    """Build the parser of all the commands, for help and completion. Also returns each command's own."""
+def build_parser(with_options: bool = True) -> tuple[CommandParser, dict[str, CommandParser]]:
+    """Build the parser of all the commands, for help and completion. Also returns each command's own.
+
+    The list of commands alone is quicker to build without their options.
+    """
     parser = CommandParser(
         prog="haul",
         description="Export databases to files that prove themselves complete,\nand load files so that a rerun is safe.",
@@ -89,7 +92,11 @@ def build_parser() -> tuple[CommandParser, dict[str, CommandParser]]:
     parser.add_argument("--version", action="version", version=f"haul {__version__}")
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in map(command_named, MODULES):
-        _parser_of(command, partial(choices.add_parser, command.name, help=command.help))
+        add = partial(choices.add_parser, command.name, help=command.help)
+        if with_options:
+            _parser_of(command, add)
+        else:
+            add()
     return parser, dict(choices.choices)
 
 

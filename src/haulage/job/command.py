@@ -5,16 +5,14 @@ It is here, below the command line, so that a vendor's front can have its own.
 
 import argparse
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import haulage
 from haulage.progress import Progress
 from haulage.results import Result
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     """A subcommand: its help, the groups of options that give its flags, and the function that runs it."""
 
     name: str

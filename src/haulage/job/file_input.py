@@ -1,7 +1,6 @@
 """How to read plain files."""
 
 import codecs
-import zoneinfo
 from typing import Literal
 
 from haulage.job.options import option, options
@@ -57,6 +56,8 @@ def _strptime_codes(spelling: str) -> str:
 
 
 def _time_zone(name: str) -> str:
+    import zoneinfo  # here, to keep start-up quick
+
     try:
         return zoneinfo.ZoneInfo(name).key
     except (KeyError, OSError):
