@@ -1,6 +1,6 @@
 """Describes tables in the same terms for every source. A manifest stores these descriptions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -118,7 +118,7 @@ class Table:
     name: str
     columns: tuple[Column, ...]
     namespace: str | None = None  # None for the database's default schema
-    dialect: str = "duckdb"  # of the SQL and source types here: duckdb (files), sqlite, postgres, mysql, tsql
+    dialect: str = "duckdb"  # of the SQL and source types here: a database's, or Haulage's own for files
     kind: Literal["table", "view", "query"] = "table"
     query: str | None = None
     primary_key: Key | None = None
@@ -155,33 +155,6 @@ class Table:
     def column(self, name: str) -> Column:
         """As in SQL, letter case matters only where it tells two columns apart."""
         return self.columns[self.names.index(match_name(name, self.names, "column", self.label))]
-
-    def default_formula(self, column: Column) -> str | None:
-        """The column's default, where that may use other columns. In SQLite, a name there is a string."""
-        return column.default if self.dialect == "mysql" else None
-
-    def with_expressions(self, change: Callable[[str], str]) -> Self:
-        """With `change` applied to all the SQL of its definition that may name its columns."""
-
-        def sql(text: str | None) -> str | None:
-            return text and change(text)
-
-        def column(own: Column) -> Column:
-            return replace(
-                own, generated=sql(own.generated), default=sql(self.default_formula(own)) or own.default
-            )
-
-        def index(own: Index) -> Index:
-            return replace(
-                own, terms=tuple(replace(t, sql=sql(t.sql)) for t in own.terms), where=sql(own.where)
-            )
-
-        return replace(
-            self,
-            columns=tuple(map(column, self.columns)),
-            checks=tuple(replace(check, sql=change(check.sql)) for check in self.checks),
-            indexes=tuple(map(index, self.indexes)),
-        )
 
     def visible(self) -> Self:
         columns = tuple(column for column in self.columns if not column.hidden)

@@ -9,8 +9,9 @@ import pytest
 import haulage
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
+from haulage.sql.definitions import with_columns_renamed
 from haulage.sql.lists import OrderTerm, order_terms, split_alias, split_list
-from haulage.sql.references import mentioned, with_columns_renamed
+from haulage.sql.references import mentioned
 
 from support.fronts import examples  # noqa: F401
 from support.pipelines import query, script

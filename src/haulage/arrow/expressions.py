@@ -16,8 +16,9 @@ from haulage.arrow.parse import parse
 from haulage.errors import HaulageError, UnknownName, UsageError
 from haulage.schema import JSON, UUID
 from haulage.sql import Expr
+from haulage.sql.definitions import column_references
 from haulage.sql.names import case_twins, plain_column, quote
-from haulage.sql.references import column_references, mentioned
+from haulage.sql.references import mentioned
 from haulage.sql.tokens import spliced
 
 if TYPE_CHECKING:

@@ -37,15 +37,16 @@ class Coverage:
 
     @classmethod
     def incomplete(cls, reason: str) -> Self:
-        """For an input that was cut short, as by a limit or a file that could not be read."""
+        """Describe an input that was cut short, as by a limit or a file that could not be read."""
         return cls(reason, is_incomplete=True)
 
     @property
     def is_all(self) -> bool:
+        """Whether it stands for every row of any table that it is loaded into."""
         return not (self.unknown or self.conditions or self.is_borrowed or self.only_as)
 
     def where(self, condition: Condition) -> Self:
-        """Of the rows that also meet this condition."""
+        """Narrow it to the rows that also meet this condition."""
         if self.unknown:
             return self
         resolved = {column.name: column for column in self.resolved}
@@ -53,7 +54,7 @@ class Coverage:
         return replace(self, conditions=(*self.conditions, replace(condition, columns=columns)))
 
     def within(self, scope: "Coverage") -> Self:
-        """Of the rows that a scope or a span also owns."""
+        """Narrow it to the rows that a scope or a span also owns."""
         if self.unknown or scope.unknown:
             return self.forgotten(scope.unknown or "")
         # Its columns are not resolved: that would describe types whose labels may name other owners.
@@ -61,11 +62,11 @@ class Coverage:
         return replace(self, conditions=conditions, is_borrowed=self.is_borrowed or scope.is_borrowed)
 
     def forgotten(self, reason: str) -> Self:
-        """Unknown from here on. An earlier reason stands."""
+        """Make it unknown. If it already is, the earlier reason stands."""
         return type(self)(self.unknown or reason, is_incomplete=self.is_incomplete)
 
     def changing(self, names: Iterable[str]) -> Self:
-        """After these columns got other values, or were dropped. A condition on one no longer holds."""
+        """Account for columns that got other values or were dropped: a condition on one no longer holds."""
         changed = {name.casefold() for name in names}
         for condition in self.conditions:
             for column in condition.columns:
@@ -81,5 +82,5 @@ LIMITED = Coverage.incomplete("it is limited to some of its rows")
 
 
 def mixed(coverages: Iterable[Coverage], reason: str) -> Coverage:
-    """Of rows that were drawn from several inputs: unknown, and incomplete if one of those is."""
+    """Combine the coverages of several inputs: unknown, and incomplete if one of those is."""
     return next((coverage for coverage in coverages if coverage.is_incomplete), Coverage(reason))

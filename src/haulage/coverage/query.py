@@ -6,17 +6,18 @@ from typing import Any
 
 from haulage.coverage import LIMITED, Coverage, mixed
 from haulage.coverage.terms import ROW_TERMS, term_of, tree_of
+from haulage.sql.syntax import OWN_DIALECT, syntax_of
 
 # What the table or view of a name stands for. The name comes in its parts, as ("sales", "orders").
-Lookup = Callable[[tuple[str, ...]], Coverage]
+CoverageByName = Callable[[tuple[str, ...]], Coverage]
 
 CHOSEN = "a query or a view chose its rows"
 _LIMITS = ("limit", "fetch", "offset", "tablesample")
 _SELECT_LIST_TERMS = ROW_TERMS | {"alias", "currentdate", "currenttimestamp", "now"}
 
 
-def query_coverage(sql: str, dialect: str, lookup: Lookup) -> Coverage:
-    """`sql` is a query, or a CREATE VIEW."""
+def query_coverage(sql: str, dialect: str, lookup: CoverageByName) -> Coverage:
+    """Return which rows a query or a CREATE VIEW stands for."""
     tree = tree_of(sql, dialect)
     if tree is None:
         return Coverage(CHOSEN)
@@ -29,7 +30,7 @@ def query_coverage(sql: str, dialect: str, lookup: Lookup) -> Coverage:
     return coverage.forgotten(CHOSEN) if has_own_names and coverage.computed else coverage
 
 
-def _of_query(query: Any, dialect: str, lookup: Lookup) -> Coverage:
+def _of_query(query: Any, dialect: str, lookup: CoverageByName) -> Coverage:
     # A limit in a WHERE's subquery is only a part of that condition.
     nodes = list(query.walk(prune=lambda node: node.key == "where"))
     if any(node.key in _LIMITS for node in nodes):
@@ -40,15 +41,15 @@ def _of_query(query: Any, dialect: str, lookup: Lookup) -> Coverage:
     return mixed((lookup(name) for table in tables if (name := _name(table, dialect))), CHOSEN)
 
 
-def _of_plain_select(query: Any, dialect: str, lookup: Lookup) -> Coverage | None:
-    """None unless it gives one row for each row of one table."""
+def _of_plain_select(query: Any, dialect: str, lookup: CoverageByName) -> Coverage | None:
+    """Return what a query stands for, or None unless it gives one row for each row of one table."""
     if query.key == "subquery" and _has_only(query, ("this", "alias")) and not query.alias_column_names:
         return _of_plain_select(query.this, dialect, lookup)
     if query.key != "select" or not query.args.get("from_"):
         return None
     clauses = ["expressions", "from_", "order"]
     distinct = query.args.get("distinct")
-    if dialect == "duckdb" and distinct and _has_only(distinct, ()):  # a database may take 'a' for 'A'
+    if dialect == OWN_DIALECT and distinct and _has_only(distinct, ()):  # a database may take 'a' for 'A'
         clauses.append("distinct")
     if not _has_only(query, clauses):
         return None
@@ -64,11 +65,11 @@ def _of_plain_select(query: Any, dialect: str, lookup: Lookup) -> Coverage | Non
         inner = lookup(name) if name else None
     else:
         inner = None
-    return inner and _projected(inner, query.expressions, origin.alias_or_name)
+    return _projected(inner, query.expressions, origin.alias_or_name) if inner else None
 
 
 def _projected(inner: Coverage, items: list[Any], origin: str) -> Coverage | None:
-    """`inner` after a select list. `origin` is what the list calls its table."""
+    """Return what `inner` stands for after a select list. `origin` is what the list calls its table."""
     was_computed = {name.casefold() for name in inner.computed}
     chosen_by = {column.name.casefold() for condition in inner.conditions for column in condition.columns}
     kept: set[str] = set()
@@ -96,7 +97,7 @@ def _is_star(item: Any) -> bool:
 
 
 def _is_scalar(item: Any) -> bool:
-    """An unknown function may be an aggregate, or return a set."""
+    """Whether it gives one value for each row. An unknown function may be an aggregate, or return a set."""
     return all(term_of(node) in _SELECT_LIST_TERMS for node in item.walk())
 
 
@@ -105,8 +106,8 @@ def _has_only(node: Any, clauses: Collection[str]) -> bool:
 
 
 def _name(table: Any, dialect: str) -> tuple[str, ...] | None:
-    """None for a table function."""
+    """Return the parts of a table's name, or None for a table function."""
     if not table.parts or any(part.key != "identifier" for part in table.parts):
         return None
-    folds_case = dialect == "postgres"
+    folds_case = syntax_of(dialect).grammar.folds_names_to_lower
     return tuple(part.name.lower() if folds_case and not part.quoted else part.name for part in table.parts)

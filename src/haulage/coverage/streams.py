@@ -10,7 +10,10 @@ _KEY = b"haulage.coverage"
 
 
 def as_metadata(coverage: Coverage) -> dict[bytes, bytes] | None:
-    """For a schema. No condition goes along, since the program may change the columns that it names."""
+    """Encode a coverage for a schema's metadata.
+
+    No condition goes along, since the program may change the columns that it names.
+    """
     if coverage == ALL:
         return None
     if not coverage.is_all:
@@ -19,7 +22,7 @@ def as_metadata(coverage: Coverage) -> dict[bytes, bytes] | None:
 
 
 def from_metadata(metadata: Mapping[bytes, bytes] | None) -> Coverage:
-    """Rows that a program made itself stand for the whole table."""
+    """Decode a schema's coverage. Rows that a program made itself have none, and stand for the whole table."""
     if not metadata or _KEY not in metadata:
         return ALL
     try:

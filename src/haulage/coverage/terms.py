@@ -1,8 +1,9 @@
-"""The terms of SQL that are known to depend on nothing but one row. All others are doubted."""
+"""The terms of SQL that are known to depend on nothing but one row. No other term is trusted to."""
 
 from typing import Any
 
 from haulage.sql import Expr
+from haulage.sql.syntax import syntax_of
 from haulage.sql.tokens import scan
 
 # By sqlglot's `key` for a node, or by a function's name where it has no class for it.
@@ -28,11 +29,12 @@ ROW_TERMS = frozenset((_SYNTAX + _FUNCTIONS).split()) | TIME_TERMS
 
 
 def term_of(node: Any) -> str:
-    """The name under which these lists have a node."""
+    """Return the name under which these lists have a node."""
     return str(node.name.lower() if node.key == "anonymous" else node.key)
 
 
 def is_row_term(node: Any) -> bool:
+    """Whether a node's value depends only on its arguments, or on one row."""
     if node.parent and node.parent.key == "dot":  # a function of some schema, whatever its name
         return False
     if term_of(node) in TIME_TERMS and not any(node.iter_expressions()):  # as in date(), it reads the clock
@@ -41,14 +43,15 @@ def is_row_term(node: Any) -> bool:
 
 
 def tree_of(sql: str, dialect: str) -> Any:
-    """The parsed SQL. None if it cannot be parsed, or if the server may read more in it than the parser does."""
-    if dialect == "mysql":
-        for token in scan(sql, dialect):
-            if token.kind == "comment" and token.text.startswith(("/*!", "/*M!")):  # MySQL runs these
-                return None
+    """Parse SQL. Return None if that fails, or if the server may read more in it than the parser does."""
+    executed = syntax_of(dialect).tokens.executed_comments
+    if executed and any(
+        token.kind == "comment" and token.text.startswith(executed) for token in scan(sql, dialect)
+    ):
+        return None
     return Expr(sql, dialect).tree
 
 
 def names_in(sql: str, dialect: str) -> set[str]:
-    """Every word and quoted name, case-folded. It needs no parser, and has every column that the SQL names."""
+    """Return every word and quoted name, case-folded. These include every column that the SQL names."""
     return {token.value.casefold() for token in Expr(sql, dialect).tokens if token.is_name}

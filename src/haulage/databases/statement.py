@@ -8,6 +8,7 @@ from haulage.sql.names import quote_all
 
 
 def select_sql(table: Table, origin: str, where: str | None, limit: int | None = None) -> str:
+    """Write the query that reads a table's columns from `origin`."""
     clauses = [f"SELECT {quote_all(table.names)} FROM {origin}"]
     if where:
         clauses.append(f"WHERE {where}\n")
@@ -17,7 +18,7 @@ def select_sql(table: Table, origin: str, where: str | None, limit: int | None =
 
 
 def ranges(subject: str, edges: Sequence[str]) -> Sequence[str | None]:
-    """Open at both ends, so that no row falls outside."""
+    """Write conditions that cut rows at these edges. They are open at both ends, so that no row falls outside."""
     if not edges:
         return [None]
     between = [f"{subject} >= {low} AND {subject} < {high}" for low, high in pairwise(edges)]

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
 from haulage.coverage import Condition
+from haulage.databases.dialect import dialect_of
 from haulage.databases.target import Target
 from haulage.errors import DataError
-from haulage.load.constants import NotPortable
-from haulage.load.defaults import portable_default
+from haulage.load.conditions.defaults import portable_default
+from haulage.load.conditions.parsing import NotPortable
+from haulage.load.conditions.translate import Restated, portable_condition
 from haulage.load.mapping import column_in
-from haulage.load.portable import Restated, portable_condition
 from haulage.schema import Column, Domain, ForeignKey, Index, IndexTerm, Key, LeftOut, Table
-from haulage.sql.references import without_qualifiers
+from haulage.sql.definitions import with_expressions, without_qualifiers
 
 _FOREIGN = "it is written in another engine's SQL"
 
@@ -29,8 +31,8 @@ class Designer:
 
     def table(self, table: Table, key: tuple[str, ...], is_renamed: bool) -> Table:
         """Without its foreign keys: see `foreign_keys`."""
-        if is_renamed and table.dialect == "sqlite":  # only it keeps a table's name in the table's own SQL
-            table = table.with_expressions(lambda sql: without_qualifiers(sql, "sqlite"))
+        if is_renamed and dialect_of(table.dialect).definitions.qualifies_columns:
+            table = with_expressions(table, partial(without_qualifiers, dialect=table.dialect))
         columns = tuple(self.column(column, table, is_renamed) for column in table.columns)
         designed = replace(table, columns=columns, dialect=self.target.dialect, kind="table", query=None)
         if table.dialect != self.target.dialect:
@@ -44,7 +46,7 @@ class Designer:
 
     def column(self, column: Column, table: Table, is_renamed: bool = False) -> Column:
         is_serial = pa.types.is_integer(column.type) and (column.default or "").startswith("nextval(")
-        is_declared = bool(column.source_type) or table.dialect == "sqlite"
+        is_declared = bool(column.source_type) or dialect_of(table.dialect).definitions.allows_untyped_columns
         if table.dialect == self.target.dialect and is_declared and self._keeps_type(column):
             # A copy under another name must not share the original's sequence.
             return replace(column, default=None, identity="default") if is_serial and is_renamed else column

@@ -14,8 +14,9 @@ from haulage.execution.spill import spool
 from haulage.job.file_input import AS_WRITTEN, FILE, LINE, SHEET
 from haulage.job.load import Load
 from haulage.load import skip_unchanged as shortcut
-from haulage.load.bounds import deletable, set_conditions
 from haulage.load.commit import Mark
+from haulage.load.conditions.deletable import deletable, set_conditions
+from haulage.load.conditions.owned import owned_in_target, with_delete_limits, within_set_parents
 from haulage.load.convert_rows import Shaper, TooNarrow
 from haulage.load.design import Designer
 from haulage.load.direct_copy import can_pour, pour
@@ -28,7 +29,6 @@ from haulage.load.refusals import empty_input
 from haulage.load.rejects import Refuser, RejectsFile
 from haulage.load.result import TableCounts
 from haulage.load.route import name_expression, routed
-from haulage.load.scoped import owned_in_target, with_delete_limits, within_set_parents
 from haulage.load.stage import Stage
 from haulage.load.staged import Staged
 from haulage.load.stager import Stager, Tally

@@ -8,9 +8,9 @@ from functools import partial
 from haulage.errors import UsageError, unknown
 from haulage.schema import Table, match_name
 from haulage.source import table_named
+from haulage.sql.definitions import with_columns_renamed, with_expressions
 from haulage.sql.lists import split_list
 from haulage.sql.names import plain_column, split_label, unquote
-from haulage.sql.references import with_columns_renamed
 
 
 class Mapping:
@@ -115,8 +115,8 @@ def _with_column_names(table: Table, names: Pairs[str, str]) -> Table:
     def each(columns: Iterable[str]) -> tuple[str, ...]:
         return tuple(names.get(column, column) for column in columns)
 
-    table = table.with_expressions(
-        partial(with_columns_renamed, dialect=table.dialect, columns=table.names, names=names)
+    table = with_expressions(
+        table, partial(with_columns_renamed, dialect=table.dialect, columns=table.names, names=names)
     )
     key = table.primary_key
     return replace(

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from haulage import schema
+from haulage.databases.dialect import dialect_of
 from haulage.databases.target import Target
 from haulage.load.design import Designer
 from haulage.load.mapping import column_in
 from haulage.load.plan import Plan, Request
 from haulage.schema import Catalog, Domain, ForeignKey, Table
+from haulage.sql.definitions import object_names, qualified_names
 from haulage.sql.names import split_label
-from haulage.sql.references import object_names, qualified_names
 
 Link = tuple[ForeignKey, Table]  # with its parent
 
@@ -32,9 +33,9 @@ def needed_catalog(
         used |= _names_in("", expressions, dialect)
 
     def is_used(name: str) -> bool:
-        """Only PostgreSQL's catalog spells a name the same everywhere. Others may add the database."""
+        """Some catalogs add the database to a name in one place, and not in another."""
         parts = next(qualified_names(name, dialect), ())
-        if dialect == "postgres":
+        if dialect_of(dialect).definitions.spells_names_alike:
             return parts in used
         return any(other[-1:] == parts[-1:] for other in used)
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from haulage.errors import DataError
 from haulage.job.load import Load
-from haulage.load.scoped import owner_columns
+from haulage.load.conditions.owned import owner_columns
 from haulage.results import count, some
 from haulage.sql.conditions import ALWAYS
 from haulage.sql.references import mentioned

@@ -4,8 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 
-from haulage.databases import back_end_of
-from haulage.databases.sqlite.connection import path_of
+from haulage.databases import back_end_of, database_file
 from haulage.databases.target import Undefined
 from haulage.errors import UsageError
 from haulage.execution.context import Context
@@ -80,9 +79,8 @@ def _name_of(source: object) -> str:
 
 
 def _is_one_file(source: object, target: str) -> bool:
-    if not (isinstance(source, str) and back_end_of(source) == back_end_of(target) == "sqlite"):
-        return False
-    return path_of(target).exists() and path_of(target).samefile(path_of(source))
+    ours, theirs = database_file(source), database_file(target)
+    return bool(ours and theirs and theirs.exists() and theirs.samefile(ours))
 
 
 def _call(load: Load, selected: ReadPlan, context: Context) -> ImportResult:

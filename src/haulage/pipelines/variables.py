@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote
 
-from haulage.databases import back_end_of
+from haulage.databases import database_file, dialect_at, is_connection_string
 from haulage.errors import UsageError, unknown
 from haulage.job.options import Option, option, options
 from haulage.secrets import remember
 from haulage.sql.lists import top_level
+from haulage.sql.syntax import OWN_DIALECT, syntax_of
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _PATTERNS = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?([eE][-+]?\d+)?", "boolean": "true|false"}
 _MOST_REFERENCES, _LONGEST_TEXT = 1000, 4_000_000
-_SQL_DIALECTS = {"postgres": "postgres", "sqlite": "sqlite", "mysql": "mysql", "mssql": "tsql"}
 
 
 @options
@@ -67,10 +67,10 @@ def pieces_of(text: str, variables: Mapping[str, Variable]) -> Pieces:
 
 
 def sql_dialect(source: object) -> str:
-    return _SQL_DIALECTS.get(back_end_of(source) or "", "duckdb")
+    return dialect_at(source) or OWN_DIALECT
 
 
-def fill(pieces: Pieces, item: Option, dialect: str = "duckdb") -> str:
+def fill(pieces: Pieces, item: Option, dialect: str = OWN_DIALECT) -> str:
     """The value of an option. `dialect` is that of its group's own SQL."""
     if not item.secret and (not item.is_location or item.name == "dest"):
         refuse_secrets(pieces)
@@ -103,7 +103,7 @@ def as_text(pieces: Pieces, spell: Callable[[Variable], str] = lambda variable: 
     return "".join(texts)
 
 
-def as_sql(pieces: Pieces, dialect: str = "duckdb") -> str:
+def as_sql(pieces: Pieces, dialect: str = OWN_DIALECT) -> str:
     """Each variable becomes a constant, or part of the string or quoted name that it stands in."""
     marked, marks = _marked(pieces)
     return _fill_sql(marked, marks, dialect) if marks else marked
@@ -125,11 +125,15 @@ def _fill_sql(sql: str, marks: Mapping[str, Variable], dialect: str) -> str:
     import sqlglot
     from sqlglot import TokenType, exp
 
+    syntax = syntax_of(dialect)
+    if not syntax.parser:
+        raise UsageError(f"a variable cannot be put safely into the SQL of {dialect}")
+
     def string(text: str) -> str:
-        return (exp.National(this=text) if dialect == "tsql" else exp.Literal.string(text)).sql(dialect)
+        return syntax.tokens.unicode_prefix + exp.Literal.string(text).sql(syntax.parser)
 
     try:
-        tokens = sqlglot.tokenize(sql, dialect)
+        tokens = sqlglot.tokenize(sql, syntax.parser)
     except sqlglot.TokenError:
         raise UsageError("this SQL has a quote or a comment that is never closed") from None
     for token in reversed(tokens):
@@ -138,7 +142,7 @@ def _fill_sql(sql: str, marks: Mapping[str, Variable], dialect: str) -> str:
         if token.token_type in (TokenType.STRING, TokenType.NATIONAL_STRING):
             filled = string(_unmarked(token.text, marks))
         elif token.token_type == TokenType.IDENTIFIER:
-            filled = exp.to_identifier(_unmarked(token.text, marks), quoted=True).sql(dialect)
+            filled = exp.to_identifier(_unmarked(token.text, marks), quoted=True).sql(syntax.parser)
         elif token.token_type == TokenType.VAR and token.text in marks:
             value = found[0].value
             filled = string(value) if found[0].type == "text" else f"({value})" if "-" in value else value
@@ -164,7 +168,7 @@ def as_template(pieces: Pieces, is_path: bool) -> str:
         rest = rest[brace.end() :]
         if brace[0] == "{":
             end = next(top_level(rest, "}"), len(rest))
-            filled, rest = filled + _fill_sql(rest[:end], marks, "duckdb"), rest[end:]
+            filled, rest = filled + _fill_sql(rest[:end], marks, OWN_DIALECT), rest[end:]
     return filled + _unmarked(rest, marks, escaped)
 
 
@@ -180,11 +184,12 @@ def as_location(pieces: Pieces) -> str:
             filled += piece
             continue
         value, after = piece.value, as_text(pieces[place + 1 :], lambda _: "x")
-        if "://" in filled and back_end_of(filled) != "sqlite" and re.match(r"[^/]*@", after):
+        is_url = "://" in filled and not database_file(filled)
+        if is_url and re.match(r"[^/]*@", after):
             value = quote(value, safe="")
-        elif "://" in filled and back_end_of(filled) not in (None, "sqlite"):
+        elif is_url and dialect_at(filled):
             value = quote(value, safe="" if "?" in filled else ":[]")
-        elif "=" in filled and back_end_of(f"{filled}x{after};") == "mssql" and re.search(r"[;{}]", value):
+        elif "=" in filled and is_connection_string(f"{filled}x{after};") and re.search(r"[;{}]", value):
             if not filled.rstrip().endswith("=") or after.lstrip()[:1] not in ("", ";"):
                 raise UsageError(
                     f"the variable {piece.name!r} holds ; or a brace, so must be a whole setting"

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 from haulage.coverage import ALL, LIMITED, UNKNOWN_COLLATION, Condition, Coverage
 from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.coverage.terms import names_in
+from haulage.databases.dialect import dialect_of
 from haulage.plan.cut import Cut
 from haulage.schema import TEXT, Column, Table
 from haulage.sql import Expr
 from haulage.sql.lists import split_list
+from haulage.sql.syntax import OWN_DIALECT
 
 if TYPE_CHECKING:
     from haulage.plan.table_plan import ScanSpec
@@ -22,7 +24,10 @@ STEPPED = "a query or a step chose its rows"
 
 
 def selected_coverage(stored: Coverage, table: Table, selection: "ScanSpec", dialect: str) -> Coverage:
-    """`stored` is what the source's table stands for, and `dialect` that of the selection's `where`."""
+    """Return what a selection from a table stands for.
+
+    `stored` is what the whole table stands for, and `dialect` is that of the selection's `where`.
+    """
     if selection.limit is not None:
         return LIMITED
     if selection.filter:
@@ -37,23 +42,25 @@ def selected_coverage(stored: Coverage, table: Table, selection: "ScanSpec", dia
 
 
 def condition_on(table: Table, sql: str, dialect: str) -> Condition:
+    """Record a condition, with the columns of the table that it names."""
     named = names_in(sql, dialect)
     columns = [_as_compared(c, table, dialect) for c in table.columns if c.name.casefold() in named]
     return Condition(sql, dialect, tuple(columns))
 
 
 def _as_compared(column: Column, table: Table, dialect: str) -> Column:
-    """With only what decides how `dialect` compares its values."""
+    """Keep of a column only what decides how `dialect` compares its values."""
     bare = Column(column.name, column.type, form=column.form, near=column.near)
-    if dialect == "duckdb":  # it sees the values that were read, and not their database's types
+    if dialect == OWN_DIALECT:  # it sees the values that were read, and not their database's types
         return replace(bare, inferred=column.inferred)
-    hides_collations = table.kind == "query" or (table.kind == "view" and dialect == "sqlite")
+    is_opaque_view = table.kind == "view" and dialect_of(dialect).comparisons.views_hide_collations
+    hides_collations = table.kind == "query" or is_opaque_view
     collation = UNKNOWN_COLLATION if hides_collations and column.type == TEXT else column.collation
     return replace(bare, source_type=column.source_type, collation=collation)
 
 
 def changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]:
-    """The names that a --columns list may give other values, or take away for another name."""
+    """Return the names that a --columns list may give other values, or take away for another name."""
     kept: set[str] = set()
     changed: set[str] = set()
     for item in split_list(columns):
@@ -70,7 +77,10 @@ def changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]:
 
 
 def recorded_coverage(table: Table, selection: "ScanSpec", cut: Cut, dialect: str) -> Coverage:
-    """For a manifest of 0.2.0, which records only how the table was read. `dialect` is its filter's."""
+    """Derive a coverage for a manifest of 0.2.0, which records only how the table was read.
+
+    `dialect` is that of its filter.
+    """
     if table.query:  # nothing says whether the names in it were tables or views
         stored = query_coverage(table.query, table.dialect, lambda _: Coverage(CHOSEN))
     elif table.kind != "table":
@@ -83,7 +93,7 @@ def recorded_coverage(table: Table, selection: "ScanSpec", cut: Cut, dialect: st
 
 
 def owned_coverage(cut: Cut, table: Table, dialect: str) -> Coverage:
-    """The rows that a scope or a span owns. `cut` is what a manifest says of it."""
+    """Return the rows of a table that a scope or a span owns."""
     if table.label not in cut.owned:
         return Coverage("it is part of a scope, or its --where has a subquery")
     if (sql := cut.owned[table.label]) is None:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from haulage import progress
 from haulage.arrow.arrays import concatenate, empty_table, first_true, index_array, regrouped
 from haulage.arrow.text import to_json, to_text
+from haulage.databases.dialect import dialect_of
 from haulage.errors import DataError
 from haulage.execution.context import Context
 from haulage.execution.spill import SpilledPart, as_batch, spool
@@ -65,7 +66,7 @@ class Lookup:
 
     @property
     def _is_lax(self) -> bool:
-        return self.dialect in ("mysql", "tsql")
+        return dialect_of(self.dialect).comparisons.has_lenient_keys
 
 
 @dataclass(frozen=True)

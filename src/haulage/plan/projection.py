@@ -16,9 +16,10 @@ from haulage.errors import HaulageError, UnknownName
 from haulage.schema import JSON, TEXT, Column, Table, match_name
 from haulage.source import SchemaWidened
 from haulage.sql import Expr
+from haulage.sql.definitions import default_formula, referenced_columns
 from haulage.sql.lists import split_alias, split_list, without_comments
 from haulage.sql.names import dotted_names, plain_column, quote
-from haulage.sql.references import mentioned, referenced_columns
+from haulage.sql.references import mentioned
 
 UNSEEN = "json path"  # the source type of a path's column until a value has been met there
 
@@ -213,7 +214,7 @@ def narrowed(table: Table, lost: set[str]) -> Table:
     def kept(column: Column) -> Column:
         if not intact((), column.generated):
             return replace(column, generated=None)
-        return column if intact((), table.default_formula(column)) else replace(column, default=None)
+        return column if intact((), default_formula(table, column)) else replace(column, default=None)
 
     return replace(
         table,

@@ -10,8 +10,9 @@ from haulage.errors import UnknownName
 from haulage.schema import Table
 from haulage.source import Sharing, table_named
 from haulage.sql import Expr
+from haulage.sql.definitions import default_formula, referenced_columns
 from haulage.sql.names import plain_column, quote, split_label
-from haulage.sql.references import mentioned, referenced_columns
+from haulage.sql.references import mentioned
 
 Names = Mapping[str, Sequence[str]]  # of columns, by table
 
@@ -23,7 +24,7 @@ def computed_from(table: Table, withheld: Iterable[str]) -> dict[str, str]:
         return {}
     uses = {}
     for column in table.columns:
-        if formula := column.generated or table.default_formula(column):
+        if formula := column.generated or default_formula(table, column):
             uses[column.name] = referenced_columns(formula, table.dialect, table.names)
     found: dict[str, str] = {}
     while True:

@@ -18,6 +18,7 @@ from haulage.privacy.repeated import computed_from, same_in_view, shown_through
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Shares, Sharing
 from haulage.sql import Expr
+from haulage.sql.definitions import default_formula
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import dotted_names, literal, plain_column, quote
 from haulage.sql.references import mentioned
@@ -94,7 +95,7 @@ class Withheld:
         Without `has_masks`, a column that --columns gives new values is only transformed, as in a load.
         """
         table = feed.stored
-        if not any(column.generated or table.default_formula(column) for column in table.columns):
+        if not any(column.generated or default_formula(table, column) for column in table.columns):
             return
         masks = masked(feed) if has_masks else []
         repeats = self._repeats(table, masks)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from haulage.arrow.text import to_text
+from haulage.databases.dialect import dialect_of
 from haulage.exports.manifest import to_builtins
 from haulage.exports.reading.source import ExportSource
 from haulage.exports.result import left_out_lines
@@ -89,8 +90,8 @@ def _view(feed: TablePlan) -> TableView:
         rows = estimate or 0
     else:
         feed.context.progress.stage(feed.label, estimate)
-        # A server declares its types. Those of files and SQLite are settled only by reading every value.
-        is_typed = feed.source.filters and feed.stored.dialect != "sqlite"
+        # A server declares its types. Other types are settled only by reading every value.
+        is_typed = feed.source.filters and dialect_of(feed.stored.dialect).definitions.enforces_types
         rows = counted_rows(feed) if is_typed else feed.consume(feed.count)
     feed.selection = replace(selection, limit=min(_FIRST_ROWS, rows))
     table, first_rows = feed.consume(_as_text)

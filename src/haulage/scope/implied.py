@@ -8,30 +8,11 @@ from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.schema import TEXT, Column, ForeignKey, Table, table_label
 from haulage.scope.rows import Link, Rows
 
-_NAMES = """ARRAY(SELECT attname FROM unnest({0}key) WITH ORDINALITY u (number, place)
-    JOIN pg_attribute ON attrelid = {0}relid AND attnum = number ORDER BY place)"""
-_FAMILIES = f"""
-WITH RECURSIVE line (heir, elder) AS (
-    SELECT inhrelid, inhparent FROM pg_inherits
-    UNION SELECT heir, inhparent FROM line JOIN pg_inherits ON inhrelid = elder
-), named AS (
-    SELECT c.oid, relispartition, json_build_array(nullif(nspname, 'public'), relname) AS name
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'f')
-)
-SELECT DISTINCT json_build_array(
-    CASE WHEN NOT h.relispartition THEN h.name END, e.name, p.name, {_NAMES.format("con")}, {_NAMES.format("conf")}
-)::text AS tie
-FROM line JOIN named h ON h.oid = heir JOIN named e ON e.oid = elder
-LEFT JOIN pg_constraint ON contype = 'f' AND conparentid = 0
-                       AND conrelid = CASE WHEN h.relispartition THEN heir ELSE elder END
-LEFT JOIN named p ON p.oid = confrelid
-"""
-
 
 def add_implied_links(rows: Rows) -> set[tuple[str, str]]:
     """Returns each table that inherits from another, with that one."""
     heirs = set()
-    for heir, elder, key in _families(rows) if rows.sql.name == "postgres" else ():
+    for heir, elder, key in _families(rows):
         heirs |= {(heir, elder)} if heir else set()
         if key:
             rows.add_link(Link(heir or elder, key))
@@ -59,8 +40,10 @@ def lookalikes(rows: Rows, root: str, labels: Collection[str]) -> dict[str, str]
 
 
 def _families(rows: Rows) -> Iterator[tuple[str | None, str, ForeignKey | None]]:
-    """PostgreSQL gives a table neither the keys of one that it inherits from, nor those of its partitions."""
-    query = Table("families", (Column("tie", TEXT, "text"),), dialect="postgres", query=_FAMILIES)
+    """Yield each heir with its ancestor, and any foreign key that one has through the other."""
+    if not (sql := rows.sql.definitions.inheritance_query):
+        return
+    query = Table("families", (Column("tie", TEXT, "text"),), dialect=rows.sql.name, query=sql)
     for batch in list(TablePlan(rows.source, query, ScanSpec(), rows.context).scan().batches()):
         for heir, elder, parent, ours, theirs in map(msgspec.json.decode, sorted(batch["tie"].to_pylist())):
             key = ForeignKey(tuple(ours), table_label(*parent), tuple(theirs)) if parent else None

@@ -10,7 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from haulage.arrow.text import to_text
-from haulage.databases.dialect import is_lenient
+from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError, UsageError
 from haulage.schema import JSON, Column, match_table
 from haulage.scope.rows import Rows, require_listable
@@ -64,6 +64,7 @@ class Pattern:
         """Whether the source's own comparison with that column ties each value to one owner's row."""
         if not (self.column and self.is_plain_column):
             return False
+        is_lenient = dialect_of(self.rows.tables[self.table].dialect).comparisons.is_lenient
         return self._is_unique if is_lenient(self.column) else not is_lenient(column)
 
     @property

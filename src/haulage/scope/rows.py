@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from haulage import progress
-from haulage.databases.dialect import Key, dialect_of
+from haulage.databases.dialect import KeyLiterals, dialect_of
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
 from haulage.plan.table_plan import ScanSpec, TablePlan
@@ -87,20 +87,20 @@ class Rows:
         names = [", ".join(map("{} = {}".format, columns, row)) for row in found[:_NAMED]]
         return some(f"({name})" for name in names) + (" and more" if len(found) > _NAMED else "")
 
-    def keys(self, label: str, columns: Sequence[str], where: str) -> set[Key]:
+    def keys(self, label: str, columns: Sequence[str], where: str) -> set[KeyLiterals]:
         """The distinct values that the columns have, where none is NULL."""
         keys = self._keys(label, columns, where, None)
         assert keys is not None
         return keys
 
-    def few_keys(self, label: str, columns: Sequence[str], where: str) -> set[Key] | None:
+    def few_keys(self, label: str, columns: Sequence[str], where: str) -> set[KeyLiterals] | None:
         """The same, or None if a subquery would be better."""
         if not self.source.filters:
             return self.keys(label, columns, where)
         keys = self._keys(label, columns, where, SHORT_LIST)
         return None if keys is None or len({key[:-1] for key in keys}) > _FEW_GROUPS else keys
 
-    def parent_keys(self, link: Link, where: str) -> set[Key] | None:
+    def parent_keys(self, link: Link, where: str) -> set[KeyLiterals] | None:
         """The few keys of these parent rows, if the child's columns compare them as the parent's do."""
         if self._is_alike(link) or not self.source.filters:
             return self.few_keys(link.parent, link.key.parent_columns, where)
@@ -137,8 +137,10 @@ class Rows:
             for a, b in pairs
         )
 
-    def _keys(self, label: str, columns: Sequence[str], where: str, most: int | None) -> set[Key] | None:
-        def collect(scan: Scan) -> set[Key] | None:
+    def _keys(
+        self, label: str, columns: Sequence[str], where: str, most: int | None
+    ) -> set[KeyLiterals] | None:
+        def collect(scan: Scan) -> set[KeyLiterals] | None:
             found: set[tuple[Any, ...]] = set()
             for count, row in enumerate(_tuples(scan, columns), 1):
                 found.add(row)
@@ -159,13 +161,13 @@ class RowSet:
     rows: Rows
     label: str
     terms: list[str] = field(default_factory=list)
-    listed: dict[tuple[str, ...], set[Key]] = field(default_factory=lambda: defaultdict(set))
+    listed: dict[tuple[str, ...], set[KeyLiterals]] = field(default_factory=lambda: defaultdict(set))
 
     @property
     def condition(self) -> str:
         return any_of([*self.terms, *(self.rows.sql.among(*entry) for entry in self.listed.items())])
 
-    def add_keys(self, columns: tuple[str, ...], keys: set[Key]) -> str | None:
+    def add_keys(self, columns: tuple[str, ...], keys: set[KeyLiterals]) -> str | None:
         new = keys - self.listed[columns]
         self.listed[columns] |= new
         require_listable(self.listed[columns], self.label)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.job.scope import Rule
-from haulage.schema import TEXT, TIMESTAMPTZ, Column
+from haulage.schema import TIMESTAMPTZ, Column
 from haulage.scope.rows import Link, Rows
 from haulage.source import table_named
 from haulage.sql.conditions import ALWAYS, any_of, each_of
@@ -15,12 +15,6 @@ from haulage.sql.conditions import ALWAYS, any_of, each_of
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_DAY = "'0001-01-01'"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-# SQLite's own functions round to the millisecond, which would move a year's last moment into the next.
-SQLITE_SECONDS = (
-    "CASE WHEN {0} GLOB '[0-9][0-9][0-9][0-9]-*' THEN "
-    "CAST(strftime('%s', substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789')) AS INTEGER) END"
-)
-SQLITE_FRACTION = "CAST('0' || substr({0}, 20) AS REAL)"
 
 
 def time_columns(names: Iterable[str], rows: Rows) -> dict[str, Column]:
@@ -73,7 +67,7 @@ class Span:
             since = self.since and self._compared(label, time, ">=", self.since)
             inside = each_of(since or None, self._compared(label, time, "<", self.until))
             undated = f"{time} IS NULL"
-            if self.sql.name == "mysql" and not self._unit(label):  # whose zero date is no time either
+            if self.sql.times.has_zero_dates and not self._unit(label):
                 inside = inside if since else each_of(f"{time} >= {_FIRST_DAY}", inside)
                 is_zero = f"{time} < {_FIRST_DAY}"
                 undated = any_of([undated, is_zero]) if column.nullable else is_zero
@@ -108,22 +102,10 @@ class Span:
 
     def _time(self, label: str) -> str:
         """SQL for the column's time, which is NULL where it has none."""
-        column, dialect = self.columns[label], self.sql.name
+        column, times = self.columns[label], self.sql.times
         kind, name = column.near or column.type, self.sql.quote(column.name)
-        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        if self._unit(label) and (is_number or dialect == "sqlite"):
-            return (
-                f"CASE WHEN typeof({name}) IN ('integer', 'real') THEN {name} END"
-                if dialect == "sqlite"
-                else name
-            )
-        if kind == TEXT or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            if dialect == "sqlite":
-                return SQLITE_SECONDS.format(name)
-            if dialect == "duckdb" and column.type == TEXT:
-                return f"TRY_CAST({name} AS TIMESTAMPTZ)"
-            if kind != TEXT and not self._unit(label):
-                return name
+        if time := times.count(name, column) if self._unit(label) else times.time(name, column):
+            return time
         advice = f"if it counts from 1970, say in what: --rule {label}.time_unit=s (or ms, us, ns)"
         raise HaulageError(
             f"--time-column {label}.{column.name} is of type {column.source_type or kind}, "
@@ -139,11 +121,8 @@ class Span:
         microseconds = (bound - _EPOCH) // timedelta(microseconds=1)
         if unit := self._unit(label):
             return f"{time} {operator} {-(-microseconds * _PER_SECOND[unit] // 10**6)}"
-        if self.sql.name == "sqlite":
-            if not bound.microsecond:
-                return f"{time} {operator} {microseconds // 10**6}"
-            fraction = SQLITE_FRACTION.format(self.sql.quote(column.name))
-            return f"({time}, {fraction}) {operator} ({microseconds // 10**6}, 0.{bound.microsecond:06})"
+        if own := self.sql.times.compare(time, self.sql.quote(column.name), operator, microseconds):
+            return own
         kind = (column.near or column.type) if time == self.sql.quote(column.name) else TIMESTAMPTZ
         if pa.types.is_date(kind):
             day = bound.date() + timedelta(days=bool(microseconds % 86_400_000_000))

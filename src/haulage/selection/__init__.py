@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
+from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.job.options import to_plain
@@ -215,7 +216,7 @@ def self_contained(tables: Sequence[Table]) -> tuple[list[Table], list[LeftOut]]
             name = f"{table.label} ({', '.join(key.columns)})"
             if not columns.get(key.parent, set()) >= set(key.parent_columns) > set():
                 left_out.append(LeftOut("foreign key", name, f"its parent in {key.parent} is not included"))
-            elif key.parent in keyless and table.dialect == "postgres":  # as an inheritance parent may be
+            elif key.parent in keyless and dialect_of(table.dialect).definitions.parents_need_unique_key:
                 left_out.append(LeftOut("foreign key", name, f"{key.parent} is exported with no unique key"))
             else:
                 keys.append(key)

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Literal
 
 import pyarrow as pa
 
 from haulage.schema import Column
-from haulage.sql.tokens import Token, spliced, tokenize
+from haulage.sql.syntax import OWN_DIALECT, OWN_SYNTAX, ClockRules, Volatility, database_syntaxes, syntax_of
+from haulage.sql.tokens import NO_TOKEN, Token, spliced, tokenize
 
-# Each with what it gives. "clock" is a reading that cannot be fixed to a moment.
-_KEYWORDS = {
+_KEYWORDS: dict[str, Volatility] = {
     "current_date": "date",
     "current_timestamp": "timestamp",
     "localtimestamp": "local",
@@ -18,33 +20,11 @@ _KEYWORDS = {
     "localtime": "clock",
     "tablesample": "chance",
 }
-_MYSQL_KEYWORDS = {"utc_date": "date", "utc_timestamp": "timestamp", "utc_time": "clock"}
-_FUNCTIONS = {
-    name: kind
-    for kind, names in {
-        "date": "today curdate utc_date",
-        "timestamp": """now getutcdate sysutcdatetime utc_timestamp statement_timestamp transaction_timestamp
-            get_current_timestamp""",
-        "clock": """getdate curtime sysdate sysdatetime sysdatetimeoffset utc_time clock_timestamp timeofday
-            get_current_time current_localtime current_localtimestamp ago""",
-        "chance": """rand random randomblob random_normal random_bytes gen_random_bytes crypt_gen_random newid uuid
-            uuid_short sys_guid uuidv4 uuidv7 uuid_v4 uuid_v7 gen_random_uuid uuid_generate_v1 uuid_generate_v4""",
-    }.items()
-    for name in names.split()
-}
-# These read the clock when they are given no more than so many arguments.
-_DEFAULT_TO_NOW = dict.fromkeys(
-    ("date", "time", "datetime", "julianday", "unixepoch", "unix_timestamp"), 0
-) | {
-    "age": 1,
-    "strftime": 1,
-}
-_SQLITE_TIME_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _ORDERINGS = ("<", "<=", ">", ">=", "between")
 _COMPARISONS = (*_ORDERINGS, "=", "<>", "!=", "in")
 
-_PADDING = [Token("symbol", "", 0, 0)] * 3
+_PADDING = [NO_TOKEN] * 3
 
 
 @dataclass(frozen=True)
@@ -52,34 +32,33 @@ class _Reading:
     """A place where SQL reads the clock or chance."""
 
     token: Token
-    kind: str  # one of those above, or "string" for one such as 'now'
+    kind: Volatility | Literal["string"]  # a string such as 'now'
     end: int
 
 
 def volatile(sql: str | None, dialect: str, columns: Iterable[Column] = ()) -> str | None:
-    """The first thing in the SQL that reads the clock or chance. Text that merely spells one does not."""
+    """Return the first word that reads the clock or chance. A string that merely spells one does not."""
     return next((reading.token.text for reading in _readings(sql or "", dialect, columns)), None)
 
 
-def chance(sql: str, dialect: str = "duckdb") -> str | None:
-    """The first thing in the SQL that depends on chance."""
+def chance(sql: str, dialect: str = OWN_DIALECT) -> str | None:
+    """Return the first word that depends on chance."""
     return next((r.token.text for r in _readings(sql, dialect, ()) if r.kind == "chance"), None)
 
 
-def as_at(
-    moment: datetime, sql: str, dialect: str, columns: Iterable[Column], spellings: Mapping[str, str]
-) -> str:
-    """With that moment, in the dialect's `spellings`, in place of the clock. Haulage's sessions are all in UTC."""
+def as_at(moment: datetime, sql: str, dialect: str, columns: Iterable[Column]) -> str:
+    """Put a given moment in place of each reading of the clock. Haulage's sessions are all in UTC."""
+    formats = syntax_of(dialect).clock.moments
     moment = moment.astimezone(UTC)
     changes = []
     for reading in _readings(sql, dialect, columns):
         word = reading.token.value.lower()
-        if reading.kind in spellings:
-            fixed = spellings[reading.kind].format(moment)
-        elif reading.kind == "string" and word in _DAYS:
+        if reading.kind == "string" and word in _DAYS:
             fixed = f"'{moment + timedelta(_DAYS[word]):%Y-%m-%d}'"
         elif reading.kind == "string":
             fixed = f"'{moment:%Y-%m-%d %H:%M:%S.%f}'"
+        elif reading.kind in formats:
+            fixed = formats[reading.kind].format(moment)
         else:
             continue
         changes.append((reading.token.start, reading.end, fixed))
@@ -89,7 +68,8 @@ def as_at(
 def _readings(sql: str, dialect: str, columns: Iterable[Column]) -> Iterator[_Reading]:
     tokens = [*_PADDING, *tokenize(sql, dialect), *_PADDING]
     is_time = {column.name.casefold(): pa.types.is_temporal(column.near or column.type) for column in columns}
-    keywords = _KEYWORDS | _MYSQL_KEYWORDS if dialect == "mysql" else _KEYWORDS
+    rules = syntax_of(dialect).clock
+    keywords = {**_KEYWORDS, **rules.keywords}
     for place, token in enumerate(tokens):
         if token.is_name and tokens[place + 1].text == "(":
             if reading := _call(tokens, place):
@@ -98,18 +78,34 @@ def _readings(sql: str, dialect: str, columns: Iterable[Column]) -> Iterator[_Re
             yield _Reading(token, keywords[token.word], token.end)
         elif token.word == "sample" and tokens[place - 1].word == "using":
             yield _Reading(token, "chance", token.end)
-        elif token.kind == "string" and _stands_for_a_time(tokens, place, dialect, is_time):
+        elif token.kind == "string" and _stands_for_a_time(tokens, place, rules, is_time):
             yield _Reading(token, "string", token.end)
+
+
+@cache
+def _volatile_functions() -> tuple[dict[str, Volatility], dict[str, int]]:
+    """Gather every dialect's `functions` and `default_to_now`.
+
+    A name that is volatile in one database counts in all, since extensions and users copy such functions.
+    """
+    kinds = dict(_KEYWORDS)
+    default_to_now: dict[str, int] = {}
+    for syntax in (OWN_SYNTAX, *database_syntaxes()):
+        for kind, names in syntax.clock.functions.items():
+            kinds.update(dict.fromkeys(names, kind))
+        default_to_now.update(syntax.clock.default_to_now)
+    return kinds, default_to_now
 
 
 def _call(tokens: Sequence[Token], place: int) -> _Reading | None:
     token, name = tokens[place], tokens[place].value.lower()
-    kind = _FUNCTIONS.get(name) or _KEYWORDS.get(name)
-    if not kind and name not in _DEFAULT_TO_NOW:
+    kinds, default_to_now = _volatile_functions()
+    kind = kinds.get(name)
+    if not kind and name not in default_to_now:
         return None
     count = _argument_count(tokens, place + 1)
     if not kind:
-        return _Reading(token, "clock", token.end) if count <= _DEFAULT_TO_NOW[name] else None
+        return _Reading(token, "clock", token.end) if count <= default_to_now[name] else None
     if kind != "chance" and (count or tokens[place - 1].text == "."):  # a precision, or a schema's own
         kind = "clock"
     return _Reading(token, kind, tokens[place + 2].end)
@@ -135,12 +131,12 @@ def _callers(tokens: Sequence[Token], place: int) -> Iterator[int]:
 
 
 def _stands_for_a_time(
-    tokens: Sequence[Token], place: int, dialect: str, is_time: Mapping[str, bool]
+    tokens: Sequence[Token], place: int, rules: ClockRules, is_time: Mapping[str, bool]
 ) -> bool:
     word = tokens[place].value.lower()
-    if dialect == "sqlite" and word == "now":
-        return any(tokens[caller].word in _SQLITE_TIME_FUNCTIONS for caller in _callers(tokens, place))
-    if dialect != "postgres" or word not in ("now", *_DAYS):
+    if rules.now_functions and word == "now":
+        return any(tokens[caller].word in rules.now_functions for caller in _callers(tokens, place))
+    if not rules.has_clock_strings or word not in ("now", *_DAYS):
         return False
     # A string has the type that it is cast to, or that of what it is compared with.
     before, after = tokens[place - 1], tokens[place + 1]
@@ -162,7 +158,8 @@ def _is_time_type(token: Token) -> bool:
 def _comparison(tokens: Sequence[Token], place: int) -> tuple[str, Token]:
     """The operator that compares the constant at this place, if any, and the name on its other side."""
     start = place - 1
-    if tokens[start].text in ("(", ",") and tokens[caller := next(_callers(tokens, place), 0)].word == "in":
+    caller = next(_callers(tokens, place), 0)
+    if tokens[start].text in ("(", ",") and tokens[caller].word == "in":
         start = caller
     elif tokens[start].word == "and" and tokens[start - 2].word == "between":
         start -= 2

@@ -18,7 +18,7 @@ class Parser:
         self._templates: dict[str, Node] = {}
 
     def parse(self, sql: str) -> Node | None:
-        """The tree of one SELECT. None for anything else, on which DuckDB will report when it runs."""
+        """Parse one SELECT. Return None for anything else, on which DuckDB will report when it runs."""
         result = json.loads(self._call("json_serialize_sql", sql))
         if result["error"] or len(result["statements"]) != 1:
             return None
@@ -26,14 +26,16 @@ class Parser:
         return node
 
     def sql(self, query: Node) -> str:
+        """Write a SELECT's tree as SQL."""
         statement = {"node": query, "named_param_map": []}
         return self._call("json_deserialize_sql", json.dumps({"error": False, "statements": [statement]}))
 
     def expression_sql(self, node: Node) -> str:
+        """Write an expression's tree as SQL."""
         return self.sql(self.template("SELECT 1") | {"select_list": [node]}).removeprefix("SELECT ")
 
     def template(self, sql: str) -> Node:
-        """The tree of a SELECT of Haulage's own. It is shared, so must not be changed."""
+        """Parse a SELECT of Haulage's own. The tree is shared, so must not be changed."""
         if sql not in self._templates:
             node = self.parse(sql)
             assert node, sql
@@ -41,7 +43,7 @@ class Parser:
         return self._templates[sql]
 
     def expression(self, template: str, **values: Node | str) -> Node:
-        """The template's tree, with a node or a string constant in place of each name that is given."""
+        """Parse a template, and put a node or a string constant in place of each name that is given."""
 
         def filled(node: Node) -> Node:
             if node["class"] != "COLUMN_REF":
@@ -54,6 +56,7 @@ class Parser:
         return filled(self.template(f"SELECT {template}")["select_list"][0])
 
     def column(self, *names: str) -> Node:
+        """Make a reference to a column, or to a field of one."""
         reference: Node = self.template("SELECT a")["select_list"][0]
         return reference | {"column_names": list(names)}
 
@@ -63,7 +66,7 @@ class Parser:
 
 
 def map_expressions(node: Node, change: Callable[[Node], Node]) -> Node:
-    """A copy of any node, with `change` applied to each of the nearest expressions inside it."""
+    """Copy any node, with `change` applied to each of the nearest expressions inside it."""
 
     def mapped(value: Any) -> Any:
         if isinstance(value, list):
@@ -83,10 +86,12 @@ def constant(node: Node) -> tuple[str, str] | None:
 
 
 def arguments(call: Node) -> list[Node]:
+    """List a call's arguments."""
     return [argument["expression"] for argument in call["arguments"]]
 
 
 def with_arguments(call: Node, values: list[Node]) -> Node:
+    """Copy a call with other arguments."""
     pairs = zip(call["arguments"], values, strict=True)
     return call | {"arguments": [argument | {"expression": value} for argument, value in pairs]}
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from haulage.sql.syntax import OWN_DIALECT, syntax_of
 from haulage.sql.tokens import Token, tokenize
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ class Expr:
     """An expression or a query."""
 
     text: str
-    dialect: str = "duckdb"  # or sqlite, postgres, mysql, tsql
+    dialect: str = OWN_DIALECT
 
     @property
     def tokens(self) -> tuple[Token, ...]:
@@ -58,26 +59,30 @@ class Expr:
 
     @property
     def has_window(self) -> bool:
+        """Whether it calls a window function."""
         return any(before.text == ")" and token.word == "over" for before, token in pairwise(self.tokens))
 
 
 def _begins_limit(token: Token, after: Token, dialect: str) -> bool:
     if token.word == "fetch":
         return after.word in ("first", "next")
-    keywords = ("top",) if dialect == "tsql" else ("limit", "offset")
+    keywords = syntax_of(dialect).grammar.limit_keywords
     return token.word in keywords and (after.kind == "number" or after.text == "(")
 
 
 @lru_cache(maxsize=256)
 def _parse(text: str, dialect: str) -> "exp.Expr | None":
+    if not (parser := syntax_of(dialect).parser):
+        return None
+    # These are slow to import, and plain names never need them.
     import logging
 
-    import sqlglot  # slow to import, and plain names never need it
+    import sqlglot
     from sqlglot import exp
 
     logging.getLogger("sqlglot").setLevel(logging.ERROR)  # it warns of each statement that it cannot read
     try:
-        trees = [tree for tree in sqlglot.parse(text, dialect=dialect) if tree]
+        trees = [tree for tree in sqlglot.parse(text, dialect=parser) if tree]
     except Exception:  # besides its own errors, odd arguments of a function raise IndexError and the like
         return None
     trees = [tree for tree in trees if not isinstance(tree, exp.Semicolon)]

@@ -5,26 +5,29 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from haulage.errors import UsageError
+from haulage.sql.syntax import OWN_DIALECT
 from haulage.sql.tokens import CLOSING, scan, tokenize
 
 
 @dataclass(frozen=True)
 class OrderTerm:
+    """One item of an ORDER BY list."""
+
     expression: str
     descending: bool = False
     nulls_first: bool = False
 
 
 def top_level(sql: str, marks: str) -> Iterator[int]:
-    """Where any of the characters `marks` stands alone outside quotes, comments and brackets."""
-    for token in scan(sql, "duckdb"):
+    """Yield each position of one of the characters `marks` outside quotes, comments and brackets."""
+    for token in scan(sql, OWN_DIALECT):
         depth = token.depth + 1 if token.text in CLOSING else token.depth
         if depth == 0 and token.kind == "symbol" and token.text in marks:
             yield token.start
 
 
 def split_list(sql: str) -> list[str]:
-    """The items between commas. Each keeps its comments, since `a--b` may be the name of a column."""
+    """Split a list at its commas. Each item keeps its comments, since `a--b` may be a column's name."""
     cuts = [-1, *top_level(sql, ","), len(sql)]
     items = [sql[start + 1 : end].strip() for start, end in pairwise(cuts)]
     if not all(items):
@@ -33,13 +36,13 @@ def split_list(sql: str) -> list[str]:
 
 
 def without_comments(sql: str) -> str:
-    """Without the comments before its first token and after its last."""
+    """Strip the comments before the first token and after the last."""
     tokens = tokenize(sql)
     return sql[tokens[0].start : tokens[-1].end] if tokens else ""
 
 
 def split_alias(item: str) -> tuple[str, str | None]:
-    """`a + 1 AS b` as its expression and its name."""
+    """Split `a + 1 AS b` into its expression and its name."""
     tokens = tokenize(item)
     if len(tokens) > 2 and tokens[-2].word == "as" and tokens[-1].is_name:
         return item[tokens[0].start : tokens[-3].end], tokens[-1].value
@@ -47,6 +50,7 @@ def split_alias(item: str) -> tuple[str, str | None]:
 
 
 def order_terms(sql: str | None) -> list[OrderTerm]:
+    """Split an ORDER BY list into its terms."""
     return [_order_term(item) for item in split_list(sql)] if sql else []
 
 
@@ -64,5 +68,5 @@ def _order_term(item: str) -> OrderTerm:
 
 
 def all_of(*conditions: str | None) -> str | None:
-    """The line breaks end any comment that a user's condition ends with."""
+    """Join users' conditions with AND. A line break after each ends any comment that it ends with."""
     return " AND ".join(f"({condition}\n)" for condition in conditions if condition) or None

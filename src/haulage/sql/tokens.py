@@ -4,52 +4,29 @@ sqlglot has a tokenizer too, but importing it takes longer than a small job does
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple, cast
 
-Kind = Literal["word", "quoted", "string", "number", "symbol", "comment", "unclosed"]
+from haulage.sql.syntax import OWN_DIALECT, syntax_of
 
-_STRING = r"'(?:[^']|'')*+'"
-_ESCAPED_STRING = r"'(?:[^'\\]|\\.|'')*+'"
-_DOLLAR_STRING = r"\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$"
-_DOUBLE_QUOTED = r'"(?:[^"]|"")*+"'
-_BACKTICKED = r"`(?:[^`]|``)*+`"
-_STANDARD = {
-    "string": rf"[eE]{_ESCAPED_STRING}|[xXbBnN]?{_STRING}|{_DOLLAR_STRING}",
-    "quoted": _DOUBLE_QUOTED,
-    "comment": r"--[^\n\r]*",
-}
-_RULES = {
-    "mysql": {
-        "string": rf'[xXbBnN]?{_ESCAPED_STRING}|"(?:[^"\\]|\\.|"")*+"',
-        "quoted": _BACKTICKED,
-        "comment": r"(?:--(?=\s|\Z)|#)[^\n]*",
-    },
-    "sqlite": {
-        "string": rf"[xX]?{_STRING}",
-        "quoted": rf"{_DOUBLE_QUOTED}|{_BACKTICKED}|\[[^\]]*\]",
-        "comment": r"--[^\n]*",
-    },
-    "tsql": {
-        "string": rf"[nN]?{_STRING}",
-        "quoted": rf"{_DOUBLE_QUOTED}|\[(?:[^\]]|\]\])*+\]",
-        "comment": r"--[^\n\r]*",
-    },
-}
-_FLAT_COMMENTS = ("mysql", "sqlite")  # elsewhere one /* comment */ may hold another
+TokenKind = Literal["word", "quoted", "string", "number", "symbol", "comment", "unclosed"]
+
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 OPENING, CLOSING = ("(", "[", "{"), (")", "]", "}")
 
 
 class Token(NamedTuple):
-    kind: Kind
+    """One word, name, constant or symbol, and where it stands."""
+
+    kind: TokenKind
     text: str
     start: int
     depth: int  # how many brackets enclose it. A bracket does not enclose itself.
 
     @property
     def end(self) -> int:
+        """The position just after it."""
         return self.start + len(self.text)
 
     @property
@@ -59,6 +36,7 @@ class Token(NamedTuple):
 
     @property
     def is_name(self) -> bool:
+        """Whether it is a word or a quoted name."""
         return self.kind in ("word", "quoted")
 
     @property
@@ -73,17 +51,25 @@ class Token(NamedTuple):
         return self.text
 
 
+NO_TOKEN = Token("symbol", "", 0, 0)
+
+
+def token_at(tokens: Sequence[Token], place: int) -> Token:
+    """Return the token at a place, or an empty one beyond either end."""
+    return tokens[place] if 0 <= place < len(tokens) else NO_TOKEN
+
+
 @lru_cache(maxsize=1024)
-def tokenize(sql: str, dialect: str = "duckdb") -> tuple[Token, ...]:
-    """The tokens without comments. This never fails: a quote that is not closed is an "unclosed" token."""
+def tokenize(sql: str, dialect: str = OWN_DIALECT) -> tuple[Token, ...]:
+    """Return the tokens without comments. This never fails: an open quote is an "unclosed" token."""
     return tuple(token for token in scan(sql, dialect) if token.kind != "comment")
 
 
 def scan(sql: str, dialect: str) -> Iterator[Token]:
-    """Every token, comments included."""
+    """Yield every token, comments included."""
     pattern, position, depth = _pattern(dialect), 0, 0
     while match := pattern.search(sql, position):
-        kind, position = cast(Kind, match.lastgroup), match.end()
+        kind, position = cast(TokenKind, match.lastgroup), match.end()
         if match[0] == "/*":
             kind, position = "comment", _end_of_comment(sql, position, dialect)
         if match[0] in CLOSING:
@@ -94,7 +80,7 @@ def scan(sql: str, dialect: str) -> Iterator[Token]:
 
 
 def spliced(sql: str, changes: Iterable[tuple[int, int, str]]) -> str:
-    """With other text in place of some tokens. Each change is a start, an end and the text, in order."""
+    """Replace parts of the SQL. Each change is a start, an end and the new text, in order."""
     pieces, done = [], 0
     for start, end, text in changes:
         pieces += [sql[done:start], text]
@@ -104,7 +90,11 @@ def spliced(sql: str, changes: Iterable[tuple[int, int, str]]) -> str:
 
 @cache
 def _pattern(dialect: str) -> re.Pattern[str]:
-    rules = _RULES.get(dialect, _STANDARD) | {
+    own = syntax_of(dialect).tokens
+    rules = {
+        "string": own.string,
+        "quoted": own.quoted,
+        "comment": own.comment,
         "number": r"0[xX][0-9a-fA-F]+|(?:[0-9][0-9_]*(?:\.[0-9]*)?|(?<![\w\"`\])])\.[0-9]+)(?:[eE][-+]?[0-9]+)?",
         # As in the engines, any character outside ASCII may be part of a name.
         "word": r"(?:[^\W0-9]|[^\x00-\x7f\s])(?:[\w$]|[^\x00-\x7f\s])*",
@@ -115,7 +105,7 @@ def _pattern(dialect: str) -> re.Pattern[str]:
 
 
 def _end_of_comment(sql: str, position: int, dialect: str) -> int:
-    if dialect in _FLAT_COMMENTS:
+    if not syntax_of(dialect).tokens.nests_comments:
         end = sql.find("*/", position)
         return len(sql) if end < 0 else end + 2
     depth = 1

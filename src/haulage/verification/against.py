@@ -10,7 +10,6 @@ from haulage.compare.differences import compare
 from haulage.compare.matching import KINDS, Kind
 from haulage.compare.normalize import Normalizers, as_exported
 from haulage.databases import dialect_at
-from haulage.databases.dialect import dialect_of
 from haulage.databases.stored import Stores
 from haulage.errors import UnknownName, UsageError
 from haulage.execution.context import Context
@@ -221,7 +220,7 @@ def _as_exported(read: Read, manifest: Manifest) -> Read:
     moment = datetime.fromisoformat(instant(at))
 
     def then(sql: str | None, dialect: str = dialect) -> str | None:
-        return sql and as_at(moment, sql, dialect, columns, dialect_of(dialect).moments)
+        return sql and as_at(moment, sql, dialect, columns)
 
     rules = {name: replace(rule, where=then(rule.where)) for name, rule in read.rules.items()}
     return replace(

@@ -208,7 +208,7 @@ def test_a_check_takes_in_another_engine_what_it_took_in_its_own(
 
 
 def test_the_collations_that_are_matched_for_ascii_ignore_only_its_case_and_padding(database):
-    server, comparisons = database("mariadb"), dialect_of("mysql")
+    server, comparisons = database("mariadb"), dialect_of("mysql").comparisons
     server.run("CREATE TABLE t (v varchar(2) COLLATE utf8mb4_nopad_bin)")
     server.insert("t", [(f"{chr(code)}x",) for code in range(32, 127)] + [("x",), ("x ",)])
     listed = "SELECT full_collation_name FROM information_schema.collation_character_set_applicability"

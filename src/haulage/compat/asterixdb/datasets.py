@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from haulage.databases.dialect import dialect_of
 from haulage.errors import UsageError, unknown
 from haulage.job import Read, Runtime
 from haulage.job.parsers import path_as_text
@@ -26,7 +27,7 @@ class Datasets:
 
     def table_name(self, names: list[str]) -> list[str]:
         dataverse = ".".join(names[:-1]) or self.dataverse
-        if dataverse and self.dialect in ("postgres", "tsql"):
+        if dataverse and dialect_of(self.dialect).default_schema:
             from haulage.runner.stream import read_stream
 
             schemas = (

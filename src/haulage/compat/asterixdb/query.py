@@ -9,7 +9,6 @@ from sqlglot import exp
 
 from haulage.compat.asterixdb.parser import Field, function_name
 from haulage.compat.asterixdb.sql import (
-    EXACT_NUMBER,
     Fragment,
     column,
     is_aggregated,
@@ -17,17 +16,15 @@ from haulage.compat.asterixdb.sql import (
     spelled,
     takes_text,
 )
+from haulage.databases.dialect import dialect_of
+from haulage.databases.dialect.nested import JsonSql, is_index
 from haulage.errors import UsageError, unknown
-from haulage.sql.names import literal, quote
+from haulage.sql.names import literal
+from haulage.sql.syntax import OWN_DIALECT
 
 _PLAIN_CLAUSES = {"expressions", "from_", "where", "order", "limit"}
+_ONLY_IN_ONE_DATASET = "this nested field can be used only in a query of one dataset, without groups"
 _EXACT_DIGITS = 15  # of a double
-# The items of an array, in a column called value. Anything else has none.
-_UNNEST = {
-    "duckdb": "LATERAL (SELECT unnest(CAST(CASE WHEN json_type({0}) = 'ARRAY' THEN {0} END AS JSON[])) AS value)",
-    "postgres": "LATERAL jsonb_array_elements(CASE WHEN jsonb_typeof({0}) = 'array' THEN {0} END)",
-    "sqlite": "json_each(CASE WHEN json_type({0}) = 'array' THEN {0} END)",
-}
 
 
 @dataclass(frozen=True)
@@ -122,7 +119,8 @@ def _any(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]
 
 def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_InSource") -> None:
     join, select = table.parent, table.parent_select
-    if names.dialect not in _UNNEST or not isinstance(join, exp.Join):
+    json = dialect_of(names.dialect).json
+    if not json or not isinstance(join, exp.Join):
         raise query.error("an array's items can follow a dataset of files, PostgreSQL or SQLite", table)
     if select and any(isinstance(item, exp.Star) for item in select.expressions):
         raise query.error("with UNNEST, list the fields in place of *", table)
@@ -130,7 +128,7 @@ def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_InSour
     names.items.add(alias := table.alias_or_name)
     table.replace(
         exp.Table(
-            this=exp.Var(this=_UNNEST[names.dialect].format(array)),
+            this=exp.Var(this=json.array_items.replace(":a", array)),
             alias=exp.TableAlias(this=exp.to_identifier(alias)),
         )
     )
@@ -149,15 +147,17 @@ class _InSource:
     def resolve(self, field: Field) -> exp.Expr:
         """A database does not know a nested field's type, so what holds the field must say."""
         (value, steps), holder = self.split(field.steps), field.parent
-        if not steps and (field.steps[0] not in self.items or self.dialect == "sqlite"):
+        if not steps and (field.steps[0] not in self.items or self._json_sql.items_are_values):
             return value
-        if self.dialect == "duckdb" and "*" not in steps:  # the engine reads the path, as in any other query
-            path = "".join(f"[{step if _is_index(step) else literal(step)}]" for step in steps)
+        if (
+            self.dialect == OWN_DIALECT and "*" not in steps
+        ):  # the engine reads the path, as in any other query
+            path = "".join(f"[{step if is_index(step) else literal(step)}]" for step in steps)
             return exp.Var(this=f"CAST({spelled(value)} AS JSON){path}")
         constants = list(holder.iter_expressions()) if isinstance(holder, exp.Predicate) else []
         text = self.json(value, steps, is_text=True)
         if any(part.is_number and len(part.sql()) <= _EXACT_DIGITS for part in constants):
-            return exp.Var(this=EXACT_NUMBER[self.dialect].replace(":a", text))
+            return exp.Var(this=self._json_sql.exact_number.replace(":a", text))
         if (
             takes_text(holder)
             or function_name(holder) in ("tostring", "tobigint", "todouble", "count")
@@ -166,8 +166,8 @@ class _InSource:
         ):
             return exp.Var(this=text)
         if isinstance(holder, exp.Alias | exp.Group | exp.Array):
-            if self.dialect == "postgres":  # JSON's null and a missing key must make one group
-                return exp.Var(this=f"NULLIF({self.json(value, steps, is_text=False)}, 'null')")
+            if group_key := self._json_sql.group_key:
+                return exp.Var(this=group_key.replace(":a", self.json(value, steps, is_text=False)))
             return exp.Var(this=text)
         path = ".".join(field.steps[field.steps[0] in self.aliases - self.items :])
         raise UsageError(f"give {path} a type here, with to_string, to_bigint or to_double")
@@ -183,17 +183,12 @@ class _InSource:
     def json(self, value: exp.Column, steps: list[str], is_text: bool) -> str:
         if "*" in steps:
             raise UsageError("only a dataset's alias takes .*; list the nested fields instead")
-        if self.dialect not in _UNNEST or not all(re.fullmatch(r"\w+|-[0-9]+", step) for step in steps):
-            raise UsageError("this nested field can be used only in a query of one dataset, without groups")
-        name, arrow = spelled(value, self.dialect), ">>" if is_text else ">"
-        if self.dialect == "postgres":  # only to_jsonb takes an array, and only a cast reads text as JSON
-            whole = f"CAST({name} AS JSONB)" if steps and not _is_index(steps[0]) else f"to_jsonb({name})"
-            return f"({whole} #{arrow} {literal('{' + ','.join(map(quote, steps)) + '}')})"
-        path = "".join(
-            f"[{step.replace('-', '#-')}]" if _is_index(step) else f".{quote(step)}" for step in steps
-        )
-        return f"({name if self.dialect == 'sqlite' else f'CAST({name} AS JSON)'} -{arrow} {literal(f'${path}')})"
+        if not all(re.fullmatch(r"\w+|-[0-9]+", step) for step in steps):
+            raise UsageError(_ONLY_IN_ONE_DATASET)
+        return self._json_sql.field(spelled(value, self.dialect), steps, is_text)
 
-
-def _is_index(step: str) -> bool:
-    return bool(re.fullmatch("-?[0-9]+", step))
+    @property
+    def _json_sql(self) -> JsonSql:
+        if not (json := dialect_of(self.dialect).json):
+            raise UsageError(_ONLY_IN_ONE_DATASET)
+        return json

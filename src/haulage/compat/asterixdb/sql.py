@@ -8,33 +8,12 @@ from sqlglot import exp
 
 from haulage.compat.asterixdb.parser import Field, function_name, parse, position
 from haulage.compat.syntax import LONGEST_SQL, Text, sql_as_text
+from haulage.databases.dialect import dialect_of
 from haulage.errors import UsageError, unknown
 from haulage.sql.names import quote
+from haulage.sql.syntax import OWN_DIALECT, syntax_of
 
 _TEXT = sql_as_text(":a")
-_INTEGER = (
-    f"CASE WHEN regexp_full_match({_TEXT}, '[+-]?[0-9]+') THEN TRY_CAST(:a AS BIGINT) "
-    "ELSE TRY_CAST(trunc(TRY_CAST(:a AS DOUBLE)) AS BIGINT) END"
-)
-_PG_NUMBER = (
-    "CAST(substring(CAST(:a AS TEXT) FROM '^[+-]?[0-9]+[.]?[0-9]*$|^[+-]?[0-9.]+e[+-]?[0-9]+$') AS NUMERIC)"
-)
-_SQLITE_NUMBER = "CASE WHEN CAST(:a AS REAL) = :a OR CAST(:a AS INTEGER) = :a THEN :a END"
-# In each dialect's own SQL. As in SQL++, a value that is no number gives NULL.
-CONVERSIONS = {
-    "duckdb": {"to_string": _TEXT, "to_bigint": _INTEGER, "to_double": "TRY_CAST(:a AS DOUBLE)"},
-    "postgres": {
-        "to_string": "CAST(:a AS TEXT)",
-        "to_bigint": f"CAST(trunc({_PG_NUMBER}) AS BIGINT)",
-        "to_double": f"CAST({_PG_NUMBER} AS DOUBLE PRECISION)",
-    },
-    "sqlite": {
-        "to_string": "CAST(:a AS TEXT)",
-        "to_bigint": f"CAST({_SQLITE_NUMBER} AS INTEGER)",
-        "to_double": f"CAST({_SQLITE_NUMBER} AS REAL)",
-    },
-}
-EXACT_NUMBER = {"postgres": _PG_NUMBER, "sqlite": f"CAST({_SQLITE_NUMBER} AS NUMERIC)"}
 _AGGREGATES = ("count", "sum", "min", "max", "avg")
 # In DuckDB's SQL, which sqlglot turns into a database's.
 _FUNCTIONS = {
@@ -51,7 +30,7 @@ _OF_TIMES = {  # only where the source has a type for them that sqlglot spells
     "datetime": "CAST(:a AS TIMESTAMPTZ)",
 }
 _OF_TEXT = ("lower", "upper", "length", "trim", "contains", "startswith", "endswith", "date", "datetime")
-# SQLite's LIKE ignores letter case, and its GLOB does not.
+# For a database whose LIKE ignores letter case.
 _AS_GLOB = (("[", "[[]"), ("*", "[*]"), ("?", "[?]"), ("%", "*"), ("_", "?"))
 Resolve = Callable[[Field], exp.Expr]  # what a path stands for
 
@@ -66,7 +45,7 @@ class Fragment:
     @classmethod
     def parse(cls, script: Text, start: int, end: int, prefix: str = "") -> "Fragment":
         tree = parse(script, start, end, prefix)
-        for call in list(tree.find_all(exp.Anonymous)):  # JSON and SQLite hold times as text
+        for call in list(tree.find_all(exp.Anonymous)):  # JSON and some databases hold times as text
             if function_name(call) in ("date", "datetime") and isinstance(call.parent, exp.Predicate):
                 for other in list(call.parent.iter_expressions()):
                     if isinstance(other, Field):
@@ -76,10 +55,10 @@ class Fragment:
     def error(self, message: str, node: exp.Expr) -> UsageError:
         return self.script.error(message, position(node))
 
-    def sql(self, node: exp.Expr, resolve: Resolve, dialect: str = "duckdb") -> str:
+    def sql(self, node: exp.Expr, resolve: Resolve, dialect: str = OWN_DIALECT) -> str:
         return spelled(self.translated(node, resolve, dialect), dialect)
 
-    def translated(self, node: exp.Expr, resolve: Resolve, dialect: str = "duckdb") -> exp.Expr:
+    def translated(self, node: exp.Expr, resolve: Resolve, dialect: str = OWN_DIALECT) -> exp.Expr:
         """A copy, made from the leaves up so that a long chain of ORs is not too deep."""
         done: dict[int, exp.Expr] = {}
         for part in reversed(list(node.walk())):
@@ -98,17 +77,18 @@ class Fragment:
 
 def _translated(original: exp.Expr, node: exp.Expr, resolve: Resolve, dialect: str) -> exp.Expr:
     """`node` is the `original` with its parts translated."""
+    json = dialect_of(dialect).json
     match node:
         case Field():
             assert isinstance(original, Field)
             value = resolve(original).copy()
-            is_untyped = dialect == "duckdb" and isinstance(value, exp.Column)  # it may be JSON
+            is_untyped = dialect == OWN_DIALECT and isinstance(value, exp.Column)  # it may be JSON
             return _filled(_TEXT, dialect, value) if is_untyped and takes_text(original.parent) else value
         case exp.Anonymous():
             return _call(node, dialect)
         case exp.Div() | exp.Mod() if not (node.expression.is_number and node.expression.to_py()):
             node.set("expression", exp.Nullif(this=node.expression, expression=exp.Literal.number(0)))
-        case exp.Like() if dialect == "sqlite":
+        case exp.Like() if json and json.like_ignores_case:
             pattern = node.expression
             for old, new in _AS_GLOB:
                 pattern = exp.Anonymous(
@@ -122,8 +102,9 @@ def _translated(original: exp.Expr, node: exp.Expr, resolve: Resolve, dialect: s
 
 
 def _call(call: exp.Anonymous, dialect: str) -> exp.Expr:
-    conversions = CONVERSIONS.get(dialect, {})
-    known = _FUNCTIONS | conversions | (_OF_TIMES if dialect in ("duckdb", "postgres") else {})
+    json = dialect_of(dialect).json
+    conversions = dict(json.conversions) if json else {}
+    known = _FUNCTIONS | conversions | (_OF_TIMES if json and json.has_time_types else {})
     name = next((name for name in known if name.replace("_", "") == function_name(call)), None)
     if not name:
         raise UsageError(unknown("function", call.name, known))
@@ -131,25 +112,27 @@ def _call(call: exp.Anonymous, dialect: str) -> exp.Expr:
         raise UsageError(f"{call.name} takes {count} argument{'s' * (count - 1)}")
     if len(call.expressions[0].sql()) * known[name].count(":a") > LONGEST_SQL // 10:
         raise UsageError("this expression is too involved")
-    return _filled(known[name], dialect if name in conversions else "duckdb", *call.expressions)
+    return _filled(known[name], dialect if name in conversions else OWN_DIALECT, *call.expressions)
 
 
 def _filled(template: str, dialect: str, *values: exp.Expr) -> exp.Expr:
     bracketed = (exp.paren(v) if isinstance(v, exp.Binary | exp.Unary) else v for v in values)
     by_name = dict(zip("ab", bracketed, strict=False))
-    return sqlglot.parse_one(template.replace(":", ""), dialect).transform(
+    return sqlglot.parse_one(template.replace(":", ""), syntax_of(dialect).parser).transform(
         lambda part: by_name[part.name].copy() if isinstance(part, exp.Column) else part
     )
 
 
 def _constructed(node: exp.Expr, dialect: str) -> exp.Expr:
     is_list, members = isinstance(node, exp.Array), node.expressions
-    if dialect == "postgres":
+    json = dialect_of(dialect).json
+    if json and json.constructors:
+        make_array, make_object = json.constructors
         values = (
             members if is_list else [part for m in members for part in (exp.Literal.string(m.alias), m.this)]
         )
-        return exp.Anonymous(this=f"jsonb_build_{'array' if is_list else 'object'}", expressions=values)
-    if dialect != "duckdb":
+        return exp.Anonymous(this=make_array if is_list else make_object, expressions=values)
+    if dialect != OWN_DIALECT:
         raise UsageError(
             "from this database, only a query of one dataset, without groups, can make objects and arrays"
         )
@@ -168,8 +151,8 @@ def is_aggregated(tree: exp.Expr) -> bool:
     return any(function_name(call) in _AGGREGATES for call in tree.find_all(exp.Anonymous))
 
 
-def spelled(node: exp.Expr, dialect: str = "duckdb") -> str:
-    return node.sql(dialect, identify=True, comments=False)
+def spelled(node: exp.Expr, dialect: str = OWN_DIALECT) -> str:
+    return node.sql(syntax_of(dialect).parser, identify=True, comments=False)
 
 
 def column(steps: list[str]) -> exp.Expr:

@@ -4,6 +4,7 @@ from haulage.coverage import ALL, Coverage
 from haulage.databases.coverage import Relations
 from haulage.databases.dialect import Fetch
 from haulage.databases.mssql.connection import DEFAULT_SCHEMA, literal, quote
+from haulage.databases.mssql.syntax import SYNTAX
 from haulage.schema import Catalog, Table
 
 # A filter predicate hides rows from a read, and raises no error.
@@ -16,8 +17,10 @@ FROM sys.objects AS o WHERE o.object_id = OBJECT_ID({})
 
 
 class SqlServerRelations(Relations):
+    """Finds what SQL Server's tables and views stand for."""
+
     def __init__(self, fetch: Fetch) -> None:
-        super().__init__("tsql")
+        super().__init__(SYNTAX.name)
         self._fetch = fetch
 
     def named(self, name: tuple[str, ...]) -> Coverage:

@@ -1,24 +1,83 @@
 """SQL Server's SQL."""
 
 import re
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import Any
 
-from haulage.databases.dialect import PADDED, Dialect, Kind, TextEquality
+from haulage.databases.dialect import Dialect
+from haulage.databases.dialect.comparisons import (
+    PADDED,
+    Comparisons,
+    TextEquality,
+    ValueKind,
+    are_declared_alike,
+)
+from haulage.databases.dialect.conditions import ConditionRules, fits_column
+from haulage.databases.dialect.definitions import DefinitionRules
+from haulage.databases.dialect.times import DistinctValues, TimeRules, text_as_time
+from haulage.databases.mssql.syntax import SYNTAX
 from haulage.schema import Column
+
+_CASELESS = r"(SQL_)?Latin1_General(_100|_CP1)?_CI_A[SI](_SC)?(_UTF8)?"
+
+
+class _Comparisons(Comparisons):
+    """Every comparison of text ignores spaces at its end."""
+
+    ascii_test = "{} NOT LIKE '%[^ -~]%'"
+    unpadded_text = "{} + N'.'"
+    views_hide_collations = False
+
+    def kind(self, column: Column) -> ValueKind | None:
+        return None if column.source_type in ("smalldatetime", "text", "ntext") else super().kind(column)
+
+    def text_equality(self, column: Column) -> TextEquality | None:
+        if not column.collation or "_BIN2" in column.collation:
+            return PADDED
+        if re.fullmatch(_CASELESS, column.collation):
+            return TextEquality(pads=True, folds_case=True, holds_for="ascii")
+        return None
+
+    def pads_values(self, column: Column) -> bool:
+        return column.source_type.startswith(("char", "nchar"))
+
+    def are_alike(self, ours: Column, theirs: Column, by_locale: bool) -> bool:
+        return are_declared_alike(ours, theirs)
+
+
+class _Conditions(ConditionRules):
+    reads_zones = True
+    clock_words = None
+    setting_types = ("money",)
+    timeless_types = ("uniqueidentifier",)
+
+    def reads_quoted_number(self, text: str, column: Column) -> bool:
+        return fits_column(text, column)
+
+
+class _Definitions(DefinitionRules):
+    enforces_types = True
+    parents_need_unique_key = False
+    identity_needs_key = False
+    may_reuse_keys = False
+
+
+class _Times(TimeRules):
+    def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
+        return text_as_time(name)
 
 
 class SqlServerDialect(Dialect):
-    """Every comparison of text ignores spaces at its end."""
+    """Writes SQL Server's SQL."""
 
-    name = "tsql"
     default_schema = "dbo"
-    moments: ClassVar[Mapping[str, str]] = {}
-    _CASELESS = re.compile(r"(SQL_)?Latin1_General(_100|_CP1)?_CI_A[SI](_SC)?(_UTF8)?")
+    comparisons = _Comparisons()
+    conditions = _Conditions()
+    definitions = _Definitions()
+    times = _Times()
 
     def literal(self, text: str) -> str:
-        """A backslash before a line break would join the lines."""
+        """Write a string, split at each backslash before a line break, which would join the lines."""
         return "N" + super().literal(text).replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r")
 
     def _constant(self, value: Any) -> str:
@@ -39,22 +98,5 @@ class SqlServerDialect(Dialect):
     def _exactly(self, sql: str) -> str:
         return f"{sql} COLLATE Latin1_General_BIN2"
 
-    def kind(self, column: Column) -> Kind | None:
-        return None if column.source_type in ("smalldatetime", "text", "ntext") else super().kind(column)
 
-    def text_equality(self, column: Column) -> TextEquality | None:
-        if not column.collation or "_BIN2" in column.collation:
-            return PADDED
-        return TextEquality(True, True, "ascii") if self._CASELESS.fullmatch(column.collation) else None
-
-    def pads_values(self, column: Column) -> bool:
-        return column.source_type.startswith(("char", "nchar"))
-
-    def is_ascii(self, text: str) -> str:
-        return f"{text} NOT LIKE '%[^ -~]%'"
-
-    def ended(self, text: str) -> str:
-        return f"{text} + N'.'"
-
-
-DIALECT = SqlServerDialect()
+DIALECT = SqlServerDialect(SYNTAX)

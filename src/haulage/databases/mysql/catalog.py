@@ -11,6 +11,7 @@ from haulage import schema
 from haulage.databases import OWN_PREFIX
 from haulage.databases.mysql.charsets import is_exact
 from haulage.databases.mysql.connection import Connection, MysqlError, literal, quote
+from haulage.databases.mysql.dialect import KEY_PREFIX
 from haulage.databases.mysql.types import TEXTS, Spelled, typed_column
 from haulage.databases.rows import grouped
 from haulage.schema import (
@@ -30,7 +31,7 @@ from haulage.sql import Expr
 # By `is_mariadb`: the collation in which only the same text is equal. A column with no `collation` has it.
 EXACT_COLLATION = {True: "utf8mb4_nopad_bin", False: "utf8mb4_0900_bin"}
 # What a `Table` has no field for is a trait: one of these and a column's name.
-STAMPED, VIRTUAL, INVISIBLE, KEY_PREFIX = "ON UPDATE: ", "VIRTUAL: ", "INVISIBLE: ", "KEY PREFIX {}: "
+STAMPED, VIRTUAL, INVISIBLE = "ON UPDATE: ", "VIRTUAL: ", "INVISIBLE: "
 PREFIX = "prefix {}"  # the operator class of an index's term that takes the first characters only
 
 _RELATIONS = """

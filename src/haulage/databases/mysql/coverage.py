@@ -4,14 +4,17 @@ from haulage.coverage import ALL, Coverage
 from haulage.databases.coverage import Relations
 from haulage.databases.dialect import Fetch
 from haulage.databases.mysql.connection import literal
+from haulage.databases.mysql.syntax import SYNTAX
 
 _TYPE = "SELECT table_type FROM information_schema.tables WHERE {}"
 _DEFINITION = "SELECT view_definition FROM information_schema.views WHERE {}"  # empty without SHOW VIEW
 
 
 class MysqlRelations(Relations):
+    """Finds what MySQL's and MariaDB's tables and views stand for."""
+
     def __init__(self, fetch: Fetch) -> None:
-        super().__init__("mysql")
+        super().__init__(SYNTAX.name)
         self._fetch = fetch
 
     def named(self, name: tuple[str, ...]) -> Coverage:

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from haulage.databases.mysql.catalog import INVISIBLE, KEY_PREFIX, PREFIX, STAMPED, VIRTUAL
+from haulage.databases.mysql.catalog import INVISIBLE, PREFIX, STAMPED, VIRTUAL
 from haulage.databases.mysql.connection import literal, quote
+from haulage.databases.mysql.dialect import KEY_PREFIX
 from haulage.databases.mysql.types import Spelled
 from haulage.databases.target import Target
 from haulage.schema import Column, Index, IndexTerm, LeftOut, Table

@@ -1,33 +1,82 @@
 """MySQL's and MariaDB's SQL."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 
-from haulage.databases.dialect import EXACT, Dialect, Kind, TextEquality
+from haulage.databases.dialect import Dialect
+from haulage.databases.dialect.definitions import DefinitionRules
+from haulage.databases.dialect.times import DistinctValues, TimeRules
+from haulage.databases.mysql.comparisons import MysqlComparisons, MysqlConditions
+from haulage.databases.mysql.syntax import SYNTAX
 from haulage.schema import Column, Table
+from haulage.sql.tokens import tokenize
+
+KEY_PREFIX = "KEY PREFIX {}: "  # a trait, before a column's name: the primary key compares so much of it
+_TEXTS = ("varchar", "text", "mediumtext", "longtext")  # from small to large
+# MySQL orders dates field by field, so one like 2019-03-00 or 2019-02-31 comes just before the 1st of a month.
+_EXPORTED_TIME = """CASE WHEN {0} < '0001' THEN NULL ELSE coalesce(
+    TRY_CAST({0} AS TIMESTAMPTZ),
+    CAST(TRY_CAST({0}[1:4] || '-01-01' AS TIMESTAMP) - INTERVAL 1 {1} + to_months(
+        greatest(TRY_CAST({0}[6:7] AS INTEGER) - CASE WHEN {0}[9:10] = '00' THEN 1 ELSE 0 END, 0)
+    ) AS TIMESTAMPTZ)
+) END"""
+
+
+class _Definitions(DefinitionRules):
+    enforces_types = True
+    parents_need_unique_key = False
+    may_reuse_keys = False
+
+    def wider_type(self, old: str, new: str) -> str | None:
+        if old == new:
+            return new
+        if old.startswith("enum(") and new.startswith("enum("):
+            labels = dict.fromkeys([*_labels(new), *_labels(old)])
+            has_twins = len({label.casefold() for label in labels}) < len(labels)
+            return None if has_twins else f"enum({','.join(labels)})"
+        if old.startswith("set(") and new.startswith("set("):
+            # A set's value lists its labels in the order of the type.
+            return new if _labels(new)[: len(_labels(old))] == _labels(old) else None
+        old_family, new_family = self._family_and_size(old)[0], self._family_and_size(new)[0]
+        if old_family != new_family and old_family in _TEXTS and new_family in _TEXTS:
+            return new if _TEXTS.index(new_family) > _TEXTS.index(old_family) else None
+        return super().wider_type(old, new)
+
+    def key_prefixes(self, table: Table) -> dict[str, int]:
+        matches = (re.fullmatch(KEY_PREFIX.format(r"(\d+)") + "(.*)", trait) for trait in table.traits)
+        return {found[2]: int(found[1]) for found in matches if found and found[2] in table.key_columns}
+
+    def _family_and_size(self, source_type: str) -> tuple[str, float]:
+        return (source_type, math.inf) if source_type in _TEXTS else super()._family_and_size(source_type)
+
+
+def _labels(source_type: str) -> list[str]:
+    """List the labels of an enum or a set, as SQL literals."""
+    return [token.text for token in tokenize(source_type, SYNTAX.name) if token.kind == "string"]
+
+
+class _Times(TimeRules):
+    has_zero_dates = True
+
+    def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
+        return _EXPORTED_TIME.format(name, "DAY" if column.near == pa.date32() else "MICROSECOND")
 
 
 class MysqlDialect(Dialect):
-    name = "mysql"
-    moments: ClassVar[Mapping[str, str]] = {
-        "date": Dialect.moments["date"],
-        "timestamp": "CAST('{0:%Y-%m-%d %H:%M:%S}' AS datetime)",
-    }
-    # These take two texts of printable ASCII for equal just if they differ in case. Some languages' do not.
-    _CASELESS = re.compile(
-        r"(utf8mb4|utf8mb3|utf8|latin1|ascii)_(general|unicode|unicode_520|swedish|0900|uca1400)"
-        r"(_nopad)?(_ai|_as)?_ci"
-    )
-    _INTEGER = re.compile(r"(tiny|small|medium|big)?int(\(\d+\))?")
-    _TEXT = re.compile(r"varchar\(\d+\)|(tiny|medium|long)?text")
+    """Writes MySQL's and MariaDB's SQL."""
+
+    comparisons = MysqlComparisons()
+    conditions = MysqlConditions()
+    definitions = _Definitions()
+    times = _Times()
 
     def literal(self, text: str) -> str:
-        """Not for a session with NO_BACKSLASH_ESCAPES."""
+        """Write a string, for a session without NO_BACKSLASH_ESCAPES."""
         return "'" + text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\\0") + "'"
 
     def _constant(self, value: Any) -> str:
@@ -60,29 +109,5 @@ class MysqlDialect(Dialect):
     def _exactly_among(self, sql: str, texts: Iterable[str]) -> str:
         return f"{self._exactly(sql)} IN ({', '.join(self.value(text.encode()) for text in sorted(texts))})"
 
-    def kind(self, column: Column) -> Kind | None:
-        if pa.types.is_floating(column.type) and "," in column.source_type:
-            return None  # FLOAT(7,2) takes values that are near enough for equal
-        return super().kind(column)
 
-    def text_equality(self, column: Column) -> TextEquality | None:
-        if not column.collation:
-            return EXACT
-        pads = "_nopad" not in column.collation and "_0900" not in column.collation
-        if column.collation.endswith("_bin"):
-            return TextEquality(pads)
-        return TextEquality(pads, True, "ascii") if self._CASELESS.fullmatch(column.collation) else None
-
-    def _are_alike(self, ours: Column, theirs: Column, by_locale: bool) -> bool:
-        return super()._are_alike(self._widened(ours), self._widened(theirs), by_locale)
-
-    def is_ascii(self, text: str) -> str:
-        return f"{text} NOT REGEXP '[^ -~]'"
-
-    def _widened(self, column: Column) -> Column:
-        if self._TEXT.fullmatch(column.source_type):
-            return replace(column, source_type="text")
-        return replace(column, source_type="int") if self._INTEGER.fullmatch(column.source_type) else column
-
-
-DIALECT = MysqlDialect()
+DIALECT = MysqlDialect(SYNTAX)

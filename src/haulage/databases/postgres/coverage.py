@@ -1,16 +1,16 @@
-"""What PostgreSQL's views, partitions and inheritance, and its named types, mean for a table's coverage."""
+"""What PostgreSQL's views, partitions and inheritance mean for a table's coverage."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from haulage.coverage import ALL, Coverage
 from haulage.databases.coverage import Relations
 from haulage.databases.dialect import Fetch
+from haulage.databases.postgres.comparisons import ColumnTypes
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA
+from haulage.databases.postgres.syntax import SYNTAX
 from haulage.schema import Catalog, Column, Table, table_label
 from haulage.source import EXCLUDED
 from haulage.sql.names import literal, quote
@@ -25,63 +25,16 @@ FROM pg_inherits JOIN pg_class p ON p.oid = inhparent JOIN pg_namespace pn ON pn
 JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'f')
 """
-# Through JSON, since the columns that hold a locale differ between versions.
-_COLLATION = """CASE WHEN collname = 'default' THEN (
-    SELECT concat_ws(' ', 'deterministic', d ->> 'datlocprovider', d ->> 'datcollate', d ->> 'datctype',
-                     d ->> 'daticulocale', d ->> 'datlocale', d ->> 'daticurules')
-    FROM pg_database, to_jsonb(pg_database) d WHERE datname = current_database()
-) ELSE (
-    SELECT concat_ws(' ', CASE WHEN k ->> 'collisdeterministic' = 'false' THEN 'nondeterministic' ELSE 'deterministic' END,
-                     k ->> 'collprovider', k ->> 'collcollate', k ->> 'collctype',
-                     k ->> 'colliculocale', k ->> 'colllocale', k ->> 'collicurules')
-    FROM to_jsonb(pg_collation) k
-) END"""
-_COLLATIONS = f"SELECT DISTINCT {_COLLATION} FROM pg_collation WHERE collname = {{}}"
-_NAMED_TYPES = """
-SELECT format('%I.%I', nspname, typname), format_type(t.oid, NULL), format_type(nullif(typbasetype, 0), typtypmod),
-       (SELECT collname::text FROM pg_collation WHERE oid = typcollation),
-       (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
-        FROM pg_enum WHERE enumtypid = t.oid)
-FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace WHERE typtype IN ('d', 'e')
-"""
-
-
-class ColumnTypes:
-    """Spells out domains, enums and collations, so that two databases' columns can be compared."""
-
-    def __init__(self, fetch: Fetch) -> None:
-        self._fetch = fetch
-        self._collations: dict[str, str] = {}
-
-    def resolved(self, column: Column) -> Column:
-        source_type, collation = column.source_type, column.collation
-        while source_type in self._named:
-            base_type, own_collation, labels = self._named[source_type]
-            source_type, collation = base_type or _enum(labels or ""), collation or own_collation
-        described = self._described(collation or "default")
-        return Column(
-            column.name, column.type, source_type, form=column.form, near=column.near, collation=described
-        )
-
-    @cached_property
-    def _named(self) -> dict[str, Any]:
-        """By each spelling of a domain's or an enum's name."""
-        rows = [tuple(row) for row in self._fetch(_NAMED_TYPES)]
-        return {name: row[2:] for row in rows for name in row[:2]}
-
-    def _described(self, collation: str) -> str:
-        """Several schemas may each have a collation of the name."""
-        if collation not in self._collations:
-            found = sorted(row[0] for row in self._fetch(_COLLATIONS.format(literal(collation))))
-            self._collations[collation] = found[-1] if found else collation  # any nondeterministic one
-        return self._collations[collation]
 
 
 class PostgresRelations(Relations):
-    """Row security needs no check here: a read that a policy would filter fails."""
+    """Finds what PostgreSQL's tables and views stand for.
+
+    Row security needs no check here: a read that a policy would filter fails.
+    """
 
     def __init__(self, fetch: Fetch) -> None:
-        super().__init__("postgres")
+        super().__init__(SYNTAX.name)
         self._fetch, self._types = fetch, ColumnTypes(fetch)
 
     def named(self, name: tuple[str, ...]) -> Coverage:
@@ -117,16 +70,11 @@ class PostgresRelations(Relations):
 
     @cached_property
     def _children(self) -> dict[str, dict[str, bool]]:
-        """Each parent's children, and whether they are partitions."""
+        """Map each parent to its children, each with whether it is a partition."""
         children: dict[str, dict[str, bool]] = defaultdict(dict)
         for parent_namespace, parent, namespace, child, is_partition in self._fetch(_CHILDREN):
             children[_label(parent_namespace, parent)][_label(namespace, child)] = is_partition
         return children
-
-
-def _enum(labels: str) -> str:
-    """As a digest, since a manifest records it, and an enum may have many labels."""
-    return f"enum({hashlib.sha256(labels.encode()).hexdigest()[:16]})"
 
 
 def _label(namespace: str, name: str) -> str:

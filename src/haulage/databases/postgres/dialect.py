@@ -1,28 +1,102 @@
 """PostgreSQL's SQL."""
 
-import re
+import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
-from haulage.databases.dialect import EXACT, PADDED, Dialect, Fetch, Kind, TextEquality, kind_of
-from haulage.schema import Column, Table
+from haulage.databases.dialect import Dialect
+from haulage.databases.dialect.definitions import DefinitionRules
+from haulage.databases.dialect.nested import JsonSql, is_index
+from haulage.databases.dialect.times import DistinctValues, TimeRules
+from haulage.databases.postgres.comparisons import PostgresComparisons, PostgresConditions
+from haulage.databases.postgres.syntax import SYNTAX
+from haulage.schema import JSON, Column, Table
 from haulage.sql.conditions import any_of
+from haulage.sql.names import literal, quote
 
 _MOST_LIKES = 16  # each is tried in turn, where a list of equally long prefixes is one look-up
+_KEY_NAMES = """ARRAY(SELECT attname FROM unnest({0}key) WITH ORDINALITY u (number, place)
+    JOIN pg_attribute ON attrelid = {0}relid AND attnum = number ORDER BY place)"""
+# A table has neither the foreign keys of one that it inherits from, nor those of its partitions.
+_INHERITANCE = f"""
+WITH RECURSIVE line (heir, elder) AS (
+    SELECT inhrelid, inhparent FROM pg_inherits
+    UNION SELECT heir, inhparent FROM line JOIN pg_inherits ON inhrelid = elder
+), named AS (
+    SELECT c.oid, relispartition, json_build_array(nullif(nspname, 'public'), relname) AS name
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'f')
+)
+SELECT DISTINCT json_build_array(
+    CASE WHEN NOT h.relispartition THEN h.name END, e.name, p.name,
+    {_KEY_NAMES.format("con")}, {_KEY_NAMES.format("conf")}
+)::text AS tie
+FROM line JOIN named h ON h.oid = heir JOIN named e ON e.oid = elder
+LEFT JOIN pg_constraint ON contype = 'f' AND conparentid = 0
+                       AND conrelid = CASE WHEN h.relispartition THEN heir ELSE elder END
+LEFT JOIN named p ON p.oid = confrelid
+"""
+# DuckDB reads neither PostgreSQL's BC nor its highest years.
+_EXPORTED_TIME = """CASE WHEN {0} LIKE '% BC' THEN TIMESTAMPTZ '-infinity'
+    WHEN {0} IS NOT NULL THEN coalesce(TRY_CAST({0} AS TIMESTAMPTZ), TIMESTAMPTZ 'infinity') END"""
+_NUMBER = (
+    "CAST(substring(CAST(:a AS TEXT) FROM '^[+-]?[0-9]+[.]?[0-9]*$|^[+-]?[0-9.]+e[+-]?[0-9]+$') AS NUMERIC)"
+)
+
+
+class _Definitions(DefinitionRules):
+    enforces_types = True
+    spells_names_alike = True
+    identity_needs_key = False
+    may_reuse_keys = False
+    inheritance_query = _INHERITANCE
+
+    def document_table(self, table: Table, key: str, document: str) -> Table:
+        """jsonb would respell each document, and a locale's collation makes the key several times slower."""
+        columns = [replace(table.column(key), source_type="text", collation="C")]
+        if table.column(document).type == JSON:
+            columns.append(replace(table.column(document), source_type="json"))
+        return replace(table.widened(columns), dialect=SYNTAX.name)
+
+    def _family_and_size(self, source_type: str) -> tuple[str, float]:
+        if source_type in ("text", "character varying"):
+            return "character varying", math.inf
+        return super()._family_and_size(source_type)
+
+
+class _Times(TimeRules):
+    def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
+        return _EXPORTED_TIME.format(name)
+
+
+class _Json(JsonSql):
+    array_items = "LATERAL jsonb_array_elements(CASE WHEN jsonb_typeof(:a) = 'array' THEN :a END)"
+    conversions = {  # noqa: RUF012
+        "to_string": "CAST(:a AS TEXT)",
+        "to_bigint": f"CAST(trunc({_NUMBER}) AS BIGINT)",
+        "to_double": f"CAST({_NUMBER} AS DOUBLE PRECISION)",
+    }
+    exact_number = _NUMBER
+    group_key = "NULLIF(:a, 'null')"
+    constructors = ("jsonb_build_array", "jsonb_build_object")
+    has_time_types = True
+
+    def field(self, column: str, steps: Sequence[str], as_text: bool) -> str:
+        # Only to_jsonb takes an array, and only a cast reads text as JSON.
+        whole = f"CAST({column} AS JSONB)" if steps and not is_index(steps[0]) else f"to_jsonb({column})"
+        path = "{" + ",".join(map(quote, steps)) + "}"
+        return f"({whole} {'#>>' if as_text else '#>'} {literal(path)})"
 
 
 class PostgresDialect(Dialect):
-    name = "postgres"
+    """Writes PostgreSQL's SQL."""
+
     default_schema = "public"
-    lowers_only_ascii = True
-    _TEXT = re.compile(r"text|name|character varying(\(\d+\))?")
-    _PADDED = re.compile(r"bpchar|character\(\d+\)")
-    _INTEGER = re.compile(r"smallint|integer|bigint")
-    # As `resolved` spells a collation, or by the names that initdb gives.
-    _DETERMINISTIC = re.compile(
-        r"deterministic .*|default|C|POSIX|ucs_basic|unicode|pg_c_utf8|(C|[a-z]{2,3}_[A-Z]{2})(\.[\w-]+)?|.*-x-icu"
-    )
-    _TURKISH = re.compile(r"\b(tr|az)(\b|_)")  # where I is not the capital of i
+    comparisons = PostgresComparisons()
+    conditions = PostgresConditions()
+    definitions = _Definitions()
+    times = _Times()
+    json = _Json()
 
     def _constant(self, value: Any) -> str:
         return f"'\\x{value.hex()}'" if isinstance(value, bytes) else super()._constant(value)
@@ -62,50 +136,5 @@ class PostgresDialect(Dialect):
     def _exactly(self, sql: str) -> str:
         return f'CAST({sql} AS text) COLLATE "C"'
 
-    def resolved(self, columns: Sequence[Column], fetch: Fetch) -> list[Column]:
-        from haulage.databases.postgres.coverage import ColumnTypes
 
-        return list(map(ColumnTypes(fetch).resolved, columns))
-
-    def kind(self, column: Column) -> Kind | None:
-        if column.source_type.rpartition(".")[2] == "citext":
-            return "text"
-        if column.form == "native":
-            return kind_of(column.type)
-        return kind_of(column.near) if column.near else None
-
-    def text_equality(self, column: Column) -> TextEquality | None:
-        if not self._is_deterministic(column):
-            return None
-        if column.form != "native":  # citext
-            is_turkish = self._TURKISH.search(column.collation or "")
-            return None if is_turkish else TextEquality(folds_case=True, holds_for="ascii")
-        if self.pads_values(column):
-            return PADDED
-        if self._TEXT.fullmatch(column.source_type) or column.source_type.startswith("enum("):
-            return EXACT
-        return TextEquality(holds_for="unpadded")  # an enum, or a domain, which may be over char(n)
-
-    def pads_values(self, column: Column) -> bool:
-        return bool(self._PADDED.fullmatch(column.source_type))
-
-    def _are_alike(self, ours: Column, theirs: Column, by_locale: bool) -> bool:
-        if self._family(ours) != self._family(theirs):
-            return False
-        if by_locale and self.kind(ours) in ("text", None):  # with no collation, it is the database's own
-            return bool(ours.collation) and ours.collation == theirs.collation
-        return ours.collation == theirs.collation or all(map(self._is_deterministic, (ours, theirs)))
-
-    def is_ascii(self, text: str) -> str:
-        return f"{text} !~ '[^ -~]'"
-
-    def _family(self, column: Column) -> str:
-        if self._TEXT.fullmatch(column.source_type):
-            return "text"
-        return "integer" if self._INTEGER.fullmatch(column.source_type) else column.source_type
-
-    def _is_deterministic(self, column: Column) -> bool:
-        return bool(self._DETERMINISTIC.fullmatch(column.collation or "default"))
-
-
-DIALECT = PostgresDialect()
+DIALECT = PostgresDialect(SYNTAX)

@@ -1,6 +1,5 @@
 """How SQLite stores each type, and what a column's affinity would change."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from haulage.arrow.parse import parse_each
 from haulage.arrow.text import to_text
 from haulage.databases import coercion as rules
 from haulage.databases.coercion import ColumnCoercion, Rule
+from haulage.databases.sqlite.comparisons import affinity as affinity
 from haulage.databases.sqlite.values import EXACT_DIGITS, declared_type, moment_text
 from haulage.schema import JSON, TEXT, Column, type_name
 
@@ -23,12 +23,6 @@ UNTAGGED = (
     "CASE WHEN typeof({0}) <> 'blob' THEN {0} WHEN substr({0}, 1, 1) = X'74' THEN CAST(substr({0}, 2) AS TEXT) "
     "ELSE substr({0}, 2) END"
 )
-
-
-def affinity(declared: str) -> str:
-    name = declared.upper()
-    kinds = {"integer": "INT", "text": "CHAR|CLOB|TEXT", "none": "BLOB|^$|^ANY$", "real": "REAL|FLOA|DOUB"}
-    return next((kind for kind, pattern in kinds.items() if re.search(pattern, name)), "numeric")
 
 
 def column_for(column: Column) -> Column:

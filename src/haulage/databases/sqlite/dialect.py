@@ -1,21 +1,53 @@
 """SQLite's SQL."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
-from haulage.databases.dialect import EXACT, PADDED, Dialect, Kind, TextEquality
-from haulage.databases.sqlite import coercion as slots
+from haulage.databases.dialect import Dialect
+from haulage.databases.dialect.definitions import DefinitionRules
+from haulage.databases.dialect.nested import JsonSql
+from haulage.databases.sqlite.comparisons import SqliteComparisons, SqliteConditions
+from haulage.databases.sqlite.syntax import SYNTAX
+from haulage.databases.sqlite.times import SqliteTimes
 from haulage.schema import Column, Table
 
+_NUMBER = "CASE WHEN CAST(:a AS REAL) = :a OR CAST(:a AS INTEGER) = :a THEN :a END"
 
-def affinity(column: Column) -> str:
-    return slots.affinity(column.source_type)
+
+class _Definitions(DefinitionRules):
+    allows_untyped_columns = True
+    qualifies_columns = True
+    sequence_names_are_sql = False  # a counter has the name of its table
+    parents_need_unique_key = False
+    identity_needs_key = False
+    counter_traits = frozenset({"AUTOINCREMENT"})
+
+    def why_keys_reused(self, table: Table) -> str | None:
+        if "AUTOINCREMENT" in table.traits:
+            return None
+        return "SQLite reuses the ids of deleted rows in a table with no AUTOINCREMENT"
+
+
+class _Json(JsonSql):
+    array_items = "json_each(CASE WHEN json_type(:a) = 'array' THEN :a END)"
+    conversions = {  # noqa: RUF012
+        "to_string": "CAST(:a AS TEXT)",
+        "to_bigint": f"CAST({_NUMBER} AS INTEGER)",
+        "to_double": f"CAST({_NUMBER} AS REAL)",
+    }
+    exact_number = f"CAST({_NUMBER} AS NUMERIC)"
+    items_are_values = True
+    like_ignores_case = True
 
 
 class SqliteDialect(Dialect):
-    name = "sqlite"
-    moments: ClassVar[Mapping[str, str]] = {"date": "'{0:%Y-%m-%d}'", "timestamp": "'{0:%Y-%m-%d %H:%M:%S}'"}
-    lowers_only_ascii = True
+    """Writes SQLite's SQL."""
+
+    comparisons = SqliteComparisons()
+    conditions = SqliteConditions()
+    definitions = _Definitions()
+    times = SqliteTimes()
+    json = _Json()
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, int | float):
@@ -35,9 +67,11 @@ class SqliteDialect(Dialect):
         alike: bool = True,
     ) -> str:
         ours, theirs = list(map(self.quote, columns)), list(map(self.quote, other_columns))
-        if not alike:  # with a +, the child's values take the parent's affinity
-            of_child = theirs if upward else ours
-            of_child[:] = [f"+{name}" for name in of_child]
+        # With a +, the child's values take the parent's affinity.
+        if not alike and upward:
+            theirs = [f"+{name}" for name in theirs]
+        elif not alike:
+            ours = [f"+{name}" for name in ours]
         if not upward:  # a foreign key compares by its parent's collation
             collations = (other.column(name).collation or "BINARY" for name in other_columns)
             ours = [f"{name} COLLATE {self.quote(kind)}" for name, kind in zip(ours, collations, strict=True)]
@@ -49,28 +83,5 @@ class SqliteDialect(Dialect):
     def _exactly(self, sql: str) -> str:
         return f"{sql} COLLATE BINARY"
 
-    def kind(self, column: Column) -> Kind | None:
-        """Times and UUIDs are held as text, and compare as text."""
-        kind = super().kind(column)
-        if kind == "number":
-            return None if affinity(column) in ("text", "none") else kind
-        return kind and "text"
 
-    def text_equality(self, column: Column) -> TextEquality | None:
-        known = {"BINARY": EXACT, "RTRIM": PADDED, "NOCASE": TextEquality(folds_case=True)}
-        return known.get(self._collation(column))
-
-    def converts_digits(self, column: Column) -> bool:
-        return affinity(column) != "text"
-
-    def _are_alike(self, ours: Column, theirs: Column, by_locale: bool) -> bool:
-        return affinity(ours) == affinity(theirs) and self._collation(ours) == self._collation(theirs)
-
-    def is_ascii(self, text: str) -> str:
-        return f"{text} NOT GLOB '*[^ -~]*'"
-
-    def _collation(self, column: Column) -> str:
-        return (column.collation or "BINARY").upper()
-
-
-DIALECT = SqliteDialect()
+DIALECT = SqliteDialect(SYNTAX)

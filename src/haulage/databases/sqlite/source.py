@@ -13,6 +13,7 @@ import pyarrow as pa
 from haulage.coverage import Coverage
 from haulage.databases.sqlite import stored
 from haulage.databases.sqlite.catalog import list_relations, read_catalog, with_true_key
+from haulage.databases.sqlite.comparisons import backticked
 from haulage.databases.sqlite.connection import connect, explained, has_log, path_of, remove_log
 from haulage.databases.sqlite.coverage import SqliteRelations
 from haulage.databases.sqlite.sharing import read_sharing
@@ -23,7 +24,7 @@ from haulage.errors import DataError
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, Table
 from haulage.source import BATCH_BYTES, Scan, SchemaWidened, Sharing, choose
-from haulage.sql.names import quote, requoted
+from haulage.sql.names import quote
 
 _MOST_VALUES = 1 << 16  # in a batch, since each is a Python object for a moment
 _STEP_ROWS, _MOST_BYTES = 32, 8 * BATCH_BYTES
@@ -99,7 +100,7 @@ class SqliteSource:
     def _describe(self, name: str, query: str) -> Table:
         """A view is the only way to learn the declared types of a query's columns."""
         self.connection.execute(f"CREATE TEMP VIEW {_QUERY_VIEW} AS {query}")
-        self.connection.execute(f"EXPLAIN {requoted(query, '`')}")  # refuses a quoted misspelling
+        self.connection.execute(f"EXPLAIN {backticked(query)}")  # refuses a quoted misspelling
         described = self.connection.execute(f"SELECT name, type FROM pragma_table_info('{_QUERY_VIEW}')")
         columns = tuple(Column(column, declared_type(declared), declared) for column, declared in described)
         return Table(name, columns, dialect="sqlite", kind="query", query=query)
@@ -120,7 +121,7 @@ class SqliteSource:
     def _refuse_quoted_misspelling(self, table: Table, origin: str, where: str) -> None:
         """SQLite takes an unknown "name" for a string, and would match no row or all. `name` is strict."""
         with explained(f"reading {table.label}"):
-            self.connection.execute(f"EXPLAIN {select_sql(table, origin, requoted(where, '`'))}")
+            self.connection.execute(f"EXPLAIN {select_sql(table, origin, backticked(where))}")
 
     def _refuse_broken_utf16(self, table: Table, sql: str) -> None:
         """SQLite would join half of a surrogate pair with the next character, as it converts to UTF-8."""

@@ -8,6 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from haulage.databases.sqlite import coercion as slots
+from haulage.databases.sqlite.comparisons import affinity
 from haulage.databases.sqlite.values import text_or_broken, to_array
 from haulage.databases.stored import Storage
 from haulage.schema import TEXT, Column
@@ -26,11 +27,11 @@ def storage(column: Column, held: Column, given: Column, same_dialect: bool) -> 
 
 
 def _read_back(sent: Column, held: Column, values: pa.Array) -> pa.Array:
-    affinity = slots.affinity(sent.source_type)
+    kind = affinity(sent.source_type)
     value = slots.UNTAGGED.format("?1") if sent.form == "literal" else "?1"
     with closing(sqlite3.connect(":memory:")) as database:
         database.text_factory = text_or_broken
-        database.execute(f"CREATE TABLE trial (value {'' if affinity == 'none' else affinity})")
+        database.execute(f"CREATE TABLE trial (value {'' if kind == 'none' else kind})")
         database.executemany(f"INSERT INTO trial VALUES ({value})", zip(slots.stored_values(values, sent)))
         stored = [row[0] for row in database.execute("SELECT value FROM trial ORDER BY rowid")]
     if (array := to_array(stored, held)) is None:

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from haulage.coverage import ALL, Coverage, mixed
-from haulage.databases import back_end_of
+from haulage.databases import back_end_of, database_file, dialect_at
+from haulage.databases.dialect import dialect_of
 from haulage.databases.target import Address
 from haulage.documents.from_rows import make_documents
 from haulage.documents.sinks.result import DocumentsResult
@@ -109,8 +110,8 @@ def _into_table(load: Load, selected: ReadPlan, context: Context) -> Result:
     )
     if _makes_table(load, table):  # with room for what a later load may bring
         table = table.widened(Column(name, JSON) for name in (COLLECTIONS, PERMISSIONS))
-    if back_end_of(load.target) == "postgres":
-        table = _for_postgres(table)
+    if dialect := dialect_at(load.target):
+        table = dialect_of(dialect).definitions.document_table(table, URI, DOC)
     coverage = _coverage(selected, table)
     rows = replace(reshaped(documents, table.columns), table=table)
     for feed in selected.tables:
@@ -118,7 +119,7 @@ def _into_table(load: Load, selected: ReadPlan, context: Context) -> Result:
             rows = lacking(rows, partial_names(feed.table()))
     if _partial_value(selected):
         rows = lacking(rows, [DOC])
-    if back_end_of(read.source) == "sqlite":
+    if database_file(read.source):
         selected.source.close()  # it may be the target itself
     source = ScanSource(rows, stands_for=coverage)
     catalog = replace(source.catalog(), left_out=tuple(selected.catalog.unread))
@@ -155,11 +156,3 @@ def _makes_table(load: Load, table: Table) -> bool:
     with closing(Address(load.target, load.timeout, dry_run=True).open()) as target:
         target.lock(placed := [target.placed(table)])
         return target.describe(placed) == [None]
-
-
-def _for_postgres(table: Table) -> Table:
-    """jsonb would respell each document, and a locale's collation makes the key several times slower."""
-    columns = [replace(table.column(URI), source_type="text", collation="C")]
-    if table.column(DOC).type == JSON:
-        columns.append(replace(table.column(DOC), source_type="json"))
-    return replace(table.widened(columns), dialect="postgres")

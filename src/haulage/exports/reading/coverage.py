@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from haulage.coverage import Coverage
 from haulage.databases import back_end_of
+from haulage.databases.dialect import dialect_of
 from haulage.exports.manifest import Manifest, TableEntry
 from haulage.plan.coverage import recorded_coverage
 
@@ -32,6 +33,7 @@ def _derived(manifest: Manifest, entry: TableEntry) -> Coverage:
         return coverage.forgotten("a file or a sheet was left out")
     if manifest.snapshot.get("engine") == "MarkLogic" and table.name != "documents":
         return coverage.forgotten("a collection has only some of the documents")
-    if table.dialect == "postgres" and left_out & {"table", "inheritance"}:  # one of those may be its parent
+    may_inherit = dialect_of(table.dialect).definitions.inheritance_query is not None
+    if may_inherit and left_out & {"table", "inheritance"}:  # one of those may be its parent
         return replace(coverage, only_as=table.label)
     return coverage

@@ -2,15 +2,17 @@
 
 The check reads tokens, and accepts only what every engine splits into the same ones: no comments,
 escape strings or dollar quotes. What passes is one expression, with balanced brackets, that calls
-only the functions listed here. A subquery must also parse as a plain SELECT over tables.
+only the functions that its dialect lists. A subquery must also parse as a plain SELECT over tables.
 """
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError
 from haulage.schema import Catalog, Table
+from haulage.sql.syntax import HarmlessSql, Syntax, syntax_of
 
 _SYNTAX = """
     all and any array as between by case cast collate distinct else escape except exists filter from glob having
@@ -21,26 +23,7 @@ _TYPES = """
     binary bit char character datetime datetime2 datetimeoffset dec decimal float interval nchar numeric nvarchar
     time timestamp timestamptz varbinary varchar varying
 """
-_FUNCTIONS = """
-    abs acos age array_agg array_length array_lower array_ndims array_position array_to_string array_upper ascii asin
-    atan atan2 avg bit_length bool_and bool_or btrim cardinality cbrt ceil ceiling char_length character_length
-    charindex chr clock_timestamp coalesce concat concat_ws contains convert cos count curdate current_date
-    current_time current_timestamp curtime datalength date date_add date_bin date_format date_part date_sub date_trunc
-    dateadd datediff datepart daterange day decode degrees dense_rank div encode ends_with epoch exp extract floor
-    gen_random_uuid getdate getutcdate greatest hex hour if ifnull iif initcap instr int4range int8range isempty
-    isfinite isjson isnull json json_array json_array_length json_build_array json_build_object json_extract
-    json_extract_path_text json_object json_type json_typeof json_unquote json_valid json_value jsonb_array_length
-    jsonb_build_array jsonb_build_object jsonb_extract_path_text jsonb_typeof julianday lag lcase lead least left len
-    length ln localtime localtimestamp locate log log10 log2 lower lower_inc lower_inf ltrim make_date make_interval
-    make_time make_timestamp max md5 min minute mod month newid newsequentialid now nullif num_nonnulls num_nulls
-    numrange octet_length overlay pi position pow power quarter quote radians rand random rank regexp_like
-    regexp_matches regexp_replace replace reverse right round row_number rtrim scale second setweight sha256 sign sin
-    split_part sqrt starts_with statement_timestamp strftime string_agg string_to_array strpos substr substring sum
-    sysdatetime sysdatetimeoffset sysutcdatetime tan timezone to_char to_date to_hex to_json to_jsonb to_number
-    to_timestamp to_tsvector total transaction_timestamp translate trim trunc try_cast tsrange tstzrange typeof ucase
-    unicode unixepoch upper upper_inc upper_inf utc_timestamp uuid uuid_generate_v4 uuidv4 uuidv7 week year
-"""
-_CALLABLE = frozenset((_SYNTAX + _TYPES + _FUNCTIONS).split())
+_BEFORE_BRACKETS = frozenset((_SYNTAX + _TYPES).split())  # these are no functions
 _FORBIDDEN = frozenset(
     """alter attach call copy create declare delete drop exec execute grant insert into lateral lock merge next
     openquery openrowset pragma procedure recursive returning revoke set shutdown table truncate update waitfor""".split()  # noqa: SIM905
@@ -54,16 +37,9 @@ _ACTIONS = ("NO ACTION", "RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT")
 _LONGEST = 16 << 20
 _SHOWN = 400
 
-_QUOTED = r'"(?:[^"\0]|"")*"'
-_NAMES = {
-    "mysql": r"`(?:[^`\0]|``)*`|\"[^\"\\\0]*\"",
-    "tsql": rf"{_QUOTED}|\[(?:[^\]\0]|\]\])*\]",
-    "sqlite": rf"{_QUOTED}|`(?:[^`\0]|``)*`|\[[^\]\0]*\]",
-}
 _LATER__WORDS = (
     "precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to|unsigned|zerofill"
 )
-_SQLITE_CONSTRAINTS = "as|check|collate|constraint|default|generated|not|null|primary|references|unique"
 
 
 class _Harmful(Exception):
@@ -92,11 +68,12 @@ def vet_definitions(catalog: Catalog, dialect: str) -> None:
         ]
         pieces += [("default", f"the default of {domain.name}", domain.default)]
         pieces += [("expression", f"a check of {domain.name}", check.sql) for check in domain.checks]
-    for sequence in catalog.sequences if dialect != "sqlite" else ():  # there its name is only a table's
-        pieces += [
-            ("name", "the name of a sequence", sequence.name),
-            ("type", "the type of a sequence", sequence.type),
-        ]
+    if dialect_of(dialect).definitions.sequence_names_are_sql:
+        for sequence in catalog.sequences:
+            pieces += [
+                ("name", "the name of a sequence", sequence.name),
+                ("type", "the type of a sequence", sequence.type),
+            ]
     for kind, what, sql in pieces:
         if sql:
             _require(objection(sql, dialect, kind), what, sql)
@@ -104,13 +81,15 @@ def vet_definitions(catalog: Catalog, dialect: str) -> None:
 
 def objection(sql: str, dialect: str, kind: str) -> str | None:
     """Why a name, type, expression, default, filter or query is not plainly harmless."""
+    syntax = syntax_of(dialect)
+    rules = syntax.harmless
     if len(sql) > _LONGEST:
         return "is too long to check"
     if kind in ("name", "type"):
-        return None if re.fullmatch(_pattern(kind, dialect), sql, re.IGNORECASE) else f"is more than a {kind}"
+        return None if re.fullmatch(_pattern(kind, rules), sql, re.IGNORECASE) else f"is more than a {kind}"
     try:
-        if _check_tokens(list(_tokens(sql, dialect)), kind) or kind == "query":
-            _check_query(sql if kind == "query" else f"SELECT 1 WHERE ({sql}\n)", dialect)
+        if _check_tokens(list(_tokens(sql, rules)), kind, rules) or kind == "query":
+            _check_query(sql if kind == "query" else f"SELECT 1 WHERE ({sql}\n)", syntax)
     except _Harmful as harm:
         return str(harm)
     return None
@@ -137,28 +116,23 @@ def _table_sql(table: Table) -> Iterator[tuple[str, str, str | None]]:
             yield "expression", f"the index {index.name!r}", sql
 
 
-def _string(dialect: str) -> str:
-    """In MySQL a backslash escapes, or not, by a setting. Only a pair of them ends alike in both."""
-    return r"'(?:[^'\\\0]|''|\\[^'\0])*'" if dialect == "mysql" else r"'(?:[^'\0]|'')*'"
-
-
-def _pattern(kind: str, dialect: str) -> str:
-    name = rf"(?:{_NAMES.get(dialect, _QUOTED)}|{_WORD})"
+def _pattern(kind: str, rules: HarmlessSql) -> str:
+    name = rf"(?:{rules.quoted}|{_WORD})"
     if kind == "name":
         return rf"{name}(?:\.{name})?"
-    item = rf"\s*(?:[+-]?\d+|{_string(dialect) if dialect == 'mysql' else _WORD})\s*"
+    item = rf"\s*(?:[+-]?\d+|{rules.string if rules.types_list_strings else _WORD})\s*"
     modifiers = rf"(?:\s*\({item}(?:,{item})*\))?"
-    if dialect == "sqlite":
-        word = rf"(?!(?:{_SQLITE_CONSTRAINTS})\b){_WORD}"
+    if rules.constraint_words:
+        word = rf"(?!(?:{'|'.join(sorted(rules.constraint_words))})\b){_WORD}"
         return rf"{word}(?:\s+{word})*{modifiers}(?:\s?\[\d*\])?"
     later = rf"(?: (?:{_LATER__WORDS}))*"
     return rf"{name}(?:\.{name})?{later}{modifiers}{later}(?:\[\])*"
 
 
-def _tokens(sql: str, dialect: str) -> Iterator[tuple[str, str]]:
-    marks = r"(?!--|/\*)[-+*/<>=~!%^&|?:,.()\[\]]" + ("" if dialect in ("mysql", "tsql") else "|[@#]")
+def _tokens(sql: str, rules: HarmlessSql) -> Iterator[tuple[str, str]]:
+    marks = r"(?!--|/\*)[-+*/<>=~!%^&|?:,.()\[\]" + re.escape(rules.operator_marks) + "]"
     token = re.compile(
-        rf"[ \t\r\n]+|(?P<string>(?:[xXnNbB]|_utf8\w*)?{_string(dialect)})|(?P<name>{_NAMES.get(dialect, _QUOTED)})"
+        rf"[ \t\r\n]+|(?P<string>(?:[xXnNbB]|_utf8\w*)?{rules.string})|(?P<name>{rules.quoted})"
         rf"|(?P<number>(?:0x[0-9a-fA-F]+|[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?)(?![\w$]))"
         rf"|(?P<word>{_WORD})(?![\w$']|&['\"])|(?P<mark>{marks})"
     )
@@ -171,7 +145,7 @@ def _tokens(sql: str, dialect: str) -> Iterator[tuple[str, str]]:
         position = found.end()
 
 
-def _check_tokens(tokens: list[tuple[str, str]], kind: str) -> bool:
+def _check_tokens(tokens: list[tuple[str, str]], kind: str, rules: HarmlessSql) -> bool:
     """Whether there is a subquery."""
     opened: list[str] = []
     has_query = False
@@ -180,8 +154,13 @@ def _check_tokens(tokens: list[tuple[str, str]], kind: str) -> bool:
         padded, padded[1:], padded[2:], padded[3:], strict=False
     ):
         if sort in ("word", "name") and after == "(":
-            is_own = before != "." or earlier == "pg_catalog" or text == "uuid_generate_v4"  # an extension's
-            is_known = text.strip('"') in _CALLABLE or (kind == "default" and text == "nextval")
+            is_own = before != "." or earlier == rules.system_schema or text in rules.extension_functions
+            name = text.strip('"')
+            is_known = (
+                name in rules.functions
+                or name in _BEFORE_BRACKETS
+                or (kind == "default" and text == "nextval")
+            )
             if not (is_own and is_known):
                 raise _Harmful(f"calls {text}, which is not known to be harmless")
         elif (
@@ -191,7 +170,7 @@ def _check_tokens(tokens: list[tuple[str, str]], kind: str) -> bool:
             and (kind == "query" or text not in ("next", "call"))
         ):
             raise _Harmful(f"has the word {text.upper()}")
-        # To PostgreSQL, (5).pg_sleep is a call.
+        # To some servers, (5).f is a call of f.
         elif text == "." and before_sort not in ("word", "name") and not after[:1].isdigit():
             raise _Harmful("selects a field, which may be a function")
         elif sort == "mark" and text in "([":
@@ -209,12 +188,14 @@ def _check_tokens(tokens: list[tuple[str, str]], kind: str) -> bool:
     return has_query
 
 
-def _check_query(sql: str, dialect: str) -> None:
+def _check_query(sql: str, syntax: Syntax) -> None:
     import sqlglot
     from sqlglot import exp
 
+    if not syntax.parser:
+        raise _Harmful("cannot be read as a plain query")
     try:
-        tree: Any = sqlglot.parse_one(sql, dialect=dialect)
+        tree: Any = sqlglot.parse_one(sql, dialect=syntax.parser)
     except (sqlglot.errors.SqlglotError, ValueError, RecursionError):
         raise _Harmful("cannot be read as a plain query") from None
     if not isinstance(tree, exp.Query) or tree.find(exp.Lock, exp.Into, exp.Command):
@@ -222,7 +203,7 @@ def _check_query(sql: str, dialect: str) -> None:
     for origin in tree.find_all(exp.From, exp.Join):
         source = origin.this  # in FROM, a function's result can have any other function applied by name
         is_table = isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier)
-        if is_table and dialect == "postgres" and not (source.db or source.this.quoted):
+        if is_table and syntax.harmless.calls_without_brackets and not (source.db or source.this.quoted):
             is_table = not _BARE_CALL.fullmatch(source.name)  # FROM current_user is a call
         is_query = isinstance(source, exp.Subquery) and isinstance(source.unnest(), exp.Query)
         if not (is_table or is_query or isinstance(source, exp.Values)):

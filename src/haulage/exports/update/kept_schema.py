@@ -8,12 +8,14 @@ known to meet, and any change that is not understood here is refused.
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from haulage.databases.dialect import dialect_of
+from haulage.databases.dialect.definitions import DefinitionRules
 from haulage.errors import DataError
 from haulage.exports.manifest import Manifest
-from haulage.exports.update.kept_types import wider_type
 from haulage.exports.update.span import ELSEWHERE
 from haulage.privacy.withheld import types_of
 from haulage.schema import Check, Column, Domain, ForeignKey, Index, Key, LeftOut, Sequence, Table
+from haulage.sql.syntax import OWN_DIALECT
 
 Columns = tuple[str, ...]
 _REASON = "rows that were kept from earlier updates may not meet it"
@@ -44,9 +46,10 @@ def fit_schema(manifest: Manifest, earlier: Manifest, repeated: Mapping[str, Col
     )
     used = types_of((column for label in repeated for column in before[label].columns), earlier.catalog)
     old_domains = {domain.name: domain for domain in earlier.domains if domain.name in used}
+    dialect = next((table.dialect for table in before.values() if table.dialect != OWN_DIALECT), OWN_DIALECT)
     domains = []
     for domain in manifest.domains:
-        fitted = _fitted_domain(domain, old_domains.get(domain.name, domain))
+        fitted = _fitted_domain(domain, old_domains.get(domain.name, domain), dialect_of(dialect).definitions)
         _list_lost(manifest, domain.name, _domain_constraints(domain), _domain_constraints(fitted))
         domains.append(fitted)
     manifest.domains = tuple(domains)
@@ -81,10 +84,11 @@ def _list_lost(manifest: Manifest, owner: str, before: list[str], after: list[st
 
 def _fitted(table: Table, old: Table, repeated: Collection[Columns]) -> Table:
     """With only the constraints that the kept rows were held to as well."""
-    if traits := (set(table.traits) ^ set(old.traits)) - {"AUTOINCREMENT"}:
+    rules = dialect_of(table.dialect).definitions
+    if traits := (set(table.traits) ^ set(old.traits)) - rules.counter_traits:
         raise _changed(f"{table.label} ({', '.join(sorted(traits))})")
     is_same_key = table.key_columns == old.key_columns
-    needs_key = table.traits or (table.dialect == "mysql" and any(c.identity for c in table.columns))
+    needs_key = table.traits or (rules.identity_needs_key and any(c.identity for c in table.columns))
     if table.primary_key and needs_key and not is_same_key:
         raise _changed(f"the primary key of {table.label}")
     unique = {old.key_columns, *(key.columns for key in old.unique_keys)}
@@ -103,7 +107,7 @@ def _fitted(table: Table, old: Table, repeated: Collection[Columns]) -> Table:
 
 def _fitted_column(column: Column, old: Column, table: Table) -> Column:
     name = f"{table.label}.{column.name}"
-    source_type = wider_type(old.source_type, column.source_type, table.dialect)
+    source_type = dialect_of(table.dialect).definitions.wider_type(old.source_type, column.source_type)
     if source_type is None:
         raise _changed(f"the type of {name} ({old.source_type}, now {column.source_type})")
     if column.collation != old.collation:
@@ -154,8 +158,8 @@ def _fitted_indexes(
         yield replace(index, unique=index.unique and (was_unique or is_implied))
 
 
-def _fitted_domain(domain: Domain, old: Domain) -> Domain:
-    base_type = wider_type(old.base_type, domain.base_type, "postgres")
+def _fitted_domain(domain: Domain, old: Domain, rules: DefinitionRules) -> Domain:
+    base_type = rules.wider_type(old.base_type, domain.base_type)
     if base_type is None:
         raise _changed(f"the domain {domain.name}")
     checks = _shared_checks(domain.checks, old.checks)

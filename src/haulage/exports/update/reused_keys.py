@@ -1,7 +1,6 @@
 """Refuses an update of one span in which a new row may have taken the key of a kept one."""
 
 import heapq
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers
 from haulage.arrow.masks import as_mask
+from haulage.databases.dialect import dialect_of
 from haulage.errors import DataError
 from haulage.execution.spill import spool
 from haulage.exports.update.kept_schema import has_gone_back
@@ -117,8 +117,8 @@ class KeyReuse:
 
     def _why_reused(self, table: Table) -> str | None:
         """For a counter that is no lower than it was."""
-        if table.dialect == "sqlite" and "AUTOINCREMENT" not in table.traits:
-            return "SQLite reuses the ids of deleted rows in a table with no AUTOINCREMENT"
+        if why := dialect_of(table.dialect).definitions.why_keys_reused(table):
+            return why
         return "its sequence cycles" if self._cycles(table) else None
 
     def _cycles(self, table: Table) -> bool:
@@ -173,13 +173,8 @@ def _counter(label: str, column: Column, catalog: Catalog) -> Counter | None:
 
 
 def refuse_shared_prefixes(feed: TablePlan, held: Table, staying: Scan, new: Scan) -> None:
-    """MySQL's primary key may compare only the start of a column. `staying` are the export's rows that stay."""
-    if held.dialect != "mysql":
-        return
-    from haulage.databases.mysql.catalog import KEY_PREFIX
-
-    matches = (re.fullmatch(KEY_PREFIX.format(r"(\d+)") + "(.*)", trait) for trait in held.traits)
-    lengths = {found[2]: int(found[1]) for found in matches if found and found[2] in held.key_columns}
+    """A primary key may compare only the start of a column. `staying` are the export's rows that stay."""
+    lengths = dialect_of(held.dialect).definitions.key_prefixes(held)
     if not lengths:
         return
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from haulage.databases.dialect import Key, dialect_of
+from haulage.databases.dialect import KeyLiterals, dialect_of
 from haulage.errors import HaulageError
 from haulage.exports.update.kept_schema import Columns
 from haulage.exports.update.keyset import KeySet, picked, without
@@ -120,7 +120,7 @@ class Respellings:
                 new_rows.append(found)
         return KeySet.of_batches(old_rows, key), KeySet.of_batches(new_rows, key)
 
-    def _distinct(self, scan: Scan) -> dict[Key, pa.RecordBatch]:
+    def _distinct(self, scan: Scan) -> dict[KeyLiterals, pa.RecordBatch]:
         """Each key in the source's SQL, with a batch of that key alone."""
         sql = dialect_of(self.feed.dialect)
         columns = [scan.table.column(name) for name in self.key]

@@ -196,7 +196,7 @@ def _listed(feed: TablePlan, rows: Scan, pairs: Iterable[tuple[str, str]]) -> st
     sql = dialect_of(feed.stored.dialect if feed.source.filters else "duckdb")
     for name, wanted in pairs:
         column = rows.table.column(wanted)
-        is_text = column.type == TEXT and sql.name in ("sqlite", "duckdb")  # a server's may be any type
+        is_text = column.type == TEXT and sql.comparisons.text_takes_any_string
         is_plain = pa.types.is_integer(column.type) or column.type == UUID or is_text
         if is_plain and column.form == "native" and feed.stored.column(name).type == column.type:
             values = {value for batch in rows.batches() for value in batch.column(wanted).to_pylist()}

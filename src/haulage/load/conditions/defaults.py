@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from haulage.coverage.terms import tree_of
 from haulage.databases.convert import convert_one
+from haulage.databases.dialect import dialect_of
 from haulage.databases.target import Target
 from haulage.errors import DataError
 from haulage.schema import TEXT, Column
@@ -14,13 +15,13 @@ from haulage.sql import Expr
 
 
 def portable_default(sql: str, dialect: str, column: Column, target: Target) -> str | None:
-    """`column` is as the target will have it."""
+    """Restate a default, or return None if that may change it. `column` is as the target will have it."""
     spelled = "".join(token.text.lower() for token in Expr(sql, dialect).tokens)
     if pa.types.is_timestamp(column.type) and spelled in ("current_timestamp", "now()"):
         return "CURRENT_TIMESTAMP"
     if (node := tree_of(f"({sql}\n)", dialect)) is None:
         return None
-    while node.key == "paren" or (node.key == "cast" and _keeps_value(node, column)):
+    while node.key == "paren" or (node.key == "cast" and _keeps_value(node, column, dialect)):
         node = node.this
     sign, node = ("-", node.this) if node.key == "neg" else ("", node)
     if node.key not in ("literal", "boolean"):
@@ -35,15 +36,16 @@ def portable_default(sql: str, dialect: str, column: Column, target: Target) -> 
         return None
 
 
-def _keeps_value(cast: Any, column: Column) -> bool:
-    """A cast that only states a constant's type, unlike `'2.5'::int` or `'... 10:00'::date`."""
-    kind, text = cast.to.this.name, cast.this.unnest().name
-    if cast.to.expressions or re.search("BPCHAR|CITEXT", cast.to.sql().upper()):  # unlike text can be equal
+def _keeps_value(cast: Any, column: Column, dialect: str) -> bool:
+    """Whether a cast only states a constant's type, unlike `'2.5'::int` or `'... 10:00'::date`."""
+    kind, text = str(cast.to.this.name), cast.this.unnest().name
+    is_lenient = any(name in cast.to.sql().lower() for name in dialect_of(dialect).comparisons.lenient_types)
+    if cast.to.expressions or is_lenient:
         return False
     if "INT" in kind:
         return bool(re.fullmatch(r"-?\d+", text))
     if kind == "DATE":
         return ":" not in text
-    return kind != "FLOAT" and (
-        kind != "TIMESTAMP" or not getattr(column.type, "tz", None) or "+" not in text
-    )
+    if kind == "TIMESTAMP":  # which drops an offset
+        return not (getattr(column.type, "tz", None) and "+" in text)
+    return kind != "FLOAT"

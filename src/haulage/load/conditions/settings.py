@@ -5,12 +5,13 @@ Their settings decide the order of day and month, what a zone's abbreviation mea
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from haulage.coverage import Condition
 from haulage.coverage.terms import TIME_TERMS, term_of
 from haulage.databases.dialect import dialect_of
-from haulage.load.constants import NotPortable
+from haulage.load.conditions.parsing import NotPortable, rules_of, source_columns, written
 from haulage.schema import Column
 
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?"
@@ -22,10 +23,9 @@ _LIST_ITEM = re.compile(r'[^\[\](){},"]+')  # of an array or a range
 _LIKE_A_TIME = re.compile(r"\d[/.-]\w+[/.-]\d|\d:\d\d|\b\d\d?,? \d{4}\b|\b\d\d? [A-Za-z]{3,9},? \d")
 _ZONE = re.compile(r"UTC|GMT|\w+/[\w/+-]+|[+-]\d\d(:\d\d)?", re.IGNORECASE)
 _BY_LANGUAGE = re.compile(r"TM|TZ|%[AaBbZ]")  # in a format, as the parser spells it
-_TIMELESS_TYPE = re.compile(
-    r"""(?ix) (?: jsonb? | bytea | inet | cidr | macaddr8? | bit | (?:var)?binary | \w*blob | xml | uuid | bool(?:ean)?
-                | \w*text | \w*char(?:acter)? | \w*int(?:eger)? | decimal | numeric | real | float | double
-                | (?:int[48]|num)(?:multi)?range | enum | set ) \b.*"""
+_TIMELESS_TYPES = (
+    r"json|bit|(var)?binary|\w*blob|xml|uuid|bool(ean)?|\w*text|\w*char(acter)?|\w*int(eger)?"
+    r"|decimal|numeric|real|float|double"
 )
 # These give text or a number, whatever they are given.
 _TIMELESS_FUNCTIONS = """
@@ -38,12 +38,12 @@ _BOUNDARIES = ("and", "or", "not", "where", "select")
 
 
 def require_one_reading(node: Any, condition: Condition) -> None:
-    """Raises `NotPortable` if a server's settings may decide what this one node of the condition means."""
-    if condition.dialect in ("sqlite", "duckdb"):  # which have no such settings
+    """Raise `NotPortable` if a server's settings may decide what this one node of the condition means."""
+    if not rules_of(condition.dialect).has_time_settings:
         return
     if _is_doubtful(node, condition):
         raise NotPortable(
-            f"the server's settings decide how {node.sql(condition.dialect)} is read; "
+            f"the server's settings decide how {written(node, condition.dialect)} is read; "
             "write times as 2024-02-01 13:00+01"
         )
 
@@ -55,7 +55,7 @@ def _is_doubtful(node: Any, condition: Condition) -> bool:
         return not node.is_string or bool(_BY_LANGUAGE.search(node.this))
     if node.is_string or (node.key in _STRINGS and node.key != "literal"):
         return _is_doubtful_string(node, condition)
-    if condition.dialect != "mysql" and _makes_time(node, condition):  # MySQL takes only the year first
+    if not rules_of(condition.dialect).reads_year_first and _makes_time(node, condition):
         given = node.this.unnest()
         return not (given.key in (*_STRINGS, "array", "null") or _is_time_valued(given, condition))
     return False
@@ -68,14 +68,14 @@ def _is_doubtful_string(node: Any, condition: Condition) -> bool:
     items = _LIST_ITEM.findall(text) if text.startswith(("{", "[", "(")) else [text]
     if all(_ONE_MEANING.fullmatch(item.strip()) for item in items):
         return False
-    while node.parent and node.parent.key not in _BOUNDARIES and not _is_timeless(node.parent):
+    while node.parent and node.parent.key not in _BOUNDARIES and not _is_timeless(node.parent, condition):
         node = node.parent
     if node.parent and term_of(node.parent) in TIME_TERMS:
         return True
-    for term in _terms(node):
+    for term in _terms(node, condition):
         if _is_time(term, condition):
             return True
-        is_unknown = term.key == "column" and not _columns_named(term, condition)  # in a scope's subquery
+        is_unknown = term.key == "column" and not source_columns(term, condition)  # in a scope's subquery
         if is_unknown and _LIKE_A_TIME.search(text):
             return True
     return False
@@ -90,37 +90,39 @@ def _makes_time(node: Any, condition: Condition) -> bool:
 
 def _is_time_valued(node: Any, condition: Condition) -> bool:
     return node.key != "dpipe" and any(
-        _is_time(term, condition) or (term.key == "column" and not _columns_named(term, condition))
-        for term in _terms(node)
+        _is_time(term, condition) or (term.key == "column" and not source_columns(term, condition))
+        for term in _terms(node, condition)
     )
 
 
-def _terms(node: Any) -> Iterator[Any]:
-    """The node and those below it whose types may decide its own."""
-    return (term for term in node.walk(prune=_is_timeless) if not _is_timeless(term))
+def _terms(node: Any, condition: Condition) -> Iterator[Any]:
+    """Yield the node, and those below it whose types may decide its own."""
+    is_timeless = partial(_is_timeless, condition=condition)
+    return (term for term in node.walk(prune=is_timeless) if not is_timeless(term))
 
 
-def _is_timeless(node: Any) -> bool:
+def _is_timeless(node: Any, condition: Condition) -> bool:
     if node.key in ("cast", "trycast"):
-        return bool(_TIMELESS_TYPE.fullmatch(node.to.sql("postgres")))
+        return _is_timeless_type(written(node.to, condition.dialect), condition)
     return term_of(node) in _TIMELESS_TERMS
 
 
 def _is_time(node: Any, condition: Condition) -> bool:
-    """Also an interval, money, and any type that may hold one of these."""
+    """Whether a node is a time, an interval, money, or of a type that may hold one of these."""
     if node.key == "column":
-        return any(_may_hold_time(column, condition) for column in _columns_named(node, condition))
+        return any(_may_hold_time(column, condition) for column in source_columns(node, condition))
     if node.key in ("cast", "trycast"):
-        return not _is_timeless(node)
+        return not _is_timeless(node, condition)
     return term_of(node) in TIME_TERMS
 
 
 def _may_hold_time(column: Column, condition: Condition) -> bool:
-    kind = dialect_of(condition.dialect).kind(column)
-    if kind == "time" or column.source_type == "money":
+    kind = dialect_of(condition.dialect).comparisons.kind(column)
+    if kind == "time" or column.source_type in rules_of(condition.dialect).setting_types:
         return True
-    return kind is None and not _TIMELESS_TYPE.fullmatch(column.source_type)
+    return kind is None and not _is_timeless_type(column.source_type, condition)
 
 
-def _columns_named(node: Any, condition: Condition) -> list[Column]:
-    return [column for column in condition.columns if column.name.casefold() == node.name.casefold()]
+def _is_timeless_type(name: str, condition: Condition) -> bool:
+    types = "|".join((_TIMELESS_TYPES, *rules_of(condition.dialect).timeless_types))
+    return bool(re.match(rf"(?:{types})\b", name, re.IGNORECASE))

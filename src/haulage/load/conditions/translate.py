@@ -10,13 +10,12 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.coverage import Condition
-from haulage.coverage.terms import tree_of
 from haulage.databases.target import Target
-from haulage.load.constants import NotPortable
-from haulage.load.mapping import column_in
-from haulage.load.operands import Guard, Operand
+from haulage.load.conditions.comparisons import ComparedColumn, Guard
+from haulage.load.conditions.parsing import NotPortable, column_on_both_sides, parsed_condition, rules_of
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.sql import Expr
+from haulage.sql.syntax import OWN_DIALECT
 
 _OPERATORS = {"eq": "=", "neq": "<>", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
@@ -25,67 +24,48 @@ _TOO_COMPLEX = "it does more than compare columns with constants"
 
 @dataclass(frozen=True)
 class Restated:
+    """A condition in the target's SQL."""
+
     sql: str
     guards: tuple[Guard, ...]  # it is exact for the rows that meet all of these
 
     @property
     def guarded(self) -> str:
-        """True only where the source's condition is sure to be."""
+        """The condition, such that it is true only where the source's is sure to be."""
         return " AND ".join([*(guard.sql for guard in self.guards), self.sql])
 
     @property
     def lenient(self) -> str:
-        """False only where the source's condition is sure to be."""
+        """The condition, such that it is false only where the source's is sure to be."""
         return " OR ".join([*(f"NOT {guard.sql}" for guard in self.guards), self.sql])
 
 
 def portable_condition(condition: Condition, table: Table, target: Target, is_new: bool = False) -> Restated:
-    """Comparisons of columns with constants, joined by AND, OR and NOT. Raises `NotPortable` for all else.
+    """Restate comparisons of columns with constants, joined by AND, OR and NOT.
 
-    `table` is the target's, and `is_new` if Haulage designed it.
+    Raises `NotPortable` for all else. `table` is the target's, and `is_new` if Haulage designed it.
     """
-    restater = _Restater(condition, table, target, is_new)
+    translator = _Translator(condition, table, target, is_new)
+    rules_of(target.dialect)  # which refuses a target that does not say how it compares
     try:
-        sql = restater.condition(parsed_condition(condition, table))
+        sql = translator.condition(parsed_condition(condition, table))
     except RecursionError:
         raise NotPortable(_TOO_COMPLEX) from None
     except NotPortable as error:
         raise NotPortable(str(error) or _TOO_COMPLEX) from None
-    guards = (guard for operand in restater.operands.values() for guard in operand.guards)
+    guards = (guard for operand in translator.operands.values() for guard in operand.guards)
     return Restated(sql, tuple(dict.fromkeys(guards)))
 
 
-def parsed_condition(condition: Condition, table: Table) -> Any:
-    """Its tree, if its meaning does not depend on a server's settings."""
-    if condition.dialect == "mysql":
-        for token in Expr(condition.sql, condition.dialect).tokens:
-            is_string = token.kind == "string"
-            may_be_name = is_string and token.text.startswith('"') and column_in(table, token.value)
-            if may_be_name or token.text == "||" or (is_string and "\\" in token.text):
-                raise NotPortable(f"{token.text} means what the server's sql_mode says")
-    if (tree := tree_of(f"({condition.sql}\n)", condition.dialect)) is None:
-        raise NotPortable("it could not be parsed")
-    return tree
+class _Translator:
+    """Walks one condition's tree, and keeps each column's guards."""
 
-
-def columns_named(node: Any, condition: Condition, table: Table) -> tuple[Column, Column]:
-    """The column that a node names, as the source and as the target have it."""
-    source = Table("", condition.columns)
-    is_field = condition.dialect == "duckdb" and node.table  # `a.b` is a path into the column a
-    if is_field or not (name := column_in(source, node.name)):
-        raise NotPortable(f"{node.sql(condition.dialect)} is not a column of the source's table")
-    if not (held := column_in(table, name)):
-        raise NotPortable(f"the target has no such column: {name}")
-    return source.column(name), table.column(held)
-
-
-class _Restater:
     def __init__(self, condition: Condition, table: Table, target: Target, is_new: bool) -> None:
         self.given, self.table, self.target, self.is_new = condition, table, target, is_new
-        self.operands: dict[str, Operand] = {}
+        self.operands: dict[str, ComparedColumn] = {}
 
     def condition(self, node: Any) -> str:
-        """SQL that can stand beside AND and OR as it is. It is NULL just where the source's is."""
+        """Write SQL that can stand beside AND and OR, and is NULL just where the source's is."""
         sql = self._affirmed(node)
         return f"NOT ({sql})" if node.args.get("negate") else sql
 
@@ -108,7 +88,7 @@ class _Restater:
                 return f"NOT ({_is_true(self._compare('=', node.this, node.expression))})"
             case "in" if node.expressions:
                 return self._among(node.this, node.expressions)
-            case "eq" if node.expression.key == "any":  # as PostgreSQL spells IN
+            case "eq" if node.expression.key == "any":  # as a catalog may spell IN
                 return self._among(node.this, _items(node.expression.this))
             case "neq" if node.expression.name.upper() == "ALL" and len(node.expression.expressions) == 1:
                 return f"NOT ({self._among(node.this, _items(node.expression.expressions[0]))})"
@@ -134,24 +114,28 @@ class _Restater:
     def _is_null(self, node: Any) -> str:
         operand = self._operand(node)
         source = operand.source
-        # A load makes NULL of JSON's null. To PostgreSQL a row of NULLs is NULL, and to MySQL a zero date.
-        is_odd = source.form == "text" and not operand.theirs.kind(source) and self.given.dialect != "duckdb"
+        # A load makes NULL of JSON's null. A database may take a row of NULLs, or a zero date, for NULL.
+        is_odd = (
+            source.form == "text" and not operand.in_source.kind(source) and self.given.dialect != OWN_DIALECT
+        )
         if is_odd or (source.type == JSON and operand.held.type != JSON):
             raise NotPortable(f"the two sides may differ on when {source.name} is NULL")
         return f"{operand.name} IS NULL"
 
-    def _operand(self, node: Any) -> Operand:
+    def _operand(self, node: Any) -> ComparedColumn:
         bare = node.unnest()
-        is_cast = bare.key == "cast" and bare.to.sql() == "TEXT"  # as PostgreSQL spells a varchar
+        is_cast = bare.key == "cast" and bare.to.sql() == "TEXT"  # as a catalog may spell a varchar
         if is_cast:
             bare = bare.this.unnest()
         if bare.key != "column":
             raise NotPortable
-        source, held = columns_named(bare, self.given, self.table)
-        if is_cast and (self.given.dialect not in ("postgres", "duckdb") or not _is_plain_text(source)):
+        source, held = column_on_both_sides(bare, self.given, self.table)
+        if is_cast and not (rules_of(self.given.dialect).keeps_text_casts and _is_plain_text(source)):
             raise NotPortable
         if source.name not in self.operands:
-            self.operands[source.name] = Operand(source, self.given.dialect, held, self.target, self.is_new)
+            self.operands[source.name] = ComparedColumn(
+                source, self.given.dialect, held, self.target, self.is_new
+            )
         return self.operands[source.name]
 
 
@@ -160,7 +144,7 @@ def _is_plain_text(column: Column) -> bool:
 
 
 def _is_true(sql: str) -> str:
-    """IS TRUE, in SQL that every engine has."""
+    """Write IS TRUE in SQL that every engine has."""
     return f"CASE WHEN {sql} THEN 1 ELSE 0 END = 1"
 
 

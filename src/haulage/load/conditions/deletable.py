@@ -1,25 +1,26 @@
-"""The rows that `sync` and `replace` may delete: only those that the input could have held."""
+"""Finds the rows that `sync` and `replace` may delete: only those that the input could have held."""
 
 from haulage.coverage import Condition, Coverage
 from haulage.coverage.terms import names_in
-from haulage.databases.dialect import EXACT, dialect_of
+from haulage.databases.dialect import dialect_of
+from haulage.databases.dialect.comparisons import EXACT
 from haulage.databases.target import Target
 from haulage.errors import DataError, HaulageError
 from haulage.job.load import Load
-from haulage.load.constants import NotPortable
+from haulage.load.conditions.parsing import NotPortable, rules_of
+from haulage.load.conditions.same_engine import compares_alike, require_repeatable
+from haulage.load.conditions.translate import portable_condition
 from haulage.load.plan import Field, Plan
-from haulage.load.portable import portable_condition
-from haulage.load.verbatim import compares_alike, require_repeatable
 from haulage.schema import Table
 from haulage.sql.conditions import ALWAYS, NEVER
 from haulage.sql.lists import all_of
-from haulage.sql.names import requoted, split_label
+from haulage.sql.names import split_label
 
 _LONGEST_SHOWN = 300
 
 
 def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
-    """A condition on the target's table, or None if nothing may be deleted."""
+    """Return a condition for the target's rows that may be deleted, or None if none may."""
     if coverage.is_incomplete:
         raise DataError(
             f"--mode {load.mode} would delete rows of {plan.table.label} that the source still has: "
@@ -44,14 +45,14 @@ def deletable(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str
 
 
 def set_conditions(plan: Plan, target: Target) -> list[str]:
-    """With --set owner=9, the input says nothing of other owners' rows."""
+    """List the conditions that --set implies: with owner=9, the input says nothing of other owners' rows."""
     added = {column.name for column in plan.added}
     fields = [field for field in plan.fields if field.constant is not None]
     return [NEVER if field.name in added else _is_set(field, target) for field in fields]
 
 
 def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> str | None:
-    """Why the coverage says nothing of this table of the target."""
+    """Say why the coverage tells nothing about this table of the target, if it does not."""
     if coverage.unknown:
         return coverage.unknown
     if target.has_heirs(plan.table):
@@ -74,7 +75,7 @@ def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> 
 
 
 def _changed_names(plan: Plan, load: Load) -> set[str]:
-    """Of the columns that --set and --rename change, in any table, since a scope's subquery sees others."""
+    """Return the columns that --set and --rename change in any table, since a scope's subquery sees others."""
     request = plan.request
     names = [*request.constants, *(name.rpartition(".")[2] for name in (*load.set, *load.rename))]
     for old, new in zip(request.given.names, request.named.names, strict=True):
@@ -84,7 +85,7 @@ def _changed_names(plan: Plan, load: Load) -> set[str]:
 
 
 def _unloaded_names(plan: Plan) -> set[str]:
-    """Of the table's columns whose stored values need not be the source's."""
+    """Return the table's columns whose stored values need not be the source's."""
     request = plan.request
     lacking = [
         column.name for column in request.given.columns if column.partial or column.name in request.absent
@@ -94,13 +95,12 @@ def _unloaded_names(plan: Plan) -> set[str]:
 
 
 def _in_target(condition: Condition, table: Table, target: Target) -> str:
-    """SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
-    resolved = table.widened(dialect_of(target.dialect).resolved(table.columns, target.fetch))
+    """Write SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
+    resolved = table.widened(dialect_of(target.dialect).comparisons.resolved(table.columns, target.fetch))
     if condition.dialect == target.dialect:
         require_repeatable(condition, table)
         if compares_alike(condition, table, resolved):
-            # SQLite would take a "name" that a table lacks for a string.
-            return requoted(condition.sql, "`") if target.dialect == "sqlite" else condition.sql
+            return rules_of(target.dialect).strict(condition.sql)
     restated = portable_condition(condition, resolved, target)
     # The guards stay in the condition too, so that a row that is written after this check is safe.
     for guard in restated.guards:
@@ -110,12 +110,12 @@ def _in_target(condition: Condition, table: Table, target: Target) -> str:
 
 
 def _is_set(field: Field, target: Target) -> str:
-    """Holds for the rows that have exactly the value that --set gives, whatever the column's collation."""
+    """Write a condition that a row has exactly the value that --set gives, whatever the collation."""
     assert field.constant is not None
     column, name = field.slot.column, target.quote(field.name)
     if field.constant.null_count:
         return f"{name} IS NULL"
-    value, comparisons = target.constant(field.constant, column), dialect_of(target.dialect)
+    value, comparisons = target.constant(field.constant, column), dialect_of(target.dialect).comparisons
     if comparisons.kind(column) != "text" or comparisons.text_equality(column) == EXACT:
         return f"{name} = {value}"
     return f"{name} = {value} AND {target.exact_text(column, name)} = {value}"

@@ -1,4 +1,4 @@
-"""Which rows of the target belong to a scope, or to the owner that --set names.
+"""Finds which rows of the target belong to a scope, or to the owner that --set names.
 
 A scope names a child table's rows by the keys that their parents have in the source. The target may hold
 parents that the source has since deleted, and their children are the scope's too.
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from haulage.databases.target import Target
 from haulage.job.load import Load
-from haulage.load.bounds import set_conditions
+from haulage.load.conditions.deletable import set_conditions
 from haulage.load.needs import Link
 from haulage.load.staged import Staged
 from haulage.schema import ForeignKey, Table
@@ -20,13 +20,13 @@ from haulage.sql.conditions import ALWAYS, any_of, each_of
 from haulage.sql.lists import all_of
 from haulage.sql.references import mentioned
 
-_LEVELS = 4  # of parents that are followed. SQLite's parser takes few more; deeper rows stop the delete
+_LEVELS = 4  # of parents that are followed. Some parsers take few more; deeper rows stop the delete
 
 
 def owned_in_target(
     tables: Sequence[Table], owned: Mapping[str, str], links: Mapping[str, Sequence[Link]], target: Target
 ) -> dict[str, str]:
-    """`owned` has the scope's condition for each table that has one. Returns them with those children added."""
+    """Widen each table's condition in `owned` to the rows whose parents in the target are the scope's."""
     by_label = {table.label: table for table in tables}
     keys = {label: _owning_keys(by_label[label], owned, links[label], target) for label in owned}
 
@@ -43,7 +43,7 @@ def owned_in_target(
 def within_set_parents(
     staged: Sequence[Staged], links: Mapping[str, Sequence[Link]], target: Target
 ) -> list[Staged]:
-    """With `--set site=1`, a table that has no site stands only for the rows whose parents are that site's."""
+    """Narrow each table that lacks the column of `--set site=1` to the rows whose parents are that site's."""
     limited = {each.label: each.within for each in staged if each.within and each.plan.request.constants}
     waiting = {each.label: each for each in staged if each.within and each.label not in limited}
     narrowed = {}
@@ -70,7 +70,7 @@ def within_set_parents(
 def with_delete_limits(
     staged: Sequence[Staged], links: Mapping[str, Sequence[Link]], load: Load, target: Target
 ) -> list[Staged]:
-    """--delete-when reaches only the rows that --delete-within names, or else those that --set stands for."""
+    """Limit --delete-when to the rows that --delete-within names, or else to those that --set stands for."""
     if load.delete_within:
         return [replace(each, delete_limit=all_of(load.delete_within)) for each in staged]
     owners = [
@@ -81,7 +81,7 @@ def with_delete_limits(
 
 
 def owner_columns(table: Table, condition: str, target: Target) -> list[str]:
-    """The columns that say whose a row is, among those by which a scope, with any span or filter, picked it."""
+    """List the columns that say whose a row is, among those by which a scope, span or filter picked it."""
     named = mentioned(condition, table.names, target.dialect)
     referring = {name for key in table.foreign_keys for name in key.columns}
     timeless = [name for name in named if not pa.types.is_temporal(table.column(name).type)]
@@ -89,7 +89,7 @@ def owner_columns(table: Table, condition: str, target: Target) -> list[str]:
 
 
 def _owning_keys(table: Table, owned: Mapping[str, str], links: Sequence[Link], target: Target) -> list[Link]:
-    """The foreign keys by which the scope picked the table's rows. None if it also went by anything else."""
+    """List the foreign keys by which the scope picked the table's rows: none if it also went by anything else."""
     if owned[table.label] == ALWAYS:
         return []
     named = set(mentioned(owned[table.label], table.names, target.dialect))
@@ -101,7 +101,7 @@ def _owning_keys(table: Table, owned: Mapping[str, str], links: Sequence[Link], 
 
 
 def _belongs(keys: Sequence[Link], parents: Mapping[str, str], target: Target) -> str:
-    """For a row that has a parent in the scope, and none outside it."""
+    """Write a condition that a row has a parent in the scope, and none outside it."""
     inside = [_has_parent(key, parent, parents[parent.label], target) for key, parent in keys]
     if len(keys) == 1:
         return inside[0]

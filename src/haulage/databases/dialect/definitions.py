@@ -1,0 +1,57 @@
+"""What a database's table definitions mean, beyond what `Table` says itself."""
+
+import math
+import re
+
+from haulage.schema import Table
+
+# In these, a larger size holds all that a smaller one does, unchanged.
+_SIZED = r"(?i)(n?varchar|character varying|varbinary|timestamp|datetime2?|time) ?\((\d+|max)\)(.*)"
+
+
+class DefinitionRules:
+    """Says what a database's definitions allow and require. The defaults are the cautious answers."""
+
+    enforces_types = False  # every value has its column's type, so no read is needed to learn that
+    allows_untyped_columns = False
+    qualifies_columns = False  # a table's own SQL may have the table's name before a column's
+    spells_names_alike = False  # its catalog qualifies a type's or sequence's name in the same way everywhere
+    sequence_names_are_sql = True
+    parents_need_unique_key = True  # a foreign key cannot refer to a table that has none
+    identity_needs_key = True  # an identity column must be in the primary key
+    may_reuse_keys = True  # a counter that has not gone back may still hand out a deleted row's key
+    counter_traits: frozenset[str] = frozenset()  # the `Table.traits` that only say how keys are handed out
+    # For a database whose tables can inherit from others, or be their partitions. It gives one column of text,
+    # `tie`, with a JSON list: the heir (null for a partition), its ancestor, and the parent table, columns and
+    # parent's columns of a foreign key that holds for both, if any. A table is a list of its schema and name.
+    inheritance_query: str | None = None
+
+    def wider_type(self, old: str, new: str) -> str | None:
+        """Return a type that holds all values of two others, or None if no such type is known."""
+        if old == new:
+            return new
+        (old_family, old_size), (new_family, new_size) = (
+            self._family_and_size(old),
+            self._family_and_size(new),
+        )
+        if old_family != new_family:
+            return None
+        return new if new_size >= old_size else old
+
+    def why_keys_reused(self, table: Table) -> str | None:
+        """Say why a new row may get the key of a deleted one although its counter has not gone back."""
+        return "its database may reuse the ids of deleted rows" if self.may_reuse_keys else None
+
+    def key_prefixes(self, table: Table) -> dict[str, int]:
+        """Return the columns of which the primary key compares only the start, each with that length."""
+        return {}
+
+    def document_table(self, table: Table, key: str, document: str) -> Table:
+        """Choose the types for a new table of documents, where the usual ones would not suit."""
+        return table
+
+    def _family_and_size(self, source_type: str) -> tuple[str, float]:
+        """Split off a type's size. A type that is not known to have one is a family of its own."""
+        if found := re.fullmatch(_SIZED, source_type):
+            return (found[1] + found[3]).lower(), int(found[2]) if found[2].isdigit() else math.inf
+        return f"only {source_type}", math.inf

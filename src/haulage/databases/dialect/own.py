@@ -1,0 +1,83 @@
+"""The dialect of files and exports. Haulage filters those itself, with DuckDB, over the values that it has read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from haulage.databases.dialect.base import Dialect
+from haulage.databases.dialect.comparisons import EXACT, Comparisons, TextEquality
+from haulage.databases.dialect.conditions import ConditionRules, fits_column
+from haulage.databases.dialect.definitions import DefinitionRules
+from haulage.databases.dialect.nested import JsonSql
+from haulage.databases.dialect.times import DistinctValues, TimeRules, may_hold_times, text_as_time
+from haulage.schema import TEXT, Column
+
+
+class _Comparisons(Comparisons):
+    has_lenient_keys = False
+    views_hide_collations = False
+    text_takes_any_string = True
+
+    def text_equality(self, column: Column) -> TextEquality:
+        return EXACT
+
+
+class _Conditions(ConditionRules):
+    reads_truth_words = True
+    keeps_text_casts = True
+    keeps_microseconds = True
+    reads_zones = True
+    has_time_settings = False
+
+    def reads_quoted_number(self, text: str, column: Column) -> bool:
+        return fits_column(text, column)
+
+
+class _Definitions(DefinitionRules):
+    parents_need_unique_key = False
+    identity_needs_key = False
+    may_reuse_keys = False
+
+    def wider_type(self, old: str, new: str) -> str:
+        return new  # a file's values need only fit their Arrow type
+
+
+class _Times(TimeRules):
+    def time(self, name: str, column: Column) -> str | None:
+        if column.type == TEXT and may_hold_times(column):
+            return text_as_time(name)
+        return super().time(name, column)
+
+    def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
+        return text_as_time(name)
+
+
+class _Json(JsonSql):
+    array_items = (
+        "LATERAL (SELECT unnest(CAST(CASE WHEN json_type(:a) = 'ARRAY' THEN :a END AS JSON[])) AS value)"
+    )
+    conversions = {  # noqa: RUF012
+        "to_string": "CAST(:a AS TEXT)",
+        "to_bigint": "CASE WHEN regexp_full_match(CAST(:a AS TEXT), '[+-]?[0-9]+') THEN TRY_CAST(:a AS BIGINT) "
+        "ELSE TRY_CAST(trunc(TRY_CAST(:a AS DOUBLE)) AS BIGINT) END",
+        "to_double": "TRY_CAST(:a AS DOUBLE)",
+    }
+    has_time_types = True
+
+    def field(self, column: str, steps: Sequence[str], as_text: bool) -> str:
+        return super().field(f"CAST({column} AS JSON)", steps, as_text)
+
+
+class OwnDialect(Dialect):
+    """Haulage's own SQL. It knows nothing of the types and collations of a database, even one of DuckDB's."""
+
+    comparisons = _Comparisons()
+    conditions = _Conditions()
+    definitions = _Definitions()
+    times = _Times()
+    json = _Json()
+
+    def _constant(self, value: Any) -> str:
+        return f"unhex('{value.hex()}')" if isinstance(value, bytes) else super()._constant(value)
+
+    def _exactly(self, sql: str) -> str:
+        return sql
