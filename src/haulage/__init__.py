@@ -53,11 +53,11 @@ __all__ = [
 # The other public names load on first use, so that `haul --help` and each worker start quickly.
 # Type checkers follow the imports below, which a test compares with this table.
 _LAZY_NAMES = {
-    "haulage.api.copy": ("copy",),
     "haulage.api.jobs": ("find_job", "start"),
     "haulage.api.pipeline": ("run",),
     "haulage.api.tables": ("export", "import_", "inspect", "read", "verify"),
     "haulage.compare.differences": ("Example",),
+    "haulage.compat.asterixdb.api": ("copy",),
     "haulage.compat.c3.api": ("BatchJob", "BatchStatus", "start_export", "start_import"),
     "haulage.compat.c3.filter": ("Filter",),
     "haulage.compat.c3.spec": ("BatchExportSpec", "BatchImportSpec", "PartiallyAppliedAction"),
@@ -75,11 +75,11 @@ _LAZY_NAMES = {
 }
 
 if TYPE_CHECKING:
-    from haulage.api.copy import copy
     from haulage.api.jobs import find_job, start
     from haulage.api.pipeline import run
     from haulage.api.tables import export, import_, inspect, read, verify
     from haulage.compare.differences import Example
+    from haulage.compat.asterixdb.api import copy
     from haulage.compat.c3.api import BatchJob, BatchStatus, start_export, start_import
     from haulage.compat.c3.filter import Filter
     from haulage.compat.c3.spec import BatchExportSpec, BatchImportSpec, PartiallyAppliedAction

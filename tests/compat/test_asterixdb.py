@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import haulage
-from haulage.api.copy import copy_jobs
 from haulage.api.pipeline import pipeline_job
 from haulage.cli import run
+from haulage.compat.asterixdb.api import copy_jobs
 
 from support import duck, haul
 from support.pipelines import files_in, put, query, script

@@ -16,8 +16,8 @@ import pytest
 
 import haulage
 from haulage import pipelines as pipeline
-from haulage.api.copy import copy_jobs
 from haulage.compat import aveva as gateway
+from haulage.compat.asterixdb.api import copy_jobs
 from haulage.compat.c3 import expressions
 from haulage.compat.c3 import spec_file as batch
 

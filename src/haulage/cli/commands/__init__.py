@@ -9,7 +9,7 @@ from haulage.job.command import Command
 MODULES = {
     **dict.fromkeys(("export", "verify", "import", "inspect"), "haulage.cli.commands.tables"),
     "run": "haulage.cli.commands.run",
-    "copy": "haulage.cli.commands.copy",
+    "copy": "haulage.compat.asterixdb.command",
     "import-aggregate-json-files": "haulage.compat.flux.command",
     "jobs": "haulage.cli.commands.jobs",
     "completion": "haulage.cli.commands.completion",

@@ -46,5 +46,5 @@ TYPES = {
 
 
 def value_of(token: Any) -> str:
-    """A token without its quotes and escapes."""
+    """Return a token's text without its quotes and escapes."""
     return unescaped(token) if token.type == "STRING" else str(token).strip("`")

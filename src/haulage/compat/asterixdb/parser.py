@@ -1,4 +1,4 @@
-"""SQL++ as a tree of sqlglot's, in which each path is one `Field` and no LET is left."""
+"""Parses SQL++ into a sqlglot tree in which each path is one node, and each LET is inlined."""
 
 from typing import Any, ClassVar
 
@@ -7,7 +7,8 @@ from sqlglot import TokenType, exp
 
 from haulage.compat.syntax import Text, unescaped
 
-_MOST_VARIABLES, _MOST_NODES = 100, 20_000  # the second once each LET stands wherever it is used
+_MOST_VARIABLES = 100
+_MOST_NODES = 20_000  # in a query whose LETs have been inlined
 _MOST_TRIES = 5000  # at reading a join; each one without ON doubles them
 _SYNTAX = """
     Select From Where Group Having Order Ordered Limit Offset Join Table TableAlias Subquery With CTE Union Distinct
@@ -19,18 +20,22 @@ _NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
 
 
 class Field(exp.Expression, exp.Condition):
-    """`a.b[0].c`, `a.*` or just `a`."""
+    """A path: `a.b[0].c`, `a.*` or just `a`."""
 
     arg_types: ClassVar[Any] = {"steps": True}
 
     @property
     def steps(self) -> list[str]:
-        """An index is a step like any other."""
+        """Its names and indexes, in order."""
         return list(self.args["steps"])
 
 
 class _SqlPlusPlus(sqlglot.Dialect):
+    """The part of SQL++ that COPY takes, as a dialect of sqlglot's, which fixes the names of the inner classes."""
+
     class Tokenizer(sqlglot.Tokenizer):
+        """Reads SQL++'s quotes, comments and keywords."""
+
         QUOTES: ClassVar[Any] = ["'", '"']
         IDENTIFIERS: ClassVar[Any] = ["`"]
         STRING_ESCAPES: ClassVar[Any] = ["\\"]
@@ -42,6 +47,8 @@ class _SqlPlusPlus(sqlglot.Dialect):
         }
 
     class Parser(sqlglot.Parser):
+        """Adds objects, LET and SELECT VALUE, and leaves every function anonymous."""
+
         tries = 0
         FUNCTIONS: ClassVar[Any] = {}
         FUNCTION_PARSERS: ClassVar[Any] = {}
@@ -53,16 +60,20 @@ class _SqlPlusPlus(sqlglot.Dialect):
         }
 
         def object(self) -> exp.Expr:
+            """Parse the members of an object, after its opening brace."""
             members = self._parse_csv(lambda: self.named(self._parse_string(), TokenType.COLON))
             if not self._match(TokenType.R_BRACE):
                 self.raise_error("expected }")
             return exp.Struct(expressions=members)
 
         def variable(self) -> exp.Expr:
+            """Parse one `name = value` of a LET."""
             return self.named(self._parse_id_var(), TokenType.EQ)
 
         def named(self, name: exp.Expr | None, mark: TokenType) -> exp.Expr:
-            if not (value := name and self._match(mark) and self._parse_disjunction()):
+            """Parse the `mark` and the value that follow a name."""
+            value = self._parse_disjunction() if name and self._match(mark) else None
+            if not value:
                 self.raise_error("expected a name and a value")
             return exp.Alias(this=value, alias=name)
 
@@ -84,7 +95,7 @@ class _SqlPlusPlus(sqlglot.Dialect):
 
 
 def parse(script: Text, start: int, end: int, prefix: str = "") -> exp.Query:
-    """Of a part of a script, after `prefix`. Positions in the tree are the script's."""
+    """Parse a part of a script, with `prefix` before it. Positions in the tree are the script's."""
     sql, offset = prefix + script.text[start:end], start - len(prefix)
     try:
         tree = sqlglot.parse_one(sql, dialect=_SqlPlusPlus)
@@ -104,7 +115,7 @@ def parse(script: Text, start: int, end: int, prefix: str = "") -> exp.Query:
     tree.transform(lambda node: _as_field(node, script), copy=False)
     for select in reversed(selects):
         _name_items(select, script)
-        _put_in_variables(select, script)
+        _inline_variables(select, script)
     for node in tree.walk():
         if type(node).__name__ not in _SYNTAX:
             raise script.error(f"{type(node).__name__.upper()} is not supported in COPY", position(node))
@@ -112,12 +123,15 @@ def parse(script: Text, start: int, end: int, prefix: str = "") -> exp.Query:
 
 
 def position(node: exp.Expr) -> int:
-    """Of its first token that has one, or else of what holds it."""
-    starts = [start for part in node.walk() if (start := part.meta.get("start")) is not None]
-    return min(starts) if starts else position(node.parent) if node.parent else 0
+    """Return the position of a node's first token that has one, or else that of its parent."""
+    starts: list[int] = [start for part in node.walk() if (start := part.meta.get("start")) is not None]
+    if starts:
+        return min(starts)
+    return position(node.parent) if node.parent else 0
 
 
 def function_name(node: exp.Expr | None) -> str:
+    """Return a call's name in lower case and without underscores, or "" for any other node."""
     return node.name.lower().replace("_", "") if isinstance(node, exp.Anonymous) else ""
 
 
@@ -142,7 +156,7 @@ def _as_field(node: exp.Expr, script: Text) -> exp.Expr:
 
 
 def _name_items(select: exp.Select, script: Text) -> None:
-    """Gives each item its SQL++ name, and spells SELECT VALUE as the fields that it stands for."""
+    """Give each selected item its SQL++ name, and expand SELECT VALUE into the fields that it stands for."""
     items, origin, unnamed = select.expressions, select.args.get("from_"), 0
     if function_name(items[0]) == "value":
         value = next(iter(items[0].expressions), items[0]).unnest()
@@ -157,15 +171,16 @@ def _name_items(select: exp.Select, script: Text) -> None:
     for item in items:
         name = item.steps[-1] if isinstance(item, Field) and not item.meta.get("is_item") else None
         if name != "*" and not isinstance(item, exp.Alias | exp.Star):
-            unnamed += not name
+            if not name:
+                unnamed += 1
             item = exp.Alias(this=item, alias=exp.to_identifier(name or f"${unnamed}"))
             item.meta["is_bare"] = True
         named.append(item)
     select.set("expressions", named)
 
 
-def _put_in_variables(select: exp.Select, script: Text) -> None:
-    """Each LET applies to those after it, and to the query. In ORDER BY, a result's own name comes first."""
+def _inline_variables(select: exp.Select, script: Text) -> None:
+    """Replace each variable of a LET by its value. In ORDER BY, a result's own name comes first."""
     results = {item.alias for item in select.expressions}
     while variables := select.args.get("let"):
         variable, room = variables.pop(0), _MOST_NODES - len(list(select.walk()))

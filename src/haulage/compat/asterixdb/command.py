@@ -1,4 +1,4 @@
-"""copy."""
+"""The `copy` command."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""A statement's WITH clause. Each setting is taken by what uses it, and any that is left is refused."""
+"""Translates a statement's WITH clause into Haulage's options."""
 
 import re
 from collections.abc import Callable, Collection
@@ -43,7 +43,12 @@ _CSV_OUTPUT = {
 _CSV_INPUT = {"delimiter": "delimiter", "quote": "input_quote", "null": "input_null"}
 
 
-class Settings:
+class WithClause:
+    """The settings of a WITH clause.
+
+    Each is taken by the code that uses it, and any that is left is refused.
+    """
+
     def __init__(self, script: Text, tree: Any) -> None:
         self._script, self._position = script, tree.meta.start_pos
         self._given: dict[str, tuple[lark.Token, str]] = {}
@@ -53,6 +58,7 @@ class Settings:
                 raise script.error(f"{value_of(key)!r} is given twice", key.start_pos)
 
     def take(self, name: str, parse: Callable[[str], T], default: T | None = None) -> T | None:
+        """Remove a setting and return its parsed value, or `default` if it is not given."""
         self._known.append(name)
         if name.lower() not in self._given:
             return default
@@ -60,22 +66,24 @@ class Settings:
         try:
             return parse(value)
         except (ValueError, UsageError) as error:
-            raise self._script.error(
-                f"{name}: {re.sub(r'^--[a-z-]+ ', '', str(error))}", key.start_pos
-            ) from None
+            cause = re.sub(r"^--[a-z-]+ ", "", str(error))  # the statement has no such flag
+            raise self._script.error(f"{name}: {cause}", key.start_pos) from None
 
     def required(self, name: str, parse: Callable[[str], T]) -> T:
+        """Take a setting that must be given."""
         if (value := self.take(name, parse)) is None:
             raise self._script.error(f'WITH needs "{name}"', self._position)
         return value
 
     def refuse_others(self) -> None:
-        for key, _ in self._given.values():
+        """Refuse any setting that has not been taken."""
+        if self._given:
+            key, _ = next(iter(self._given.values()))
             message = unknown("setting", value_of(key), self._known, "WITH, for this adapter and format")
             raise self._script.error(message, key.start_pos)
 
     def store(self, adapter: str) -> tuple[str, dict[str, str]]:
-        """The start of its URLs, and its credentials."""
+        """Take an adapter's settings, and return the start of its URLs and its credentials."""
         scheme, names = ADAPTERS[adapter]
         given = {
             own: self.take(name, str if PUBLIC_SETTING.search(own) else remember)
@@ -87,8 +95,9 @@ class Settings:
         return (f"{scheme}://{self.required('container', _container)}/" if scheme else ""), credentials
 
     def writing(self, adapter: str) -> dict[str, Any]:
+        """Take the settings of COPY ... TO, as options of a write."""
         format = self.required("format", _one_of(_FORMATS))
-        compressions = ["gzip", "none", *(["snappy", "zstd"] if format == "parquet" else [])]
+        compressions = ["gzip", "none", "snappy", "zstd"] if format == "parquet" else ["gzip", "none"]
         compression = self.take("compression", _one_of(compressions), "none")
         options = {
             "format": _FORMATS[format],
@@ -113,6 +122,7 @@ class Settings:
         return options
 
     def reading(self) -> dict[str, Any]:
+        """Take the settings of COPY ... FROM, as options of a read."""
         format = self.required("format", _one_of(_FORMATS))
         options: dict[str, Any] = {"input_format": format, "name_filter": self.take("include", str)}
         if format == "csv":
@@ -142,7 +152,7 @@ def _option(group: type, name: str) -> Callable[[str], Any]:
 
 
 def _size(value: str) -> int:
-    """AsterixDB's units are powers of 1024."""
+    """Parse a size in AsterixDB's units, which are powers of 1024."""
     return size(re.sub(r"(?i)([kmgt])b$", r"\1iB", value.strip()))
 
 

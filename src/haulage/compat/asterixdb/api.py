@@ -1,4 +1,4 @@
-"""copy."""
+"""The public function `copy`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from haulage.compat.asterixdb.jobs import translate
+from haulage.compat.syntax import Text
 from haulage.errors import UsageError, explained
+from haulage.exports.manifest import has_manifest, read_manifest
 from haulage.history.launch import run_job
 from haulage.job import Job, Load
 from haulage.job.parsers import path_as_text
@@ -40,16 +43,14 @@ def copy(
     if len(jobs) > 1 and jobs[0].runtime.detach:
         raise UsageError("--detach takes one COPY statement, since several would run at once")
     for job in jobs:
-        done = run_job(_for_an_export(job), progress)
+        done = run_job(_adapted_to_export(job), progress)
         result.steps += done.steps
         result.seconds += done.seconds
     return result
 
 
-def copy_jobs(statement: str | os.PathLike[str], source: Any = None, **options: Any) -> list[Job]:
-    from haulage.compat.asterixdb import translate
-    from haulage.compat.syntax import Text
-
+def copy_jobs(statement: Location, source: Any = None, **options: Any) -> list[Job]:
+    """Build the job of each statement of a script, which is given as text or as a file."""
     with explained():
         script = Text(text := os.fspath(statement), "the statement")
         is_name = isinstance(statement, os.PathLike) or re.fullmatch(r"[^\s{]+|[^{(\n]+\.sql\w*", text)
@@ -60,14 +61,16 @@ def copy_jobs(statement: str | os.PathLike[str], source: Any = None, **options: 
         return translate(script, path_as_text(source), options)
 
 
-def _for_an_export(job: Job) -> Job:
-    """An export's table has a name already. An earlier statement may only just have written it."""
+def _adapted_to_export(job: Job) -> Job:
+    """If a COPY ... FROM reads an export, rename the export's table in place of naming the files' table.
+
+    This is decided just before the job runs, since an earlier statement may only just have written the
+    export.
+    """
     (stream,) = job.streams
     read, load = stream.read, stream.steps[-1]
     if not (read and isinstance(load, Load)):
         return job
-    from haulage.exports.manifest import has_manifest, read_manifest
-
     with explained():
         if not has_manifest(store := open_store(read.source, read.source_credentials)):
             return job
