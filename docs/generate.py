@@ -109,7 +109,9 @@ def described(name, kind):
 
 
 def unqualified(annotation):
-    return re.sub(r"\b(haulage|collections|typing)\.(\w+\.)*|'", "", str(annotation))
+    """A signature without the quotes around its annotations, and without their modules."""
+    unquoted = re.sub(r"(?<=[:>] )'([^']*)'", r"\1", str(annotation))
+    return re.sub(r"\b(haulage|collections|typing)\.(\w+\.)*", "", unquoted)
 
 
 def fields(record):

@@ -9,8 +9,9 @@ from haulage.errors import UsageError, placed, unknown
 from haulage.job import STEPS, Job, Load, Read, Runtime, Step, Stream, Write
 from haulage.job.options import Option, build, convert, options_of, spellings
 from haulage.job.steps import PinFile
-from haulage.pipelines.variables import Declared, Variable, fill, pieces_of, resolve, sql_dialect
+from haulage.pipelines.variables import Variable, VariableDeclaration, fill, pieces_of, resolve, sql_dialect
 from haulage.pipelines.yaml_nodes import YamlNode, parse
+from haulage.sql.syntax import OWN_DIALECT
 
 STREAM_KEYS = ("read", "from", "steps", "write", "load")
 _DATABASES = ("source", "target")
@@ -54,9 +55,11 @@ def _variables(node: YamlNode | None, given: Mapping[str, str], file: str) -> di
         raise UsageError("--var: " + unknown("variable", unknown_names[0], members, file))
     variables: dict[str, Variable] = {}
     for name, member in members.items():
-        declared = _YamlTranslator(variables).group(Declared, member)
+        declared = _YamlTranslator(variables).group(VariableDeclaration, member)
         if member.looks_like in _TYPES and _is_plain_number(declared.default or ""):
-            declared = build(Declared, {"default": declared.default, "type": _TYPES[member.looks_like]})
+            declared = build(
+                VariableDeclaration, {"default": declared.default, "type": _TYPES[member.looks_like]}
+            )
         with placed(member.place):
             variables[name] = resolve(name, declared, given)
     return variables
@@ -109,7 +112,7 @@ class _YamlTranslator:
         )
         return step
 
-    def group(self, group: Any, node: YamlNode, dialect: str = "duckdb", **defaults: Any) -> Any:
+    def group(self, group: Any, node: YamlNode, dialect: str = OWN_DIALECT, **defaults: Any) -> Any:
         """Build a group of options. `dialect` is that of the SQL in it, unless it names a database itself."""
         main, declared, spelled = main_option(group), options_of(group), spellings(group)
         is_bare = not isinstance(node.value, dict) or typing.get_origin(main.type) is dict
@@ -124,7 +127,9 @@ class _YamlTranslator:
         # The database comes first, since the other options' SQL is in its dialect.
         for name in sorted(given, key=lambda name: name not in _DATABASES):
             item = declared[name]
-            value = self.value(given[name], item, item.type, "duckdb" if name == "delete_when" else dialect)
+            value = self.value(
+                given[name], item, item.type, OWN_DIALECT if name == "delete_when" else dialect
+            )
             if name in _DATABASES:
                 dialect = sql_dialect(value)
             if value is not None:

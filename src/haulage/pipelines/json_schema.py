@@ -9,7 +9,7 @@ from haulage.job import STEPS, Read, Runtime
 from haulage.job.options import REQUIRED, Option, options_of, spellings
 from haulage.job.parsers import not_negative, positive
 from haulage.pipelines import main_option
-from haulage.pipelines.variables import Declared
+from haulage.pipelines.variables import VariableDeclaration
 
 Schema = dict[str, Any]
 
@@ -32,7 +32,7 @@ def json_schema() -> Schema:
     }
     own = {key: {"$ref": f"#/$defs/Stream/properties/{key}"} for key in stream if key != "from"}
     pipeline = {
-        "variables": {"type": "object", "additionalProperties": _group(Declared, groups)},
+        "variables": {"type": "object", "additionalProperties": _group(VariableDeclaration, groups)},
         "runtime": _group(Runtime, groups),
         "streams": {"type": "object", "additionalProperties": {"$ref": "#/$defs/Stream"}, "minProperties": 1},
     }

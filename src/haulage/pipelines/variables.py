@@ -20,7 +20,7 @@ _MOST_REFERENCES, _LONGEST_TEXT = 1000, 4_000_000
 
 
 @options
-class Declared:
+class VariableDeclaration:
     """A value that --var or the environment can set. `${name}` stands for it."""
 
     default: str | None = option(None, "The value, if nothing else gives one.", flags=())
@@ -33,6 +33,8 @@ class Declared:
 
 @dataclass(frozen=True, repr=False)
 class Variable:
+    """A variable with its value. It has no repr, since the value may be a secret."""
+
     name: str
     value: str
     type: str = "text"
@@ -42,7 +44,8 @@ class Variable:
 Pieces = list[str | Variable]  # a setting, as its own text and the variables in it
 
 
-def resolve(name: str, declared: Declared, given: Mapping[str, str]) -> Variable:
+def resolve(name: str, declared: VariableDeclaration, given: Mapping[str, str]) -> Variable:
+    """Find a variable's value, from --var, the environment or its default, and check its type."""
     value = given.get(name, os.environ.get(declared.env or "", declared.default))
     if value is None:
         from_environment = f", or set {declared.env}" if declared.env else ""
@@ -56,22 +59,29 @@ def resolve(name: str, declared: Declared, given: Mapping[str, str]) -> Variable
 
 
 def pieces_of(text: str, variables: Mapping[str, Variable]) -> Pieces:
+    """Split a setting into its own text and the variables that it refers to."""
     pieces: Pieces = []
     for place, piece in enumerate(_REFERENCE.split(text)):
-        if place % 2 and piece is not None and piece not in variables:
+        if place % 2 == 0:  # the text between references
+            pieces.append(piece)
+        elif piece is None:
+            pieces.append("${")
+        elif piece in variables:
+            pieces.append(variables[piece])
+        else:
             raise UsageError(f"{unknown('variable', piece, variables)}. Write $${{ for a plain ${{")
-        pieces.append("${" if piece is None else variables[piece] if place % 2 else piece)
     if len(pieces) > 2 * _MOST_REFERENCES + 1:
         raise UsageError(f"a setting may use variables at most {_MOST_REFERENCES:,} times")
     return [piece for piece in pieces if piece != ""]
 
 
 def sql_dialect(source: object) -> str:
+    """Return the dialect of a source's SQL: its database's, or Haulage's own for files."""
     return dialect_at(source) or OWN_DIALECT
 
 
 def fill(pieces: Pieces, item: Option, dialect: str = OWN_DIALECT) -> str:
-    """The value of an option. `dialect` is that of its group's own SQL."""
+    """Fill in an option's variables, escaped as its kind needs. `dialect` is that of its group's own SQL."""
     if not item.secret and (not item.is_location or item.name == "dest"):
         refuse_secrets(pieces)
     if all(isinstance(piece, str) for piece in pieces):
@@ -88,6 +98,7 @@ def fill(pieces: Pieces, item: Option, dialect: str = OWN_DIALECT) -> str:
 
 
 def refuse_secrets(pieces: Pieces) -> None:
+    """Refuse a secret variable, in a setting that is shown or stored."""
     for variable in pieces:
         if isinstance(variable, Variable) and variable.secret:
             raise UsageError(
@@ -97,6 +108,7 @@ def refuse_secrets(pieces: Pieces) -> None:
 
 
 def as_text(pieces: Pieces, spell: Callable[[Variable], str] = lambda variable: variable.value) -> str:
+    """Join the pieces, with each variable as `spell` writes it."""
     texts = [piece if isinstance(piece, str) else spell(piece) for piece in pieces]
     if sum(map(len, texts)) > _LONGEST_TEXT:  # variables that each repeat the last would fill the memory
         raise UsageError(f"with its variables, this is longer than {_LONGEST_TEXT:,} characters")
@@ -104,13 +116,15 @@ def as_text(pieces: Pieces, spell: Callable[[Variable], str] = lambda variable: 
 
 
 def as_sql(pieces: Pieces, dialect: str = OWN_DIALECT) -> str:
-    """Each variable becomes a constant, or part of the string or quoted name that it stands in."""
+    """Join the pieces as SQL. Each variable becomes a constant, or part of the string or quoted name that it
+    is in.
+    """
     marked, marks = _marked(pieces)
     return _fill_sql(marked, marks, dialect) if marks else marked
 
 
 def _marked(pieces: Pieces) -> tuple[str, dict[str, Variable]]:
-    """The text with a word in each variable's place, so that it can be read without their values."""
+    """Put a placeholder word in each variable's place, so that the text can be tokenized without the values."""
     variables = {piece.name: piece for piece in pieces if isinstance(piece, Variable)}
     words = {name: f"haulage_variable_{number}_" for number, name in enumerate(variables)}
     marked = as_text(pieces, lambda v: v.value if v.type == "sql" else words[v.name])
@@ -122,6 +136,7 @@ def _unmarked(text: str, marks: Mapping[str, Variable], spell: Callable[[str], s
 
 
 def _fill_sql(sql: str, marks: Mapping[str, Variable], dialect: str) -> str:
+    # Imported here, since it is slow to load and few pipelines put a variable into SQL.
     import sqlglot
     from sqlglot import TokenType, exp
 
@@ -144,8 +159,11 @@ def _fill_sql(sql: str, marks: Mapping[str, Variable], dialect: str) -> str:
         elif token.token_type == TokenType.IDENTIFIER:
             filled = exp.to_identifier(_unmarked(token.text, marks), quoted=True).sql(syntax.parser)
         elif token.token_type == TokenType.VAR and token.text in marks:
-            value = found[0].value
-            filled = string(value) if found[0].type == "text" else f"({value})" if "-" in value else value
+            filled = found[0].value
+            if found[0].type == "text":
+                filled = string(filled)
+            elif "-" in filled:  # after a minus, it would start a comment
+                filled = f"({filled})"
         elif token.token_type == TokenType.VAR and _unmarked(token.text, marks).isidentifier():
             filled = _unmarked(token.text, marks)  # part of a name, as in sales_${year}
         else:
@@ -155,8 +173,11 @@ def _fill_sql(sql: str, marks: Mapping[str, Variable], dialect: str) -> str:
 
 
 def as_template(pieces: Pieces, is_path: bool) -> str:
-    """In a path's own text a value is part of one name, like a column's. Between braces it is in SQL."""
-    from haulage.execution.partitioning.segments import segment
+    """Join the pieces as a template.
+
+    In a path's own text a value is part of one name; between braces it is in SQL.
+    """
+    from haulage.execution.partitioning.segments import segment  # here, since it loads pyarrow
 
     def escaped(value: str) -> str:
         return doubled_braces(segment(value) if is_path and value else value)
@@ -173,11 +194,12 @@ def as_template(pieces: Pieces, is_path: bool) -> str:
 
 
 def doubled_braces(text: str) -> str:
+    """Escape text for a template."""
     return text.replace("{", "{{").replace("}", "}}")
 
 
 def as_location(pieces: Pieces) -> str:
-    """A password with @ or ; in it stays a password."""
+    """Join the pieces as a URL or connection string, escaped so that a password with @ or ; stays a password."""
     filled = ""
     for place, piece in enumerate(pieces):
         if isinstance(piece, str):

@@ -11,9 +11,9 @@ from sqlglot import exp
 
 from haulage.compat.asterixdb.datasets import Datasets
 from haulage.compat.asterixdb.grammar import GRAMMAR, TYPES, value_of
-from haulage.compat.asterixdb.parser import Field, function_name
-from haulage.compat.asterixdb.query import Rows, order_term, rows_of
-from haulage.compat.asterixdb.sql import Fragment, Resolve, is_aggregated, plain, spelled
+from haulage.compat.asterixdb.parser import FieldPath, function_name
+from haulage.compat.asterixdb.query import QueryRows, order_term, translate_query
+from haulage.compat.asterixdb.sql import Fragment, Resolve, is_aggregated, to_sql, unquoted
 from haulage.compat.asterixdb.with_clause import ADAPTERS, WithClause
 from haulage.compat.syntax import Text
 from haulage.databases import back_end_of
@@ -79,20 +79,20 @@ class _CopyStatement:
         options = settings.writing(adapter.lower()) | self._schema(schema)
         settings.refuse_others()
         if origin.data == "dotted":
-            rows = Rows(_names(origin), {})
+            rows = QueryRows(_names(origin), {})
         elif alias:
-            rows = rows_of(self._fragment(origin), self.datasets.dialect, self.datasets.table_name)
+            rows = translate_query(self._fragment(origin), self.datasets.dialect, self.datasets.table_name)
         else:
             raise self.script.error("a query needs an alias: COPY (...) AS name", origin.meta.end_pos)
         name = value_of(alias) if alias else _names(origin)[-1]
-        options |= rows.options | self.datasets.reading(rows.dataset, name)
+        options |= rows.options | self.datasets.read_options(rows.dataset, name)
         variables: dict[str, exp.Expr] = {}
 
-        def resolve(field: Field) -> exp.Expr:
+        def resolve(field: FieldPath) -> exp.Expr:
             steps = field.steps
             if len(steps) == 1 and steps[0] in variables:
                 return variables[steps[0]]
-            return rows.outer(steps[1:] if steps[0] == name and steps[1:] else steps)
+            return rows.result_field(steps[1:] if steps[0] == name and steps[1:] else steps)
 
         keys, order = self._over(over, resolve, variables) if over else ([], [])
         folder, template = self._path(path, resolve)
@@ -203,7 +203,7 @@ class _CopyStatement:
         terms = order.expressions if (order := fragment.tree.args.get("order")) else []
         if any(isinstance(term.this, exp.Literal) for term in terms):
             raise self.script.error("ORDER BY takes fields, not constants", group.meta.start_pos)
-        sql = [plain(spelled(key)) for key in keys]
+        sql = [unquoted(to_sql(key)) for key in keys]
         return sql, [order_term(fragment.translated(term, resolve)) for term in terms]
 
     def _path(self, group: Tree, resolve: Resolve) -> tuple[str, str]:
@@ -224,7 +224,7 @@ class _CopyStatement:
                     if not template:  # the first expression ends the fixed folder at its last slash
                         parent, slash, start = folder.rpartition("/")
                         folder, template = parent + slash, doubled_braces(start)
-                    template += f"{{{plain(fragment.sql(piece, resolve))}}}"
+                    template += f"{{{unquoted(fragment.sql(piece, resolve))}}}"
                 elif template:
                     template += doubled_braces(piece.name)
                 else:

@@ -12,14 +12,14 @@ _MOST_NODES = 20_000  # in a query whose LETs have been inlined
 _MOST_TRIES = 5000  # at reading a join; each one without ON doubles them
 _SYNTAX = """
     Select From Where Group Having Order Ordered Limit Offset Join Table TableAlias Subquery With CTE Union Distinct
-    Alias Field Identifier Star Literal Null Boolean Paren Anonymous Case If Exists In Between Like Is Struct Array
+    Alias FieldPath Identifier Star Literal Null Boolean Paren Anonymous Case If Exists In Between Like Is Struct Array
     And Or Not EQ NEQ GT GTE LT LTE Add Sub Mul Div Mod Neg DPipe
 """.split()  # noqa: SIM905
 _LET = TokenType.PREWHERE  # which sqlglot, too, takes for the start of a clause
 _NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
 
 
-class Field(exp.Expression, exp.Condition):
+class FieldPath(exp.Expression, exp.Condition):
     """A path: `a.b[0].c`, `a.*` or just `a`."""
 
     arg_types: ClassVar[Any] = {"steps": True}
@@ -150,7 +150,7 @@ def _as_field(node: exp.Expr, script: Text) -> exp.Expr:
         node.parent, exp.Table | exp.Dot
     ):
         return node
-    field = Field(steps=tuple(steps(node)))
+    field = FieldPath(steps=tuple(steps(node)))
     field.meta.update(start=position(node), is_item=isinstance(node, exp.Bracket))
     return field
 
@@ -162,14 +162,14 @@ def _name_items(select: exp.Select, script: Text) -> None:
         value = next(iter(items[0].expressions), items[0]).unnest()
         if isinstance(value, exp.Struct):
             items = value.expressions
-        elif isinstance(value, Field) and origin and value.steps == [origin.this.alias_or_name]:
-            items = [Field(steps=(*value.steps, "*"))]
+        elif isinstance(value, FieldPath) and origin and value.steps == [origin.this.alias_or_name]:
+            items = [FieldPath(steps=(*value.steps, "*"))]
         else:
             message = 'SELECT VALUE takes the dataset\'s alias, or an object such as {"id": d.id}'
             raise script.error(message, position(value))
     named = []
     for item in items:
-        name = item.steps[-1] if isinstance(item, Field) and not item.meta.get("is_item") else None
+        name = item.steps[-1] if isinstance(item, FieldPath) and not item.meta.get("is_item") else None
         if name != "*" and not isinstance(item, exp.Alias | exp.Star):
             if not name:
                 unnamed += 1
@@ -187,7 +187,7 @@ def _inline_variables(select: exp.Select, script: Text) -> None:
         size = len(list(variable.walk()))
         if len(variables) >= _MOST_VARIABLES:
             raise script.error(f"LET takes at most {_MOST_VARIABLES} variables", position(variable))
-        for field in list(select.find_all(Field)):
+        for field in list(select.find_all(FieldPath)):
             first, *rest = field.steps
             is_result = first in results and not rest and isinstance(field.parent, exp.Ordered)
             if first != variable.alias or is_result:
@@ -198,7 +198,7 @@ def _inline_variables(select: exp.Select, script: Text) -> None:
 
 
 def _member(value: exp.Expr, steps: list[str], script: Text) -> exp.Expr:
-    if isinstance(value, Field):
+    if isinstance(value, FieldPath):
         value.set("steps", (*value.steps, *steps))
     elif steps:
         raise script.error(f"only a field can have fields, such as {steps[0]}", position(value))

@@ -1,4 +1,6 @@
-"""What a COPY ... TO reads. A query of one dataset runs in the engine, and any other in the source."""
+"""Translates the query of a COPY ... TO. Haulage runs a query of one dataset itself, and the source runs any
+other.
+"""
 
 import re
 from collections.abc import Callable
@@ -7,14 +9,14 @@ from typing import Any
 
 from sqlglot import exp
 
-from haulage.compat.asterixdb.parser import Field, function_name
+from haulage.compat.asterixdb.parser import FieldPath, function_name
 from haulage.compat.asterixdb.sql import (
     Fragment,
     column,
     is_aggregated,
-    plain,
-    spelled,
     takes_text,
+    to_sql,
+    unquoted,
 )
 from haulage.databases.dialect import dialect_of
 from haulage.databases.dialect.nested import JsonSql, is_index
@@ -28,13 +30,16 @@ _EXACT_DIGITS = 15  # of a double
 
 
 @dataclass(frozen=True)
-class Rows:
+class QueryRows:
+    """What a COPY ... TO reads, as the options of a read."""
+
     dataset: list[str] | None  # its name's parts
     options: dict[str, Any]  # of the read
-    fields: dict[str, list[str] | None] | None = None  # each with its path, if it is one. None: the dataset's
+    # The result's fields, each with its path if it is one. None if they are the dataset's own.
+    fields: dict[str, list[str] | None] | None = None
 
-    def outer(self, steps: list[str]) -> exp.Expr:
-        """A field of the result, or something inside it."""
+    def result_field(self, steps: list[str]) -> exp.Expr:
+        """Resolve a path to a field of the result, or to something inside one."""
         if self.fields is None or (steps[0] not in self.fields and "*" in self.fields):
             return column(steps)
         if steps[0] not in self.fields:
@@ -42,8 +47,8 @@ class Rows:
         return column([*(self.fields[steps[0]] or steps[:1]), *steps[1:]] if steps[1:] else steps)
 
 
-def rows_of(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> Rows:
-    """`locate` gives the source's name for a dataset."""
+def translate_query(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> QueryRows:
+    """Translate a query. `locate` gives the source's name for a dataset."""
     tree, origin = query.tree, query.tree.args.get("from_")
     is_plain = (
         origin
@@ -52,27 +57,27 @@ def rows_of(query: Fragment, dialect: str, locate: Callable[[list[str]], list[st
         and not is_aggregated(tree)
         and len(list(tree.find_all(exp.Query))) == 1
     )
-    return _of_one_dataset(query) if is_plain else _any(query, dialect, locate)
+    return _query_of_one_dataset(query) if is_plain else _query_in_source(query, dialect, locate)
 
 
-def _of_one_dataset(query: Fragment) -> Rows:
+def _query_of_one_dataset(query: Fragment) -> QueryRows:
     tree, table = query.tree, query.tree.args["from_"].this
 
     def within(steps: list[str]) -> list[str]:
         return steps[1:] if steps[0] == table.alias_or_name and steps[1:] else steps
 
-    def resolve(field: Field) -> exp.Expr:
+    def resolve(field: FieldPath) -> exp.Expr:
         if field.steps[-1] == "*" and len(within(field.steps)) > 1:
             raise UsageError("only the dataset's alias takes .*; list the nested fields instead")
         return column(within(field.steps))
 
     fields = {
-        item.alias or "*": within(item.this.steps) if isinstance(item.this, Field) else None
+        item.alias or "*": within(item.this.steps) if isinstance(item.this, FieldPath) else None
         for item in tree.expressions
     }
 
-    def in_order(field: Field) -> exp.Expr:
-        """A bare name is the result's if it has one, and so is any name that the engine meets."""
+    def in_order(field: FieldPath) -> exp.Expr:
+        """Resolve a term of ORDER BY. Haulage sorts by the result's field of a name, if there is one."""
         name, *deeper = within(field.steps)
         if name != field.steps[0] and not deeper and fields.get(name, [name]) != [name]:
             raise UsageError(f"the result has another field called {name}; give that a name of its own")
@@ -82,26 +87,31 @@ def _of_one_dataset(query: Fragment) -> Rows:
     if limit and not limit.expression.is_int:
         raise query.error("LIMIT takes a whole number", limit)
     items = [query.sql(item, resolve) for item in tree.expressions]
+    condition = query.sql(where.this, resolve) if where else None
+    terms = [order_term(query.translated(term, in_order)) for term in order.expressions] if order else []
     options = {
         "columns": None if items == ["*"] else ", ".join(items),
-        "filter": where and query.sql(where.this, resolve),
-        "order_by": order and ", ".join(order_term(query.translated(t, in_order)) for t in order.expressions),
-        "limit": limit and int(limit.expression.name),
+        "filter": condition,
+        "order_by": ", ".join(terms) or None,
+        "limit": int(limit.expression.name) if limit else None,
     }
-    return Rows([part.name for part in table.parts], options, fields)
+    return QueryRows([part.name for part in table.parts], options, fields)
 
 
 def order_term(term: exp.Expr) -> str:
-    subject = plain(spelled(term.this))
-    return (
-        subject + " DESC" * bool(term.args.get("desc")) + " NULLS FIRST" * bool(term.args.get("nulls_first"))
-    )
+    """Return the SQL of one translated term of ORDER BY."""
+    sql = unquoted(to_sql(term.this))
+    if term.args.get("desc"):
+        sql += " DESC"
+    if term.args.get("nulls_first"):
+        sql += " NULLS FIRST"
+    return sql
 
 
-def _any(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> Rows:
+def _query_in_source(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]) -> QueryRows:
     tree = query.tree
     own = {cte.alias for cte in tree.find_all(exp.CTE)}
-    names = _InSource(dialect, {alias.name for alias in tree.find_all(exp.TableAlias)}, set())
+    names = _PathsInSource(dialect, {alias.name for alias in tree.find_all(exp.TableAlias)}, set())
     for table in list(tree.find_all(exp.Table, bfs=False)):
         if not all(isinstance(part, exp.Identifier) for part in table.parts):
             raise query.error(
@@ -114,10 +124,10 @@ def _any(query: Fragment, dialect: str, locate: Callable[[list[str]], list[str]]
             *schemas, name = locate(steps)
             table.replace(exp.table_(name, next(iter(schemas), None), alias=alias))
         names.aliases.add(alias)
-    return Rows(None, {"query": query.sql(tree, names.resolve, dialect)})
+    return QueryRows(None, {"query": query.sql(tree, names.resolve, dialect)})
 
 
-def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_InSource") -> None:
+def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_PathsInSource") -> None:
     join, select = table.parent, table.parent_select
     json = dialect_of(names.dialect).json
     if not json or not isinstance(join, exp.Join):
@@ -137,23 +147,25 @@ def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_InSour
 
 
 @dataclass(frozen=True)
-class _InSource:
-    """Paths in the source's own SQL."""
+class _PathsInSource:
+    """Translates paths into the source's own SQL."""
 
     dialect: str
     aliases: set[str]
     items: set[str]  # the aliases that stand for an array's items
 
-    def resolve(self, field: Field) -> exp.Expr:
-        """A database does not know a nested field's type, so what holds the field must say."""
+    def resolve(self, field: FieldPath) -> exp.Expr:
+        """Translate a path.
+
+        A database does not know a nested field's type, so the expression around it must say.
+        """
         (value, steps), holder = self.split(field.steps), field.parent
         if not steps and (field.steps[0] not in self.items or self._json_sql.items_are_values):
             return value
-        if (
-            self.dialect == OWN_DIALECT and "*" not in steps
-        ):  # the engine reads the path, as in any other query
+        if self.dialect == OWN_DIALECT and "*" not in steps:
+            # Haulage reads the path, as in any other query.
             path = "".join(f"[{step if is_index(step) else literal(step)}]" for step in steps)
-            return exp.Var(this=f"CAST({spelled(value)} AS JSON){path}")
+            return exp.Var(this=f"CAST({to_sql(value)} AS JSON){path}")
         constants = list(holder.iter_expressions()) if isinstance(holder, exp.Predicate) else []
         text = self.json(value, steps, is_text=True)
         if any(part.is_number and len(part.sql()) <= _EXACT_DIGITS for part in constants):
@@ -169,11 +181,12 @@ class _InSource:
             if group_key := self._json_sql.group_key:
                 return exp.Var(this=group_key.replace(":a", self.json(value, steps, is_text=False)))
             return exp.Var(this=text)
-        path = ".".join(field.steps[field.steps[0] in self.aliases - self.items :])
+        starts_with_alias = field.steps[0] in self.aliases - self.items
+        path = ".".join(field.steps[1:] if starts_with_alias else field.steps)
         raise UsageError(f"give {path} a type here, with to_string, to_bigint or to_double")
 
     def split(self, steps: list[str]) -> tuple[exp.Column, list[str]]:
-        """A column, and the steps inside it."""
+        """Split a path into a column and the steps inside it."""
         if steps[0] in self.items:
             return exp.column("value", steps[0], quoted=True), steps[1:]
         table = steps[0] if steps[1:] and steps[0] in self.aliases else None
@@ -181,11 +194,12 @@ class _InSource:
         return exp.column(exp.Star() if name == "*" else name, table, quoted=True), rest
 
     def json(self, value: exp.Column, steps: list[str], is_text: bool) -> str:
+        """Return the SQL for a value inside a JSON column, as JSON or as text."""
         if "*" in steps:
             raise UsageError("only a dataset's alias takes .*; list the nested fields instead")
         if not all(re.fullmatch(r"\w+|-[0-9]+", step) for step in steps):
             raise UsageError(_ONLY_IN_ONE_DATASET)
-        return self._json_sql.field(spelled(value, self.dialect), steps, is_text)
+        return self._json_sql.field(to_sql(value, self.dialect), steps, is_text)
 
     @property
     def _json_sql(self) -> JsonSql:

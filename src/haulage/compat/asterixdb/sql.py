@@ -1,4 +1,4 @@
-"""SQL++ queries and expressions as SQL. Only what means the same in both gets through."""
+"""Translates SQL++ queries and expressions into SQL, refusing whatever would not mean the same."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import sqlglot
 from sqlglot import exp
 
-from haulage.compat.asterixdb.parser import Field, function_name, parse, position
+from haulage.compat.asterixdb.parser import FieldPath, function_name, parse, position
 from haulage.compat.syntax import LONGEST_SQL, Text, sql_as_text
 from haulage.databases.dialect import dialect_of
 from haulage.errors import UsageError, unknown
+from haulage.results import count
 from haulage.sql.names import quote
 from haulage.sql.syntax import OWN_DIALECT, syntax_of
 
@@ -32,34 +33,37 @@ _OF_TIMES = {  # only where the source has a type for them that sqlglot spells
 _OF_TEXT = ("lower", "upper", "length", "trim", "contains", "startswith", "endswith", "date", "datetime")
 # For a database whose LIKE ignores letter case.
 _AS_GLOB = (("[", "[[]"), ("*", "[*]"), ("?", "[?]"), ("%", "*"), ("_", "?"))
-Resolve = Callable[[Field], exp.Expr]  # what a path stands for
+Resolve = Callable[[FieldPath], exp.Expr]  # what a path stands for
 
 
 @dataclass(frozen=True)
 class Fragment:
-    """A query, or a list of expressions read as one."""
+    """A part of a script: a query, or a list of expressions parsed as one."""
 
     script: Text
     tree: exp.Query
 
     @classmethod
     def parse(cls, script: Text, start: int, end: int, prefix: str = "") -> "Fragment":
+        """Parse the script from `start` to `end`, with `prefix` before it."""
         tree = parse(script, start, end, prefix)
         for call in list(tree.find_all(exp.Anonymous)):  # JSON and some databases hold times as text
             if function_name(call) in ("date", "datetime") and isinstance(call.parent, exp.Predicate):
                 for other in list(call.parent.iter_expressions()):
-                    if isinstance(other, Field):
+                    if isinstance(other, FieldPath):
                         other.replace(exp.Anonymous(this="datetime", expressions=[other.copy()]))
         return cls(script, tree)
 
     def error(self, message: str, node: exp.Expr) -> UsageError:
+        """Make an error that names a node's place in the script."""
         return self.script.error(message, position(node))
 
     def sql(self, node: exp.Expr, resolve: Resolve, dialect: str = OWN_DIALECT) -> str:
-        return spelled(self.translated(node, resolve, dialect), dialect)
+        """Translate a node into SQL text. `resolve` translates each path."""
+        return to_sql(self.translated(node, resolve, dialect), dialect)
 
     def translated(self, node: exp.Expr, resolve: Resolve, dialect: str = OWN_DIALECT) -> exp.Expr:
-        """A copy, made from the leaves up so that a long chain of ORs is not too deep."""
+        """Translate a node into a new tree, from the leaves up, so that a long chain of ORs is not too deep."""
         done: dict[int, exp.Expr] = {}
         for part in reversed(list(node.walk())):
             arguments = {
@@ -76,11 +80,11 @@ class Fragment:
 
 
 def _translated(original: exp.Expr, node: exp.Expr, resolve: Resolve, dialect: str) -> exp.Expr:
-    """`node` is the `original` with its parts translated."""
+    """Translate one node. `node` is a copy of the `original` whose children are translated already."""
     json = dialect_of(dialect).json
     match node:
-        case Field():
-            assert isinstance(original, Field)
+        case FieldPath():
+            assert isinstance(original, FieldPath)
             value = resolve(original).copy()
             is_untyped = dialect == OWN_DIALECT and isinstance(value, exp.Column)  # it may be JSON
             return _filled(_TEXT, dialect, value) if is_untyped and takes_text(original.parent) else value
@@ -108,14 +112,16 @@ def _call(call: exp.Anonymous, dialect: str) -> exp.Expr:
     name = next((name for name in known if name.replace("_", "") == function_name(call)), None)
     if not name:
         raise UsageError(unknown("function", call.name, known))
-    if len(call.expressions) != (count := 1 + (":b" in known[name])):
-        raise UsageError(f"{call.name} takes {count} argument{'s' * (count - 1)}")
+    arity = 2 if ":b" in known[name] else 1
+    if len(call.expressions) != arity:
+        raise UsageError(f"{call.name} takes {count(arity, 'argument')}")
     if len(call.expressions[0].sql()) * known[name].count(":a") > LONGEST_SQL // 10:
         raise UsageError("this expression is too involved")
     return _filled(known[name], dialect if name in conversions else OWN_DIALECT, *call.expressions)
 
 
 def _filled(template: str, dialect: str, *values: exp.Expr) -> exp.Expr:
+    """Parse an SQL template, and put values in the places of :a and :b."""
     bracketed = (exp.paren(v) if isinstance(v, exp.Binary | exp.Unary) else v for v in values)
     by_name = dict(zip("ab", bracketed, strict=False))
     return sqlglot.parse_one(template.replace(":", ""), syntax_of(dialect).parser).transform(
@@ -124,6 +130,7 @@ def _filled(template: str, dialect: str, *values: exp.Expr) -> exp.Expr:
 
 
 def _constructed(node: exp.Expr, dialect: str) -> exp.Expr:
+    """Translate the constructor of an object or an array."""
     is_list, members = isinstance(node, exp.Array), node.expressions
     json = dialect_of(dialect).json
     if json and json.constructors:
@@ -144,25 +151,28 @@ def _constructed(node: exp.Expr, dialect: str) -> exp.Expr:
 
 
 def takes_text(holder: exp.Expr | None) -> bool:
+    """Whether an expression is a function or an operator whose arguments are text."""
     return function_name(holder) in _OF_TEXT or isinstance(holder, exp.DPipe)
 
 
 def is_aggregated(tree: exp.Expr) -> bool:
+    """Whether a tree calls an aggregate function."""
     return any(function_name(call) in _AGGREGATES for call in tree.find_all(exp.Anonymous))
 
 
-def spelled(node: exp.Expr, dialect: str = OWN_DIALECT) -> str:
+def to_sql(node: exp.Expr, dialect: str = OWN_DIALECT) -> str:
+    """Write a tree as SQL, with every name quoted."""
     return node.sql(syntax_of(dialect).parser, identify=True, comments=False)
 
 
 def column(steps: list[str]) -> exp.Expr:
-    """As the engine takes it: a path is quoted whole."""
+    """Make the column for a path, which Haulage takes as one quoted name."""
     if len(steps) > 1 and any("." in step for step in steps):
         raise UsageError("a nested field's name cannot have a dot in it")
     return exp.Star() if steps == ["*"] else exp.column(".".join(steps), quoted=True)
 
 
-def plain(sql: str) -> str:
-    """A name as a person would write it, where that is safe: the engine takes any column's name as it is."""
+def unquoted(sql: str) -> str:
+    """Remove the quotes of a simple name, for readability. Haulage takes any column's name as it is."""
     name = sql[1:-1]
     return name if sql == quote(name) and name.isidentifier() else sql
