@@ -136,6 +136,9 @@ class ExportResult(Result):
         for label, change in changes.items():
             if label not in names:
                 self.notes.append(f"The table {label} goes, with its {count(change.removed, 'row')}")
+            if change.kept:
+                rows = count(change.kept, "row")
+                self.notes.append(f"Kept {rows} of {label} that the source no longer has, and no span covers")
             if change.dropped_columns:
                 self.notes.append(f"Columns of {label} that go: {some(change.dropped_columns)}")
         return self

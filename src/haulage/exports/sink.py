@@ -28,9 +28,9 @@ from haulage.exports.readme import readme
 from haulage.exports.result import ExportResult, TableResult
 from haulage.exports.sidecars import check_sidecars, write_sidecars
 from haulage.exports.unused_options import is_one_file, refuse_ignored, unused_read_options
-from haulage.exports.update.changes import Changes, Version, count_changes
-from haulage.exports.update.kept_schema import fit_schema
-from haulage.exports.update.span import ELSEWHERE, Extent, can_update, extent_of, time_columns
+from haulage.exports.update.changes import Changes, Version
+from haulage.exports.update.extent import Extent, can_update
+from haulage.exports.update.run import Update
 from haulage.exports.writer.table import TableWrite, WrittenTable, write_tables
 from haulage.formats.writing.base import Format
 from haulage.job.file_output import FileOutput
@@ -89,9 +89,8 @@ def _write_export(
                 result.left_out = list(dict.fromkeys([*result.left_out, *selected.catalog.unread]))
                 return result
         updated = earlier if write.update else None
-        extent = extent_of(updated, selected) if updated else Extent(selected, selected)
-        if extent.spans and (write.document_files or write.spreadsheets):
-            raise UsageError(f"documents and spreadsheets cannot be updated one span at a time; {ELSEWHERE}")
+        update = Update(Version(dest, updated), selected, write, context) if updated else None
+        extent = update.extent if update else Extent(selected, selected)
         if extent.read is not selected:
             writes = _table_writes(write, extent.read)
         if is_dry and not write.update:
@@ -100,22 +99,15 @@ def _write_export(
             added = {each.plan.label: Changes(added=counted_rows(each.plan)) for each in writes}
             return ExportResult.planned(write.dest, writes, extent.read).with_changes(added)
         pending = _resumed(writes, publication.begin(), updated)
-        if updated and extent.spans:
-            from haulage.exports.update.splice import Splicer
-
-            splicer = Splicer(dest, updated, extent, publication.journal, context)
-            pending = splicer.splice(pending, write.allow_removal)
+        if update:
+            pending = update.with_kept_rows(pending, publication.journal)
         written = _run(pending, publication, dest, context, observe)
         _require_restorable(table.format for table in written)  # a late value may have changed a type
         manifest = _manifest(write, extent.held, writes, written)
-        manifest.run, manifest.spans = publication.journal.run, extent.spans
-        if updated and extent.spans:
-            manifest.spans_cut_by = time_columns(extent.read)
-            fit_schema(manifest, updated, splicer.repeated)
+        manifest.run = publication.journal.run
         changes = {entry.name: Changes(added=entry.rows) for entry in manifest.tables}
-        if updated:
-            old, new = Version(dest, updated), Version(publication.store, manifest)
-            changes = _checked_changes(old, new, extent, write, context)
+        if update:
+            changes = update.finish(Version(publication.store, manifest))
         if is_dry:
             return ExportResult.planned(write.dest, writes, extent.read, manifest).with_changes(
                 changes, updated
@@ -146,18 +138,6 @@ def _resumed(
     for entry in updated.tables if updated else ():
         finished[entry.name] = [*entry.files, *finished.get(entry.name, ())]
     return [replace(w, earlier=files) if (files := finished.get(w.plan.label)) else w for w in writes]
-
-
-def _checked_changes(
-    old: Version, new: Version, extent: Extent, write: Write, context: Context
-) -> dict[str, Changes]:
-    """Every update passes here between writing its files and publishing them."""
-    changes = count_changes(old, new, context)
-    if not write.allow_removal and any(change.losing or change.changed for change in changes.values()):
-        from haulage.exports.update.removal import refuse_removal
-
-        refuse_removal(old, new, extent, changes, context)
-    return changes
 
 
 def _write_plain(

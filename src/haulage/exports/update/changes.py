@@ -28,6 +28,7 @@ class Version:
 
     @property
     def entries(self) -> dict[str, TableEntry]:
+        """The tables, by label."""
         return {entry.name: entry for entry in self.manifest.tables}
 
 
@@ -41,10 +42,11 @@ class Changes:
     losing: frozenset[PartitionKey] = frozenset()  # the partitions that rows are removed from
     why_unknown: str | None = None  # the rows could not be compared; any partition in `losing` may lose some
     dropped_columns: tuple[str, ...] = ()
+    kept: int = 0  # rows of a table with no time column that the source no longer has
 
 
 def count_changes(old: Version, new: Version, context: Context) -> dict[str, Changes]:
-    """By table, for the tables of either version."""
+    """Counts what changes in each table of either version."""
     before, after = old.entries, new.entries
     changes = {}
     for label in {**after, **before}:
@@ -60,7 +62,7 @@ def count_changes(old: Version, new: Version, context: Context) -> dict[str, Cha
     return changes
 
 
-def row_key(table: Table) -> tuple[str, ...]:
+def _row_key(table: Table) -> tuple[str, ...]:
     """The primary key's columns, or else those of a unique key that cannot be NULL. Empty if it has neither."""
     required = {column.name for column in table.columns if not column.nullable}
     unique = (key.columns for key in table.unique_keys if required.issuperset(key.columns))
@@ -68,13 +70,19 @@ def row_key(table: Table) -> tuple[str, ...]:
 
 
 def with_files(entry: TableEntry, files: Sequence[DataFile]) -> TableEntry:
+    """The entry of a table that has only these files."""
     return msgspec.structs.replace(entry, files=list(files), rows=sum(file.rows for file in files))
+
+
+def differing_files(old: TableEntry, new: TableEntry) -> tuple[TableEntry, TableEntry]:
+    """Both versions of a table, without the files that they have in common."""
+    return _without_same_files(old, new), _without_same_files(new, old)
 
 
 def _compared(
     old_store: Store, old: TableEntry, new_store: Store, new: TableEntry, context: Context
 ) -> Changes:
-    old, new = _without_same_files(old, new), _without_same_files(new, old)
+    old, new = differing_files(old, new)
     if not old.rows:
         return Changes(added=new.rows)
     if not new.rows:
@@ -84,7 +92,7 @@ def _compared(
     from haulage.compare.differences import compare  # which a first export never needs
 
     columns = old.definition.widened(new.definition.columns).columns
-    keys = (row_key(new.definition), row_key(old.definition))
+    keys = (_row_key(new.definition), _row_key(old.definition))
     shared = set(old.definition.names) & set(new.definition.names)
     key = next((key for key in keys if key and shared.issuperset(key)), ())
     context.progress.stage(f"{new.name}: counting the changes", old.rows + new.rows)
@@ -100,7 +108,7 @@ def _all_removed(files: Sequence[DataFile]) -> Changes:
 
 
 def _without_same_files(entry: TableEntry, other: TableEntry) -> TableEntry:
-    """Each of the other's files cancels one that has the same bytes, in the same partition."""
+    """The entry without the files that the other has too, with the same bytes and in the same partition."""
     theirs = Counter((file.key, file.sha256) for file in other.files)
     files = []
     for file in entry.files:
@@ -111,7 +119,7 @@ def _without_same_files(entry: TableEntry, other: TableEntry) -> TableEntry:
 
 
 def _why_unreadable(store: Store | None, entry: TableEntry, context: Context) -> str | None:
-    """With a `store`, the files are checked too."""
+    """Why the table's rows cannot be read back, if so. With a `store`, the files are checked too."""
     if not (entry.restorable or entry.file_output.empty_as_null):  # which both versions have applied
         return f"{entry.file_output.format} files do not read back"
     if store and not all(context.run([partial(_are_intact, store, files) for files in bundles(entry.files)])):
@@ -127,17 +135,19 @@ def _are_intact(store: Store, files: Sequence[DataFile]) -> bool:
 
 
 def _scan(store: Store, entry: TableEntry, columns: Sequence[Column]) -> Scan:
-    """A column that only the other version has is NULL in this one."""
+    """A scan of the table with these columns. One that only the other version has is NULL."""
     table = entry.definition
     scan = stored_scan(store, msgspec.structs.replace(entry, restorable=True), table)
     lacking = [column for column in columns if column.name not in table.names]
     if not lacking:
         return scan
-    return Scan(table.widened(lacking), [_Padded(part, lacking) for part in scan.parts], scan.rows)
+    return Scan(table.widened(lacking), [_WithNullColumns(part, lacking) for part in scan.parts], scan.rows)
 
 
 @dataclass(frozen=True)
-class _Padded:
+class _WithNullColumns:
+    """A part with more columns, which hold only NULL."""
+
     part: Part
     lacking: Sequence[Column]
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError
+from haulage.exports.update.extent import ELSEWHERE
 from haulage.job.scope import Rule
 from haulage.schema import TEXT, Column
 from haulage.scope.rows import Rows
@@ -16,7 +17,7 @@ from haulage.scope.span import Span
 
 
 class HeldSpan(Span):
-    """`dialect` is that of the engine which cuts the source's rows."""
+    """A span over an export's rows. `dialect` is that of the engine which cuts the source's."""
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class HeldSpan(Span):
         if exact is None:
             raise HaulageError(
                 f"{label}.{column.name} was exported as text, and it is not known which times its source "
-                "reads in that; export the whole table again"
+                f"reads in that; {ELSEWHERE}"
             )
         return exact
 

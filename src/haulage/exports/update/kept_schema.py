@@ -12,7 +12,7 @@ from haulage.databases.dialect import dialect_of
 from haulage.databases.dialect.definitions import DefinitionRules
 from haulage.errors import DataError
 from haulage.exports.manifest import Manifest
-from haulage.exports.update.span import ELSEWHERE
+from haulage.exports.update.extent import ELSEWHERE
 from haulage.privacy.withheld import types_of
 from haulage.schema import Check, Column, Domain, ForeignKey, Index, Key, LeftOut, Sequence, Table
 from haulage.sql.syntax import OWN_DIALECT
@@ -22,13 +22,16 @@ _REASON = "rows that were kept from earlier updates may not meet it"
 
 
 def unique_columns(table: Table) -> Iterator[Columns]:
-    """Of each unique key and index. Of an index with expressions or prefixes, only its whole columns, if any."""
+    """Yields the columns of each unique key and index. Expressions and prefixes are left out, so there may be none."""
     yield from (key.columns for key in table.unique_keys)
     yield from (_columns(index) for index in table.indexes if index.unique)
 
 
 def fit_schema(manifest: Manifest, earlier: Manifest, repeated: Mapping[str, Collection[Columns]]) -> None:
-    """`repeated` has each table that holds kept rows, and its `unique_columns` that no longer are."""
+    """Takes out of the manifest, and lists as left out, each constraint that kept rows may not meet.
+
+    `repeated` has each table that holds kept rows, and its `unique_columns` that no longer are.
+    """
     before = {entry.name: entry.definition for entry in earlier.tables}
     for entry in manifest.tables:
         table = entry.definition
@@ -63,13 +66,14 @@ def fit_schema(manifest: Manifest, earlier: Manifest, repeated: Mapping[str, Col
 
 
 def has_gone_back(sequence: Sequence, old: Sequence) -> bool:
+    """Whether a sequence is behind where it was."""
     if old.last_value is None:
         return False
     return sequence.last_value is None or (sequence.last_value - old.last_value) * sequence.increment < 0
 
 
 def _further(sequence: Sequence, old: Sequence) -> Sequence:
-    """A restored sequence must not hand out the keys of kept rows."""
+    """The further of a sequence's two positions, so that a restored one hands out no kept row's key."""
     return old if has_gone_back(sequence, old) else sequence
 
 
@@ -83,7 +87,7 @@ def _list_lost(manifest: Manifest, owner: str, before: list[str], after: list[st
 
 
 def _fitted(table: Table, old: Table, repeated: Collection[Columns]) -> Table:
-    """With only the constraints that the kept rows were held to as well."""
+    """The table with only the constraints that the kept rows were held to as well."""
     rules = dialect_of(table.dialect).definitions
     if traits := (set(table.traits) ^ set(old.traits)) - rules.counter_traits:
         raise _changed(f"{table.label} ({', '.join(sorted(traits))})")
@@ -134,10 +138,11 @@ def _nulls_fit(key: Key, old: Table) -> bool:
 
 
 def _shared_links(keys: tuple[ForeignKey, ...], old: tuple[ForeignKey, ...]) -> Iterator[ForeignKey]:
-    validated = {(key.columns, key.parent, key.parent_columns): key.validated for key in old}
+    by_ends = {(key.columns, key.parent, key.parent_columns): key for key in old}
     for key in keys:
-        if (ends := (key.columns, key.parent, key.parent_columns)) in validated:
-            yield replace(key, validated=key.validated and validated[ends])
+        if before := by_ends.get((key.columns, key.parent, key.parent_columns)):
+            validated, match_full = key.validated and before.validated, key.match_full and before.match_full
+            yield replace(key, validated=validated, match_full=match_full)
 
 
 def _shared_checks(checks: tuple[Check, ...], old: tuple[Check, ...]) -> tuple[Check, ...]:

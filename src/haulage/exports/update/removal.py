@@ -1,4 +1,4 @@
-"""Refuses an update that looks as if it would discard the only copy of rows that the source has purged."""
+"""Refuses an update that would discard what may be the only copy of rows that the source has purged."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,15 +8,19 @@ import pyarrow.compute as pc
 
 from haulage import progress
 from haulage.arrow.expressions import evaluate
+from haulage.compare.differences import compare
 from haulage.errors import DataError, HaulageError
 from haulage.execution.context import Context
+from haulage.execution.spill import spool
 from haulage.exports.data_file import without_run
 from haulage.exports.manifest import TimeColumn, TimeSpan
-from haulage.exports.reading.source import ExportSource
-from haulage.exports.update.changes import Changes, Version
+from haulage.exports.reading.source import ExportSource, stored_scan
+from haulage.exports.update.changes import Changes, Version, differing_files
+from haulage.exports.update.extent import ELSEWHERE, FAR_FUTURE, Extent, time_columns
 from haulage.exports.update.held_span import HeldSpan
 from haulage.exports.update.reused_keys import has_counted_key
-from haulage.exports.update.span import FAR_FUTURE, Extent, time_columns
+from haulage.exports.update.row_sets import AnyOf, KeySet, NotNull, picked, without
+from haulage.exports.update.table_splice import TableSplice
 from haulage.job.read import Read
 from haulage.job.scope import Rule
 from haulage.results import count, some
@@ -27,15 +31,25 @@ from haulage.sql.references import mentioned
 
 
 def refuse_removal(
-    old: Version, new: Version, extent: Extent, changes: Mapping[str, Changes], context: Context
+    old: Version,
+    new: Version,
+    extent: Extent,
+    changes: Mapping[str, Changes],
+    spliced: Mapping[str, TableSplice],
+    context: Context,
 ) -> None:
-    """Raises a `DataError`, after which a publication removes its work, since a rerun would fail again."""
+    """Raises if the update loses a row outside its span, or empties a table, a span or a partition.
+
+    The error is a `DataError`, after which a publication removes its work, since a rerun would fail again.
+    """
     for label, change in changes.items():
         # A row that seems changed may be another, to which the source gave the key of a purged one.
         may_replace = change.changed and has_counted_key(old.entries[label].definition, old.manifest.catalog)
         if not (change.losing or may_replace):
             continue
-        if loss := next(_losses(label, old, new, extent, change, context), None):
+        if extent.spans and change.losing and label in new.entries:
+            _refuse_loss_outside_span(old, new, label, change, spliced.get(label))
+        if loss := next(_signs_of_a_purge(label, old, new, extent, change, context), None):
             rows = "" if change.why_unknown else f", and remove {count(change.removed, 'row')} from it"
             if not change.losing:
                 rows = f", and replace {count(change.changed, 'row')} whose keys may have been reused"
@@ -46,10 +60,47 @@ def refuse_removal(
             )
 
 
-def _losses(
+def _refuse_loss_outside_span(
+    old: Version, new: Version, label: str, change: Changes, table: TableSplice | None
+) -> None:
+    """Enforces the invariant of an update by span, on the rows that the written files really lack."""
+    if table:
+        lost = _lost_outside_span(old, new, table)
+        if not lost:
+            return
+        loss = f"remove {count(lost, 'row')} of {label}"
+    elif change.why_unknown:
+        loss = f"rewrite {label}, and may remove rows"
+    else:
+        loss = f"remove {count(change.removed, 'row')} of {label}"
+    raise DataError(
+        f"the update would {loss} that the span does not cover. They cannot be kept beside the source's rows, "
+        f"since no key tells a changed row from a purged one, or the table's columns have changed. "
+        f"{old.store.url()} may hold the only copy, so it was left as it is. To keep those rows, {ELSEWHERE}. "
+        "Only if they are meant to go, add --allow-removal"
+    )
+
+
+def _lost_outside_span(old: Version, new: Version, table: TableSplice) -> int:
+    """Counts the archived rows outside the span that the new version has neither by key nor as they were."""
+    before, after = differing_files(table.entry, new.entries[table.entry.name])
+    outside = without(
+        stored_scan(old.store, before, before.definition), AnyOf((table.in_span, *table.respelled))
+    )
+    written = stored_scan(new.store, after, after.definition)
+    if key := table.identity:
+        outside = without(outside, KeySet.of(picked(written, NotNull(key)), key, table.context))
+    outside = spool(outside, table.context)
+    if not outside.rows:
+        return 0
+    counts = compare(outside, written, (), table.context, kinds=("extra",)).counts
+    return sum(kinds["extra"] for kinds in counts.values())
+
+
+def _signs_of_a_purge(
     label: str, old: Version, new: Version, extent: Extent, change: Changes, context: Context
 ) -> Iterator[str]:
-    """The cheapest to find come first."""
+    """Yields what the update would empty or drop, with the cheapest to find first."""
     before, after = old.entries[label], new.entries.get(label)
     if not after:
         yield f"drop the table {label}, which the source no longer has"
@@ -88,7 +139,7 @@ def _spans_with_rows(
     spans: Sequence[TimeSpan],
     context: Context,
 ) -> list[TimeSpan] | None:
-    """Those in which the table has a row. None if the export does not hold the times that would show it."""
+    """The spans in which the table has a row. None if the export does not hold the times that would show it."""
     source = ExportSource(version.store, version.manifest, Read(source=version.store.url()))
     rows = Rows(source, version.manifest.catalog.tables, context)
     dated = {

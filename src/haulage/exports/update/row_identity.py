@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from haulage.databases.dialect import KeyLiterals, dialect_of
 from haulage.errors import HaulageError
+from haulage.exports.update.extent import ELSEWHERE
 from haulage.exports.update.kept_schema import Columns
-from haulage.exports.update.keyset import KeySet, picked, without
-from haulage.exports.update.span import ELSEWHERE
+from haulage.exports.update.row_sets import KeySet, picked, without
 from haulage.plan.table_plan import TablePlan
 from haulage.privacy.lineage import unchanged_columns
 from haulage.schema import TEXT, Table
@@ -18,24 +18,24 @@ from haulage.source import Scan
 from haulage.sql.conditions import ALWAYS, each_of
 
 
-def require_same_time(feed: TablePlan, name: str, held: Rows, held_link: Link | None) -> None:
+def require_same_time(plan: TablePlan, name: str, held: Rows, held_link: Link | None) -> None:
     """Refuses a table whose exported rows do not show the time by which the source cuts them.
 
     `name` is its time column, and `held` the export's rows. `held_link` is the foreign key by which those
     take their parents' time, if they do.
     """
-    label = feed.label
-    if unchanged_columns(feed).get(name) != name:
+    label = plan.label
+    if unchanged_columns(plan).get(name) != name:
         raise HaulageError(
             f"the export does not hold {label}.{name} as the source has it, so it cannot tell which of its rows "
             f"are in the span; {ELSEWHERE}"
         )
-    column = feed.stored.column(name)
-    read = {table.label for table in feed.catalog.tables}
-    is_linked = any(name in key.columns and key.parent in read for key in feed.stored.foreign_keys)
+    column = plan.stored.column(name)
+    read = {table.label for table in plan.catalog.tables}
+    is_linked = any(name in key.columns and key.parent in read for key in plan.stored.foreign_keys)
     if is_linked and not held_link and not pa.types.is_temporal(column.near or column.type):
         raise HaulageError(f"the export lacks the foreign key by which {label} takes its time; {ELSEWHERE}")
-    if held_link and loosely_compared(feed, held_link.key.columns):
+    if held_link and loosely_compared(plan, held_link.key.columns):
         unmatched = held.sql.lacking(held.children(held_link, ALWAYS))
         if held.named(label, each_of(held.sql.present(held_link.key.columns), unmatched)):
             raise HaulageError(
@@ -44,28 +44,28 @@ def require_same_time(feed: TablePlan, name: str, held: Rows, held_link: Link | 
             )
 
 
-def matching_key(feed: TablePlan, held: Table, has_repeats: Callable[[Columns], bool]) -> Columns:
-    """Exported columns that identify a row both in the source now and in the export. Empty if none do.
+def matching_key(plan: TablePlan, held: Table, has_repeats: Callable[[Columns], bool]) -> Columns:
+    """The exported columns that identify a row both in the source now and in the export. Empty if none do.
 
-    A row with a NULL in them is not identified. `has_repeats` looks at the export's rows, for a key that
-    its definition does not record because of --columns.
+    A row with a NULL in them is not identified. `has_repeats` looks at the export's rows, for a key that its
+    definition does not record because of --columns.
     """
     exported: dict[str, str] = {}
-    for name, origin in unchanged_columns(feed).items():
+    for name, origin in unchanged_columns(plan).items():
         if origin not in exported or name == origin:
             exported[origin] = name
-    stored, recorded = feed.stored, _enforced_keys(held)
+    stored, recorded = plan.stored, _enforced_keys(held)
     referred = [
         key.parent_columns
-        for table in feed.catalog.tables
+        for table in plan.catalog.tables
         for key in table.foreign_keys
-        if key.parent == feed.label
+        if key.parent == plan.label
     ]
     for key in _enforced_keys(stored):
         is_required = not any(stored.column(name).nullable for name in key)
         if (key == stored.key_columns or is_required or key in referred) and exported.keys() >= set(key):
             columns = tuple(exported[name] for name in key)
-            if columns in recorded or (feed.selection.columns and not has_repeats(columns)):
+            if columns in recorded or (plan.selection.columns and not has_repeats(columns)):
                 return columns
     return ()
 
@@ -79,12 +79,12 @@ def _enforced_keys(table: Table) -> list[Columns]:
     return keys
 
 
-def loosely_compared(feed: TablePlan, columns: Sequence[str]) -> dict[str, bool]:
+def loosely_compared(plan: TablePlan, columns: Sequence[str]) -> dict[str, bool]:
     """Those of the columns in which different texts may be equal, each with whether it holds numbers."""
-    collated = {term.column for index in feed.stored.indexes for term in index.terms if term.collation}
+    collated = {term.column for index in plan.stored.indexes for term in index.terms if term.collation}
     loose = {}
-    for name, origin in unchanged_columns(feed).items():
-        column = feed.stored.column(origin)
+    for name, origin in unchanged_columns(plan).items():
+        column = plan.stored.column(origin)
         may_differ = column.collation or column.form == "text" or origin in collated
         if name in columns and column.type == TEXT and may_differ:
             loose[name] = column.near == pa.float64()
@@ -95,7 +95,7 @@ def loosely_compared(feed: TablePlan, columns: Sequence[str]) -> dict[str, bool]
 class Respellings:
     """Finds the keys that the source now spells otherwise, such as 'a' as 'A' under a collation."""
 
-    feed: TablePlan
+    plan: TablePlan
     key: Sequence[str]
     loose: Mapping[str, bool]  # see `loosely_compared`
 
@@ -104,17 +104,17 @@ class Respellings:
 
         Only keys that look alike are candidates, and the source says which of those are equal.
         """
-        context, key = self.feed.context, self.key
+        context, key = self.plan.context, self.key
         exact = KeySet.of(new, key, context)
         alike = without(picked(old, KeySet.of(new, key, context, self.loose)), exact)
         before = self._distinct(alike)
         after = self._distinct(picked(new, KeySet.of(alike, key, context, self.loose))) if before else {}
-        origins = unchanged_columns(self.feed)
+        origins = unchanged_columns(self.plan)
         columns = [origins[name] for name in key]
-        source = Rows(self.feed.source, [self.feed.stored], context)
+        source = Rows(self.plan.source, [self.plan.stored], context)
         old_rows, new_rows = [], []
         for values, row in before.items():
-            equal = source.keys(self.feed.label, columns, source.sql.among(columns, [values]))
+            equal = source.keys(self.plan.label, columns, source.sql.among(columns, [values]))
             if len(equal) == 1 and (found := after.get(equal.pop())):
                 old_rows.append(row)
                 new_rows.append(found)
@@ -122,7 +122,7 @@ class Respellings:
 
     def _distinct(self, scan: Scan) -> dict[KeyLiterals, pa.RecordBatch]:
         """Each key in the source's SQL, with a batch of that key alone."""
-        sql = dialect_of(self.feed.dialect)
+        sql = dialect_of(self.plan.dialect)
         columns = [scan.table.column(name) for name in self.key]
         found = {}
         for batch in scan.batches():
@@ -131,7 +131,7 @@ class Respellings:
                 found[tuple(map(sql.value, row.values(), columns))] = keys.take([place])
             if len(found) > SHORT_LIST:
                 raise HaulageError(
-                    f"more than {SHORT_LIST:,} keys of {self.feed.label} differ from the export's only in case, "
+                    f"more than {SHORT_LIST:,} keys of {self.plan.label} differ from the export's only in case, "
                     f"accents or spaces, which is too many to match; {ELSEWHERE}"
                 )
         return found

@@ -32,6 +32,7 @@ def can_update(earlier: Manifest, selected: ReadPlan, ignored: Collection[str]) 
 
 
 def extent_of(earlier: Manifest, selected: ReadPlan) -> Extent:
+    """Works out what an update of the `earlier` export reads, and what the export then stands for."""
     if not selected.read.time_columns:
         return Extent(selected, selected)
     held_since, held_until = earlier.cut.since, earlier.cut.until
@@ -42,16 +43,18 @@ def extent_of(earlier: Manifest, selected: ReadPlan) -> Extent:
     if since > end or until < start:
         flag, bound = ("--since", end) if since > end else ("--until", start)
         raise HaulageError(f"this span would leave a gap beside the export's; give {flag} {bound}")
+    covers_all = since <= start and until >= end
     if not held_until:
         held = all_of_time(selected)
+    elif covers_all:
+        held = selected
     else:
-        held = (
-            selected if since <= start and until >= end else selected.over(min(since, start), max(until, end))
-        )
-    if since <= start and until >= end:
+        held = selected.over(min(since, start), max(until, end))
+    if covers_all:
         return Extent(held, held)
     if selected.read.limit is not None:
         raise UsageError("--limit counts a whole table's rows, so it cannot go with an --update of one span")
+    _require_same_tables_dated(earlier, selected)
     old = earlier.spans or [TimeSpan(held_since, held_until, earlier.snapshot)]
     bounds = [(span.since or "", span.until or FAR_FUTURE, span.snapshot) for span in old]
     pieces = [
@@ -62,20 +65,31 @@ def extent_of(earlier: Manifest, selected: ReadPlan) -> Extent:
     return Extent(selected, held, [_span(*piece) for piece in pieces if piece[0] < piece[1]])
 
 
+def _require_same_tables_dated(earlier: Manifest, selected: ReadPlan) -> None:
+    """Refuses a span that does not cut a table which the export's spans do, since they would no longer hold."""
+    dated = {label: column.name for label, column in (earlier.spans_cut_by or {}).items()}
+    for label, name in (earlier.cut.time_columns | dated).items():
+        if label not in selected.cut.time_columns and any(plan.label == label for plan in selected.tables):
+            raise HaulageError(
+                f"the export's spans cut {label} by {name}, and this one does not. Add --time-column "
+                f"{label}.{name} or, if that column has been renamed or dropped, {ELSEWHERE}"
+            )
+
+
 def all_of_time(selected: ReadPlan) -> ReadPlan:
     """The same read of the same moment, with no span."""
     return _uncut(selected).over(None, None)
 
 
 def time_columns(selected: ReadPlan) -> dict[str, TimeColumn]:
-    """By table, the column that its span is cut by."""
+    """The column that the span is cut by in each table."""
     columns = selected.cut.time_columns
     units = {table_named(name, columns): rule.time_unit for name, rule in selected.read.rules.items()}
     return {label: TimeColumn(name, units.get(label)) for label, name in columns.items()}
 
 
 def _uncut(selected: ReadPlan) -> ReadPlan:
-    """Its feeds are still cut, until `over` makes new ones."""
+    """Removes the span from the read. Call `over` afterwards to plan its tables again."""
     rules = {
         name: replace(rule, null_time=None, time_unit=None) for name, rule in selected.read.rules.items()
     }

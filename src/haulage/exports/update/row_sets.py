@@ -1,26 +1,106 @@
-"""A set of keys, held as hashes, and the filters that pick rows by it."""
+"""Sets of rows, given as conditions or as hashed keys, and the operations on scans that use them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage import progress
-from haulage.arrow.arrays import Numbers, boolean_array
+from haulage.arrow.arrays import Numbers, boolean_array, valid_mask
+from haulage.arrow.expressions import evaluate
 from haulage.arrow.hashing import row_hashes
+from haulage.arrow.masks import as_mask
 from haulage.execution.context import Context
 from haulage.source import Part, Scan
 
-Mask = Callable[[pa.RecordBatch], Numbers]  # says of each row whether it is picked
 _PLAIN_LETTERS = {"ß": "s", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h"}
+
+
+class Mask(Protocol):
+    """A set of rows, given as a test on batches."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The columns that the test reads."""
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        """Says of each row whether it is in the set."""
+
+
+@dataclass(frozen=True)
+class Where:
+    """The rows that meet a condition in DuckDB's SQL."""
+
+    condition: str
+    columns: Sequence[str]
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        return as_mask(evaluate(batch, [self.condition])[0])
+
+
+@dataclass(frozen=True)
+class NotNull:
+    """The rows that have a value in each of the columns."""
+
+    columns: Sequence[str]
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        has_all: Numbers = np.all([valid_mask(batch.column(name)) for name in self.columns], axis=0)
+        return has_all
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    """The union of some sets of rows."""
+
+    masks: tuple[Mask, ...]
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The columns that any of the sets reads."""
+        return list(dict.fromkeys(name for mask in self.masks for name in mask.columns))
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        found: Numbers = np.zeros(len(batch), bool)
+        for mask in self.masks:
+            found |= mask(batch)
+        return found
+
+
+NO_ROWS: Mask = AnyOf(())
+
+
+@dataclass(frozen=True)
+class Except:
+    """The rows of one set that are not in another."""
+
+    included: Mask
+    excluded: Mask
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The columns that either set reads."""
+        return AnyOf((self.included, self.excluded)).columns
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        return self.included(batch) & ~self.excluded(batch)
+
+
+class BelongsTo(AnyOf):
+    """The rows whose foreign keys refer to rows of these sets, and to no others. A NULL refers to none."""
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        strays = AnyOf(tuple(Except(NotNull(keys.columns), keys) for keys in self.masks))
+        return super().__call__(batch) & ~strays(batch)
 
 
 @dataclass(frozen=True)
 class KeySet:
-    """A `Mask` of the rows whose `columns` hold one of the keys. It takes 16 bytes for each key."""
+    """The rows whose `columns` hold one of some keys. It takes 16 bytes for each key."""
 
     columns: Sequence[str]
     hashes: Numbers  # see `_hashes`; sorted, and with any repeats
@@ -31,16 +111,19 @@ class KeySet:
     def of(
         cls, scan: Scan, columns: Sequence[str], context: Context, loose: Mapping[str, bool] | None = None
     ) -> "KeySet":
+        """The keys that a scan's rows have in these columns."""
         loose = loose or {}
         found = context.run([partial(_part_hashes, part, columns, loose) for part in scan.parts], scan.local)
         return cls(columns, _sorted(found), loose)
 
     @classmethod
     def of_batches(cls, batches: Iterable[pa.RecordBatch], columns: Sequence[str]) -> "KeySet":
+        """The keys that these batches have in these columns."""
         return cls(columns, _sorted(_hashes(batch, columns, {}) for batch in batches))
 
     @property
     def has_repeats(self) -> bool:
+        """Whether a key was given more than once."""
         return bool((self.hashes[:, 1:] == self.hashes[:, :-1]).all(axis=0).any())
 
     def __bool__(self) -> bool:
@@ -60,19 +143,24 @@ class KeySet:
 
 
 def picked(scan: Scan, mask: Mask) -> Scan:
+    """The scan's rows that are in the set."""
     return replace(scan, parts=[_Picked(part, mask, True) for part in scan.parts])
 
 
 def without(scan: Scan, mask: Mask) -> Scan:
+    """The scan's rows that are not in the set."""
     return replace(scan, parts=[_Picked(part, mask, False) for part in scan.parts])
 
 
 def joined(first: Scan, second: Scan) -> Scan:
+    """The rows of one scan, and then those of the other."""
     return Scan(first.table, [*first.parts, *second.parts], (first.rows or 0) + (second.rows or 0))
 
 
 @dataclass(frozen=True)
 class _Picked:
+    """A part's rows that are in a set, or those that are not."""
+
     part: Part
     mask: Mask
     wanted: bool
@@ -84,9 +172,12 @@ class _Picked:
                 yield kept
 
 
-def surplus(scan: Scan, other: Scan, context: Context) -> Scan:
-    """SQL's EXCEPT ALL: each row of `other` cancels one equal row of `scan`. It reads `scan` twice."""
-    names = scan.table.visible().names
+def surplus(scan: Scan, other: Scan, context: Context, columns: Sequence[str] = ()) -> Scan:
+    """SQL's EXCEPT ALL: each row of `other` cancels one of `scan` that is equal, in `columns` if any are given.
+
+    It reads `scan` twice.
+    """
+    names = columns or scan.table.visible().names
     if not (ours := KeySet.of(scan, names, context)):
         return scan
     cancelling = KeySet.of(picked(other, ours), names, context)
@@ -95,6 +186,8 @@ def surplus(scan: Scan, other: Scan, context: Context) -> Scan:
 
 @dataclass(frozen=True)
 class _Surplus:
+    """The rows that remain after each cancelling key has taken away one."""
+
     parts: Sequence[Part]
     cancelling: KeySet
 
