@@ -38,7 +38,14 @@ _MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 
 
 def row(number):
-    return number, f"customer {number}", f"city {number % 97}", number % 13, number % 9973 / 100, f"note {number * 7}"
+    return (
+        number,
+        f"customer {number}",
+        f"city {number % 97}",
+        number % 13,
+        number % 9973 / 100,
+        f"note {number * 7}",
+    )
 
 
 def write_xlsx(path):
@@ -58,7 +65,9 @@ def write_xlsx(path):
         with book.open("xl/worksheets/sheet1.xml", "w") as sheet:
             sheet.write(f'<worksheet xmlns="{_MAIN}"><sheetData>'.encode())
             for number in range(1, ROWS["xlsx"] + 1):
-                cells = (cell(letter, number, value) for letter, value in zip("ABCDEF", row(number), strict=True))
+                cells = (
+                    cell(letter, number, value) for letter, value in zip("ABCDEF", row(number), strict=True)
+                )
                 sheet.write(f'<row r="{number}">{"".join(cells)}</row>'.encode())
             sheet.write(b"</sheetData></worksheet>")
         items = "".join(f"<si><t>{text}</t></si>" for text in strings)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from haulage.errors import UsageError
+from haulage.file_source.finding.listed_file import ListedFile, Recorded
 from haulage.formats.reading.base import FileReader, RecordBlock, WantedColumns
-from haulage.formats.reading.found import Found, Recorded
 from haulage.formats.reading.streams import InputFile
 from haulage.formats.reading.typed_reader import restore_parts, typed_reader_class
 from haulage.formats.registry import spec_of
@@ -17,7 +17,7 @@ from haulage.job.options import options_of
 from haulage.schema import Column
 
 
-def open_exported(found: Found, options: FileInput) -> FileReader | None:
+def open_exported(found: ListedFile, options: FileInput) -> FileReader | None:
     """Opens a file as its export's manifest describes it. Returns None if it is read like any plain file."""
     recorded = found.recorded
     if not recorded or not spec_of(recorded.options.format).typed_reader:

@@ -13,12 +13,12 @@ from haulage.errors import DataError, HaulageError, UsageError, unknown
 from haulage.file_source import ExportedFiles, RunTasks, UnusedOptions
 from haulage.file_source.finding.account import OmissionCheck
 from haulage.file_source.finding.grouping import TableFile, group, is_mentioned, table_files_of
+from haulage.file_source.finding.listed_file import Cause, Omission
 from haulage.file_source.finding.listing import Listing
 from haulage.file_source.finding.partitions import limiting_partition
 from haulage.file_source.parts import column_of, text_cells
 from haulage.file_source.table import FileTable
 from haulage.formats.reading.base import FORMAT_OPTIONS
-from haulage.formats.reading.found import Cause, Omission
 from haulage.formats.reading.streams import chunks
 from haulage.formats.reading.titles_and_footers import refuse_footerless
 from haulage.formats.reading.types.conversion import convert, named_type
@@ -234,11 +234,6 @@ class FileSource:
                 raise HaulageError(f"--type: {unknown('column', given, known)}")
             for table, name in places:
                 table.given[name] = kind
-
-    def infer_fully(self) -> None:
-        """Make the catalog's types final, for a caller that cannot start a table again."""
-        for table in self.tables.values():
-            table.infer_fully()
 
     def catalog(self) -> Catalog:
         tables = tuple(table.table() for table in self.tables.values())

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers
+from haulage.arrow.json_keys import repeats_a_key
 from haulage.arrow.masks import matches
 from haulage.arrow.parse import is_number, parse_each
 from haulage.databases import coercion as rules
 from haulage.databases.coercion import ColumnCoercion, Rule
 from haulage.databases.postgres.encode import server_text
-from haulage.databases.repeated_keys import repeats_a_key
 from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column, type_name
 

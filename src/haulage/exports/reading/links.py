@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from haulage.exports.manifest import CHECKSUMS, MANIFEST
+from haulage.file_source.finding.listed_file import ListedFile
 from haulage.file_source.finding.listing import Listing
-from haulage.formats.reading.found import Found
 from haulage.storage.local import LocalStore
 
 
@@ -29,7 +29,7 @@ def follow_links(listing: Listing) -> None:
         """Whether the real folder lies in an export that the named one does not show."""
         return named != real and not exports_above(real) <= exports_above(named)
 
-    def followed(found: Found) -> Found:
+    def followed(found: ListedFile) -> ListedFile:
         file = found.file
         if file.label or not isinstance(file.store, LocalStore):
             return found

@@ -29,8 +29,8 @@ from haulage.exports.reading.links import follow_links
 from haulage.exports.reading.source import ExportSource, damaged, open_export
 from haulage.file_source import ELSEWHERE, ExportedFiles
 from haulage.file_source.finding.account import could_hold_rows
+from haulage.file_source.finding.listed_file import Cause, ListedFile, Omission, Recorded
 from haulage.file_source.finding.listing import Listing
-from haulage.formats.reading.found import Cause, Found, Omission, Recorded
 from haulage.formats.reading.streams import opened
 from haulage.job.read import Read
 from haulage.results import some
@@ -155,7 +155,7 @@ class ListedExports:
         return exported
 
     def _checked(
-        self, source: ExportSource, inside: Sequence[Found], context: Context, glance: bool
+        self, source: ExportSource, inside: Sequence[ListedFile], context: Context, glance: bool
     ) -> list[ExportedFiles]:
         store, manifest, listing = source.store, source.manifest, self.listing
         start = len(store.url()) + 1
@@ -201,7 +201,7 @@ class ListedExports:
             for found in self.listing.files
         ]
 
-    def _skip(self, inside: Sequence[Found], urls: set[str]) -> None:
+    def _skip(self, inside: Sequence[ListedFile], urls: set[str]) -> None:
         """Takes these files off the listing, unless the source is one file, asked for by name."""
         listing = self.listing
         if listing.is_one_file:
@@ -251,7 +251,7 @@ def _with_parents(url: str) -> Iterator[str]:
         url = url.rpartition("/")[0]
 
 
-def _is_in(found: Found, stores: Sequence[Store]) -> bool:
+def _is_in(found: ListedFile, stores: Sequence[Store]) -> bool:
     return found.file.url.startswith(tuple(f"{store.url()}/" for store in stores))
 
 

@@ -10,9 +10,9 @@ from functools import cached_property
 from haulage.coverage import ALL, Coverage
 from haulage.errors import DataError, HaulageError
 from haulage.file_source.finding.grouping import TableFile, is_numbered, naming_folders, series
+from haulage.file_source.finding.listed_file import Cause, ListedFile, Omission
 from haulage.formats.reading.base import FileReader
 from haulage.formats.reading.detection import open_reader, split_name
-from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.grid import SAMPLE_ROWS, header_rows
 from haulage.job.file_input import FileInput
 from haulage.results import some
@@ -39,7 +39,7 @@ class Likeness(IntEnum):
     LIKELY = 3  # it has the table's columns, or it is unreadable and named like the table's files
 
 
-def could_hold_rows(found: Found) -> bool:
+def could_hold_rows(found: ListedFile) -> bool:
     """False for a file whose name shows it to be something else."""
     return not _NO_ROWS.fullmatch(found.path.rpartition("/")[2])
 
@@ -285,11 +285,11 @@ def _is_listable(omission: Omission) -> bool:
     return bool(split_name(omission.found.path)[1])
 
 
-def _base_name(found: Found) -> str:
+def _base_name(found: ListedFile) -> str:
     return found.path.rpartition("/")[2].lstrip(".").partition(".")[0]
 
 
-def _series_of(found: Found) -> tuple[str, ...]:
+def _series_of(found: ListedFile) -> tuple[str, ...]:
     return *naming_folders(found), series(_base_name(found)).casefold()
 
 

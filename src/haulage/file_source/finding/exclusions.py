@@ -7,8 +7,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from haulage.errors import UsageError
+from haulage.file_source.finding.listed_file import Cause, ListedFile, Omission
 from haulage.file_source.finding.patterns import SPECIAL, PathPattern
-from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.schema import LeftOut
 from haulage.source import EXCLUDED
 
@@ -29,7 +29,7 @@ class Exclusions:
                     "**/" + text.removeprefix("./").rpartition("://")[2].lstrip("/")
                 )
 
-    def omission(self, found: Found, sheet: str | None = None) -> Omission | None:
+    def omission(self, found: ListedFile, sheet: str | None = None) -> Omission | None:
         """The record of this file or sheet, if it is excluded."""
         matching = [text for text in self.given if self._matches(text, found, sheet)]
         if not matching:
@@ -48,10 +48,10 @@ class Exclusions:
             if any(plain._matches(text, match.found, None) for match in self.matched.get(text, ()))
         }
 
-    def has(self, found: Found, sheet: str | None = None) -> bool:
+    def has(self, found: ListedFile, sheet: str | None = None) -> bool:
         return any(self._matches(text, found, sheet) for text in self.given)
 
-    def _matches(self, text: str, found: Found, sheet: str | None) -> bool:
+    def _matches(self, text: str, found: ListedFile, sheet: str | None) -> bool:
         url = found.file.url
         if sheet is not None:
             is_named = text.casefold() == sheet.casefold()

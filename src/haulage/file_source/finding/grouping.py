@@ -10,10 +10,10 @@ from itertools import islice, takewhile
 
 from haulage.errors import DataError, UnknownName
 from haulage.file_source.finding.exclusions import Exclusions
+from haulage.file_source.finding.listed_file import Cause, ListedFile, Omission
 from haulage.file_source.finding.listing import Listing
 from haulage.formats.reading.base import FileReader, WantedColumns
 from haulage.formats.reading.detection import open_reader, split_name
-from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.grid import SAMPLE_ROWS
 from haulage.formats.reading.streams import chunks
 from haulage.formats.reading.titles_and_footers import rows_to_skip, starts_with_header
@@ -39,7 +39,7 @@ _SERIAL = re.compile(
 class TableFile:
     """A file, or one sheet of it."""
 
-    found: Found
+    found: ListedFile
     reader: FileReader
 
     @property
@@ -217,7 +217,7 @@ def is_numbered(stem: str) -> bool:
     return bool(_DATED.search(stem) or _NUMBERED.search(stem))
 
 
-def naming_folders(found: Found) -> list[str]:
+def naming_folders(found: ListedFile) -> list[str]:
     """The folders above a file that are not partitions of a table."""
     values = [value for value in found.values.values() if value]
     folders = found.path.split("/")[:-1]

@@ -19,9 +19,9 @@ from haulage.arrow.parse import parse_each
 from haulage.errors import HaulageError
 from haulage.file_source.finding import lake_tables
 from haulage.file_source.finding.exclusions import Exclusions
+from haulage.file_source.finding.listed_file import Cause, ListedFile, Omission
 from haulage.file_source.finding.patterns import SPECIAL, PathPattern, hive_values
 from haulage.formats.reading.detection import names_format, split_name
-from haulage.formats.reading.found import Cause, Found, Omission
 from haulage.formats.reading.streams import InputFile, unpacking_errors
 from haulage.formats.registry import spec_of
 from haulage.job.read import Read
@@ -48,7 +48,7 @@ class Listing:
     def __init__(self, read: Read, scratch: Path) -> None:
         self.read, self.scratch = read, scratch
         self.omissions: list[Omission] = []
-        self._streams: dict[str, Found] = {}
+        self._streams: dict[str, ListedFile] = {}
         self.exclusions = Exclusions(read.exclude)
         found = self._list()
         if exact := self.exclusions.exact_names():  # only now is it known that they are no patterns
@@ -59,14 +59,14 @@ class Listing:
         self.files = list(found.values())
         self.omissions = [o for o in self.omissions if o.found.file.url not in found]  # if named twice
 
-    def _list(self) -> dict[str, Found]:
+    def _list(self) -> dict[str, ListedFile]:
         """The files to read, by URL."""
         read = self.read
         self.omissions = []
         self.locations: list[Location] = []
         self.remote_urls: list[str] = []  # all that was listed in object stores, named or not
         self.types: dict[str, pa.DataType] = {}  # of the patterns' fields
-        found: dict[str, Found] = {}
+        found: dict[str, ListedFile] = {}
         for location in read.source if isinstance(read.source, tuple | list) else [read.source]:
             location = os.fspath(location)
             before = len(self.omissions)
@@ -97,7 +97,7 @@ class Listing:
         file = self.files[0].file
         return len(self.files) == 1 and (bool(file.label) or self.locations == [Location(file.url)])
 
-    def _at(self, location: str) -> list[Found]:
+    def _at(self, location: str) -> list[ListedFile]:
         if location in self._streams:
             return [self._streams[location]]
         if location == "-":
@@ -120,7 +120,7 @@ class Listing:
                 with store.open(steps[-1]) as stream:
                     file = self._file(store, steps[-1], stream.seek(0, os.SEEK_END))
                 self.locations.append(Location(file.url))
-                found = Found(file, split_name(steps[-1])[0], steps[-1])
+                found = ListedFile(file, split_name(steps[-1])[0], steps[-1])
                 return [] if self._omit(self._by_user(found)) else [found]
             except (FileNotFoundError, IsADirectoryError):
                 if is_local:
@@ -132,7 +132,7 @@ class Listing:
         file = InputFile(store, path, size, None if compression == "none" else compression, entry)
         return replace(file, scratch=str(self.scratch)) if compression or entry else file
 
-    def _spooled(self, stream: IO[bytes], label: str) -> Found:
+    def _spooled(self, stream: IO[bytes], label: str) -> ListedFile:
         """A stream can be read only once, and a file may be read twice."""
         path = self.scratch / uuid.uuid4().hex
         with open(path, "w+b") as copy:
@@ -141,9 +141,11 @@ class Listing:
             copy.seek(0)
             compression = _PACKED_STARTS.get(copy.read(3))
         file = self._file(open_store(str(self.scratch)), path.name, size)
-        return Found(replace(file, label=label, compression=file.compression or compression), "documents", "")
+        return ListedFile(
+            replace(file, label=label, compression=file.compression or compression), "documents", ""
+        )
 
-    def _in_folder(self, folder: str, pattern: PathPattern | None, is_local: bool) -> list[Found]:
+    def _in_folder(self, folder: str, pattern: PathPattern | None, is_local: bool) -> list[ListedFile]:
         store = open_store(folder, self.read.source_credentials)
         origin = (
             (os.path.abspath(folder).replace(os.sep, "/") if is_local else folder)
@@ -161,7 +163,7 @@ class Listing:
             if not (match := _match(pattern, path)):
                 continue
             fields, below = match
-            one = Found(
+            one = ListedFile(
                 self._file(store, path, size), origin or "documents", path, hive_values(path) | fields
             )
             if _is_marker(one):
@@ -200,7 +202,7 @@ class Listing:
         self.omissions.append(omission)
         return True
 
-    def _by_user(self, found: Found) -> Omission | None:
+    def _by_user(self, found: ListedFile) -> Omission | None:
         if not self._passes_filter(found.path):
             return Omission(found, "its name does not match the filter", Cause.EXCLUDED)
         return self.exclusions.omission(found)
@@ -209,7 +211,7 @@ class Listing:
         name_filter = self.read.name_filter
         return not name_filter or bool(PathPattern(name_filter).match(path.rpartition("/")[2]))
 
-    def _not_a_file(self, found: Found) -> Omission:
+    def _not_a_file(self, found: ListedFile) -> Omission:
         url, store = found.file.url, found.file.store
         if not os.path.exists(url):
             return Omission(found, "it is a broken link", remedy="mend the link")
@@ -220,10 +222,10 @@ class Listing:
         if not inside:
             return Omission(found, reason, Cause.NO_DATA)
         path, size = max(inside, key=lambda entry: entry[1])
-        sample = Found(self._file(store, path, size), found.origin, path)
+        sample = ListedFile(self._file(store, path, size), found.origin, path)
         return Omission(sample, reason, folder=url, remedy="end the source with /*, which follows links")
 
-    def _of_known_format(self, found: list[Found], named: bool) -> list[Found]:
+    def _of_known_format(self, found: list[ListedFile], named: bool) -> list[ListedFile]:
         """Without the files of no known format, unless nothing else was `named`."""
         known = [bool(split_name(one.path)[1]) or _is_zip(one) for one in found]
         if self.read.input_format or self.read.name_filter or (named and not any(known)):
@@ -238,7 +240,7 @@ class Listing:
                 self._omit(Omission(one, "its extension names no format", remedy=remedy))
         return [one for one, is_known in zip(found, known, strict=True) if is_known]
 
-    def _unzipped(self, found: Found) -> list[Found]:
+    def _unzipped(self, found: ListedFile) -> list[ListedFile]:
         """A zip file is a folder."""
         if not _is_zip(found):
             return [found]
@@ -255,7 +257,7 @@ class Listing:
         for entry in sorted(entries, key=lambda entry: _in_natural_order(entry.filename)):
             member = self._file(file.store, file.path, entry.compress_size, entry)
             path = f"{folder}/{entry.filename}".lstrip("/")
-            one = Found(member, found.origin, path, found.values | hive_values(entry.filename))
+            one = ListedFile(member, found.origin, path, found.values | hive_values(entry.filename))
             if _is_marker(one) or self._omit(self._by_user(one) or _hidden(one)):
                 continue
             if entry.flag_bits & 1:
@@ -287,11 +289,11 @@ def _globbed(store: Store, pattern: PathPattern) -> Iterator[tuple[str, int]]:
             yield path, os.path.getsize(store.url(path)) if os.path.exists(store.url(path)) else 0
 
 
-def _is_zip(found: Found) -> bool:
+def _is_zip(found: ListedFile) -> bool:
     return found.path.lower().endswith(".zip") and not found.file.member
 
 
-def _is_marker(found: Found) -> bool:
+def _is_marker(found: ListedFile) -> bool:
     """Whether it is a program's own note, which holds no rows and is not worth listing."""
     *folders, name = found.path.split("/")
     if "__MACOSX" in folders or _MARKER.fullmatch(name):
@@ -301,7 +303,7 @@ def _is_marker(found: Found) -> bool:
     return name.startswith("_") and not found.file.size and not names_format(name)
 
 
-def _hidden(found: Found) -> Omission | None:
+def _hidden(found: ListedFile) -> Omission | None:
     *folders, name = found.path.split("/")
     if any(folder.startswith(".") for folder in folders):
         return Omission(found, "it is in a hidden folder", Cause.NO_DATA)

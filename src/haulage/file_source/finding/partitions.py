@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from haulage.file_source.finding.listed_file import ListedFile
 from haulage.file_source.finding.listing import Listing
 from haulage.formats.reading.detection import names_format
-from haulage.formats.reading.found import Found
 from haulage.storage.local import LocalStore
 
 _HIVE = re.compile(r"[^=]+=.*", re.DOTALL)
@@ -16,7 +16,7 @@ _MONTH_OR_DAY = re.compile(r"(?i)[qw]?\d\d?|(?:jan|feb|mar|apr|may|jun|jul|aug|s
 _ANOTHER_VALUE = "\0"  # which only a wildcard matches
 
 
-def limiting_partition(listing: Listing, files: Sequence[Found]) -> str | None:
+def limiting_partition(listing: Listing, files: Sequence[ListedFile]) -> str | None:
     """The name of a partition that these files lie in, if the source would not name all that are beside it."""
     samples = {_real_folder(found): found for found in files if not found.file.label}
     for folder, found in samples.items():
@@ -28,7 +28,7 @@ def limiting_partition(listing: Listing, files: Sequence[Found]) -> str | None:
     return _beside_unread(listing, local)
 
 
-def _fixed_step(listing: Listing, found: Found, real_folder: str) -> str | None:
+def _fixed_step(listing: Listing, found: ListedFile, real_folder: str) -> str | None:
     """A partition for which the source would take no other. Whether there are others does not matter."""
     steps = _path(found).split("/")
     for step in real_folder.split("/"):
@@ -95,15 +95,15 @@ def _has_unseen_data(top: str, seen: set[str]) -> bool:
     return False
 
 
-def _is_local(found: Found) -> bool:
+def _is_local(found: ListedFile) -> bool:
     return isinstance(found.file.store, LocalStore)
 
 
-def _path(found: Found) -> str:
+def _path(found: ListedFile) -> str:
     """For a file in a zip file, that of the zip file."""
     return found.file.store.url(found.file.path).replace(os.sep, "/")
 
 
-def _real_folder(found: Found) -> str:
+def _real_folder(found: ListedFile) -> str:
     path = os.path.realpath(_path(found)).replace(os.sep, "/") if _is_local(found) else _path(found)
     return path.rpartition("/")[0]

@@ -1,8 +1,6 @@
 """Takes JSON objects apart into one column per key, each value still as its own text."""
 
 import functools
-import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -12,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.arrow.arrays import Numbers, from_bytes_and_offsets, from_numpy
+from haulage.arrow.json_keys import repeated_key
 from haulage.arrow.json_tokens import first_bytes, from_utf8, unescaped
 from haulage.arrow.masks import picked, replaced
 from haulage.formats.json.records import JsonRecords
@@ -133,9 +132,8 @@ def _refuse_repeated_keys(records: JsonRecords, found: Members) -> None:
     if quotes(found.data) + 2 * found.count == quotes(b"".join(records.items)):
         return
     for item, line in zip(records.items, records.lines.tolist(), strict=True):
-        pairs = json.loads(bytes(item), object_pairs_hook=tuple, parse_int=str, parse_float=str)
-        if isinstance(pairs, tuple) and len(dict(pairs)) < len(pairs):
-            name = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        # A nested value is kept as its text, so it loses nothing.
+        if (name := repeated_key(bytes(item), nested=False)) is not None:
             raise records.file.error(
                 line, f"the key {name!r} occurs twice, so one of its values would be lost"
             )

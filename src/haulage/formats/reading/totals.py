@@ -184,8 +184,8 @@ class _Adder:
                 self.has_uncovered |= not all(np.isnan(each[start:end]).all() for each in amounts.values())
 
         done = 0
-        for place, label, is_likely in _labelled_rows(list(texts.values()), filled, list(amounts.values())):
-            if (is_likely or self.misses < _MOST_TRIES) and self.misses_by_label[label] < _MOST_TRIES:
+        for place, label, patience in _labelled_rows(list(texts.values()), filled, list(amounts.values())):
+            if self.misses < patience and self.misses_by_label[label] < _MOST_TRIES:
                 add_data(done, place)
                 self._judge(row_at(place), label, int(lines[place]))
                 done = place + 1
@@ -300,8 +300,8 @@ class _Adder:
 
 def _labelled_rows(
     columns: Sequence[pa.Array], filled: Sequence[Numbers], amounts: Sequence[Numbers]
-) -> list[tuple[int, str, bool]]:
-    """Returns each labelled row's place, its label, and whether it is a likely total among many products."""
+) -> list[tuple[int, str, float]]:
+    """Returns each labelled row's place, its label, and after how many misses it is no longer worth judging."""
     candidates = [only(text, matches(text, _LABEL)) for text in columns[:LABEL_COLUMNS] if _mentions(text)]
     if not candidates:
         return []
@@ -310,15 +310,16 @@ def _labelled_rows(
     labels = pc.utf8_trim_whitespace(labels.drop_null())
     names = pc.utf8_lower(pc.replace_substring_regex(labels, _AROUND_NAME, ""))
     is_likely = (places == 0) | (places == len(columns[0]) - 1) | (np.asarray(pc.binary_length(names)) == 0)
-    above = np.maximum(places - 1, 0)
+    above, has_gap = np.maximum(places - 1, 0), np.zeros(len(places), bool)
     for text, has_value, values in zip(columns, filled, amounts, strict=True):
-        is_likely |= has_value[above] & ~has_value[places]
+        has_gap |= has_value[above] & ~has_value[places]
         is_likely |= as_mask(
             pc.equal(names, pc.utf8_lower(pc.utf8_trim_whitespace(text.take(index_array(above)))))
         )
         sizes = np.abs(np.nan_to_num(values))
         is_likely |= sizes[places] > _OUTLIER * sizes.mean()
-    return list(zip(places.tolist(), labels.to_pylist(), is_likely.tolist(), strict=True))
+    patience = np.select([is_likely, has_gap], [np.inf, 4 * _MOST_TRIES], _MOST_TRIES)
+    return list(zip(places.tolist(), labels.to_pylist(), patience.tolist(), strict=True))
 
 
 def _amounts(text: pa.Array, decimal_mark: str | None) -> Numbers:

@@ -18,7 +18,7 @@ class Recorded:
 
 
 @dataclass(frozen=True)
-class Found:
+class ListedFile:
     file: InputFile
     origin: str  # the name of the folder or file that the user gave
     path: str  # below that
@@ -40,7 +40,7 @@ class Cause(Enum):
 class Omission:
     """A file, folder or sheet that is not read."""
 
-    found: Found  # for a folder, a file in it
+    found: ListedFile  # for a folder, a file in it
     reason: str
     cause: Cause = Cause.UNREAD
     sheet: str | None = None
