@@ -10,7 +10,10 @@ from haulage.sql.tokens import Token
 
 
 class ConditionRules:
-    """Says which constants have one sure meaning. The defaults accept only the plainest."""
+    """Says which constants have one sure meaning. The defaults accept only the plainest.
+
+    A dialect that has these rules also vouches for its `Comparisons`.
+    """
 
     # Numbers
     reads_truth_words = False  # 't' and 'false' are booleans

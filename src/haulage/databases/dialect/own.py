@@ -12,7 +12,9 @@ from haulage.databases.dialect.times import DistinctValues, TimeRules, may_hold_
 from haulage.schema import TEXT, Column
 
 
-class _Comparisons(Comparisons):
+class OwnComparisons(Comparisons):
+    """Text is equal only to the very same text."""
+
     has_lenient_keys = False
     views_hide_collations = False
     text_takes_any_string = True
@@ -21,18 +23,23 @@ class _Comparisons(Comparisons):
         return EXACT
 
 
-class _Conditions(ConditionRules):
+class OwnConditions(ConditionRules):
+    """No setting decides what a constant means."""
+
     reads_truth_words = True
     keeps_text_casts = True
     keeps_microseconds = True
     reads_zones = True
     has_time_settings = False
+    clock_words = None
 
     def reads_quoted_number(self, text: str, column: Column) -> bool:
         return fits_column(text, column)
 
 
-class _Definitions(DefinitionRules):
+class OwnDefinitions(DefinitionRules):
+    """A file has no constraints, counters or types of its own."""
+
     parents_need_unique_key = False
     identity_needs_key = False
     may_reuse_keys = False
@@ -41,7 +48,9 @@ class _Definitions(DefinitionRules):
         return new  # a file's values need only fit their Arrow type
 
 
-class _Times(TimeRules):
+class OwnTimes(TimeRules):
+    """Text is a time if it can be read as one."""
+
     def time(self, name: str, column: Column) -> str | None:
         if column.type == TEXT and may_hold_times(column):
             return text_as_time(name)
@@ -51,7 +60,9 @@ class _Times(TimeRules):
         return text_as_time(name)
 
 
-class _Json(JsonSql):
+class OwnJson(JsonSql):
+    """Any column can be read as JSON."""
+
     array_items = (
         "LATERAL (SELECT unnest(CAST(CASE WHEN json_type(:a) = 'ARRAY' THEN :a END AS JSON[])) AS value)"
     )
@@ -70,11 +81,11 @@ class _Json(JsonSql):
 class OwnDialect(Dialect):
     """Haulage's own SQL. It knows nothing of the types and collations of a database, even one of DuckDB's."""
 
-    comparisons = _Comparisons()
-    conditions = _Conditions()
-    definitions = _Definitions()
-    times = _Times()
-    json = _Json()
+    comparisons = OwnComparisons()
+    conditions = OwnConditions()
+    definitions = OwnDefinitions()
+    times = OwnTimes()
+    json = OwnJson()
 
     def _constant(self, value: Any) -> str:
         return f"unhex('{value.hex()}')" if isinstance(value, bytes) else super()._constant(value)

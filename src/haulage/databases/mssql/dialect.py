@@ -21,7 +21,7 @@ from haulage.schema import Column
 _CASELESS = r"(SQL_)?Latin1_General(_100|_CP1)?_CI_A[SI](_SC)?(_UTF8)?"
 
 
-class _Comparisons(Comparisons):
+class SqlServerComparisons(Comparisons):
     """Every comparison of text ignores spaces at its end."""
 
     ascii_test = "{} NOT LIKE '%[^ -~]%'"
@@ -45,7 +45,9 @@ class _Comparisons(Comparisons):
         return are_declared_alike(ours, theirs)
 
 
-class _Conditions(ConditionRules):
+class SqlServerConditions(ConditionRules):
+    """Says how SQL Server reads the constants in a condition."""
+
     reads_zones = True
     clock_words = None
     setting_types = ("money",)
@@ -55,14 +57,18 @@ class _Conditions(ConditionRules):
         return fits_column(text, column)
 
 
-class _Definitions(DefinitionRules):
+class SqlServerDefinitions(DefinitionRules):
+    """Says what SQL Server's table definitions mean."""
+
     enforces_types = True
     parents_need_unique_key = False
     identity_needs_key = False
     may_reuse_keys = False
 
 
-class _Times(TimeRules):
+class SqlServerTimes(TimeRules):
+    """Reads SQL Server's times."""
+
     def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
         return text_as_time(name)
 
@@ -71,10 +77,10 @@ class SqlServerDialect(Dialect):
     """Writes SQL Server's SQL."""
 
     default_schema = "dbo"
-    comparisons = _Comparisons()
-    conditions = _Conditions()
-    definitions = _Definitions()
-    times = _Times()
+    comparisons = SqlServerComparisons()
+    conditions = SqlServerConditions()
+    definitions = SqlServerDefinitions()
+    times = SqlServerTimes()
 
     def literal(self, text: str) -> str:
         """Write a string, split at each backslash before a line break, which would join the lines."""

@@ -27,7 +27,9 @@ _EXPORTED_TIME = """CASE WHEN {0} < '0001' THEN NULL ELSE coalesce(
 ) END"""
 
 
-class _Definitions(DefinitionRules):
+class MysqlDefinitions(DefinitionRules):
+    """Says what MySQL's table definitions mean."""
+
     enforces_types = True
     parents_need_unique_key = False
     may_reuse_keys = False
@@ -60,7 +62,9 @@ def _labels(source_type: str) -> list[str]:
     return [token.text for token in tokenize(source_type, SYNTAX.name) if token.kind == "string"]
 
 
-class _Times(TimeRules):
+class MysqlTimes(TimeRules):
+    """Reads MySQL's times."""
+
     has_zero_dates = True
 
     def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
@@ -72,8 +76,8 @@ class MysqlDialect(Dialect):
 
     comparisons = MysqlComparisons()
     conditions = MysqlConditions()
-    definitions = _Definitions()
-    times = _Times()
+    definitions = MysqlDefinitions()
+    times = MysqlTimes()
 
     def literal(self, text: str) -> str:
         """Write a string, for a session without NO_BACKSLASH_ESCAPES."""

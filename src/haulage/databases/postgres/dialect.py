@@ -44,7 +44,9 @@ _NUMBER = (
 )
 
 
-class _Definitions(DefinitionRules):
+class PostgresDefinitions(DefinitionRules):
+    """Says what PostgreSQL's table definitions mean."""
+
     enforces_types = True
     spells_names_alike = True
     identity_needs_key = False
@@ -64,12 +66,16 @@ class _Definitions(DefinitionRules):
         return super()._family_and_size(source_type)
 
 
-class _Times(TimeRules):
+class PostgresTimes(TimeRules):
+    """Reads PostgreSQL's times."""
+
     def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
         return _EXPORTED_TIME.format(name)
 
 
-class _Json(JsonSql):
+class PostgresJson(JsonSql):
+    """Reaches into PostgreSQL's JSON values."""
+
     array_items = "LATERAL jsonb_array_elements(CASE WHEN jsonb_typeof(:a) = 'array' THEN :a END)"
     conversions = {  # noqa: RUF012
         "to_string": "CAST(:a AS TEXT)",
@@ -94,9 +100,9 @@ class PostgresDialect(Dialect):
     default_schema = "public"
     comparisons = PostgresComparisons()
     conditions = PostgresConditions()
-    definitions = _Definitions()
-    times = _Times()
-    json = _Json()
+    definitions = PostgresDefinitions()
+    times = PostgresTimes()
+    json = PostgresJson()
 
     def _constant(self, value: Any) -> str:
         return f"'\\x{value.hex()}'" if isinstance(value, bytes) else super()._constant(value)

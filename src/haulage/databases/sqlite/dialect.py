@@ -14,7 +14,9 @@ from haulage.schema import Column, Table
 _NUMBER = "CASE WHEN CAST(:a AS REAL) = :a OR CAST(:a AS INTEGER) = :a THEN :a END"
 
 
-class _Definitions(DefinitionRules):
+class SqliteDefinitions(DefinitionRules):
+    """Says what SQLite's table definitions mean."""
+
     allows_untyped_columns = True
     qualifies_columns = True
     sequence_names_are_sql = False  # a counter has the name of its table
@@ -28,7 +30,9 @@ class _Definitions(DefinitionRules):
         return "SQLite reuses the ids of deleted rows in a table with no AUTOINCREMENT"
 
 
-class _Json(JsonSql):
+class SqliteJson(JsonSql):
+    """Reaches into SQLite's JSON values."""
+
     array_items = "json_each(CASE WHEN json_type(:a) = 'array' THEN :a END)"
     conversions = {  # noqa: RUF012
         "to_string": "CAST(:a AS TEXT)",
@@ -45,9 +49,9 @@ class SqliteDialect(Dialect):
 
     comparisons = SqliteComparisons()
     conditions = SqliteConditions()
-    definitions = _Definitions()
+    definitions = SqliteDefinitions()
     times = SqliteTimes()
-    json = _Json()
+    json = SqliteJson()
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, int | float):
