@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from haulage.databases import database_file, dialect_at, is_connection_string
 from haulage.errors import UsageError, unknown
+from haulage.execution.partitioning.segments import segment
 from haulage.job.options import Option, option, options
 from haulage.secrets import remember
 from haulage.sql.lists import top_level
@@ -177,7 +178,6 @@ def as_template(pieces: Pieces, is_path: bool) -> str:
 
     In a path's own text a value is part of one name; between braces it is in SQL.
     """
-    from haulage.execution.partitioning.segments import segment  # here, since it loads pyarrow
 
     def escaped(value: str) -> str:
         return doubled_braces(segment(value) if is_path and value else value)
