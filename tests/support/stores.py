@@ -18,6 +18,7 @@ import uuid
 from dataclasses import dataclass
 
 import pytest
+from werkzeug import Response
 
 from support import free_port, unavailable
 
@@ -180,3 +181,20 @@ def s3(monkeypatch):
 @pytest.fixture(params=["s3", "gs", "az"])
 def bucket(request, monkeypatch):
     return new_bucket(request.param, monkeypatch)
+
+
+def refusal(status, code, detail=""):
+    return Response(f"<Error><Code>{code}</Code><Message>No.</Message>{detail}</Error>", status)
+
+
+def signers(server):
+    """Each request's key, region and session token."""
+    seen = set()
+
+    def watch(request, proceed):
+        key, _, region, *_ = request.headers["Authorization"].partition("Credential=")[2].split("/")
+        seen.add((key, region, request.headers.get("X-Amz-Security-Token")))
+        return proceed()
+
+    server.intercept = watch
+    return seen

@@ -15,7 +15,7 @@ from xxhash import xxh3_128
 from haulage.arrow.arrays import Numbers, bytes_and_offsets, storage_of, to_numpy, valid_mask
 
 
-class Digest:
+class OrderedDigest:
     """`context` is whatever else must be equal for two digests to be."""
 
     def __init__(self, context: bytes) -> None:

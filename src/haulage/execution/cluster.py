@@ -6,41 +6,53 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from haulage import __version__, progress
 from haulage.errors import Cancelled, HaulageError, UsageError, import_extra
-from haulage.execution.shipping import Packer, Shipment, loads
+from haulage.execution.exchange import exchange
+from haulage.execution.shipping import FolderNotShared, Packer, Shipment, loads
 from haulage.execution.task_result import outcome_of, result_of
+from haulage.execution.workers import Location, Worker, WorkerPool
 from haulage.job.credentials import current_job
+from haulage.job.runtime import Runtime
 from haulage.source import RunLocally
+from haulage.storage.nodes import cluster_client
 
 distributed = import_extra("distributed", "cluster")
 
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60  # how long a job waits for a cluster that has no worker
 _STOP_SECONDS = 30
+_MOST_TASKS = 32  # at once, by default: each is a connection to someone's database
 _PROCESS = uuid.uuid4().hex
 
 
-class Cluster:
-    def __init__(self, where: Any, scratch: Path) -> None:
-        """`where` is a scheduler's address, or a Dask client or cluster."""
+class DaskPool(WorkerPool):
+    """A `WorkerPool` on a Dask cluster."""
+
+    is_remote = True
+
+    def __init__(self, runtime: Runtime, scratch: Path) -> None:
+        self._runtime, where = runtime, runtime.cluster  # a scheduler's address, or a Dask client or cluster
+        self._earlier_client = cluster_client.get()
         self._is_own = not isinstance(where, distributed.Client)
         self.client = _connect(where) if self._is_own else where
         try:
             if self.client.asynchronous:
                 raise UsageError("cluster= takes a blocking Dask client, or the scheduler's address")
-            self.threads = self.wait_for_workers()
+            self.default_size = min(self.wait_for_workers(), _MOST_TASKS)
             self.is_encrypted = self.ask(self.client.run_on_scheduler, _speaks_only_tls)
         except BaseException:
             self.close()
             raise
         self.packer = Packer(current_job.get(), scratch, self.is_encrypted)
+        cluster_client.set(self.client)  # so that `localhost://` names folders on its workers
 
     def ask(self, call: Callable[..., Any], *arguments: Any, **settings: Any) -> Any:
+        """Call a method of the client, and turn a lost connection into a message."""
         try:
             if self.client.status != "running":
                 raise OSError(f"the client is {self.client.status}")
@@ -51,7 +63,7 @@ class Cluster:
             raise HaulageError(f"lost the connection to the Dask scheduler: {error}") from None
 
     def wait_for_workers(self, stopped: Callable[[], bool] = lambda: False) -> int:
-        """How many threads they have."""
+        """Wait until the cluster has a worker, and return how many threads its workers have."""
         deadline = time.monotonic() + WORKERLESS_SECONDS
         while not (threads := sum(self.ask(self.client.nthreads).values())) and not stopped():
             if time.monotonic() > deadline:
@@ -60,10 +72,17 @@ class Cluster:
             time.sleep(0.1)
         return int(threads)
 
-    def seat(self) -> "_Seat":
-        return _Seat(self)
+    def new_worker(self) -> Worker:
+        return DaskWorker(self)
+
+    def shared_location(self) -> AbstractContextManager[Location | None]:
+        if self._runtime.dry_run:
+            return nullcontext()
+        return exchange(current_job.get(), self._runtime.exchange)
 
     def close(self) -> None:
+        """Close the client, unless it is the user's own."""
+        cluster_client.set(self._earlier_client)
         if self._is_own:
             # A client that has lost its scheduler logs a traceback as it closes, on top of the job's error.
             log = logging.getLogger("distributed.client")
@@ -74,13 +93,13 @@ class Cluster:
                 log.disabled = was_disabled
 
 
-class _Seat:
-    """Room for one task at a time on the cluster."""
+class DaskWorker(Worker):
+    """Runs one task at a time on the cluster, on whichever of Dask's workers has room."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: DaskPool) -> None:
         self.cluster = cluster
         self._stopped = False
-        self._news = threading.Event()
+        self._wake = threading.Event()
 
     def prepare(self) -> None:
         pass
@@ -103,40 +122,42 @@ class _Seat:
         except ImportError as error:
             raise HaulageError(f"each Dask worker needs Haulage installed: {error}") from None
         except BaseException:
-            self._recall(future)
+            self._cancel(future)
             raise
         try:
             result = result_of(loads(reply, originals))
+        except FolderNotShared:  # it names the worker already
+            raise
         except HaulageError as error:
-            if worker not in str(error):
-                is_stripped = not cluster.is_encrypted and cluster.packer.has_credentials
-                advice = ", which finds credentials only in its own environment without TLS" * is_stripped
-                error.args = (f"{error} (on worker {worker}{advice})", *error.args[1:])
+            place = f"on worker {worker}"
+            if cluster.packer.has_credentials and not cluster.is_encrypted:
+                place += ", which finds credentials only in its own environment without TLS"
+            error.args = (f"{error} ({place})", *error.args[1:])
             raise
         progress.advance(rows)
         return result
 
-    def rest(self) -> None:
-        """Its tasks share nothing, since they run wherever there is room."""
+    def release(self) -> None:
+        """Do nothing: its tasks share no process."""
 
     def stop(self) -> None:
         self._stopped = True
-        self._news.set()
+        self._wake.set()
 
     def close(self) -> None:
         pass
 
     def _wait(self, future: Any) -> None:
-        future.add_done_callback(lambda _: self._news.set())
+        future.add_done_callback(lambda _: self._wake.set())
         while not future.done():
             if self._stopped:
                 raise Cancelled("the task is no longer needed")
-            if not self._news.wait(1):
+            if not self._wake.wait(1):
                 self.cluster.wait_for_workers(lambda: self._stopped)
-            self._news.clear()
+            self._wake.clear()
 
-    def _recall(self, future: Any) -> None:
-        """Dask cannot interrupt a task, so wait until it has noticed, and writes no more."""
+    def _cancel(self, future: Any) -> None:
+        """Cancel a task. Dask cannot interrupt one, so wait until it has noticed, and writes no more."""
         cluster, deadline = self.cluster, time.monotonic() + _STOP_SECONDS
         with suppress(HaulageError):
             cluster.ask(future.cancel)
@@ -147,13 +168,13 @@ class _Seat:
 
 
 class _Opaque:
-    """Dask neither searches this for its keys, nor shows its content in a log."""
+    """Wraps a request, so that Dask neither searches it for its keys nor shows it in a log."""
 
     def __init__(self, content: tuple[str, str, bytes]) -> None:
         self.content = content
 
 
-class _Client(distributed.Client):  # type: ignore[name-defined,misc]
+class _SelfClosingClient(distributed.Client):  # type: ignore[name-defined,misc]
     """Closes at once if it cannot connect.
 
     Dask would leave its thread running, and leave closing to the garbage collector. That deadlocks if it
@@ -172,10 +193,11 @@ class _Client(distributed.Client):  # type: ignore[name-defined,misc]
 
 
 def _connect(where: Any) -> Any:
-    if not (":" in where if isinstance(where, str) else hasattr(where, "scheduler_address")):
+    has_address = ":" in where if isinstance(where, str) else hasattr(where, "scheduler_address")
+    if not has_address:
         raise UsageError(f"--cluster {where!r}: expected a Dask scheduler's address, such as tcp://host:8786")
     try:
-        return _Client(where, timeout=CONNECT_SECONDS, set_as_default=False)
+        return _SelfClosingClient(where, timeout=CONNECT_SECONDS, set_as_default=False)
     except ValueError as error:
         raise UsageError(f"--cluster {where}: {error}") from None
     except (OSError, TypeError, RuntimeError) as error:
@@ -183,7 +205,7 @@ def _connect(where: Any) -> Any:
 
 
 def _speaks_only_tls(dask_scheduler: Any) -> bool:
-    """A task goes from the caller to a worker only by connections that both of them made to the scheduler."""
+    """On the scheduler: whether every connection to it is encrypted. Tasks travel by no others."""
     return all(listener.listen_address.startswith("tls://") for listener in dask_scheduler.listeners)
 
 
@@ -192,7 +214,7 @@ def _has(key: str, dask_worker: Any) -> bool:
 
 
 def _run(request: _Opaque) -> tuple[str, int, bytes]:
-    """On a worker. Returns its name, the rows done and the packed outcome."""
+    """On a worker: run a task, and return the worker's name, the rows done and the packed outcome."""
     version, origin, packed = request.content
     worker = distributed.get_worker()
     name, state, done = str(worker.name), worker.state.tasks[worker.get_current_task()], 0

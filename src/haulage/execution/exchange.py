@@ -10,22 +10,23 @@ from typing import Any
 
 from haulage.errors import HaulageError
 from haulage.execution.scratch import scratch_folder, scratch_path, sweep
+from haulage.execution.workers import Location
 from haulage.formats import named_by
 from haulage.job import Write
 from haulage.job.options import to_plain
 from haulage.storage import is_url, open_store
-from haulage.storage.nodes import NodeStore, is_on_nodes
-
-Place = tuple[str, dict[str, str]]  # a location and its credentials
+from haulage.storage.nodes import is_on_nodes
 
 
 @contextmanager
-def exchange(job: Any, given: str | None) -> Iterator[Place | None]:
-    """An empty place that is removed afterwards. None if the job has none that workers could share."""
+def exchange(job: Any, given: str | None) -> Iterator[Location | None]:
+    """Give an empty place that is removed afterwards, or None if the job has none that workers could share."""
     steps = [step for stream in getattr(job, "streams", ()) for step in stream.steps]
     # The last, since an export that is complete clears its working files.
     write = next((step for step in reversed(steps) if isinstance(step, Write) and step.dest != "-"), None)
-    location = given or (write and _beside(write))
+    location = given
+    if write and not location:
+        location = _beside(write)
     if not location:
         yield None
     elif not is_url(location):
@@ -47,11 +48,13 @@ def exchange(job: Any, given: str | None) -> Iterator[Place | None]:
 
 
 def _beside(write: Write) -> str:
+    """Return a place for working files next to a write's destination."""
     if is_on_nodes(write.dest):
         return f"{write.dest.rstrip('/')}.partial"
     is_one_file = bool(named_by(write.dest)[0])
     if is_url(write.dest):
-        return f"{write.dest.rpartition('/')[0] if is_one_file else write.dest.rstrip('/')}/.haulage"
+        folder = write.dest.rpartition("/")[0] if is_one_file else write.dest.rstrip("/")
+        return f"{folder}/.haulage"
     folder = os.path.realpath(write.dest)
     return folder if write.loose and os.path.isdir(folder) else os.path.dirname(folder)
 
@@ -63,7 +66,4 @@ def _bucket(location: str) -> list[str]:
 def _remove(location: str, credentials: dict[str, str]) -> None:
     with suppress(HaulageError, OSError):  # the job's own outcome matters more
         store: Any = open_store(location, credentials)
-        if isinstance(store, NodeStore):
-            store.remove()
-        else:
-            store.delete_all(path for path, _ in store.list())
+        store.remove()

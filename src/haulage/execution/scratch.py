@@ -14,11 +14,13 @@ _NEW_SECONDS = 60
 
 
 def scratch_path(parent: str | Path) -> Path:
+    """Return a new name for a scratch folder in `parent`."""
     return Path(parent).absolute() / f"{_PREFIX}{uuid.uuid4().hex}"
 
 
 @contextmanager
 def scratch_folder(path: Path) -> Iterator[Path]:
+    """Create and lock a private folder, and remove it afterwards."""
     workspace = Workspace(path, 0o700)
     try:
         yield path
@@ -27,6 +29,7 @@ def scratch_folder(path: Path) -> Iterator[Path]:
 
 
 def sweep(parent: Path) -> None:
+    """Remove the scratch folders that killed jobs left in `parent`."""
     for marker in parent.glob(f"{_PREFIX}*/{MARKER}"):
         with suppress(HaulageError, OSError):  # in use, or someone else's
             # Its owner may be between making the marker and locking it.

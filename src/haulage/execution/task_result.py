@@ -1,4 +1,4 @@
-"""How a task's outcome travels back from another process."""
+"""Packs a task's result or exception for the way back from another process."""
 
 import pickle
 import traceback
@@ -14,7 +14,7 @@ UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
 
 
 def outcome_of(unpack: Callable[[], Callable[[], Any]], pack: Callable[[Any], bytes] = pickle.dumps) -> bytes:
-    """Run a task where it has arrived. A failure is packed like a result."""
+    """In a worker: unpack and run a task, and pack what it returned or raised."""
     try:
         try:
             task = unpack()
@@ -24,15 +24,16 @@ def outcome_of(unpack: Callable[[], Callable[[], Any]], pack: Callable[[Any], by
     except Exception as error:
         trace = scrub(traceback.format_exc())
         try:
-            parcel = pack(("raised", error, trace))
+            packed = pack(("raised", error, trace))
             pickle.loads(pickle.dumps(error))
         except Exception:
             kind = HaulageError if isinstance(error, HaulageError) else RuntimeError
-            parcel = pack(("raised", kind(str(error)), trace))
-        return parcel
+            packed = pack(("raised", kind(str(error)), trace))
+        return packed
 
 
 def result_of(outcome: tuple[Any, ...]) -> Any:
+    """In the caller: return what a task returned, or raise what it raised."""
     if outcome[0] == "returned":
         return outcome[1]
     _, error, trace = outcome

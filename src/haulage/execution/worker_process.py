@@ -1,4 +1,4 @@
-"""Another Python process that runs pickled tasks.
+"""Workers that are other Python processes on this machine.
 
 `multiprocessing` would import the user's script again, which needs a `__main__` guard.
 """
@@ -10,27 +10,51 @@ import queue
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
 from haulage import progress
 from haulage.errors import HaulageError
+from haulage.execution.workers import Worker, WorkerPool
 from haulage.process import launch, tune_process
 
 _GRACE_SECONDS = 2  # for a stopped task to abort its upload and remove its file
+_MOST_WORKERS = 8  # by default: each is a connection to someone's database
 _shared = ExitStack()  # in a worker: what its tasks have in common
 
 
-class WorkerProcess:
+class ProcessPool(WorkerPool):
+    """A `WorkerPool` of processes on this machine."""
+
+    is_remote = False
+
+    def __init__(self) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.default_size = min(cores or 1, _MOST_WORKERS)
+
+    def new_worker(self) -> Worker:
+        return ProcessWorker()
+
+    def shared_location(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def close(self) -> None:
+        pass
+
+
+class ProcessWorker(Worker):
+    """A child process that is sent pickled tasks, and answers with counts of rows and then an outcome."""
+
     def __init__(self) -> None:
         self.process = launch(__name__)
         self._killer: threading.Timer | None = None
 
     def prepare(self) -> None:
-        self.call(_rest)
+        self.call(_release)
 
     def call(self, task: Callable[[], Any]) -> Any:
+        # These load pyarrow, which must wait until the first worker has been started.
         from haulage.execution.task_result import UNPICKLABLE, result_of
         from haulage.source import ConnectionRejected, RunLocally
 
@@ -58,8 +82,8 @@ class WorkerProcess:
         except ConnectionRejected:
             raise RunLocally from None
 
-    def rest(self) -> None:
-        self.call(_rest)
+    def release(self) -> None:
+        self.call(_release)
 
     def stop(self) -> None:
         if not self._killer:
@@ -78,6 +102,7 @@ class WorkerProcess:
 
 
 def serve() -> None:
+    """The main function of a worker process: run tasks until the coordinator is gone."""
     tune_process()
     signal.signal(signal.SIGTERM, _unwind)
     replies = os.fdopen(os.dup(1), "wb")
@@ -103,9 +128,9 @@ def serve() -> None:
         os._exit(1)
 
 
-def _rest() -> None:
-    """Connecting for each part would cost a tenth of the time that reading it does."""
-    from haulage.source import sharing_connections
+def _release() -> None:
+    """Close the connections that earlier tasks shared. Connecting for each part would cost a tenth of reading it."""
+    from haulage.source import sharing_connections  # loads pyarrow, so it comes after the tuning
 
     _shared.close()
     _shared.enter_context(sharing_connections())
@@ -117,7 +142,7 @@ def _unwind(*_: object) -> None:
 
 
 def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[bytes]") -> None:
-    """Also ends this process the moment its coordinator is gone."""
+    """Queue the requests, and end this process the moment its coordinator is gone."""
     try:
         while True:
             requests.put(pickle.load(pipe))

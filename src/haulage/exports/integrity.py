@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -17,11 +17,11 @@ from haulage.execution.context import Context
 from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import CHECKSUMS, MANIFEST, Manifest, OtherFile, checksum_lines
 from haulage.exports.publish import is_litter
+from haulage.formats.registry import spec_of
 from haulage.job.file_output import FileOutput
 from haulage.schema import Column, Table, type_name
 from haulage.source import PART_BYTES
 from haulage.storage import Store
-from haulage.storage.local import LocalStore
 
 File = TypeVar("File", bound=DataFile | OtherFile)
 _FILE_COST = 64 << 10  # opening a file takes about as long as reading this many bytes
@@ -30,19 +30,21 @@ _READ_WHOLE = 1 << 20
 
 @dataclass(frozen=True)
 class Damage:
+    """One file of an export, and what is wrong with it."""
+
     path: str
     problem: str
 
 
 def listing_damage(store: Store, manifest: Manifest, text: bytes) -> list[Damage]:
-    """All that shows without opening a data file. `store` is the export `as_published`."""
+    """Find the damage that shows without opening a data file. `store` is the export `as_published`."""
     found, listed = dict(store.list()), manifest.paths()
     problems = dict.fromkeys(listed - found.keys(), "missing")
     problems |= {
         path: "extra: the manifest does not list it" for path in found.keys() - listed if not is_litter(path)
     }
-    if isinstance(store, LocalStore):
-        links = (path for path in found if not stat.S_ISREG(os.lstat(os.path.join(store.root, path)).st_mode))
+    if store.kind == "disk":
+        links = (path for path in found if not stat.S_ISREG(os.lstat(store.url(path)).st_mode))
         problems |= dict.fromkeys(links, "a link or device, not a file of the export's own")
     if CHECKSUMS not in problems:
         problems = _checksum_list_problems(store, checksum_lines(manifest, text)) | problems
@@ -58,16 +60,18 @@ def listing_damage(store: Store, manifest: Manifest, text: bytes) -> list[Damage
 def find_damage(
     store: Store, manifest: Manifest, text: bytes, context: Context, text_contents: bool = True
 ) -> list[Damage]:
-    """With `text_contents`, every row is read as an import would read it. A caller that will read the rows
-    anyway can spare that, and has only what a Parquet file states of itself checked.
+    """Check every file's checksum and contents, on all workers.
+
+    With `text_contents`, every row is read as an import would read it. A caller that will read the rows anyway
+    can turn that off; then only what a file's footer states is checked.
     """
     damage = listing_damage(store, manifest, text)
     sound = manifest.paths() - {item.path for item in damage}
     tasks = [partial(_check_files, store, files, None) for files in bundles(manifest.other_files, sound)]
     for entry in manifest.tables:
         options = entry.file_output
-        is_opened = entry.restorable and (text_contents or options.format == "parquet")
-        contents = _Contents(entry.definition, options, text_contents) if is_opened else None
+        is_opened = entry.restorable and (text_contents or spec_of(options.format).stores_types)
+        contents = _ExpectedContents(entry.definition, options, text_contents) if is_opened else None
         tasks += [partial(_check_files, store, files, contents) for files in bundles(entry.files, sound)]
     context.progress.stage("checking files", sum(entry.rows for entry in manifest.tables))
     damage += [item for items in context.run(tasks) for item in items]
@@ -75,7 +79,7 @@ def find_damage(
 
 
 def definition_damage(manifest: Manifest) -> list[Damage]:
-    """A definition from which no table could be created. The rows can still be read."""
+    """Find the definitions from which no table could be created. Their rows can still be read."""
     damage = []
     for entry in manifest.tables:
         table = entry.definition
@@ -94,7 +98,7 @@ def definition_damage(manifest: Manifest) -> list[Damage]:
 def bundles(
     files: Iterable[File], present: Container[str] | None = None, size: int = PART_BYTES // 4
 ) -> Iterator[list[File]]:
-    """Neighbouring files, grouped into a task's worth."""
+    """Group neighbouring files into a task's worth each. With `present`, files at other paths are skipped."""
     bundle: list[File] = []
     filled = 0
     for file in files:
@@ -120,7 +124,7 @@ def _checksum_list_problems(store: Store, expected: bytes) -> dict[str, str]:
 
 
 @dataclass
-class _Contents:
+class _ExpectedContents:
     """What a table's files must hold."""
 
     table: Table
@@ -129,18 +133,15 @@ class _Contents:
     _accepted: pa.Schema | None = None
 
     def problem(self, store: Store, file: DataFile, opened: Any) -> str | None:
-        if self.options.format == "parquet":
-            import pyarrow.parquet as pq
+        # Imported on use, since an export that checks no file should not load the readers.
+        from haulage.formats.reading.typed_reader import restore_parts, typed_reader_class
 
-            parquet = pq.ParquetReader()
-            parquet.open(opened, arrow_extensions_enabled=True)
-            problem = self._schema_problem(parquet.schema_arrow) or _stamp_problem(parquet.metadata, file)
-            if problem:
+        if spec_of(self.options.format).stores_types:
+            footer = typed_reader_class(self.options.format).footer(opened)
+            if problem := self._schema_problem(footer.schema) or _partition_problem(footer.partition, file):
                 return problem
-            rows = parquet.metadata.num_rows
+            rows = footer.rows
         if self.reads_rows:
-            from haulage.formats.reading.typed_reader import restore_parts
-
             rows = 0
             for part in restore_parts(
                 store, file.path, file.bytes, self.table, self.table.names, self.options
@@ -170,7 +171,7 @@ class _Contents:
 
 
 def _check_files(
-    store: Store, files: Sequence[DataFile | OtherFile], contents: _Contents | None
+    store: Store, files: Sequence[DataFile | OtherFile], contents: _ExpectedContents | None
 ) -> list[Damage]:
     damage = []
     for file in files:
@@ -185,7 +186,7 @@ def _check_files(
     return damage
 
 
-def _problem(store: Store, file: DataFile | OtherFile, contents: _Contents | None) -> str | None:
+def _problem(store: Store, file: DataFile | OtherFile, contents: _ExpectedContents | None) -> str | None:
     with store.open(file.path) as opened:
         start = opened.read(min(max(file.bytes, 0), _READ_WHOLE))
         digest = hashlib.sha256(start)
@@ -198,12 +199,10 @@ def _problem(store: Store, file: DataFile | OtherFile, contents: _Contents | Non
         return contents.problem(store, file, pa.BufferReader(start) if len(start) == file.bytes else opened)
 
 
-def _stamp_problem(footer: Any, file: DataFile) -> str | None:
-    """A Parquet file says which partition it is. A list's elements are joined there, and so not compared."""
-    stamps = footer.metadata or {}
+def _partition_problem(stated: Mapping[str, str], file: DataFile) -> str | None:
+    """Compare the partition that a footer states. A list's elements are joined there, and so not compared."""
     for name, value in file.partition.items():
-        stamp = stamps.get(f"partition.{name}".encode())
-        found = None if stamp is None else stamp.decode()
+        found = stated.get(name)
         if found != value and not isinstance(value, tuple):
             return f"wrong partition: its {name} is {found!r}, and the manifest's {value!r}"
     return None

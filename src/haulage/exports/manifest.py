@@ -1,4 +1,4 @@
-"""manifest.json and SHA256SUMS. Whatever is read from them is untrusted."""
+"""Reads and writes manifest.json and SHA256SUMS. Whatever is read from them is untrusted."""
 
 import dataclasses
 import hashlib
@@ -16,6 +16,7 @@ from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.execution.partitioning.template import Template, template_of
 from haulage.exports.data_file import DataFile
+from haulage.formats.registry import spec_of
 from haulage.job.file_output import FileOutput
 from haulage.job.options import build, options_of
 from haulage.job.scope import instant
@@ -24,13 +25,12 @@ from haulage.plan.cut import Cut
 from haulage.plan.table_plan import ScanSpec
 from haulage.schema import Catalog, LeftOut, Table, type_from_spec, type_spec
 from haulage.storage import Store
-from haulage.storage.local import LocalStore
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS, README = "manifest.json", "SHA256SUMS", "README.md"
 LARGEST_MANIFEST = 1 << 30  # about three million files
-_PACKINGS = (None, "none", "gzip", "zstd")
+_WHOLE_FILE_COMPRESSIONS = (None, "none", "gzip", "zstd")
 _MALFORMED = (
     ValueError,
     TypeError,
@@ -48,6 +48,8 @@ class DamagedManifest(HaulageError):
 
 
 class TableEntry(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """One table of an export: its definition, how its rows were chosen and written, and its files."""
+
     name: str  # the table's label
     rows: int
     encoding: dict[str, Any]  # the FileOutput options that its files were written with
@@ -61,10 +63,12 @@ class TableEntry(msgspec.Struct, omit_defaults=True, kw_only=True):
 
     @property
     def file_output(self) -> FileOutput:
+        """The options that its files were encoded with."""
         return _file_output(msgspec.json.encode(self.encoding))
 
     @property
     def template(self) -> Template:
+        """The template of its files' paths."""
         return template_of(recorded(Layout, self.layout))
 
 
@@ -87,11 +91,13 @@ class TimeSpan(msgspec.Struct):
 
 
 class TimeColumn(msgspec.Struct, omit_defaults=True):
+    """The column by which a table's rows were dated."""
+
     name: str
     unit: Literal["s", "ms", "us", "ns"] | None = None  # if it counts from 1970
 
 
-class Node(msgspec.Struct):
+class NodeDisk(msgspec.Struct):
     """A disk that holds part of a node-local export."""
 
     workers: list[str]
@@ -100,6 +106,8 @@ class Node(msgspec.Struct):
 
 
 class Manifest(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """The content of manifest.json."""
+
     format_version: int
     haulage_version: str
     created: str
@@ -109,7 +117,7 @@ class Manifest(msgspec.Struct, omit_defaults=True, kw_only=True):
     cut: Cut = msgspec.field(default_factory=Cut)
     spans: Sequence[TimeSpan] = ()  # after an update of one span
     spans_cut_by: dict[str, TimeColumn] | None = None  # by table; 0.2.0 recorded none
-    nodes: Sequence[Node] = ()
+    nodes: Sequence[NodeDisk] = ()
     left_out: tuple[LeftOut, ...] = ()
     enums: tuple[schema.Enum, ...] = ()
     domains: tuple[schema.Domain, ...] = ()
@@ -119,36 +127,41 @@ class Manifest(msgspec.Struct, omit_defaults=True, kw_only=True):
 
     @property
     def catalog(self) -> Catalog:
+        """The definitions of its tables and types."""
         tables = tuple(entry.definition for entry in self.tables)
         return Catalog(tables, self.enums, self.domains, self.sequences, self.left_out)
 
     def files(self) -> Iterator[DataFile | OtherFile]:
-        """All but the manifest and SHA256SUMS."""
+        """Yield every file but the manifest and SHA256SUMS."""
         yield from self.other_files
         for entry in self.tables:
             yield from entry.files
 
     def paths(self) -> set[str]:
+        """Return the paths of all the export's files."""
         return {MANIFEST, CHECKSUMS, *(file.path for file in self.files())}
 
     def to_json(self) -> bytes:
+        """Return the text of manifest.json."""
         return msgspec.json.format(msgspec.json.encode(to_builtins(self)), indent=1) + b"\n"
 
 
 def recorded(group: Callable[..., T], values: Mapping[str, Any]) -> T:
-    """Options as a manifest has them. Those that only a later release knows are passed over."""
+    """Build a group of options from a manifest's values, ignoring those that only a later release knows."""
     return build(group, {name: value for name, value in values.items() if name in options_of(group)})
 
 
 @lru_cache(8)
 def _file_output(encoding: bytes) -> FileOutput:
-    """Most of an export's tables have the same."""
+    """Decode a table's encoding. It is cached, since most of an export's tables have the same."""
     options = recorded(FileOutput, msgspec.json.decode(encoding))
-    return dataclasses.replace(options, compression=options.compression and options.compression.lower())
+    if options.compression:
+        return dataclasses.replace(options, compression=options.compression.lower())
+    return options
 
 
 def to_builtins(value: Any) -> Any:
-    """JSON values, without the fields that hold their default."""
+    """Convert to JSON values, without the fields that hold their default."""
     if isinstance(value, pa.DataType):
         return type_spec(value)
     if isinstance(value, Cut):
@@ -172,7 +185,7 @@ def has_manifest(store: Store) -> bool:
 
 
 def refuse_headless(store: Store) -> None:
-    """For a folder with no manifest: what is left of an export must not pass for plain files."""
+    """Refuse an export that has lost its manifest, so that what is left does not pass for plain files."""
     if _start(store, CHECKSUMS) and b"`haul verify .`" in _start(store, README):
         raise DataError(
             f"{store.url()} is an export whose {MANIFEST} is missing or damaged, so it cannot be checked. "
@@ -189,12 +202,13 @@ def _start(store: Store, path: str) -> bytes:
 
 
 def _opened(store: Store, path: str) -> BinaryIO:
-    if isinstance(store, LocalStore) and not os.path.isfile(store.url(path)):  # a pipe would never open
+    if store.kind == "disk" and not os.path.isfile(store.url(path)):  # a pipe would never open
         raise FileNotFoundError(path)
     return store.open(path)
 
 
 def read_manifest(store: Store) -> tuple[Manifest, bytes]:
+    """Read and check an export's manifest, and return it with its text."""
     try:
         with _opened(store, MANIFEST) as file:
             if file.seek(0, 2) > LARGEST_MANIFEST:
@@ -210,6 +224,7 @@ def read_manifest(store: Store) -> tuple[Manifest, bytes]:
 
 
 def parse_manifest(text: bytes) -> Manifest:
+    """Decode a manifest, and check all that the rest of Haulage takes for granted of it."""
     version = msgspec.json.decode(text, type=_Versioned).format_version
     if version != FORMAT_VERSION:
         raise HaulageError(
@@ -228,25 +243,29 @@ def parse_manifest(text: bytes) -> Manifest:
         _check_table(entry)
     cut = manifest.cut
     snapshots = [manifest.snapshot, *(span.snapshot for span in manifest.spans)]
-    times = [msgspec.convert(snapshot, _Snapshot).at for snapshot in snapshots]
+    times = [msgspec.convert(snapshot, _SnapshotKeys).at for snapshot in snapshots]
     times += [cut.since, cut.until, *(time for span in manifest.spans for time in (span.since, span.until))]
     for time in (manifest.created, *filter(None, times)):
         instant(time)
     for file in manifest.other_files:
-        msgspec.convert(file.details, _Details)
+        msgspec.convert(file.details, _DetailsKeys)
     return manifest
 
 
 def _check_table(entry: TableEntry) -> None:
-    """What the rest of Haulage takes for granted of a table that a source describes."""
+    """Check what the rest of Haulage takes for granted of a table that a source describes."""
     table, names, options = entry.definition, entry.definition.names, entry.file_output
     placeholders = list(dict.fromkeys(placeholder.name for placeholder in entry.template.placeholders))
+    # A format with a footer names its own compression there.
+    is_compression_valid = (
+        spec_of(options.format).stores_types or options.compression in _WHOLE_FILE_COMPRESSIONS
+    )
     is_valid = {
         "name": entry.name == table.label,
         "columns": 0 < len(set(names)) == len(names) and not any(column.hidden for column in table.columns),
         "key": set(table.key_columns) <= set(names),
         "types": all(column.type == schema.TEXT for column in table.columns if column.form == "literal"),
-        "encoding": options.format == "parquet" or (options.format and options.compression in _PACKINGS),
+        "encoding": bool(options.format) and is_compression_valid,
         "partitions": all(list(file.partition) == placeholders for file in entry.files),
     }
     for what, holds in is_valid.items():
@@ -255,28 +274,35 @@ def _check_table(entry: TableEntry) -> None:
 
 
 def checksum_lines(manifest: Manifest, manifest_text: bytes) -> bytes:
+    """Return the text of SHA256SUMS, as `sha256sum` prints it."""
     sums = {file.path: file.sha256 for file in manifest.files()}
     sums[MANIFEST] = hashlib.sha256(manifest_text).hexdigest()
     return "".join(f"{sums[path]}  {path}\n" for path in sorted(sums)).encode()
 
 
 def add_file(store: Store, path: str, data: bytes, kind: str) -> OtherFile:
+    """Write a small file, and return its entry for the manifest."""
     with store.create(path) as file:
         file.write(data)
     return OtherFile(path, len(data), hashlib.sha256(data).hexdigest(), kind)
 
 
 class _Versioned(msgspec.Struct):
+    """The one field that every version of the manifest has."""
+
     format_version: int
 
 
-# The keys that Haulage reads of a manifest's open-ended parts.
-class _Snapshot(msgspec.Struct):
+class _SnapshotKeys(msgspec.Struct):
+    """The keys that Haulage reads of a snapshot, which may have others."""
+
     engine: str = ""
     at: str | None = None
 
 
-class _Details(msgspec.Struct):
+class _DetailsKeys(msgspec.Struct):
+    """The keys that Haulage reads of `OtherFile.details`, which may have others."""
+
     triples: int = 0
     prefixes: list[str] = []
     subjects: list[str] = []

@@ -1,4 +1,4 @@
-"""An obstore client for each cloud, from given settings or else that cloud's usual variables and files."""
+"""Makes an obstore client for each cloud, from given settings or else that cloud's usual variables and files."""
 
 import configparser
 import os
@@ -31,7 +31,7 @@ _AZURE_CONNECTION = {
 
 
 def connect(scheme: str, bucket: str, settings: Mapping[str, str]) -> Any:
-    """One client for each process, which keeps its connections open."""
+    """Return this process's client for a bucket, which keeps its connections open."""
     variables = frozenset(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     return _connect(scheme, bucket, frozenset(settings.items()), variables)
 
@@ -74,7 +74,7 @@ def _s3(bucket: str, settings: Settings) -> Any:
 
 
 def _aws_keys(settings: Settings, profile: Settings, named: str | None) -> Callable[[], Any] | None:
-    """In the order of AWS's own tools. None leaves it to obstore: variables, or the machine's role."""
+    """Find credentials in the order that AWS's own tools do. None leaves it to obstore: variables, or a role."""
     if "access_key_id" in settings:
         return _fixed_keys(settings)
     is_public = (settings.get("skip_signature") or _variable("AWS_SKIP_SIGNATURE") or "").lower() == "true"
@@ -82,7 +82,7 @@ def _aws_keys(settings: Settings, profile: Settings, named: str | None) -> Calla
         return None
     if profile.keys() & _AWS_LOGINS:
         session = import_extra("boto3", "aws").Session(profile_name=named)
-        from obstore.auth.boto3 import Boto3CredentialProvider
+        from obstore.auth.boto3 import Boto3CredentialProvider  # needs the optional extra
 
         return Boto3CredentialProvider(session, ttl=timedelta(minutes=9))  # boto3 renews ten minutes early
     if "aws_access_key_id" in profile:
@@ -97,12 +97,12 @@ def _aws_keys(settings: Settings, profile: Settings, named: str | None) -> Calla
 
 
 def _fixed_keys(settings: Settings) -> Callable[[], Any]:
-    """As a provider, so that a session token in the environment is not mixed in."""
+    """Return given keys as a provider, so that a session token in the environment is not mixed in."""
     token = settings.pop("session_token", None)
     keys = {
         "access_key_id": settings.pop("access_key_id"),
         "secret_access_key": remember(settings.pop("secret_access_key", "")),
-        "token": token and remember(token),
+        "token": remember(token) if token else token,
         "expires_at": None,
     }
     return lambda: keys
@@ -131,7 +131,7 @@ def _gcs(bucket: str, settings: Settings) -> Any:
 
 
 def _azure(place: str, settings: Settings) -> Any:
-    """obstore does not know the variables of the `az` command, or connection strings."""
+    """Make a client, also from the variables of the `az` command or a connection string, which obstore ignores."""
     container, _, host = place.partition("@")
     found = {} if settings else {"account_key": _variable("AZURE_STORAGE_KEY")}
     found["account_name"] = _variable("AZURE_STORAGE_ACCOUNT")

@@ -16,7 +16,7 @@ _EAGER_BYTES = 256 << 10
 
 
 class _EagerWriter(io.BufferedWriter):
-    """Has the disk work while the job does, so that the sync at the end finds little left."""
+    """Starts writing to the disk while the job runs, so that the sync at the end finds little left."""
 
     _sent = 0
 
@@ -29,19 +29,26 @@ class _EagerWriter(io.BufferedWriter):
 
 
 class LocalStore:
+    """A `Store` on this machine's file system. With `will_sync`, its files are written through early."""
+
+    kind = "disk"
+
     def __init__(self, root: str | Path, will_sync: bool = False) -> None:
         self._writer = _EagerWriter if will_sync and hasattr(os, "posix_fadvise") else io.BufferedWriter
         self.root = Path(root).absolute()
 
     def url(self, path: str = "") -> str:
-        return self._place(path) if path else str(self.root)
+        """Return the file's path or URL."""
+        return self._full_path(path) if path else str(self.root)
 
     def open(self, path: str) -> BinaryIO:
-        return open(self._place(path), "rb")
+        """Open a file for reading."""
+        return open(self._full_path(path), "rb")
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        target = self._place(path)
+        """Open a new file for writing."""
+        target = self._full_path(path)
         try:
             raw = io.FileIO(target, "xb")
         except (FileNotFoundError, FileExistsError):
@@ -56,6 +63,7 @@ class LocalStore:
             raise
 
     def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        """Yield the path and size of every file below `folder`."""
         pending = [folder.strip("/")] if (self.root / folder).is_dir() else []
         while pending:
             parent = pending.pop()
@@ -68,15 +76,16 @@ class LocalStore:
                         yield path, entry.stat(follow_symlinks=entry.is_file()).st_size
 
     def delete(self, path: str) -> None:
+        """Delete a file, if it is there."""
         with suppress(FileNotFoundError):
-            os.unlink(self._place(path))
+            os.unlink(self._full_path(path))
 
-    def _place(self, path: str) -> str:
+    def _full_path(self, path: str) -> str:
         return os.path.join(self.root, path)
 
 
 def sync(path: str | Path) -> None:
-    """Put a file, or a folder's list of names, on the disk."""
+    """Flush a file, or a folder's list of names, to the disk."""
     if os.name == "nt" and os.path.isdir(path):
         return  # Windows cannot open a folder, and journals its names itself
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
@@ -87,6 +96,7 @@ def sync(path: str | Path) -> None:
 
 
 def sync_all(paths: Iterable[str | Path]) -> None:
+    """Flush many files or folders to the disk, in parallel."""
     paths = list(paths)
     if len(paths) > _MANY_FILES and sys.platform == "linux":
         # All of a file system at once is far quicker, but only a file's own sync is sure to report a failure.
@@ -99,4 +109,5 @@ def sync_all(paths: Iterable[str | Path]) -> None:
 
 
 def sync_tree(root: Path) -> None:
+    """Flush a folder and all that is in it to the disk."""
     sync_all(os.path.join(folder, name) for folder, _, files in os.walk(root) for name in ("", *files))

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from haulage.errors import HaulageError, UsageError
 from haulage.storage.local import LocalStore
+from haulage.storage.transfer import Download
 
 R = TypeVar("R")
 SCHEME = "localhost://"
@@ -27,10 +28,15 @@ cluster_client: ContextVar[Any] = ContextVar("cluster_client", default=None)  # 
 
 
 def is_on_nodes(location: str) -> bool:
+    """Whether the location names a folder on each worker's own disk."""
     return location.lower().startswith(SCHEME)
 
 
 class NodeStore:
+    """A `Store` whose files are spread over the workers' own disks."""
+
+    kind = "nodes"
+
     def __init__(self, location: str) -> None:
         self.root = location[len(SCHEME) :].rstrip("/")  # as text, since it is no path of this machine
         if not self.root.startswith(("/", "./")) or self.root.endswith(("/.", "/..")):
@@ -43,13 +49,13 @@ class NodeStore:
         return NodeStore, (self.url(),)
 
     def url(self, path: str = "") -> str:
+        """Return the file's path or URL."""
         return f"{SCHEME}{self.root}/{path}".rstrip("/")
 
     def open(self, path: str) -> BinaryIO:
-        from haulage.storage.transfer import Download
-
+        """Open a file on whichever worker has it."""
         full = f"{self.root}/{path}"
-        if _this_worker() and os.path.isfile(full):
+        if _is_in_worker() and os.path.isfile(full):
             return open(full, "rb")
         if path not in self._found:
             holders = [(worker, size) for worker, size in on_workers(_size, full).items() if size is not None]
@@ -63,10 +69,10 @@ class NodeStore:
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        """By a rename, so that a worker that dies leaves no part of a file under its name."""
+        """Open a new file. It gets its name by a rename, so that a worker that dies leaves no part of it there."""
         full = f"{self.root}/{path}"
         draft = f"{self.root}/.{uuid.uuid4().hex}"
-        if _this_worker():
+        if _is_in_worker():
             with LocalStore(".").create(draft) as file:
                 yield file
             _rename(draft, full)
@@ -74,26 +80,29 @@ class NodeStore:
         workers = sorted(client().nthreads())
         if not workers:
             raise HaulageError(f"the cluster has no worker to hold {self.url(path)}")
-        with io.BufferedWriter(
-            _Sent(worker := workers[hash(path) % len(workers)], draft), _CHUNK_BYTES
-        ) as file:
+        worker = workers[hash(path) % len(workers)]
+        with io.BufferedWriter(_RemoteWriter(worker, draft), _CHUNK_BYTES) as file:
             on_worker(worker, _append, draft, b"")
             yield cast(BinaryIO, file)
         on_worker(worker, _rename, draft, full)
 
     def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        """Yield the path and size of every file below `folder`."""
         listings = on_workers(files_in, self.root, folder).values()
         return iter({path: size for files in listings for path, size in files.items()}.items())
 
     def delete(self, path: str) -> None:
+        """Delete a file, if it is there."""
         on_workers(_delete, f"{self.root}/{path}")
 
     def remove(self) -> None:
-        """The whole folder, which must be one that Haulage made."""
+        """Remove the whole folder, which must be one that Haulage made."""
         on_workers(remove_tree, self.root)
 
 
-class _Sent(io.RawIOBase):
+class _RemoteWriter(io.RawIOBase):
+    """Appends to a file on one worker's disk."""
+
     def __init__(self, worker: str, path: str) -> None:
         self.worker, self.path = worker, path
 
@@ -101,22 +110,24 @@ class _Sent(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        on_worker(self.worker, _append, self.path, chunk := bytes(data[:_CHUNK_BYTES]))
+        chunk = bytes(data[:_CHUNK_BYTES])
+        on_worker(self.worker, _append, self.path, chunk)
         return len(chunk)
 
 
 def client() -> Any:
+    """Return the Dask client of this job or, in a task, of its worker."""
     if found := cluster_client.get():
         return found
-    if not _this_worker():
+    if not _is_in_worker():
         raise UsageError(f"{SCHEME} names a folder on each worker of a cluster, so it needs --cluster")
-    import distributed
+    import distributed  # an optional extra
 
     return distributed.get_client()
 
 
 def on_workers(function: Callable[..., R], *arguments: Any, only: Any = None) -> dict[str, R]:
-    """Each worker's result, by its address. This takes none of the threads that run tasks."""
+    """Call a function on each worker, and return the results by address. It takes none of the threads for tasks."""
     try:
         results: dict[str, R] = client().run(_in_thread, function, arguments, workers=only)
     except OSError as error:
@@ -125,10 +136,11 @@ def on_workers(function: Callable[..., R], *arguments: Any, only: Any = None) ->
 
 
 def on_worker(worker: str, function: Callable[..., R], *arguments: Any) -> R:
-    if not _this_worker():
+    """Call a function on the worker at that address."""
+    if not _is_in_worker():
         return on_workers(function, *arguments, only=[worker])[worker]
     # What `Client.run` does, without the detour through the scheduler.
-    from distributed.protocol.pickle import dumps
+    from distributed.protocol.pickle import dumps  # an optional extra
 
     here = client()
     reply = here.sync(here.rpc(worker).run, function=dumps(_in_thread), args=dumps((function, arguments)))
@@ -139,16 +151,18 @@ async def _in_thread(function: Callable[..., R], arguments: tuple[Any, ...]) -> 
     return await asyncio.to_thread(function, *arguments)
 
 
-def _this_worker() -> bool:
+def _is_in_worker() -> bool:
     """Whether this thread runs a task of a Dask worker's."""
     return hasattr(getattr(sys.modules.get("distributed.worker"), "thread_state", None), "execution_state")
 
 
 def files_in(root: str, folder: str = "") -> dict[str, int]:
+    """Return the size of each file below a local folder, by path."""
     return dict(LocalStore(root).list(folder))
 
 
 def remove_tree(root: str) -> None:
+    """Remove a local folder, and the `.partial` folder that holds it if that is then empty."""
     shutil.rmtree(root, ignore_errors=True)
     parent = Path(root).parent
     with suppress(OSError):

@@ -36,7 +36,12 @@ class Conflict(HaulageError):
 
 
 class ObjectStore:
-    """Its pickle holds the `credentials` that it was given. Each process reads its own environment."""
+    """A `Store` under one prefix of a bucket.
+
+    Its pickle holds the `credentials` that it was given. Each process reads its own environment.
+    """
+
+    kind = "objects"
 
     def __init__(self, location: str, credentials: Mapping[str, str] | None = None) -> None:
         scheme, _, rest = location.partition("://")
@@ -48,9 +53,8 @@ class ObjectStore:
         self.largest_file = self.part_bytes * MOST_PARTS
         if self.scheme not in clouds.CLOUDS:
             raise UsageError(f"{scrub(location)}: {unknown('kind of store', self.scheme, clouds.CLOUDS)}")
-        if not re.fullmatch(r"[\w.-]+(@[\w.-]+)?", self.bucket) or re.search(
-            r"[?&](sig|x-amz-signature)=", location, re.I
-        ):
+        is_signed = re.search(r"[?&](sig|x-amz-signature)=", location, re.IGNORECASE)
+        if is_signed or not re.fullmatch(r"[\w.-]+(@[\w.-]+)?", self.bucket):
             raise UsageError(
                 f"a store's URL is {self.scheme}://BUCKET/PATH, with no credentials; those go in the environment"
             )
@@ -59,16 +63,18 @@ class ObjectStore:
         return {name: value for name, value in vars(self).items() if name != "_client"}
 
     def url(self, path: str = "") -> str:
+        """Return the file's path or URL."""
         return f"{self.scheme}://{self.bucket}/{self._key(path)}".rstrip("/")
 
     def open(self, path: str) -> BinaryIO:
-        with self._explained(path):
+        """Open a file for reading."""
+        with self._translating_errors(path):
             found = obstore.head(self._client, self._key(path))
         return io.BufferedReader(Download(found["size"], partial(self._range, path, found["e_tag"])))
 
     @contextmanager
     def create(self, path: str, replace: bool = True) -> Iterator[BinaryIO]:
-        """Without `replace`, an object that is there by the end is a `Conflict`."""
+        """Open a new object for writing. Without `replace`, one that is there by the end is a `Conflict`."""
         upload = Upload(partial(self._send, path, replace), self.part_bytes)
         try:
             yield cast(BinaryIO, upload)
@@ -80,8 +86,9 @@ class ObjectStore:
             raise
 
     def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        """Yield the path and size of every file below `folder`."""
         key = self._key(folder)
-        with self._explained(folder):
+        with self._translating_errors(folder):
             for page in obstore.list(self._client, key or None, chunk_size=1000):
                 for item in page:
                     path = item["path"][len(self.prefix) :].lstrip("/")
@@ -90,43 +97,51 @@ class ObjectStore:
                         yield path, item["size"]
 
     def delete(self, path: str) -> None:
-        with suppress(FileNotFoundError), self._explained(path):
+        """Delete a file, if it is there."""
+        with suppress(FileNotFoundError), self._translating_errors(path):
             obstore.delete(self._client, self._key(path))
 
     def delete_all(self, paths: Iterable[str]) -> None:
+        """Delete many objects, in as few requests as the store allows."""
         paths = sorted(paths)
         try:
-            with self._explained(""):
+            with self._translating_errors(""):
                 obstore.delete(self._client, [self._key(path) for path in paths])
         except FileNotFoundError:  # some stores stop at the first that is gone
             for path in paths:
                 self.delete(path)
 
+    def remove(self) -> None:
+        """Delete everything in the folder, which must be one that Haulage made."""
+        self.delete_all(path for path, _ in self.list())
+
     def version(self, path: str) -> Version | None:
-        with suppress(FileNotFoundError), self._explained(path):
+        """Return the object's current version, or None if there is no such object."""
+        with suppress(FileNotFoundError), self._translating_errors(path):
             return _version(obstore.head(self._client, self._key(path)))
         return None
 
     def read(self, path: str) -> tuple[bytes, Version] | tuple[None, None]:
-        with suppress(FileNotFoundError), self._explained(path):
+        """Return a small object's bytes and their version, or two Nones if there is no such object."""
+        with suppress(FileNotFoundError), self._translating_errors(path):
             reply = obstore.get(self._client, self._key(path))
             version = _version(reply.meta)
             return bytes(reply.bytes()), version
         return None, None
 
     def sha256(self, path: str) -> str | None:
-        """In one request. None if there is no such object."""
+        """Download an object in one request, and return its SHA-256. None if there is no such object."""
         digest = hashlib.sha256()
-        with suppress(FileNotFoundError), self._explained(path):
+        with suppress(FileNotFoundError), self._translating_errors(path):
             for chunk in obstore.get(self._client, self._key(path)).stream(min_chunk_size=1 << 20):
                 digest.update(chunk)
             return digest.hexdigest()
         return None
 
-    def swap(self, path: str, data: bytes, expected: Version | None) -> Version:
-        """Write only over that version or, with None, only where there is no object."""
+    def put_if(self, path: str, data: bytes, expected: Version | None) -> Version:
+        """Write only over the expected version or, with None, only where there is no object. Else raise `Conflict`."""
         try:
-            with self._explained(path):
+            with self._translating_errors(path):
                 mode: Any = (
                     {name: value for name, value in expected.items() if value} if expected else "create"
                 )
@@ -148,14 +163,14 @@ class ObjectStore:
 
     def _range(self, path: str, e_tag: str | None, start: int, end: int) -> memoryview:
         options: Any = {"range": (start, end)} | ({"if_match": e_tag} if e_tag else {})
-        with self._explained(path):
+        with self._translating_errors(path):
             return memoryview(obstore.get(self._client, self._key(path), options=options).bytes())
 
     def _send(self, path: str, replace: bool, data: bytes | Iterator[bytes]) -> None:
         if isinstance(data, bytes) and not replace:
-            self.swap(path, data, None)
+            self.put_if(path, data, None)
             return
-        with self._explained(path):
+        with self._translating_errors(path):
             obstore.put(
                 self._client,
                 self._key(path),
@@ -177,7 +192,7 @@ class ObjectStore:
             yield chunk
 
     @contextmanager
-    def _explained(self, path: str) -> Iterator[None]:
+    def _translating_errors(self, path: str) -> Iterator[None]:
         try:
             yield
         except (AlreadyExistsError, PreconditionError):
@@ -194,7 +209,7 @@ class ObjectStore:
 
 
 def _reason(text: str) -> str:
-    """The rest of a server's reply is left out, since it may repeat the request's headers."""
+    """Shorten a server's error to its code and message, with advice. The rest may repeat the request's headers."""
     said = re.findall(r"<(?:Code|Message)>([^<\n]*)", text)
     reason = " ".join([re.split(r"<\?xml|<Error", text)[0].strip("\ufeff \n"), *said]).rstrip(".: ")
     return ". ".join([reason, *(advice for sign, advice in _ADVICE.items() if re.search(sign, text))])

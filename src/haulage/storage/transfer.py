@@ -1,4 +1,4 @@
-"""An object's bytes as a file, on their way up or down, in a fixed amount of memory."""
+"""Reads and writes an object as a file, in a fixed amount of memory."""
 
 import io
 import queue
@@ -15,7 +15,7 @@ _LEAST_FETCH, _MOST_FETCH = 256 << 10, 4 << 20
 
 
 class Download(io.RawIOBase):
-    """Fetches ranges, which grow for as long as each follows the one before."""
+    """A seekable file that fetches byte ranges, which grow for as long as each follows the one before."""
 
     def __init__(self, size: int, fetch: Callable[[int, int], memoryview]) -> None:
         self._size, self._fetch = size, fetch
@@ -23,12 +23,15 @@ class Download(io.RawIOBase):
         self._held = memoryview(b"")
 
     def readable(self) -> bool:
+        """Tell `io` that it can be read."""
         return True
 
     def seekable(self) -> bool:
+        """Tell `io` that it can seek."""
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
+        """Move the position, without fetching anything."""
         position = offset + (0, self._position, self._size)[whence]
         if position < 0:
             raise OSError("cannot seek to before the start")
@@ -36,6 +39,7 @@ class Download(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
+        """Copy from the range that is held, after fetching another if need be."""
         if self._position >= self._size:
             return 0
         offset = self._position - self._start
@@ -62,6 +66,7 @@ class Upload:
         self.has_begun = False
 
     def write(self, data: bytes | memoryview, /) -> int:
+        """Take more bytes, and start streaming once they exceed one part."""
         view = memoryview(data).cast("B")
         for start in range(0, len(view), _CHUNK_BYTES):
             self._held.append(bytes(view[start : start + _CHUNK_BYTES]))
@@ -71,6 +76,7 @@ class Upload:
         return len(view)
 
     def finish(self) -> None:
+        """Send the rest, and wait until the object is stored."""
         if self.has_begun:
             self._put(True)
             self._sent.result()
@@ -79,7 +85,7 @@ class Upload:
             self._send(data)
 
     def abort(self) -> None:
-        """The stream fails, at which obstore has the store drop the parts."""
+        """Make the stream fail, at which obstore has the store drop the parts."""
         if self.has_begun:
             with suppress(Exception):
                 self._put(False)

@@ -16,7 +16,10 @@ class InUse(HaulageError):
 
 
 class Workspace:
-    """The marker says who made the folder. Its lock ends with the process, however that ends."""
+    """Creates and locks a working folder, or raises `InUse`.
+
+    A marker file shows that Haulage made the folder. The lock on it ends with the process, however that ends.
+    """
 
     def __init__(self, path: Path, mode: int = 0o777) -> None:
         self.path = path
@@ -32,6 +35,7 @@ class Workspace:
             raise InUse(f"another job is writing to {path}") from None
 
     def clear(self) -> None:
+        """Delete all that is in the folder but the marker."""
         for entry in self.path.iterdir():
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry)
@@ -39,10 +43,11 @@ class Workspace:
                 entry.unlink()
 
     def release(self) -> None:
+        """Unlock the folder, and leave it for a later run."""
         self._lock.release()
 
     def remove(self) -> None:
-        """The marker goes last, so that a kill leaves a folder that the next run may remove."""
+        """Delete the folder. The marker goes last, so that a kill leaves a folder that the next run may remove."""
         self.clear()
         self.release()
         (self.path / MARKER).unlink(missing_ok=True)

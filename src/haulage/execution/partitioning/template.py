@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from haulage.errors import DataError, UsageError
 from haulage.execution.partitioning.segments import EMPTY, folded, segment, segments
 from haulage.formats import named_by
+from haulage.formats.registry import spec_of
 from haulage.job.write import Layout
 from haulage.sql.lists import split_alias, split_list, top_level
 from haulage.sql.names import unquote
@@ -105,7 +106,7 @@ def template_of(layout: Layout) -> Template:
         ]
         return Template((*texts, ""), tuple(placeholders), is_hive=True)
     if layout.path:
-        return replace(parse(layout.path), always_files=layout.format == "binary")
+        return replace(parse(layout.path), always_files=spec_of(layout.format).file_per_row)
     return Template()
 
 

@@ -19,7 +19,7 @@ from haulage import progress
 from haulage.arrow.arrays import Numbers, index_array, regrouped, slice_batches
 from haulage.execution.sorting.ordering import Ordering
 from haulage.execution.spill import PageWriter, as_batch, new_name, page_rows, page_starts, read_page
-from haulage.execution.workers import RunTasks, in_turn
+from haulage.execution.workers import RunTasks, run_serially
 from haulage.storage import Store
 
 _FAN_IN = 128
@@ -66,7 +66,7 @@ class Sorter:
 
         return self._write(map(in_order, self._loads(batches)))
 
-    def merged(self, runs: Sequence[SortedRun], run_tasks: RunTasks = in_turn) -> "SortedRows":
+    def merged(self, runs: Sequence[SortedRun], run_tasks: RunTasks = run_serially) -> "SortedRows":
         """Plan the merge of runs, given in the order of their rows. Too many are first merged into fewer."""
         while True:
             merge = self._merge(runs)

@@ -28,12 +28,14 @@ from haulage.storage.workspace import Workspace
 
 @dataclass(frozen=True, kw_only=True)
 class _DiskJournal(Journal):
+    """Keeps files that an unfinished run left in `new`, or that the export in `published` has."""
+
     new: Path
     published: Path
 
     def adopt(self, file: DataFile) -> bool:
-        """By checksum, since a file that was never synced may not have survived a power cut."""
-        target, standing = self.new / file.path, self.published / file.path
+        """Check the file's checksum, since one that was never synced may not have survived a power cut."""
+        target, existing = self.new / file.path, self.published / file.path
         if _holds(self.new, file):
             return True
         if not _holds(self.published, file):
@@ -41,9 +43,9 @@ class _DiskJournal(Journal):
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
         try:
-            os.link(standing, target)
+            os.link(existing, target)
         except OSError:  # the file system has no hard links
-            shutil.copy2(standing, target)
+            shutil.copy2(existing, target)
         return True
 
 
@@ -53,8 +55,8 @@ def _holds(folder: Path, file: DataFile) -> bool:
     return is_as_long and sha256_of(LocalStore(folder), file.path) == file.sha256
 
 
-class _Folder:
-    """Built in DEST.partial/new. Any earlier export moves to DEST.partial/old, just before the rename."""
+class _DiskExport:
+    """An export that is built in DEST.partial/new. An earlier one moves to DEST.partial/old just before the rename."""
 
     def __init__(self, dest: Path, partial: Path) -> None:
         self.dest = dest
@@ -78,7 +80,7 @@ class _Folder:
         sync(self.dest.parent)
 
     def finish_swap(self) -> None:
-        """The old export moves only once the new one is complete and synced."""
+        """Complete the two renames if a failure came between them. The old export moves only once the new is synced."""
         if self.old.exists():
             if not self.dest.exists():
                 (self.new if (self.new / MANIFEST).exists() else self.old).rename(self.dest)
@@ -87,7 +89,7 @@ class _Folder:
             self.old.rename(self.old.with_name(f"replaced-{os.urandom(4).hex()}"))
 
     def _keep_only(self, paths: set[str]) -> None:
-        """An unfinished run may have left files that are no longer wanted."""
+        """Delete the files that an unfinished run left and that are no longer wanted."""
         found = dict(self.store.list()).keys()
         for path in found - paths:
             self.store.delete(path)
@@ -99,7 +101,9 @@ class _Folder:
 
 
 @contextmanager
-def export_folder(dest: Path) -> Iterator[ExportPublication]:
+def export_folder(store: LocalStore) -> Iterator[ExportPublication]:
+    """Lock DEST.partial and build the export there. After a failure it is kept if a rerun can use it."""
+    dest = store.root
     path = dest.resolve()
     if path.exists() and not path.is_dir():
         raise HaulageError(
@@ -110,36 +114,41 @@ def export_folder(dest: Path) -> Iterator[ExportPublication]:
             f"an export appears by a rename, which {dest} does not allow; name a folder inside it"
         )
     workspace = Workspace(path.with_name(path.name + ".partial"))
-    folder, is_over = _Folder(path, workspace.path), True
+    folder, is_discarded = _DiskExport(path, workspace.path), True
     try:
         folder.finish_swap()
         folder.earlier = earlier_export(LocalStore(path))
         yield folder
     except BaseException as error:
-        is_over = not is_worth_resuming(error, folder.journal)
+        is_discarded = not is_worth_resuming(error, folder.journal)
         raise
     finally:
         try:
             folder.finish_swap()
-            if is_over:
+            if is_discarded:
                 workspace.remove()
         finally:
             workspace.release()
 
 
-class _PlainFiles:
+class _DiskPlainFiles:
+    """Plain files that are written in a working folder, and then moved into place one by one."""
+
     def __init__(self, folder: Path, partial: Path, overwrite: bool) -> None:
         self.folder, self.new, self.overwrite = folder, partial / "new", overwrite
         self.store: Store = LocalStore(self.new, will_sync=True)
         self.journal = Journal(checksums=False)
 
     def publish(self, files: Sequence[DataFile]) -> bool:
-        """A file that is already there with the same bytes is done, so a rerun finishes a killed one."""
+        """Move the files. One that is there already with the same bytes is done, so a rerun finishes a killed one."""
         new, folder = f"{self.new}/", f"{self.folder}/"  # joining Paths would cost more than moving the files
         paths = [file.path for file in files]
-        standing = {path for path in paths if os.path.lexists(folder + path)}
-        same = {path for path in standing if filecmp.cmp(folder + path, new + path, shallow=False)}
-        if blocked := [p for p in sorted(standing - same) if not self.overwrite or os.path.isdir(folder + p)]:
+        existing = {path for path in paths if os.path.lexists(folder + path)}
+        same = {path for path in existing if filecmp.cmp(folder + path, new + path, shallow=False)}
+        blocked = [
+            path for path in sorted(existing - same) if not self.overwrite or os.path.isdir(folder + path)
+        ]
+        if blocked:
             raise already_there(str(self.folder / path) for path in blocked)
         moving = [path for path in paths if path not in same]
         sync_all(new + path for path in moving)
@@ -148,7 +157,7 @@ class _PlainFiles:
         for each in folders:
             each.mkdir(parents=True, exist_ok=True)
         for path in moving:
-            if path in standing:
+            if path in existing:
                 shutil.copymode(folder + path, new + path)
             os.replace(new + path, folder + path)
         sync_all(folders)
@@ -156,12 +165,14 @@ class _PlainFiles:
 
 
 @contextmanager
-def plain_files(folder: Path, partial: str, overwrite: bool) -> Iterator[PlainPublication]:
+def plain_files(dest: LocalStore, name: str, overwrite: bool) -> Iterator[PlainPublication]:
+    """Lock a working folder of that name in the destination, and write the files there."""
+    folder = dest.root
     is_new = not folder.exists()
-    workspace = Workspace(folder / partial)
+    workspace = Workspace(folder / name)
     try:
         workspace.clear()
-        yield _PlainFiles(folder, workspace.path, overwrite)
+        yield _DiskPlainFiles(folder, workspace.path, overwrite)
     finally:
         workspace.remove()
         if is_new:
@@ -170,12 +181,13 @@ def plain_files(folder: Path, partial: str, overwrite: bool) -> Iterator[PlainPu
 
 
 class StandardOutput:
-    """Nothing is printed until all is written, so a failure cannot pass for a short result."""
+    """A `PlainPublication` that prints. It waits until all is written, so a failure cannot pass for a short result."""
 
     def __init__(self, store: Store) -> None:
         self.store, self.journal = store, Journal(checksums=False)
 
     def publish(self, files: Sequence[DataFile]) -> bool:
+        """Print the files, and delete them."""
         sys.stdout.flush()
         for written in files:
             with self.store.open(written.path) as file:

@@ -9,7 +9,7 @@ import re
 import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,12 @@ from haulage.exports.manifest import (
     MANIFEST,
     README,
     Manifest,
-    Node,
+    NodeDisk,
     checksum_lines,
     has_manifest,
     read_manifest,
 )
-from haulage.exports.publish.base import ExportPublication, earlier_export
+from haulage.exports.publish.base import ExportPublication, PlainPublication, earlier_export
 from haulage.exports.writer.journal import Journal
 from haulage.results import some
 from haulage.storage import Store
@@ -36,7 +36,9 @@ _OURS = re.compile(r"(new|exchange)-[0-9a-f]+")  # in DEST.partial
 _DISK = ".disk"  # a staged file by which workers learn that they share one
 
 
-class _Folder:
+class _NodesExport:
+    """An export that is built in DEST.partial on each worker's disk."""
+
     def __init__(self, dest: NodeStore) -> None:
         self.dest = dest
         self.staged = NodeStore(f"{dest.url()}.partial/new-{uuid.uuid4().hex}")
@@ -54,11 +56,11 @@ class _Folder:
         return {}
 
     def publish(self, manifest: Manifest) -> None:
-        """The staged manifest is written again, to say which worker holds what."""
+        """Write the manifest again, to say which worker holds what, and rename the folder on each disk."""
         with self.staged.open(README) as file:
             readme = file.read()
         wanted = {file.path: file.bytes for file in manifest.files() if file.path != README}
-        nodes: dict[str, Node] = {}
+        nodes: dict[str, NodeDisk] = {}
         addresses = {}
         names = client().run(_name)
         surveys = on_workers(_survey, self.staged.root, only=list(names))
@@ -68,7 +70,7 @@ class _Folder:
             own = sorted(path for path, size in held.items() if wanted.get(path) == size)
             for path in own:
                 del wanted[path]
-            nodes.setdefault(disk, Node([], host, own)).workers.append(names[address])
+            nodes.setdefault(disk, NodeDisk([], host, own)).workers.append(names[address])
             addresses[disk] = address
         if wanted:
             raise HaulageError(
@@ -84,12 +86,13 @@ class _Folder:
 
 @contextmanager
 def export_folder(dest: NodeStore) -> Iterator[ExportPublication]:
+    """Claim the folder on the cluster, and finish the renames that a killed run left."""
     with _claimed(dest.root):
         if has_manifest(dest):
             text = read_manifest(dest)[1]
             for address in client().nthreads():  # in turn, since they may share a disk
                 on_workers(_finish, dest.root, text, only=[address])
-        folder = _Folder(dest)
+        folder = _NodesExport(dest)
         try:
             yield folder
         except BaseException:
@@ -100,9 +103,16 @@ def export_folder(dest: NodeStore) -> Iterator[ExportPublication]:
         on_workers(_clear, f"{dest.root}.partial")
 
 
+def plain_files(dest: NodeStore, name: str, overwrite: bool) -> AbstractContextManager[PlainPublication]:
+    """Refuse, since only a manifest can say which disk has which file."""
+    raise UsageError(
+        "on the workers' own disks, files are written only as an export folder, not loose or single"
+    )
+
+
 @contextmanager
 def _claimed(root: str) -> Iterator[None]:
-    """The scheduler keeps the claim, for as long as its client is connected."""
+    """Hold a claim on the folder. The scheduler keeps it for as long as its client is connected."""
     if not client().run_on_scheduler(_claim, root, client().id):
         raise HaulageError(f"another job is writing to {root} on this cluster's workers")
     try:
@@ -125,13 +135,15 @@ def _name(dask_worker: Any) -> str:
 
 
 def _survey(staged: str) -> tuple[str, str, dict[str, int]]:
+    """On a worker: return the id of its disk, its host's name and the sizes of its staged files."""
     os.makedirs(staged, exist_ok=True)
     with suppress(FileExistsError):
         os.symlink(uuid.uuid4().hex, f"{staged}/{_DISK}")  # made with its content, in one step
     return os.readlink(f"{staged}/{_DISK}"), socket.gethostname(), files_in(staged)
 
 
-def _seal(staged: str, nodes: dict[str, Node], everywhere: dict[str, bytes]) -> None:
+def _seal(staged: str, nodes: dict[str, NodeDisk], everywhere: dict[str, bytes]) -> None:
+    """On a worker: keep only this disk's own files, add those that every disk gets, and sync."""
     own = nodes[os.readlink(f"{staged}/{_DISK}")].paths
     for path in files_in(staged).keys() - own:
         os.unlink(f"{staged}/{path}")
@@ -141,6 +153,7 @@ def _seal(staged: str, nodes: dict[str, Node], everywhere: dict[str, bytes]) -> 
 
 
 def _finish(root: str, manifest: bytes) -> None:
+    """On a worker: rename the staged folder that has this manifest into place."""
     for staged in Path(f"{root}.partial").glob(f"new-*/{MANIFEST}"):
         if staged.read_bytes() == manifest:
             staged.parent.rename(root)

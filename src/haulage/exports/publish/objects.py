@@ -42,14 +42,18 @@ _COPIES = 2
 
 @dataclass(frozen=True, kw_only=True)
 class _ObjectJournal(Journal):
+    """Keeps objects where they are, since their names have their own run's id."""
+
     dest: ObjectStore
 
     def adopt(self, file: DataFile) -> bool:
-        """By checksum, since an object may have been replaced or copied since it was written."""
+        """Check the object's checksum, since it may have been replaced or copied since it was written."""
         return self.dest.sha256(file.path) == file.sha256
 
 
-class _Prefix:
+class _ObjectExport:
+    """An export that is built beside the earlier one, under names that have this run's id."""
+
     def __init__(self, dest: ObjectStore, lease: Lease) -> None:
         self.dest, self.lease, self.run = dest, lease, new_run()
         self.store: Store = RunView(dest, self.run)
@@ -58,7 +62,7 @@ class _Prefix:
         self.earlier = self.current = earlier_export(dest)
         self.is_in_doubt = False  # whether a manifest was sent that may yet arrive
         if self.earlier:
-            self._settle(self.earlier)
+            self._finish_copies(self.earlier)
 
     def begin(self) -> dict[str, list[DataFile]]:
         self._claim([])
@@ -76,13 +80,14 @@ class _Prefix:
             text = file.read()
         self.lease.renew()
         self.is_in_doubt = True
-        self.version, self.current = self.dest.swap(MANIFEST, text, self.version), manifest
-        with self.afterwards():
+        self.version, self.current = self.dest.put_if(MANIFEST, text, self.version), manifest
+        with self.after_commit():
             self._copy(self.run, staged & live)
         self.is_in_doubt = False
 
     @contextmanager
-    def afterwards(self) -> Iterator[None]:
+    def after_commit(self) -> Iterator[None]:
+        """Make an error say that the export itself is complete."""
         try:
             yield
         except HaulageError as error:
@@ -90,8 +95,8 @@ class _Prefix:
                 f"the export at {self.dest.url()} is complete, but not yet tidy: {error}. Run this again"
             ) from None
 
-    def tidy(self) -> None:
-        """The records go last, since they prove whose the rest is."""
+    def clean_up(self) -> None:
+        """Delete what runs wrote that the manifest does not list. Their records go last: they prove whose the rest is."""
         if not any(path != LOCK for path, _ in self.dest.list(WORK)):
             return
         unlisted = dict(self.dest.list()).keys() - (self.current.paths() if self.current else set()) - {LOCK}
@@ -103,8 +108,8 @@ class _Prefix:
         self.dest.delete_all(leftovers - records)
         self.dest.delete_all(records)
 
-    def _settle(self, manifest: Manifest) -> None:
-        """Its run may have been killed just after it published."""
+    def _finish_copies(self, manifest: Manifest) -> None:
+        """Copy the published run's staged files into place, in case it was killed just after its commit."""
         if manifest.run:
             self._copy(manifest.run, self._staged(manifest.run) & manifest.paths())
 
@@ -126,27 +131,27 @@ class _Prefix:
 
 
 @contextmanager
-def export_folder(dest: Store) -> Iterator[ExportPublication]:
-    assert isinstance(dest, ObjectStore)
+def export_folder(dest: ObjectStore) -> Iterator[ExportPublication]:
+    """Take the lease on the folder, and build the export in it."""
     with Lease(dest, LOCK) as lease:
-        prefix = _Prefix(dest, lease)
+        export = _ObjectExport(dest, lease)
         try:
-            yield prefix
+            yield export
         except BaseException as error:
             with suppress(HaulageError, OSError):  # the next run tidies what this one cannot
-                if not prefix.is_in_doubt and not is_worth_resuming(error, prefix.journal):
-                    prefix.tidy()
+                if not export.is_in_doubt and not is_worth_resuming(error, export.journal):
+                    export.clean_up()
             raise
-        with prefix.afterwards():
-            prefix.tidy()
+        with export.after_commit():
+            export.clean_up()
 
 
-class _InPlace(ObjectStore):
-    """Files go straight to their names, since a put is whole or absent. This kind replaces none."""
+class _NoOverwriteStore(ObjectStore):
+    """Refuses to replace an object. Plain files go straight to their names, since a put is whole or absent."""
 
     @contextmanager
     def create(self, path: str, replace: bool = False) -> Iterator[BinaryIO]:
-        """A file that is already there with the same bytes is done, so a rerun finishes a killed one."""
+        """Open a new object. One that is there already with the same bytes is done, so a rerun finishes a killed one."""
         if not self.version(path):
             with super().create(path, replace) as file:
                 yield file
@@ -160,6 +165,8 @@ class _InPlace(ObjectStore):
 
 @dataclass
 class _PlainObjects:
+    """Plain files that are in place as soon as they are written."""
+
     store: Store
     journal: Journal
 
@@ -168,8 +175,8 @@ class _PlainObjects:
 
 
 @contextmanager
-def plain_files(dest: Store, lock: str, overwrite: bool) -> Iterator[PlainPublication]:
-    assert isinstance(dest, ObjectStore)
-    with Lease(dest, lock):
-        store = dest if overwrite else _InPlace(dest.url(), dest.credentials)
+def plain_files(dest: ObjectStore, name: str, overwrite: bool) -> Iterator[PlainPublication]:
+    """Take a lease of that name in the destination, and write the files straight to it."""
+    with Lease(dest, name):
+        store = dest if overwrite else _NoOverwriteStore(dest.url(), dest.credentials)
         yield _PlainObjects(store, Journal(largest_file=dest.largest_file, uploads=UPLOADS, checksums=False))

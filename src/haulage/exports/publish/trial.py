@@ -8,18 +8,18 @@ from typing import BinaryIO
 from haulage.execution.context import Context
 from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import Manifest
-from haulage.exports.publish.base import earlier_export
+from haulage.exports.publish.base import ExportPublication, earlier_export
 from haulage.exports.writer.journal import Journal
 from haulage.storage import Store, sha256_of
 
 
-class Trial:
+class Trial(ExportPublication):
     """An `ExportPublication` that publishes nothing."""
 
     def __init__(self, dest: Store, context: Context) -> None:
         self.dest, self.context = dest, context
         self.store: Store = dest
-        self.journal: Journal = _TrialJournal(dest=dest)
+        self.journal: Journal = _DryRunJournal(dest=dest)
         self.earlier = earlier_export(dest)
 
     def begin(self) -> dict[str, list[DataFile]]:
@@ -31,7 +31,9 @@ class Trial:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TrialJournal(Journal):
+class _DryRunJournal(Journal):
+    """Checks the files that an update would keep, and leaves them where they are."""
+
     dest: Store
 
     def adopt(self, file: DataFile) -> bool:
@@ -46,6 +48,7 @@ class _Overlay:
 
     upper: Store
     lower: Store
+    kind = "view"
 
     def url(self, path: str = "") -> str:
         return self.lower.url(path)

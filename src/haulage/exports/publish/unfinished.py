@@ -2,7 +2,7 @@
 
 TABLE/part-00000-RUN.parquet    data files have the run in their names, so they replace nothing
 .haulage/lock                   the lease
-.haulage/receipts/              the finished data files
+.haulage/receipts/              checkpoints of the finished data files
 .haulage/runs/RUN/claims        comes first; later lists the other paths that the run may delete
 .haulage/runs/RUN/staged/       its files with fixed names, until they are copied into place
 """
@@ -16,7 +16,6 @@ from haulage.errors import HaulageError
 from haulage.exports.data_file import run_of
 from haulage.exports.manifest import Manifest
 from haulage.storage import Store
-from haulage.storage.local import LocalStore
 
 WORK = ".haulage"
 LOCK, RECEIPTS, RUNS = f"{WORK}/lock", f"{WORK}/receipts", f"{WORK}/runs"
@@ -24,15 +23,19 @@ _RECORDS = (f"{RECEIPTS}/", f"{RUNS}/", f"{WORK}/exchange-")
 
 
 def claims_of(run: str) -> str:
+    """Return the path of a run's list of the paths that it may delete."""
     return f"{RUNS}/{run}/claims"
 
 
 def staged_by(run: str) -> str:
+    """Return the folder in which a run stages its files with fixed names."""
     return f"{RUNS}/{run}/staged"
 
 
 def written_by_runs(store: Store) -> Callable[[str], bool]:
-    """Tells the paths that unfinished runs can show to be Haulage's."""
+    """Return a test of whether a path is provably the work of an unfinished run."""
+    if store.kind == "disk":  # where they work beside the folder, not in it
+        return lambda path: False
     runs = {path.split("/")[2] for path, _ in store.list(RUNS)}
     claimed: set[str] = set()
     for run in runs:
@@ -42,12 +45,13 @@ def written_by_runs(store: Store) -> Callable[[str], bool]:
 
 
 @dataclass(frozen=True)
-class RunView:
-    """The folder as it is once that run has published."""
+class RunView(Store):
+    """A `Store` that shows the folder as it is once that run has published."""
 
     store: Store
     run: str
-    hidden: Collection[str] = ()
+    hidden: Collection[str] = ()  # paths that it does not list
+    kind = "view"
 
     def url(self, path: str = "") -> str:
         return self.store.url(path)
@@ -55,25 +59,25 @@ class RunView:
     def open(self, path: str) -> BinaryIO:
         with suppress(FileNotFoundError):
             if not run_of(path):
-                return self.store.open(self._place(path))
+                return self.store.open(self._stored_path(path))
         return self.store.open(path)
 
     def create(self, path: str) -> AbstractContextManager[BinaryIO]:
-        return self.store.create(self._place(path))
+        return self.store.create(self._stored_path(path))
 
     def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
         return (item for item in self.store.list(folder) if item[0] not in self.hidden)
 
     def delete(self, path: str) -> None:
-        self.store.delete(self._place(path))
+        self.store.delete(self._stored_path(path))
 
-    def _place(self, path: str) -> str:
+    def _stored_path(self, path: str) -> str:
         return path if run_of(path) == self.run else f"{staged_by(self.run)}/{path}"
 
 
 def as_published(store: Store, manifest: Manifest) -> Store:
-    """An export as its manifest has it, whatever a running or killed job has put beside it."""
-    if isinstance(store, LocalStore | RunView) or not any(store.list(WORK)):
+    """Return a view of an export as its manifest has it, whatever a running or killed job has put beside it."""
+    if store.kind != "objects" or not any(store.list(WORK)):
         return store
     is_ours = written_by_runs(store)
     unlisted = dict(store.list()).keys() - manifest.paths()
@@ -81,6 +85,6 @@ def as_published(store: Store, manifest: Manifest) -> Store:
 
 
 def refuse_unfinished(store: Store) -> None:
-    """For a folder with no manifest: the files of half an export must not pass for plain files."""
-    if not isinstance(store, LocalStore) and any(store.list(RUNS)):
+    """Refuse a folder that holds half an export and no manifest, so that its files do not pass for plain ones."""
+    if store.kind == "objects" and any(store.list(RUNS)):
         raise HaulageError(f"{store.url()} holds an unfinished export; run its command again to finish it")

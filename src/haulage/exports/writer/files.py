@@ -13,7 +13,7 @@ import msgspec
 import pyarrow as pa
 
 from haulage.arrow.arrays import regrouped
-from haulage.arrow.digest import Digest
+from haulage.arrow.digest import OrderedDigest
 from haulage.errors import DataError, UsageError
 from haulage.execution.partitioning.template import Template, Value
 from haulage.execution.sorting.ordering import Ordering
@@ -37,7 +37,7 @@ class KeyedPiece(NamedTuple):
     rows: pa.Table | None = None  # for the file's digest, unless they have been hashed already
 
 
-class _NoDigest(Digest):
+class _NoDigest(OrderedDigest):
     """Hashes no rows, for files that no manifest will list."""
 
     def add(self, rows: pa.Table) -> None:
@@ -120,12 +120,12 @@ class FileWriter:
             return f"{partition.path}/{name}".lstrip("/")
         return with_suffix(partition.path, f"-{number:0{width}}") if self._is_numbered else partition.path
 
-    def new_digest(self, partition: Partition, number: int) -> Digest:
+    def new_digest(self, partition: Partition, number: int) -> OrderedDigest:
         """Start the digest of a file's rows. It also covers the file's path and how it is encoded."""
         if not self.journal.checksums:
             return _NO_DIGEST
         context = (self._encoding, self.path(partition, number), partition.values)
-        return Digest(msgspec.json.encode(context))
+        return OrderedDigest(msgspec.json.encode(context))
 
     def write(
         self, batches: Iterable[pa.Table | pa.RecordBatch], partition: Partition, number: int = 0

@@ -1,3 +1,5 @@
+"""Tasks on local worker processes, and the scratch space that they share."""
+
 import asyncio
 import os
 import signal
@@ -38,6 +40,11 @@ class Counter(Progress):
 
 
 @pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
 def nothing_is_left_running():
     def open_files():
         return {file.path for file in psutil.Process().open_files()}
@@ -46,7 +53,7 @@ def nothing_is_left_running():
     yield
     assert not set(psutil.Process().children()) - children
     assert not open_files() - files
-    until(lambda: not [thread for thread in threading.enumerate() if thread.name == "haulage-helper"])
+    until(lambda: not [thread for thread in threading.enumerate() if thread.name == "haulage-worker"])
 
 
 def in_worker(folder, action):

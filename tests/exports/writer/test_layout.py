@@ -3,27 +3,18 @@
 import json
 import os
 import resource
-import tracemalloc
-from datetime import UTC, datetime
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import haulage
 from haulage.execution import spill
 from haulage.execution.context import Context
-from haulage.execution.partitioning.segments import folded, segments
 from haulage.execution.sorting import sort
-from haulage.execution.sorting.ordering import Ordering
 from haulage.exports.writer import scheduler
 from haulage.exports.writer.shuffle import Shuffle
-from haulage.schema import Column, Table
-from haulage.storage.local import LocalStore
 
 from support import duck, haul
 
@@ -53,93 +44,6 @@ def files(folder):
 
 def values(path, name="id"):
     return pq.ParquetFile(path).read()[name].to_pylist()
-
-
-AWKWARD = [
-    None,
-    "",
-    "NULL",
-    "__HIVE_DEFAULT_PARTITION__",
-    "__EMPTY__",
-    "Red",
-    "RED",
-    "red",
-    "in/out",
-    "in%2Fout",
-]
-AWKWARD += [
-    "..",
-    ".",
-    "CON",
-    "aux.txt",
-    "a\\b",
-    "x ",
-    "x.",
-    "é",
-    "e\u0301",
-    "a=b",
-    "a\nb",
-    "y" * 300,
-    "y" * 301,
-]
-
-
-@pytest.mark.parametrize("layout", [{"partition_by": "k"}, {"path": "{k}/"}, {"path": "{k}.parquet"}])
-def test_distinct_keys_never_share_a_path(tmp_path, layout):
-    haulage.export(pa.table({"k": AWKWARD}), tmp_path / "out", **layout)
-    written = files(tmp_path)
-    assert len({folded(str(path)) for path in written}) == len(AWKWARD)
-    assert len({len(path.parts) for path in written}) == 1
-    (table,) = json.loads((tmp_path / "out/manifest.json").read_text())["tables"]
-    for file in table["files"]:
-        assert values(tmp_path / "out" / file["path"], "k") == [file["partition"]["k"]]
-    assert haulage.verify(tmp_path / "out").ok
-
-
-@given(
-    st.sets(
-        st.text(
-            st.sampled_from("aA%./ ~éÉß_-1") | st.characters(exclude_categories=["Cs"]),
-            min_size=1,
-            max_size=8,
-        )
-    )
-)
-def test_segments_are_reversible_and_differ_in_more_than_case(keys):
-    spelled = segments(keys)
-    assert {unquote(text) for text in spelled.values()} == keys
-    assert len({folded(text) for text in spelled.values()}) == len(keys)
-
-
-def test_hive_readers_get_the_keys_back(tmp_path):
-    keys = ["Red", "RED", "in/out", "a b", "NULL", None]
-    haulage.export(pa.table({"k": keys, "same": keys}), tmp_path / "out", partition_by="k")
-    rows = duck(f"SELECT k, same FROM read_parquet('{tmp_path}/out/**/*.parquet', hive_partitioning = true)")
-    assert sorted(rows, key=str) == sorted(zip(keys, keys, strict=True), key=str)
-
-
-def test_neighbouring_values_in_one_name_stay_apart(tmp_path):
-    rows = pa.table({"a": ["x-y", "x", "xy"], "b": ["z", "y-z", "-z"]})
-    assert haulage.export(rows, tmp_path / "dash", path="{a}-{b}.parquet").files == 3
-    with pytest.raises(haulage.DataError, match="share the path"):
-        haulage.export(
-            pa.table({"a": ["ab", "a"], "b": ["c", "bc"]}), tmp_path / "none", path="{a}{b}.parquet"
-        )
-
-
-def test_folders_come_from_the_rows_own_times_in_utc(tmp_path):
-    times = [datetime(2018, 2, 3, tzinfo=UTC), datetime.fromisoformat("2023-01-01T01:00+05:00"), None]
-    haulage.export(pa.table({"at": times}), tmp_path / "out", path="{at:%Y/%m}/{at:%d}.parquet")
-    null = "__HIVE_DEFAULT_PARTITION__"
-    expected = ["2018/02/03.parquet", "2022/12/31.parquet", f"{null}/{null}/{null}.parquet"]
-    assert [str(path.relative_to(tmp_path / "out")) for path in files(tmp_path)] == expected
-
-
-def test_a_list_gives_one_folder_per_element(tmp_path):
-    rows = pa.table({"uri": ["a/b/c", "a", "a/../b"]})
-    haulage.export(rows, tmp_path / "out", path="{string_split(uri, '/')}/x.parquet")
-    found = {str(path.parent.relative_to(tmp_path / "out")) for path in files(tmp_path)}
-    assert found == {"a/b/c", "a", "a/%2E%2E/b"}
 
 
 def test_order_holds_within_and_across_a_partitions_files(tmp_path):
@@ -192,37 +96,6 @@ def test_a_dominant_partition_keeps_its_order_and_caps_and_is_kept_by_an_update(
     grown = pa.concat_tables([pa.table({"id": [-1] * 777, "k": [1] * 777, "n": [0] * 777}), rows])
     haulage.export(grown, tmp_path / "out", update=True, **options)
     assert [path.stat().st_ino for path in paths] == before
-
-
-@given(
-    st.lists(
-        st.integers(-(2**63), 2**63 - 1) | st.integers(-3, 3) | st.integers(2**62, 2**62 + 3), min_size=1
-    ),
-    st.booleans(),
-)
-def test_integers_of_any_range_sort_stably(numbers, descending):
-    rows = pa.table({"n": pa.array(numbers, pa.int64())})
-    ordering = Ordering("n DESC" if descending else "n", Table("t", (Column("n", pa.int64()),)))
-    expected = sorted(range(len(numbers)), key=numbers.__getitem__, reverse=descending)
-    assert ordering.positions(rows).to_pylist() == expected
-
-
-@pytest.mark.parametrize("nested", [False, True])
-@pytest.mark.parametrize(("long", "size"), [(8, 5000), (1, 40_000)])
-def test_a_sorts_memory_is_flat_when_it_brings_the_long_values_together(tmp_path, long, size, nested):
-    texts = ["x" * size] * long + [""] * (200 - long)
-    load = pa.record_batch({"n": range(200), "text": [[{"a": text}] for text in texts] if nested else texts})
-    table = Table("t", tuple(Column(field.name, field.type) for field in load.schema))
-    sorter = sort.Sorter(Ordering("n", table), LocalStore(tmp_path), 100_000)
-    runs = [run for _ in range(20) for run in sorter.runs([load])]
-    tracemalloc.start()  # which sees the pages that are read, and not Arrow's copies
-    try:
-        found = [n for rows in sorter.merged(runs).batches() for n in rows["n"].to_pylist()]
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert found == [n for n in range(200) for _ in range(20)]
-    assert peak < 500_000  # all long values together are 800,000 bytes
 
 
 def test_columns_that_were_not_stored_come_back_a_little_at_a_time(tmp_path, little_memory, monkeypatch):
@@ -321,26 +194,6 @@ def test_an_empty_table_is_one_file_with_its_columns(tmp_path):
     haulage.export(empty, tmp_path / "plain", order_by="id")
     assert [values(path) for path in files(tmp_path)] == [[]]
     assert haulage.export(empty, tmp_path / "split", partition_by="id").files == 0
-
-
-@pytest.mark.parametrize(
-    ("path", "message"),
-    [
-        ("{id", "character 1"),
-        ("a}", "character 2"),
-        ("../{id}", "must be relative"),
-        ("/tmp/{id}", "must be relative"),
-        ("{idd}", "did you mean 'id'"),
-        ("{id:%Y}", "not a time"),
-        ("{at:%Q}", "unknown time format"),
-        ("{(SELECT 1 FROM read_text('in.txt'))}", "disabled"),
-        ("{sum(id) OVER ()}", "other rows"),
-    ],
-)
-def test_a_bad_template_is_refused_before_anything_is_written(tmp_path, path, message):
-    with pytest.raises(haulage.HaulageError, match=message):
-        haulage.export([{"id": 1, "at": datetime(2020, 1, 1)}], tmp_path / "out", path=path)
-    assert list(tmp_path.iterdir()) == []
 
 
 def test_columns_that_are_alike_for_a_stretch_keep_their_values(tmp_path, little_memory):

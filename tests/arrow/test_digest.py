@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from haulage.arrow.digest import Digest
+from haulage.arrow.digest import OrderedDigest
 
 TEXT = st.text("ab", max_size=2)
 NUMBER = st.integers(0, 1)
@@ -25,7 +25,7 @@ KINDS = [
 
 
 def digest(array, cut=0):
-    result, rows = Digest(b""), pa.table([array], ["c"])
+    result, rows = OrderedDigest(b""), pa.table([array], ["c"])
     result.add(rows.slice(0, cut))
     result.add(rows.slice(min(cut, len(rows))))
     return result.text()
