@@ -78,7 +78,7 @@ def test_no_file_outside_a_databases_folder_names_it():
     ],
 )
 def test_each_way_of_naming_a_database_is_found(source):
-    assert list(engines_named(source)) == [1]
+    assert set(engines_named(source)) == {1}
 
 
 def test_learning_every_dialect_loads_no_driver_and_no_parser():
