@@ -21,7 +21,7 @@ from sqlfluff.core import Linter
 import haulage
 from haulage import DataError, HaulageError, UsageError, export, import_
 from haulage.databases.mssql.address import connection_string
-from haulage.databases.target import Address, Disconnected, Refused
+from haulage.databases.target import Address, Disconnected, Refused, connect_target
 
 URL = "mssql://loader:hunter2@127.0.0.1/plant"
 LINTER = Linter(dialect="tsql")
@@ -300,15 +300,15 @@ def test_a_row_is_blamed_only_while_its_transaction_lives(server, state, transac
     )
     server.answers |= {"^DELETE": error, "XACT_STATE": [transaction]}
     with pytest.raises(HaulageError, match="SQL Server: No good") as raised:
-        Address(URL).open().execute("DELETE FROM t")
+        connect_target(Address(URL)).session.execute("DELETE FROM t")
     assert type(raised.value) is kind
 
 
 def test_foreign_keys_that_stand_in_the_way_are_checked_anew(server):
     error = mssql_python.IntegrityError("failed", "FOREIGN KEY", sqlstate="23000", native_error=547)
     server.answers |= {"^DELETE": error, "is_not_trusted": [("[dbo].[t]", "[up]", False)]}
-    target = Address(URL).open()
-    target.run_together(["DELETE FROM t"])
+    target = connect_target(Address(URL))
+    target.constraints.run_together(["DELETE FROM t"])
     assert server.statements[-3:] == [
         "ALTER TABLE [dbo].[t] NOCHECK CONSTRAINT [up]",
         "DELETE FROM t",

@@ -282,7 +282,7 @@ def as_mysql(maria, monkeypatch):
 
     monkeypatch.setattr(Connection, "__init__", connect_as_mysql)
     monkeypatch.setitem(catalog.EXACT_COLLATION, False, catalog.EXACT_COLLATION[True])
-    for module in ("source", "target"):
+    for module in ("source", "target.catalog"):
         monkeypatch.setattr(f"haulage.databases.mysql.{module}.read_catalog", read_as_mariadb)
     return maria
 

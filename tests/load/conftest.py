@@ -4,10 +4,7 @@ import pytest
 
 from support.mariadb import mariadb_server, new_mariadb  # noqa: F401
 from support.postgres import Database
-from support.sql_targets import MORE_BACK_ENDS
 from support.targets import BACK_ENDS, Postgres, Sqlite
-
-BACK_ENDS |= MORE_BACK_ENDS
 
 EMPTY = """
 DO $$ DECLARE name text; BEGIN

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from haulage import Cancelled, HaulageError, import_
-from haulage.databases.postgres.target import PostgresTarget
-from haulage.databases.sqlite.target import SqliteTarget
+from haulage.databases.postgres.target.session import PostgresSession
+from haulage.databases.sqlite.target.session import SqliteSession
 from haulage.databases.target import Disconnected
 from haulage.load import stager
 from haulage.load.transaction import Transaction
@@ -161,7 +161,7 @@ def test_when_a_commits_reply_is_lost_the_load_finds_out_what_happened(postgres,
 
     def lose_the_reply(transaction):
         with monkeypatch.context() as patch:
-            patch.setattr(PostgresTarget, "commit", without_a_reply)
+            patch.setattr(PostgresSession, "commit", without_a_reply)
             commit(transaction)
 
     monkeypatch.setattr(Transaction, "_commit", lose_the_reply)
@@ -191,7 +191,7 @@ def stopped_at_statement(monkeypatch, nth, *arguments, **options):
         return execute
 
     with monkeypatch.context() as patch:
-        for kind in (PostgresTarget, SqliteTarget):
+        for kind in (PostgresSession, SqliteSession):
             patch.setattr(kind, "execute", fatal(kind.execute))
         try:
             import_(*arguments, **options)

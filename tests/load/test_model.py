@@ -15,18 +15,21 @@ import pymysql
 import pytest
 
 from haulage import HaulageError, import_
-from haulage.databases.mysql.target import MysqlTarget
-from haulage.databases.postgres.target import PostgresTarget
-from haulage.databases.sqlite.target import SqliteTarget
-from haulage.databases.target import Disconnected
+from haulage.databases.mysql.target.session import MysqlLocking, MysqlSession
+from haulage.databases.mysql.target.staging import MysqlLoader
+from haulage.databases.postgres.target.locks import PostgresLocking
+from haulage.databases.postgres.target.session import PostgresSession
+from haulage.databases.postgres.target.staging import CopyLoader
+from haulage.databases.sqlite.target.session import SqliteLocking, SqliteSession
+from haulage.databases.sqlite.target.staging import SqliteLoader
+from haulage.databases.target import Disconnected, connect_target
 from haulage.load import skip_unchanged as shortcut
 from haulage.load.commit import Mark, OutcomeUnknown
 from haulage.load.result import OUTCOMES
 
 from support import load_model as model
 from support.load_model import ALTERED, DROPPED, Load, Refusal, Schema, State
-from support.sql_targets import Mariadb
-from support.targets import Postgres, Sqlite
+from support.targets import Mariadb, Postgres, Sqlite
 
 HISTORIES, STEPS = int(os.environ.get("HAULAGE_HISTORIES", 12)), 10
 ENGINES = {"postgres": Postgres, "mariadb": Mariadb, "sqlite": Sqlite}
@@ -45,6 +48,11 @@ TRIGGERS = {
     ("sqlite", "alter"): f"AFTER {{}} ON items WHEN NEW.v = {ALTERED} "
     "BEGIN UPDATE items SET v = 70 WHERE rowid = NEW.rowid; END",
 }
+INTERRUPTED = [
+    *((kind, ("execute", "fetch")) for kind in (PostgresSession, MysqlSession, SqliteSession)),
+    *((kind, ("begin_merge",)) for kind in (PostgresLocking, MysqlLocking, SqliteLocking)),
+    *((kind, ("commit_chunk", "send")) for kind in (CopyLoader, MysqlLoader, SqliteLoader)),
+]
 APPLICATION = {
     "insert": "INSERT INTO items VALUES {}",
     "update": "UPDATE items SET v = v + 100 WHERE id = {}",
@@ -265,8 +273,8 @@ class Trouble:
     @contextmanager
     def brewing(self):
         with pytest.MonkeyPatch.context() as patch:
-            for kind in (PostgresTarget, MysqlTarget, SqliteTarget):
-                for name in ("execute", "fetch", "begin_merge", "commit_chunk", "send"):
+            for kind, names in INTERRUPTED:
+                for name in names:
                     patch.setattr(kind, name, self.troubled(getattr(kind, name)))
             discard = Mark.discard  # which comes once the result is reported, too late to be a failure
             patch.setattr(Mark, "discard", lambda mark: setattr(self, "cut_at", None) or discard(mark))
@@ -313,9 +321,10 @@ class Trouble:
         self.was_cut, self.is_merging = True, False
         if self.kills:
             raise Killed
-        target.connection.close()
+        session = getattr(target, "session", target)
+        session.connection.close()
         self.write(may_wait=True)  # it had been waiting for the load's locks
-        target.execute("SELECT 1")
+        session.execute("SELECT 1")
 
     def let_the_application_finish(self):
         self.write(may_wait=True)
@@ -348,8 +357,8 @@ def test_tables_and_counts_are_the_models(request, engine, seed):
 
 def test_it_catches_a_lost_commit_that_passes_for_done(request, monkeypatch):
     def any_row_will_do(mark, lost, target):
-        with closing(target.address.open()) as other:
-            if not other.any_row("items"):
+        with closing(connect_target(target.address)) as other:
+            if not other.session.any_row("items"):
                 raise lost
 
     monkeypatch.setattr(Mark, "_look_up", any_row_will_do)

@@ -14,8 +14,7 @@ from haulage.load.merge import TableMerge
 from haulage.load.transaction import Transaction
 
 from support.postgres import Database
-from support.sql_targets import Mariadb
-from support.targets import Postgres, Sqlite, killed_at
+from support.targets import Mariadb, Postgres, Sqlite, killed_at
 
 
 @pytest.fixture(params=[Postgres, Mariadb])

@@ -9,8 +9,8 @@ import pytest
 
 import haulage
 from haulage import DataError, HaulageError, export, import_
-from haulage.databases.postgres.target import PostgresTarget
-from haulage.databases.target import Address, Disconnected
+from haulage.databases.postgres.target.session import PostgresSession
+from haulage.databases.target import Disconnected
 from haulage.load import skip_unchanged as shortcut
 from haulage.load.commit import Mark
 from haulage.load.statements import Statements
@@ -113,7 +113,7 @@ def test_a_lost_commit_is_proved_by_its_own_mark_whatever_others_write(
 
     def lose_the_reply(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(PostgresTarget, "commit", without_a_reply)
+            patch.setattr(PostgresSession, "commit", without_a_reply)
             commit(*arguments)
 
     monkeypatch.setattr(Mark, "commit", lose_the_reply)
@@ -135,8 +135,8 @@ def test_an_outcome_that_cannot_be_learnt_is_reported_as_unknown(postgres, csv, 
 
     def lose_the_server(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(PostgresTarget, "commit", lambda target: target.execute("COMMIT") or unreachable())
-            patch.setattr(Address, "open", unreachable)
+            patch.setattr(PostgresSession, "commit", lambda target: target.execute("COMMIT") or unreachable())
+            patch.setattr("haulage.databases.postgres.target.open_target", unreachable)
             patch.setattr("haulage.load.commit._RECONNECT_SECONDS", 0)
             commit(*arguments)
 

@@ -1,55 +1,80 @@
-"""Databases. A new one is a module or folder here and a line in `BACK_ENDS`."""
+"""The registry of databases. A new one is a folder here and one line in `BACK_ENDS`.
+
+The folder has three modules or packages, which are imported only when they are used:
+
+- `dialect` has `DIALECT`, a `databases.dialect.Dialect`. It loads no driver.
+- `source` has `open_source(read)`, which returns a `haulage.source.Source`.
+- `target` has `open_target(address)`, which returns a `databases.target.Target`.
+"""
 
 import importlib
 import re
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from haulage.job.read import Read
 
 if TYPE_CHECKING:  # it loads pyarrow, which a front that only asks for a back end's name can do without
     from haulage.source import Source
 
-# Each back end has a `source` module with `open_source(read)`, a `target` module and a `dialect` module.
-BACK_ENDS = {
-    "postgresql": "postgres",
-    "postgres": "postgres",
-    "sqlite": "sqlite",
-    "mysql": "mysql",
-    "mariadb": "mysql",
-    "mssql": "mssql",
-}
-DIALECT_FOLDERS = {"postgres": "postgres", "sqlite": "sqlite", "mysql": "mysql", "tsql": "mssql"}
+
+class BackEnd(NamedTuple):
+    """One kind of database, and the locations that name it."""
+
+    folder: str
+    dialect: str  # as `Table.dialect` has it. "duckdb" is taken: it is the dialect of files and of Haulage's own SQL
+    schemes: tuple[str, ...]  # of its URLs
+    extensions: tuple[str, ...] = ()  # if a database is a local file
+    takes_pairs: bool = False  # it also takes a connection string, such as "Server=db;Database=shop"
+
+
+BACK_ENDS = (
+    BackEnd("postgres", "postgres", ("postgresql", "postgres")),
+    BackEnd("mysql", "mysql", ("mysql", "mariadb")),
+    BackEnd("mssql", "tsql", ("mssql",), takes_pairs=True),
+    BackEnd("sqlite", "sqlite", ("sqlite",), (".sqlite", ".sqlite3", ".db")),
+)
+DIALECT_FOLDERS = {each.dialect: each.folder for each in BACK_ENDS}
+FILE_EXTENSIONS = tuple(extension for each in BACK_ENDS for extension in each.extensions)
 # Haulage's own tables and schemas in a database (ledgers, staging) start with this, and are never exported.
 OWN_PREFIX = "_haulage"
 CONNECT_SECONDS = 30
-SQLITE_EXTENSIONS = (".sqlite", ".sqlite3", ".db")
 _CONNECTION_STRING = r"(?:^|;)\s*(?:server|data source)\s*=.*;|;\s*server\s*="
 
 
-def back_end_of(location: object) -> str | None:
-    """Which database a URL, connection string or path names, if any."""
+def find_back_end(location: object) -> BackEnd | None:
+    """Return the registry's entry for a URL, connection string or path, if it names a database."""
     if not isinstance(location, str):
         return None
     if scheme := re.match(r"([a-z][a-z0-9]+)(?:\+\w+)?://", location, re.IGNORECASE):
-        return BACK_ENDS.get(scheme[1].lower())
+        return next((each for each in BACK_ENDS if scheme[1].lower() in each.schemes), None)
     if re.search(_CONNECTION_STRING, location, re.IGNORECASE):
-        return "mssql"
-    return "sqlite" if location.lower().endswith(SQLITE_EXTENSIONS) else None
+        return next(each for each in BACK_ENDS if each.takes_pairs)
+    return next((each for each in BACK_ENDS if location.lower().endswith(each.extensions)), None)
+
+
+def back_end_of(location: object) -> str | None:
+    """Return the folder of the database that a location names, if it names one."""
+    found = find_back_end(location)
+    return found.folder if found else None
+
+
+def database_file(location: object) -> Path | None:
+    """Return the path of a database that is a local file, and None for any other location.
+
+    `SCHEME:///a.db` is relative and `SCHEME:////a.db` absolute, as in SQLAlchemy.
+    """
+    found = find_back_end(location)
+    if not found or not found.extensions:
+        return None
+    scheme, is_url, path = str(location).partition(":///")
+    return Path(path if is_url and scheme.lower() in found.schemes else str(location))
 
 
 def is_connection_string(text: str) -> bool:
     """Return whether the text is a database's list of `key=value;` settings."""
     return "://" not in text and bool(re.search(_CONNECTION_STRING, text, re.IGNORECASE))
-
-
-def database_file(location: object) -> Path | None:
-    """Return the path of the database that a location names, if that database is a file."""
-    if not isinstance(location, str) or back_end_of(location) != "sqlite":
-        return None
-    path: Path = module_of(location, "connection").path_of(location)
-    return path
 
 
 def dialect_names() -> list[str]:
@@ -59,8 +84,8 @@ def dialect_names() -> list[str]:
 
 def dialect_at(location: object) -> str | None:
     """Return the SQL dialect of the database that a location names, if it names one."""
-    folder = back_end_of(location)
-    return next((name for name, own in DIALECT_FOLDERS.items() if own == folder), None)
+    found = find_back_end(location)
+    return found.dialect if found else None
 
 
 def dialect_module(dialect: str, module: str) -> ModuleType | None:
@@ -71,9 +96,11 @@ def dialect_module(dialect: str, module: str) -> ModuleType | None:
 
 
 def module_of(location: str, role: str) -> ModuleType:
+    """Import the `source` or `target` module of the database that a location names."""
     return importlib.import_module(f"{__name__}.{back_end_of(location)}.{role}")
 
 
 def open_database(read: Read) -> "Source":
+    """Open a database for reading."""
     source: Source = module_of(read.source, "source").open_source(read)
     return source

@@ -23,7 +23,7 @@ def require_as_planned(sql: Statements, counts: TableCounts, changed: Counter[st
         ("deleted", counts.deleted - swapped, sql.doomed),
     ):
         done = changed[outcome]
-        if done > planned or (done < planned and (not undone or target.any_row(undone))):
+        if done > planned or (done < planned and (not undone or target.session.any_row(undone))):
             raise DataError(
                 f"the database {outcome} {count(done, 'row')} of {counts.name}, where the load had planned "
                 f"{planned:,}, so nothing was loaded"
@@ -46,7 +46,7 @@ class KeyedAudit:
                 (counts.updated, sql.changed(), _UPDATED),
             ):
                 if planned:
-                    sql.target.execute(sql.mark(f"SELECT s.{sql.number} FROM {rows}", mark))
+                    sql.target.session.execute(sql.mark(f"SELECT s.{sql.number} FROM {rows}", mark))
 
     def correct_counts(self) -> list[str]:
         """Returns notes for the summary."""
@@ -62,9 +62,9 @@ class KeyedAudit:
             if has_written and counts.unchanged:  # the trigger of one row may change another
                 self.bystanders = self._count_astray(f"s.{sql.deletes} = 0", expected=counts.skipped)
                 counts.unchanged -= self.bystanders
-            if counts.deleted and (kept := sql.target.count(sql.doomed)):
+            if counts.deleted and (kept := sql.target.session.count(sql.doomed)):
                 counts.deleted -= kept
-                counts.diverted += sql.target.count(
+                counts.diverted += sql.target.session.count(
                     f"{sql.doomed} AND s.{sql.number} >= 0"
                 )  # by --delete-when
                 notes.append(
@@ -75,16 +75,16 @@ class KeyedAudit:
             tests = ", ".join(
                 f"max(CASE WHEN {sql.differs([name])} THEN 1 ELSE 0 END)" for name in sql.values
             )
-            marks = sql.target.fetch(f"SELECT {tests} FROM {self.altered}")[0]
+            marks = sql.target.session.fetch(f"SELECT {tests} FROM {self.altered}")[0]
             columns = [name for name, differs in zip(sql.values, marks, strict=True) if differs]
         return [*notes, *_notes(counts, columns)]
 
     def _count_astray(self, written: str, expected: int = 0) -> int:
         """Counts the rows that are missing, or that differ, beyond the number that is `expected` to."""
         sql, counts = self.sql, self.counts
-        diverted = sql.target.count(f"{sql.outer} WHERE {written} AND {sql.is_missing}")
+        diverted = sql.target.session.count(f"{sql.outer} WHERE {written} AND {sql.is_missing}")
         differing = f"{sql.joined} WHERE {written} AND {sql.differs(sql.values)}"
-        altered = int(sql.target.value(f"SELECT count(DISTINCT s.{sql.number}) FROM {differing}"))
+        altered = int(sql.target.session.value(f"SELECT count(DISTINCT s.{sql.number}) FROM {differing}"))
         altered = max(0, altered - expected)
         counts.diverted += diverted
         counts.altered += altered
@@ -110,7 +110,9 @@ class KeylessAudit:
         sql = self.sql
         if not self.counts.inserted:
             return 0, 0
-        return sql.target.count(sql.table), int(sql.target.value(sql.count_equal_rows(self.never_null)))
+        return sql.target.session.count(sql.table), int(
+            sql.target.session.value(sql.count_equal_rows(self.never_null))
+        )
 
 
 def _notes(counts: TableCounts, columns: Sequence[str]) -> list[str]:

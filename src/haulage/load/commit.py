@@ -12,7 +12,16 @@ import msgspec
 
 from haulage import progress
 from haulage.databases import OWN_PREFIX
-from haulage.databases.target import Contended, Disconnected, Locks, Refused, Target, short_name
+from haulage.databases.target import (
+    Contended,
+    Disconnected,
+    Locks,
+    Reach,
+    Refused,
+    Target,
+    connect_target,
+    short_name,
+)
 from haulage.errors import HaulageError
 from haulage.load.result import TableCounts
 from haulage.load.staged import Staged
@@ -37,11 +46,11 @@ def under_locks(target: Target, locks: Callable[[int], Locks], work: Callable[[]
     while True:
         wanted, tried = locks(retries), time.monotonic()
         try:
-            target.begin_merge(wanted, retries)
+            target.locks.begin_merge(wanted, retries)
             return work()
         except Exception as error:
             with suppress(HaulageError):
-                target.rollback()
+                target.session.rollback()
             if not isinstance(error, Contended):
                 raise
         if target.address.timeout and time.monotonic() - began > target.address.timeout:
@@ -80,34 +89,34 @@ class Mark:
         self.name = f"{OWN_PREFIX}_commit_{short_name(identity)}"
         if is_append:  # a pipeline may append the same rows twice
             self.name += f"_{sum(receipt.name.startswith(self.name) for receipt in receipts())}"
-        self._table = Table(self.name, (), target.own_namespace(self._tables[0], self.name))
-        # Only a server's reply can be lost. A role that may create no table can leave no mark.
-        self._is_kept = (is_append or target.is_remote) and not target.is_private(self._table)
+        self._table = Table(self.name, (), target.work.namespace(self._tables[0], self.name))
+        # Only a server's reply can be lost.
+        self._is_kept = (is_append or target.reach == Reach.NETWORK) and target.marks.can_keep(self._table)
         self._token = uuid.uuid4().hex
         self.earlier = self._read(target).tables if is_append and self._is_kept else []
         self.may_be_committed = bool(self.earlier)
 
     def create(self, target: Target) -> None:
         if self._is_kept:
-            target.create_mark(self._table)
+            target.marks.create(self._table)
 
     def commit(self, counts: Sequence[TableCounts], target: Target) -> None:
         """Commit the open transaction. If the reply is lost, another connection looks for the mark."""
         if self._is_kept:
-            if target.transactional_ddl:
+            if target.tables.is_transactional:
                 self.create(target)
             listed = {each.name: each for each in (*self.earlier, *counts)} if self._is_append else {}
             content = _Content(self._token, list(listed.values()))
-            target.write_mark(self._table, msgspec.json.encode(content).decode())
+            target.marks.write(self._table, msgspec.json.encode(content).decode())
         self.may_be_committed = True
         listening = progress.listener.set(lambda rows: None)  # it is too late to cancel
         try:
-            target.commit()
+            target.session.commit()
         except (Refused, Contended):
             self.may_be_committed = bool(self.earlier)
             raise
         except HaulageError as error:
-            if not target.is_remote:
+            if target.reach != Reach.NETWORK:
                 raise
             self._look_up(error, target)
         finally:
@@ -115,7 +124,7 @@ class Mark:
 
     def drop(self, target: Target) -> None:
         if self._is_kept and not target.address.dry_run:
-            target.drop(self._table)
+            target.marks.drop(self._table)
 
     def release(self) -> None:
         if target := self._target:
@@ -127,7 +136,7 @@ class Mark:
             with suppress(HaulageError):
                 return self.drop(self._target)
         try:
-            with closing(self._address.open()) as other:
+            with closing(connect_target(self._address)) as other:
                 self.drop(other)
         except HaulageError as error:
             logging.getLogger("haulage").warning(
@@ -137,7 +146,7 @@ class Mark:
         return None
 
     def _read(self, target: Target) -> _Content:
-        text = target.read_mark(self._table)
+        text = target.marks.read(self._table)
         return msgspec.json.decode(text, type=_Content) if text else _Content("", [])
 
     def _look_up(self, lost: HaulageError, target: Target) -> None:
@@ -145,8 +154,8 @@ class Mark:
         target.close()
         for _ in range(_RECONNECTS if self._is_kept else 0):
             try:
-                with closing(self._address.open()) as other:
-                    other.lock(self._tables)  # once it has them, the old session has ended
+                with closing(connect_target(self._address)) as other:
+                    other.locks.exclude_imports(self._tables)  # once it has them, the old session has ended
                     has_landed = self._read(other).token == self._token
             except HaulageError:
                 time.sleep(_RECONNECT_SECONDS)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Generic, Self, TypeVar
 
-from haulage.databases.target import Target
+from haulage.databases.target import Target, connect_target
 from haulage.source import RunLocally
 
 R = TypeVar("R")
@@ -50,7 +50,7 @@ class Lanes(Generic[R]):
 
     def _add_lane(self) -> None:
         try:
-            self._idle.append(self._opened.enter_context(closing(self._address.open())))
+            self._idle.append(self._opened.enter_context(closing(connect_target(self._address))))
         except RunLocally:  # the server is full
             self._most = len(self._busy)
 

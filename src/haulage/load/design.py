@@ -52,11 +52,11 @@ class Designer:
             return replace(column, default=None, identity="default") if is_serial and is_renamed else column
         try:
             bare = Column(column.name, column.type, "", column.nullable, column.form, column.near)
-            designed = self.target.column_for(bare)
+            designed = self.target.types.column_for(bare)
         except DataError as error:
             raise DataError(f"{table.label}: {error}") from None
         has_broken = self.tentative.get((table.label, column.name), designed) is None
-        if not has_broken and (handier := self.target.handier_column(bare)):
+        if not has_broken and (handier := self.target.types.preferred_column(bare)):
             self.tentative[table.label, column.name], designed = designed, handier
         designed = replace(designed, comment=column.comment)
         place = f"{table.label}.{column.name}"
@@ -81,7 +81,9 @@ class Designer:
             columns = tuple(column_in(parent, name) or "" for name in key.parent_columns) if parent else ()
             if not parent or not all(columns) or len(columns) != len(key.columns):
                 self._leave_out(True, "foreign key", place, f"its parent in {key.parent} is not there")
-            elif not (is_copy and self.target.keeps_orphans) and not _can_refer(table, key, parent, columns):
+            elif not (is_copy and self.target.constraints.keeps_orphans) and not _can_refer(
+                table, key, parent, columns
+            ):
                 self._leave_out(
                     True, "foreign key", place, f"{parent.label} has no such key of the same type"
                 )

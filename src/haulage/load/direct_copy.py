@@ -24,13 +24,15 @@ _MOST_ROWS = 10_000_000  # a larger load is worth staging, so that it can resume
 
 def can_pour(staged: Staged, target: Target) -> bool:
     plan = staged.plan
-    is_plain = target.pours and not plan.is_new and not plan.added and plan.table.kind == "table"
+    is_plain = (
+        target.direct_copy is not None and not plan.is_new and not plan.added and plan.table.kind == "table"
+    )
     return (
         is_plain
         and not (plan.request.absent or plan.request.has_triggers)
         and is_enforced(plan.table, plan.key)
         and shortcut.FEWEST_ROWS <= (staged.scan.rows or 0) <= _MOST_ROWS
-        and not target.any_row(target.name(plan.table))
+        and not target.session.any_row(target.sql.name(plan.table))
     )
 
 
@@ -42,12 +44,12 @@ def pour(
 
     def fill() -> tuple[Staged, list[str]] | None:
         require_same_definitions([staged.plan], target)
-        if target.any_row(target.name(table)) or target.with_triggers([table])[0]:
-            target.rollback()
+        if target.session.any_row(target.sql.name(table)) or target.effects.with_triggers([table])[0]:
+            target.session.rollback()
             return None
         sent = replace(staged, tally=_send_all(staged, target))
-        target.check_deferred()
-        notes = target.finish(table, catalog, is_new=False)
+        target.constraints.check_deferred()
+        notes = target.sequences.advance(table, catalog, is_new=False) if target.sequences else []
         mark_for(sent).commit([sent.first_counts()], target)
         return sent, notes
 
@@ -67,8 +69,8 @@ def _send_all(staged: Staged, target: Target) -> Tally:
             if staged.is_append:  # its mark knows the input by its rows
                 hashes = content_hashes(dict(zip(sink.names, shaped.arrays, strict=True)))
                 tally.add_hashes(hashes, ~shaped.bad, staged.origins.runs(chunk))
-            encoded = target.encode(sink, pa.RecordBatch.from_arrays(shaped.arrays, sink.names))
-            lanes.start(type(target).send, sink, encoded)
+            encoded = target.loader.encode(sink, pa.RecordBatch.from_arrays(shaped.arrays, sink.names))
+            lanes.start(lambda _, *given: target.loader.send(*given), sink, encoded)
             tally.rows += len(chunk)
     require_written(sum(written), tally.rows)
     return tally

@@ -19,30 +19,30 @@ class DivertedRows:
     def __init__(self, sql: Statements) -> None:
         self.sql = sql
         self.target = target = sql.target
-        columns = tuple(target.own_column(name, pa.int64()) for name in _COLUMNS)
-        namespace = target.own_namespace(sql.plan.table, NAME)
+        columns = tuple(target.types.work_column(name, pa.int64()) for name in _COLUMNS)
+        namespace = target.work.namespace(sql.plan.table, NAME)
         self.table = Table(NAME, columns, namespace, primary_key=Key(_COLUMNS[:2]))
-        self._is_kept = not target.is_private(self.table) and not target.address.dry_run
+        self._is_kept = not target.work.is_temporary(self.table) and not target.address.dry_run
         self._number = int(short_name(sql.plan.table.label)[:15], 16)
-        self._listed = f"{target.name(self.table)} AS d WHERE d.table_hash = {self._number}"
-        self._hash = f"s.{target.quote(HASH)}"
+        self._listed = f"{target.sql.name(self.table)} AS d WHERE d.table_hash = {self._number}"
+        self._hash = f"s.{target.sql.quote(HASH)}"
 
     def create(self) -> None:
         if self._is_kept:
-            self.target.create_if_missing(self.table)
+            self.target.work.create_if_missing(self.table, self.target.tables.is_transactional)
 
     def unstage(self, but_rekeyed: bool) -> int:
         """Take the listed rows that the table lacks out of the stage. Returns how many there were."""
         sql, target = self.sql, self.target
-        if not (target.had_own(self.table) and target.any_row(self._listed)):
+        if not (target.work.existed(self.table) and target.session.any_row(self._listed)):
             return 0
         if but_rekeyed and self._is_kept:
-            target.execute(
-                f"DELETE FROM {target.name(self.table)} WHERE table_hash = {self._number} AND rekeyed = 1"
+            target.session.execute(
+                f"DELETE FROM {target.sql.name(self.table)} WHERE table_hash = {self._number} AND rekeyed = 1"
             )
         known = f"SELECT d.row_hash FROM {self._listed}" + (" AND d.rekeyed = 0" if but_rekeyed else "")
         missing = f"{sql.outer} WHERE {sql.is_row} AND {sql.is_missing}"
-        return target.execute(
+        return target.session.execute(
             sql.unstage(f"SELECT s.{sql.number} FROM {missing} AND {self._hash} IN ({known})")
         )
 
@@ -51,12 +51,12 @@ class DivertedRows:
         sql, target = self.sql, self.target
         if not self._is_kept:
             return
-        if target.transactional_ddl:
+        if target.tables.is_transactional:
             self.create()
         others = f"{sql.table} AS t LEFT JOIN {sql.stage} AS s ON {sql.on} AND {sql.is_row} WHERE s.{sql.number} IS NULL"
-        rekeyed = rekeyed and target.any_row(others)  # a rule's rows are counted wherever they go
+        rekeyed = rekeyed and target.session.any_row(others)  # a rule's rows are counted wherever they go
         is_listed = f"EXISTS (SELECT 1 FROM {self._listed} AND d.row_hash = {self._hash})"
-        target.execute(
-            f"INSERT INTO {target.name(self.table)} SELECT DISTINCT {self._number}, {self._hash}, {int(rekeyed)} "
+        target.session.execute(
+            f"INSERT INTO {target.sql.name(self.table)} SELECT DISTINCT {self._number}, {self._hash}, {int(rekeyed)} "
             f"FROM {sql.outer} WHERE {written} AND {sql.is_missing} AND NOT {is_listed}"
         )

@@ -23,9 +23,9 @@ def refuse_culprits(merges: Sequence[TableMerge], target: Target) -> bool:
         if sum(map(find, merges)):
             return True
     for merge in merges:
-        target.index_for_probes(merge.stage.table, NUMBER)
+        target.loader.index_for_probes(merge.stage.table, NUMBER)
     found: list[tuple[TableMerge, dict[int, str]]] = []
-    with target.probing(), target.attempt(keep=False):
+    with target.constraints.probing(), target.session.savepoint(keep=False):
         for merge in reversed(merges):
             merge.delete_early()
         for merge in merges:
@@ -49,13 +49,13 @@ def _probe(merge: TableMerge) -> Iterator[tuple[int, str]]:
         low, high = spans.pop()
         inside = f"s.{sql.number} BETWEEN {low} AND {high}"
         ends = f"SELECT min(s.{sql.number}), max(s.{sql.number}) FROM {sql.stage} AS s WHERE {inside}"
-        first, last = target.fetch(ends)[0]
+        first, last = target.session.fetch(ends)[0]
         if first is None:
             continue
         try:
-            with target.attempt():
+            with target.session.savepoint():
                 for _, statement in merge.writes(inside):
-                    target.execute(statement)
+                    target.session.execute(statement)
         except Refused as error:
             if error.by_foreign_key:  # its parent is in another range: orphans were refused before
                 continue
@@ -68,10 +68,10 @@ def _probe(merge: TableMerge) -> Iterator[tuple[int, str]]:
 def _refuse_plain_faults(merge: TableMerge) -> bool:
     """NULLs and broken checks, in one statement each, as probing for many such rows is slow."""
     sql, target, table = merge.sql, merge.target, merge.plan.table
-    if target.may_alter_rows(table):
+    if target.effects.may_alter_rows(table):
         return False
     faults = [
-        (f"{target.quote(c.name)} IS NULL", f"column {c.name!r}: NULL is not allowed in {table.label}")
+        (f"{target.sql.quote(c.name)} IS NULL", f"column {c.name!r}: NULL is not allowed in {table.label}")
         for c in table.columns
         if c.name in merge.staged.tally.with_nulls and not (c.nullable or c.identity)
     ]
@@ -83,14 +83,14 @@ def _refuse_plain_faults(merge: TableMerge) -> bool:
     ]
     found = False
     for condition, reason in faults:
-        with suppress(Refused), target.attempt():  # a check may raise an error for some row
+        with suppress(Refused), target.session.savepoint():  # a check may raise an error for some row
             found |= merge.refuse_all(f"{merge.pending()} AND {sql.staged_where(condition)}", reason)
     return found
 
 
 def _refuse_clashes(merge: TableMerge) -> bool:
     """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
-    sql, staying = merge.sql, merge.target.sql.lacking(merge.swapped() or NEVER)
+    sql, staying = merge.sql, merge.target.sql.dialect.lacking(merge.swapped() or NEVER)
     for key in merge.plan.table.keys:
         if key.deferrable and set(key.columns) <= set(merge.plan.names):
             numbers = sql.clashes(key, staying, updates=merge.updates, only_inserts=merge.only_inserts)

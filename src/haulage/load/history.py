@@ -24,14 +24,14 @@ class History:
         columns = [Column(c.name, c.type, c.source_type) for c in map(plan.table.column, plan.names)]
         self._changing = [name for name in plan.names if name not in plan.key]
         columns += [replace(c, name=_OLD + c.name) for c in columns if c.name in self._changing]
-        own = (target.own_column(_CHANGE, TEXT), target.own_column(_CHANGED_AT, TIMESTAMPTZ))
+        own = (target.types.work_column(_CHANGE, TEXT), target.types.work_column(_CHANGED_AT, TIMESTAMPTZ))
         name = name.replace("\0", plan.table.name)
-        self._wanted = target.placed(
+        self._wanted = target.catalog.placed(
             Table(name, (*own, *columns), namespace or plan.table.namespace, target.dialect)
         )
         if self._wanted.label == plan.table.label:
             raise UsageError("--history-table must name a table other than the one that is loaded")
-        self.existing = target.describe([self._wanted])[0]
+        self.existing = target.catalog.describe([self._wanted])[0]
         self.table = self.existing or self._wanted
         for column in columns:
             held = self.table.column(column.name) if column_in(self.table, column.name) else column
@@ -47,9 +47,9 @@ class History:
 
     def create(self) -> None:
         if not self.existing:
-            self._target.create(self.table)
+            self._target.tables.create(self.table)
         for column in self.lacking:
-            self._target.add_column(self.table, column)
+            self._target.tables.add_column(self.table, column)
             self.table = self.table.widened([column])
 
     def record(self, change: str, origin: str, sql: Statements) -> None:
@@ -60,31 +60,36 @@ class History:
             values |= zip(self._changing, sql.of("s", self._changing), strict=True)
         if change != "insert":
             values |= zip([_OLD + name for name in self._changing], sql.of("t", self._changing), strict=True)
-        values[_CHANGE] = self._target.literal(change)
+        values[_CHANGE] = self._target.sql.literal(change)
         values[_CHANGED_AT] = self._plan.clock.sql(self.table.column(_CHANGED_AT), self._target)
         names = [self.table.column(name).name for name in values]
         select = f"SELECT {', '.join(values.values())} FROM {origin}"
-        self._target.execute(self._target.insert_sql(self.table, names, select))
+        self._target.session.execute(self._target.sql.insert(self.table, names, select))
 
     def correct(self, sql: Statements, altered: str) -> None:
         """After a trigger left rows with other values than were recorded. `altered` is what follows FROM for them."""
         target, key = self._target, self._plan.key
         now = self._plan.clock.sql(self.table.column(_CHANGED_AT), target)
-        change, changed_at = target.quote(_CHANGE), target.quote(_CHANGED_AT)
+        change, changed_at = target.sql.quote(_CHANGE), target.sql.quote(_CHANGED_AT)
         stored = f"(SELECT {', '.join(sql.of('t', self._plan.names))} FROM {altered})"
-        is_ours = f"t.{changed_at} = {now} AND t.{change} <> {target.literal('delete')}"
+        is_ours = f"t.{changed_at} = {now} AND t.{change} <> {target.sql.literal('delete')}"
         values = dict(zip(self._changing, sql.of("s", self._changing), strict=True))
         if not values:
             return
-        target.execute(target.update_sql(self.table, stored, sql.equal("t", key, "s", key), is_ours, values))
+        target.session.execute(
+            target.sql.update(self.table, stored, sql.equal("t", key, "s", key), is_ours, values)
+        )
         same = []
         for column in map(self._plan.table.column, self._changing):
             new, old = (
-                target.comparable(column, target.quote(prefix + column.name)) for prefix in ("", _OLD)
+                target.values.comparable(column, target.sql.quote(prefix + column.name))
+                for prefix in ("", _OLD)
             )
-            same += [f"NOT ({target.differ(*pair)})" for pair in zip(new, old, strict=True)]
-        is_update = f"{changed_at} = {now} AND {change} = {target.literal('update')}"
-        target.execute(f"DELETE FROM {target.name(self.table)} WHERE {is_update} AND {' AND '.join(same)}")
+            same += [f"NOT ({target.values.differ(*pair)})" for pair in zip(new, old, strict=True)]
+        is_update = f"{changed_at} = {now} AND {change} = {target.sql.literal('update')}"
+        target.session.execute(
+            f"DELETE FROM {target.sql.name(self.table)} WHERE {is_update} AND {' AND '.join(same)}"
+        )
 
 
 def _holds_exactly(held: Column, column: Column) -> bool:

@@ -13,9 +13,11 @@ def fill_from_table(sql: Statements) -> None:
     target = sql.target
     for name, lacking in _absent(sql, "t").items():  # here the stage is `t`
         if name not in sql.unborn:
-            stored = f"s.{target.quote(name)}"
+            stored = f"s.{target.sql.quote(name)}"
             where = f"{lacking} AND {stored} IS NOT NULL"
-            target.execute(target.update_sql(sql.stage_table, sql.table, sql.on, where, {name: stored}))
+            target.session.execute(
+                target.sql.update(sql.stage_table, sql.table, sql.on, where, {name: stored})
+            )
 
 
 def fill_defaults(sql: Statements, only_inserts: bool) -> None:
@@ -25,8 +27,8 @@ def fill_defaults(sql: Statements, only_inserts: bool) -> None:
     for name, lacking in _absent(sql, "s").items():
         if default := sql.plan.table.column(name).default:
             rows = f"SELECT {sql.number} FROM (SELECT s.{sql.number} FROM {new} {lacking}) AS x"
-            target.execute(
-                f"UPDATE {sql.stage} SET {target.quote(name)} = ({default}\n) WHERE {sql.number} IN ({rows})"
+            target.session.execute(
+                f"UPDATE {sql.stage} SET {target.sql.quote(name)} = ({default}\n) WHERE {sql.number} IN ({rows})"
             )
 
 
@@ -45,7 +47,7 @@ def refuse_partial_values(sql: Statements, swapped: str | None) -> None:
         else:
             replaces = sql.differs([field.name]) if is_part else f"{staged} IS NULL"
             lost = f"{sql.joined} WHERE {sql.is_row} AND {stored} IS NOT NULL AND {replaces}"
-        if sql.target.any_row(lost):
+        if sql.target.session.any_row(lost):
             what = "holds only a part of" if is_part else "does not have, in some rows,"
             raise DataError(
                 f"the input {what} the column {field.given.name!r}, and would overwrite what {sql.plan.table.label} "
@@ -61,8 +63,8 @@ def refuse_unloaded_values(sql: Statements, swapped: str) -> None:
         is_absent = column.name in plan.absent
         if is_refilled or (column.name in plan.names and not is_absent):
             continue
-        valued = f"({swapped}) AND {sql.target.quote(column.name)} IS NOT NULL"
-        if sql.target.any_row(f"{sql.table} WHERE {valued}") and sql.target.any_row(
+        valued = f"({swapped}) AND {sql.target.sql.quote(column.name)} IS NOT NULL"
+        if sql.target.session.any_row(f"{sql.table} WHERE {valued}") and sql.target.session.any_row(
             f"({sql.already_there([], valued, column.name if is_absent else None)}) AS a"
         ):
             raise DataError(

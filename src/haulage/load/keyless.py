@@ -28,20 +28,20 @@ class KeylessRows:
 
     def __init__(self, staged: Staged, sql: Statements, ledger: Ledger) -> None:
         self.staged, self.sql, self.ledger, self.target = staged, sql, ledger, sql.target
-        self._origin = self.target.quote(ORIGIN)
+        self._origin = self.target.sql.quote(ORIGIN)
         self._known: dict[int, Digest] = {}  # by origin: the rows that left the stage, as the table had them
         self._is_sifted = False
 
     def unstage_all(self) -> None:
         """For an input that the table holds exactly."""
         before = self._staged()
-        self.target.execute(f"DELETE FROM {self.sql.stage}")
+        self.target.session.execute(f"DELETE FROM {self.sql.stage}")
         self._note_known(before)
 
     def unstage_rows_in_table(self) -> None:
         """Goes by the table's rows alone, as --mode skip does."""
         before = self._staged()
-        self.target.execute(self.sql.unstage(self.sql.already_there(self.staged.never_null)))
+        self.target.session.execute(self.sql.unstage(self.sql.already_there(self.staged.never_null)))
         self._note_known(before)
 
     def unstage_known_rows(self) -> list[str]:
@@ -50,7 +50,7 @@ class KeylessRows:
         before = self._staged()
         explaining = self._mark_known(before)
         there = sql.already_there(self.staged.never_null)
-        target.execute(sql.mark(there, f"{sql.deletes} + {_NEW_BUT_THERE}"))
+        target.session.execute(sql.mark(there, f"{sql.deletes} + {_NEW_BUT_THERE}"))
         marked = defaultdict(Digest, Digest.grouped(sql.stage, sql.deletes, target))
         if marked[_NEW_BUT_THERE].rows:
             explaining += self._explain_overlap(marked[_NEW_BUT_THERE], before, explaining)
@@ -74,7 +74,7 @@ class KeylessRows:
             notes.append(
                 f"{label} took the very same rows before under another name; --mode append adds them again"
             )
-        target.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} < 0")
+        target.session.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} < 0")
         self._note_known(before)
         return notes
 
@@ -136,7 +136,7 @@ class KeylessRows:
     def _mark_grown(self, rows: str, digest: Digest, earlier: Sequence[Entry]) -> list[Entry]:
         """Marks the first or the last of these rows, if they are all that their origin had before."""
         sql = self.sql
-        columns = f"{sql.number}, {self.target.quote(HASH)}, {sql.deletes}"
+        columns = f"{sql.number}, {self.target.sql.quote(HASH)}, {sql.deletes}"
         for known, entries in _versions(earlier):
             if not 0 < known.rows < digest.rows:
                 continue
@@ -145,12 +145,12 @@ class KeylessRows:
                 placed = f"SELECT {columns}, {place} AS place FROM {sql.stage} WHERE {rows}"
                 end = f"({placed}) AS p WHERE place <= {known.rows}"
                 if Digest.grouped(end, sql.deletes, self.target).get(_NEW) == known:
-                    self.target.execute(sql.mark(f"SELECT {sql.number} FROM {end}", _KNOWN))
+                    self.target.session.execute(sql.mark(f"SELECT {sql.number} FROM {end}", _KNOWN))
                     return list(entries)
         return []
 
     def _mark(self, rows: str) -> None:
-        self.target.execute(f"UPDATE {self.sql.stage} SET {self.sql.deletes} = {_KNOWN} WHERE {rows}")
+        self.target.session.execute(f"UPDATE {self.sql.stage} SET {self.sql.deletes} = {_KNOWN} WHERE {rows}")
 
     def _explain_overlap(
         self, there: Digest, staged: dict[int, Digest], used: Sequence[Entry]
@@ -170,7 +170,7 @@ class KeylessRows:
         for known, entries in versions:
             if known == there:
                 return list(entries)
-        if there == whole and self.target.count(self.sql.table) == whole.rows:
+        if there == whole and self.target.session.count(self.sql.table) == whole.rows:
             return []
         raise DataError(
             f"{self.sql.plan.table.label} has no key, and already holds {there.rows:,} of the input's "
@@ -184,8 +184,8 @@ class KeylessRows:
         ends = sorted({end for entry in others for end in entry.details.ends})
         for start in range(0, len(ends), 20 * _LISTED):
             listed = ", ".join(map(str, ends[start : start + 20 * _LISTED]))
-            if self.target.any_row(
-                f"{sql.stage} WHERE {sql.deletes} = {_NEW} AND {self.target.quote(HASH)} IN ({listed})"
+            if self.target.session.any_row(
+                f"{sql.stage} WHERE {sql.deletes} = {_NEW} AND {self.target.sql.quote(HASH)} IN ({listed})"
             ):
                 raise DataError(
                     f"{sql.plan.table.label} has no key, and once took rows like some of this input's, which have "

@@ -38,8 +38,8 @@ class Digest:
     @classmethod
     def grouped(cls, rows: str, by: str, target: Target) -> dict[int, Self]:
         """For each value of the expression `by`. `rows` is what follows FROM, and has the hashes."""
-        sums = ", ".join(f"sum({target.quote(HASH)} % {prime})" for prime in _PRIMES)
-        found = target.fetch(f"SELECT {by}, count(*), {sums} FROM {rows} GROUP BY {by}")
+        sums = ", ".join(f"sum({target.sql.quote(HASH)} % {prime})" for prime in _PRIMES)
+        found = target.session.fetch(f"SELECT {by}, count(*), {sums} FROM {rows} GROUP BY {by}")
         return {int(group): cls(*map(int, numbers)) for group, *numbers in found}
 
     def __add__(self, other: "Digest") -> "Digest":
@@ -99,17 +99,21 @@ class Ledger:
 
     def __init__(self, table: Table, target: Target) -> None:
         self._target = target
-        numbers = [target.own_column(name, pa.int64()) for name in _NUMBERS]
-        columns = (*numbers, target.own_column("table_name", TEXT), target.own_column("loaded_at", TEXT))
-        self.table = Table(_NAME, columns, target.own_namespace(table, _NAME), primary_key=Key(("id",)))
-        self._is_kept = not target.is_private(self.table) and not target.address.dry_run
-        self._label = target.literal(table.label)
-        self._rows = f"{target.name(self.table)} WHERE {target.quote('table_name')} = {self._label}"
+        numbers = [target.types.work_column(name, pa.int64()) for name in _NUMBERS]
+        columns = (
+            *numbers,
+            target.types.work_column("table_name", TEXT),
+            target.types.work_column("loaded_at", TEXT),
+        )
+        self.table = Table(_NAME, columns, target.work.namespace(table, _NAME), primary_key=Key(("id",)))
+        self._is_kept = not target.work.is_temporary(self.table) and not target.address.dry_run
+        self._label = target.sql.literal(table.label)
+        self._rows = f"{target.sql.name(self.table)} WHERE {target.sql.quote('table_name')} = {self._label}"
         self.entries: list[Entry] = []  # oldest first
-        if target.had_own(self.table):
-            names = target.quote_all([*_NUMBERS[1:], "loaded_at"])
-            for *sums, text in target.fetch(
-                f"SELECT {names} FROM {self._rows} ORDER BY {target.quote('id')}"
+        if target.work.existed(self.table):
+            names = target.sql.quote_all([*_NUMBERS[1:], "loaded_at"])
+            for *sums, text in target.session.fetch(
+                f"SELECT {names} FROM {self._rows} ORDER BY {target.sql.quote('id')}"
             ):
                 moment, _, listed = text.partition(" ")
                 details = msgspec.json.decode(listed or "{}", type=Details)
@@ -117,13 +121,13 @@ class Ledger:
 
     def create(self) -> None:
         if self._is_kept:
-            self._target.create_if_missing(self.table)
+            self._target.work.create_if_missing(self.table, self._target.tables.is_transactional)
 
     def forget(self, keep: Sequence[Entry] = ()) -> None:
         """Remove the table's entries, except these."""
         if len(keep) < len(self.entries):
             if self._is_kept:
-                self._target.execute(f"DELETE FROM {self._rows}")
+                self._target.session.execute(f"DELETE FROM {self._rows}")
             self.entries = []
             self.record(keep)
 
@@ -135,9 +139,9 @@ class Ledger:
         for number, entry in enumerate(entries, time.time_ns()):
             text = f"{entry.moment} {msgspec.json.encode(entry.details).decode()}"
             numbers = map(str, (number, *astuple(entry.taken), *astuple(entry.added)))
-            rows.append(f"({', '.join([*numbers, self._label, target.literal(text)])})")
+            rows.append(f"({', '.join([*numbers, self._label, target.sql.literal(text)])})")
         if not self._is_kept:
             return
         for start in range(0, len(rows), _ROWS_AT_A_TIME):
             listed = ", ".join(rows[start : start + _ROWS_AT_A_TIME])
-            target.execute(f"INSERT INTO {target.name(self.table)} VALUES {listed}")
+            target.session.execute(f"INSERT INTO {target.sql.name(self.table)} VALUES {listed}")

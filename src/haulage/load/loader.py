@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from collections.abc import Mapping as Pairs
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from haulage.coverage import Coverage
 from haulage.databases import OWN_PREFIX
-from haulage.databases.target import Address, Disconnected, NeedsRowNumbers, Target
+from haulage.databases.target import Address, Disconnected, Target, connect_target
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
@@ -29,7 +29,7 @@ from haulage.load.refusals import empty_input
 from haulage.load.rejects import Refuser, RejectsFile
 from haulage.load.result import TableCounts
 from haulage.load.route import name_expression, routed
-from haulage.load.stage import Stage
+from haulage.load.stage import NeedsRowNumbers, Stage
 from haulage.load.staged import Staged
 from haulage.load.stager import Stager, Tally
 from haulage.load.transaction import Transaction
@@ -86,7 +86,7 @@ def load_tables(load: Load, inputs: Inputs, context: Context) -> Outcome:
     rejects = RejectsFile(load.rejects) if load.rejects else None
     with ExitStack() as opened:
         target = opened.enter_context(
-            closing(Address(load.target, load.timeout, context.runtime.dry_run).open())
+            closing(connect_target(Address(load.target, load.timeout, context.runtime.dry_run)))
         )
         loader = _Loader(load, inputs, target, context, rejects)
         try:
@@ -130,8 +130,9 @@ class _Loader:
         entries = self._locked([entry for feed, given in feeds for entry in self._entries(feed, given)])
         self._check_plans(entries)
         if self._catalog.tables and not dry_run:
-            self._undo = target.prepare(self._catalog.tables, self._catalog)
-        with target.loading([entry.existing for entry in entries if entry.existing and not dry_run]):
+            self._undo = target.tables.prepare(self._catalog.tables, self._catalog)
+        existing = [entry.existing for entry in entries if entry.existing and not dry_run]
+        with target.background_jobs.paused(existing) if target.background_jobs else nullcontext():
             staged = [self._stage_entry(entry) for entry in entries]
             if self.inputs.release:
                 self.inputs.release()
@@ -143,20 +144,20 @@ class _Loader:
 
     def clean_up(self, succeeded: bool) -> None:
         def drop_all(target: Target) -> None:
-            target.rollback()
+            target.session.rollback()
             for stage in self._stages.values():
                 stage.drop(target, succeeded)
             if self.mark and not (self.load.mode == "append" and self.mark.may_be_committed):
                 self.mark.drop(target)
             for statement in () if succeeded else self._undo:
-                target.execute(statement)
+                target.session.execute(statement)
 
         with suppress(HaulageError):  # the next import of the table drops what stays
             try:
                 drop_all(self.target)
             except Disconnected:
-                with closing(self.target.address.open()) as other:
-                    other.lock(self._placed_tables)
+                with closing(connect_target(self.target.address)) as other:
+                    other.locks.exclude_imports(self._placed_tables)
                     drop_all(other)
 
     def _carried(self, feed: TablePlan) -> list[str]:
@@ -179,16 +180,16 @@ class _Loader:
     def _placed(self, table: Table) -> Table:
         if table.name.casefold().startswith(OWN_PREFIX) or "\0" in table.label:
             raise DataError(f"{table.label!r} cannot be the name of a table; use --rename")
-        return self.target.placed(table)
+        return self.target.catalog.placed(table)
 
     def _locked(self, entries: list[_Entry]) -> list[_Entry]:
         """Each with its table, if that exists."""
         self.context.progress.stage("waiting for other imports", None)
         self._placed_tables = placed = [entry.placed for entry in entries]
-        self.target.lock(placed)
-        found = self.target.describe(placed)
+        self.target.locks.exclude_imports(placed)
+        found = self.target.catalog.describe(placed)
         existing = list(filter(None, found))
-        has_triggers = iter(self.target.with_triggers(existing) if existing else ())
+        has_triggers = iter(self.target.effects.with_triggers(existing) if existing else ())
         for place, (entry, table) in enumerate(zip(entries, found, strict=True)):
             if table:
                 absent = absent_columns(entry.feed, entry.given, self._constants)
@@ -326,7 +327,13 @@ class _Loader:
                 return staged
         needs_hashes = not plan.key and staged.refuser.store  # to keep refused rows out of the ledger
         linked = replace(plan.table, foreign_keys=plan.request.named.foreign_keys)
-        return self._fill(staged, held, is_bare=plan.is_new and not needs_hashes and target.can_adopt(linked))
+        return self._fill(
+            staged,
+            held,
+            is_bare=plan.is_new
+            and not needs_hashes
+            and bool(target.swap_in and target.swap_in.accepts(linked)),
+        )
 
     def _fill(self, staged: Staged, held: shortcut.Held | None = None, is_bare: bool = False) -> Staged:
         plan, target, label = staged.plan, self.target, staged.plan.table.label
@@ -413,7 +420,9 @@ class _Loader:
         earlier, found = {counts.name: counts for counts in mark.earlier}, {}
         for each in staged:
             counts = None if each.plan.is_new else earlier.get(each.label)
-            if counts and (counts.diverted or self.target.any_row(self.target.name(each.plan.table))):
+            if counts and (
+                counts.diverted or self.target.session.any_row(self.target.sql.name(each.plan.table))
+            ):
                 found[each.label] = counts
         return found
 

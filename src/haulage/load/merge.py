@@ -60,12 +60,16 @@ class TableMerge:
         """Decide what is to be written, under the lock and before any table changes."""
         plan, sql, target, within = self.plan, self.sql, self.target, self.staged.within
         self.children, self.has_triggers = references.worth_checking(children, target), has_triggers
-        is_empty = plan.is_new or not target.any_row(sql.table)
+        is_empty = plan.is_new or not target.session.any_row(sql.table)
         refusals.refuse_empty_file(self)
         self.swaps = self._can_swap(bool(children))
         self.only_inserts |= is_empty or self.swaps
-        if not (is_empty or (self.swaps and plan.key) or self.load.mode == "append"):
-            target.take_spellings(plan.table, self.stage.table, plan.key or sql.stored_names, bool(plan.key))
+        if target.time_spellings and not (
+            is_empty or (self.swaps and plan.key) or self.load.mode == "append"
+        ):
+            target.time_spellings.copy_to_stage(
+                plan.table, self.stage.table, plan.key or sql.stored_names, bool(plan.key)
+            )
         if self.keyless:
             self._settle_keyless(self.keyless, is_empty)
         if self.stage.is_bare:
@@ -80,7 +84,7 @@ class TableMerge:
         if not is_guarded or is_doubtful or target.address.dry_run:
             self.drop_repeats()
         if has_placeholders:
-            target.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} = {REJECTED}")
+            target.session.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} = {REJECTED}")
         if not target.address.dry_run:  # a default may draw from a sequence
             kept_values.fill_defaults(sql, self.only_inserts)
         if self.only_inserts:
@@ -95,23 +99,25 @@ class TableMerge:
             refusals.refuse_new_identities(self)
             kept_values.refuse_partial_values(sql, None)
         if within:
-            is_keyed = " AND ".join(f"{target.quote(name)} IS NOT NULL" for name in plan.key)
-            target.execute(sql.stage_missing_keys(f"{within} AND {is_keyed}", self.stage.doubtful))
+            is_keyed = " AND ".join(f"{target.sql.quote(name)} IS NOT NULL" for name in plan.key)
+            target.session.execute(sql.stage_missing_keys(f"{within} AND {is_keyed}", self.stage.doubtful))
         self._unstage_diverted_before(is_empty)
         if self.may_delete:
             for child, key in self.children:
                 referred = f"{sql.with_children(sql.joined, child, key)} WHERE s.{sql.deletes} > 0"
-                target.execute(sql.mark(f"SELECT s.{sql.number} FROM {referred}", LATE))
+                target.session.execute(sql.mark(f"SELECT s.{sql.number} FROM {referred}", LATE))
 
     def drop_repeats(self) -> bool:
         """Whether there were any."""
         sql, target = self.sql, self.target
         is_due, self._repeats_may_remain = self._repeats_may_remain, False
-        if not is_due or not target.any_row(f"({sql.repeated_keys()}) AS g"):
+        if not is_due or not target.session.any_row(f"({sql.repeated_keys()}) AS g"):
             return False
-        if not self.plan.request.is_ordered and (pair := target.fetch(target.first(sql.contradictions(), 1))):
+        if not self.plan.request.is_ordered and (
+            pair := target.session.fetch(target.sql.first(sql.contradictions(), 1))
+        ):
             raise refusals.contradiction(self, pair[0])
-        self.counts.repeated += target.execute(sql.unstage(sql.superseded()))
+        self.counts.repeated += target.session.execute(sql.unstage(sql.superseded()))
         return True
 
     def count(self) -> None:
@@ -123,7 +129,7 @@ class TableMerge:
             return None
         staged = offered - self.staged.tally.held
         if self._is_sifted or self.load.delete_when:
-            staged = target.count(f"{sql.stage} AS s WHERE {sql.is_row}")
+            staged = target.session.count(f"{sql.stage} AS s WHERE {sql.is_row}")
         matched = changed = deleted = deleting = 0
         if not self.only_inserts:
             pairs, matched, changed = self._count_matches()
@@ -136,11 +142,11 @@ class TableMerge:
                 refusals.refuse_conflicts(self)
                 return self.count()
             if self.may_delete:
-                deleted = target.count(sql.doomed)
+                deleted = target.session.count(sql.doomed)
             if self.may_delete and self.load.delete_when:
-                deleting = target.count(f"{sql.doomed} AND s.{sql.number} >= 0")
+                deleting = target.session.count(f"{sql.doomed} AND s.{sql.number} >= 0")
         if swapped := self.swapped():
-            self._swapped_rows = target.count(f"{sql.table} WHERE {swapped}")
+            self._swapped_rows = target.session.count(f"{sql.table} WHERE {swapped}")
         counts.inserted, counts.deleted = staged - matched, deleted + self._swapped_rows
         counts.updated, counts.skipped = (changed, 0) if self.updates else (0, changed)
         counts.diverted = self._diverted_before
@@ -150,7 +156,7 @@ class TableMerge:
     def refuse_orphans(self, key: ForeignKey, parent: Table, theirs: "TableMerge | None") -> bool:
         """Whether any row that would be written lacks its parent."""
         sql = self.sql
-        parents = [(self.target.name(parent), "1 = 1")]
+        parents = [(self.target.sql.name(parent), "1 = 1")]
         if theirs and not theirs.stage.is_bare:
             parents.append((theirs.sql.stage, f"p.{sql.deletes} <= 0"))
         orphans = f"{self.pending()} AND {sql.lacks_parent(key, parents)}"
@@ -164,15 +170,15 @@ class TableMerge:
             self._record_history(self.history, swapped)
         if swapped:
             references.refuse_swap_with_children(self, swapped)
-            deleted = self.target.execute(f"DELETE FROM {sql.table} WHERE {swapped}")
+            deleted = self.target.session.execute(f"DELETE FROM {sql.table} WHERE {swapped}")
             is_doubtful = self.has_triggers or deleted != self._swapped_rows
-            if is_doubtful and self.target.any_row(f"{sql.table} WHERE {swapped}"):
+            if is_doubtful and self.target.session.any_row(f"{sql.table} WHERE {swapped}"):
                 raise DataError(
                     f"a trigger or rule keeps rows of {self.counts.name} that --mode {self.load.mode} must delete, "
                     "so nothing was loaded"
                 )
         if self.counts.deleted and not self.only_inserts:
-            self.changed["deleted"] += self.target.execute(sql.delete(EARLY))
+            self.changed["deleted"] += self.target.session.execute(sql.delete(EARLY))
 
     def prepare_writes(self, merges: Mapping[str, "TableMerge"]) -> None:
         """The second step, once every table has had the first."""
@@ -195,7 +201,7 @@ class TableMerge:
             if set(self.plan.key) <= set(names) or not set(names) & set(sql.values):
                 continue
             leaving = unique_values.leaving(sql, names if self.updates else [])
-            if self.target.any_row(f"{sql.joined} WHERE {leaving}"):
+            if self.target.session.any_row(f"{sql.joined} WHERE {leaving}"):
                 self._passed_on.append(names)
         return bool(self._passed_on)
 
@@ -207,10 +213,10 @@ class TableMerge:
                 continue
             # No spare value would do. A row that the input has whole, and that nothing refers to, can be put back.
             if self._is_whole and not (self.children or self.has_triggers):
-                moving = self.target.delete_sql(
+                moving = self.target.sql.delete(
                     self.plan.table, self.stage.table, sql.on, f"{sql.is_row} AND {leaving}"
                 )
-                self._reinserted += self.target.execute(moving)
+                self._reinserted += self.target.session.execute(moving)
 
     def writes(self, among: str = "1 = 1") -> list[Write]:
         """The third step."""
@@ -254,7 +260,7 @@ class TableMerge:
             )
         for start in range(0, len(numbers), 1000):
             listed = ", ".join(map(str, numbers[start : start + 1000]))
-            self.target.execute(f"DELETE FROM {self.sql.stage} WHERE {self.sql.number} IN ({listed})")
+            self.target.session.execute(f"DELETE FROM {self.sql.stage} WHERE {self.sql.number} IN ({listed})")
         self.counts.rejected += len(numbers)
 
     def record(self) -> None:
@@ -287,10 +293,12 @@ class TableMerge:
         if not self.plan.key:
             return True
         is_plain = self._is_whole and not (has_children or self.history or self.load.delete_when)
-        if self.load.mode != "replace" or not is_plain or not self.target.sees_all_references():
+        if self.load.mode != "replace" or not is_plain or not self.target.effects.sees_all_references():
             return False
-        outside = f"{sql.stage} AS s JOIN {sql.rows_where(self.target.sql.lacking(within))} ON {sql.on}"
-        return within == ALWAYS or not self.target.any_row(outside)
+        outside = (
+            f"{sql.stage} AS s JOIN {sql.rows_where(self.target.sql.dialect.lacking(within))} ON {sql.on}"
+        )
+        return within == ALWAYS or not self.target.session.any_row(outside)
 
     def _settle_keyless(self, rows: KeylessRows, is_empty: bool) -> None:
         sql, ledger, mode, swapped = self.sql, rows.ledger, self.load.mode, self.swapped()
@@ -317,7 +325,9 @@ class TableMerge:
         """A row whose key a trigger changed is sent again only if the row that it became may be gone, or going."""
         if not self.diverted:
             return
-        loses_rows = is_empty or self.swaps or (self.may_delete and self.target.any_row(self.sql.doomed))
+        loses_rows = (
+            is_empty or self.swaps or (self.may_delete and self.target.session.any_row(self.sql.doomed))
+        )
         self._diverted_before = self.diverted.unstage(but_rekeyed=loses_rows)
         if self._diverted_before:
             self._is_sifted = True
@@ -331,21 +341,21 @@ class TableMerge:
         sql, within, rows = self.sql, self.staged.within or ALWAYS, self.counts.rows
         return (
             not self.plan.added
-            and self.target.count(f"{sql.table} WHERE {within}") == rows
-            and self.target.count(f"({sql.already_there([], within)}) AS a") == rows
+            and self.target.session.count(f"{sql.table} WHERE {within}") == rows
+            and self.target.session.count(f"({sql.already_there([], within)}) AS a") == rows
         )
 
     def _count_matches(self) -> tuple[int, ...]:
         """Pairs of rows with one key, the staged rows among them, and the pairs that differ."""
         sql, plan = self.sql, self.plan
-        is_unique = is_enforced(plan.table, plan.key) and not self.target.has_heirs(plan.table)
+        is_unique = is_enforced(plan.table, plan.key) and not self.target.effects.has_heirs(plan.table)
         keys = "count(*)" if is_unique else f"count(DISTINCT s.{sql.number})"
         pairs, differs = f"{sql.joined} WHERE {sql.is_row}", sql.differs(sql.values)
         is_wide = 2 * len(plan.names) > MOST_TERMS  # then both sides' columns must not leave the join
         changed = (
             f"(SELECT count(*) FROM {sql.changed()})" if is_wide else f"count(CASE WHEN {differs} THEN 1 END)"
         )
-        return self.target.fetch(f"SELECT count(*), {keys}, {changed} FROM {pairs}")[0]
+        return self.target.session.fetch(f"SELECT count(*), {keys}, {changed} FROM {pairs}")[0]
 
     def swapped(self) -> str | None:
         """The rows that are deleted without a key to name them."""
@@ -355,7 +365,7 @@ class TableMerge:
         loose = [name for name in self.plan.key if self.plan.table.column(name).nullable]
         if not (within and loose) or self.only_inserts:
             return None
-        return f"{within} AND ({' OR '.join(f'{self.target.quote(name)} IS NULL' for name in loose)})"
+        return f"{within} AND ({' OR '.join(f'{self.target.sql.quote(name)} IS NULL' for name in loose)})"
 
     def pending(self) -> str:
         """What follows FROM, for the staged rows that would be written."""
@@ -380,8 +390,10 @@ class TableMerge:
     def refuse_all(self, origin: str, reason: str) -> bool:
         before = self.counts.rejected
         select = f"SELECT s.{self.sql.number} FROM {origin} ORDER BY 1"
-        while self.target.any_row(origin):
-            page = self.target.fetch(self.target.first(select, _PAGE if self.staged.refuser.store else 1))
+        while self.target.session.any_row(origin):
+            page = self.target.session.fetch(
+                self.target.sql.first(select, _PAGE if self.staged.refuser.store else 1)
+            )
             self.refuse({number: reason for (number,) in page})
         return self.counts.rejected > before
 

@@ -81,7 +81,7 @@ def links_of(plans: Sequence[Plan], designer: Designer, target: Target) -> dict[
     }
     parents = {plan.table.label: plan.table for plan in plans}
     outside = sorted({key.parent for listed in keys.values() for key in listed} - parents.keys())
-    described = target.describe([_table_named(label) for label in outside]) if outside else []
+    described = target.catalog.describe([_table_named(label) for label in outside]) if outside else []
     parents |= {label: table for label, table in zip(outside, described, strict=True) if table}
     return {
         plan.table.label: designer.foreign_keys(
@@ -95,7 +95,7 @@ def links_of(plans: Sequence[Plan], designer: Designer, target: Target) -> dict[
 
 def _retargeted(key: ForeignKey, by_input: Mapping[str, Plan], target: Target) -> ForeignKey:
     if not (parent := by_input.get(key.parent)):
-        return replace(key, parent=target.placed(_table_named(key.parent)).label)
+        return replace(key, parent=target.catalog.placed(_table_named(key.parent)).label)
     names = dict(zip(parent.request.given.names, parent.request.named.names, strict=True))
     return replace(
         key, parent=parent.table.label, parent_columns=tuple(names.get(c, c) for c in key.parent_columns)

@@ -49,6 +49,6 @@ def _unreached_tables(loaded: Sequence[Table], load: Load, target: Target) -> li
         return []
     start, end = name_ends(load.target_table)
     history = str(load.history_table or "").rpartition(".")[2]
-    names = set(target.names_like(replace(loaded[0], name=start)))
+    names = set(target.catalog.names_like(replace(loaded[0], name=start)))
     passed = {table.name for table in loaded} | {history.replace("{table}", name) for name in names}
     return sorted(name for name in names - passed if name.endswith(end) and not name.startswith(OWN_PREFIX))

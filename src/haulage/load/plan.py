@@ -49,12 +49,12 @@ class Clock:
 
     def sql(self, column: Column, target: Target) -> str:
         """A column with no zone takes it in UTC."""
-        slot = target.slot(column, Column(column.name, TEXT), False)
+        slot = target.types.coercion(column, Column(column.name, TEXT), False)
         is_zoned = slot.column.type == TEXT or getattr(slot.column.type, "tz", None)
         moment = self.moment if is_zoned else self.moment.replace(tzinfo=None)
         if not self.is_given and slot.rules:  # the column may keep no fractions
             moment = moment.replace(microsecond=0)
-        return target.constant(
+        return target.values.constant(
             convert_one(moment.isoformat(), slot, f"the time for {column.name}"), slot.column
         )
 
@@ -128,10 +128,12 @@ def plan_table(request: Request, load: Load, target: Target, designer: Designer,
     for given, name in inputs:
         column = table.column(name)
         if column.name in constants:
-            slot = target.slot(column, Column(name, TEXT if column.source_type else given.type), False)
+            slot = target.types.coercion(
+                column, Column(name, TEXT if column.source_type else given.type), False
+            )
             fields.append(Field(given, slot, convert_one(constants[column.name], slot, f"--set {name}")))
         elif not column.generated:
-            slot = target.slot(column, given, named.dialect == target.dialect)
+            slot = target.types.coercion(column, given, named.dialect == target.dialect)
             wider = designer.tentative.get((named.label, name))
             twin = request.twins.get(given.name)
             if (
@@ -141,9 +143,11 @@ def plan_table(request: Request, load: Load, target: Target, designer: Designer,
                 and column.source_type
                 and slot.column.type == TEXT
             ):
-                fields.append(Field(given, target.slot(column, twin, False), twin=twin))
+                fields.append(Field(given, target.types.coercion(column, twin, False), twin=twin))
                 continue
-            fields.append(Field(given, slot, wider=target.slot(wider, given, False) if wider else None))
+            fields.append(
+                Field(given, slot, wider=target.types.coercion(wider, given, False) if wider else None)
+            )
     names = [field.name for field in fields]
     _refuse_twins(table.label, names)
     if not names:
@@ -160,7 +164,7 @@ def require_same_definitions(plans: Sequence[Plan], target: Target) -> None:
     """Under the merge's lock: the rows were checked against each table's columns and keys as they were before."""
     existing = [plan for plan in plans if not plan.is_new]
     for plan, now in zip(
-        existing, target.describe([plan.table for plan in existing]) if existing else [], strict=True
+        existing, target.catalog.describe([plan.table for plan in existing]) if existing else [], strict=True
     ):
         added = {column.name for column in plan.added}  # where DDL commits, these are there already
         if not now or _definition(now, added) != _definition(plan.table, added):
@@ -179,10 +183,12 @@ def _destination(
 ) -> tuple[Table, tuple[Column, ...]]:
     named, existing = request.named, request.existing
     if not existing:
-        table = replace(named, columns=(*named.columns, *(target.column_for(column) for column in extra)))
+        table = replace(
+            named, columns=(*named.columns, *(target.types.column_for(column) for column in extra))
+        )
         key = tuple(_key_column(table, name) for name in request.key)
         own = designer.table(table, key, named.name != request.given.name)
-        return target.placed(own), ()
+        return target.catalog.placed(own), ()
     lacking = [column for column in (*named.columns, *extra) if not column_in(existing, column.name)]
     if lacking and not load.add_columns:
         raise HaulageError(
@@ -190,8 +196,8 @@ def _destination(
             f"(it has {some(existing.names, 12)}). Use --add-columns, --rename or --exclude"
         )
     loose = [replace(c, nullable=True, default=None, generated=None, identity=None) for c in lacking]
-    added = tuple(target.column_for(c) if c in extra else designer.column(c, named) for c in loose)
-    target.placed(replace(existing, columns=added))
+    added = tuple(target.types.column_for(c) if c in extra else designer.column(c, named) for c in loose)
+    target.catalog.placed(replace(existing, columns=added))
     return replace(existing, columns=(*existing.columns, *added)), added
 
 

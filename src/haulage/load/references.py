@@ -19,7 +19,8 @@ def worth_checking(references: Sequence[Reference], target: Target) -> list[Refe
     return [
         (child, key)
         for child, key in references
-        if not {key.on_delete, key.on_update} <= set(_RESTRICTING) or (key.columns and target.may_read(child))
+        if not {key.on_delete, key.on_update} <= set(_RESTRICTING)
+        or (key.columns and target.catalog.may_read(child))
     ]
 
 
@@ -45,7 +46,7 @@ def refuse_cascading_update(merge: "TableMerge", merges: Mapping[str, "TableMerg
     sql = merge.sql
     table = merge.plan.table
     deleting = any(key.on_delete not in _RESTRICTING for _, key in merge.children)
-    moving = sql.target.partition_columns(table) if deleting else []
+    moving = sql.target.effects.partition_columns(table) if deleting else []
     for child, key in merge.children:
         watched: list[str] = []
         if key.on_update not in _RESTRICTING:
@@ -61,7 +62,7 @@ def refuse_cascading_update(merge: "TableMerge", merges: Mapping[str, "TableMerg
             on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
             rows += f" LEFT JOIN {theirs.sql.stage} AS d ON {on}"
             stays = f" AND d.{sql.number} IS NULL"
-        if sql.target.any_row(f"{rows} WHERE {sql.is_row} AND {sql.differs(changing)}{stays}"):
+        if sql.target.session.any_row(f"{rows} WHERE {sql.is_row} AND {sql.differs(changing)}{stays}"):
             raise DataError(
                 f"the load would change ({', '.join(changing)}) in rows of {merge.counts.name} that rows of "
                 f"{child.label} refer to, and so change those too. Load {child.label} in the same run, with the new "
@@ -79,7 +80,7 @@ def _with_inputs(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _refuse_delete(merge: "TableMerge", rows: str, child: Table) -> None:
-    if merge.target.any_row(rows):
+    if merge.target.session.any_row(rows):
         otherwise = "use --mode upsert" if merge.load.deletes else "leave their parents out of --delete-when"
         raise DataError(
             f"the load would delete rows of {merge.counts.name} that rows of {child.label} still refer to, and it "

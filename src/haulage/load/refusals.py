@@ -20,7 +20,7 @@ def refuse_empty_file(merge: "TableMerge") -> None:
     """One table of several may be empty if a database says so, or if it is in the target too."""
     within = merge.staged.within
     is_empty_file = not merge.counts.rows and merge.plan.request.given.dialect == "duckdb"
-    if is_empty_file and within and merge.target.any_row(f"{merge.sql.table} WHERE {within}"):
+    if is_empty_file and within and merge.target.session.any_row(f"{merge.sql.table} WHERE {within}"):
         raise empty_input(merge.counts.name, merge.load)
 
 
@@ -29,14 +29,14 @@ def refuse_takeover(merge: "TableMerge") -> None:
     sql, owned, claimed = merge.sql, merge.staged.owned, merge.staged.claimed
     if not owned or owned == ALWAYS:
         return
-    rows = f"{sql.stage} AS s JOIN {sql.rows_where(merge.target.sql.lacking(owned))} ON {sql.on}"
+    rows = f"{sql.stage} AS s JOIN {sql.rows_where(merge.target.sql.dialect.lacking(owned))} ON {sql.on}"
     watched = sql.values if merge.load.deletes else owner_columns(merge.plan.table, owned, merge.target)
     rows += f" WHERE (s.{sql.deletes} > 0 OR {sql.differs([n for n in watched if n in sql.values])})"
     if claimed and set(mentioned(claimed, merge.plan.table.names, merge.target.dialect)) <= set(
         merge.plan.names
     ):
         rows += f" AND {sql.staged_where(claimed)}"  # the others only came along as parents
-    if (number := merge.target.value(f"SELECT min(s.{sql.number}) FROM {rows}")) is not None:
+    if (number := merge.target.session.value(f"SELECT min(s.{sql.number}) FROM {rows}")) is not None:
         row = next(merge.input_rows([number]))
         way_out = "Change or delete that row yourself if it is the same one"
         if merge.load.deletes:
@@ -53,8 +53,8 @@ def refuse_other_owners(merge: "TableMerge") -> None:
     for field in merge.plan.fields:
         if field.constant is None or field.name in sql.unborn or pa.types.is_temporal(field.slot.column.type):
             continue
-        is_others = f"t.{target.quote(field.name)} IS NOT NULL AND {sql.differs([field.name])}"
-        number = target.value(
+        is_others = f"t.{target.sql.quote(field.name)} IS NOT NULL AND {sql.differs([field.name])}"
+        number = target.session.value(
             f"SELECT min(s.{sql.number}) FROM {sql.joined} WHERE {sql.is_row} AND {is_others}"
         )
         if number is not None:
@@ -70,8 +70,9 @@ def refuse_deletes_outside(merge: "TableMerge") -> None:
     sql, target, bound = merge.sql, merge.target, merge.staged.delete_limit
     if not bound:
         return
-    rows = f"{sql.stage} AS s JOIN {sql.rows_where(target.sql.lacking(bound))} ON {sql.on} WHERE s.{sql.deletes} > 0"
-    if (number := target.value(f"SELECT min(s.{sql.number}) FROM {rows}")) is not None:
+    rows = f"{sql.stage} AS s JOIN {sql.rows_where(target.sql.dialect.lacking(bound))} ON {sql.on}"
+    rows += f" WHERE s.{sql.deletes} > 0"
+    if (number := target.session.value(f"SELECT min(s.{sql.number}) FROM {rows}")) is not None:
         row = next(merge.input_rows([number]))
         raise DataError(
             f"{merge.staged.refuser.places(row)[0]}: --delete-when would delete the key {_key_text(merge, row)} of "
@@ -98,8 +99,8 @@ def refuse_conflicts(merge: "TableMerge") -> None:
         merge.refuse_all(conflicts, f"{merge.counts.name} has this key with other values")
         return
     tests = ", ".join(f"CASE WHEN {sql.differs([name])} THEN 1 ELSE 0 END" for name in sql.values)
-    number = target.value(f"SELECT min(s.{sql.number}) FROM {conflicts}")
-    marks = target.fetch(f"SELECT {tests} FROM {sql.joined} WHERE s.{sql.number} = {number}")[0]
+    number = target.session.value(f"SELECT min(s.{sql.number}) FROM {conflicts}")
+    marks = target.session.fetch(f"SELECT {tests} FROM {sql.joined} WHERE s.{sql.number} = {number}")[0]
     row = next(merge.input_rows([number]))
     columns = some(name for name, differs in zip(sql.values, marks, strict=True) if differs)
     raise DataError(
@@ -112,7 +113,9 @@ def refuse_strays(merge: "TableMerge") -> None:
     """With no key, a row that the next run would not delete would then be there twice."""
     option = "--delete-within" if merge.load.delete_within else "the rows that --set stands for"
     if merge.swaps and (merge.load.delete_within or merge.load.set) and not merge.plan.key:
-        strays = merge.counts.inserted - merge.target.count(f"{merge.sql.table} WHERE {merge.staged.within}")
+        strays = merge.counts.inserted - merge.target.session.count(
+            f"{merge.sql.table} WHERE {merge.staged.within}"
+        )
         if strays > 0:
             raise DataError(
                 f"{merge.counts.name} has no key, and the input has {count(strays, 'row')} outside {option}, "

@@ -51,7 +51,9 @@ class Held:
 
     def still_holds(self, target: Target) -> bool:
         """Under the merge's lock, since the table was read without it."""
-        return target.is_unchanged(self.table, self.version, self.stored_rows)
+        return target.changes is not None and target.changes.is_unchanged(
+            self.table, self.version, self.stored_rows
+        )
 
     def covers(self, key: list[pa.Array]) -> Numbers:
         return self.same[_buckets(row_hashes(key), len(self.same).bit_length() - 1)]
@@ -73,7 +75,7 @@ def compare(
 ) -> Held | None:
     """None if it is not worth trying, or spares too little, or the table cannot be read as the input is."""
     is_large = len(scan.parts) > 1 if scan.rows is None else scan.rows >= FEWEST_ROWS
-    if not is_large:
+    if not (is_large and target.changes):
         return None
     table = replace(plan.table, columns=tuple(map(plan.table.column, plan.names)))
     key = replace(table, columns=tuple(column for column in table.columns if column.name in plan.key))
@@ -82,18 +84,18 @@ def compare(
     is_exact = not any(column.collation or column.form != "native" for column in key.columns)
     # Only a merge finds a key that both sides repeat.
     is_unique = not plan.key or is_enforced(plan.table, plan.key)
-    if not (is_alike and is_exact and is_unique and target.any_row(target.name(table))):
+    if not (is_alike and is_exact and is_unique and target.session.any_row(target.sql.name(table))):
         return None
     bits = min(int(scan.rows / _BUCKET_ROWS).bit_length(), _MOST_BITS) if scan.rows else _MOST_BITS
     try:
         if plan.key and _is_much_changed(table, scan, shaper, target):
             return None
-        target.before_reading()
+        target.changes.before_reading()
         with _opened(table, target) as source:
             stored = source.scan(table)
             if scan.rows and stored.rows and not 1 / _SIZE_RATIO < stored.rows / scan.rows < _SIZE_RATIO:
                 return None
-            if (version := target.version(table, source)) is None:
+            if (version := target.changes.version(table, source)) is None:
                 return None
             context.progress.stage(f"comparing {table.label}", scan.rows and 2 * scan.rows)
             (theirs, ours), (stored_rows, rows) = _digest_both(stored, scan, shaper, bits, context)
@@ -118,7 +120,9 @@ def _is_much_changed(table: Table, scan: Scan, shaper: Shaper, target: Target) -
     key = [(c, array) for c, array in zip(table.columns, arrays, strict=True) if c.name in shaper.key]
 
     def same_key(row: int) -> str:
-        return " AND ".join(f"{target.quote(c.name)} = {target.constant(a.slice(row, 1), c)}" for c, a in key)
+        return " AND ".join(
+            f"{target.sql.quote(c.name)} = {target.values.constant(a.slice(row, 1), c)}" for c, a in key
+        )
 
     with _opened(table, target) as source:
         stored = source.scan(table, " OR ".join(map(same_key, range(len(spread)))), _SAMPLE_ROWS)

@@ -17,7 +17,7 @@ from xxhash import xxh3_128
 
 from haulage import progress
 from haulage.arrow.arrays import Numbers, boolean_array, index_array, regrouped
-from haulage.databases.target import Address, Refused, Target
+from haulage.databases.target import Address, Contended, Reach, Refused, Target, connect_target
 from haulage.errors import HaulageError
 from haulage.execution.context import Context
 from haulage.execution.spill import as_batch, new_name
@@ -27,7 +27,7 @@ from haulage.load.ledger import HASH, Content, Digest, content_hashes
 from haulage.load.plan import Plan
 from haulage.load.rejects import ROW_BITS, Refuser
 from haulage.load.skip_unchanged import Held
-from haulage.load.stage import DELETES, NUMBER, ORIGIN, REJECTED, Stage
+from haulage.load.stage import DELETES, NUMBER, ORIGIN, REJECTED, NeedsRowNumbers, Stage
 from haulage.plan.origins import Origins
 from haulage.source import Part, Scan
 
@@ -101,11 +101,12 @@ class Stager:
 
     def fill(self, plan: Plan, scan: Scan, target: Target, context: Context) -> Tally:
         stage = self.stage
-        is_alone = stage is not None and (not stage.chunks or target.is_private(stage.table))
-        is_local = is_alone or scan.local or (bool(context.runtime.cluster) and not target.is_remote)
+        is_alone = stage is not None and (not stage.chunks or target.work.is_temporary(stage.table))
+        is_alone = is_alone or target.reach == Reach.NOWHERE
+        is_local = is_alone or scan.local or (bool(context.runtime.cluster) and target.reach < Reach.NETWORK)
         # Workers that have no part to read lend their connections to those that do.
         spare = context.workers.count // (1 if is_local else max(len(scan.parts), 1))
-        lanes = 1 if is_alone or target.keeps_order else max(1, min(spare, _MOST_LANES))
+        lanes = 1 if is_alone or target.loader.keeps_order else max(1, min(spare, _MOST_LANES))
         for keep in (True, False):
             context.progress.stage(f"staging {plan.table.label}", scan.rows)
             if stage:
@@ -131,7 +132,7 @@ class Stager:
         tally, stage, only_first = Tally(), self.stage, not self.refuser.store
         with self._connection() as target, Lanes(target, most_lanes, partial(self._refuse, tally)) as lanes:
             staged = stage.digests(target, place) if stage else {}
-            most_rows = 1 << 20 if target.is_remote else _CHUNK_VALUES // len(self.shaper.fields)
+            most_rows = 1 << 20 if target.reach == Reach.NETWORK else _CHUNK_VALUES // len(self.shaper.fields)
             for batch in map(as_batch, regrouped(part.batches(), CHUNK_BYTES, self.chunk_rows or most_rows)):
                 given, rows = self._rows(batch, place << ROW_BITS | tally.rows, tally)
                 if stage and len(rows):
@@ -140,7 +141,7 @@ class Stager:
                     chunk = _Chunk(place, tally.chunks, given, rows, digest, kept_key)
                     if chunk.number not in staged:
                         send = lanes.run if rows.get_total_buffer_size() < _FEW_BYTES else lanes.start
-                        send(_commit_chunk, stage, chunk, target.encode(stage.table, rows), only_first)
+                        send(_commit_chunk, stage, chunk, target.loader.encode(stage.table, rows), only_first)
                     elif staged[chunk.number] == chunk.digest:
                         tally.kept += 1
                     else:
@@ -151,10 +152,10 @@ class Stager:
 
     def _send_doubts(self, target: Target) -> None:
         if self.stage and (table := self.stage.doubtful) and self.held and self.held.doubtful:
-            target.create_own(table)
+            target.work.create_stage(table)
             for keys in regrouped(self.held.doubtful.batches(), CHUNK_BYTES, _CHUNK_VALUES):
-                target.commit_chunk(table, target.encode(table, as_batch(keys)), None)
-            target.index_stage(table, table.names)
+                target.loader.commit_chunk(table, target.loader.encode(table, as_batch(keys)), None)
+            target.loader.index_stage(table, table.names)
 
     def _rows(self, batch: pa.RecordBatch, first: int, tally: Tally) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         """The rows to send: as the input has them, and for the stage."""
@@ -204,7 +205,7 @@ class Stager:
             finally:
                 _lent[self.token] = target
         else:
-            with closing(replace(self.address, is_helper=True).open()) as target:
+            with closing(connect_target(replace(self.address, is_helper=True))) as target:
                 yield target
 
 
@@ -218,13 +219,20 @@ def require_written(written: int, sent: int) -> None:
 def _commit_chunk(target: Target, stage: Stage, chunk: _Chunk, encoded: Any, only_first: bool) -> _Refusals:
     """Commits the rows that the database takes."""
     listing_sql = partial(stage.listing_sql, target, chunk.part, chunk.number)
-    with suppress(Refused):
-        require_written(target.commit_chunk(stage.table, encoded, listing_sql(chunk.digest)), len(chunk.rows))
+    try:
+        require_written(
+            target.loader.commit_chunk(stage.table, encoded, listing_sql(chunk.digest)), len(chunk.rows)
+        )
         return []
-    with target.transaction():
+    except (Refused, Contended) as error:
+        if stage.is_bare and target.swap_in and target.swap_in.enforces_key:
+            raise NeedsRowNumbers from None
+        if isinstance(error, Contended):
+            raise
+    with target.session.transaction():
         try:
             if listing := listing_sql():  # no digest: a rerun would not know of the rows that it lost
-                target.execute(listing)
+                target.session.execute(listing)
         except Refused:  # the same task is running elsewhere too
             raise _Stale from None
         return list(islice(_send_by_halves(target, stage, chunk), 1 if only_first else None))
@@ -234,8 +242,10 @@ def _send_by_halves(target: Target, stage: Stage, chunk: _Chunk) -> Iterator[tup
     """Yields the rows that are refused."""
     given, rows = chunk.given, chunk.rows
     try:
-        with target.attempt():
-            require_written(target.send(stage.table, target.encode(stage.table, rows)), len(rows))
+        with target.session.savepoint():
+            require_written(
+                target.loader.send(stage.table, target.loader.encode(stage.table, rows)), len(rows)
+            )
         return
     except Refused as error:
         reason = str(error).replace(stage.table.name, stage.label)
@@ -246,9 +256,10 @@ def _send_by_halves(target: Target, stage: Stage, chunk: _Chunk) -> Iterator[tup
     if chunk.kept_key:
         if rows[DELETES][0].as_py() == REJECTED:  # it has been rejected once already
             return
-        with suppress(Refused), target.attempt():
-            target.send(
-                stage.table, target.encode(stage.table, _only_keys(rows, np.ones(1, bool), chunk.kept_key))
+        with suppress(Refused), target.session.savepoint():
+            target.loader.send(
+                stage.table,
+                target.loader.encode(stage.table, _only_keys(rows, np.ones(1, bool), chunk.kept_key)),
             )
     yield given, reason
 

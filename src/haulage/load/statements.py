@@ -16,12 +16,12 @@ MOST_TERMS = 1500  # in a select list: PostgreSQL allows 1,664, and SQLite 2,000
 class Statements:
     def __init__(self, plan: Plan, stage: Table, target: Target) -> None:
         self.plan, self.target, self.stage_table = plan, target, stage
-        self.table, self.stage = target.name(plan.table), target.name(stage)
-        self.number, self.deletes = target.quote(NUMBER), target.quote(DELETES)
+        self.table, self.stage = target.sql.name(plan.table), target.sql.name(stage)
+        self.number, self.deletes = target.sql.quote(NUMBER), target.sql.quote(DELETES)
         self.on = self.equal("t", plan.key, "s", plan.key)
         self.joined = f"{self.stage} AS s JOIN {self.table} AS t ON {self.on}"
         self.outer = f"{self.stage} AS s LEFT JOIN {self.table} AS t ON {self.on}"
-        self.is_missing = f"t.{target.quote(plan.key[0])} IS NULL" if plan.key else "1 = 1"
+        self.is_missing = f"t.{target.sql.quote(plan.key[0])} IS NULL" if plan.key else "1 = 1"
         self.unborn = {column.name for column in plan.added if target.address.dry_run}  # these count as NULL
         self.stored_names = [name for name in plan.names if name not in self.unborn]
         self.is_row = f"s.{self.deletes} <= 0"
@@ -34,27 +34,31 @@ class Statements:
             if c.name not in plan.key
             or c.collation not in (None, "C")
             or c.form == "text"
-            or len(target.comparable(c, "")) > 1
+            or len(target.values.comparable(c, "")) > 1
         ]
 
     def equal(self, left: str, ours: Sequence[str], right: str, theirs: Sequence[str]) -> str:
-        quote = self.target.quote
+        quote = self.target.sql.quote
         pairs = zip(ours, theirs, strict=True)
         return " AND ".join(f"{left}.{quote(a)} = {right}.{quote(b)}" for a, b in pairs) or "1 = 1"
 
     def of(self, alias: str, names: Sequence[str]) -> list[str]:
-        return [f"{alias}.{self.target.quote(name)}" for name in names]
+        return [f"{alias}.{self.target.sql.quote(name)}" for name in names]
 
     def comparable(self, alias: str, names: Sequence[str]) -> list[str]:
         columns = map(self.plan.table.column, names)
         return [
-            sql for c in columns for sql in self.target.comparable(c, f"{alias}.{self.target.quote(c.name)}")
+            sql
+            for c in columns
+            for sql in self.target.values.comparable(c, f"{alias}.{self.target.sql.quote(c.name)}")
         ]
 
     def differs(self, names: Sequence[str], left: str = "t", right: str = "s") -> str:
         unborn = self.unborn if left == "t" else set()
         there = [name for name in names if name not in unborn]
-        tests = list(map(self.target.differ, self.comparable(left, there), self.comparable(right, there)))
+        tests = list(
+            map(self.target.values.differ, self.comparable(left, there), self.comparable(right, there))
+        )
         tests += [f"{sql} IS NOT NULL" for sql in self.of(right, [name for name in names if name in unborn])]
         return f"({any_of(tests)})"
 
@@ -72,20 +76,20 @@ class Statements:
         items = ", ".join([*self.of("s", plan.names), *plan.on_insert.values()])
         # Ids that the table gives out should follow the input's order.
         is_numbered = any(c.identity or c.default for c in plan.table.columns if c.name not in plan.names)
-        order = f" ORDER BY s.{self.number}" if self.target.keeps_order or is_numbered else ""
+        order = f" ORDER BY s.{self.number}" if self.target.loader.keeps_order or is_numbered else ""
         select = f"SELECT {items} FROM {origin} {self.is_row} AND {among}{order}"
-        return self.target.insert_sql(plan.table, [*plan.names, *plan.on_insert], select)
+        return self.target.sql.insert(plan.table, [*plan.names, *plan.on_insert], select)
 
     def update(self, among: str = "1 = 1") -> str:
         names = [name for name in self.values if self.plan.table.column(name).identity != "always"]
         values = dict(zip(names or self.values, self.of("s", names or self.values), strict=True))
         where = f"{self.is_row} AND {among} AND {self.differs(self.values)}"
-        return self.target.update_sql(
+        return self.target.sql.update(
             self.plan.table, self.stage, self.on, where, values | self.plan.on_update
         )
 
     def delete(self, turn: int) -> str:
-        return self.target.delete_sql(
+        return self.target.sql.delete(
             self.plan.table, self.stage_table, self.on, f"s.{self.deletes} = {turn}"
         )
 
@@ -93,13 +97,13 @@ class Statements:
         """Adds to the stage, for deletion, the keys that only the table has. Those are among any `doubtful`."""
         key, keys = self.plan.key, ", ".join(self.of("t", self.plan.key))
         distinct = "" if is_enforced(self.plan.table, key) else "DISTINCT"
-        inside = f"SELECT {distinct} {self.target.quote_all(key)} FROM {self.table} WHERE {within}"
+        inside = f"SELECT {distinct} {self.target.sql.quote_all(key)} FROM {self.table} WHERE {within}"
         among = ""
         if doubtful:
-            listed = f"{self.target.name(doubtful)} AS d WHERE {self.equal('d', key, 't', key)}"
+            listed = f"{self.target.sql.name(doubtful)} AS d WHERE {self.equal('d', key, 't', key)}"
             among = f" AND EXISTS (SELECT 1 FROM {listed})"
         return (
-            f"INSERT INTO {self.stage} ({self.target.quote_all([*key, NUMBER, DELETES])}) "
+            f"INSERT INTO {self.stage} ({self.target.sql.quote_all([*key, NUMBER, DELETES])}) "
             f"SELECT {keys}, -ROW_NUMBER() OVER (ORDER BY {keys}), 1 FROM ({inside}) AS t "
             f"LEFT JOIN {self.stage} AS s ON {self.on} WHERE s.{self.number} IS NULL{among}"
         )
@@ -113,7 +117,7 @@ class Statements:
         return f"UPDATE {self.stage} SET {self.deletes} = {mark} WHERE {self.number} IN ({listed})"
 
     def repeated_keys(self) -> str:
-        keys = self.target.quote_all(self.plan.key)
+        keys = self.target.sql.quote_all(self.plan.key)
         return f"SELECT {keys}, min({self.number}) AS {self.number} FROM {self.stage} GROUP BY {keys} HAVING count(*) > 1"
 
     def contradictions(self) -> str:
@@ -126,7 +130,7 @@ class Statements:
         )
 
     def superseded(self) -> str:
-        place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.quote_all(self.plan.key)} ORDER BY {self.number} DESC)"
+        place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.sql.quote_all(self.plan.key)} ORDER BY {self.number} DESC)"
         placed = f"SELECT {self.number}, {self.deletes}, {place} AS place FROM {self.stage}"
         return f"SELECT {self.number} FROM ({placed}) AS r WHERE place > 1 AND {self.deletes} <> {REJECTED}"
 
@@ -147,7 +151,7 @@ class Statements:
             f"SELECT s.{number}, {', '.join(self.of('s', names))} FROM {arrives} "
             f"UNION ALL SELECT -1, {', '.join(self.of('t', names))} FROM {kept}"
         )
-        place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.quote_all(names)} ORDER BY {number})"
+        place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.sql.quote_all(names)} ORDER BY {number})"
         counts = [f"{sql} IS NOT NULL" for sql in self.of("b", names) if unique.nulls_distinct] or ["1 = 1"]
         placed = f"SELECT {number}, {place} AS place FROM ({both}) AS b WHERE {' AND '.join(counts)}"
         return f"SELECT {number} FROM ({placed}) AS p WHERE place > 1"
@@ -177,7 +181,7 @@ class Statements:
                 lacked[origin].add(name)
         for origin in sorted(lacked):
             origins[frozenset(lacked[origin])].append(str(origin))
-        column = f"s.{self.target.quote(ORIGIN)}"
+        column = f"s.{self.target.sql.quote(ORIGIN)}"
         others = f"{column} NOT IN ({', '.join(map(str, sorted(lacked)))})" if lacked else ALWAYS
         groups = {names: f"{column} IN ({', '.join(listed)})" for names, listed in origins.items()}
         return {frozenset(): others} | groups
@@ -194,7 +198,7 @@ class Statements:
         names = [name for name in self.plan.names if name not in self.unborn and name not in absent]
         ours, theirs = self.comparable("s", names), self.comparable("t", names)
         if len(ours) > MOST_TERMS:
-            ours, theirs = map(self.target.packed, (ours, theirs))
+            ours, theirs = map(self.target.values.packed, (ours, theirs))
         values = ", ".join(f"v{place}" for place in range(len(ours)))
         named = ", ".join(f"{sql} AS v{place}" for place, sql in enumerate(ours))
         hints = [name for name in never_null if name in names][:3]  # these spare sorting the whole table
@@ -215,7 +219,7 @@ class Statements:
 
     def staged_where(self, condition: str) -> str:
         """A condition on `s`, for one that names the table's columns plainly."""
-        named = f"{self.stage} AS {self.target.quote(self.plan.table.name)}"
+        named = f"{self.stage} AS {self.target.sql.quote(self.plan.table.name)}"
         return f"s.{self.number} IN (SELECT {self.number} FROM {named} WHERE {condition})"
 
     def lacks_parent(self, key: ForeignKey, parents: Sequence[tuple[str, str]]) -> str:
@@ -228,4 +232,4 @@ class Statements:
     def with_children(self, origin: str, child: Table, key: ForeignKey) -> str:
         """What follows FROM, for the rows `t` of `origin` with their children `c`."""
         on = self.equal("t", key.parent_columns, "c", key.columns)
-        return f"{origin} JOIN {self.target.name(child)} AS c ON {on}"
+        return f"{origin} JOIN {self.target.sql.name(child)} AS c ON {on}"

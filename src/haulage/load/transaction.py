@@ -1,11 +1,11 @@
 """Merges every staged table in one transaction."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from haulage import progress
-from haulage.databases.target import Access, Disconnected, Locks, NeedsRowNumbers, Refused, Target
+from haulage.databases.target import Access, Disconnected, Locks, Refused, Target
 from haulage.errors import HaulageError
 from haulage.job.load import Load
 from haulage.load.commit import Mark, under_locks
@@ -15,6 +15,7 @@ from haulage.load.needs import Link
 from haulage.load.plan import require_same_definitions
 from haulage.load.refusals import refuse_strays
 from haulage.load.skip_unchanged import TableChanged
+from haulage.load.stage import NeedsRowNumbers
 from haulage.load.staged import Staged
 from haulage.schema import Catalog, ForeignKey, Table
 
@@ -38,26 +39,20 @@ class Transaction:
     def run(self, before_commit: Callable[[], None]) -> None:
         target = self.target
         for merge in self.merges.values():
-            if merge.plan.key and not merge.plan.is_new and target.any_row(merge.sql.table):
-                target.index_stage(merge.stage.table, merge.plan.key)
+            if merge.plan.key and not merge.plan.is_new and target.session.any_row(merge.sql.table):
+                target.loader.index_stage(merge.stage.table, merge.plan.key)
         for _, key, _, theirs in self._checked:
             if theirs and not theirs.stage.is_bare:
-                target.index_stage(theirs.stage.table, key.parent_columns)
+                target.loader.index_stage(theirs.stage.table, key.parent_columns)
         if target.address.dry_run:
             under_locks(target, self._start_try, self._rehearse)
             return
-        made: list[Table] = []
-        try:
-            if self.merges and not target.transactional_ddl:
-                self._create(made)
-                self.mark.create(target)
-            under_locks(target, self._start_try, lambda: self._merge(before_commit))
-        except Exception:
-            with suppress(HaulageError):
-                for table in reversed(made):
-                    target.drop(table)
-            raise
-        if not target.transactional_ddl:
+        if self.merges and not target.tables.is_transactional:
+            with self._blaming_bare_stages():
+                self._create()
+            self.mark.create(target)
+        under_locks(target, self._start_try, lambda: self._merge(before_commit))
+        if not target.tables.is_transactional:
             self._complete_after_commit()
 
     def _new_merges(self) -> dict[str, TableMerge]:
@@ -93,7 +88,9 @@ class Transaction:
                 locks[history.table.label] = history.table, Access.ALTER if history.lacking else Access.APPEND
             for _, parent in self.links[merge.staged.label]:
                 is_outside = parent.label not in locks and parent.label not in self.merges
-                if retries > 1 and is_outside and self.target.may_read(parent):  # its rows are locked too
+                if (
+                    retries > 1 and is_outside and self.target.catalog.may_read(parent)
+                ):  # its rows are locked too
                     locks[parent.label] = parent, Access.CHANGE
         return list(locks.values())
 
@@ -102,14 +99,14 @@ class Transaction:
         self._refuse_orphans()
         for merge in self.merges.values():
             merge.count()
-        self.target.rollback()
+        self.target.session.rollback()
 
     def _merge(self, before_commit: Callable[[], None]) -> None:
         target, merges = self.target, list(self.merges.values())
         self._check_earlier_reads()
-        if target.transactional_ddl:
+        if target.tables.is_transactional:
             with self._blaming_bare_stages():
-                self._create([])
+                self._create()
         self._settle()
         self._write()
         for merge in merges:
@@ -117,14 +114,14 @@ class Transaction:
             merge.check_counts()
             merge.record()
             merge.stage.mark_merged(target)
-        if target.transactional_ddl:
+        if target.tables.is_transactional:
             with self._blaming_bare_stages():
                 self._complete()
         before_commit()
         if merges:
             self._commit()
         else:
-            target.rollback()
+            target.session.rollback()
 
     def _check_earlier_reads(self) -> None:
         """What was learnt of the tables before the lock must still hold."""
@@ -137,9 +134,9 @@ class Transaction:
         existing = [merge.plan.table for merge in self.merges.values() if not merge.plan.is_new]
         labels, children, triggers = [table.label for table in existing], {}, {}
         if existing:
-            triggers = dict(zip(labels, self.target.with_triggers(existing), strict=True))
+            triggers = dict(zip(labels, self.target.effects.with_triggers(existing), strict=True))
         if existing and (self.load.updates or self.load.delete_when):
-            children = dict(zip(labels, self.target.referring(existing), strict=True))
+            children = dict(zip(labels, self.target.effects.referring(existing), strict=True))
         for label, merge in self.merges.items():
             merge.settle(children.get(label, []), triggers.get(label, False))
             progress.advance(0)
@@ -151,7 +148,7 @@ class Transaction:
             for merge in self.merges.values():
                 merge.count()
             try:
-                with self.target.attempt():
+                with self.target.session.savepoint():
                     return self._apply()
             except Refused:
                 ordered = [merge for group, _ in self._parents_first() for merge in group]
@@ -167,7 +164,7 @@ class Transaction:
                 raise NeedsRowNumbers from None
             raise
 
-    def _create(self, made: list[Table]) -> None:
+    def _create(self) -> None:
         target = self.target
         histories: set[str] = set()
         ledgers = [merge.keyless.ledger for merge in self.merges.values() if merge.keyless]
@@ -175,15 +172,14 @@ class Transaction:
             ledger.create()
         for label, merge in self.merges.items():
             table = merge.plan.table
-            if merge.diverted and not target.transactional_ddl:  # later, DDL would commit the merge
+            if merge.diverted and not target.tables.is_transactional:  # later, DDL would commit the merge
                 merge.diverted.create()
-            if merge.stage.is_bare:
-                target.adopt(merge.stage.table, table)
+            if merge.stage.is_bare and target.swap_in:
+                target.swap_in.promote(merge.stage.table, table, is_resumable=bool(merge.stage.chunks))
             elif merge.plan.is_new:
-                target.create(replace(table, foreign_keys=tuple(key for key, _ in self.links[label])))
-                made.append(table)
+                target.tables.create(replace(table, foreign_keys=tuple(key for key, _ in self.links[label])))
             for column in merge.plan.added:
-                target.add_column(table, column)
+                target.tables.add_column(table, column)
             if merge.history:
                 if merge.history.table.label in histories:
                     raise HaulageError(
@@ -195,10 +191,13 @@ class Transaction:
     def _complete(self) -> None:
         for label, merge in self.merges.items():
             if merge.plan.is_new:
-                self.target.add_foreign_keys(merge.plan.table, self.links[label])
+                self.target.tables.add_foreign_keys(merge.plan.table, self.links[label])
         for merge in self.merges.values():
-            if merge.plan.is_new or merge.counts.inserted or merge.counts.updated or merge.counts.altered:
-                merge.notes += self.target.finish(merge.plan.table, self.catalog, merge.plan.is_new)
+            plan, counts = merge.plan, merge.counts
+            if self.target.sequences and (plan.is_new or counts.inserted or counts.updated or counts.altered):
+                merge.notes += self.target.sequences.advance(plan.table, self.catalog, plan.is_new)
+        if self.merges:
+            list(self.merges.values())[-1].notes += self.target.tables.publish()
 
     def _complete_after_commit(self) -> None:
         try:
@@ -223,15 +222,15 @@ class Transaction:
         self._run(
             [(merge, write) for merge in children_first for write in merge.late_deletes(self.merges)], True
         )
-        self.target.check_deferred()
+        self.target.constraints.check_deferred()
 
     def _run(self, writes: Sequence[tuple[TableMerge, Write]], is_tangled: bool) -> None:
         """Runs the statements, and notes how many rows each changed."""
         statements = [statement for _, (_, statement) in writes]
         if is_tangled and statements:
-            counts = self.target.run_together(statements)
+            counts = self.target.constraints.run_together(statements)
         else:
-            counts = [self.target.execute(statement) for statement in statements]
+            counts = [self.target.session.execute(statement) for statement in statements]
         for (merge, (outcome, _)), rows in zip(writes, counts, strict=True):
             merge.changed[outcome] += rows
 
@@ -242,7 +241,7 @@ class Transaction:
 
     def _links_to_check(self) -> list[tuple[TableMerge, ForeignKey, Table, TableMerge | None]]:
         target = self.target
-        is_restore = target.keeps_orphans and all(
+        is_restore = target.constraints.keeps_orphans and all(
             merge.plan.is_new and merge.plan.request.given.dialect == target.dialect
             for merge in self.merges.values()
         )
@@ -252,7 +251,9 @@ class Transaction:
                 theirs = self.merges.get(parent.label)
                 is_written = set(key.columns) <= set(merge.plan.names)
                 is_known = (
-                    set(key.parent_columns) <= set(theirs.plan.names) if theirs else target.may_read(parent)
+                    set(key.parent_columns) <= set(theirs.plan.names)
+                    if theirs
+                    else target.catalog.may_read(parent)
                 )
                 is_binding = key.validated or not merge.plan.is_new
                 if is_written and is_known and is_binding and len(key.columns) == len(key.parent_columns):

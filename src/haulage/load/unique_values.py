@@ -45,25 +45,25 @@ def park(sql: Statements, names: list[str], rows: str) -> bool:
     )
     moving += f" FROM {sql.joined} WHERE {rows}"
     for column, value in values:
-        with suppress(Refused), target.attempt():
+        with suppress(Refused), target.session.savepoint():
             assigned = {column.name: value} | plan.on_update
-            target.execute(target.update_sql(plan.table, f"({moving})", sql.on, "1 = 1", assigned))
+            target.session.execute(target.sql.update(plan.table, f"({moving})", sql.on, "1 = 1", assigned))
             return True
     return False
 
 
 def _spare_values(sql: Statements, column: Column) -> list[str]:
     """SQL for values that differ for each `s.place`, and that neither the table nor the input should have."""
-    target, name = sql.target, sql.target.quote(column.name)
+    target, name = sql.target, sql.target.sql.quote(column.name)
     if (
         pa.types.is_integer(column.type)
         or pa.types.is_decimal(column.type)
         or pa.types.is_floating(column.type)
     ):
         both = f"SELECT {name} FROM {sql.table} UNION ALL SELECT {name} FROM {sql.stage}"
-        ends = target.fetch(f"SELECT min({name}), max({name}) FROM ({both}) AS b")[0]
+        ends = target.session.fetch(f"SELECT min({name}), max({name}) FROM ({both}) AS b")[0]
         with suppress(TypeError, ValueError, OverflowError):  # NaN, an infinity, or text in SQLite
             return [f"{int(ends[1]):d} + s.place", f"{int(ends[0]):d} - s.place"]
     if column.type == TEXT and column.form == "native":
-        return [target.joined_text(target.literal("~"), "s.place")]
+        return [target.values.joined_text(target.sql.literal("~"), "s.place")]
     return []

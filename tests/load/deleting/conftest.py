@@ -1,8 +1,7 @@
 import pytest
 
 from support.mariadb import mariadb_server, new_mariadb  # noqa: F401
-from support.sql_targets import Mariadb
-from support.targets import Postgres, Sqlite
+from support.targets import Mariadb, Postgres, Sqlite
 
 ENGINES = {"postgres": Postgres, "mariadb": Mariadb, "sqlite": Sqlite}
 

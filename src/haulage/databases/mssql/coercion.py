@@ -51,7 +51,7 @@ def column_for(column: Column) -> Column:
     return replace(column, source_type=name, type=typed_column("", name).type, form="native", near=None)
 
 
-def slot(column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
+def coercion_for(column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
     family, sizes = family_of(column), sizes_of(column)
     if same_dialect and given.source_type == column.source_type:
         return ColumnCoercion(replace(column, type=given.type, form=given.form))

@@ -10,8 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.mssql import coercion as slots
-from haulage.databases.mssql import types
+from haulage.databases.mssql import coercion, types
 from haulage.databases.mssql.catalog import describe_query, list_left_out, list_relations, read_catalog
 from haulage.databases.mssql.connection import Connection, SqlServerError, qualified
 from haulage.databases.mssql.coverage import SqlServerRelations
@@ -65,7 +64,8 @@ class SqlServerSource:
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
         is_padded = types.family_of(column) in ("char", "nchar") and held.type == TEXT
         return Storage(
-            slots.slot(column, given, same_dialect), normalize=without_padding if is_padded else None
+            coercion.coercion_for(column, given, same_dialect),
+            normalize=without_padding if is_padded else None,
         )
 
     def close(self) -> None:

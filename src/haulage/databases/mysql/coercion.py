@@ -59,7 +59,7 @@ def column_for(column: Column, json_type: str = "json") -> Column:
     return replace(column, source_type=name, type=held.type, form=held.form, near=held.near)
 
 
-def slot(column: Column, given: Column, same_dialect: bool, is_mariadb: bool) -> ColumnCoercion:
+def coercion_for(column: Column, given: Column, same_dialect: bool, is_mariadb: bool) -> ColumnCoercion:
     spelled = Spelled.of(column.source_type)
     kind, meant = spelled.kind or TEXT, given.near or given.type
     # The server would put the time, or the next id, in place of a NULL.

@@ -15,8 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from haulage.coverage import Coverage
-from haulage.databases.mysql import charsets, types
-from haulage.databases.mysql import coercion as slots
+from haulage.databases.mysql import charsets, coercion, types
 from haulage.databases.mysql.catalog import (
     Relation,
     list_programs,
@@ -103,7 +102,7 @@ class MysqlSource:
 
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
         is_mariadb = self._connection.is_mariadb
-        slot = slots.slot(column, given, same_dialect, is_mariadb)
+        slot = coercion.coercion_for(column, given, same_dialect, is_mariadb)
         if slot.column.type == pa.binary() and held.type == TEXT:  # text that travelled as bytes
             raise SchemaWidened([replace(held, type=pa.binary())])
         if held.type == JSON and not is_mariadb:  # MySQL keeps JSON in a spelling of its own

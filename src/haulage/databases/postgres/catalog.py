@@ -17,7 +17,7 @@ from haulage.errors import HaulageError
 from haulage.schema import Catalog, Check, ForeignKey, Index, Key, LeftOut, Table, table_label
 from haulage.sql.names import quote
 
-_ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
+ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 
 
 def _users(catalog: str, oid: str, namespace: str = "n") -> str:
@@ -273,8 +273,8 @@ def _foreign_key(row: Any) -> ForeignKey:
         _label(row["nspname"], row["relname"]),
         tuple(row["parent_columns"]),
         name=row["conname"],
-        on_delete=_ACTIONS[row["confdeltype"]],
-        on_update=_ACTIONS[row["confupdtype"]],
+        on_delete=ACTIONS[row["confdeltype"]],
+        on_update=ACTIONS[row["confupdtype"]],
         deferrable=row["deferrable"],
         validated=row["convalidated"],
         match_full=row["match_full"],

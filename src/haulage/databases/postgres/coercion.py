@@ -62,7 +62,7 @@ def column_for(column: Column) -> Column:
     return replace(column, source_type=name, type=kind, form="native", near=None)
 
 
-def slot(column: Column, base_type: str, given: Column, same_dialect: bool) -> ColumnCoercion:
+def coercion_for(column: Column, base_type: str, given: Column, same_dialect: bool) -> ColumnCoercion:
     """`base_type` is the column's, or the one that its domain is built on."""
     if same_dialect and given.source_type == column.source_type and given.form == "text":
         return ColumnCoercion(replace(column, type=TEXT, form="text"))

@@ -12,7 +12,7 @@ from concurrent import futures
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self, TypeVar
 from urllib.parse import quote as escape
-from urllib.parse import unquote, urlencode
+from urllib.parse import urlencode
 
 import asyncpg
 
@@ -20,6 +20,7 @@ from haulage import progress
 from haulage.databases import CONNECT_SECONDS
 from haulage.databases.postgres import pooler
 from haulage.databases.postgres.dialect import DIALECT
+from haulage.databases.url import BadUrl, split_url
 from haulage.errors import HaulageError
 from haulage.secrets import redact, scrub
 from haulage.sql.names import literal
@@ -32,12 +33,6 @@ _PATIENCE_SECONDS = 0.25
 _HELPER_SECONDS = 2
 _THREAD = "haulage-postgres"
 _DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-# The password runs to the first "@" that a whole address follows.
-_URL = re.compile(
-    r"[\w+]+://(?:(?P<user>[^:/?]*?)(?::(?P<password>.*?))?@)??"
-    r"(?P<place>(?:\[[^\]@]*\]|[\w.%,-]|:\d{1,5}(?![^,/?]))*(?:/[^?@]*)?)(?:\?(?P<settings>[^@]*|[a-z_]{4,}=.*))?",
-    re.DOTALL,
-)
 _UNSUPPORTED = ("channel_binding", "gssencmode")
 _TUNING = re.compile(
     r"keepalives\w*|tcp_user_timeout|fallback_application_name|sslsni|sslcompression|client_encoding"
@@ -301,25 +296,23 @@ async def _connect(url: str) -> Any:
 
 
 def for_driver(url: str) -> tuple[str, float | None]:
-    """The URL and a time limit. The driver would misread a raw password, and libpq's own settings."""
-    if not (found := _URL.fullmatch(url)):
-        raise ValueError("expected postgresql://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE")
-    login = ":".join(
-        escape(unquote(part), safe="") for part in found.group("user", "password") if part is not None
-    )
-    pairs = (pair.partition("=") for pair in re.split(r"&(?=\w+=)", found["settings"] or "") if pair)
-    given = {"application_name": "haulage"} | {name: unquote(value) for name, _, value in pairs}
+    """Return the URL as the driver takes it, and a time limit. It would misread a raw password or libpq's settings."""
+    try:
+        parts = split_url(url, plus_is_space=False)
+    except BadUrl as error:
+        raise ValueError(error.reason) from None
+    login = escape(parts.user, safe="")
+    if parts.password is not None:
+        login += ":" + escape(parts.password, safe="")
+    if login:
+        login += "@"
+    given = {"application_name": "haulage"} | parts.settings
     for name in _UNSUPPORTED:
         if given.pop(name, None) == "require":
             raise ValueError(f"{name}=require is not supported; use sslmode=verify-full in its place")
-    hosts = re.sub(r"\[[^\]]*\]", "", found["place"].partition("/")[0])
-    if any(
-        int(port) > 65535 for port in re.findall(r"[:,](\d+)(?![^,])", f"{hosts},{given.get('port', '')}")
-    ):
-        raise ValueError("a port cannot be above 65535")  # the resolver would wrap it round to another
     timeout = float(given.pop("connect_timeout", CONNECT_SECONDS))
     settings = urlencode({name: value for name, value in given.items() if not _TUNING.fullmatch(name)})
-    return f"postgresql://{login}{login and '@'}{found['place']}?{settings}", timeout if timeout > 0 else None
+    return f"postgresql://{login}{parts.hosts}{parts.path}?{settings}", timeout if timeout > 0 else None
 
 
 async def _terminate(driver: Any) -> None:

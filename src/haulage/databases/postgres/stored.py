@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.databases.postgres import coercion as slots
+from haulage.databases.postgres import coercion
 from haulage.databases.postgres.connection import PostgresError, ReadConnection
 from haulage.databases.postgres.encode import server_text
 from haulage.databases.stored import Storage, json_by_value, without_padding
@@ -76,7 +76,7 @@ def storage(
     base_type, bases = column.source_type, {domain.name: domain.base_type for domain in catalog.domains}
     while base_type in bases:
         base_type = bases[base_type]
-    slot = slots.slot(column, base_type, given, same_dialect)
+    slot = coercion.coercion_for(column, base_type, given, same_dialect)
     is_copy = same_dialect and given.source_type == column.source_type
     is_padded = not is_copy and bool(re.fullmatch(r"character\(\d+\)(\[\])?", base_type))
     if slot.column.form == "text":

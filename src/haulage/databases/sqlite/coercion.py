@@ -32,7 +32,7 @@ def column_for(column: Column) -> Column:
     return replace(column, source_type=declared, type=declared_type(declared), form="native", near=None)
 
 
-def handier_column(column: Column) -> Column | None:
+def preferred_column(column: Column) -> Column | None:
     """The usual types for numbers, where `column_for` must allow for values that those would change."""
     if pa.types.is_floating(column.type):
         return replace(column, source_type="REAL", type=pa.float64(), form="native", near=None)
@@ -42,7 +42,7 @@ def handier_column(column: Column) -> Column | None:
     return replace(column, source_type=f"NUMERIC({kind.precision},{kind.scale})", type=kind)
 
 
-def slot(column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
+def coercion_for(column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
     kind, takes = declared_type(column.source_type), affinity(column.source_type)
     if takes == "none":
         column = replace(column, source_type="")  # outside a STRICT table, ANY would convert

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from haulage.databases import database_file
 from haulage.errors import HaulageError
 
 BUSY_SECONDS = 600
 
 
 def path_of(location: str) -> Path:
-    """`sqlite:///a.db` is relative and `sqlite:////a.db` absolute, as in SQLAlchemy."""
-    scheme, found, path = location.partition(":///")
-    return Path(path if found and scheme.lower() == "sqlite" else location)
+    """Return the file that a URL or a path names, whatever its extension."""
+    return database_file(location) or Path(location)
 
 
 def connect(location: str, mode: str = "ro") -> sqlite3.Connection:

@@ -7,7 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from haulage.databases.sqlite import coercion as slots
+from haulage.databases.sqlite import coercion
 from haulage.databases.sqlite.comparisons import affinity
 from haulage.databases.sqlite.values import text_or_broken, to_array
 from haulage.databases.stored import Storage
@@ -16,7 +16,7 @@ from haulage.source import SchemaWidened
 
 
 def storage(column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
-    slot = slots.slot(column, given, same_dialect)
+    slot = coercion.coercion_for(column, given, same_dialect)
     sent = slot.column
     is_wider = any(
         is_a(sent.type) and is_a(held.type) for is_a in (pa.types.is_integer, pa.types.is_floating)
@@ -28,11 +28,11 @@ def storage(column: Column, held: Column, given: Column, same_dialect: bool) -> 
 
 def _read_back(sent: Column, held: Column, values: pa.Array) -> pa.Array:
     kind = affinity(sent.source_type)
-    value = slots.UNTAGGED.format("?1") if sent.form == "literal" else "?1"
+    value = coercion.UNTAGGED.format("?1") if sent.form == "literal" else "?1"
     with closing(sqlite3.connect(":memory:")) as database:
         database.text_factory = text_or_broken
         database.execute(f"CREATE TABLE trial (value {'' if kind == 'none' else kind})")
-        database.executemany(f"INSERT INTO trial VALUES ({value})", zip(slots.stored_values(values, sent)))
+        database.executemany(f"INSERT INTO trial VALUES ({value})", zip(coercion.stored_values(values, sent)))
         stored = [row[0] for row in database.execute("SELECT value FROM trial ORDER BY rowid")]
     if (array := to_array(stored, held)) is None:
         raise SchemaWidened([replace(held, type=TEXT, form="literal")])

@@ -9,7 +9,7 @@ import pyarrow as pa
 from haulage.coverage import ALL, Coverage, mixed
 from haulage.databases import back_end_of, database_file, dialect_at
 from haulage.databases.dialect import dialect_of
-from haulage.databases.target import Address
+from haulage.databases.target import Address, connect_target
 from haulage.documents.from_rows import make_documents
 from haulage.documents.sinks.result import DocumentsResult
 from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI, holds_documents
@@ -153,6 +153,6 @@ def _coverage(selected: ReadPlan, table: Table) -> Coverage:
 def _makes_table(load: Load, table: Table) -> bool:
     if callable(load.target) or load.rename or load.set or load.target_table:
         return False
-    with closing(Address(load.target, load.timeout, dry_run=True).open()) as target:
-        target.lock(placed := [target.placed(table)])
-        return target.describe(placed) == [None]
+    with closing(connect_target(Address(load.target, load.timeout, dry_run=True))) as target:
+        target.locks.exclude_imports(placed := [target.catalog.placed(table)])
+        return target.catalog.describe(placed) == [None]

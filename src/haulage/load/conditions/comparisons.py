@@ -50,7 +50,7 @@ class ComparedColumn:
             dialect_of(dialect).comparisons,
             dialect_of(target.dialect).comparisons,
         )
-        self.name = target.quote(held.name)
+        self.name = target.sql.quote(held.name)
         self.guards: list[Guard] = []
 
     def compared(self, operator: str, nodes: Sequence[Any]) -> str:
@@ -90,8 +90,8 @@ class ComparedColumn:
         self.guards.append(Guard(f"({self.name} IS NULL OR {sql})", f"{fault} in {self.held.name}"))
 
     def _constant(self, text: str, column: Column, given: pa.DataType = TEXT) -> str:
-        slot = self.target.slot(column, Column("", given), False)
-        return self.target.constant(convert_one(text, slot, column.name), slot.column)
+        slot = self.target.types.coercion(column, Column("", given), False)
+        return self.target.values.constant(convert_one(text, slot, column.name), slot.column)
 
     # Numbers
 
@@ -139,7 +139,7 @@ class ComparedColumn:
         loose = None if self.is_new else self.in_target.loose_typing
         if loose and is_time:
             return self._times_as_text(loose, operator, values, is_zoned)
-        loaded = self.target.slot(self.held, Column("", kind), False).column.type
+        loaded = self.target.types.coercion(self.held, Column("", kind), False).column.type
         if kind_of(loaded) != "time" or pa.types.is_time(loaded) != isinstance(values[0], time):
             raise NotPortable(f"the two sides may compare {self.held.name} as different types")
         if bool(getattr(loaded, "tz", None)) != is_zoned:
@@ -161,7 +161,7 @@ class ComparedColumn:
     def _uuids(self, operator: str, texts: list[str]) -> str:
         if self.in_target.kind(self.held) == "uuid":
             return comparison(self.name, operator, [self._constant(text, self.held) for text in texts])
-        exact = self.target.exact_text(self.held, self.name)
+        exact = self.target.values.exact_text(self.held, self.name)
         return comparison(f"lower({exact})", operator, list(map(self._text, texts)))
 
     def _source_texts(self, operator: str, nodes: Sequence[Any]) -> str:
@@ -180,7 +180,7 @@ class ComparedColumn:
             raise NotPortable(f"the target may hold numbers in {self.held.name}")
         if self.in_target.pads_values(self.held) and not equality.pads:
             self._require_full_width(texts)
-        ours = self.target.exact_text(self.held, self.name)
+        ours = self.target.values.exact_text(self.held, self.name)
         if equality.holds_for == "ascii" or (equality.folds_case and not self.in_target.lowers_only_ascii):
             if not self.in_target.ascii_test or not all(map(_PRINTABLE_ASCII.fullmatch, texts)):
                 raise NotPortable(f"the source's collation of {self.held.name} is matched only for ASCII")
@@ -201,7 +201,7 @@ class ComparedColumn:
                 raise NotPortable(f"the target pads {self.held.name} with spaces, and the source does not")
 
     def _text(self, text: str) -> str:
-        return self._constant(text, self.target.own_column("text", TEXT))
+        return self._constant(text, self.target.types.work_column("text", TEXT))
 
 
 def _may_compare_as_numbers(texts: Sequence[str], column: Column, comparisons: Comparisons) -> bool:

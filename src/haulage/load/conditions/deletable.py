@@ -55,11 +55,11 @@ def _why_unknown(coverage: Coverage, plan: Plan, load: Load, target: Target) -> 
     """Say why the coverage tells nothing about this table of the target, if it does not."""
     if coverage.unknown:
         return coverage.unknown
-    if target.has_heirs(plan.table):
+    if target.effects.has_heirs(plan.table):
         return "other tables inherit from it"
     if coverage.only_as:
         namespace, name = split_label(coverage.only_as)
-        if target.placed(Table(name, (), namespace)).label.casefold() != plan.table.label.casefold():
+        if target.catalog.placed(Table(name, (), namespace)).label.casefold() != plan.table.label.casefold():
             return f"{coverage.only_as} may be only a part of it, as a partition is"
     computed = {name.casefold() for name in coverage.computed}
     for field in plan.key_fields:
@@ -96,7 +96,9 @@ def _unloaded_names(plan: Plan) -> set[str]:
 
 def _in_target(condition: Condition, table: Table, target: Target) -> str:
     """Write SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
-    resolved = table.widened(dialect_of(target.dialect).comparisons.resolved(table.columns, target.fetch))
+    resolved = table.widened(
+        dialect_of(target.dialect).comparisons.resolved(table.columns, target.session.fetch)
+    )
     if condition.dialect == target.dialect:
         require_repeatable(condition, table)
         if compares_alike(condition, table, resolved):
@@ -104,7 +106,7 @@ def _in_target(condition: Condition, table: Table, target: Target) -> str:
     restated = portable_condition(condition, resolved, target)
     # The guards stay in the condition too, so that a row that is written after this check is safe.
     for guard in restated.guards:
-        if target.any_row(f"{target.name(table)} WHERE NOT {guard.sql}"):
+        if target.session.any_row(f"{target.sql.name(table)} WHERE NOT {guard.sql}"):
             raise NotPortable(f"the target has {guard.fault}, which the source may compare otherwise")
     return restated.guarded
 
@@ -112,13 +114,16 @@ def _in_target(condition: Condition, table: Table, target: Target) -> str:
 def _is_set(field: Field, target: Target) -> str:
     """Write a condition that a row has exactly the value that --set gives, whatever the collation."""
     assert field.constant is not None
-    column, name = field.slot.column, target.quote(field.name)
+    column, name = field.slot.column, target.sql.quote(field.name)
     if field.constant.null_count:
         return f"{name} IS NULL"
-    value, comparisons = target.constant(field.constant, column), dialect_of(target.dialect).comparisons
+    value, comparisons = (
+        target.values.constant(field.constant, column),
+        dialect_of(target.dialect).comparisons,
+    )
     if comparisons.kind(column) != "text" or comparisons.text_equality(column) == EXACT:
         return f"{name} = {value}"
-    return f"{name} = {value} AND {target.exact_text(column, name)} = {value}"
+    return f"{name} = {value} AND {target.values.exact_text(column, name)} = {value}"
 
 
 def _refusal(plan: Plan, load: Load, cause: str) -> HaulageError:

@@ -111,8 +111,8 @@ def _belongs(keys: Sequence[Link], parents: Mapping[str, str], target: Target) -
 
 
 def _has_parent(key: ForeignKey, parent: Table, condition: str, target: Target) -> str:
-    return target.sql.within(key.columns, parent, key.parent_columns, condition, upward=False)
+    return target.sql.dialect.within(key.columns, parent, key.parent_columns, condition, upward=False)
 
 
 def _is_null(key: ForeignKey, target: Target) -> str:
-    return any_of(f"{target.quote(name)} IS NULL" for name in key.columns)
+    return any_of(f"{target.sql.quote(name)} IS NULL" for name in key.columns)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from haulage.databases.mysql import create
 from haulage.databases.mysql.catalog import Link, list_links
 from haulage.databases.mysql.connection import Connection, MysqlError, literal, quote
-from haulage.databases.mysql.locks import alter_without_waiting
+from haulage.databases.mysql.target import definitions
+from haulage.databases.mysql.target.gates import alter_without_waiting
 from haulage.databases.mysql.types import Spelled
-from haulage.databases.target import Reference, Target
+from haulage.databases.target import DdlBuilder, Reference
 from haulage.results import count
 from haulage.schema import Column, ForeignKey, Table, table_label
 
@@ -67,10 +67,10 @@ def orphans_around(connection: Connection, tables: Sequence[Table]) -> dict[Link
 
 
 def add_key(
-    target: Target, connection: Connection, table: Table, key: ForeignKey, parent: Table
+    ddl: DdlBuilder, connection: Connection, table: Table, key: ForeignKey, parent: Table
 ) -> list[str]:
     """To a new table that has its rows. Returns warnings: it is too late to fail."""
-    place, name = f"The foreign key {table.label} ({', '.join(key.columns)})", target.name(table)
+    place, name = f"The foreign key {table.label} ({', '.join(key.columns)})", ddl.sql.name(table)
     is_named = key.name not in constraint_names(connection) and not re.search(
         r"_ibfk_\d+$|^\d+$", key.name or ""
     )
@@ -79,8 +79,8 @@ def add_key(
     key = replace(key, name=key.name if is_named else None, deferrable=None)
     pairs = zip(map(table.column, key.columns), map(parent.column, key.parent_columns), strict=True)
     changes = [
-        create.definition(
-            target, table, replace(ours, source_type=theirs.source_type, collation=theirs.collation)
+        definitions.definition(
+            ddl, table, replace(ours, source_type=theirs.source_type, collation=theirs.collation)
         )
         for ours, theirs in pairs
         if _storage(ours) != _storage(theirs)
@@ -89,12 +89,12 @@ def add_key(
         if changes:
             connection.execute(f"ALTER TABLE {name} MODIFY {', MODIFY '.join(changes)}")
         with unchecked(connection):  # or the server would copy the table
-            alter_without_waiting(connection, f"ALTER TABLE {name} ADD {target.foreign_key_sql(key, parent)}")
+            alter_without_waiting(connection, f"ALTER TABLE {name} ADD {ddl.foreign_key(key, parent)}")
     except MysqlError as error:
         if not connection.driver.open:
             raise
         return [f"{place} is left out: {error}"]
-    orphans = _orphans(connection, key, name, target.name(parent))
+    orphans = _orphans(connection, key, name, ddl.sql.name(parent))
     return [f"{place} is broken by {count(orphans, 'row')} of the input, loaded all the same"] * bool(orphans)
 
 

@@ -10,7 +10,7 @@ from haulage.databases.mysql.catalog import INVISIBLE, PREFIX, STAMPED, VIRTUAL
 from haulage.databases.mysql.connection import literal, quote
 from haulage.databases.mysql.dialect import KEY_PREFIX
 from haulage.databases.mysql.types import Spelled
-from haulage.databases.target import Target
+from haulage.databases.target import DdlBuilder
 from haulage.schema import Column, Index, IndexTerm, LeftOut, Table
 
 _KEY_BYTES, _FIXED_BYTES = 3072, 32  # of a whole key, and the most that a number or a time takes of them
@@ -44,17 +44,17 @@ def narrowed(column: Column, width: int) -> Column:
     return replace(column, source_type=f"varchar({width})", type=pa.string())
 
 
-def bare_sql(target: Target, table: Table) -> str:
+def bare_sql(ddl: DdlBuilder, table: Table) -> str:
     """Columns, and the keys that the server wants from the start."""
-    parts = [definition(target, table, column) for column in table.columns]
+    parts = [definition(ddl, table, column) for column in table.columns]
     key = table.key_columns
     parts += [f"PRIMARY KEY ({', '.join(quote(name) + _cut(table, name) for name in key)})"] if key else []
     counters = [column.name for column in table.columns if column.identity and (column.name,) != key[:1]]
     return ", ".join([*parts, *(f"KEY _haulage_counter ({quote(name)})" for name in counters)])
 
 
-def definition(target: Target, table: Table, column: Column) -> str:
-    words, spelled = [target.column_sql(column)], Spelled.of(column.source_type)
+def definition(ddl: DdlBuilder, table: Table, column: Column) -> str:
+    words, spelled = [ddl.column(column)], Spelled.of(column.source_type)
     now = f"CURRENT_TIMESTAMP({spelled.size or 0})"
     if column.generated:
         keeping = "VIRTUAL" if VIRTUAL + column.name in table.traits else "STORED"
@@ -73,7 +73,7 @@ def definition(target: Target, table: Table, column: Column) -> str:
     return " ".join(words)
 
 
-def completion(target: Target, table: Table, taken: set[str]) -> Iterator[str]:
+def completion(ddl: DdlBuilder, table: Table, taken: set[str]) -> Iterator[str]:
     """The clauses of ALTER TABLE that make a whole table of a bare one. Checks' names may be `taken`."""
     unique = [Index(key.name or "", tuple(map(IndexTerm, key.columns)), True) for key in table.unique_keys]
     indexes = [index for index in (*unique, *table.indexes) if not (index.unique and index.where)]
@@ -87,7 +87,7 @@ def completion(target: Target, table: Table, taken: set[str]) -> Iterator[str]:
     for check in table.checks:
         name = None if check.name in taken or re.search(r"_chk_\d+$", check.name or "") else check.name
         enforcement = "" if check.validated else " NOT ENFORCED"
-        yield "ADD " + target.constraint_sql(name, f"CHECK ({check.sql}\n){enforcement}")
+        yield "ADD " + ddl.constraint(name, f"CHECK ({check.sql}\n){enforcement}")
     if table.comment:
         yield f"COMMENT {literal(table.comment[:_COMMENT_LENGTH])}"
 

@@ -5,12 +5,23 @@ that transaction. So whoever waits for Haulage is safe if Haulage is not itself 
 """
 
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
-from haulage.databases.postgres.connection import Connection, PostgresError, qualified
-from haulage.databases.target import Access, Locks
+from haulage.databases.postgres.connection import PostgresError, qualified
+from haulage.databases.postgres.target.session import (
+    LOCK_NOT_AVAILABLE,
+    PostgresSession,
+    lock_key,
+    translated,
+)
+from haulage.databases.target import Access, Locking, Locks, wait_for_lock
+from haulage.schema import Table
 
-LOCK_NOT_AVAILABLE = "55P03"
+_SORT_MEMORY_KB = {"work_mem": 64 << 10, "maintenance_work_mem": 96 << 10}
+
 _MODES = {
     Access.APPEND: "ROW EXCLUSIVE",
     Access.INSERT: "SHARE ROW EXCLUSIVE",
@@ -30,20 +41,39 @@ FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place) JOIN pg_class c ON 
 
 @dataclass(frozen=True)
 class _Lock:
+    """One LOCK TABLE statement."""
+
     name: str
     mode: str
     is_view: bool
     descendants: int  # which are locked with it, one by one
 
 
-class TableLocks:
-    """Remembers which table it had to give way for, and waits for that one first the next time."""
+class PostgresLocking(Locking):
+    """Advisory locks against imports, and table locks against writers."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._first: list[str] = []
+    def __init__(self, session: PostgresSession) -> None:
+        self.session, self._connection = session, session.connection
+        self._first: list[str] = []  # the tables that it had to give way for, and waits for first next time
 
-    def begin(self, locks: Locks) -> None:
+    def exclude_imports(self, tables: Sequence[Table]) -> None:
+        with suppress(PostgresError):  # so that the server stops working for a client that was killed
+            self._connection.execute("SET client_connection_check_interval = 1000")
+        for label in sorted({table.label.casefold() for table in tables}):
+            try_lock = partial(self.session.value, f"SELECT pg_try_advisory_lock({lock_key(label)})")
+            wait_for_lock(try_lock, self.session.address, label)
+
+    def begin_merge(self, locks: Locks, retries: int) -> None:
+        with translated():
+            self._begin(locks)
+        self.session.execute("SET LOCAL synchronous_commit TO DEFAULT")
+        for name, least in _SORT_MEMORY_KB.items():
+            self.session.fetch(
+                f"SELECT set_config(name, greatest(setting::int, {least})::text, true) "
+                f"FROM pg_settings WHERE name = '{name}'"
+            )
+
+    def _begin(self, locks: Locks) -> None:
         """Begin a transaction that holds the locks. Raises LOCK_NOT_AVAILABLE if it must give way."""
         connection = self._connection
         described = connection.fetch(_TABLES, [qualified(table) for table, _ in locks]) if locks else []

@@ -1,0 +1,98 @@
+"""What a target says of its tables, of what a write to them sets off, and of its types."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import pyarrow as pa
+
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.target.statements import Component
+from haulage.schema import Column, ForeignKey, Table
+
+Reference = tuple[Table, ForeignKey]  # a child table with its key
+
+
+class TargetCatalog(Component, ABC):
+    """Finds and describes the user's tables."""
+
+    def placed(self, table: Table) -> Table:
+        """Return the table under the namespace and name that it has here. Refuses one that cannot be."""
+        return table
+
+    @abstractmethod
+    def describe(self, tables: Sequence[Table]) -> list[Table | None]:
+        """Return each placed table as it exists, or None. Names match as the database matches them."""
+
+    @abstractmethod
+    def names_like(self, table: Table) -> list[str]:
+        """List the tables in this one's namespace whose names start with its name, work tables included."""
+
+    def may_read(self, table: Table) -> bool:
+        """Tell whether this user may select from an existing table."""
+        return True
+
+
+class WriteEffects(Component, ABC):
+    """Tells what a write to an existing table may do besides changing the rows that it names."""
+
+    @abstractmethod
+    def referring(self, tables: Sequence[Table]) -> list[list[Reference]]:
+        """List, for each table, every foreign key that a change to one of its rows can set off.
+
+        A key with no columns stands for one whose rows cannot be matched: any row of its table may refer.
+        """
+
+    def sees_all_references(self) -> bool:
+        """Tell whether `referring` finds every foreign key, whatever this user's rights."""
+        return True
+
+    @abstractmethod
+    def with_triggers(self, tables: Sequence[Table]) -> list[bool]:
+        """Tell, for each table, whether a trigger or rule may make a write do other than it says."""
+
+    def may_alter_rows(self, table: Table) -> bool:
+        """Tell whether a trigger could change a row before the table's constraints see it."""
+        return True
+
+    def has_heirs(self, table: Table) -> bool:
+        """Tell whether statements on the table also reach the rows of other tables, as with inheritance."""
+        return False
+
+    def partition_columns(self, table: Table) -> list[str]:
+        """List the columns by which an update may move a row to a partition that a foreign key can refer to."""
+        return []
+
+
+class TypeMapping(Component, ABC):
+    """Chooses the types of new columns, and says how a column takes values."""
+
+    @abstractmethod
+    def column_for(self, column: Column) -> Column:
+        """Give another dialect's column a `source_type` of this one's, and the `type` that `describe` would find.
+
+        Raises `DataError` if no type holds its values.
+        """
+
+    def preferred_column(self, column: Column) -> Column | None:
+        """As `column_for`, with a type that serves users better but holds only most values, if there is one."""
+        return None
+
+    @abstractmethod
+    def coercion(self, column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
+        """Say how this column takes the values of the input's column `given`, and which it would change."""
+
+    def work_column(self, name: str, kind: pa.DataType) -> Column:
+        """Return a column for a work table. This is a cache over `column_for`, which no back end overrides."""
+        if (name, kind) not in self._work_columns:
+            self._work_columns[name, kind] = self.column_for(Column(name, kind))
+        return self._work_columns[name, kind]
+
+    @cached_property
+    def _work_columns(self) -> dict[tuple[str, pa.DataType], Column]:
+        return {}
+
+
+def references_to(table: Table, children: Iterable[Table]) -> list[Reference]:
+    """List the foreign keys of these tables that name `table` as their parent."""
+    return [(child, key) for child in children for key in child.foreign_keys if key.parent == table.label]
