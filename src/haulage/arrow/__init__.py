@@ -1,1 +1,3 @@
-"""Whole Arrow columns at a time: as text, as JSON, as hashes and through SQL expressions."""
+"""Operations on whole Arrow columns, which print, parse and hash them and evaluate SQL expressions over
+them.
+"""

@@ -11,7 +11,10 @@ _FLAT_ARRAY = re.compile(rf"\{{(?:(?:{_ITEM})(?:,(?:{_ITEM}))*)?\}}", re.DOTALL)
 
 
 def split_literals(literals: pa.Array) -> pa.Array:
-    """Lists of text. NULL for an array that no list holds: one with several dimensions, or with bounds."""
+    """Returns each literal's items as a list of text.
+
+    An array with several dimensions, or with bounds, gives NULL.
+    """
     return pa.array([_items(literal) for literal in literals.to_pylist()], pa.list_(TEXT))
 
 

@@ -12,25 +12,26 @@ Numbers = npt.NDArray[Any]
 
 
 def combine_chunks(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Returns a column as one array, without a copy if it has one chunk."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def storage_of(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array, with JSON as text and UUIDs as bytes, since most kernels take no extension type."""
+    """Returns one array with JSON as text and UUIDs as bytes, since most kernels take no extension type."""
     array = combine_chunks(column)
     return array.storage if isinstance(array, pa.ExtensionArray) else array
 
 
 def with_type(array: pa.Array, arrow_type: pa.DataType) -> pa.Array:
-    """Undoes `plain`."""
+    """Wraps a storage array in its extension type, if it has one. It undoes `storage_of`."""
     is_extension = isinstance(arrow_type, pa.BaseExtensionType)
     return pa.ExtensionArray.from_storage(arrow_type, array) if is_extension else array
 
 
 def to_numpy(array: pa.Array, dtype: npt.DTypeLike, per_value: int = 1) -> Numbers:
-    """A fixed-width array's values. Those of NULLs are arbitrary."""
+    """Returns a view of a fixed-width array's values. Those of NULLs are arbitrary."""
     if not len(array):
         return np.empty(0, dtype)
     start = array.offset * per_value * np.dtype(dtype).itemsize
@@ -38,7 +39,7 @@ def to_numpy(array: pa.Array, dtype: npt.DTypeLike, per_value: int = 1) -> Numbe
 
 
 def bytes_and_offsets(array: pa.Array) -> tuple[Numbers, Numbers]:
-    """A text or bytes array as its bytes, and the offsets (from 0) at which values begin and end."""
+    """Returns a text or bytes array's data, and the offsets (from 0) at which its values begin and end."""
     if not len(array):
         return np.empty(0, np.uint8), np.zeros(1, np.int32)
     _, offsets_buffer, data = array.buffers()
@@ -47,11 +48,12 @@ def bytes_and_offsets(array: pa.Array) -> tuple[Numbers, Numbers]:
 
 
 def valid_mask(array: pa.Array) -> Numbers:
+    """Marks the values that are not NULL."""
     return array.is_valid().to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
 
 
 def from_numpy(arrow_type: pa.DataType, values: Numbers, valid: Numbers | None = None) -> pa.Array:
-    """A fixed-width array with one value per element, or per row of a 2-D `values`."""
+    """Builds a fixed-width array with one value per element, or per row of a 2-D `values`."""
     data = pa.py_buffer(np.ascontiguousarray(values).reshape(-1))
     return pa.Array.from_buffers(arrow_type, len(values), [bitmap(valid), data])
 
@@ -59,35 +61,39 @@ def from_numpy(arrow_type: pa.DataType, values: Numbers, valid: Numbers | None =
 def from_bytes_and_offsets(
     arrow_type: pa.DataType, data: Any, offsets: Numbers, valid: Numbers | None = None
 ) -> pa.Array:
+    """Builds a text or bytes array over the data. It undoes `bytes_and_offsets`."""
     buffers = [bitmap(valid), pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(arrow_type, len(offsets) - 1, buffers)
 
 
 def index_array(positions: Numbers) -> pa.Array:
-    """For `take`. Unlike `pa.array`, this never imports pandas."""
+    """Wraps positions for `take`. Unlike `pa.array`, this never imports pandas."""
     return from_numpy(pa.from_numpy_dtype(positions.dtype), positions)
 
 
 def boolean_array(mask: Numbers, valid: Numbers | None = None) -> pa.Array:
+    """Converts a numpy mask to an Arrow array."""
     return pa.Array.from_buffers(pa.bool_(), len(mask), [bitmap(valid), bitmap(mask)])
 
 
 def bitmap(valid: Numbers | None) -> pa.Buffer | None:
+    """Packs a mask into Arrow's buffer of one bit per value."""
     return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 def concatenate(*parts: pa.Array | str, separator: str = "") -> pa.Array:
-    """Row by row; NULL if any part is."""
+    """Joins text row by row. A row is NULL if any of its parts is."""
     return pc.binary_join_element_wise(*parts, separator)
 
 
 def bytes_held(array: pa.Array, wanted: bytes) -> bytes:
-    """Those that any value holds: a quick look, to skip escaping that nothing needs."""
+    """Returns those of the wanted bytes that any value holds, so that needless escaping can be skipped."""
     data = bytes_and_offsets(array)[0].tobytes()
     return bytes(byte for byte in wanted if byte in data)
 
 
 def holds_any(array: pa.Array, characters: bytes) -> bool:
+    """Whether any value holds one of these bytes."""
     return bool(bytes_held(array, characters))
 
 
@@ -99,7 +105,7 @@ def is_uniform(column: pa.Array | pa.ChunkedArray) -> bool:
 
 
 def bytes_before(arrays: Iterable[pa.Array], places: Numbers) -> Numbers:
-    """About how many bytes these columns' rows hold before each place. Long values may lie together."""
+    """Estimates how many bytes these columns' rows hold before each place. Long values may lie together."""
     total, bits = np.zeros(len(places), np.int64), 0
     for array in map(storage_of, arrays):
         kind = array.type
@@ -119,6 +125,7 @@ def bytes_before(arrays: Iterable[pa.Array], places: Numbers) -> Numbers:
 
 
 def first_true(mask: pa.Array) -> int | None:
+    """Returns the position of the first true value, or None."""
     position: int = pc.index(mask, True).as_py()
     return None if position < 0 else position
 
@@ -126,7 +133,7 @@ def first_true(mask: pa.Array) -> int | None:
 def regrouped(
     batches: Iterable[pa.RecordBatch | pa.Table], size: int | None, rows: int = 1 << 20
 ) -> Iterator[pa.Table]:
-    """The same rows as tables of about `size` bytes and at most `rows` rows, without copying."""
+    """Yields the same rows as tables of about `size` bytes and at most `rows` rows, without copying."""
     held: list[pa.Table] = []
     filled = 0.0  # the share of one table that `held` takes up
     for batch in batches:
@@ -149,8 +156,10 @@ def regrouped(
 
 
 def slice_batches(batches: Iterable[Any], skipped: int, count: int) -> Iterator[Any]:
-    """Of tables or batches, `count` rows after the first `skipped`. It reads no further."""
-    for batch in batches if count else ():
+    """Yields `count` rows of the tables or batches after the first `skipped`, and reads no further."""
+    if not count:
+        return
+    for batch in batches:
         length = len(batch)
         if skipped < length:
             batch = batch.slice(skipped, count) if skipped or count < length else batch
@@ -163,5 +172,5 @@ def slice_batches(batches: Iterable[Any], skipped: int, count: int) -> Iterator[
 
 
 def empty_table(schema: pa.Schema) -> pa.Table:
-    """`Schema.empty_table` fails on JSON or UUIDs inside a list."""
+    """Returns a table with no rows. `Schema.empty_table` fails on JSON or UUIDs inside a list."""
     return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)

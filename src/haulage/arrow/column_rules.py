@@ -9,6 +9,7 @@ from haulage.schema import Table, type_name
 
 
 def names_by_rule(table: Table, rule: str) -> list[str]:
+    """Returns the visible columns that satisfy the SQL condition. Raises if there is none."""
     columns = table.visible().columns
     described = {
         "name": from_utf8([column.name.encode() for column in columns]),

@@ -31,7 +31,7 @@ _LONGEST_SHOWN = 400
 
 
 def connect(**settings: Any) -> Any:
-    """A DuckDB with the settings that all of Haulage's share. File access is off unless asked for."""
+    """Opens a DuckDB with the settings that all of Haulage's share. File access is off unless asked for."""
     import duckdb  # a tenth of a second and 40 MB, which plain columns never need
 
     shared = {
@@ -52,7 +52,10 @@ def evaluate(
     kinds: PathKinds | None = None,
     use: Use = "text",
 ) -> list[pa.Array]:
-    """One array per expression. A plain column is passed through untouched. See `select` for the rest."""
+    """Returns one array per expression.
+
+    A plain column is passed through untouched; see `select` for the rest.
+    """
     columns = [plain_column(expression, rows.schema.names) for expression in expressions]
     computed = [expression for expression, column in zip(expressions, columns, strict=True) if not column]
     has_code = all(Expr(expression).tokens for expression in computed)  # and not only a comment
@@ -66,23 +69,24 @@ def evaluate(
 def result_types(
     schema: pa.Schema, expressions: Sequence[str], kinds: PathKinds | None = None, use: Use = "text"
 ) -> list[pa.DataType]:
-    """Also finds a bad expression before any row is read."""
+    """Returns each expression's type, and so finds a bad expression before any row is read."""
     return [array.type for array in evaluate(empty_table(schema), expressions, kinds, use)]
 
 
 def keep_matching(rows: pa.RecordBatch, condition: str, kinds: PathKinds | None = None) -> pa.RecordBatch:
+    """Returns the rows for which the condition is true."""
     return rows.filter(evaluate(rows, [f"CAST(({condition}\n) AS BOOLEAN)"], kinds)[0])
 
 
 def select(
     rows: pa.RecordBatch | pa.Table, items: Sequence[str], kinds: PathKinds | None = None, use: Use = "value"
 ) -> pa.Table:
-    """A SELECT list over the rows, which must give one row for each of them.
+    """Evaluates a SELECT list, which must give one row for each of the rows.
 
     `kinds` has what `paths_needing_types` asks for, unless the rows carry that in hidden columns. Computing
     with a path of unknown type is refused. `use` says what becomes of an item that is itself a JSON value.
     """
-    import duckdb
+    import duckdb  # only on use, as in `connect`
 
     names = [name for name in rows.schema.names if not is_kinds_column(name)]
     used = list(dict.fromkeys(name for item in items for name in mentioned(item, names))) or names[:1]
@@ -111,7 +115,7 @@ def select(
 
 
 def paths_needing_types(schema: pa.Schema, expressions: Sequence[str], use: Use) -> list[Address]:
-    """The paths into JSON that the expressions compute with, and whose types the schema does not carry."""
+    """Returns the JSON paths that the expressions compute with, and whose types the schema does not carry."""
     found: list[Address] = []
     for sql in expressions:
         if not plain_column(sql, schema.names):
@@ -135,7 +139,7 @@ class _Evaluator:
         """The SQL with its paths into JSON replaced, and those of them that needed a type."""
         if not may_use_json(sql, schema):
             return sql, []
-        from haulage.arrow.json_sql.queries import JsonPaths
+        from haulage.arrow.json_sql.queries import JsonPaths  # it loads DuckDB
 
         self._paths = self._paths or JsonPaths(self.connection)
         asked = []
@@ -159,7 +163,7 @@ def _evaluator() -> _Evaluator:
 
 
 def may_use_json(sql: str, columns: pa.Schema) -> bool:
-    """A quick test, which spares other SQL the rewriting. A path may also lead into text, or be quoted whole."""
+    """Whether SQL may need its JSON paths rewritten. A path may also lead into text, or be quoted whole."""
     if any("json" in str(kind) for kind in columns.types):
         return True
     for token in Expr(sql).tokens:
@@ -175,7 +179,7 @@ def _with_twins_marked(sql: str, twins: Mapping[str, str]) -> str:
 
 
 def from_duckdb(result: pa.Table, duckdb_types: Sequence[Any]) -> pa.Table:
-    """A DuckDB result in normal types. DuckDB hands over JSON and UUIDs as plain text."""
+    """Converts a DuckDB result to normal types. DuckDB hands over JSON and UUIDs as plain text."""
     arrays = []
     for name, column, duckdb_type in zip(result.schema.names, result.columns, duckdb_types, strict=True):
         array = combine_chunks(column)
@@ -198,7 +202,9 @@ def _with_json(kind: pa.DataType, duckdb_type: Any) -> pa.DataType:
 
 
 def _refuse_whole_table_expressions(items: Sequence[str]) -> None:
-    """A window would see only its own batch, and unnest would move values to other rows."""
+    """Refuses a window, which would see only its own batch, and unnest, which would move values to other
+    rows.
+    """
     for item in items:
         if Expr(item).has_window:
             raise HaulageError(f"{item} looks at other rows; use --query for that")

@@ -38,7 +38,7 @@ _ENDINGS = from_bytes_and_offsets(
 def row_hashes(
     columns: Sequence[pa.Array | pa.ChunkedArray], seed: int = 0, before: Numbers | None = None
 ) -> Numbers:
-    """A uint64 per row. Sums of them, which wrap, compare two bags of rows in any order.
+    """Returns a uint64 per row. Sums of them, which wrap, compare two bags of rows in any order.
 
     `before` are the hashes of columns that come before these.
     """
@@ -51,7 +51,7 @@ def row_hashes(
 
 
 def value_hashes(column: pa.Array | pa.ChunkedArray, seed: int = 0) -> Numbers | np.uint64:
-    """64 bits per value, or one value for a column of NULLs. Not mixed: `row_hashes` does that."""
+    """Returns 64 bits per value, or one value for a column of NULLs. `row_hashes` mixes them."""
     array = storage_of(column)
     if len(array) and not array.null_count:
         return _words(array, seed)

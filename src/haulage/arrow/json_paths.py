@@ -21,7 +21,10 @@ SUBSCRIPT = "\0"
 
 
 def follow(documents: pa.Array, path: Sequence[str], label: str) -> pa.Array:
-    """The JSON text at the path. NULL where there is none, or it is `null`. `label` names it in a message."""
+    """Returns the JSON text at the path, or NULL where there is none or it is `null`.
+
+    `label` names it in a message.
+    """
     if not path:
         return without_nulls(pc.ascii_trim_whitespace(storage_of(documents)))
     try:
@@ -74,6 +77,7 @@ def _subscripted(value: Any, index: int) -> Any:
 
 
 def as_type(json: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Converts JSON text to the type that was chosen for its path."""
     if kind == JSON:
         return with_type(json, JSON)
     return token_text(json) if kind == TEXT else json.cast(kind)

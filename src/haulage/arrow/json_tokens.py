@@ -28,7 +28,7 @@ _ESCAPE = re.compile(rf"\\\\|{_HIGH}{_LOW}|({_HIGH}|{_LOW})")
 
 
 def from_utf8(pieces: Sequence[Any], empty: str | None = "") -> pa.Array:
-    """Text from UTF-8 buffers. With `empty=None`, an empty one is NULL."""
+    """Builds a text array from UTF-8 buffers. With `empty=None`, an empty one is NULL."""
     offsets = np.zeros(len(pieces) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, pieces), np.int64, len(pieces)), out=offsets[1:])
     return from_bytes_and_offsets(
@@ -37,19 +37,19 @@ def from_utf8(pieces: Sequence[Any], empty: str | None = "") -> pa.Array:
 
 
 def from_texts(values: Sequence[str | None]) -> pa.Array:
-    """Unlike `pa.array`, this never imports pandas."""
+    """Builds a text array from Python strings. Unlike `pa.array`, this never imports pandas."""
     text = from_utf8([(value or "").encode(errors="backslashreplace") for value in values])
     return only(text, np.array([value is not None for value in values], bool))
 
 
 def from_slices(data: bytes, starts: Numbers, ends: Numbers) -> pa.Array:
-    """Text from stretches of UTF-8, which are in order and do not overlap."""
+    """Builds a text array from ranges of UTF-8, which are in order and do not overlap."""
     with_gaps = from_bytes_and_offsets(TEXT, data, np.append(np.stack([starts, ends], 1), len(data)))
     return with_gaps.take(index_array(np.arange(len(starts)) * 2))
 
 
 def first_bytes(tokens: pa.Array) -> Numbers:
-    """Each value's first byte, which tells its kind; 0 for NULL."""
+    """Returns each value's first byte, which tells its kind, or 0 for NULL."""
     data, offsets = bytes_and_offsets(tokens)
     if not len(data):
         return np.zeros(len(tokens), np.uint8)
@@ -58,12 +58,15 @@ def first_bytes(tokens: pa.Array) -> Numbers:
 
 
 def without_nulls(tokens: pa.Array) -> pa.Array:
-    """JSON's null as SQL's."""
+    """Turns JSON's null into SQL's NULL."""
     return only(tokens, first_bytes(tokens) != ord("n"))
 
 
 def without_layout(json: pa.Array) -> pa.Array:
-    """A value on one line stays as it is. Indentation and line ends are the file's, not the value's."""
+    """Puts each value on one line, since indentation is the file's.
+
+    One that is on a line already stays as it is.
+    """
     if not holds_any(json, b"\r\n"):
         return json
     spread = as_mask(pc.match_substring_regex(json, r"[\r\n]"))
@@ -72,12 +75,12 @@ def without_layout(json: pa.Array) -> pa.Array:
 
 
 def pointer_steps(pointer: str) -> list[str]:
-    """The keys and positions of a JSON Pointer, whose first slash may be left off."""
+    """Splits a JSON Pointer, whose first slash may be left off, into its keys and positions."""
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.removeprefix("/").split("/")]
 
 
 def token_text(tokens: pa.Array, strings: Numbers | None = None) -> pa.Array:
-    """Strings as what they hold, and all other values as they are. `strings` marks them, if known."""
+    """Unquotes the strings, and leaves all other values as they are. `strings` marks them, if known."""
     strings = first_bytes(tokens) == ord('"') if strings is None else strings
     count = np.count_nonzero(strings)
     if not count:
@@ -92,7 +95,7 @@ def _unquoted(strings: pa.Array) -> pa.Array:
 
 
 def unescaped(insides: pa.Array) -> pa.Array:
-    """What JSON strings hold, given what stands between their quotes."""
+    """Undoes the escapes of JSON strings, given what stands between their quotes."""
     data, offsets = bytes_and_offsets(insides)
     if not len(escapes := np.flatnonzero(data == ord("\\"))):
         return insides
@@ -103,7 +106,7 @@ def unescaped(insides: pa.Array) -> pa.Array:
         )
     if len(data) > _ARROW_JSON_BYTES:
         return from_texts([text and msgspec.json.decode(f'"{text}"') for text in insides.to_pylist()])
-    import pyarrow.json
+    import pyarrow.json  # few jobs need it, and it slows start-up
 
     lines = bytes_and_offsets(concatenate('{"":"', insides, '"}\n').fill_null("{}\n"))[0]
     table = pyarrow.json.read_json(
@@ -115,7 +118,10 @@ def unescaped(insides: pa.Array) -> pa.Array:
 
 
 def without_lone_surrogates(json: pa.Array) -> pa.Array:
-    """With U+FFFD for each half of a UTF-16 pair. PostgreSQL's json holds those, and strict parsers do not."""
+    """Replaces each half of a UTF-16 pair by U+FFFD.
+
+    A database's JSON may hold those, and strict parsers refuse them.
+    """
     suspect = as_mask(pc.match_substring_regex(json, f"{_HIGH}|{_LOW}"))
     if not suspect.any():
         return json

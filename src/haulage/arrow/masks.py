@@ -8,32 +8,33 @@ from haulage.arrow.arrays import Numbers, boolean_array, from_bytes_and_offsets,
 
 
 def as_mask(truths: pa.Array) -> Numbers:
-    """NULL is false."""
+    """Converts a boolean array to a numpy mask, in which NULL is false."""
     bits = np.unpackbits(np.frombuffer(truths.buffers()[1] or b"", np.uint8), bitorder="little")
     mask = bits[truths.offset : truths.offset + len(truths)].view(bool)
     return mask & valid_mask(truths) if truths.null_count else mask
 
 
 def matches(text: pa.Array, pattern: str) -> Numbers:
-    """Which values the pattern covers from end to end."""
+    """Marks the values that the pattern covers from end to end."""
     return as_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
 def marks(mask: Numbers, mark: str) -> pa.Array:
-    """`mark` wherever the mask is true, and otherwise the empty string."""
+    """Returns `mark` wherever the mask is true, and otherwise the empty string."""
     offsets = np.concatenate([[0], np.cumsum(mask)]) * len(mark.encode())
     return from_bytes_and_offsets(pa.string(), mark.encode() * np.count_nonzero(mask), offsets)
 
 
 def picked(array: pa.Array, mask: Numbers) -> pa.Array:
+    """Returns the values that the mask marks, as a shorter array."""
     return array if mask.all() else array.filter(boolean_array(mask))
 
 
 def only(array: pa.Array, mask: Numbers) -> pa.Array:
-    """NULL wherever the mask is false."""
+    """Returns the array with NULL wherever the mask is false."""
     return array if mask.all() else array.take(from_numpy(pa.int64(), np.arange(len(array)), mask))
 
 
 def replaced(array: pa.Array, mask: Numbers, values: pa.Array) -> pa.Array:
-    """With `values`, in order, wherever the mask is true."""
+    """Returns the array with `values`, in order, wherever the mask is true."""
     return pc.replace_with_mask(array, boolean_array(mask), values)

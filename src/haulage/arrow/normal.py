@@ -1,5 +1,6 @@
 """Brings Arrow data from elsewhere into the types that Haulage works with, without changing a value."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -12,12 +13,14 @@ from haulage.schema import JSON, SCALAR_TYPES, TEXT, TIME, UUID, Column, decimal
 
 
 def columns_of(schema: pa.Schema) -> tuple[Column, ...]:
-    for name in {name for name in schema.names if schema.names.count(name) > 1}:
-        raise DataError(f"two columns are named {name!r}; give each its own name with AS")
+    """Describes an Arrow schema's fields as columns of normal types. Refuses a repeated name."""
+    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise DataError(f"two columns are named {repeated[0]!r}; give each its own name with AS")
     return tuple(Column(field.name, normal_type(field.type, field.name), str(field.type)) for field in schema)
 
 
 def normal_type(kind: pa.DataType, column: str) -> pa.DataType:
+    """Returns the type of Haulage's own that holds every value of this one. `column` is for messages."""
     is_a = pa.types
     if isinstance(kind, pa.BaseExtensionType):
         if kind.extension_name == "pandas.period":  # its storage is a count that means nothing alone
@@ -57,7 +60,7 @@ def normal_type(kind: pa.DataType, column: str) -> pa.DataType:
 
 
 def widest(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
-    """The type to which Arrow promotes them all, if there is one."""
+    """Returns the type to which Arrow promotes them all, if there is one."""
     try:
         return pa.unify_schemas([pa.schema({"": k}) for k in kinds], promote_options="permissive").types[0]
     except pa.ArrowException:
@@ -65,7 +68,7 @@ def widest(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """The batch's columns of those names, in those normal types."""
+    """Returns the batch's columns of the schema's names, converted to its normal types."""
     arrays = []
     for field in schema:
         try:
@@ -76,6 +79,7 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def normal_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Converts an array to a normal type."""
     if array.type == kind:
         return array
     if pa.types.is_run_end_encoded(array.type):

@@ -39,7 +39,10 @@ _REFUSALS = (ValueError, RecursionError, msgspec.DecodeError)  # ArrowInvalid is
 
 
 class Unparsable(ValueError):
-    """`position` is the first value that does not fit. `reason` follows the value in a sentence."""
+    """A value does not fit its type.
+
+    `position` is the first such, and `reason` follows the value in a sentence.
+    """
 
     def __init__(self, position: int, reason: str) -> None:
         super().__init__(position, reason)
@@ -48,7 +51,7 @@ class Unparsable(ValueError):
 
 
 def parse(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raises `Unparsable` rather than round, cut or guess."""
+    """Parses text as a type. Raises `Unparsable` rather than round, cut or guess."""
     values, bad = parse_each(text, kind)
     if bad.any():
         position = int(bad.argmax())
@@ -57,7 +60,7 @@ def parse(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def parse_each(text: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Numbers]:
-    """The values, with NULL for each one that does not fit, and a mask of those."""
+    """Returns the parsed values, with NULL for each one that does not fit, and a mask of those."""
     text = storage_of(text)
     if kind == TEXT or text.null_count == len(text):
         return (text if kind == TEXT else pa.nulls(len(text), kind)), np.zeros(len(text), bool)
@@ -71,12 +74,12 @@ def parse_each(text: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Numbers]:
 
 
 def parse_json(tokens: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The inverse of `to_json`: each value is valid JSON, with no space around it."""
+    """Undoes `to_json`. Each value must be valid JSON, with no space around it."""
     return with_type(tokens, JSON) if kind == JSON else parse(token_text(without_nulls(tokens)), kind)
 
 
 def why_unparsable(value: str, kind: pa.DataType) -> str:
-    """What to say of a value that `parse_each` marked: "'abc' " + this."""
+    """Explains why `parse_each` marked a value, in words that follow the value in a sentence."""
     one = from_utf8([value.strip().encode()])
     if is_number(kind) and matches(one, _NUMBER)[0]:
         return f"would be rounded or cut as {type_name(kind)}"
@@ -88,19 +91,21 @@ def why_unparsable(value: str, kind: pa.DataType) -> str:
         if kind.unit == "us" and not parse_each(one, pa.timestamp("ns", kind.tz))[1][0]:
             return "would be cut to microseconds"
     hint = ""
-    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        hint = " (for files, see --date-format)" * bool(matches(one, r".*\d[/. ].*\d.*|\d\d?-.*")[0])
-    elif is_number(kind):
-        hint = " (for files, see --decimal-mark)" * bool(matches(one, r"\x{2212}.*|-?[\d.]+[, '][\d.,]+")[0])
+    has_date = pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+    if has_date and matches(one, r".*\d[/. ].*\d.*|\d\d?-.*")[0]:
+        hint = " (for files, see --date-format)"
+    elif is_number(kind) and matches(one, r"\x{2212}.*|-?[\d.]+[, '][\d.,]+")[0]:
+        hint = " (for files, see --decimal-mark)"
     return f"is not a valid {type_name(kind)}{hint}"
 
 
 def is_number(kind: pa.DataType) -> bool:
+    """Whether the type is an integer, a float or a decimal."""
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def _strict(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raises for what Arrow's own cast would let through changed: hex, overflow, lost digits."""
+    """Parses a whole array, and raises for what Arrow's own cast would change, such as hex or lost digits."""
     if kind == JSON:
         _check_json(text)
         return with_type(text, JSON)
@@ -132,7 +137,7 @@ def _lenient(text: pa.Array, kind: pa.DataType) -> pa.Array:
         known = true | matches(text, f"(?i:{_FALSE})")
         return boolean_array(true, known)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        return _moments(text, kind)
+        return _dates_and_timestamps(text, kind)
     if pa.types.is_floating(kind):
         text = only(text, matches(text, f"{_NUMBER}|[+-]?(?i:nan|inf|infinity)"))
     elif is_number(kind):
@@ -188,7 +193,10 @@ def _plain_numbers(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _floats(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """A float holds a number if it spells it again, in the fewest digits or in as many as were given."""
+    """Parses floats.
+
+    One fits if it prints as the same number, in the fewest digits or in as many as were given.
+    """
     if holds_any(text, b"("):  # C's nan(...)
         raise ValueError
     values = text.cast(kind)
@@ -206,11 +214,11 @@ def _floats(text: pa.Array, kind: pa.DataType) -> pa.Array:
     differing = np.flatnonzero(as_mask(pc.not_equal(given, shortest)))
     columns = (array.take(index_array(differing)).to_pylist() for array in (given, shortest, read))
     keep = np.ones(len(text), bool)
-    keep[places[differing]] = list(map(_spells, *columns))
+    keep[places[differing]] = list(map(_prints_as, *columns))
     return only(values, keep)
 
 
-def _spells(given: str, shortest: str, value: float) -> bool:
+def _prints_as(given: str, shortest: str, value: float) -> bool:
     try:
         number = Decimal(given)
     except ArithmeticError:
@@ -224,7 +232,7 @@ def _without_spare_zeros(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"(\.\d{6}\d*?)0+(\D|$)", r"\1\2")
 
 
-def _moments(text: pa.Array, kind: pa.DataType) -> pa.Array:
+def _dates_and_timestamps(text: pa.Array, kind: pa.DataType) -> pa.Array:
     for pattern, replacement in (
         (r"(\d)t(\d)", r"\1T\2"),
         (r"(:\d\d),(\d)", r"\1.\2"),

@@ -1,4 +1,4 @@
-"""Spells any column as text or as JSON, so that it reads back exactly."""
+"""Prints any column as text or as JSON, so that it reads back exactly."""
 
 import binascii
 from itertools import pairwise
@@ -28,7 +28,9 @@ _NON_FINITE = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinit
 
 
 def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """ISO 8601 times (zoned ones in UTC, with Z), `\\x` and hex for bytes, JSON for nested values."""
+    """Prints values, with times in ISO 8601 (zoned ones in UTC), bytes as `\\x` and hex, and nested values
+    as JSON.
+    """
     array = combine_chunks(column)
     kind = array.type
     if array.null_count == len(array):
@@ -53,7 +55,7 @@ def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def to_json(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Each value as strict JSON on one line. NULL stays NULL."""
+    """Prints each value as strict JSON on one line. NULL stays NULL."""
     array = combine_chunks(column)
     kind = array.type
     if kind == JSON:
@@ -85,13 +87,16 @@ def _is_json_string(kind: pa.DataType) -> bool:
 
 
 def list_offsets(lists: pa.Array) -> pa.Array:
-    """Where each list begins among the flattened items."""
+    """Returns where each list begins among the flattened items."""
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     return index_array(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32))
 
 
 def json_objects(names: list[str], columns: list[pa.Array], length: int, end: str = "") -> pa.Array:
-    """One object per row. A JSON column's SQL NULL leaves its key out, which keeps it apart from `null`."""
+    """Prints one object per row.
+
+    A JSON column's SQL NULL leaves its key out, which keeps it apart from `null`.
+    """
     parts: list[pa.Array | str] = []
     text = "{"  # what stands between the last array in `parts` and the next
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
@@ -115,7 +120,7 @@ def json_objects(names: list[str], columns: list[pa.Array], length: int, end: st
 
 
 def json_escaped(text: pa.Array) -> pa.Array:
-    """What goes between a JSON string's quotes."""
+    """Escapes text to go between a JSON string's quotes."""
     data = bytes_and_offsets(text)[0]
     controls = np.unique(data[data < 0x20]).tolist() if data.min(initial=0x20) < 0x20 else []
     for character in map(chr, [*bytes_held(text, b'\\"'), *controls]):
@@ -124,13 +129,14 @@ def json_escaped(text: pa.Array) -> pa.Array:
 
 
 def one_line(json: pa.Array) -> pa.Array:
-    """In valid JSON a line break can only be layout, as can space around the whole."""
+    """Turns line breaks into spaces and trims each value. In valid JSON they can only be layout."""
     if holds_any(json, b"\r\n"):
         json = pc.replace_substring_regex(json, r"[\r\n]", " ")
     return pc.ascii_trim(json, " \t")
 
 
 def to_hex(array: pa.Array) -> pa.Array:
+    """Prints bytes as hexadecimal digits."""
     data, offsets = bytes_and_offsets(array)
     return from_bytes_and_offsets(TEXT, binascii.hexlify(data.data), offsets * 2, valid_mask(array))
 
@@ -147,7 +153,7 @@ def _uuid_text(array: pa.Array) -> pa.Array:
 
 
 def _require_spellable(array: pa.Array) -> None:
-    """Arrow would write a placeholder, or a year that nothing reads back."""
+    """Refuses a time for which Arrow would print a placeholder, or a year that nothing reads back."""
     kind = array.type
     per_day = 1 if pa.types.is_date(kind) else 86400 * {"us": 10**6, "ns": 10**9}[kind.unit]
     first, end = (0, 1) if pa.types.is_time(kind) else (FIRST_DAY, END_DAY)

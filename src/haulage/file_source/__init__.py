@@ -1,4 +1,8 @@
-"""Plain files as a source. A new format is a module here and a line in `readers.READERS`."""
+"""Plain files as a source of tables.
+
+`finding/` lists the files and groups them into tables. `table` infers a table's columns and plans its scan,
+and `parts` runs that in workers, with the readers of `haulage.formats`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,8 +45,8 @@ class UnusedOptions(UsageError):
 
 
 def open_files(read: Read, scratch: Path, run: RunTasks) -> Source:
-    """`scratch` is a private local folder."""
-    from haulage.file_source.finding.listing import Listing
+    """Opens the files that `read` names as a source. `scratch` is a private local folder."""
+    from haulage.file_source.finding.listing import Listing  # only a job that reads files loads it
 
     return open_listed(Listing(read, scratch), run)
 
@@ -53,7 +57,7 @@ def open_listed(listing: "Listing", run: RunTasks, exported: Sequence[ExportedFi
 
     source = FileSource(listing, run, exported)
     if listing.read.query:
-        from haulage.file_source.query import query_over
+        from haulage.file_source.query import query_over  # it loads DuckDB
 
         return query_over(source, listing.read, listing.scratch)
     return source

@@ -28,6 +28,8 @@ def open_exported(found: ListedFile, options: FileInput) -> FileReader | None:
 
 
 class ExportedFileReader(FileReader):
+    """Presents a format's typed reader as a reader of plain files."""
+
     has_schema = True
     line_word = "row"
 

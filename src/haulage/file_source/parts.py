@@ -1,4 +1,4 @@
-"""The work on files that is done by workers: taking a census of their values, and reading their rows."""
+"""The work on files that workers do, which is to infer their columns' types and to read their rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +31,7 @@ class SchemaSample:
     repeated: Repeated = frozenset()
 
     def add_rows(self, rows: SourcedBlock) -> None:
+        """Adds what a block's values show."""
         reader = rows.splits[0].reader
         for name, cells in rows.block.columns.items():
             self.columns[name] = observe(cells, self.columns.get(name, TypeStats()), reader.options)
@@ -40,6 +41,7 @@ class SchemaSample:
             raise DataError(f"{rows.place(0)}: by here the records have over {MAX_KEYS:,} keys")
 
     def add(self, other: "SchemaSample") -> None:
+        """Merges in the sample of other rows."""
         for name, stats in other.columns.items():
             self.columns[name] = self.columns.get(name, TypeStats()) | stats
         self.rows += other.rows
@@ -47,6 +49,7 @@ class SchemaSample:
 
 
 def sample_schema(splits: Sequence[FileSplit], known: Mapping[str, TypeStats]) -> SchemaSample:
+    """Reads these splits to infer their columns, starting from what is `known`."""
     sample = SchemaSample(dict(known))
     for columns, _ in groupby(split.reader.columns() for split in splits if split.reader.has_schema):
         stated = {c.name: [] if c.source_type == "null" else [c.type] for c in columns}
@@ -59,26 +62,33 @@ def sample_schema(splits: Sequence[FileSplit], known: Mapping[str, TypeStats]) -
 
 
 def column_names(splits: Sequence[FileSplit]) -> list[set[str]]:
-    """The columns of each file, with those that its path gives."""
+    """Returns the columns of each file, with those that its path gives."""
     return [split.reader.column_names() | set(split.values) for split in splits]
 
 
 def column_of(name: str, stats: TypeStats, options: FileInput) -> Column:
+    """Returns the column whose type follows from the statistics."""
     kind = stats.type(options)
     return Column(name, kind, type_name(kind), inferred=not stats.stated)
 
 
 def is_as_inferred(column: Column) -> bool:
-    """False once a caller has chosen the type, which then stands whatever the values are."""
+    """Whether a column still has its inferred type.
+
+    One that a caller chose stands whatever the values are.
+    """
     return column.inferred and column.form == "native" and column.source_type == type_name(column.type)
 
 
 def text_cells(values: Sequence[str | None]) -> Cells:
+    """Wraps strings, such as a path's values, as cells with no type yet."""
     return Cells(from_texts(values))
 
 
 @dataclass(frozen=True)
 class FilePart:
+    """One task's share of a scan. It checks the inferred types as it reads, unless they are final."""
+
     splits: Sequence[FileSplit]
     table: Table
     sample: SchemaSample

@@ -56,6 +56,8 @@ class _DuckDbInput:
 
 @dataclass(frozen=True)
 class _SpooledPart:
+    """Reads one file of a query's result."""
+
     path: Path
     table: Table
 
@@ -67,11 +69,13 @@ class _SpooledPart:
 
 
 def query_over(source: Source, read: Read, scratch: Path) -> Source:
-    """`read.query` over the tables of a source that has no SQL of its own, and whose types are final."""
+    """Returns `read.query` as a source, over one that has no SQL of its own and whose types are final."""
     return _Query(source, read, scratch)
 
 
 class _Query:
+    """A source whose one table is the result of a query over another source's tables."""
+
     filters = False
 
     def __init__(self, source: Source, read: Read, scratch: Path) -> None:

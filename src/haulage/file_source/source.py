@@ -36,6 +36,8 @@ _FILES_IN_A_TASK = 200
 
 
 class FileSource:
+    """The source whose tables are made of plain files."""
+
     filters = False
 
     def __init__(self, listing: Listing, run: RunTasks, exported: Sequence[ExportedFiles] = ()) -> None:
@@ -51,6 +53,7 @@ class FileSource:
 
     @cached_property
     def members(self) -> list[TableFile]:
+        """The files and sheets that may be tables, each with its reader."""
         members, omissions = table_files_of(self.listing, self.read, self.options)
         self.omissions += omissions
         if not members:
@@ -85,6 +88,7 @@ class FileSource:
 
     @cached_property
     def groups(self) -> dict[str, list[TableFile]]:
+        """The files of each table, by its name, whether or not it is chosen."""
         return group(self.members, self.read, as_one=self.read.one_table or bool(self.listing.types))
 
     @cached_property
@@ -116,7 +120,10 @@ class FileSource:
         return tables
 
     def _accounted(self, chosen: dict[str, str]) -> dict[str, list[TableFile]]:
-        """The files to read for each chosen label. Every other file becomes an omission, and is judged."""
+        """Returns the files to read for each chosen label.
+
+        Every other file becomes an omission, and is judged.
+        """
         read = self.read
         kept: dict[str, list[TableFile]] = {}
         for label, name in chosen.items():
@@ -150,7 +157,10 @@ class FileSource:
         return kept
 
     def _is_excluded_sheet(self, member: TableFile) -> bool:
-        """Records it if so. Sheets are grouped first, so that those that remain keep their tables' names."""
+        """Whether a sheet is excluded, which it also records.
+
+        Sheets are grouped first, so that the rest keep their tables' names.
+        """
         sheet = member.reader.sheet
         if sheet is None or self.read.sheet or (len(self.members) == 1 and not self.omissions):
             return False
@@ -165,7 +175,7 @@ class FileSource:
         return "name it as the table's other files are named"
 
     def _placed(self, name: str) -> tuple[str | None, str]:
-        """A name that --table gives may have a schema. One that a file or sheet gives has none."""
+        """Returns a table's schema and name. Only a name that --table gives may have a schema."""
         first = self.groups[name][0]
         is_own = name in (first.stem, first.reader.sheet) or len(self.groups) > 1
         return split_label(name) if self.read.tables == (name,) and not is_own else (None, name)
@@ -188,7 +198,7 @@ class FileSource:
     def _pruned(
         self, members: list[TableFile], paths: pa.Table, where: str | None, query: str | None
     ) -> list[TableFile]:
-        """Without the files that their paths rule out. Where a file has the column too, its values decide."""
+        """Drops the files that their paths rule out. If any file has the column too, it rules nothing out."""
         # Imported here, since it loads sqlglot and DuckDB.
         from haulage.file_source.finding.pruning import held_by_files, may_match
 

@@ -22,7 +22,7 @@ _FEW_FILES = 8
 
 @dataclass(frozen=True)
 class FileSplit:
-    """A file, or a span of one."""
+    """A file, or the part of one that a worker reads."""
 
     reader: FileReader
     values: Mapping[str, str | None]  # from its path
@@ -31,15 +31,19 @@ class FileSplit:
 
 @dataclass(frozen=True)
 class SourcedBlock:
+    """A block of records, with the split that each came from."""
+
     block: RecordBlock
     splits: Sequence[FileSplit]
-    owners: Numbers  # for each row, which of the pieces it came from
+    owners: Numbers  # for each row, which of the splits it came from
 
     def place(self, row: int) -> str:
+        """Names a row's file and line for a message."""
         return self.splits[int(self.owners[row])].reader.place(self.block.lines[row])
 
 
 def read_splits(splits: Sequence[FileSplit], needs: WantedColumns) -> Iterator[SourcedBlock]:
+    """Yields the records of these splits in order, with those of small files joined."""
     for (_, are_small), run in groupby(splits, lambda split: (split.reader.name, _is_small(split))):
         for some, texts in _texts(run) if are_small else [(list(run), [])]:
             yield from _as_one_text(some, texts, needs) if texts else _block_by_block(some, needs)
@@ -72,7 +76,10 @@ def _texts(run: Iterable[FileSplit]) -> Iterator[tuple[list[FileSplit], list[byt
 
 
 def _as_one_text(splits: list[FileSplit], texts: list[bytes], needs: WantedColumns) -> Iterator[SourcedBlock]:
-    """A file that is odd or faulty ends up alone, where it gets its own checks and messages."""
+    """Reads small files at once.
+
+    An odd or faulty one ends up alone, where it gets its own checks and messages.
+    """
     joined = None
     if len(splits) > 1:
         with suppress(DataError):

@@ -33,6 +33,8 @@ _PACKED_RATIO = 5  # roughly, for sharing work out
 
 
 class FileTable:
+    """Infers one table's columns from its files, and divides them among tasks."""
+
     def __init__(
         self,
         namespace: str | None,
@@ -49,7 +51,7 @@ class FileTable:
         self.path_columns = () if self.is_raw else path_columns
         self.given: dict[str, pa.DataType] = {}  # by --type
         self.sample = SchemaSample()
-        self.is_fully_inferred = self.is_raw  # the census covers the whole input
+        self.is_fully_inferred = self.is_raw  # the sample covers the whole input
         self._estimate: int | None = None
         self._scans = 0
         self._advised: set[str] = set()
@@ -61,7 +63,7 @@ class FileTable:
             self._check_headers()
 
     def _sample_start(self) -> None:
-        """Take a census of the start of the input, which may be all of it."""
+        """Infers the columns from the start of the input, which may be all of it."""
         size = 0
         splits = [FileSplit(member.reader, {}) for member in self.members[:_LOOK_FILES]]
         for rows in read_splits(splits, WantedColumns(raw=True)):
@@ -100,7 +102,7 @@ class FileTable:
             refuse_headerless(self.members)
 
     def _advise(self, table: Table) -> None:
-        """Once, and only about columns whose type nobody chose."""
+        """Logs a hint, once, for each inferred text column that an option would give a better type."""
         for column in filter(is_as_inferred, table.columns):
             lone = (
                 column.type == JSON
@@ -118,6 +120,7 @@ class FileTable:
                 )
 
     def table(self) -> Table:
+        """Returns the table as far as it is known, with the hidden columns that say where a row came from."""
         columns = {
             name: column_of(name, stats, self.options)
             for name, stats in self.sample.columns.items()
@@ -142,7 +145,7 @@ class FileTable:
         return {column.name for table in tables for column in table.columns if column.partial}
 
     def absent_columns(self) -> dict[tuple[str, str | None], set[str]]:
-        """By file and sheet, the columns that other files of the table have and this one lacks."""
+        """Returns, by file and sheet, the columns that other files of the table have and this one lacks."""
         if len(self.members) == 1 or self.is_raw:
             return {}
         tasks = self._task_splits(cut_files=False)
@@ -152,7 +155,10 @@ class FileTable:
         return {place: every - names for place, names in present.items() if names != every}
 
     def scan(self, table: Table, limit: int | None) -> Scan:
-        """The first scan trusts the start of the input. Another means that a value did not fit."""
+        """Plans a scan.
+
+        The first trusts the start of the input; another means that a value did not fit, so all is read.
+        """
         new: set[str] = set()
         if self._scans and not self.is_fully_inferred and table.visible().columns:
             before = set(self.sample.columns)
@@ -173,7 +179,7 @@ class FileTable:
         return self._task_splits(cut_files=True)
 
     def _task_splits(self, cut_files: bool) -> list[list[FileSplit]]:
-        """Large files in several shares, and small ones several to a share."""
+        """Groups the input into tasks, with a large file in several and several small files in one."""
         tasks: list[list[FileSplit]] = []
         room = 0
         for member in self.members:

@@ -35,11 +35,13 @@ Operand = TypedNode | Node
 
 
 class Forms:
+    """Builds the SQL nodes that give a JSON value the form that its use needs."""
+
     def __init__(self, parser: Parser, scope: NameScope) -> None:
         self._sql, self._scope = parser.expression, scope
 
     def used(self, operand: Operand, use: Use) -> Node:
-        """The operand as that use needs it. What is not JSON needs no change."""
+        """Returns the operand as that use needs it. What is not JSON needs no change."""
         if not isinstance(operand, TypedNode):
             return operand
         if not operand.is_json:
@@ -56,7 +58,7 @@ class Forms:
         return self._typed(operand, self.json_text(operand), use)
 
     def json_text(self, operand: Operand) -> Node:
-        """Any operand as the text of JSON, with NULL for null."""
+        """Returns any operand as the text of JSON, with NULL for null."""
         if not (isinstance(operand, TypedNode) and operand.is_json):
             node = self.used(operand, "value")
             token = constant_json(node)
@@ -66,10 +68,14 @@ class Forms:
         return self._followed(operand)
 
     def sort_keys(self, value: TypedNode) -> list[Node]:
+        """Returns the ORDER BY terms for a value of mixed kinds."""
         return [self._sql(key.format("a"), a=self.json_text(value)) for key in SORT_KEYS]
 
     def comparison(self, left: Operand, operator: str, right: Operand) -> Node:
-        """Where either is JSON, each pair of values decides how it is compared, whatever other rows hold."""
+        """Builds a comparison.
+
+        Where either side is JSON, each pair of values decides how, whatever other rows hold.
+        """
         if not is_json(left) and is_json(right):
             left, operator, right = right, _FLIPPED.get(operator, operator), left
         other = self.used(right, "json")
@@ -90,7 +96,7 @@ class Forms:
         return self._sql(test, a=self.json_text(left), b=other, c=self.json_text(right))
 
     def membership(self, needle: Operand, members: Sequence[Operand]) -> Node:
-        """`needle IN (members)`. The constants among them are looked up at once."""
+        """Builds `needle IN (members)`. The constants among them are looked up at once."""
         constants, tests = [], []
         for member in members:
             token = None if isinstance(member, TypedNode) else constant_json(member)
@@ -136,6 +142,7 @@ class Forms:
 
 
 def is_json(operand: Operand) -> bool:
+    """Whether the operand is known to be JSON."""
     return isinstance(operand, TypedNode) and operand.is_json
 
 
@@ -147,7 +154,7 @@ def _is_join(left: Operand, right: Operand) -> bool:
 
 
 def constant_json(node: Node) -> str | None:
-    """A constant as JSON. A string that is itself a JSON object, array or string stands for that."""
+    """Returns a constant as JSON. A string that is itself a JSON object, array or string stands for that."""
     match constant(node):
         case "STRING", text:
             return (

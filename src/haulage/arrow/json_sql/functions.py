@@ -64,7 +64,7 @@ class Functions:
             connection.create_function(
                 f"haulage{function.__name__}",
                 self._noting_failure(function),
-                ["VARCHAR"] * count,
+                ["VARCHAR" for _ in range(count)],
                 result,
                 type="arrow",
                 null_handling="special",

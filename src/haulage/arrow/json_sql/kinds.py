@@ -26,7 +26,7 @@ _COLUMN_PREFIX = "#kinds "
 
 @dataclass(frozen=True)
 class Address:
-    """A column, then fields of its structs, then keys or indexes in its JSON."""
+    """Locates a JSON path by a column, then fields of its structs, then keys or indexes in its JSON."""
 
     column: str
     fields: tuple[str, ...] = ()
@@ -34,6 +34,7 @@ class Address:
 
     @property
     def label(self) -> str:
+        """The path as a user would write it."""
         steps = []
         for name in (self.column, *self.fields, *self.keys):
             if name.startswith(SUBSCRIPT):
@@ -45,7 +46,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Kinds:
-    """What some JSON values are. NULL counts for nothing."""
+    """A summary of some JSON values, from which their type follows. NULL counts for nothing."""
 
     names: frozenset[str] = frozenset()  # of: number, text, bool, nested
     # The rest describes the numbers, with the strings that spell one.
@@ -95,10 +96,12 @@ class Kinds:
         )
 
     def encoded(self) -> str:
+        """Serializes it, to travel in SQL or in a column's type."""
         return msgspec.json.encode(self, order="deterministic").decode()
 
     @classmethod
     def decoded(cls, text: str) -> Self:
+        """Undoes `encoded`."""
         return msgspec.json.decode(text, type=cls)
 
 
@@ -106,6 +109,7 @@ PathKinds = Mapping[Address, Kinds]
 
 
 def kinds_of(values: Scalars) -> Kinds:
+    """Summarizes these values."""
     masks = {
         "number": values.is_number,
         "text": values.is_text,
@@ -150,7 +154,7 @@ def _kinds_of_numbers(texts: list[str]) -> Kinds:
 
 
 def narrowest_type(json: pa.Array, so_far: pa.DataType | None) -> pa.DataType | None:
-    """For a path that is a column: the plainest type of these values, and of those that `so_far` held.
+    """Returns the plainest type of these values and of those that `so_far` held, for a path that is a column.
 
     None while all are NULL. Numbers that only a decimal holds stay JSON, which keeps their spelling.
     """
@@ -164,6 +168,7 @@ def narrowest_type(json: pa.Array, so_far: pa.DataType | None) -> pa.DataType | 
 
 
 def kinds_at(rows: pa.RecordBatch, address: Address) -> Kinds:
+    """Summarizes the rows' values at a path."""
     array = rows.column(address.column)
     for name in address.fields:
         array = pc.struct_field(array, [array.type.get_field_index(name)])
@@ -173,17 +178,18 @@ def kinds_at(rows: pa.RecordBatch, address: Address) -> Kinds:
 
 
 def kinds_column(address: Address, kinds: Kinds) -> Column:
-    """A hidden column of NULLs, whose name and type take a path's kinds to wherever the rows go."""
+    """Builds a hidden column of NULLs, whose name and type take a path's kinds to wherever the rows go."""
     name = _COLUMN_PREFIX + msgspec.json.encode(address).decode()
     return Column(name, pa.struct({kinds.encoded(): pa.bool_()}), hidden=True)
 
 
 def is_kinds_column(name: str) -> bool:
+    """Whether `kinds_column` made the column of this name."""
     return name.startswith(_COLUMN_PREFIX)
 
 
 def kinds_in(columns: Iterable[Column | pa.Field]) -> PathKinds:
-    """What any of these columns that `kinds_column` made say."""
+    """Reads the kinds back from any of these columns that `kinds_column` made."""
     found = {}
     for column in columns:
         if is_kinds_column(column.name):

@@ -34,7 +34,10 @@ class JsonPaths:
         self._parser, self._signatures = Parser(connection), Signatures(connection)
 
     def in_query(self, sql: str) -> str:
-        """A query over the connection's tables. A path that needs a type is read first, to find it."""
+        """Rewrites a query over the connection's tables.
+
+        A path that needs a type is read first, to find it.
+        """
         try:
             tree = self._parser.parse(sql)
             changed = tree and self._query(tree, NameScope(), "value")
@@ -45,7 +48,10 @@ class JsonPaths:
     def in_item(
         self, sql: str, schema: pa.Schema, read_kinds: Callable[[Address], Kinds | None], use: Use
     ) -> str:
-        """A select item over rows of that schema. `use` applies if the whole item is a JSON value."""
+        """Rewrites a select item over rows of that schema.
+
+        `use` applies if the whole item is a JSON value.
+        """
         try:
             if not (tree := self._parser.parse(f"SELECT {sql}")) or tree["type"] != "SELECT_NODE":
                 return sql
@@ -62,7 +68,7 @@ class JsonPaths:
         return Rewriter(self._parser, self._signatures, scope, self._query)
 
     def _query(self, node: Node, outer: NameScope, use: Use) -> Node:
-        """`use` is that of its select items."""
+        """Rewrites any kind of query. `use` is that of its select items."""
         ctes: list[Node] = []
         for cte in node["cte_map"]["map"]:
             body = self._query(cte["value"]["query_node"], _with_ctes(outer, ctes), "value")

@@ -44,10 +44,11 @@ class Rewriter:
         self._sql = parser.expression
 
     def rewritten(self, node: Node, use: Use = "typed") -> Node:
+        """Rewrites an expression for the given use, keeping its alias."""
         return self.forms.used(self.operand(node), use) | {"alias": node.get("alias", "")}
 
     def orders(self, orders: Sequence[Node], operand: Callable[[Node], Operand] | None = None) -> list[Node]:
-        """The terms of an ORDER BY. A path with no one type takes several."""
+        """Rewrites the terms of an ORDER BY. A path with no one type takes several."""
         terms = []
         for order in orders:
             value = (operand or self.operand)(order["expression"])
@@ -59,7 +60,7 @@ class Rewriter:
         return terms
 
     def operand(self, node: Node) -> Operand:
-        """The node with its inside rewritten. If it is JSON, its own form is left to whatever uses it."""
+        """Rewrites the inside of a node. If it is JSON, its own form is left to whatever uses it."""
         match node["class"], node["type"]:
             case "COLUMN_REF", _:
                 return self._reference(node)

@@ -67,16 +67,21 @@ class Scalars:
         return mask
 
     def decimals(self, mask: Numbers) -> list[Decimal]:
+        """Returns the marked values as exact numbers."""
         texts = picked(self.text, mask).to_pylist()
         return [decimal_of({"true": "1", "false": "0"}.get(text, text)) for text in texts]
 
 
 def decimal_of(text: str) -> Decimal:
+    """Parses a number of any size without rounding."""
     return _EXACT.create_decimal(text)
 
 
 def compare(left: Scalars, right: Scalars) -> Numbers:
-    """For each pair -1, 0, 1 or UNORDERED. Beside a number, a string counts as the number that it spells."""
+    """Returns -1, 0, 1 or UNORDERED for each pair.
+
+    Beside a number, a string counts as the number that it holds.
+    """
     result = np.full(len(left.json), UNORDERED, np.int8)
     as_numbers = np.zeros(len(result), bool)
     for one, other in ((left, right), (right, left)):
@@ -119,7 +124,7 @@ def is_among(values: Scalars, members: Scalars) -> Numbers:
 
 
 def canonical(values: Scalars) -> pa.Array:
-    """One spelling for each value, so that 1 and 1.0 fall in one group."""
+    """Prints equal values alike, so that 1 and 1.0 fall in one group."""
     encoded = values.json.dictionary_encode()
     return from_texts([_canonical(text) for text in encoded.dictionary.to_pylist()]).take(encoded.indices)
 
@@ -136,7 +141,7 @@ def _canonical(json: str) -> str:
 
 
 def tie_breakers(values: Scalars) -> pa.Array:
-    """Text that orders the numbers that have the same double. NULL for other values."""
+    """Returns text that orders the numbers that have the same double, and NULL for other values."""
     keys = only(from_texts(["1"]).take(index_array(np.zeros(len(values.json), np.int32))), values.is_number)
     is_close = values.is_number & values.may_be_rounded
     if not is_close.any():

@@ -26,7 +26,7 @@ class FromItem:
 
 @dataclass(frozen=True)
 class TypedNode:
-    """An expression whose shape is known. With `keys`, it is a path into the JSON of `root`."""
+    """An expression whose type is known in outline. With `keys`, it is a path into the JSON of `root`."""
 
     root: Node
     outline: TypeOutline
@@ -37,22 +37,30 @@ class TypedNode:
 
     @property
     def is_json(self) -> bool:
+        """Whether its value is JSON."""
         return self.outline == "JSON"
 
     @property
     def label(self) -> str:
+        """Its name in messages."""
         return replace(self.address, keys=self.keys).label if self.address else "a JSON value"
 
     @property
     def identity(self) -> object:
+        """A key that is equal for two mentions of one path."""
         return self.source, self.address, self.keys
 
     def read_kinds(self) -> Kinds | None:
+        """Returns the kinds of its values, which may take a read of its table.
+
+        None if they cannot be learnt.
+        """
         if self.source and self.address:
             return self.source.read_kinds(replace(self.address, keys=self.keys))
         return self.kinds
 
     def inside(self, key: str) -> "TypedNode":
+        """Returns the path that goes one key further."""
         return replace(self, outline="JSON", keys=(*self.keys, key), kinds=None)
 
 
@@ -64,9 +72,8 @@ class NameScope:
     parent: "NameScope | None" = None
     ctes: Sequence[Node] = ()
     aliases: dict[str, TypedNode] = field(default_factory=dict)  # of the select items that are JSON
-    group_keys: set[object] = field(
-        default_factory=set
-    )  # the identities of the paths that rows are grouped by
+    # The identities of the paths that rows are grouped by.
+    group_keys: set[object] = field(default_factory=set)
 
     def __iter__(self) -> Iterator["NameScope"]:
         """This one, and then those around it."""
@@ -76,7 +83,7 @@ class NameScope:
             scope = scope.parent
 
     def find(self, names: Sequence[str]) -> tuple[FromItem, str, int] | None:
-        """The source and column that dotted names begin with, and how many of the names say so."""
+        """Returns the table and column that dotted names begin with, and how many of the names say so."""
         sources = [source for scope in self for source in scope.sources]
         for count in (2, 1, 3):  # table.column, column, schema.table.column
             for source in sources:
@@ -90,14 +97,18 @@ class NameScope:
 
 
 def arrow_outline(kind: pa.DataType) -> TypeOutline:
+    """Returns the outline of an Arrow type."""
     if pa.types.is_struct(kind):
         return {member.name: arrow_outline(member.type) for member in kind}
     if pa.types.is_list(kind):
         return [arrow_outline(kind.value_type)]
-    return "JSON" if kind == JSON else "VARCHAR" if kind == TEXT else ""
+    if kind == JSON:
+        return "JSON"
+    return "VARCHAR" if kind == TEXT else ""
 
 
 def duckdb_outline(kind: Any) -> TypeOutline:
+    """Returns the outline of a DuckDB type."""
     if kind.id == "struct":
         return {name: duckdb_outline(member) for name, member in kind.children}
     if kind.id == "list":

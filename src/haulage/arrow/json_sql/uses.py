@@ -44,6 +44,7 @@ CAST_BY_KIND = ("boolean", "bool", "float", "double", "tinyint", "smallint", "in
 
 
 def use_in_cast(type_name: str) -> Use:
+    """Returns the form that a JSON value must have to be cast to this type."""
     return "json" if type_name in _CAST_FROM_JSON else "text"
 
 
@@ -62,7 +63,7 @@ class Signatures:
         return found
 
     def use(self, function: str, position: int, count: int) -> Use:
-        """Of the argument at that position, among `count`."""
+        """Returns what a function does with the argument at that position, among `count`."""
         if function.startswith("haulage_"):
             return "token"
         if function.startswith("json") or function in _TAKE_JSON:

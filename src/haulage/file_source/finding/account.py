@@ -33,6 +33,8 @@ _FILES_COMPARED = 24  # of the table itself, for its columns
 
 
 class Likeness(IntEnum):
+    """How likely a file that was left out is to hold rows of a table."""
+
     NONE = 0
     POSSIBLE = 1  # it is empty or unreadable, and nothing puts it elsewhere
     SIMILAR = 2  # it resembles the table, but may well be another
@@ -45,7 +47,7 @@ def could_hold_rows(found: ListedFile) -> bool:
 
 
 class OmissionCheck:
-    """One table's files, against all that the source names and the table does not read."""
+    """Compares one table's files with all that the source names and the table does not read."""
 
     def __init__(
         self, name: str, members: Sequence[TableFile], options: FileInput, is_alone: bool, is_named: bool
@@ -75,7 +77,7 @@ class OmissionCheck:
         ).excludable()
 
     def coverage(self, omissions: Sequence[Omission], other_tables: Iterable[TableFile]) -> Coverage:
-        """Which rows the table's files stand for, given what else the source names."""
+        """Returns which rows the table's files stand for, given what else the source names."""
         if failed := self._failed_member():
             return Coverage.incomplete(f"{failed.reader.label} holds a message in place of the table's rows")
         coverage = ALL
@@ -97,7 +99,10 @@ class OmissionCheck:
         return coverage
 
     def _failed_member(self) -> TableFile | None:
-        """One of the table's own files that has a message, and none of its columns. Such a file is small."""
+        """Returns a file of the table that has an error message and none of its columns.
+
+        Such a file is small.
+        """
         if len(self.members) == 1:
             return None
         smallest = sorted(self.members, key=lambda member: member.found.file.size)[:_FILES_COMPARED]
@@ -129,7 +134,10 @@ class OmissionCheck:
             return False  # `_likeness` judges what cannot be read
 
     def _judged(self, omissions: Iterable[Omission]) -> Iterator[tuple[Omission, Likeness]]:
-        """Of another table's series of files only one is opened, since it may have thousands."""
+        """Yields each omission's likeness.
+
+        Of another table's files only one is opened, since it may have thousands.
+        """
         known: dict[object, Likeness] = {}
         for omission in omissions:
             found = omission.found
@@ -161,7 +169,9 @@ class OmissionCheck:
         return Likeness.POSSIBLE if is_related or self.is_alone else Likeness.NONE
 
     def _partial_likeness(self, omission: Omission, column_sets: Sequence[frozenset[str]]) -> Likeness:
-        """Of one that has more or fewer columns than the table, or that may continue it without a header."""
+        """Judges a file that has more or fewer columns than the table, or that may continue it without a
+        header.
+        """
         # What can be read as a table of its own is given the benefit of the doubt, but for deleting.
         is_table = omission.cause in (Cause.NOT_PICKED, Cause.EXCLUDED)
         for theirs in map(_folded, column_sets):
@@ -185,7 +195,7 @@ class OmissionCheck:
         return Likeness.NONE
 
     def _first_row(self, omission: Omission) -> list[str]:
-        """Of delimited text or a sheet, without empty cells at its end."""
+        """Returns the first row of delimited text or a sheet, without empty cells at its end."""
         file, options = omission.found.file, replace(self.options, sheet=None)
         try:
             reader = open_reader(file, options)
@@ -222,7 +232,7 @@ class OmissionCheck:
         return column_sets
 
     def _has_columns(self, column_set: frozenset[str], is_related: bool) -> bool:
-        """The less that the names say, the closer the columns must be."""
+        """Whether these are the table's columns. A file with a related name need not match as closely."""
         theirs = _folded(column_set)
         for ours in self._own_column_sets:
             shared = len(ours & theirs)
@@ -294,7 +304,7 @@ def _series_of(found: ListedFile) -> tuple[str, ...]:
 
 
 def _folded(names: Iterable[str]) -> frozenset[str]:
-    """Without letter case, spaces and punctuation, in which a supplier's headers drift."""
+    """Drops letter case, spaces and punctuation, in which a supplier's headers drift."""
     return frozenset(re.sub(r"[\W_]", "", name).casefold() for name in names)
 
 

@@ -30,7 +30,7 @@ class Exclusions:
                 )
 
     def omission(self, found: ListedFile, sheet: str | None = None) -> Omission | None:
-        """The record of this file or sheet, if it is excluded."""
+        """Returns the record of this file or sheet if it is excluded, and notes which values matched."""
         matching = [text for text in self.given if self._matches(text, found, sheet)]
         if not matching:
             return None
@@ -40,7 +40,9 @@ class Exclusions:
         return omission
 
     def exact_names(self) -> set[str]:
-        """The values that look like patterns, and are the very name of something that they matched."""
+        """Returns the values that look like patterns, and are the very name of something that they
+        matched.
+        """
         plain = Exclusions(self.given, exact=self.given)
         return {
             text
@@ -49,6 +51,7 @@ class Exclusions:
         }
 
     def has(self, found: ListedFile, sheet: str | None = None) -> bool:
+        """Whether this file or sheet is excluded. It notes nothing."""
         return any(self._matches(text, found, sheet) for text in self.given)
 
     def _matches(self, text: str, found: ListedFile, sheet: str | None) -> bool:
@@ -75,7 +78,7 @@ class Exclusions:
         return False
 
     def left_out(self, omissions: Sequence[Omission], columns: Collection[str] = ()) -> list[LeftOut]:
-        """The omissions as a catalog lists them.
+        """Returns the omissions as a catalog lists them.
 
         Each value that matched is listed as it was given, which tells the selection that it is no typing slip.
         One that is also among `columns` is not, so that the column is excluded too.

@@ -37,13 +37,14 @@ _SERIAL = re.compile(
 
 @dataclass(frozen=True)
 class TableFile:
-    """A file, or one sheet of it."""
+    """A file, or one sheet of it, that holds rows of a table."""
 
     found: ListedFile
     reader: FileReader
 
     @property
     def stem(self) -> str:
+        """Its name without folders and extensions."""
         return split_name(self.found.path)[0] or self.found.origin
 
     @cached_property
@@ -67,7 +68,10 @@ class TableFile:
 def table_files_of(
     listing: Listing, read: Read, options: FileInput
 ) -> tuple[list[TableFile], list[Omission]]:
-    """The files and sheets that may be tables. Hidden sheets and pages of prose are so only if asked for."""
+    """Opens the files and sheets that may be tables.
+
+    Hidden sheets and pages of prose are so only if asked for.
+    """
     members: list[TableFile] = []
     omissions: list[Omission] = []
     for found in listing.files:
@@ -137,7 +141,10 @@ def _omitted_sheet(member: TableFile, is_visible: bool, sheets: int) -> Omission
 
 
 def group(members: Sequence[TableFile], read: Read, as_one: bool) -> dict[str, list[TableFile]]:
-    """Each table's name and files. A lone --table that picks none of them names them all."""
+    """Returns each table's name and files.
+
+    A single --table that matches no table names all the files as one.
+    """
     name = read.tables[0] if len(read.tables) == 1 and not read.query else None
     origins = {member.found.origin for member in members}
     everything = origins.pop() if len(origins) == 1 else "documents"
@@ -218,7 +225,7 @@ def is_numbered(stem: str) -> bool:
 
 
 def naming_folders(found: ListedFile) -> list[str]:
-    """The folders above a file that are not partitions of a table."""
+    """Returns the folders above a file that are not partitions of a table."""
     values = [value for value in found.values.values() if value]
     folders = found.path.split("/")[:-1]
     return [
@@ -227,7 +234,7 @@ def naming_folders(found: ListedFile) -> list[str]:
 
 
 def series(stem: str) -> str:
-    """A name without its dates and numbers: orders, for orders-2024-01."""
+    """Returns a name without its dates and numbers, such as orders for orders-2024-01."""
     name = re.sub(r"([-_. ])[-_. ]+", r"\1", _SERIAL.sub("", stem)).strip("-_. ")
     return "" if name == "data" and name != stem else name
 
@@ -252,7 +259,7 @@ def _is_one_record(member: TableFile) -> bool:
 
 
 def _apart(name: str, members: list[TableFile]) -> dict[str, list[TableFile]]:
-    """Files that share a folder or a name, and hardly a column, are not one table after all."""
+    """Splits a group whose files share a folder or a name, but hardly a column."""
     if len({member.stem for member in members}) == 1 or any(member.found.values for member in members):
         return {name: members}
     sample = members[:_COMPARED]

@@ -19,6 +19,8 @@ class Recorded:
 
 @dataclass(frozen=True)
 class ListedFile:
+    """A file that the source names, with what its path and any manifest say of it."""
+
     file: InputFile
     origin: str  # the name of the folder or file that the user gave
     path: str  # below that
@@ -50,6 +52,7 @@ class Omission:
 
     @property
     def name(self) -> str:
+        """Its URL, with any sheet in brackets."""
         url = self.folder or self.found.file.url
         return url if self.sheet is None else f"{url}[{self.sheet}]"
 
@@ -60,4 +63,5 @@ class Omission:
 
     @property
     def left_out(self) -> LeftOut:
+        """The record of it for a catalog."""
         return LeftOut("file" if self.sheet is None else "sheet", self.name, self.reason)

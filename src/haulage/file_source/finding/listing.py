@@ -43,7 +43,10 @@ class Location:
 
 
 class Listing:
-    """Every file that a source names is in `files` or in `omissions`, but for markers such as _SUCCESS."""
+    """The files that a source names.
+
+    Each is in `files` or in `omissions`, but for markers such as _SUCCESS.
+    """
 
     def __init__(self, read: Read, scratch: Path) -> None:
         self.read, self.scratch = read, scratch
@@ -133,7 +136,7 @@ class Listing:
         return replace(file, scratch=str(self.scratch)) if compression or entry else file
 
     def _spooled(self, stream: IO[bytes], label: str) -> ListedFile:
-        """A stream can be read only once, and a file may be read twice."""
+        """Copies a stream to a file, since it may have to be read twice."""
         path = self.scratch / uuid.uuid4().hex
         with open(path, "w+b") as copy:
             shutil.copyfileobj(stream, copy)
@@ -226,7 +229,7 @@ class Listing:
         return Omission(sample, reason, folder=url, remedy="end the source with /*, which follows links")
 
     def _of_known_format(self, found: list[ListedFile], named: bool) -> list[ListedFile]:
-        """Without the files of no known format, unless nothing else was `named`."""
+        """Omits the files of no known format, unless a pattern `named` only such files."""
         known = [bool(split_name(one.path)[1]) or _is_zip(one) for one in found]
         if self.read.input_format or self.read.name_filter or (named and not any(known)):
             return found
@@ -241,7 +244,7 @@ class Listing:
         return [one for one, is_known in zip(found, known, strict=True) if is_known]
 
     def _unzipped(self, found: ListedFile) -> list[ListedFile]:
-        """A zip file is a folder."""
+        """Lists a zip file as if it were a folder."""
         if not _is_zip(found):
             return [found]
         file, folder = found.file, found.path.rpartition("/")[0]
@@ -280,7 +283,7 @@ def _match(pattern: PathPattern | None, path: str) -> tuple[dict[str, str | None
 
 
 def _globbed(store: Store, pattern: PathPattern) -> Iterator[tuple[str, int]]:
-    """Spares `*.csv` a walk through every folder below."""
+    """Lists what a pattern matches, without a walk through every folder below for `*.csv`."""
     for match in glob.iglob(pattern.glob, root_dir=store.url(), recursive=True):
         path = match.replace(os.sep, "/")
         if os.path.isdir(store.url(path)):
@@ -313,7 +316,7 @@ def _hidden(found: ListedFile) -> Omission | None:
 
 
 def _in_natural_order(path: str) -> tuple[list[str | int], str]:
-    """So that part-2 comes before part-10."""
+    """A sort key that puts part-2 before part-10."""
     return [int(run) if place % 2 else run for place, run in enumerate(re.split(r"([0-9]+)", path))], path
 
 

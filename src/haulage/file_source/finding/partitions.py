@@ -17,7 +17,7 @@ _ANOTHER_VALUE = "\0"  # which only a wildcard matches
 
 
 def limiting_partition(listing: Listing, files: Sequence[ListedFile]) -> str | None:
-    """The name of a partition that these files lie in, if the source would not name all that are beside it."""
+    """Returns a partition that these files lie in, if the source would not name all that are beside it."""
     samples = {_real_folder(found): found for found in files if not found.file.label}
     for folder, found in samples.items():
         if step := _fixed_step(listing, found, folder):

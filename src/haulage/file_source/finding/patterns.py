@@ -47,13 +47,14 @@ class PathPattern:
         self._regex = re.compile(regex + "(?=/|$)", re.DOTALL)
 
     def match(self, path: str) -> tuple[dict[str, str | None], str] | None:
-        """The fields' text, and what follows the match."""
+        """Returns the fields' text and what follows the match, or None."""
         if not (found := self._regex.match(path)):
             return None
         return dict(zip(self.types, map(_decoded, found.groups()), strict=True)), path[found.end() :]
 
 
 def hive_values(path: str) -> dict[str, str | None]:
+    """Returns the values of a path's `name=value` folders."""
     pairs = (folder.partition("=") for folder in path.split("/")[:-1])
     return {unquote(name): _decoded(value) for name, equals, value in pairs if name and equals}
 

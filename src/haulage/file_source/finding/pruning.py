@@ -17,7 +17,7 @@ from haulage.sql.clock import volatile
 
 
 def may_match(paths: pa.Table, where: str | None, query: str | None) -> Numbers:
-    """For each row of path values, whether its file may hold a row that is wanted."""
+    """Marks the rows of path values whose file may hold a row that is wanted."""
     tree = Expr(query or where or "").tree  # if there is none, every file is read
     condition = _where_of(tree) if query and tree else tree
     terms = [] if condition is None else list(_terms(condition.unnest()))
@@ -29,7 +29,7 @@ def may_match(paths: pa.Table, where: str | None, query: str | None) -> Numbers:
 
 
 def held_by_files(readers: Sequence[FileReader], names: Collection[str]) -> set[str]:
-    """Those of the paths' columns that any of these files has too."""
+    """Returns those of the paths' columns that any of these files has too."""
     held: set[str] = set()
     for reader in readers:
         with suppress(DataError):  # it has no row that could be read

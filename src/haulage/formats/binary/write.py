@@ -17,6 +17,8 @@ _SHARED = "two rows have this one file; give each its own name with --path, such
 
 
 class BinaryWriter(Format):
+    """Writes one row's content as a file."""
+
     description = "Each **binary** file holds the content of one row, byte for byte."
     takes = ("content", "content_rule")
     restorable = False  # the files have no place for the other columns
@@ -63,6 +65,8 @@ class BinaryWriter(Format):
 
 
 class _BinaryAssembler:
+    """Takes exactly one row."""
+
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
         self.is_empty = True

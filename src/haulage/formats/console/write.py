@@ -19,6 +19,8 @@ _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class ConsoleWriter(Format):
+    """Writes rows as aligned text."""
+
     description = "**Text tables** are for reading by eye: their columns are lined up with spaces."
     takes = ("output_null", "no_header", "used_columns")
     restorable = False
@@ -42,6 +44,8 @@ def _shown(text: str) -> str:
 
 
 class _ConsoleAssembler:
+    """Holds the rows back until the columns' widths are known."""
+
     def __init__(self, format: ConsoleWriter, sink: Sink) -> None:
         self.sink = sink
         self.header = [] if format.options.no_header else list(map(_shown, format.names))

@@ -31,6 +31,7 @@ class DecimalPointCheck:
         self.places = [place for place, name in enumerate(header.names) if name.casefold() not in texts]
 
     def checked(self, blocks: Iterable[CsvRecords]) -> Iterator[CsvRecords]:
+        """Passes the blocks on, and raises at a point that could mean either."""
         options = self.reader.options
         if options.all_text or not self.places:
             return iter(blocks)

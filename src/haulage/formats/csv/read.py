@@ -45,12 +45,16 @@ _EXCEL_HINT = re.compile(rb'"?sep=(.)"?(?:\r\n?|\n)')
 
 @dataclass(frozen=True)
 class _CsvLayout:
+    """What a file's first lines show, and where its rows begin."""
+
     dialect: CsvDialect
     header: grid.Header
     body: TextRange
 
 
 class CsvReader(FileReader):
+    """Reads delimited text, detecting its delimiter and header."""
+
     is_grid = can_read_together = True
 
     @property
@@ -59,7 +63,7 @@ class CsvReader(FileReader):
 
     @cached_property
     def _layout(self) -> _CsvLayout | None:
-        """None if the file is empty."""
+        """The file's dialect and header, or None if it is empty."""
         window, options = Window.on(self.file, self.options), self.options
         ends = line_ends(window.peek((options.skip_rows or 0) + 2))
         if options.skip_rows:
@@ -82,7 +86,10 @@ class CsvReader(FileReader):
         return _CsvLayout(dialect, header, starts[min(count, len(starts) - 1)] if count else top)
 
     def first_rows(self, count: int) -> list[Line]:
-        """Line by line, as --skip-rows counts. What it passes over need be neither UTF-8 nor well quoted."""
+        """Reads line by line, as --skip-rows counts.
+
+        What that passes over need be neither UTF-8 nor well quoted.
+        """
         text = Window.on(self.file, self.options).peek(count)
         starts = np.append(0, line_ends(text)[:count] + 1).tolist()
         if len(starts) <= count:
@@ -122,13 +129,15 @@ class CsvReader(FileReader):
         return CsvDialect(delimiter, options.input_quote, options.input_null, padded)
 
     def _fence(self, line: int) -> DataError:
-        """A fence that is never closed has data where the footer would be."""
+        """Builds the error for a Markdown fence. One that is never closed has no footer to skip."""
         end = b"".join(deque(chunks(self.file, self.options), maxlen=2)).rstrip()
         footer = " --skip-footer 1" if end.endswith((b"\n```", b"\r```")) else ""
         return self.file.error(line, f"this is a Markdown fence; give --skip-rows {line}{footer}")
 
     def _likeliest(self, header: str, rows: list[str]) -> str:
-        """The mark that the header and most rows have equally often; the format's own if it will do."""
+        """Returns the delimiter that the header and most rows have equally often, preferring the format's
+        own.
+        """
         usual = "\t" if self.name == "tsv" else ","
 
         def fit(mark: str) -> tuple[bool, int, bool, int]:
@@ -189,7 +198,7 @@ class CsvReader(FileReader):
         yield from (self._block(records, layout, needs) for records in blocks)
 
     def _records(self, split: TextRange, layout: _CsvLayout) -> Iterator[CsvRecords]:
-        """Those that are rows of the table."""
+        """Yields the records that are rows of the table."""
         window = Window.on(self.file, self.options, split)
         window.suit(len(layout.header.names))
         blocks = record_blocks(window, layout.dialect)
@@ -232,14 +241,18 @@ class CsvReader(FileReader):
                 yield records.before(int(np.searchsorted(records.lines, line)))
 
     def _with_checked_end(self, blocks: Iterator[CsvRecords], layout: _CsvLayout) -> Iterator[CsvRecords]:
-        """Spreadsheets pad a file with rows of bare delimiters, which is also how rows of NULLs look."""
+        """Refuses rows of bare delimiters at the end, which may be a spreadsheet's padding or rows of
+        NULLs.
+        """
         empty, first_empty = 0, 0
         for records in blocks:
             below = records
             if size := len(records.data.rstrip(layout.dialect.blanks)):
                 below, empty = records.after(int(np.searchsorted(records.bounds, size))), 0
             bare = [line for row, line in zip(below, below.lines, strict=True) if row.strip(b" ")]
-            first_empty, empty = bare[0] if bare and not empty else first_empty, empty + len(bare)
+            if bare and not empty:
+                first_empty = bare[0]
+            empty += len(bare)
             yield records
         if empty > 1 and len(layout.header.names) > 1 and not self.options.empty_rows:
             hint = "give --empty-rows skip to leave out every empty row, or --empty-rows keep to read them as NULLs"
@@ -248,7 +261,7 @@ class CsvReader(FileReader):
     def read_together(
         self, texts: Sequence[bytes], needs: WantedColumns
     ) -> tuple[list[RecordBlock], Numbers] | None:
-        """If they begin with the same bytes, and are plain below those."""
+        """Joins files that have the same header, and nothing below it that needs a file's own checks."""
         layout = self._layout
         if not layout or layout.header.unnamed or len(layout.header.names) < 2 or self.options.skip_footer:
             return None
@@ -305,7 +318,7 @@ class _Tail:
                 yield self.held.popleft()[0]
 
     def footer(self) -> int | None:
-        """Its first line."""
+        """Returns the footer's first line, or None if there is no footer."""
         rows = []
         for _, filled in self.held:
             last = filled.after(max(len(filled.lines) - self.wanted, 0))

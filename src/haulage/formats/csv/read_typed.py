@@ -20,7 +20,10 @@ from haulage.schema import TEXT
 
 
 class CsvTypedReader(TypedReader):
-    """An escape character or an unusual line end is first rewritten in the usual way."""
+    """Reads an export's delimited text.
+
+    An escape character or an unusual line end is first rewritten in the usual way.
+    """
 
     @classmethod
     def is_preferred(cls, options: FileInput, restorable: bool) -> bool:
@@ -39,17 +42,19 @@ class CsvTypedReader(TypedReader):
 
     @cached_property
     def output_dialect(self) -> CsvOutputDialect:
+        """How the file was written."""
         return CsvOutputDialect.of(self.options)
 
     @cached_property
     def dialect(self) -> csv_records.CsvDialect:
+        """How it is read, once it is rewritten."""
         return csv_records.CsvDialect(
             self.output_dialect.delimiter, self.output_dialect.quote, self.output_dialect.null
         )
 
     @cached_property
     def swap(self) -> bytes | None:
-        """Trades an unusual line end for LF, and so also back."""
+        """A translation table that exchanges an unusual line end and LF, or None."""
         end = self.output_dialect.line_end.encode()
         return None if end in b"\r\n" else bytes.maketrans(end + b"\n", b"\n" + end)
 
@@ -104,7 +109,7 @@ def _with_doubled_quotes(byte_chunks: Iterable[bytes], escape: bytes, quote: byt
     held = b""
     for chunk in byte_chunks:
         chunk = held + chunk
-        # An odd escape at the end belongs with the next piece's first byte.
+        # An odd escape at the end belongs with the next chunk's first byte.
         end = len(chunk) - (len(chunk) - len(chunk.rstrip(escape))) % 2
         chunk, held = chunk[:end], chunk[end:]
         if chunk:

@@ -33,6 +33,8 @@ _QUOTE_HINT = 'double each quote inside a quoted value, or give --input-quote no
 
 @dataclass(frozen=True)
 class CsvDialect:
+    """How a file's fields are delimited and quoted."""
+
     delimiter: str = ","
     quote: str = '"'  # empty if nothing is quoted
     null: str = ""  # unquoted
@@ -40,14 +42,15 @@ class CsvDialect:
 
     @cached_property
     def blanks(self) -> bytes:
-        """All that an empty row holds."""
+        """The bytes that an empty row may hold."""
         return f" \t\r\n{self.delimiter}".encode()
 
     @cached_property
     def quoted(self) -> re.Pattern[bytes]:
         """A quoted field. Group 1 is missing if it is never closed."""
         delimiter, quote = re.escape(self.delimiter), re.escape(self.quote)
-        start = rf"(?<![^{delimiter}\r\n]){' *' * self.padded}"
+        padding = " *" if self.padded else ""
+        start = rf"(?<![^{delimiter}\r\n]){padding}"
         return re.compile(
             (f"{start}{quote}(?:[^{quote}]++|{quote}{quote})*+({quote})?" if quote else "(?!)").encode()
         )
@@ -56,13 +59,15 @@ class CsvDialect:
     def field(self) -> re.Pattern[bytes]:
         """Any field. Group 1 is without its padding."""
         delimiter, quote = re.escape(self.delimiter), re.escape(self.quote)
+        padding = " *+" if self.padded else ""
         quoted = f"(?:{quote}[^{quote}]*+{quote})++|" if quote else ""
-        return re.compile(
-            rf"(?<![^{delimiter}\r\n]){' *+' * self.padded}({quoted}[^{delimiter}\r\n]*)".encode()
-        )
+        return re.compile(rf"(?<![^{delimiter}\r\n]){padding}({quoted}[^{delimiter}\r\n]*)".encode())
 
     def ends_in_quotes(self, lines: bytes, begins_in_quotes: bool) -> bool:
-        """Reads backwards, as far as a quote that cannot open a value. Doubled ones change nothing."""
+        """Whether these lines end inside a quoted value.
+
+        It reads backwards, as far as a quote that cannot open one.
+        """
         quote, end, flipped = self.quote.encode(), len(lines), False
         while quote and (last := lines.rfind(quote, 0, end)) >= 0:
             end = last
@@ -77,11 +82,14 @@ class CsvDialect:
         return begins_in_quotes != flipped
 
     def count_fields(self, record: bytes) -> int:
+        """Counts a record's fields."""
         return self.quoted.sub(b"", record).count(self.delimiter.encode()) + 1
 
 
 @dataclass(frozen=True)
 class CsvRecords:
+    """Whole records as their bytes, with each one's line number."""
+
     data: bytes
     bounds: Numbers  # record i is data[bounds[i] : bounds[i + 1]], with its line end
     lines: Numbers
@@ -91,12 +99,12 @@ class CsvRecords:
         return (self.data[start:end].rstrip(b"\r\n") for start, end in pairwise(bounds))
 
     def filled(self, dialect: CsvDialect) -> "CsvRecords":
-        """Without the empty rows."""
+        """Returns the records that are not empty rows."""
         is_value = ~np.isin(np.frombuffer(self.data, np.uint8), list(dialect.blanks), kind="table")
         return self.only(np.logical_or.reduceat(is_value, self.bounds[:-1]))
 
     def only(self, kept: Numbers) -> "CsvRecords":
-        """The records that the mask marks."""
+        """Returns the records that the mask marks."""
         if kept.all():
             return self
         view, sizes = np.frombuffer(self.data, np.uint8), np.diff(self.bounds)
@@ -104,14 +112,17 @@ class CsvRecords:
         return CsvRecords(view[kept.repeat(sizes)].tobytes(), bounds, self.lines[kept])
 
     def before(self, count: int) -> "CsvRecords":
+        """Returns the first `count` records."""
         return CsvRecords(self.data[: self.bounds[count]], self.bounds[: count + 1], self.lines[:count])
 
     def after(self, count: int) -> "CsvRecords":
+        """Returns all but the first `count` records."""
         start = self.bounds[count]
         return CsvRecords(self.data[start:], self.bounds[count:] - start, self.lines[count:])
 
 
 def record_blocks(window: Window, dialect: CsvDialect) -> Iterator[CsvRecords]:
+    """Cuts the window's text into blocks of whole records."""
     while window.fill("look there for a quote that is never closed"):
         if window.at_end and window.data and not window.data.endswith((b"\n", b"\r")):
             window.data += b"\n"
@@ -128,7 +139,7 @@ def record_blocks(window: Window, dialect: CsvDialect) -> Iterator[CsvRecords]:
 
 
 def _is_inside_one_value(window: Window, dialect: CsvDialect) -> bool:
-    """Spares listing every line end behind a quote that is not closed yet."""
+    """Whether the window ends inside its first quoted value, so that its line ends need not be listed yet."""
     data = window.data
     quote = data.find(dialect.quote.encode(), 0, CHUNK_BYTES) if dialect.quote else -1
     if window.at_end or quote < 0 or count_lines(data[:quote]):
@@ -173,7 +184,7 @@ def fields(
     file: InputFile,
     least: int | None = None,
 ) -> tuple[list[pa.Array], Numbers]:
-    """The wanted fields as text, and each row's line.
+    """Returns the wanted fields as text, and each row's line.
 
     With `least`, a row may end after that many fields or go on with empty ones, and may be blank.
     """
@@ -190,9 +201,7 @@ def fields(
             if least is not None and not record.strip():
                 continue
             if least is None or count < least or not record.endswith(delimiter * (count - width)):
-                problem = (
-                    f"the row has {count} field{'s' * (count != 1)}, and the header has {least or width}"
-                )
+                problem = f"the row has {count} {'field' if count == 1 else 'fields'}, and the header has {least or width}"
                 hint = (
                     "check its quotes and --delimiter; if it is a note at the top or the end, and no data, "
                     "pass over it with --skip-rows or --skip-footer"
@@ -238,7 +247,7 @@ def _split(data: bytes, dialect: CsvDialect, width: int, wanted: Sequence[int], 
 
 
 def cells_of(record: bytes, dialect: CsvDialect, file: InputFile, line: int = 1) -> list[str | None]:
-    """One record's fields, however many."""
+    """Splits one record into its fields, however many."""
     check_utf8(record, file, line)
     quote = dialect.quote
     return [

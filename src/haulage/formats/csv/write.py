@@ -33,7 +33,7 @@ _NEGATIVE_NUMBER = r"-\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 
 @dataclass(frozen=True)
 class CsvOutputDialect:
-    """A format's options with their defaults filled in. Writer and reader share it."""
+    """The output options with their defaults filled in. The writer and the typed reader share it."""
 
     delimiter: str
     quote: str  # empty if nothing is quoted
@@ -44,6 +44,7 @@ class CsvOutputDialect:
 
     @classmethod
     def of(cls, options: FileOutput) -> Self:
+        """Fills in the defaults of the options' format."""
         quote = '"' if options.output_quote is None else options.output_quote
         for_excel = options.format == "csv-excel"
         return cls(
@@ -76,7 +77,7 @@ class CsvOutputDialect:
     @property
     def special(self) -> str:
         """The characters that a value can hold only in quotes."""
-        other_delimiters = ",;\t" * self.for_excel  # a spreadsheet splits at the one that its locale uses
+        other_delimiters = ",;\t" if self.for_excel else ""  # a spreadsheet splits at its locale's
         marks = self.delimiter + self.quote + self.escape + self.line_end + "\r\n" + other_delimiters
         return "".join(dict.fromkeys(marks))
 
@@ -88,6 +89,8 @@ class CsvOutputDialect:
 
 
 class CsvWriter(TextFormat):
+    """Writes CSV and TSV, quoting only the values that need it."""
+
     takes = (
         *TextFormat.takes,
         *("output_delimiter", "output_quote", "output_escape", "output_null", "output_encoding", "line_end"),
@@ -109,7 +112,8 @@ class CsvWriter(TextFormat):
         asked = options.output_encoding or "utf-8"
         self.encoding = _MARKED_ENCODINGS.get(asked, asked)
         is_marked = asked in _MARKED_ENCODINGS or (dialect.for_excel and asked.startswith("utf"))
-        self.head = _BYTE_ORDER_MARK * is_marked + ("" if options.no_header else self._header())
+        header = "" if options.no_header else self._header()
+        self.head = _BYTE_ORDER_MARK + header if is_marked else header
         if asked in _NO_CHARACTER_SETS:
             raise UsageError(f"--output-encoding {asked} is not a character set for files")
         marks = dialect.delimiter + dialect.quote + dialect.escape + dialect.line_end
@@ -135,7 +139,7 @@ class CsvWriter(TextFormat):
         return (
             f"**{name}** files are {(options.output_encoding or 'utf-8').upper()} text with "
             f"{_shown(dialect.delimiter)} between fields and {_shown(dialect.line_end)} after each row. "
-            f"{quoting} {null} is NULL. {guard * dialect.for_excel}{NESTED_VALUES}"
+            f"{quoting} {null} is NULL. {guard if dialect.for_excel else ''}{NESTED_VALUES}"
         )
 
     def lines(self, rows: pa.Table) -> pa.Array:
@@ -206,7 +210,7 @@ def _shown(text: str) -> str:
 
 
 def guarded(text: pa.Array) -> pa.Array:
-    """With an apostrophe before whatever a spreadsheet would take for a formula."""
+    """Puts an apostrophe before whatever a spreadsheet would take for a formula."""
     suspect = _FORMULA_STARTS[first_bytes(text)]
     if not suspect.any():
         return text
@@ -216,4 +220,5 @@ def guarded(text: pa.Array) -> pa.Array:
 
 
 def unguarded(text: pa.Array) -> pa.Array:
+    """Undoes `guarded`."""
     return pc.replace_substring_regex(text, f"^'({_FORMULA})$", r"\1")

@@ -19,9 +19,13 @@ Parts = dict[str, list[str | None]]  # an object's values, by column
 
 
 class EiwmReader(XmlReader):
-    """Every value is text. Associations are lists, as is an attribute that an object has several of."""
+    """Reads each object as a row of text.
+
+    Associations are lists, as is an attribute that an object has several of.
+    """
 
     def objects(self) -> Iterator[list[XmlElement]]:
+        """Yields the file's objects, some at a time."""
         parser = XmlParser(self.file, self.options, ["", "VNETList", "Template", "*"])
         for elements in map(parser.feed, chain(self.text_chunks(), [b""])):
             for element in elements:
@@ -45,6 +49,7 @@ class EiwmReader(XmlReader):
             yield RecordBlock(columns, np.array([element.line for element in objects]), raw)
 
     def parts(self, element: XmlElement) -> Parts:
+        """Returns an object's values by column."""
         parts: Parts = {}
         for child in element.children:
             kind = _local(child)
@@ -52,7 +57,8 @@ class EiwmReader(XmlReader):
                 found = self._members(child, "Name", "Value", "Units")
                 name = attribute_column(found["Name"].text)
                 parts.setdefault(name, []).append(found["Value"].text if "Value" in found else "")
-                units = found["Units"].text if "Units" in found else "" if kind == "Property" else None
+                no_units = "" if kind == "Property" else None
+                units = found["Units"].text if "Units" in found else no_units
                 if units is not None or name + UNITS in parts:
                     earlier = parts.setdefault(name + UNITS, [None] * (len(parts[name]) - 1))
                     earlier.append(units)
@@ -80,7 +86,7 @@ class EiwmReader(XmlReader):
             self._refuse(found["ID"], "holds { } or |, which no ID may")
         context = self._path(found["Context"]) + "|" if "Context" in found else ""
         revision = found["Revision"].text if "Revision" in found else ""
-        return context + found["ID"].text + f"{{{revision}}}" * bool(revision)
+        return context + found["ID"].text + (f"{{{revision}}}" if revision else "")
 
     def _members(self, element: XmlElement, required: str, *optional: str) -> dict[str, XmlElement]:
         found: dict[str, XmlElement] = {}
@@ -99,6 +105,8 @@ class EiwmReader(XmlReader):
 
 
 class EiwmTypedReader(TypedReader):
+    """Reads back an export's EIWM files."""
+
     def batches(self, split: Any) -> Iterator[pa.RecordBatch]:
         reader, roles = EiwmReader("eiwm", self.file, UNLIMITED), Roles(self.stored_names)
         read_as = {name: field for field, name in roles.fields.items()}
@@ -111,7 +119,9 @@ class EiwmTypedReader(TypedReader):
 
 
 def attribute_column(name: str) -> str:
-    """With a prefix, if the bare name would mean another part of an object."""
+    """Returns an attribute's column name, with a prefix if the bare name would mean another part of an
+    object.
+    """
     is_taken = name.casefold() in _FOLDED_FIELDS or name.startswith((ASSOCIATION, CHARACTERISTIC))
     return CHARACTERISTIC + name if is_taken or name.endswith(UNITS) else name
 

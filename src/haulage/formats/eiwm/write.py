@@ -70,6 +70,8 @@ class Roles:
 
 
 class EiwmWriter(TextFormat):
+    """Writes each row as an object."""
+
     description = (
         "**EIWM** is the XML that AVEVA Asset Information Management imports. Each row is an object."
     )
@@ -93,8 +95,8 @@ class EiwmWriter(TextFormat):
             raise UsageError(f"--eiwm-dataset moves attributes, and the template {template} writes none")
         self.datasets = {kind: self.listed(columns) for kind, columns in options.eiwm_datasets.items()}
         in_datasets = {name for names in self.datasets.values() for name in names}
-        for stray in in_datasets - roles.attributes.keys():
-            raise UsageError(f"--eiwm-dataset: {stray!r} is not an attribute that is written")
+        if strays := in_datasets - roles.attributes.keys():
+            raise UsageError(f"--eiwm-dataset: {min(strays)!r} is not an attribute that is written")
         if any(not kind or set(kind) & set("{}|") for kind in self.datasets):
             raise UsageError(
                 "--eiwm-dataset: the class becomes part of an ID, so it needs a name without { } or |"

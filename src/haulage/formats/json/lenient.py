@@ -1,6 +1,6 @@
-"""Rewrites the habits of hand-written and JavaScript-style JSON as strict JSON.
+"""Rewrites the extensions of hand-written and JavaScript-style JSON as strict JSON.
 
-Libraries that accept these decode numbers as floats, and cannot be given the habits one by one.
+Libraries that accept these decode numbers as floats, and cannot allow them one by one.
 """
 
 import re
@@ -31,10 +31,12 @@ _LEADING_ZEROS = re.compile(rb"^(-?)0+(?=\d)")
 
 
 def made_strict(text: bytes, extensions: Collection[str]) -> bytes:
+    """Rewrites the allowed extensions in a whole text."""
     return _TOKEN.sub(lambda token: _rewritten(token, extensions), text)
 
 
 def strict_chunks(window: Window, extensions: Collection[str]) -> Iterator[bytes]:
+    """Rewrites the allowed extensions in a stream, keeping its lines."""
     while window.fill():
         tokens = list(_TOKEN.finditer(window.data))
         if not window.at_end:
@@ -49,7 +51,7 @@ def strict_chunks(window: Window, extensions: Collection[str]) -> Iterator[bytes
 
 
 def advice(text: bytes) -> str:
-    """The end of a message, naming the habits that bad JSON shows."""
+    """Returns the end of a message, naming the extensions that bad JSON uses."""
     text = text[: 1 << 16]
     shown = [
         extension for extension in typing.get_args(JsonExtension) if made_strict(text, [extension]) != text

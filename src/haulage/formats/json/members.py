@@ -38,6 +38,7 @@ class Members:
 
     @property
     def longest_nested(self) -> int:
+        """The size in bytes of the longest array or object."""
         return int(np.diff(self._bounds)[::2].max(initial=0, where=self._first | 0x20 == ord("{")))
 
     @functools.cached_property
@@ -48,12 +49,14 @@ class Members:
         return from_bytes_and_offsets(TEXT, self.data, bounds)
 
     def tokens(self, name: str) -> pa.Array:
+        """Returns a key's values as their JSON text, with NULL where the key is missing."""
         places = self.places[name]
         return _taken(
             from_bytes_and_offsets(TEXT, self.data, self._bounds), places, self._first.take(places) != 0
         )
 
     def cells(self, name: str) -> Cells:
+        """Returns a key's values for type inference, with strings unquoted."""
         places = self.places[name]
         first = self._first.take(places)
         strings, valid = first == _QUOTE, (first != 0) & (first != ord("n"))
@@ -69,7 +72,7 @@ def _taken(values_and_gaps: pa.Array, places: Numbers, valid: Numbers) -> pa.Arr
 
 
 def members(records: JsonRecords, expected: Sequence[str]) -> Members:
-    """It is twice as fast if every key is `expected`."""
+    """Takes records apart by key. It is twice as fast if every key is `expected`."""
     found = _by_struct(records, tuple(expected))
     if found is None:
         most_keys = max(MAX_KEYS, len(expected))
@@ -124,7 +127,10 @@ def _by_dict(records: JsonRecords, objects: list[dict[str, msgspec.Raw]], most_k
 
 
 def _refuse_repeated_keys(records: JsonRecords, found: Members) -> None:
-    """Decoders keep only the last of two values. It shows in quotes that no column accounts for."""
+    """Refuses a record with a key twice, of which decoders keep the last.
+
+    It shows in quotes that no column accounts for.
+    """
 
     def quotes(text: bytes) -> int:
         return int(np.count_nonzero(np.frombuffer(text, np.uint8) == _QUOTE))

@@ -30,6 +30,8 @@ _SMALL_PAGE_BYTES = 1024
 
 
 class JsonReader(FileReader):
+    """Reads a file of JSON documents or of JSON Lines, with a column for each key."""
+
     has_raw = raw_is_json = can_read_together = True
 
     @property
@@ -50,7 +52,10 @@ class JsonReader(FileReader):
 
     @cached_property
     def _by_line(self) -> bool:
-        """Many a .json file is JSON Lines, and some .jsonl files are one array."""
+        """Whether each line is a record.
+
+        Many a .json file is JSON Lines, and some .jsonl files are one array.
+        """
         options = self.options
         if options.records:
             return False

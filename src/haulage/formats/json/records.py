@@ -1,4 +1,9 @@
-"""Cuts JSON text into records, a line at a time or out of one large document, without decoding them."""
+"""Cuts JSON text into records, a line at a time or out of one large document, without decoding them.
+
+The document walker is hand-written to keep memory bounded. On an array of a million records (106 MB) it took
+0.4 s and 86 MB. msgspec on the whole file took 0.2 s and 226 MB, which grows with the file, and ijson 1.9 s.
+See benchmarks/libraries.py.
+"""
 
 import re
 from collections import deque
@@ -41,7 +46,7 @@ _check = msgspec.json.Decoder(msgspec.Raw).decode
 
 @dataclass(frozen=True)
 class JsonRecords:
-    """Each is UTF-8, and not yet known to be JSON."""
+    """Records as their text, each with its line. They are UTF-8, and not yet known to be JSON."""
 
     file: InputFile
     items: list[Any]  # bytes, or other buffers
@@ -55,10 +60,11 @@ class JsonRecords:
 
     @cached_property
     def text(self) -> pa.Array:
+        """The records as a text array."""
         return from_utf8(self.items)
 
     def decoded(self, kind: Any = msgspec.Raw, gather: Callable[[Iterator[Any]], Any] = list) -> Any:
-        """Raises `msgspec.ValidationError` if a record is not of that kind."""
+        """Decodes each record. Raises `msgspec.ValidationError` if one is not of that kind."""
         try:
             return gather(map(msgspec.json.Decoder(kind).decode, self.items))
         except msgspec.ValidationError:
@@ -69,6 +75,7 @@ class JsonRecords:
             raise
 
     def check_depth(self) -> None:
+        """Refuses a record that is nested too deeply."""
         data, offsets = bytes_and_offsets(self.text)
         if np.diff(offsets).max(initial=0) > 2 * MAX_DEPTH:
             opened = np.diff(np.searchsorted(np.flatnonzero(data | 0x20 == _OPEN_OBJECT), offsets))
@@ -78,6 +85,7 @@ class JsonRecords:
 
 
 def is_json(text: bytes) -> bool:
+    """Whether the text is one JSON value."""
     try:
         _check(text)
     except (msgspec.DecodeError, RecursionError):
@@ -86,6 +94,7 @@ def is_json(text: bytes) -> bool:
 
 
 def check_json(text: bytes, file: InputFile, line: int) -> None:
+    """Raises an error that names the place, unless the text is one JSON value."""
     try:
         _check(text)
     except RecursionError:
@@ -118,7 +127,7 @@ def _line_blocks(window: Window) -> Iterator[tuple[bytes, int]]:
 
 
 def from_lines(window: Window) -> Iterator[JsonRecords]:
-    """A record for each line that is not blank."""
+    """Yields a record for each line that is not blank."""
     file, options = window.file, window.options
     for data, line in _line_blocks(window):
         check_utf8(data, file, line)
@@ -142,7 +151,10 @@ def from_lines(window: Window) -> Iterator[JsonRecords]:
 def from_document(
     window: Window, pointer: str | None, depth: int | None = MAX_DEPTH
 ) -> Iterator[JsonRecords]:
-    """The items of the array at `pointer`, or the one object there. Documents may follow one another."""
+    """Yields the items of the array at `pointer`, or the one object there.
+
+    Documents may follow one another.
+    """
     items: list[bytes] = []
     lines: list[int] = []
     size = 0
@@ -169,7 +181,7 @@ def from_document(
 
 
 def even_items(text: bytes, file: InputFile, line: int) -> JsonRecords | None:
-    """The items of an array whose inside is `text`, if they are sound and evenly spaced."""
+    """Returns the items of an array whose inside is `text`, if they are valid and evenly spaced."""
     try:
         items = _items(b"[%b]" % text)
     except (msgspec.DecodeError, RecursionError):
@@ -188,12 +200,12 @@ def _breaks(text: bytes) -> int:
 
 
 def _without_escapes(data: bytes) -> bytes:
-    """Every quote that is left begins or ends a string."""
+    """Blanks out escaped quotes, so that every quote that is left begins or ends a string."""
     return data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
 
 
 def marks_of(data: bytes, depth: int) -> tuple[Numbers, Numbers, Numbers]:
-    """The punctuation outside strings: where it is, what it is, and the depth of its array or object."""
+    """Finds the punctuation outside strings, and returns its places, its bytes, and the depth of each."""
     data = _without_escapes(data)
     places = np.flatnonzero(np.frombuffer(data.translate(_IS_MARK), bool))
     places = places[np.searchsorted(find(data, ord('"')), places) % 2 == 0]
@@ -257,7 +269,7 @@ class _DocumentWalker:
             shallow = levels <= len(self.path) + 1
             found.append((places[shallow], marks[shallow], levels[shallow]))
             depth += int(_STEP[marks].sum())
-            quote, start = b'"' * (text.count(b'"') % 2), start + len(chunk)
+            quote, start = b'"' if text.count(b'"') % 2 else b"", start + len(chunk)
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     def _advance(self) -> None:
@@ -276,7 +288,8 @@ class _DocumentWalker:
         if not text and self.mark == _END:
             return self.window.file.error(self.line, "bad JSON: the file is cut short")
         found = (text[:30] or bytes([self.mark])).decode(errors="ignore")
-        hint = advice(text) if text else advice(b"[0,]") if self.mark in b"]}" and wanted == "a value" else ""
+        is_trailing_comma = not text and self.mark in b"]}" and wanted == "a value"
+        hint = advice(b"[0,]" if is_trailing_comma else text)
         return self.window.file.error(self.line, f"bad JSON: expected {wanted}, not {found!r}{hint}")
 
     def records(self) -> _Found:
@@ -357,7 +370,10 @@ class _DocumentWalker:
         self.has_error |= self.values > before + 1 or text not in (b"", b"null", b"false", b"0", b'""')
 
     def _runs(self) -> Iterator[JsonRecords]:
-        """After a comma in the array of records. Guesses where a later one begins, and lets the decoder judge."""
+        """Yields many records at once, after a comma.
+
+        It guesses where a later one begins, and lets the decoder check.
+        """
         window = self.window
         while window.fill(_POINT):
             opening = _OPENING.match(window.data)

@@ -20,6 +20,8 @@ _VALUES = (
 
 
 class JsonLinesWriter(TextFormat):
+    """Writes each row as an object on a line."""
+
     description = f"**JSON Lines** files hold one row to a line, as a JSON object. {_VALUES}"
 
     def lines(self, rows: pa.Table) -> pa.Array:
@@ -40,12 +42,14 @@ class JsonLinesWriter(TextFormat):
 
 
 class JsonArrayWriter(JsonLinesWriter):
+    """Writes the same lines inside one array."""
+
     description = f"**JSON** files hold an array with an object for each row. {_VALUES}"
     head, separator, tail = "[\n", ",\n", "\n]\n"
 
 
 def text_key(name: str, names: Container[str]) -> str:
-    """The key for a JSON column's exact text, which is none of the table's own `names`."""
+    """Returns the key for a JSON column's exact text, which is none of the table's own `names`."""
     key = f"{name}#text"
     while key in names:
         key = f"#{key}"

@@ -16,10 +16,10 @@ Edits = Mapping[int, "Callable[[int], int] | Edits"]
 
 
 def moved_row_group(footer: bytes, distance: int, ordinal: int) -> bytes:
-    """A footer's only row group, for pages that now lie `distance` bytes further on."""
+    """Returns a footer's only row group, edited for pages that now lie `distance` bytes further on."""
 
     def moved(offset: int) -> int:
-        return offset and offset + distance
+        return offset + distance if offset else 0
 
     page_offsets = dict.fromkeys((9, 10, 11), moved)
     edits: Edits = {1: {2: moved, 3: page_offsets}, 5: moved, 7: lambda _: min(ordinal, 0x7FFF)}
@@ -30,7 +30,7 @@ def moved_row_group(footer: bytes, distance: int, ordinal: int) -> bytes:
 
 
 def extended(footer: bytes, row_groups: Sequence[bytes], rows: int) -> bytes:
-    """A footer of one row group, with more after it."""
+    """Returns a footer of one row group with more groups added after it."""
     bounds = {number: (start, end - 1) for (number, start), (_, end) in pairwise(_fields(footer))}
     (rows_start, rows_end), (groups_start, groups_end) = bounds[_NUM_ROWS], bounds[_ROW_GROUPS]
     count = len(row_groups) + 1

@@ -27,6 +27,8 @@ _MOST_ROWS = 1 << 17
 
 @dataclass(frozen=True)
 class RowGroups:
+    """A split of a file, with the number of its first row."""
+
     numbers: range
     first_row: int
 
@@ -35,21 +37,24 @@ _columns = lru_cache(16)(columns_of)  # the files of a table have few schemas
 
 
 class ParquetFileReader(FileReader):
+    """Reads Parquet in the file's own types."""
+
     has_schema = True
     line_word = "row"
 
     @contextmanager
     def _opened(self, int96_unit: str = "us") -> Iterator[pq.ParquetReader]:
-        """Not a `ParquetFile`, which doubles the cost of a small file."""
+        """Opens pyarrow's low-level reader, since a `ParquetFile` doubles the cost of a small file."""
         file = self.file
         small = file.size <= _SMALL_BYTES and not (file.member or file.compression)
+        buffer_size = _BUFFER_BYTES if file.is_plain else 8 * _BUFFER_BYTES
         is_native = file.is_plain and not small
         with pa.OSFile(file.store.url(file.path)) if is_native else seekable(file, self.options) as stream:
             try:
                 (parquet := pq.ParquetReader()).open(
                     pa.BufferReader(stream.read()) if small else stream,
                     pre_buffer=False,
-                    buffer_size=0 if small else _BUFFER_BYTES if file.is_plain else 8 * _BUFFER_BYTES,
+                    buffer_size=0 if small else buffer_size,
                     coerce_int96_timestamp_unit=int96_unit,
                     page_checksum_verification=True,
                     arrow_extensions_enabled=True,
@@ -77,7 +82,7 @@ class ParquetFileReader(FileReader):
         return found
 
     def batches(self, split: RowGroups | None, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Those of the named columns that the file has, in the file's own types."""
+        """Yields those of the named columns that the file has, in the file's own types."""
         with self._opened() as parquet:
             yield from _batches(parquet, split, names)
 
@@ -101,7 +106,7 @@ class ParquetFileReader(FileReader):
                 row += len(batch)
 
     def _exact(self, name: str, micros: pa.Array, nanos: pa.Array) -> pa.Array:
-        """An INT96 time has the range of microseconds and the precision of nanoseconds."""
+        """Picks the unit that loses nothing of INT96 times, which have both a wide range and nanoseconds."""
         coarse, fine = (to_numpy(array, np.int64)[valid_mask(micros)] for array in (micros, nanos))
         if (coarse * 1000 == fine).all():  # both sides wrap alike
             return micros

@@ -28,6 +28,8 @@ _COUNT_GROWTH = 32  # bytes by which the footer's row and group counts can lengt
 
 
 class ParquetWriter(Format):
+    """Encodes rows as row groups, choosing each column's encoding from a sample."""
+
     description = (
         "**Parquet** opens in DuckDB, pandas, Polars, Spark and R. In DuckDB: `SELECT * FROM 'FILE';`"
     )
@@ -117,7 +119,10 @@ def _encoding(column: pa.ChunkedArray) -> str:
 
 
 def _with_statistics(rows: pa.Table) -> bool | list[str]:
-    """The writer would copy the least and greatest of long values several times, and then leave them out."""
+    """Returns the columns that get statistics.
+
+    For long values pyarrow would copy them several times, and drop them.
+    """
     room = len(rows) * _LONGEST_STATISTIC
     if rows.get_total_buffer_size() <= room or any(map(pa.types.is_nested, rows.schema.types)):
         return True
@@ -125,7 +130,7 @@ def _with_statistics(rows: pa.Table) -> bool | list[str]:
 
 
 def _coded_if_constant(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """Spares the writer from hashing each value, as with a partition's own column."""
+    """Dictionary-encodes a constant column, such as a partition's own, so that pyarrow need not hash it."""
     if column.null_count or not is_uniform(column):
         return column
     return pa.DictionaryArray.from_arrays(
@@ -134,6 +139,8 @@ def _coded_if_constant(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
 
 
 class _ParquetAssembler:
+    """Appends each piece's pages, and merges their footers at the end."""
+
     def __init__(self, format: ParquetWriter, sink: Sink) -> None:
         self.format, self.sink = format, sink
         self.footer = b""  # of the first piece

@@ -1,4 +1,4 @@
-"""What a source asks of the reader of one format."""
+"""The interface of a format's reader, and the blocks of records that it yields."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -44,7 +44,10 @@ class Cells:
 
     @property
     def without_empties(self) -> "Cells":
-        """A writer that quotes every field has only "" for a missing number or date."""
+        """The cells with empty text as NULL.
+
+        A writer that quotes every field has only "" for a missing number.
+        """
         return self._with_nulls or self
 
     @cached_property
@@ -65,7 +68,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class RecordBlock:
-    """Some records. A column that none of them has may be left out."""
+    """Some records, by column. A column that none of them has may be left out."""
 
     columns: dict[str, Cells | pa.Array]  # arrays, from a reader that declares its columns
     lines: Numbers
@@ -84,7 +87,7 @@ class RecordBlock:
 
 
 def batch_of(arrays: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
-    """Keeps the count of rows even if no column is read."""
+    """Builds a batch, which keeps its count of rows even if it has no column."""
     if not arrays:
         return pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -101,9 +104,11 @@ class WantedColumns:
 
     @property
     def no_columns(self) -> bool:
+        """Whether only the records' count, lines or own text is wanted."""
         return self.wanted is not None and not self.wanted
 
     def takes(self, name: str) -> bool:
+        """Whether the reader must give this column."""
         return self.wanted is None or name in self.wanted or (bool(self.wanted) and name not in self.known)
 
 
@@ -115,6 +120,7 @@ class Line(NamedTuple):
 
     @classmethod
     def of(cls, number: int, cells: Iterable[str | None]) -> "Line":
+        """Builds a line from raw cells."""
         return cls(number, [(cell or "").strip() for cell in cells])
 
 
@@ -124,7 +130,7 @@ class FileReader:
     has_raw: ClassVar[bool] = False  # it can give each record's own text
     raw_is_json: ClassVar[bool] = False
     has_sheets: ClassVar[bool] = False
-    is_grid: ClassVar[bool] = False  # it has a header above its rows, and perhaps clutter around them
+    is_grid: ClassVar[bool] = False  # it has a header above its rows, and perhaps a title or a footer
     has_schema: ClassVar[bool] = False  # the file states its columns and their types
     can_read_together: ClassVar[bool] = False  # it can read small files as one text
     line_word: ClassVar[str] = "line"
@@ -155,31 +161,34 @@ class FileReader:
         return True
 
     def sheets(self) -> dict[str, bool]:
-        """With `has_sheets`: the names of the file's tables, and whether each is in plain view."""
+        """Returns the names of the file's tables, and whether each is visible. Only with `has_sheets`."""
         raise NotImplementedError
 
     def columns(self) -> Sequence[Column]:
-        """With `declares`: the columns, in normal types."""
+        """Returns the columns that the file states, in normal types. Only with `has_schema`."""
         raise NotImplementedError
 
     def first_columns(self) -> frozenset[str]:
-        """Its columns, going by its header or its first records."""
+        """Returns the column names in its header or its first records."""
         if self.has_schema:
             return frozenset(self.column_names())
         return frozenset(next((block.columns for block in self.blocks(None, WantedColumns())), ()))
 
     def column_names(self) -> set[str]:
-        """Every column that the file has. Without a header, this takes reading all of it."""
+        """Returns every column that the file has. Without a header, this takes reading all of it."""
         if self.has_schema:
             return {column.name for column in self.columns()}
         return {name for block in self.blocks(None, WantedColumns()) for name in block.columns}
 
     def first_rows(self, count: int) -> list[Line]:
-        """With `is_grid`: about that many rows that are not blank, from the top, whatever the options skip."""
+        """Returns about that many first rows that are not blank, whatever the options skip.
+
+        Only with `is_grid`.
+        """
         raise NotImplementedError
 
     def has_footer(self) -> bool | None:
-        """With `is_grid`: whether --skip-footer passes over any row of it. None if it has no rows."""
+        """Whether --skip-footer passes over any row of it, or None if it has no rows. Only with `is_grid`."""
         raise NotImplementedError
 
     def has_null_records(self) -> bool:
@@ -187,20 +196,25 @@ class FileReader:
         return False
 
     def with_options(self, **changes: Any) -> "FileReader":
+        """Returns a reader of the same file with some options changed."""
         return type(self)(self.name, self.file, replace(self.options, **changes), self.sheet)
 
     def splits(self) -> Sequence[Any]:
-        """Shares of the file for separate workers, in order. None is all of it."""
+        """Divides the file among workers, in order.
+
+        Each item is an argument for `blocks`, and None is all of it.
+        """
         return [None]
 
     def blocks(self, split: Any, needs: WantedColumns) -> Iterator[RecordBlock]:
-        """Raises `DataError`, naming the line, at a malformed record."""
+        """Yields the records of a split. Raises `DataError`, naming the line, at a malformed one."""
         raise NotImplementedError
 
     def read_together(
         self, texts: Sequence[bytes], needs: WantedColumns
     ) -> tuple[list[RecordBlock], Numbers] | None:
-        """With `joins`: the blocks of small files, this one first, and each row's place among `texts`.
+        """Reads small files as one text, this one first. Returns the blocks, and each row's place among
+        `texts`.
 
         If it gives None or raises `DataError`, the files are read in smaller runs, and at last alone.
         """
@@ -208,10 +222,13 @@ class FileReader:
 
     @property
     def label(self) -> str:
+        """The file and sheet, for a message."""
         return self.file.url + (f", sheet {self.sheet!r}" if self.sheet else "")
 
     def place(self, line: int) -> str:
+        """Names a line or row for a message."""
         return f"{self.label}, {self.line_word} {line}"
 
     def refusal(self, problem: str) -> DataError:
+        """Builds an error about the file as a whole."""
         return DataError(f"{self.label}: {problem}")

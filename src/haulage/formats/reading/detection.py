@@ -19,7 +19,7 @@ _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 @lru_cache(1 << 16)  # listing and grouping ask several times for each file
 def split_name(path: str) -> tuple[str, str | None, str | None]:
-    """A file's name without its extensions, and the format and compression that they stand for."""
+    """Returns a file's name without its extensions, and the format and compression that they stand for."""
     name = path.rpartition("/")[2]
     if compression := named_by(name)[1]:
         name = name.rpartition(".")[0]

@@ -1,6 +1,7 @@
-"""What delimited text and worksheets share: a header above the rows, and perhaps clutter around them.
+"""Reads the header of delimited text or a worksheet.
 
-Clutter is never guessed away. It is refused, naming the option that says what it is.
+A title, a row of units or a missing header is never guessed away. It is refused, naming the option that says
+what it is.
 """
 
 import re
@@ -23,6 +24,8 @@ Row = Sequence[str | None]
 
 @dataclass(frozen=True)
 class Header:
+    """A table's column names, made unique."""
+
     names: tuple[str, ...]
     unnamed: frozenset[str]  # columns that exist only where they hold a value
     first_row: tuple[str, ...] = ()  # its values
@@ -34,25 +37,30 @@ class Header:
 
 
 def is_figure(cell: str) -> bool:
+    """Whether a cell looks like a number or a date."""
     return bool(_FIGURE.fullmatch(cell))
 
 
 def is_missing(cell: str) -> bool:
+    """Whether a cell is a usual word for no value, such as N/A."""
     return bool(_MISSING.fullmatch(cell))
 
 
 def figure_places(rows: Iterable[Sequence[str]]) -> list[int]:
-    """The columns in which every value is a number or a date."""
+    """Returns the columns in which every value is a number or a date."""
     columns = ([c for c in cells if c and not is_missing(c)] for cells in zip_longest(*rows, fillvalue=""))
     return [place for place, cells in enumerate(columns) if cells and all(map(is_figure, cells))]
 
 
 def header_rows(options: FileInput) -> int:
+    """Returns how many rows the header has."""
     return 1 if options.header_rows is None else options.header_rows
 
 
 def read_header(reader: FileReader, rows: Sequence[Row], lines: Sequence[int]) -> Header:
-    """From the first rows that are not blank."""
+    """Builds the header from the first rows that are not blank, and refuses rows that are plainly no
+    header.
+    """
     options, count = reader.options, header_rows(reader.options)
     sample = [[(cell or "").strip() for cell in row] for row in rows]
     if options.skip_rows is None and options.header_rows is None:
@@ -139,7 +147,7 @@ def _is_unit(column: Sequence[str]) -> bool:
 
 
 def named(block: RecordBlock, header: Header) -> RecordBlock:
-    """Without the unnamed columns that are empty."""
+    """Drops the unnamed columns that are empty."""
     columns = {n: cells for n, cells in block.columns.items() if n not in header.unnamed or _filled(cells)}
     return RecordBlock(columns, block.lines)
 
@@ -149,4 +157,5 @@ def _filled(cells: Cells) -> bool:
 
 
 def values_of(row: Row) -> tuple[str, ...]:
+    """Returns a row's cells that are not blank, trimmed."""
     return tuple(cell.strip() for cell in row if cell and cell.strip())

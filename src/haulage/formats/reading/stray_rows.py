@@ -12,10 +12,12 @@ BARE_TOTAL = re.compile(rf"(?i){totals.WORD}:?")
 
 
 def minds_totals(options: FileInput) -> bool:
+    """Whether rows of totals are looked for, to be refused or skipped."""
     return options.total_rows == "skip" or (options.total_rows is None and options.skip_footer != 0)
 
 
 def minds_headers(options: FileInput, header: Header) -> bool:
+    """Whether repeated headers are looked for, to be refused or skipped."""
     if options.repeated_headers is not None:
         return options.repeated_headers == "skip" and bool(header.first_row)
     # A row that only looks like the header is likely where there is one column, or where names may be figures.

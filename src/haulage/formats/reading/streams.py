@@ -1,4 +1,4 @@
-"""A file's bytes: unpacked, in UTF-8, and in blocks that end where a record does."""
+"""Reads a file's bytes, unpacked and in UTF-8, and divides text among workers where a record ends."""
 
 import codecs
 import os
@@ -45,6 +45,8 @@ WHOLE = TextRange()
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file to read, in a store or inside a zip file."""
+
     store: Store
     path: str
     size: int  # as stored
@@ -52,32 +54,34 @@ class InputFile:
     entry: zipfile.ZipInfo | None = None  # its place inside the zip file at `path`
     label: str | None = None  # where the path would mean nothing to the user
     scratch: str | None = None  # where to unpack it, if its format needs to seek
-    shares_options: bool = (
-        False  # the options are for other files or sheets too, so they may not fit this one
-    )
+    shares_options: bool = False  # other files or sheets get the options too, so they may not fit
 
     @property
     def member(self) -> str | None:
+        """Its name inside a zip file, if it is in one."""
         return self.entry.filename if self.entry else None
 
     @cached_property
     def url(self) -> str:
+        """Its name in messages and in the hidden column of file names."""
         return (self.label or self.store.url(self.path)) + (f"/{self.member}" if self.member else "")
 
     @property
     def is_plain(self) -> bool:
-        """Whether any of its bytes can be had at no cost."""
+        """Whether it is local and not packed, so that seeking in it is cheap."""
         return isinstance(self.store, LocalStore) and not self.compression and not self.member
 
     @property
     def local_scratch(self) -> str | None:
-        """None on a cluster's node."""
+        """The scratch folder, or None on a cluster's node that lacks it."""
         return self.scratch if self.scratch and os.path.isdir(self.scratch) else None
 
     def error(self, line: int | None, problem: str) -> DataError:
+        """Builds an error that names the file, and the line if there is one."""
         return DataError(f"{self.url}{f', line {line}' if line else ''}: {problem}")
 
     def check_unpacked(self, size: int, options: FileInput) -> None:
+        """Refuses a file that unpacks to more than the limit."""
         limit = options.max_unpacked_bytes or max(UNPACKED_BYTES, self.size * UNPACKED_RATIO)
         if size > limit:
             raise self.error(
@@ -85,13 +89,14 @@ class InputFile:
             )
 
     def too_long(self, line: int, options: FileInput, hint: str = "") -> DataError:
+        """Builds the error for a record over --max-record-bytes."""
         problem = f"the record is longer than {options.max_record_bytes:,} bytes"
         return self.error(line, f"{problem}; {hint}{hint and ', or '}raise --max-record-bytes")
 
 
 def unpacking_errors() -> tuple[Any, ...]:
-    """What a damaged archive raises."""
-    from isal import isal_zlib
+    """Returns the exception types that a damaged archive raises."""
+    from isal import isal_zlib  # only a packed file loads it
 
     return (
         OSError,
@@ -106,7 +111,7 @@ def unpacking_errors() -> tuple[Any, ...]:
 
 @contextmanager
 def opened(file: InputFile) -> Iterator[IO[bytes]]:
-    """The unpacked bytes."""
+    """Opens a stream of the unpacked bytes."""
     with ExitStack() as stack:
         stream: Any = stack.enter_context(file.store.open(file.path))
         damage = unpacking_errors() if file.member or file.compression else ()
@@ -118,7 +123,7 @@ def opened(file: InputFile) -> Iterator[IO[bytes]]:
                 stream.seek(name_size + extra_size, os.SEEK_CUR)
                 stream = stack.enter_context(zipfile.ZipExtFile(stream, "r", file.entry))
             if file.compression == "gzip":
-                from isal import igzip
+                from isal import igzip  # only a packed file loads it
 
                 stream = stack.enter_context(igzip.IGzipFile(fileobj=stream))  # type: ignore[no-untyped-call]
             elif file.compression:
@@ -130,7 +135,7 @@ def opened(file: InputFile) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def seekable(file: InputFile, options: FileInput) -> Iterator[IO[bytes]]:
-    """For formats that begin by reading their end."""
+    """Opens the file for random access, unpacking it to a temporary file if need be."""
     if not file.member and not file.compression:
         with file.store.open(file.path) as stream:
             yield stream
@@ -142,6 +147,7 @@ def seekable(file: InputFile, options: FileInput) -> Iterator[IO[bytes]]:
 
 
 def unpacked(file: InputFile, options: FileInput) -> Iterator[bytes]:
+    """Yields the unpacked bytes in chunks, up to the limit on their size."""
     with opened(file) as stream:
         size = 0
         while chunk := stream.read(CHUNK_BYTES):
@@ -153,7 +159,7 @@ def unpacked(file: InputFile, options: FileInput) -> Iterator[bytes]:
 
 
 def chunks(file: InputFile, options: FileInput, split: TextRange = WHOLE) -> Iterator[bytes]:
-    """The text as UTF-8 without a byte-order mark, cut anywhere."""
+    """Yields the text as UTF-8 without a byte-order mark, cut anywhere."""
     if _has_ranges(file, options):
         yield from _ranged(file, split)
         return
@@ -176,11 +182,12 @@ def _has_ranges(file: InputFile, options: FileInput) -> bool:
 
 
 def _share(file: InputFile) -> float:
-    """Text is slow enough to read that a middling file is worth several workers."""
+    """Returns the bytes for one worker. Text is slow enough to read that a middling file is worth several."""
     return min(max(file.size / 8, PART_BYTES / 4), PART_BYTES)
 
 
 def worth_splitting(file: InputFile, options: FileInput) -> bool:
+    """Whether the file is large enough for several workers, and can be read from any offset."""
     return file.size >= _share(file) * 1.5 and _has_ranges(file, options)
 
 
@@ -189,7 +196,10 @@ def _mark_size(stream: IO[bytes]) -> int:
 
 
 def _ranged(file: InputFile, split: TextRange) -> Iterator[bytes]:
-    """Stops at the size that was listed, so a log that grows gives the same rows each time."""
+    """Reads a range of a local file.
+
+    It stops at the size that was listed, so a log that grows gives the same rows.
+    """
     with file.store.open(file.path) as stream:
         mark = _mark_size(stream)
         stream.seek(mark + split.start)
@@ -235,6 +245,7 @@ def _transcoded(byte_chunks: Iterator[bytes], file: InputFile, encoding: str) ->
 
 
 def check_utf8(data: bytes, file: InputFile, line: int) -> None:
+    """Raises an error that names the line, unless the data is UTF-8."""
     try:
         data.decode()
     except UnicodeDecodeError as error:
@@ -243,17 +254,19 @@ def check_utf8(data: bytes, file: InputFile, line: int) -> None:
 
 
 def find(data: bytes, byte: int) -> Numbers:
+    """Returns every position of a byte."""
     return np.flatnonzero(np.frombuffer(data, np.uint8) == byte) if byte in data else np.empty(0, np.intp)
 
 
 def line_ends(data: bytes) -> Numbers:
-    """Where each LF stands, and each CR that no LF follows."""
+    """Returns the position of each LF, and of each CR that no LF follows."""
     feeds, returns = find(data, LF), find(data, CR)
     alone = returns[np.frombuffer(data, np.uint8).take(returns + 1, mode="clip") != LF]
     return np.union1d(feeds, alone) if len(alone) else feeds
 
 
 def count_lines(data: bytes) -> int:
+    """Counts the line ends."""
     return len(line_ends(data)) if CR in data else int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
 
 
@@ -273,10 +286,14 @@ class Window:
 
     @classmethod
     def on(cls, file: InputFile, options: FileInput, split: TextRange = WHOLE) -> Self:
+        """Opens a window on a file's text."""
         return cls(file, options, chunks(file, options, split), split)
 
     def peek(self, lines: int = 1) -> bytes:
-        """The start of the text, with that many line ends if it has them. The next `fill` keeps it."""
+        """Returns the start of the text, with that many line ends if it has them.
+
+        The next `fill` keeps it.
+        """
         while self.fill() and len(line_ends(self.data)) < lines:
             pass
         self.keep()
@@ -287,7 +304,7 @@ class Window:
         self._peeked = True
 
     def suit(self, columns: int) -> None:
-        """Read more at a time of a wide table, since each column of each block has its price."""
+        """Reads more at a time of a wide table, since each column of each block has a fixed cost."""
         self.least = CHUNK_BYTES * min(columns // _COLUMNS_IN_A_CHUNK, _MOST_CHUNKS)
 
     def fill(self, hint: str = "") -> bool:
@@ -312,6 +329,7 @@ class Window:
         return True
 
     def take(self, size: int, lines: int) -> bytes:
+        """Removes and returns the first `size` bytes, which hold that many line ends."""
         taken, self.data = self.data[:size], self.data[size:]
         self.offset += size
         self.line += lines
@@ -324,7 +342,10 @@ def split_text(
     whole: TextRange = WHOLE,
     ends_in_quotes: Callable[[bytes, bool], bool] = lambda lines, begins_in_quotes: False,
 ) -> list[TextRange]:
-    """Spans for several workers. Only reading from the start tells where records begin, and on what line."""
+    """Divides text into ranges for several workers.
+
+    It reads from the start, to find records and their lines.
+    """
     if not worth_splitting(file, options):
         return [whole]
     share = file.size / round(file.size / _share(file))

@@ -1,4 +1,5 @@
-"""Fits --skip-rows and --skip-footer to each of a job's files and sheets, which may not all have the clutter.
+"""Fits --skip-rows and --skip-footer to each of a job's files and sheets, which may not all have a title or
+footer.
 
 A row is passed over only where it is no header and no data. Where that cannot be told, the job stops.
 """
@@ -58,7 +59,7 @@ class _Top:
 
 
 def rows_to_skip(readers: Sequence[FileReader]) -> list[int]:
-    """For each reader, how many of the rows that --skip-rows names lie above its header."""
+    """Returns, for each reader, how many of the rows that --skip-rows names lie above its header."""
     count = readers[0].options.skip_rows or 0
     tops = []
     for reader in readers:
@@ -165,7 +166,7 @@ def _rows_meant(reader: FileReader, rows: Sequence[Line], count: int, last_line:
 
 
 def refuse_footerless(readers: Sequence[FileReader]) -> None:
-    """If no file has a footer that shows, the user may mean rows that look like data. That is not guessed."""
+    """Stops the job if no file has a plain footer, since the user may then mean rows that look like data."""
     has_rows = False
     for reader in sorted(readers, key=lambda reader: reader.file.size):
         found = reader.has_footer()
@@ -180,7 +181,7 @@ def refuse_footerless(readers: Sequence[FileReader]) -> None:
 
 
 def _is_footer(row: Sequence[str], header: Header, above: Sequence[Sequence[str]]) -> bool | None:
-    """None if it could be a footer or data."""
+    """Whether a row is a footer, or None if it could be a footer or data."""
     filled = [place for place, cell in enumerate(row) if cell]
     width = header.least
     if not filled:

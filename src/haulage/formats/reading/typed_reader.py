@@ -1,4 +1,7 @@
-"""Reads back a file that Haulage wrote, given its table. Nothing is inferred and nothing forgiven."""
+"""Reads back a file that Haulage wrote, given its table.
+
+No type is inferred, and any deviation is an error.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -68,6 +71,8 @@ class FileFooter(NamedTuple):
 
 @dataclass(frozen=True)
 class TypedReader:
+    """The interface of a format's reader for files whose columns and options are known."""
+
     file: InputFile
     table: Table
     stored_names: tuple[str, ...]
@@ -103,7 +108,10 @@ class TypedReader:
         raise NotImplementedError
 
     def checked_header(self, header: Sequence[str]) -> tuple[str, ...]:
-        """With --used-columns, a file may have only some of the stored names."""
+        """Returns the header if it is the stored names.
+
+        With --used-columns, it may have only some of them.
+        """
         expected = [name for name in self.stored_names if name in header or not self.options.used_columns]
         if list(header) != expected:
             raise self.file.error(1, f"the header is not {', '.join(self.stored_names)}")
@@ -115,7 +123,7 @@ class TypedReader:
         lines: Numbers,
         read: Callable[[pa.Array, Any], pa.Array] = parse_written,
     ) -> pa.RecordBatch:
-        """A batch from the text of each of the table's columns."""
+        """Parses the text of each of the table's columns into a batch."""
         arrays = []
         for column, text in zip(self.table.columns, texts, strict=True):
             try:
@@ -128,6 +136,8 @@ class TypedReader:
 
 @dataclass(frozen=True)
 class _TypedPart:
+    """One split of a file, as a part of a scan."""
+
     reader: TypedReader
     split: Any
 
@@ -136,7 +146,7 @@ class _TypedPart:
 
 
 def declared_columns(declaration: str, file: InputFile, general_format: str) -> tuple[Column, ...]:
-    """Undoes `Format.declaration`."""
+    """Parses the columns that `Format.declaration` wrote into a plain file."""
     try:
         specs = msgspec.json.decode(declaration, type=list[tuple[str, Any]])
         kinds = {name: type_from_spec(spec) for name, spec in specs}

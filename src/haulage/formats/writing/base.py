@@ -26,12 +26,16 @@ _SHORT_VALUE = 10  # bytes, with its punctuation
 
 @dataclass(frozen=True)
 class Piece:
+    """Some rows as a format encoded them, ready to be added to a file."""
+
     data: bytes | memoryview
     rows: int
     note: Any = None  # whatever else the format's assembler needs; small, and picklable
 
 
 class Sink(Protocol):
+    """Where a file's bytes go."""
+
     def write(self, data: bytes | memoryview, /) -> Any: ...
 
 
@@ -39,16 +43,17 @@ class Assembler(Protocol):
     """Joins pieces into one file. With no piece added, the file is valid and has no rows."""
 
     def size_with(self, piece: Piece) -> int:
-        """No less than the finished file's size, were this its last piece."""
+        """Returns an upper bound on the finished file's size, were this its last piece."""
 
-    def add(self, piece: Piece) -> None: ...
+    def add(self, piece: Piece) -> None:
+        """Appends a piece."""
 
     def finish(self) -> None:
         """Write the file's end. The sink stays open."""
 
 
 class Format:
-    """One table's encoder. It is pickled to workers."""
+    """The interface of a format's writer, which encodes one table. It is pickled to workers."""
 
     description: ClassVar[str]  # for an export's README, in Markdown
     takes: ClassVar[tuple[str, ...]] = ("compression", "compression_level")  # any other option is refused
@@ -66,28 +71,39 @@ class Format:
 
     @property
     def piece_bytes(self) -> int:
-        """Of rows in memory. Each column has a cost in each piece, so wide rows get larger ones."""
+        """The size in memory of the rows for one piece.
+
+        Each column has a fixed cost, so wide rows get more.
+        """
         return min(2 + len(self.names) // 50, 8) << 20
 
     @property
     def piece_rows(self) -> int:
-        """A flag is one bit in memory, but is spelled out, and perhaps beside its column's name."""
+        """The most rows for one piece.
+
+        It matters for booleans, which take a bit in memory and many bytes as text.
+        """
         return 4 * self.piece_bytes // sum(len(name) + _SHORT_VALUE for name in self.names or [""]) + 1
 
     @classmethod
     def describe(cls, options: FileOutput) -> str:
+        """Explains how to read the files, in Markdown."""
         return cls.description
 
     @property
     def extension(self) -> str:
-        """With its dot and any compression: `.csv.gz`."""
+        """The files' extension, with its dot and any compression, such as `.csv.gz`."""
         raise NotImplementedError
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
-        """Raises `DataError`, naming the column, for a value that the format cannot hold."""
+        """Encodes rows as a piece.
+
+        Raises `DataError`, naming the column, for a value that the format cannot hold.
+        """
         raise NotImplementedError
 
     def assembler(self, sink: Sink) -> Assembler:
+        """Starts a file in the sink."""
         raise NotImplementedError
 
     def statistics(self, open_file: Callable[[], BinaryIO], rows: int) -> dict[str, ColumnStatistics]:
@@ -101,7 +117,7 @@ class Format:
         return json.dumps(columns, separators=(",", ":"))
 
     def listed(self, columns: str) -> list[str]:
-        """The columns that an option names."""
+        """Returns the columns that an option's comma-separated list names."""
         return [self.table.visible().column(unquote(item)).name for item in split_list(columns)]
 
     def refuse(self, rows: pa.Table, bad: Numbers, column: str, problem: str) -> None:
@@ -117,4 +133,4 @@ class Format:
 def _shown(value: str | None) -> str:
     if value is None:
         return "NULL"
-    return repr(value[:_SHOWN_CHARACTERS]) + "..." * (len(value) > _SHOWN_CHARACTERS)
+    return repr(value[:_SHOWN_CHARACTERS]) + ("..." if len(value) > _SHOWN_CHARACTERS else "")

@@ -19,13 +19,15 @@ _FAST_DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
 
 
 class CompressedChunk(NamedTuple):
+    """Compressed bytes, with the checksum and size of what they hold."""
+
     data: bytes | memoryview
     crc: int
     size: int  # before compression
 
 
 def deflate(data: bytes | memoryview, level: int | None = None) -> CompressedChunk:
-    """Raw deflate blocks that end on a byte, so that others can follow them."""
+    """Compresses data as raw deflate blocks that end on a byte, so that others can follow them."""
     library = zlib if level else isal_zlib
     compressor = library.compressobj(level or _FAST_DEFLATE_LEVEL, wbits=-15)
     return CompressedChunk(
@@ -34,11 +36,14 @@ def deflate(data: bytes | memoryview, level: int | None = None) -> CompressedChu
 
 
 def check_level(compression: str, level: int | None) -> None:
+    """Refuses a level that the compression does not have."""
     if level is not None and level not in _LEVELS.get(compression, ()):
         raise UsageError("--compression-level is 1 to 9 for gzip and up to 22 for zstd")
 
 
 class Compression:
+    """The compression of a whole text file, as the options ask for it."""
+
     def __init__(self, options: FileOutput) -> None:
         self.name = (options.compression or "none").lower()
         self.level = options.compression_level
@@ -48,6 +53,7 @@ class Compression:
         self.extension = _EXTENSIONS[self.name]
 
     def chunk(self, data: bytes | memoryview) -> CompressedChunk:
+        """Compresses one chunk."""
         if self.name == "gzip":
             return deflate(data, self.level)
         if self.name == "zstd":
@@ -56,7 +62,10 @@ class Compression:
 
 
 class ChunkStream:
-    """A gzip file is a single member, since some readers silently stop after the first."""
+    """Joins chunks into one stream.
+
+    A gzip file gets a single member, since some readers silently stop after the first.
+    """
 
     def __init__(self, sink: Sink, compression: Compression) -> None:
         self.sink = sink
@@ -67,6 +76,7 @@ class ChunkStream:
             self.size = len(_GZIP_HEADER + LAST_DEFLATE_BLOCK) + 8
 
     def add(self, chunk: CompressedChunk) -> None:
+        """Appends a chunk."""
         self.sink.write(chunk.data)
         self.size += len(chunk.data)
         if self.is_gzip:
@@ -74,5 +84,6 @@ class ChunkStream:
             self.length += chunk.size
 
     def finish(self) -> None:
+        """Writes the stream's trailer."""
         if self.is_gzip:
             self.sink.write(LAST_DEFLATE_BLOCK + struct.pack("<II", self.crc, self.length & 0xFFFFFFFF))

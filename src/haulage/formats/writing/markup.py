@@ -24,7 +24,7 @@ _IN_ATTRIBUTES = str.maketrans({**_ENTITIES, '"': "&quot;", "\n": "&#10;", "\t":
 
 
 def escaped(text: pa.Array) -> pa.Array:
-    """As an element's content. The text has no `forbidden` character."""
+    """Escapes text as an element's content. It must have no `forbidden` character."""
     data = bytes_and_offsets(text)[0].tobytes()
     for character, entity in _ENTITIES.items():
         if character.encode() in data:
@@ -33,6 +33,7 @@ def escaped(text: pa.Array) -> pa.Array:
 
 
 def unescaped(text: pa.Array) -> pa.Array:
+    """Undoes `escaped`."""
     if b"&" in bytes_and_offsets(text)[0].tobytes():
         for character, entity in reversed(_ENTITIES.items()):
             text = pc.replace_substring(text, entity, character)
@@ -40,16 +41,17 @@ def unescaped(text: pa.Array) -> pa.Array:
 
 
 def attribute(text: str) -> str:
-    """As an attribute's value, with its quotes."""
+    """Escapes text as an attribute's value, and adds its quotes."""
     return f'"{text.translate(_IN_ATTRIBUTES)}"'
 
 
 def has_forbidden(text: str) -> bool:
+    """Whether the text has a character that XML cannot hold."""
     return bool(re.search(_FORBIDDEN, text))
 
 
 def forbidden(text: pa.Array) -> Numbers:
-    """Which values have a character that XML cannot hold."""
+    """Marks the values that have a character that XML cannot hold."""
     data = bytes_and_offsets(text)[0]
     if not len(data) or (data.min() >= 0x20 and data.max() < 0xEF):
         return np.zeros(len(text), bool)
@@ -57,6 +59,7 @@ def forbidden(text: pa.Array) -> Numbers:
 
 
 def looks_coded(text: pa.Array) -> Numbers:
+    """Marks the values that a reader may take for the result of `code`."""
     data = bytes_and_offsets(text)[0]
     if not (data.take(np.flatnonzero(data == ord("_")) + 1, mode="clip") == ord("x")).any():
         return np.zeros(len(text), bool)
@@ -64,15 +67,17 @@ def looks_coded(text: pa.Array) -> Numbers:
 
 
 def code(text: str) -> str:
-    """With `_x0007_` for each forbidden character, as Office and SQL/XML write it."""
+    """Writes each forbidden character as a code such as `_x0007_`, as Office and SQL/XML do."""
     return _NEEDS_CODE.sub(_as_code, text)
 
 
 def decode(text: str) -> str:
+    """Undoes `code`."""
     return _CODE.sub(lambda match: chr(int(match[1], 16)), text)
 
 
 def coded(text: pa.Array, which: Numbers, undo: bool = False) -> pa.Array:
+    """Applies `code`, or with `undo` `decode`, to the marked values."""
     if not which.any():
         return text
     values = map(decode if undo else code, picked(text, which).to_pylist())
@@ -80,7 +85,10 @@ def coded(text: pa.Array, which: Numbers, undo: bool = False) -> pa.Array:
 
 
 def element_name(name: str) -> str:
-    """A name that every parser takes and that `decode` undoes. Parsers differ on letters past Latin-1."""
+    """Returns a name that every parser takes and that `decode` undoes.
+
+    Parsers differ on letters past Latin-1.
+    """
     letters = "A-Za-z_À-ÖØ-öø-ÿΑ-ΡΣ-Ωα-ωА-яぁ-ゔァ-ヺ一-龥가-힣"
     return re.sub(rf"^[^{letters}]|[^{letters}0-9.-]|{_LOOKS_CODED}|^(?i:x(?=ml))", _as_code, name) or "_"
 
@@ -88,14 +96,17 @@ def element_name(name: str) -> str:
 def element(
     start: pa.Array | str, content: pa.Array, end: pa.Array | str, absent: pa.Array | str = ""
 ) -> Parts:
-    """`absent` stands where the content is NULL."""
+    """Returns the parts of an element for each row. `absent` stands where the content is NULL."""
     if not content.null_count:
         return [start, content, end]
     return [pc.coalesce(concatenate(start, content, end), absent)]
 
 
 def joined(parts: Iterable[pa.Array | str]) -> pa.Array:
-    """Each part costs a copy per row, so neighbouring constants become one."""
+    """Concatenates parts row by row.
+
+    Each costs a copy per row, so neighbouring constants are merged first.
+    """
     merged: Parts = []
     for part in parts:
         if isinstance(part, str) and merged and isinstance(merged[-1], str):

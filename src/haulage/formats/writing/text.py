@@ -19,6 +19,8 @@ NESTED_VALUES = f"Arrays are written as JSON. {VALUES}"
 
 
 class TextFormat(Format):
+    """A writer whose file is a head, a line of text for each row, and a tail."""
+
     head = ""
     separator = ""  # between rows; `lines` ends every row with it
     tail = ""
@@ -34,7 +36,7 @@ class TextFormat(Format):
         return f".{self.suffix or self.name}{self.compression.extension}"
 
     def lines(self, rows: pa.Table) -> pa.Array:
-        """Each row as text, with its line end."""
+        """Returns each row as text, with its line end."""
         raise NotImplementedError
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
@@ -47,11 +49,12 @@ class TextFormat(Format):
         return self.assembler_with(self.head, sink)
 
     def assembler_with(self, head: str, sink: Sink) -> Assembler:
+        """Starts a file that has this head."""
         chunks = (_fixed(self.compression, text, self.encoding) for text in (head, self.separator, self.tail))
         return _TextAssembler(ChunkStream(sink, self.compression), *chunks)
 
     def can_encode(self, text: str) -> bool:
-        """Some character sets put a likeness in place of what they lack, with no error."""
+        """Whether the text survives the character set. Some replace what they lack with no error."""
         return text.encode(self.encoding, "replace").decode(self.encoding, "replace") == text
 
     def _transcoded(self, data: memoryview, rows: pa.Table) -> bytes:
@@ -77,6 +80,8 @@ def _fixed(compression: Compression, text: str, encoding: str) -> CompressedChun
 
 
 class _TextAssembler:
+    """Writes pieces between the head and the tail."""
+
     def __init__(
         self, stream: ChunkStream, head: CompressedChunk, separator: CompressedChunk, tail: CompressedChunk
     ) -> None:

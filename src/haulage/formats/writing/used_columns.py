@@ -11,7 +11,10 @@ from haulage.formats.writing.spool import Place, Spool
 
 
 class UsedColumns(Format):
-    """A piece has its rows as Arrow, and also encoded in full, which finds bad values and a size."""
+    """The writer for --used-columns.
+
+    A piece has its rows as Arrow, and encoded in full to find bad values and a size.
+    """
 
     def __init__(self, full: Format) -> None:
         super().__init__(full.name, full.table, full.options)
@@ -43,11 +46,15 @@ def _in_full(piece: Piece) -> Piece:
 
 
 class _NullSink:
+    """Discards the bytes of a file that is only measured."""
+
     def write(self, data: bytes | memoryview, /) -> None:
         pass
 
 
 class _UsedColumnsAssembler:
+    """Holds the rows back, and encodes them again once the used columns are known."""
+
     def __init__(self, full: Format, sink: Sink) -> None:
         self.full, self.sink = full, sink
         self.measure = full.assembler(_NullSink())

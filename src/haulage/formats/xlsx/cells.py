@@ -20,6 +20,7 @@ _MICROSECONDS = 86_400_000_000
 
 
 def number_format(kind: pa.DataType) -> str:
+    """Returns the Excel number format that shows a type's values in full."""
     if pa.types.is_boolean(kind):
         return _BOOLEAN_FORMAT
     if pa.types.is_integer(kind):
@@ -34,7 +35,7 @@ def number_format(kind: pa.DataType) -> str:
 
 
 def to_numbers(column: pa.Array) -> pa.Array:
-    """Each value as a cell's number, or NULL where no number is exact."""
+    """Returns each value as a cell's number, or NULL where no number is exact."""
     kind = column.type
     if pa.types.is_boolean(kind):
         return pc.if_else(column, "1", "0")

@@ -17,40 +17,45 @@ _FIRST_DAY = 0x21  # 1980-01-01 for every member, so that the same rows give the
 
 @dataclass
 class MemberSizes:
-    """Of chunks that follow one another."""
+    """The checksum and sizes of a zip member, summed over its chunks."""
 
     crc: int = 0
     size: int = 0
     packed: int = 0
 
     def add(self, crc: int, size: int, packed: int) -> None:
+        """Adds the next chunk."""
         self.crc = isal_zlib.crc32_combine(self.crc, crc, size)
         self.size += size
         self.packed += packed
 
 
 class Package:
+    """A zip file that is being written."""
+
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
         self.position = 0
         self.directory: list[bytes] = []
 
     def add(self, name: str, sizes: MemberSizes, chunks: Iterable[bytes | memoryview]) -> None:
+        """Writes one member from its deflated chunks."""
         offset, packed = self.position, sizes.packed + len(LAST_DEFLATE_BLOCK)
         is_large = max(sizes.size, packed, offset) >= ZIP64_FROM
         stated = (_SEE_ZIP64, _SEE_ZIP64) if is_large else (packed, sizes.size)
         version = 45 if is_large else 20
         shared = struct.pack("<5H3IH", version, 0, _DEFLATE, 0, _FIRST_DAY, sizes.crc, *stated, len(name))
-        extra = struct.pack("<2H2Q", 1, 16, sizes.size, packed) * is_large
+        extra = struct.pack("<2H2Q", 1, 16, sizes.size, packed) if is_large else b""
         self._write(b"PK\3\4" + shared + struct.pack("<H", len(extra)) + name.encode() + extra)
         for chunk in chunks:
             self._write(chunk)
         self._write(LAST_DEFLATE_BLOCK)
-        extra = struct.pack("<2H3Q", 1, 24, sizes.size, packed, offset) * is_large
+        extra = struct.pack("<2H3Q", 1, 24, sizes.size, packed, offset) if is_large else b""
         place = struct.pack("<4H2I", len(extra), 0, 0, 0, 0, _SEE_ZIP64 if is_large else offset)
         self.directory.append(b"PK\1\2" + struct.pack("<H", version) + shared + place + name.encode() + extra)
 
     def finish(self) -> None:
+        """Writes the central directory."""
         start, count, directory = self.position, len(self.directory), b"".join(self.directory)
         self._write(directory)
         if start >= ZIP64_FROM:

@@ -65,6 +65,8 @@ class _Times:
 
 
 class WorkbookReader(FileReader):
+    """Reads one sheet of a workbook that any program saved."""
+
     is_grid = has_sheets = True
     line_word = "row"
 
@@ -77,7 +79,7 @@ class WorkbookReader(FileReader):
 
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile | IO[bytes]]:
-        """An archive if it is .xlsx."""
+        """Opens the workbook, as an archive if it is .xlsx and otherwise as a stream."""
         with seekable(self.file, self.options) as stream:
             try:
                 # By its first bytes, since an .xls file may hold a zipped theme.
@@ -85,7 +87,7 @@ class WorkbookReader(FileReader):
                 size = sum(entry.file_size for entry in archive.infolist()) if archive else stream.seek(0, 2)
                 self.file.check_unpacked(size, self.options)
                 names = archive.namelist() if archive else []
-                self._kind = "xlsx" if BOOK in names else "ods" if "content.xml" in names else "binary"
+                self._kind = _kind_of(names)
                 if self._kind != "xlsx" and size > (limit := self.options.max_unpacked_bytes or _WHOLE_BYTES):
                     problem = f"this kind of workbook is read whole, and it unpacks to over {limit:,} bytes"
                     raise self.refusal(f"{problem}; save it as .xlsx or CSV, or raise --max-unpacked-bytes")
@@ -151,7 +153,7 @@ class WorkbookReader(FileReader):
         return _lines(list(islice(whole._rows(), count)))
 
     def _header(self, sample: Sequence[Row]) -> tuple[grid.Header, int]:
-        """With the place of its first column."""
+        """Returns the header and the place of its first column."""
         columns = list(_columns(sample))
         used = [place for place, values in enumerate(columns) if values.count("") < len(values)]
         texts = [_cells(values).text.to_pylist() for values in columns[used[0] : used[-1] + 1]]
@@ -268,6 +270,12 @@ def _lines(rows: Sequence[Row], width: int = 0) -> list[Line]:
     return [Line.of(row[0], cells) for row, cells in zip(rows, zip(*texts, strict=True), strict=True)]
 
 
+def _kind_of(zipped_names: Sequence[str]) -> str:
+    if BOOK in zipped_names:
+        return "xlsx"
+    return "ods" if "content.xml" in zipped_names else "binary"
+
+
 def _loaded(book: IO[bytes]) -> calamine.CalamineWorkbook:
     book.seek(0)
     return calamine.CalamineWorkbook.from_filelike(book)
@@ -297,7 +305,7 @@ def _columns(rows: Iterable[Row]) -> Iterator[tuple[Any, ...]]:
 
 
 def _cells(values: Sequence[Any], null: str = "") -> Cells:
-    """By way of JSON, whose encoder spells all kinds of value without a step of Python for each."""
+    """Prints a column's values by way of JSON, whose encoder needs no step of Python for each."""
     strings = np.fromiter(map(isinstance, values, repeat(str)), bool, len(values))
     if dt.timedelta in set(map(type, values)):
         values = [_duration(value) if isinstance(value, dt.timedelta) else value for value in values]
@@ -314,4 +322,4 @@ def _cells(values: Sequence[Any], null: str = "") -> Cells:
 
 def _duration(value: dt.timedelta) -> str:
     hours, rest = divmod(abs(value), dt.timedelta(hours=1))
-    return f"{'-' * (value.days < 0)}{hours:02}{str(rest)[1:]}"
+    return f"{'-' if value.days < 0 else ''}{hours:02}{str(rest)[1:]}"

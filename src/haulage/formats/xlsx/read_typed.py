@@ -26,7 +26,7 @@ from haulage.schema import TEXT, Column
 
 
 class HaulageXlsxReader(WorkbookReader):
-    """A plain file, which states its columns."""
+    """Reads a plain workbook that Haulage wrote, in the types that its stamp states."""
 
     has_schema = True
     is_grid = False
@@ -62,11 +62,13 @@ class HaulageXlsxReader(WorkbookReader):
 
 
 class XlsxTypedReader(TypedReader):
+    """Reads the cells of Haulage's own sheets as the table's types."""
+
     def splits(self) -> Sequence[int | None]:
         return [None]
 
     def batches(self, split: int | None) -> Iterator[pa.RecordBatch]:
-        """One sheet, by its place, or else all."""
+        """Yields the rows of one sheet, by its place, or else of all."""
         try:
             with seekable(self.file, UNLIMITED) as stream, zipfile.ZipFile(stream) as archive:
                 for entry in sheet_entries(archive) if split is None else [sheet_entries(archive)[split]]:

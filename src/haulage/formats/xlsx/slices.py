@@ -1,4 +1,9 @@
-"""Cuts an .xlsx sheet into small workbooks, since calamine holds all the cells and strings that it is given."""
+"""Cuts an .xlsx sheet into small workbooks, since calamine holds all the cells and strings that it is given.
+
+It trades time for bounded memory. On a sheet of 400,000 rows and 6 columns (20 MB) it took 3.2 s and 151 MB,
+and calamine on the whole workbook 1.8 s and 279 MB, which is over a worker's 226 MB and grows with the sheet.
+See benchmarks/libraries.py.
+"""
 
 import io
 import re
@@ -25,7 +30,7 @@ _UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 
 
 def packed(archive: zipfile.ZipFile, parts: dict[str, bytes], *copied: str) -> IO[bytes]:
-    """A workbook with the archive's list of sheets, and of its other parts only those named."""
+    """Builds a workbook with the archive's list of sheets, the given parts, and those that are `copied`."""
     with zipfile.ZipFile(book := io.BytesIO(), "w") as new:
         for name in {"_rels/.rels", BOOK, _LINKS, *copied} & set(archive.namelist()):
             new.writestr(name, archive.read(name))
@@ -49,7 +54,10 @@ class Slices:
         self._prefix = self._head = b""
 
     def shares(self) -> list[range]:
-        """Of the sheet's bytes. Few, since each is reached by unpacking all before it."""
+        """Divides the sheet's bytes among workers.
+
+        The ranges are few, since each is reached by unpacking all before it.
+        """
         size = self.archive.getinfo(self.part).file_size
         count = min(size // (8 * SLICE_BYTES), _MOST_SHARES) or 1
         return [
@@ -58,7 +66,7 @@ class Slices:
         ]
 
     def within(self, share: range | None) -> Iterator[dict[str, bytes]]:
-        """The slices that begin in the share."""
+        """Yields the slices that begin in the range."""
         count = offset = 0
         with self.archive.open(self.part) as stream:
             data = stream.read(SLICE_BYTES // 2)
@@ -75,7 +83,8 @@ class Slices:
                     continue
                 if end < 0:
                     raise EOFError("the sheet is cut short")
-                end += len(self._tag(b"/row>")) * bool(more)
+                if more:
+                    end += len(self._tag(b"/row>"))
                 rows, data = without_cdata(data[:end]), data[end:]
                 if share is None or offset in share:
                     yield from self._small(self._numbered(rows, count))
@@ -89,7 +98,7 @@ class Slices:
         return b"</" + self._prefix + name[1:] if name.startswith(b"/") else b"<" + self._prefix + name
 
     def _numbered(self, rows: bytes, before: int) -> bytes:
-        """Rows need not give their numbers, but the first of a slice must."""
+        """Gives the first row its number, which a slice needs and a sheet may leave out."""
         first = rows.find(tag := self._tag(b"row"))
         if first < 0 or _ROW_NUMBER.match(rows, first + len(tag) - len(b"row")):
             return rows

@@ -26,7 +26,10 @@ _CDATA_OR_COMMENT = re.compile(rb"(?s)<!\[CDATA\[(.*?)\]\]>|<!--.*?-->|(<![-\[].
 
 
 def without_cdata(xml: bytes) -> bytes:
-    """With escapes instead, and no comments, so that each < begins a tag. One that is not closed stays."""
+    """Replaces CDATA by escapes and drops comments, so that each < begins a tag.
+
+    One that is not closed stays.
+    """
 
     def escaped(found: re.Match[bytes]) -> bytes:
         return found[2] or (found[1] or b"").replace(b"&", b"&amp;").replace(b"<", b"&lt;")
@@ -35,6 +38,8 @@ def without_cdata(xml: bytes) -> bytes:
 
 
 class SharedStrings:
+    """Supplies each slice with the strings that its cells refer to."""
+
     def __init__(self, archive: zipfile.ZipFile, spare: IO[bytes]) -> None:
         """`spare` is an empty file."""
         self.archive, self.copy = archive, spare
@@ -44,17 +49,21 @@ class SharedStrings:
 
     @cached_property
     def whole(self) -> dict[str, bytes]:
+        """The whole table of strings, as a part of a workbook."""
         return {_PART: self.archive.read(_PART)} if _PART in self.archive.namelist() else {}
 
     def inlined(self, rows: bytes, prefix: str) -> bytes | None:
-        """`rows` itself if they share no string in the usual spelling. None if they would grow too large."""
-        pieces = pc.split_pattern(from_utf8([rows]), ' t="s"').flatten()
+        """Puts the strings into the cells.
+
+        Returns `rows` itself if it finds none to put, and None if they would grow too large.
+        """
+        fragments = pc.split_pattern(from_utf8([rows]), ' t="s"').flatten()
         if (
-            len(pieces) == 1
-            or not matches(pieces[1:], rf"(?s)[^<>]*><{prefix}v>\d{{1,9}}</{prefix}v>.*").all()
+            len(fragments) == 1
+            or not matches(fragments[1:], rf"(?s)[^<>]*><{prefix}v>\d{{1,9}}</{prefix}v>.*").all()
         ):
             return rows
-        tags, rest = _halves(pieces[1:], f"<{prefix}v>")
+        tags, rest = _halves(fragments[1:], f"<{prefix}v>")
         digits, rest = _halves(rest, f"</{prefix}v>")
         places = to_numpy(chosen := digits.cast(pa.int64()), np.int64)
         while len(self._starts) <= places.max() + 1:
@@ -69,7 +78,7 @@ class SharedStrings:
             pa.large_binary(), len(self._starts) - 1, [None, pa.py_buffer(self._starts), text]
         )
         cells = concatenate(' t="inlineStr"', tags, every.take(chosen).cast(pa.binary()).view(TEXT), rest)
-        return b"".join([bytes_and_offsets(pieces[:1])[0].data, bytes_and_offsets(cells)[0].data])
+        return b"".join([bytes_and_offsets(fragments[:1])[0].data, bytes_and_offsets(cells)[0].data])
 
     def _copied(self) -> Iterator[np.ndarray]:
         """Copies a stretch at a time, spelled as a cell holds a string, and tells where each begins."""

@@ -19,7 +19,10 @@ _HEADER = Style(bold=True, fill="D9E1F2")
 
 
 class Styles:
-    """A cell's fill, font and number format each come from the last matching rule that sets it."""
+    """Numbers the cell styles.
+
+    A cell's fill, font and number format each come from the last matching rule that sets it.
+    """
 
     def __init__(self, number_formats: Sequence[str], rules: Sequence[Style]) -> None:
         everything = [_HEADER, *rules]
@@ -29,15 +32,15 @@ class Styles:
         self.formats = list(dict.fromkeys(["General", AS_TEXT, *number_formats, *asked]))
         if len(self.fills) * len(self.fonts) * len(self.formats) > _MOST_STYLES:
             raise UsageError("the --style rules mix into more styles than Excel takes; use fewer colours")
-        for number_format in filter(markup.has_forbidden, asked):
-            raise UsageError(f"the number format {number_format!r} has a control character")
+        if unfit := list(filter(markup.has_forbidden, asked)):
+            raise UsageError(f"the number format {unfit[0]!r} has a control character")
 
     def header(self, to_right: bool) -> int:
-        """These two come after all the mixes."""
+        """Returns the style of a header cell. Its two styles come after all the others."""
         return len(self.fills) * len(self.fonts) * len(self.formats) + to_right
 
     def numbers(self, number_format: str, matches: Sequence[tuple[Style, Numbers]]) -> Numbers:
-        """The style of each cell in a column, or just one if no rule concerns it."""
+        """Returns the style of each cell in a column, or just one if no rule concerns it."""
         fill, font, form = np.array([[0], [0], [self.formats.index(number_format)]])
         for rule, mask in matches:
             if rule.fill:
@@ -49,12 +52,14 @@ class Styles:
         return (fill * len(self.fonts) + font) * len(self.formats) + form  # type: ignore[no-any-return]
 
     def xml(self) -> str:
+        """Returns the workbook's style sheet."""
         formats = [
             f'<numFmt numFmtId="{_FIRST_CUSTOM_FORMAT + place}" formatCode={markup.attribute(text)}/>'
             for place, text in enumerate(self.formats[2:])
         ]
         fonts = [
-            f'<font>{"<b/>" * bold}{"<i/>" * italic}<sz val="11"/><color rgb="FF{color or "000000"}"/>'
+            f'<font>{"<b/>" if bold else ""}{"<i/>" if italic else ""}<sz val="11"/>'
+            f'<color rgb="FF{color or "000000"}"/>'
             '<name val="Calibri"/><family val="2"/></font>'
             for color, bold, italic in self.fonts
         ]
@@ -68,7 +73,7 @@ class Styles:
         quote_prefix = ' quotePrefix="1"'
         cells = [
             f'<xf numFmtId="{_FIRST_CUSTOM_FORMAT + form - 2 if form > 1 else 0}" fontId="{font}" '
-            f'fillId="{fill and fill + 1}" borderId="0" xfId="0"{quote_prefix * (form == 1)} '
+            f'fillId="{fill + 1 if fill else 0}" borderId="0" xfId="0"{quote_prefix if form == 1 else ""} '
             'applyNumberFormat="1" applyFont="1" applyFill="1"/>'
             for fill, font, form in product(
                 range(len(self.fills)), range(len(self.fonts)), range(len(self.formats))

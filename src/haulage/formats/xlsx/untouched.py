@@ -15,7 +15,10 @@ _LARGEST_BOOK = 16 << 20  # of the part that lists the sheets
 
 
 def untouched_stamp(file: InputFile, options: FileInput) -> Stamp | None:
-    """None for any other workbook, and where the options ask for the cells in another way."""
+    """Returns the stamp of such a workbook.
+
+    None for any other, and where the options ask for the cells in another way.
+    """
     if options.skip_rows or options.skip_footer or options.input_null or options.header_rows not in (None, 1):
         return None
     # What is no sound workbook is for the general reader to explain.
@@ -33,5 +36,6 @@ def untouched_stamp(file: InputFile, options: FileInput) -> Stamp | None:
 
 
 def sheet_entries(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Returns the zip entries of the sheets, in order."""
     count = sum(name.startswith("xl/worksheets/") for name in archive.namelist())
     return [archive.getinfo(sheet_path(number)) for number in range(1, count + 1)]

@@ -42,10 +42,12 @@ class Stamp(NamedTuple):
     checksums: dict[str, int]  # by each sheet's name, in order
 
     def comment(self) -> str:
+        """Returns the stamp as an XML comment, which a program that saves the workbook drops."""
         return f"<!--haulage {base64.b64encode(msgspec.json.encode(self)).decode()}-->"
 
     @staticmethod
     def found_in(book: bytes) -> "Stamp | None":
+        """Undoes `comment`, given the XML that lists the sheets."""
         match = re.search(rb"<!--haulage ([\w+/=]+)-->", book)
         return msgspec.json.decode(base64.b64decode(match[1]), type=Stamp) if match else None
 
@@ -62,6 +64,8 @@ class SheetRows(NamedTuple):
 
 @dataclass(frozen=True)
 class SheetPlan:
+    """What all the sheets of a table's workbooks share."""
+
     name: str  # of the sheet in a workbook with no rows
     header: str  # as XML
     rows: int  # the most on a sheet, below the header
@@ -75,13 +79,18 @@ class SheetPlan:
 
 @dataclass
 class _Sheet:
+    """A sheet's rows so far, by their places in the spool."""
+
     rows: int = 0
     sizes: MemberSizes = field(default_factory=MemberSizes)
     places: list[Place] = field(default_factory=list)
 
 
 class WorkbookAssembler:
-    """Rows wait in a spool, since sheets cannot interleave and each begins with its columns' widths."""
+    """Builds a workbook.
+
+    Rows wait in a spool, since sheets cannot interleave and each begins with its columns' widths.
+    """
 
     def __init__(self, plan: SheetPlan, sink: Sink, scratch: str | None) -> None:
         self.plan, self.sink = plan, sink
@@ -94,6 +103,7 @@ class WorkbookAssembler:
         self.sheet_bytes = _SHEET_BYTES + _COLUMN_BYTES * len(self.widths) + len(plan.header.encode())
 
     def size_with(self, piece: Piece) -> int:
+        """Returns an upper bound on the workbook's size, were this its last piece."""
         size = self.packed + self.sheet_count * self.sheet_bytes
         for run in piece.note[0]:
             held = self.sheets[run.sheet][-1].rows if run.sheet in self.sheets else 0
@@ -103,6 +113,7 @@ class WorkbookAssembler:
         return size
 
     def add(self, piece: Piece) -> None:
+        """Adds a piece's rows to their sheets."""
         runs, widths = piece.note
         self.widths = list(map(max, self.widths, widths))
         start = 0
@@ -111,6 +122,7 @@ class WorkbookAssembler:
             start += run.packed
 
     def finish(self) -> None:
+        """Writes the whole workbook."""
         sheets = self.sheets or {self.plan.name: [_Sheet()]}
         names = legal_names([(value, len(group)) for value, group in sheets.items()])
         package = Package(self.sink)
@@ -200,12 +212,13 @@ class WorkbookAssembler:
 
 
 def sheet_path(number: int) -> str:
+    """Returns a sheet's path in the zip file, counting from 1."""
     return f"xl/worksheets/sheet{number}.xml"
 
 
 def legal_names(groups: Sequence[tuple[str | None, int]]) -> list[str]:
-    """For each value, as many sheet names as it needs. A value that is a legal name keeps it."""
-    wanted = [value if value else "(null)" if value is None else "(empty)" for value, _ in groups]
+    """Returns as many sheet names as each value needs. A value that is a legal name keeps it."""
+    wanted = ["(null)" if value is None else value or "(empty)" for value, _ in groups]
     taken = {"history"}  # Excel keeps this one for itself
     kept = set()
     for (value, _), name in zip(groups, wanted, strict=True):
@@ -215,7 +228,8 @@ def legal_names(groups: Sequence[tuple[str | None, int]]) -> list[str]:
     names = []
     numbers: dict[str, Iterator[int]] = {}
     for (value, sheets), base in zip(groups, wanted, strict=True):
-        names += [base] * (value in kept)
+        if value in kept:
+            names.append(base)
         for _ in range(sheets - (value in kept)):
             name = _legal(base)
             later = numbers.setdefault(_folded(name), count(2))
@@ -246,7 +260,7 @@ def _cell(column: int, row: int) -> str:
 def _pane(columns: int, rows: int) -> str:
     if not (columns or rows):
         return ""
-    splits = f' xSplit="{columns}"' * bool(columns) + f' ySplit="{rows}"' * bool(rows)
+    splits = "".join(f' {axis}Split="{size}"' for axis, size in (("x", columns), ("y", rows)) if size)
     active = ("bottom" if rows else "top") + ("Right" if columns else "Left")
     return f'<pane{splits} topLeftCell="{_cell(columns, rows)}" activePane="{active}" state="frozen"/>'
 

@@ -38,6 +38,8 @@ Matches = Sequence[tuple[Style, Numbers]]
 
 
 class XlsxWriter(Format):
+    """Encodes rows as deflated worksheet XML."""
+
     description = (
         "**Excel** workbooks may hold a table on several sheets. An empty cell is NULL, and zoned times are"
         " in UTC. A value that Excel would change, such as a number of over 15 digits, is written as text."
@@ -150,8 +152,13 @@ class XlsxWriter(Format):
             start = _start('<c s="', style, '" t="b"><v>' if is_bool else '"><v>')
             parts = markup.element(start, values, "</v></c>", absent)
             asked = [len(rule.number_format) for rule, _ in matches if rule.number_format]
-            shown = len(form) if pa.types.is_temporal(column.type) else 5 if is_bool else _longest(values)
-            width = max([shown + shown // 2 * bool(asked), *asked])
+            if pa.types.is_temporal(column.type):
+                shown = len(form)
+            elif is_bool:
+                shown = len("FALSE")
+            else:
+                shown = _longest(values)
+            width = max(shown + shown // 2, *asked) if asked else shown
         if has_text:
             text = self._fitted(rows, name, to_text(only(column, ~valid_mask(values))))
             others = markup.joined(parts) if has_numbers else absent
@@ -164,7 +171,10 @@ class XlsxWriter(Format):
         return str(styles[0]) if len(styles) == 1 else index_array(styles).cast(TEXT)
 
     def _fitted(self, rows: pa.Table, name: str, text: pa.Array) -> pa.Array:
-        """Excel counts UTF-16 units, of which there are never more than bytes."""
+        """Cuts or refuses text that is too long for a cell.
+
+        Excel counts UTF-16 units, which never outnumber the bytes.
+        """
         suspect = np.diff(bytes_and_offsets(text)[1]) > LONGEST_TEXT
         if not suspect.any():
             return text

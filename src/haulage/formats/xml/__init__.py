@@ -1,1 +1,1 @@
-"""XML, and EIWM in particular."""
+"""XML."""

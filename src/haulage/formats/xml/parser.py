@@ -24,6 +24,8 @@ _INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
 
 
 class XmlElement(msgspec.Struct, gc=False):  # a tree has no cycles
+    """An element, with its byte offset and line."""
+
     name: str
     attributes: dict[str, str]
     start: int
@@ -35,6 +37,7 @@ class XmlElement(msgspec.Struct, gc=False):  # a tree has no cycles
 
     @property
     def is_leaf(self) -> bool:
+        """Whether it has only text."""
         return not self.children and not self.attributes
 
 
@@ -73,7 +76,10 @@ class XmlParser:
     def runs(
         self, byte_chunks: Iterable[bytes], flat: bool = False
     ) -> Iterator[list[XmlElement] | RecordRun]:
-        """All the records. Most that follow one of their name are not built; with `flat`, nested ones are."""
+        """Yields all the records, mostly as runs that are cut without building elements.
+
+        With `flat`, nested ones are built.
+        """
         for chunk in byte_chunks:
             while chunk and not self.last:
                 yield from self._built(chunk[:GLANCE_BYTES])
@@ -86,10 +92,12 @@ class XmlParser:
                     head, middle = chunk[: first.start()].rstrip(), final[0].rstrip()
                     yield from self._built(head)
                     run = self._cut(middle[len(head) :], name, flat)
-                    yield from [run] if run else []
+                    if run:
+                        yield run
                     chunk = chunk[len(middle if run else head) :]
             yield from self._built(chunk)
-        yield from filter(None, [self.feed(b"")])
+        if last_records := self.feed(b""):
+            yield last_records
 
     def _built(self, chunk: bytes) -> Iterator[list[XmlElement]]:
         records = self.feed(chunk) if chunk else []
@@ -114,7 +122,7 @@ class XmlParser:
         raise self.file.error(self.expat.CurrentLineNumber, problem)
 
     def feed(self, chunk: bytes) -> list[XmlElement]:
-        """An empty chunk is the end."""
+        """Parses a chunk, and returns the records that it completes. An empty chunk is the end."""
         self.data += chunk
         try:
             self.expat.Parse(chunk, not chunk)
@@ -131,7 +139,7 @@ class XmlParser:
         return done
 
     def unfinished(self) -> list[XmlElement]:
-        """The open elements, outermost first, with their text so far."""
+        """Returns the open elements, outermost first, with their text so far."""
         for element, (start, end) in zip(self.open, pairwise([*self.text_starts, None]), strict=True):
             element.text = "".join(self.texts[start:end])
         return self.open

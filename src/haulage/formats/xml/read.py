@@ -1,4 +1,4 @@
-"""Reads XML with expat, which tells where each record's text lies and fetches nothing."""
+"""Reads XML, with a row for each record and a column for each of its attributes and children."""
 
 import codecs
 import re
@@ -35,6 +35,8 @@ _ENOUGH_ITEMS = 100  # this many records in a row show where the list is
 
 
 class XmlReader(FileReader):
+    """Reads any XML, finding its records unless --records names them."""
+
     has_raw = True
 
     @property
@@ -58,12 +60,13 @@ class XmlReader(FileReader):
         return contains_any(self.text_chunks(), [name.lower().encode() for name in names])
 
     def text_chunks(self) -> Iterator[bytes]:
-        """An XML file names its own character set."""
+        """Yields the text as UTF-8, from the character set that the file declares."""
         options = self.options
         if not options.encoding:
             head = next(unpacked(self.file, options), b"")
             declared = _DECLARED.match(head)
-            name = declared[1].decode() if declared else "utf-16" if head[:2] in b"\xff\xfe\xff" else "utf-8"
+            undeclared = "utf-16" if head[:2] in b"\xff\xfe\xff" else "utf-8"
+            name = declared[1].decode() if declared else undeclared
             try:
                 options = replace(options, encoding=codecs.lookup(name).name)
                 "".encode(name)
@@ -204,6 +207,7 @@ class _RowBuilder:
 
 
 def cells_from(values: list[Any]) -> Cells:
+    """Builds cells from text, and from dicts and lists as JSON."""
     nested = np.array([isinstance(value, dict | list) for value in values])
     text = from_utf8([v.encode() if isinstance(v, str) else msgspec.json.encode(v) for v in values])
     return Cells(only(text, np.array([value is not None for value in values])), nested=nested)

@@ -21,11 +21,13 @@ _SLICE = 4096
 
 
 class XmlTypedReader(TypedReader):
+    """Parses each row's elements as their columns' types, and refuses any other element."""
+
     def batches(self, split: Any) -> Iterator[pa.RecordBatch]:
         return (batch for batch, _ in self.read(XmlReader("xml", self.file, UNLIMITED)))
 
     def read(self, reader: XmlReader) -> Iterator[tuple[pa.RecordBatch, RecordBlock]]:
-        """Each batch, with a block that has its rows' lines and text."""
+        """Yields each batch, with a block that has its rows' lines and text."""
         tags = dict(zip(self.stored_names, xml.tags(list(self.stored_names)), strict=True))
         for rows in XmlParser(self.file, reader.options, ["", "*", "*"]).runs(
             reader.text_chunks(), flat=True
@@ -59,6 +61,8 @@ class XmlTypedReader(TypedReader):
 
 
 class HaulageXmlReader(XmlReader):
+    """Reads a plain XML file that Haulage wrote, in the types that its root element states."""
+
     has_schema = True
 
     def columns(self) -> Sequence[Column]:

@@ -1,6 +1,8 @@
-"""Cuts a run of XML records into columns without a step of Python for each element.
+"""Cuts a run of XML records into columns with numpy, without a step of Python for each element.
 
-It takes only the usual spelling. Expat reads any other, and checks that even this is XML.
+It takes only the usual markup. Expat reads any other, and checks that even this is XML. On 300,000 flat
+records (42 MB) it took 1.2 s, expat's callbacks 6.6 s, and lxml's iterparse 1.9 s without lines or nesting.
+See benchmarks/libraries.py.
 """
 
 import re
@@ -116,9 +118,11 @@ class RecordRun:
 
     @property
     def is_flat(self) -> bool:
+        """Whether no column is nested or repeated."""
         return not self._is_nested.any()
 
     def cells(self, name: str) -> Cells:
+        """Returns a column, with its nested values as JSON."""
         places = self.places.get(name, np.full(len(self.lines), -1, np.int32))
         text = _as_read(self.nodes.values.take(from_numpy(pa.int32(), places, places >= 0)))
         if (nested := self._is_nested[places]).any():
@@ -138,7 +142,10 @@ class RecordRun:
 
 
 def cut(text: bytes, record: str, line: int, longest: int, nils: Collection[str]) -> RecordRun | None:
-    """None unless `text`, which begins on `line`, is all such records of that name."""
+    """Takes `text`, which begins on `line`, apart.
+
+    Returns None unless it is all such records of that name.
+    """
     data, shifts = _without_cdata(text)
     if not matches(from_utf8([data]).view(pa.binary()), _TAGS)[0]:
         return None
@@ -233,7 +240,10 @@ def _nodes(data: bytes, opens: Numbers, closes: Numbers, steps: Numbers, depths:
 
 
 def _as_json(nodes: _Nodes) -> pa.Array:
-    """Each node gives what opens it. One of text also gives that, its end, and the end of what it is last in."""
+    """Prints nested nodes as JSON.
+
+    Each gives its opening, and a leaf also its text, its end, and the ends of what it closes.
+    """
     depths, follows, is_object = nodes.depths, nodes.follows, nodes.has_members
     has_key = (depths > 1) & ~follows
     has_comma = follows | (has_key & (np.diff(depths, prepend=0) <= 0))
@@ -245,19 +255,19 @@ def _as_json(nodes: _Nodes) -> pa.Array:
     counts = np.where(is_object, 1, 3 + closed)
     firsts = np.cumsum(counts) - counts
 
-    pieces = np.full(counts.sum(), -1)  # places among the ends, the openings and the values
-    pieces[firsts] = len(_ENDS) + np.cumsum(used)[forms] - 1
-    pieces[firsts[~is_object] + 1] = len(_ENDS) + len(openings) + np.flatnonzero(~is_object)
-    pieces[firsts[~is_object] + 2] = ends_list[~is_object]
-    closings = np.flatnonzero(pieces < 0)
+    fragments = np.full(counts.sum(), -1)  # places among the ends, the openings and the values
+    fragments[firsts] = len(_ENDS) + np.cumsum(used)[forms] - 1
+    fragments[firsts[~is_object] + 1] = len(_ENDS) + len(openings) + np.flatnonzero(~is_object)
+    fragments[firsts[~is_object] + 2] = ends_list[~is_object]
+    closings = np.flatnonzero(fragments < 0)
     levels = np.repeat(depths + firsts + 2, closed) - closings
     # At any one depth, objects end in the order in which they begin.
     closings = closings[np.argsort(levels.astype(np.int8), kind="stable")]
-    pieces[closings] = 2 + ends_list[is_object][np.argsort(depths[is_object], kind="stable")]
+    fragments[closings] = 2 + ends_list[is_object][np.argsort(depths[is_object], kind="stable")]
     stock = pa.concat_arrays([from_utf8(_ENDS + openings), json_escaped(_as_read(nodes.values))])
-    data, offsets = bytes_and_offsets(stock.take(index_array(pieces)))
+    data, offsets = bytes_and_offsets(stock.take(index_array(fragments)))
     return from_bytes_and_offsets(
-        TEXT, data, offsets[np.append(firsts[(depths == 1) & ~follows], len(pieces))]
+        TEXT, data, offsets[np.append(firsts[(depths == 1) & ~follows], len(fragments))]
     )
 
 

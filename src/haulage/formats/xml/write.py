@@ -17,6 +17,8 @@ NAMESPACE = FORMATS["haulage-xml"].xml_namespace
 
 
 class XmlWriter(TextFormat):
+    """Writes rows as elements, under a root that states the columns' types."""
+
     description = (
         "**XML** files hold an element for each row, and in it one for each value that is not NULL. In a "
         "name, and in a value marked `haulage:coded`, `_x0020_` stands for the character with that "
@@ -50,5 +52,5 @@ class XmlWriter(TextFormat):
 
 
 def tags(names: list[str]) -> list[str]:
-    """Each column's element name. No name but the empty one gives `_x0_`."""
+    """Returns each column's element name. No name but the empty one gives `_x0_`."""
     return [markup.element_name(name).replace("_x0_", "_x005F_x0_") if name else "_x0_" for name in names]

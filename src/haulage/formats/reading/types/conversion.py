@@ -30,7 +30,7 @@ _SQL_NAMES = {
 
 
 def named_type(name: str) -> pa.DataType:
-    """The type that --type means: as a manifest spells it, or as SQL does."""
+    """Returns the type that --type names, as a manifest does or as SQL does."""
     spec = re.sub(r"\s", "", name.lower()).replace("numeric(", "decimal(")
     spec = next((own for own, others in _SQL_NAMES.items() if spec in others.split()), spec)
     try:
@@ -40,7 +40,7 @@ def named_type(name: str) -> pa.DataType:
 
 
 def convert(values: Cells | pa.Array, column: Column, options: FileInput) -> pa.Array:
-    """Raises `Unparsable`, with the value at the start of its reason.
+    """Converts values to a column's type. Raises `Unparsable`, with the value at the start of its reason.
 
     Text is verbatim, unless `column.near` says what it stands for: it is then spelled for `parse`.
     """

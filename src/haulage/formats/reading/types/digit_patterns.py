@@ -1,6 +1,6 @@
-"""Tells what kinds of value a column of text holds, from the few shapes that they have.
+"""Tells what kinds of value a column of text holds, from the few digit patterns that they have.
 
-A value's shape is its text with each digit as 1, but for an exponent and a zero at either end.
+A value's pattern is its text with each digit as 1, but for an exponent and a zero at either end.
 """
 
 import re
@@ -24,12 +24,15 @@ _OTHERS = {
     "bool": "(?i:true|false)",
     "non-finite": "NaN|-?Infinity|nan|-?inf",
 }
-_SHORT = 64  # longer shapes are not worth remembering
+_SHORT = 64  # longer patterns are not worth remembering
 _ZERO = ord("0")
 
 
 def stats_by_pattern(text: pa.Array) -> TypeStats:
-    """What only the digits can tell is left open, as the facts that begin with "maybe"."""
+    """Returns what the patterns show.
+
+    What only the digits can tell is left open, as facts that begin with "maybe".
+    """
     found = []
     for pattern in _patterns(text).unique().drop_null().to_pylist():
         found.append(_of_pattern_cached(pattern) if len(pattern) < _SHORT else _of_pattern(pattern))
@@ -58,7 +61,9 @@ def _patterns(text: pa.Array) -> pa.Array:
 def _of_pattern(pattern: str) -> TypeStats:
     if not (number := _NUMBER.fullmatch(pattern)):
         kind = next((kind for kind, form in _OTHERS.items() if re.fullmatch(form, pattern, re.ASCII)), "text")
-        return TypeStats.of(kind, *["maybe nanoseconds"] * bool(re.search(r"\.\d{7}", pattern[:_SHORT])))
+        if re.search(r"\.\d{7}", pattern[:_SHORT]):
+            return TypeStats.of(kind, "maybe nanoseconds")
+        return TypeStats.of(kind)
     sign, whole, fraction, exponent = number.groups("")
     facts = {
         "number": True,

@@ -1,4 +1,4 @@
-"""Gathers the evidence for the type that every value of a column fits exactly."""
+"""Gathers the statistics from which follows the type that every value of a column fits exactly."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ _TEXT = TypeStats.of("text")
 
 
 def observe(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats:
-    """`known`, with what these cells add to it."""
+    """Returns `known` with what these cells add to it."""
     if "nested" in known.facts or cells.text.null_count == len(cells.text):
         return known
     if cells.nested is not None and cells.nested.any():
@@ -71,7 +71,9 @@ def _among(cells: Cells, mask: Numbers) -> Cells:
 
 
 def _temporal_stats(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats | None:
-    """If all are dates or times, once they are respelled as the options describe."""
+    """Returns the statistics if all are dates or times in the notation that the options describe, or else
+    None.
+    """
     cells = notation.as_timestamps(cells, options, zoned=False)
     kinds = stats_by_pattern(cells.text).kinds
     if not kinds or kinds - TEMPORAL:
@@ -93,7 +95,7 @@ def _has_over_17_digits(text: pa.Array) -> bool:
 
 
 def _examined(cells: Cells, known: TypeStats, options: FileInput) -> TypeStats:
-    """What the shapes tell, and then the digits where they must."""
+    """Returns what the digit patterns show, and looks at the digits themselves where it must."""
     found, text = stats_by_pattern(cells.text), cells.text
     facts = found.facts
     if "maybe beyond int64" in facts and "fraction" not in facts and cells.parsed(pa.int64())[1].any():

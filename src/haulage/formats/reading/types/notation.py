@@ -1,4 +1,4 @@
-"""Rewrites dates and numbers from the spelling that the user described into Haulage's own."""
+"""Rewrites dates and numbers from the notation that the user described into Haulage's own."""
 
 import re
 from dataclasses import replace
@@ -13,6 +13,7 @@ from haulage.arrow.text import to_text
 from haulage.formats.reading.base import Cells
 from haulage.job.file_input import FileInput
 from haulage.schema import TIMESTAMP, TIMESTAMPTZ
+from haulage.sql.names import literal
 
 THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"  # or a fraction
 _GROUP_MARKS = " '’\u00a0\u202f"
@@ -27,12 +28,13 @@ _LIKE_A_DATE = (
 
 
 def point_doubt(text: str) -> str:
-    """What to tell the user about a value that matches `THOUSANDS`."""
+    """Returns what to tell the user about a value that matches `THOUSANDS`."""
     hint = f"give --decimal-mark , if it is {text.replace('.', '')}, or --decimal-mark . if not"
     return f"{text} could have a decimal point or a thousands mark; {hint}"
 
 
 def as_numbers(cells: Cells, options: FileInput) -> Cells:
+    """Removes thousands marks and turns the --decimal-mark into a point."""
     if not (mark := options.decimal_mark):
         return cells
     grouped = matches(cells.text, _GROUPED[mark])
@@ -44,7 +46,10 @@ def as_numbers(cells: Cells, options: FileInput) -> Cells:
 
 
 def as_timestamps(cells: Cells, options: FileInput, zoned: bool) -> Cells:
-    """With `zoned`, times that have no offset get that of --time-zone."""
+    """Rewrites dates and times in ISO 8601.
+
+    With `zoned`, times that have no offset get that of --time-zone.
+    """
     text = cells.text
     for date_format in filter(None, (options.timestamp_format, options.date_format)):
         text = pc.coalesce(
@@ -64,13 +69,20 @@ def as_timestamps(cells: Cells, options: FileInput, zoned: bool) -> Cells:
 
 
 def _read_as(text: pa.Array, date_format: str) -> pa.Array:
-    """ISO 8601, or NULL. Arrow's own strptime would turn 30 February into 1 March."""
-    from haulage.arrow.expressions import select
-    from haulage.sql.names import literal
+    """Rewrites text of that format in ISO 8601, or as NULL.
+
+    Arrow's own strptime would turn 30 February into 1 March.
+    """
+    from haulage.arrow.expressions import select  # few jobs need it, and it slows start-up
 
     directives = set(re.findall(r"%-?(.)", date_format))
     moment = f"try_strptime(text, {literal(date_format)})"
-    kind = "TIMESTAMPTZ" if directives & set("zZ") else "TIMESTAMP" if directives & set("HIXTc") else "DATE"
+    if directives & set("zZ"):
+        kind = "TIMESTAMPTZ"
+    elif directives & set("HIXTc"):
+        kind = "TIMESTAMP"
+    else:
+        kind = "DATE"
     # DuckDB would take "24" for the year 24, and "epoch" or "infinity" whatever the format.
     usable = matches(text, r".*\d{4}.*" if "Y" in directives else r".*\d.*")
     rows = pa.table({"text": only(text, usable)})
@@ -78,7 +90,7 @@ def _read_as(text: pa.Array, date_format: str) -> pa.Array:
 
 
 def suggestion(cells: Cells, options: FileInput) -> str | None:
-    """What to tell the user about a text or JSON column that is plainly meant as something else."""
+    """Returns a hint for a text or JSON column that is plainly meant as something else."""
     if cells.nested is not None and cells.nested.any():
         is_list = len(cells.text) == 1 and matches(cells.text, r'(?s)(?:\{"[^"]*":)?\[\s*\{.*')[0]
         return "to read its items as the rows, point to them with --records" if is_list else None

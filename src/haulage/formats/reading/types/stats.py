@@ -1,6 +1,6 @@
 """What is known of a column's values, and the type that follows from it.
 
-TypeStats joins in any order. So a type depends only on the values, not on how they were cut into
+Statistics merge in any order. So a type depends only on the values, not on how they were cut into
 blocks or shared among workers.
 """
 
@@ -21,6 +21,8 @@ _CODE_PLACES = 4  # no version or code has more digits after its point
 
 
 class TypeStats(NamedTuple):
+    """What a column's values have shown so far."""
+
     facts: frozenset[str] = frozenset()  # the kinds of value that were met, and what else bears on the type
     whole_digits: int = 0
     scales: frozenset[int] = frozenset()  # of the numbers that are not integers
@@ -28,10 +30,12 @@ class TypeStats(NamedTuple):
 
     @classmethod
     def of(cls, *facts: str) -> Self:
+        """Builds statistics that hold only these facts."""
         return cls(frozenset(facts))
 
     @classmethod
     def union(cls, several: Sequence["TypeStats"]) -> Self:
+        """Merges the statistics of several sets of values."""
         facts, digits, scales, stated = zip(cls(), *several, strict=True)
         join = _NOTHING.union
         return cls(join(*facts), max(digits), join(*scales), join(*stated))
@@ -41,9 +45,11 @@ class TypeStats(NamedTuple):
 
     @property
     def kinds(self) -> frozenset[str]:
+        """The kinds of value that were met."""
         return self.facts & _KINDS
 
     def type(self, options: FileInput) -> pa.DataType:
+        """Returns the narrowest type that holds every value exactly."""
         kinds = self.kinds
         if self.stated:
             return TEXT if kinds else _common_type(self.stated)
@@ -62,7 +68,7 @@ class TypeStats(NamedTuple):
         return kind if kind and "unquoted" in self.facts and not self.may_be_versions(options) else TEXT
 
     def may_be_versions(self, options: FileInput) -> bool:
-        """As with 1.10 beside 1.9, one of which any type of number would spell as another version."""
+        """Whether the numbers may be versions, as 1.10 beside 1.9, which a numeric type would change."""
         return (
             self.kinds == {"number"}
             and "trailing zero" in self.facts
