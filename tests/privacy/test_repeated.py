@@ -288,3 +288,11 @@ def test_a_spreadsheet_shows_no_masked_column(sqlite, tmp_path, table, columns):
     options = {"columns": "id, md5(s) AS s", "spreadsheets": {"a.csv": {"table": table, "columns": columns}}}
     with pytest.raises(HaulageError, match="excluded"):
         haulage.export(sqlite.url, tmp_path / "out", **options)
+
+
+def test_a_layout_shows_no_column_that_is_masked_in_another_table(sqlite):
+    sqlite.run(
+        "CREATE TABLE u (id int PRIMARY KEY, s text); CREATE TABLE o (id int, u_id int REFERENCES u, s text)"
+    )
+    with pytest.raises(HaulageError, match="u.s is excluded, so take it out of --path"):
+        sqlite.export(columns="id, md5(s) AS s", layouts={"o": {"path": "{u.s}.parquet"}})

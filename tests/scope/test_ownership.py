@@ -6,7 +6,7 @@ import pytest
 
 import haulage
 from haulage import HaulageError, UsageError
-from haulage.scope import rows
+from haulage.scope import row_queries
 
 SITES = """
 CREATE TABLE orgs (id int PRIMARY KEY);
@@ -214,7 +214,7 @@ def test_a_long_chain(sqlite):
 
 def test_too_many_keys_to_list_are_refused(sqlite, monkeypatch):
     sqlite.run(SITES)
-    monkeypatch.setattr(rows, "LONGEST_LIST", 2)
+    monkeypatch.setattr(row_queries, "LONGEST_LIST", 2)
     with pytest.raises(HaulageError, match="more than 2 keys of notes"):
         sqlite.export(SEVEN)
 

@@ -3,7 +3,7 @@ import pytest
 
 from haulage import HaulageError
 from haulage.schema import Column, Table
-from haulage.scope.privacy import looks_secret
+from haulage.scope.secrets import looks_secret
 
 USERS = """
 CREATE TABLE sites (id int PRIMARY KEY);

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import haulage
-from haulage.scope import rows
+from haulage.scope import row_queries
 
 from support import duck, oxigraph
 
@@ -65,7 +65,7 @@ def db(request):
 def either_form(request, monkeypatch):
     """Conditions list keys while there are few, and are subqueries beyond that."""
     if request.param == "subqueries":
-        monkeypatch.setattr(rows, "SHORT_LIST", 1)
+        monkeypatch.setattr(row_queries, "SHORT_LIST", 1)
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,7 @@ from haulage.job.options import options_of, to_plain
 from haulage.job.write import Layout, Write
 from haulage.plan.origins import absent_columns
 from haulage.plan.table_plan import TablePlan
-from haulage.privacy.withheld import without_withheld_types
+from haulage.privacy.definitions import without_withheld_types
 from haulage.results import some
 from haulage.schema import Table, match_table
 from haulage.secrets import redact
@@ -222,12 +222,11 @@ def _table_write(
 ) -> TableWrite:
     """Every table's write is made here, so that none names a file or sheet after a withheld value."""
     write = TableWrite(feed, layout, template, folder)
-    selected.withheld.check_generated(feed)
-    selected.withheld.check_masks(feed, selected.tables)
-    expressions = [placeholder.expression for placeholder in template.placeholders]
-    selected.withheld.check_expressions(feed, expressions, "--partition-by" if template.is_hive else "--path")
+    option = "--partition-by" if template.is_hive else "--path"
+    expressions = {option: [placeholder.expression for placeholder in template.placeholders]}
     if layout.sheet_by:
-        selected.withheld.check_expressions(feed, [layout.sheet_by], "--sheet-by")
+        expressions["--sheet-by"] = [layout.sheet_by]
+    selected.withheld.check_output(feed, selected.tables, expressions)
     return write
 
 

@@ -49,7 +49,7 @@ def named_elsewhere(names: Iterable[str], tables: Sequence[Table], sharing: Shar
 
 
 def with_inherited(excluded: Names, tables: Sequence[Table], sharing: Sharing) -> dict[str, tuple[str, ...]]:
-    """With the same columns of each table whose rows are all rows of one that has them excluded."""
+    """Extends exclusions to the same columns of partitions and inheriting tables."""
     result = {label: tuple(names) for label, names in excluded.items()}
     for table in tables:
         for whole in sharing.within.get(table.label, ()):
@@ -144,7 +144,7 @@ def _referring(
 
 
 def _with_parts(origins: Mapping[str, dict[str, str]], within: Names) -> dict[str, dict[str, str]]:
-    """To a view, a table has the rows of all its descendants."""
+    """Adds to each table its descendants' withheld columns, since a view of it reads their rows."""
     result = {label: dict(own) for label, own in origins.items()}
     for label, wholes in within.items():
         for whole in wholes:
@@ -153,7 +153,10 @@ def _with_parts(origins: Mapping[str, dict[str, str]], within: Names) -> dict[st
 
 
 def _shown_by_view(view: Table, origins: Mapping[str, dict[str, str]], sharing: Sharing) -> dict[str, str]:
-    """Exact for a plain SELECT from tables. Of any other view that uses such a column, every column counts."""
+    """The view's columns that may show a withheld one.
+
+    This is exact for a plain SELECT from tables. Of any other view that uses such a column, all columns count.
+    """
     definitions = sharing.views
     sql = Expr(definitions[view.label], view.dialect)
     others = [origin for label, own in origins.items() if label != view.label for origin in own.values()]
@@ -166,7 +169,7 @@ def _shown_by_view(view: Table, origins: Mapping[str, dict[str, str]], sharing: 
     if not (used := _used(sql, origins)):
         return {}
     everything = dict.fromkeys(view.names, next(iter(used.values())))
-    from sqlglot import exp
+    from sqlglot import exp  # slow to import
 
     query = sql.tree.expression if isinstance(sql.tree, exp.Create) else sql.tree
     if not isinstance(query, exp.Select) or len(list(query.find_all(exp.Select))) > 1:
@@ -209,15 +212,15 @@ def _used(sql: Expr, origins: Mapping[str, dict[str, str]]) -> dict[str, str]:
 
 
 def _renames_columns(sql: Expr) -> bool:
-    """As `FROM t AS q (a, b)` does. SQL that cannot be parsed might."""
-    from sqlglot import exp
+    """Whether the SQL renames columns as `FROM t AS q (a, b)` does. SQL that cannot be parsed might."""
+    from sqlglot import exp  # slow to import
 
     return not sql.tree or any(alias.columns for alias in sql.tree.find_all(exp.TableAlias))
 
 
 def _has_own_names(sql: Expr) -> bool:
-    """As `CREATE VIEW v (a, b)` has."""
-    from sqlglot import exp
+    """Whether a view lists its own column names, as `CREATE VIEW v (a, b)` does."""
+    from sqlglot import exp  # slow to import
 
     return isinstance(sql.tree, exp.Create) and isinstance(sql.tree.this, exp.Schema)
 

@@ -1,32 +1,30 @@
-"""Keeps the values of excluded and masked columns out of all that a job writes.
+"""Refuses any output that would show the values of an excluded or masked column.
 
 Whatever turns a column's values into output asks `Withheld`: --columns, layouts, sheet names, spreadsheets,
-documents, a scope's patterns and messages, and the manifest's account of the schema and the selection.
+documents and a scope's patterns. A parameter `user` names that option, for the message.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from haulage.errors import HaulageError, UsageError
-from haulage.job.read import Read
+from haulage.errors import UsageError
 from haulage.plan.paths import parents_used
 from haulage.plan.table_plan import TablePlan
-from haulage.privacy.lineage import Origin, origins
+from haulage.privacy.lineage import Origin, masked, not_shown, origins
 from haulage.privacy.repeated import computed_from, same_in_view, shown_through
-from haulage.schema import Catalog, Column, Table
+from haulage.schema import Table
 from haulage.source import Shares, Sharing
 from haulage.sql import Expr
 from haulage.sql.definitions import default_formula
 from haulage.sql.lists import split_alias, split_list
-from haulage.sql.names import dotted_names, literal, plain_column, quote
+from haulage.sql.names import dotted_names, quote
 from haulage.sql.references import mentioned
 
 
 @dataclass(frozen=True)
 class Withheld:
-    """Each mapping has column names by table."""
+    """What a read must not show. `excluded` and `allowed` have column names by table."""
 
     excluded: Mapping[str, Sequence[str]] = field(default_factory=dict)
     allowed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # with --allow-secret
@@ -43,7 +41,7 @@ class Withheld:
             if names := [name for name in masked(plan) if name not in self.allowed.get(plan.label, ())]:
                 excluded[plan.label] = (*excluded.get(plan.label, ()), *names)
         shared = {label: dict(origins) for label, origins in self.shared.items()}
-        for plan in plans:
+        for plan in filter(masked, plans):
             for label, showing in _showing_masks(plan, plans).items():
                 shared.setdefault(label, {}).update(showing)
         return replace(self, excluded=excluded, shared=shared)
@@ -57,68 +55,77 @@ class Withheld:
         if self.refuse_secrets:
             self.refuse_secrets(shown)
 
-    def check_columns(self, feed: TablePlan, user: str = "--columns") -> None:
-        """For the feed's list of columns, with its expressions, aliases and lookups."""
-        if not (feed.selection.columns and (self.excluded or self.shared or self.refuse_secrets)):
+    def check_columns(self, plan: TablePlan, user: str = "--columns") -> None:
+        """Checks the plan's --columns, with its expressions, aliases and lookups."""
+        if not (plan.selection.columns and (self.excluded or self.shared or self.refuse_secrets)):
             return
-        repeats = self._repeats(feed.stored).keys() - set(feed.selection.excluded)
+        repeats = self._repeats(plan.stored).keys() - set(plan.selection.excluded)
         shown = []
-        for item in _items(feed):
-            hidden = {(feed.label, name) for name in _hidden_by(item, repeats)}
+        for item in _items(plan):
+            hidden = {(plan.label, name) for name in _hidden_by(item, repeats)}
             shown += [
-                (table, name) for table, name in origins(feed, item) if (table.label, name) not in hidden
+                (table, name) for table, name in origins(plan, item) if (table.label, name) not in hidden
             ]
         self.check(shown, user)
 
-    def check_expressions(self, feed: TablePlan, expressions: Sequence[str], user: str) -> None:
-        """For what is evaluated beside the rows, and so may bring columns that the files do not hold."""
-        if not expressions:
-            return
-        hidden = [column.name for column in feed.table(expressions).columns if column.hidden]
+    def check_output(
+        self, plan: TablePlan, plans: Sequence[TablePlan], layout: Mapping[str, Sequence[str]]
+    ) -> None:
+        """Checks all that writing one of the `plans` would show. `layout` has its expressions, by option."""
+        self.check_generated(plan)
+        self._check_masks(plan, plans)
+        for option, expressions in layout.items():
+            if expressions:
+                others = [other for other in plans if other.label != plan.label]
+                self.with_masks(others)._check_expressions(plan, expressions, option)
+
+    def _check_expressions(self, plan: TablePlan, expressions: Sequence[str], user: str) -> None:
+        """Checks a layout's expressions, which may use columns that the files do not hold."""
+        hidden = [column.name for column in plan.table(expressions).columns if column.hidden]
         used = dict.fromkeys(name for sql in expressions for name in mentioned(sql, hidden))
-        shown = [each for name in used for each in _origins_of_hidden(feed, name)]
+        shown = [each for name in used for each in _origins_of_hidden(plan, name)]
         self.check(shown, user)
-        own = [name for table, name in shown if table.label == feed.label]
-        self._refuse_repeats(feed.stored, own, computed_from(feed.stored, masked(feed)))
+        own = [name for table, name in shown if table.label == plan.label]
+        self._refuse_repeats(plan.stored, own, computed_from(plan.stored, masked(plan)))
         # A path may use a column that --columns merely leaves out, except in what is handed over.
-        barred = not_shown(feed) if self.refuse_secrets else masked(feed)
+        barred = not_shown(plan) if self.refuse_secrets else masked(plan)
         for table, name in shown:
-            if table.label == feed.label and name in barred and name not in self.allowed.get(feed.label, ()):
+            if table.label == plan.label and name in barred and name not in self.allowed.get(plan.label, ()):
                 raise UsageError(
-                    f"{user} would show {feed.label}.{name}, which --columns masks or leaves out; "
+                    f"{user} would show {plan.label}.{name}, which --columns masks or leaves out; "
                     "use a column that is exported"
                 )
 
-    def check_generated(self, feed: TablePlan, has_masks: bool = True) -> None:
-        """A column that the database computes from a withheld one may well repeat it.
+    def check_generated(self, plan: TablePlan, has_masks: bool = True) -> None:
+        """Refuses to show a column that the database computes from a withheld one.
 
         Without `has_masks`, a column that --columns gives new values is only transformed, as in a load.
         """
-        table = feed.stored
+        table = plan.stored
         if not any(column.generated or default_formula(table, column) for column in table.columns):
             return
-        masks = masked(feed) if has_masks else []
+        masks = masked(plan) if has_masks else []
         repeats = self._repeats(table, masks)
-        self._check_shown(feed, repeats)
-        for item in _items(feed):
+        self._check_shown(plan, repeats)
+        for item in _items(plan):
             if repeats and not _hidden_by(item, [*masks, *repeats]):
-                own = [name for origin, name in origins(feed, item) if origin.label == feed.label]
+                own = [name for origin, name in origins(plan, item) if origin.label == plan.label]
                 self._refuse_repeats(table, own, repeats)
 
-    def check_masks(self, feed: TablePlan, feeds: Sequence[TablePlan]) -> None:
-        """A column that one of the `feeds` masks may show through a foreign key, or a path along one."""
-        if not feed.selection.columns:
+    def _check_masks(self, plan: TablePlan, plans: Sequence[TablePlan]) -> None:
+        """Refuses to show a column that one of the `plans` masks, through a view, a foreign key or a path."""
+        if not plan.selection.columns:
             return
-        masks = {each.label: names for each in feeds if (names := masked(each))}
+        masks = {each.label: names for each in plans if (names := masked(each))}
         if not masks:
             return
-        referring = _showing_masks(feed, feeds)
+        referring = _showing_masks(plan, plans)
         guard = replace(self, shared=referring)
-        guard.check_shared(feed)
-        for item in _items(feed):
-            if _hidden_by(item, masks.get(feed.label, ())) and not item.startswith("*"):
+        guard.check_shared(plan)
+        for item in _items(plan):
+            if _hidden_by(item, masks.get(plan.label, ())) and not item.startswith("*"):
                 continue
-            for table, name in _reached_as_it_is(feed, item):
+            for table, name in _reached_as_it_is(plan, item):
                 if name in masks.get(table.label, ()) and name not in self.allowed.get(table.label, ()):
                     raise UsageError(
                         f"{item} in --columns would show {table.label}.{name}, which is masked. Leave that out, "
@@ -126,13 +133,13 @@ class Withheld:
                     )
                 guard._refuse_repeats(table, [name], referring.get(table.label, {}))
 
-    def check_shared(self, feed: TablePlan) -> None:
-        """A view, or a parent that is read with its children's rows, may show another table's column."""
-        self._check_shown(feed, self.shared.get(feed.label, {}))
+    def check_shared(self, plan: TablePlan) -> None:
+        """Refuses to show another table's excluded column, through a view or a parent with its children's rows."""
+        self._check_shown(plan, self.shared.get(plan.label, {}))
 
-    def derived_names(self, feeds: Iterable[TablePlan]) -> list[str]:
+    def derived_names(self, plans: Iterable[TablePlan]) -> list[str]:
         """The names of the columns that repeat an excluded one."""
-        return [name for feed in feeds for name in self._repeats(feed.stored)]
+        return [name for plan in plans for name in self._repeats(plan.stored)]
 
     def _repeats(self, table: Table, masks: Sequence[str] = ()) -> dict[str, str]:
         """The table's columns that may repeat a withheld one, each with that one's name."""
@@ -140,11 +147,11 @@ class Withheld:
         computed = computed_from(table, [*self.excluded.get(table.label, ()), *masks, *shared])
         return {**shared, **{name: shared.get(origin, origin) for name, origin in computed.items()}}
 
-    def _check_shown(self, feed: TablePlan, repeats: Mapping[str, str]) -> None:
+    def _check_shown(self, plan: TablePlan, repeats: Mapping[str, str]) -> None:
         if repeats:
-            hidden = not_shown(feed)
-            shown = [name for name in feed.stored.visible().names if name not in hidden]
-            self._refuse_repeats(feed.stored, shown, repeats)
+            hidden = not_shown(plan)
+            shown = [name for name in plan.stored.visible().names if name not in hidden]
+            self._refuse_repeats(plan.stored, shown, repeats)
 
     def _refuse_repeats(self, table: Table, shown: Iterable[str], repeats: Mapping[str, str]) -> None:
         allowed = self.allowed.get(table.label, ())
@@ -157,67 +164,14 @@ class Withheld:
                 f"Leave it out too, or let it through with --allow-secret {name}{others}"
             )
 
-    def listable(self, feeds: Iterable[TablePlan], times: Mapping[str, str]) -> set[str]:
+    def listable(self, plans: Iterable[TablePlan], times: Mapping[str, str]) -> set[str]:
         """The names of the withheld columns whose values a scope's or span's conditions might list.
 
         `times` are the time columns by table, which are only compared with the span's bounds.
         """
         names = [(label, name) for label, names in self.excluded.items() for name in names]
-        names += [(feed.label, name) for feed in feeds for name in masked(feed)]
+        names += [(plan.label, name) for plan in plans for name in masked(plan)]
         return {name for label, name in names if times.get(label) != name}
-
-
-@contextmanager
-def withholding_errors(read: Read, derived: Sequence[str] = ()) -> Iterator[None]:
-    """Replaces a message that may quote a value of a column which the read excludes, or replaces in --columns.
-
-    `derived` are the names of the columns that repeat those.
-    """
-    try:
-        yield
-    except HaulageError as error:
-        if error.quoted_from is None:
-            raise
-        names = [*derived, *(name.rpartition(".")[2] for name in read.exclude)]
-        names += [name for rule in read.rules.values() for name in rule.exclude]
-        tokens = Expr(read.columns or "").tokens
-        read_names = {token.value for before, token in pairwise(tokens) if before.word != "as"}
-        read_names.update(token.value for token in tokens[:1])
-        names += [
-            name.value
-            for before, name in pairwise(tokens)
-            if before.word == "as" and name.value in read_names
-        ]
-        in_source = [read.where, read.query, read.scope, *(rule.where for rule in read.rules.values())]
-        sql = error.quoted_from or "\n".join(filter(None, in_source))
-        if not (withheld := mentioned(sql, names)):
-            raise
-        raise HaulageError(
-            f"cannot evaluate {' '.join(sql.split())[:400]} for some row. The reason is not shown, since it may "
-            f"quote a value of {withheld[0]}, which is excluded or masked"
-        ).at(error.place) from None
-
-
-def not_shown(feed: TablePlan) -> tuple[str, ...]:
-    """The source's columns that the export does not hold as they are: an expression may be a mask."""
-    names, selection = feed.stored.visible().names, feed.selection
-    if not selection.columns:
-        return selection.excluded
-    shown: set[str | None] = set()
-    for item in split_list(selection.columns):
-        if item.startswith("*"):  # perhaps with EXCLUDE or REPLACE
-            shown |= set(feed.table().visible().names) - set(mentioned(item[1:], names))
-        else:
-            shown.add(plain_column(split_alias(item)[0], names))
-    return tuple(name for name in names if name not in shown or name in selection.excluded)
-
-
-def masked(feed: TablePlan) -> list[str]:
-    """The source's columns whose names --columns gives to other values."""
-    if not feed.selection.columns:
-        return []
-    written = {name.casefold() for name in feed.table().visible().names}
-    return [name for name in not_shown(feed) if name.casefold() in written]
 
 
 def _showing_masks(plan: TablePlan, plans: Sequence[TablePlan]) -> dict[str, dict[str, str]]:
@@ -234,52 +188,22 @@ def _showing_masks(plan: TablePlan, plans: Sequence[TablePlan]) -> dict[str, dic
     return found
 
 
-def without_withheld_types(catalog: Catalog, feeds: Iterable[TablePlan], tables: Sequence[Table]) -> Catalog:
-    """Without the enums, domains and sequences that serve only columns which the written `tables` lack."""
-    lost = {(feed.label, name): feed.stored.column(name) for feed in feeds for name in not_shown(feed)}
-    kept = {(table.label, column.name): column for table in tables for column in table.columns}
-    unused = types_of(lost.values(), catalog) - types_of(kept.values(), catalog)
-    sequences = []
-    for sequence in catalog.sequences:
-        if sequence.owner:
-            is_kept = sequence.owner in kept and sequence.owner not in lost
-        else:
-            is_kept = _draws_on(kept.values(), sequence.name) or not _draws_on(lost.values(), sequence.name)
-        if is_kept:
-            sequences.append(sequence)
-    return replace(
-        catalog,
-        enums=tuple(enum for enum in catalog.enums if enum.name not in unused),
-        domains=tuple(domain for domain in catalog.domains if domain.name not in unused),
-        sequences=tuple(sequences),
-    )
+def _items(plan: TablePlan) -> list[str]:
+    return split_list(plan.selection.columns) if plan.selection.columns else []
 
 
-def types_of(columns: Iterable[Column], catalog: Catalog) -> set[str]:
-    """The names of the columns' types, and of those that these are built on."""
-    used = {column.source_type.rstrip("[]") for column in columns}
-    for domain in reversed(catalog.domains):
-        if domain.name in used:
-            used.add(domain.base_type.rstrip("[]"))
-    return used
-
-
-def _items(feed: TablePlan) -> list[str]:
-    return split_list(feed.selection.columns) if feed.selection.columns else []
-
-
-def _reached_as_it_is(feed: TablePlan, item: str) -> list[Origin]:
+def _reached_as_it_is(plan: TablePlan, item: str) -> list[Origin]:
     """The columns that an item shows, if it is only a path along foreign keys, as `boss.email` or `boss.*`."""
     path = split_alias(item)[0].strip()
     if path.endswith("*") and not path.startswith("*"):
-        return origins(feed, item)
+        return origins(plan, item)
     steps = dotted_names(path)
-    if not steps or not any(parents_used(feed.stored, [path], {})):
+    if not steps or not any(parents_used(plan.stored, [path], {})):
         # A path that ends at the parent's key is read from the foreign key itself.
-        is_key = steps and len(steps) > 1 and steps[0] not in masked(feed)
-        return origins(feed, item) if is_key else []
+        is_key = steps and len(steps) > 1 and steps[0] not in masked(plan)
+        return origins(plan, item) if is_key else []
     named = {step.casefold() for step in steps[1:]}
-    return [(table, name) for table, name in origins(feed, item) if name.casefold() in named]
+    return [(table, name) for table, name in origins(plan, item) if name.casefold() in named]
 
 
 def _hidden_by(item: str, names: Iterable[str]) -> list[str]:
@@ -295,10 +219,6 @@ def _hidden_by(item: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if name.casefold() in found]
 
 
-def _draws_on(columns: Iterable[Column], sequence: str) -> bool:
-    return any(literal(sequence) in (column.default or "") for column in columns)
-
-
-def _origins_of_hidden(feed: TablePlan, name: str) -> list[Origin]:
+def _origins_of_hidden(plan: TablePlan, name: str) -> list[Origin]:
     """A hidden column is one of the table's own, or else a path."""
-    return [(feed.stored, name)] if name in feed.stored.names else origins(feed, quote(name))
+    return [(plan.stored, name)] if name in plan.stored.names else origins(plan, quote(name))

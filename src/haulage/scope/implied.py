@@ -1,4 +1,4 @@
-"""Ties between tables that say whose a row is, although the table declares no such foreign key."""
+"""Finds the links that say who owns a row, although its table declares no such foreign key."""
 
 from collections.abc import Collection, Iterator
 
@@ -6,25 +6,26 @@ import msgspec
 
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.schema import TEXT, Column, ForeignKey, Table, table_label
-from haulage.scope.rows import Link, Rows
+from haulage.scope.row_queries import Link, RowQueries
 
 
-def add_implied_links(rows: Rows) -> set[tuple[str, str]]:
-    """Returns each table that inherits from another, with that one."""
-    heirs = set()
-    for heir, elder, key in _families(rows):
-        heirs |= {(heir, elder)} if heir else set()
+def add_implied_links(rows: RowQueries) -> set[tuple[str, str]]:
+    """Adds the links that inheritance and composite keys imply. Returns each inheriting table with its ancestor."""
+    inheriting = set()
+    for child_table, ancestor, key in _families(rows):
+        if child_table:
+            inheriting.add((child_table, ancestor))
         if key:
-            rows.add_link(Link(heir or elder, key))
+            rows.add_link(Link(child_table or ancestor, key))
     for link in list(rows.links):
         for shorter in _shorter_keys(link.key, rows, {link.key}):
             unchecked = set(link.key.columns) - set(shorter.columns)
             if any(rows.tables[link.child].column(name).nullable for name in unchecked):
                 rows.add_link(Link(link.child, shorter))
-    return heirs
+    return inheriting
 
 
-def lookalikes(rows: Rows, root: str, labels: Collection[str]) -> dict[str, str]:
+def lookalikes(rows: RowQueries, root: str, labels: Collection[str]) -> dict[str, str]:
     """The tables with a column that is named like a reference to the root, each with a rule that would follow it."""
     table = rows.tables[root]
     names = {f"{table.name.removesuffix('s')}_id".lower(): name for name in table.key_columns[:1]}
@@ -39,19 +40,24 @@ def lookalikes(rows: Rows, root: str, labels: Collection[str]) -> dict[str, str]
     }
 
 
-def _families(rows: Rows) -> Iterator[tuple[str | None, str, ForeignKey | None]]:
-    """Yield each heir with its ancestor, and any foreign key that one has through the other."""
+def _families(rows: RowQueries) -> Iterator[tuple[str | None, str, ForeignKey | None]]:
+    """Yields each inheriting table with its ancestor, and any foreign key that one has through the other."""
     if not (sql := rows.sql.definitions.inheritance_query):
         return
     query = Table("families", (Column("tie", TEXT, "text"),), dialect=rows.sql.name, query=sql)
     for batch in list(TablePlan(rows.source, query, ScanSpec(), rows.context).scan().batches()):
-        for heir, elder, parent, ours, theirs in map(msgspec.json.decode, sorted(batch["tie"].to_pylist())):
+        for child_table, ancestor, parent, ours, theirs in map(
+            msgspec.json.decode, sorted(batch["tie"].to_pylist())
+        ):
             key = ForeignKey(tuple(ours), table_label(*parent), tuple(theirs)) if parent else None
-            yield heir and table_label(*heir), table_label(*elder), key
+            yield table_label(*child_table) if child_table else None, table_label(*ancestor), key
 
 
-def _shorter_keys(key: ForeignKey, rows: Rows, seen: set[ForeignKey]) -> Iterator[ForeignKey]:
-    """With no device, (site, device) refers to nothing. Its site is still one that devices refer to."""
+def _shorter_keys(key: ForeignKey, rows: RowQueries, seen: set[ForeignKey]) -> Iterator[ForeignKey]:
+    """Yields the keys that a part of a composite key implies.
+
+    With a NULL device, (site, device) refers to nothing. But its site is still one that devices refer to.
+    """
     ours = dict(zip(key.parent_columns, key.columns, strict=True))
     for above in [link.key for link in rows.links if link.child == key.parent]:
         if set(above.columns) <= ours.keys():

@@ -1,4 +1,4 @@
-"""Which rows belong to the scope: its root rows, what rules pick, and all that refers to those."""
+"""Works out which rows a scope owns: its root rows, those that rules pick, and all that refer to those."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,16 +7,16 @@ from functools import cached_property
 from haulage.errors import HaulageError, UsageError
 from haulage.job.scope import Rule
 from haulage.schema import ForeignKey
-from haulage.scope.patterns import Pattern, Texts, united
-from haulage.scope.rows import Link, Rows, RowSet
+from haulage.scope.patterns import Pattern, TextSet, union
+from haulage.scope.row_queries import Link, RowQueries, RowSet
 from haulage.sql.clock import chance
 from haulage.sql.conditions import NEVER, any_of, each_of, enclosed
 
 
 class Ownership:
-    """`mine` has a condition for each table that can hold the scope's own rows, and `why` the reason."""
+    """The rows that a scope owns. `owned` has a condition for each table that can hold any, and `why` the reason."""
 
-    def __init__(self, rows: Rows, root: str, condition: str, rules: Mapping[str, Rule]) -> None:
+    def __init__(self, rows: RowQueries, root: str, condition: str, rules: Mapping[str, Rule]) -> None:
         self.rows, self.sql, self.root = rows, rows.sql, root
         self.rules = defaultdict(Rule, rules)
         if self.rules[root].picks_rows or self.rules[root].whole:
@@ -27,14 +27,14 @@ class Ownership:
                     f"with {name}, each table would get another owner's rows; name the rows by key"
                 )
         self._seeds = {root: enclosed(condition)}
-        if not rows.named(root, self._seeds[root]):
+        if not rows.examples(root, self._seeds[root]):
             raise HaulageError(f"the scope is empty: no row of {root} matches {condition}")
         self._owning = [link for link in rows.links if self._may_own(link)]
-        self._down = [link for link in self._owning if self._is_followed(link)]
+        self._followed = [link for link in self._owning if self._is_followed(link)]
         ruled = [label for label, rule in rules.items() if rule.picks_rows]
         seeded = {root: "the scope's root"} | dict.fromkeys(ruled, "picked by its rule")
         reached = self._reached(seeded)
-        self.why = {label: seeded.get(label) or self._belonging(label, reached) for label in reached}
+        self.why = {label: seeded.get(label) or self._reason(label, reached) for label in reached}
         self._owning = [link for link in self._owning if link.parent in self.why]
         self._matches = {
             label: {
@@ -44,49 +44,54 @@ class Ownership:
             for label in ruled
         }
         self._ruled = self._in_order_of_need(ruled)
-        self._only: dict[str, str] = {}  # what `shared: drop` leaves of a table
+        self._undropped: dict[str, str] = {}  # what `shared: drop` leaves of a table
         self.matched: dict[str, list[str]] = {}  # by column: the patterns, filled in
-        self._settle()
+        self._resolve()
 
     def others(self, label: str) -> str:
-        """The rows that are another owner's alone. Only for questions: it names their keys."""
-        return each_of(self._theirs[label], self.sql.lacking(self.mine[label]))
+        """The condition on the rows that only other owners have. It names their keys, so it must not be recorded."""
+        return each_of(self._owned_by_others[label], self.sql.lacking(self.owned[label]))
 
     def is_only_way_in(self, link: Link) -> bool:
-        """Then each of the child's own rows has one of the parent's own as its parent."""
-        ways = [other for other in self._down if other.child == link.child and other.parent in self.why]
+        """Whether the child's rows are owned only through this key, so that their parents are owned too."""
+        ways = [other for other in self._followed if other.child == link.child and other.parent in self.why]
         return ways == [link] and link.child not in self._seeds
 
-    def filled(self, texts: Iterable[str]) -> Texts:
+    def filled(self, texts: Iterable[str]) -> TextSet:
+        """Fills these patterns from the scope's rows, and refuses one that also matches another owner's."""
         patterns = [self._pattern(text) for text in texts]
         self._require_own(patterns)
         return self._filled(patterns)
 
     def _may_own(self, link: Link) -> bool:
+        """Whether the key can say who owns the child's rows."""
         rule = self.rules[link.child]
         if rule.owned_by is None:
             return not rule.whole
         table = self.rows.tables[link.child]
         named = {table.column(name).name for name in rule.owned_by if name != "none" or name in table.names}
         keys = [*table.foreign_keys, *(each.key for each in self.rows.links if each.child == link.child)]
-        for name in named - {name for key in keys for name in key.columns}:
-            raise HaulageError(f"the rule for {link.child} is owned_by {name}, which is in no foreign key")
+        if unlinked := named - {name for key in keys for name in key.columns}:
+            raise HaulageError(
+                f"the rule for {link.child} is owned_by {min(unlinked)}, which is in no foreign key"
+            )
         return not named.isdisjoint(link.key.columns)
 
     def _is_followed(self, link: Link) -> bool:
-        """A root row is in the scope only if it matches, and a rule that picks rows stands in for the keys."""
+        """Whether ownership passes down this key. It does not to the root, or to a table whose rule picks its rows."""
         rule = self.rules[link.child]
         return link.child != self.root and (not rule.picks_rows or rule.owned_by is not None)
 
     def _reached(self, starts: Iterable[str]) -> list[str]:
+        """These tables, and those below them along the followed keys."""
         reached = list(starts)
         for parent in reached:
-            below = {link.child: None for link in self._down if link.parent == parent}
+            below = {link.child: None for link in self._followed if link.parent == parent}
             reached += [child for child in below if child not in reached]
         return reached
 
-    def _belonging(self, label: str, reached: Sequence[str]) -> str:
-        ways = [link for link in self._down if link.child == label and link.parent in reached]
+    def _reason(self, label: str, reached: Sequence[str]) -> str:
+        ways = [link for link in self._followed if link.child == label and link.parent in reached]
         return "belongs to " + " or ".join(f"{way.parent} by {', '.join(way.key.columns)}" for way in ways)
 
     def _pattern(self, text: str) -> Pattern:
@@ -101,7 +106,7 @@ class Ownership:
         return [pattern for patterns in self._matches[label].values() for pattern in patterns]
 
     def _in_order_of_need(self, ruled: Sequence[str]) -> list[str]:
-        """A pattern is filled only when no other rule can add to the rows that fill it."""
+        """Orders the ruled tables so that a pattern is filled only when no other rule can add to its rows."""
         pending, ordered = [label for label in ruled if self._matches[label]], []
         while pending:
             unsettled = self._reached(pending)
@@ -114,23 +119,28 @@ class Ownership:
             pending = [label for label in pending if label not in ready]
         return [*(label for label in ruled if label not in ordered), *ordered]
 
-    def _settle(self) -> None:
-        """Dropping a shared row can leave another with a parent that is no longer the scope's."""
+    def _resolve(self) -> None:
+        """Works out `owned`. It repeats, since dropping a shared row can leave another with no owned parent."""
         while True:
             sets = {label: RowSet(self.rows, label) for label in self.why}
             for label in (self.root, *self._ruled):
                 if label != self.root:
                     self._seeds[label] = self._picked(label)
-                self._descend(sets, label, self._seeds[label], self._only)
-                self.mine = {t: each_of(rows.condition, self._only.get(t)) for t, rows in sets.items()}
-            self.__dict__.pop("_theirs", None)
+                self._descend(sets, label, self._seeds[label], self._undropped)
+                self.owned = {t: each_of(rows.condition, self._undropped.get(t)) for t, rows in sets.items()}
+            self.__dict__.pop("_owned_by_others", None)  # the cached value is out of date
             dropping = [label for label in self.why if self.rules[label].shared == "drop"]
-            if not any([self._drop_shared(label) for label in dropping]):  # noqa: C419 (each must run)
+            have_dropped = [self._drop_shared(label) for label in dropping]
+            if not any(have_dropped):
                 break
-        if self.root in self._only and not self.rows.named(self.root, self.mine[self.root]):
+        if self.root in self._undropped and not self.rows.examples(self.root, self.owned[self.root]):
             raise HaulageError(
                 f"the scope is empty: the rule for {self.root} drops every row that it matches"
             )
+        self._check()
+
+    def _check(self) -> None:
+        """Refuses patterns and rows that other owners share, unless a rule decides them."""
         for label in self._ruled:
             self._require_own(self._patterns_of(label))
         for label in self.why:
@@ -145,26 +155,26 @@ class Ownership:
         if where:  # alone first: inside a subquery, a misspelled column could mean the outer table's
             self.rows.read(label, self.rows.tables[label].names[:1], where, lambda s: list(s.batches()), 1)
         matching = (self._matching(label, *entry) for entry in self._matches[label].items())
-        return each_of(where and enclosed(where), *matching)
+        return each_of(enclosed(where) if where else None, *matching)
 
     def _matching(self, label: str, name: str, patterns: Sequence[Pattern]) -> str:
         column = self.rows.tables[label].column(name)
         terms = [
             self.rows.children(
-                Link(label, ForeignKey((name,), p.table, (p.column.name,))), self.mine[p.table]
+                Link(label, ForeignKey((name,), p.table, (p.column.name,))), self.owned[p.table]
             )
             for p in patterns
             if p.column and p.is_key_for(column)
         ]
         if patterns := [pattern for pattern in patterns if not pattern.is_key_for(column)]:
             texts = self._filled(patterns)
-            self.matched[f"{label}.{name}"] = texts.spelled()
+            self.matched[f"{label}.{name}"] = texts.as_patterns()
             terms += [self.sql.starts_with(column, texts.prefixes), self.sql.equals(column, texts.exact)]
         return any_of(terms)
 
-    def _filled(self, patterns: Sequence[Pattern]) -> Texts:
-        texts = united(pattern.filled(self.mine.get(pattern.table, NEVER)) for pattern in patterns)
-        if not texts.spelled():
+    def _filled(self, patterns: Sequence[Pattern]) -> TextSet:
+        texts = union(pattern.filled(self.owned.get(pattern.table, NEVER)) for pattern in patterns)
+        if not texts.as_patterns():
             raise HaulageError(
                 f"the scope owns nothing by the pattern {patterns[0].text}: "
                 f"none of its rows of {patterns[0].table} has a value there"
@@ -174,16 +184,16 @@ class Ownership:
     def _require_own(self, patterns: Iterable[Pattern]) -> None:
         for pattern in patterns:
             if pattern.table and self.rules[pattern.table].shared not in ("keep", "bring"):
-                pattern.require_own(self.mine[pattern.table])
+                pattern.require_own(self.owned[pattern.table])
 
     def _descend(self, sets: Mapping[str, RowSet], start: str, seed: str, only: Mapping[str, str]) -> None:
-        """Breadth first, so that a table's shortest way to the root is the one that its condition shows."""
+        """Adds the seed rows and all that refer to them. Breadth first, so a condition shows the shortest way."""
         sets[start].terms.append(seed)
         pending = deque([(start, seed, {start})])
         while pending:
             label, added, above = pending.popleft()
             added = each_of(added, only.get(label))
-            for link in (link for link in self._down if link.parent == label):
+            for link in (link for link in self._followed if link.parent == label):
                 children, columns = sets[link.child], link.key.columns
                 if (keys := self.rows.parent_keys(link, added)) is not None:
                     new = children.add_keys(columns, keys)
@@ -197,29 +207,33 @@ class Ownership:
                     pending.append((link.child, new, above | {link.child}))
 
     @cached_property
-    def _theirs(self) -> dict[str, str]:
-        """All that the other root rows own. Worked out only if some row refers to one that is not mine."""
+    def _owned_by_others(self) -> dict[str, str]:
+        """By table, all that the other root rows own. It is needed only if an owned row refers to an unowned one."""
         sets = {label: RowSet(self.rows, label) for label in self.why}
         for label, seed in self._seeds.items():
             self._descend(sets, label, self.sql.lacking(seed), {})
         return {label: rows.condition for label, rows in sets.items()}
 
-    def _crossings(self, label: str) -> Iterable[tuple[Link, str]]:
-        """For each key by which they could: the table's own rows that refer to another owner's."""
+    def _shared_by_link(self, label: str) -> Iterable[tuple[Link, str]]:
+        """Yields each key by which owned rows refer to unowned ones, with the condition on those that are shared."""
         for link in self._owning:
             if link.child == label and not self.is_only_way_in(link):
-                strays = each_of(self.mine[label], self.sql.present(link.key.columns), self._astray(link))
-                if self.rows.named(label, strays):
-                    yield link, each_of(strays, self.rows.children(link, self._theirs[link.parent]))
+                strays = each_of(
+                    self.owned[label], self.sql.present(link.key.columns), self._refers_outside(link)
+                )
+                if self.rows.examples(label, strays):
+                    yield link, each_of(strays, self.rows.children(link, self._owned_by_others[link.parent]))
 
-    def _astray(self, link: Link) -> str:
-        return self.sql.lacking(self.rows.children(link, self.mine[link.parent]))
+    def _refers_outside(self, link: Link) -> str:
+        return self.sql.lacking(self.rows.children(link, self.owned[link.parent]))
 
     def _refuse_shared(self, label: str) -> None:
-        for link, shared in self._crossings(label):
-            if self.rules[label].picks_rows:  # the rule has decided the rows that are partly mine
-                shared = each_of(shared, *(self._astray(way) for way in self._owning if way.child == label))
-            if named := self.rows.named(label, shared):
+        for link, shared in self._shared_by_link(label):
+            if self.rules[label].picks_rows:  # the rule has decided the rows that are partly the scope's
+                shared = each_of(
+                    shared, *(self._refers_outside(way) for way in self._owning if way.child == label)
+                )
+            if named := self.rows.examples(label, shared):
                 columns = ", ".join(link.key.columns)
                 raise HaulageError(
                     f"{label} has rows that also belong to another owner: {named}, whose {columns} refers to "
@@ -229,7 +243,7 @@ class Ownership:
                 )
 
     def _needed_by_others(self, label: str) -> str:
-        """My rows that other root rows hang from, such as the company whose head office is my site."""
+        """The condition on owned rows that other root rows refer to, such as the company of several sites."""
         if label == self.root:
             return NEVER
         below = self._reached([label])  # every way up from the root to this table lies among these
@@ -243,12 +257,12 @@ class Ownership:
                         needed.append(parents)
                     else:
                         pending.append((link.parent, parents, seen | {link.parent}))
-        return each_of(self.mine[label], any_of(needed))
+        return each_of(self.owned[label], any_of(needed))
 
     def _refuse_needed_by_others(self, label: str) -> None:
-        if not self.rules[label].picks_rows and (
-            named := self.rows.named(label, self._needed_by_others(label))
-        ):
+        if self.rules[label].picks_rows:
+            return
+        if named := self.rows.examples(label, self._needed_by_others(label)):
             raise HaulageError(
                 f"{label} has rows that also belong to another owner: {named}, which rows of {self.root} outside "
                 f"the scope refer to. Take them only as parents with --rule {label}.owned_by=none, or with all "
@@ -256,19 +270,22 @@ class Ownership:
             )
 
     def _drop_shared(self, label: str) -> bool:
-        """The new condition names what stays, so that no other owner's key is recorded."""
-        before = self._only.get(label)
-        for link, shared in self._crossings(label):
-            if self.rows.named(label, shared):
-                columns, astray = link.key.columns, self._astray(link)
+        """Leaves out a table's shared rows, and returns whether there were any.
+
+        The new condition names what stays, so that no other owner's key is recorded.
+        """
+        before = self._undropped.get(label)
+        for link, shared in self._shared_by_link(label):
+            if self.rows.examples(label, shared):
+                columns, outside = link.key.columns, self._refers_outside(link)
                 unowned = self.rows.keys(
-                    label, columns, each_of(self.mine[label], astray, self.sql.lacking(shared))
+                    label, columns, each_of(self.owned[label], outside, self.sql.lacking(shared))
                 )
                 allowed = [self.sql.lacking(self.sql.present(columns)), self.sql.among(columns, unowned)]
-                allowed.append(self.rows.children(link, self.mine[link.parent]))
-                self._only[label] = each_of(self._only.get(label), any_of(allowed))
-        if self.rows.named(label, needed := self._needed_by_others(label)):
+                allowed.append(self.rows.children(link, self.owned[link.parent]))
+                self._undropped[label] = each_of(self._undropped.get(label), any_of(allowed))
+        if self.rows.examples(label, needed := self._needed_by_others(label)):
             columns = next(link.key.parent_columns for link in self.rows.links if link.parent == label)
             dropped = self.sql.among(columns, self.rows.keys(label, columns, needed))
-            self._only[label] = each_of(self._only.get(label), self.sql.lacking(dropped))
-        return self._only.get(label) != before
+            self._undropped[label] = each_of(self._undropped.get(label), self.sql.lacking(dropped))
+        return self._undropped.get(label) != before

@@ -13,23 +13,25 @@ from haulage.arrow.text import to_text
 from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError, UsageError
 from haulage.schema import JSON, Column, match_table
-from haulage.scope.rows import Rows, require_listable
+from haulage.scope.row_queries import RowQueries, require_listable
 from haulage.source import Scan
 
 _PATTERN = re.compile(r"([^{}]*?)(?:\{([^{}]+)\.([^{}.]+)\}([^{}]*?))?(\*?)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Texts:
-    """What patterns came to. A text fits if it is one of `exact`, or begins with one of `prefixes`."""
+class TextSet:
+    """The texts that filled patterns match: those in `exact`, and those that begin with one of `prefixes`."""
 
     prefixes: frozenset[str] = field(default_factory=frozenset)
     exact: frozenset[str] = field(default_factory=frozenset)
 
-    def fits(self, text: str) -> bool:
+    def matches(self, text: str) -> bool:
+        """Whether the text is in the set."""
         return text in self.exact or any(text[:length] in self.prefixes for length in self._lengths)
 
-    def spelled(self) -> list[str]:
+    def as_patterns(self) -> list[str]:
+        """The texts and prefixes in order, with a * after each prefix."""
         return sorted([*self.exact, *(prefix + "*" for prefix in self.prefixes)])
 
     @cached_property
@@ -37,15 +39,18 @@ class Texts:
         return set(map(len, self.prefixes))
 
 
-def united(parts: Iterable[Texts]) -> Texts:
+def union(parts: Iterable[TextSet]) -> TextSet:
+    """The texts that are in any of the sets."""
     parts = list(parts)
-    return Texts(
+    return TextSet(
         frozenset().union(*(p.prefixes for p in parts)), frozenset().union(*(p.exact for p in parts))
     )
 
 
 class Pattern:
-    def __init__(self, text: str, rows: Rows) -> None:
+    """A parsed pattern: text with at most one {table.column}, and perhaps a * at its end."""
+
+    def __init__(self, text: str, rows: RowQueries) -> None:
         if not (parts := _PATTERN.fullmatch(text)):
             raise UsageError(f"the pattern {text!r} may hold one {{table.column}}, and a * at its end")
         self.text, self.rows = text, rows
@@ -55,7 +60,7 @@ class Pattern:
 
     @property
     def is_plain_column(self) -> bool:
-        """Then it is a foreign key in all but name."""
+        """Whether it is one scalar column and nothing else, and so works like a foreign key."""
         if not self.column or self.before or self.after or self.is_prefix:
             return False
         return self.column.type != JSON and not pa.types.is_list(self.column.type)
@@ -73,8 +78,8 @@ class Pattern:
             self.column and key.columns == (self.column.name,) for key in self.rows.tables[self.table].keys
         )
 
-    def filled(self, where: str) -> Texts:
-        """With the values of these rows of its table."""
+    def filled(self, where: str) -> TextSet:
+        """Fills the pattern with the values in the rows of its table that meet a condition."""
 
         def collect(scan: Scan) -> frozenset[str]:
             texts: set[str] = set()
@@ -86,7 +91,7 @@ class Pattern:
         texts = (
             self.rows.read(self.table, [self.column.name], where, collect) if self.column else {self.before}
         )
-        return Texts(prefixes=frozenset(texts)) if self.is_prefix else Texts(exact=frozenset(texts))
+        return TextSet(prefixes=frozenset(texts)) if self.is_prefix else TextSet(exact=frozenset(texts))
 
     def require_own(self, where: str) -> None:
         """Refuses a pattern that also fits what the table's other rows stand for: site-1* fits site-10."""
@@ -98,7 +103,7 @@ class Pattern:
             self.table,
             [self.column.name],
             others,
-            lambda scan: next(filter(own.fits, self._texts(scan)), None),
+            lambda scan: next(filter(own.matches, self._texts(scan)), None),
         )
         if clash is not None:
             raise HaulageError(
@@ -108,7 +113,9 @@ class Pattern:
             )
 
     def _texts(self, scan: Scan) -> Iterator[str]:
-        """An array gives each of its elements. An empty value would fit everything, so it gives none."""
+        """Yields the pattern filled with each value or array element. An empty value would match all, and is
+        skipped.
+        """
         for batch in scan.batches():
             array = batch.column(0)
             values = (

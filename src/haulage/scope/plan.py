@@ -1,4 +1,4 @@
-"""Puts ownership, time and parents together: which tables are in, with which rows, and why."""
+"""Plans a scope or a span: which tables are exported, with which rows, and why."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,11 +11,11 @@ from haulage.results import some
 from haulage.schema import LeftOut, Table, match_table
 from haulage.scope.implied import add_implied_links, lookalikes
 from haulage.scope.ownership import Ownership
-from haulage.scope.parents import Parents
-from haulage.scope.patterns import Pattern, Texts, united
-from haulage.scope.privacy import without_private_indexes
-from haulage.scope.rows import Link, Rows
+from haulage.scope.parents import ParentClosure
+from haulage.scope.patterns import Pattern, TextSet, union
+from haulage.scope.row_queries import Link, RowQueries
 from haulage.scope.span import Span, time_columns
+from haulage.scope.trimming import without_private_indexes
 from haulage.source import table_named
 from haulage.sql import Expr
 from haulage.sql.conditions import ALWAYS, NEVER, any_of, each_of, enclosed
@@ -23,53 +23,62 @@ from haulage.sql.references import mentioned
 
 
 @dataclass
-class Plan:
+class ScopePlan:
+    """The tables that a scope or span takes, and what the manifest and summary say of it."""
+
     tables: dict[str, tuple[Table, str | None]] = field(default_factory=dict)  # each with its condition
     why: dict[str, str] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     cut: Cut = field(default_factory=Cut)
     notes: list[str] = field(default_factory=list)
-    subjects: Texts | None = None  # of the graph; None for all
+    subjects: TextSet | None = None  # of the graph; None for all
 
 
-class Planner:
-    """`wanted` are the tables that may be exported. The others only show who owns what."""
+class ScopePlanner:
+    """Builds `plan`: it takes the owner's rows, cuts them to the span, and adds the parents that they need.
+
+    `wanted` are the tables that may be exported. The others only show who owns what.
+    """
 
     def __init__(
         self,
         read: Read,
-        rows: Rows,
+        rows: RowQueries,
         rules: Mapping[str, Rule],
         wanted: Collection[str],
         excluded: Mapping[str, Collection[str]],
     ) -> None:
         self.read, self.rows, self.rules, self.wanted, self.excluded = read, rows, rules, wanted, excluded
-        self.plan = Plan()
+        self.plan = ScopePlan()
         self.owner = self._ownership() if read.scope else None
         is_cut = bool(read.scope or read.time_columns)
         self.links = [link for link in rows.links if is_cut and self._is_kept(link)]
-        taken = self._taken()
-        parents = Parents(rows, self._in_span(taken) if read.time_columns else taken, self.links, self.owner)
+        taken = self._own_rows()
+        parents = ParentClosure(
+            rows, self._in_span(taken) if read.time_columns else taken, self.links, self.owner
+        )
         self._describe(parents)
         self._refuse_unreached()
         self._add_subjects()
 
     def within_reach(self, label: str) -> str | None:
-        """The rows that a dotted path may lead to: those that are exported, and any that are no other owner's."""
-        if not self.owner or label not in self.owner.mine:
+        """The condition on the rows that a dotted path may lead to: those exported, and any of no other owner."""
+        if not self.owner or label not in self.owner.owned:
             return None
         _, taken = self.plan.tables.get(label, (None, NEVER))
-        return taken and any_of([taken, self.rows.sql.lacking(self.owner.others(label))])
+        if taken is None:
+            return None
+        return any_of([taken, self.rows.sql.lacking(self.owner.others(label))])
 
     def _ownership(self) -> Ownership:
         table, condition = self.read.root
         root = match_table(table, self.rows.tables)
-        for heir, elder in sorted(add_implied_links(self.rows)):
-            is_excluded = any(table_named(name, {heir: None}) for name in self.read.exclude)
-            is_decided = is_excluded or heir in self.wanted or heir in self.rules
-            if self.read.tables and elder in self.wanted and not is_decided:
+        for child, ancestor in sorted(add_implied_links(self.rows)):
+            is_excluded = any(table_named(name, {child: None}) for name in self.read.exclude)
+            is_decided = is_excluded or child in self.wanted or child in self.rules
+            if self.read.tables and ancestor in self.wanted and not is_decided:
                 raise HaulageError(
-                    f"{heir} holds some of the rows of {elder}; add -t {heir} or --exclude {heir}"
+                    f"{child} holds some of the rows of {ancestor}; add -t {child} or --exclude {child}"
                 )
         rules = dict(self.rules)
         rule = rules.get(root, Rule())
@@ -86,14 +95,15 @@ class Planner:
             t in self.wanted and set(names).isdisjoint(self.excluded.get(t, ())) for t, names in link.ends
         )
 
-    def _taken(self) -> dict[str, str]:
+    def _own_rows(self) -> dict[str, str]:
+        """By table, the condition on the rows that it gives for its own sake, before any span."""
         own = dict.fromkeys(self.wanted, ALWAYS)
         if self.owner:
             whole = [label for label, rule in self.rules.items() if rule.whole]
-            own = self.owner.mine | dict.fromkeys(whole, ALWAYS)
+            own = self.owner.owned | dict.fromkeys(whole, ALWAYS)
             self.plan.why = self.owner.why | dict.fromkeys(whole, "taken whole by its rule")
             self.plan.cut = replace(self.plan.cut, scope=self.read.scope)
-        where = self.read.where and enclosed(self.read.where)
+        where = enclosed(self.read.where) if self.read.where else None
         return {label: each_of(rows, where) for label, rows in own.items() if label in self.wanted}
 
     def _in_span(self, taken: dict[str, str]) -> dict[str, str]:
@@ -108,7 +118,7 @@ class Planner:
             self.plan.why[label] = ", ".join(filter(None, reasons)) or "not cut by time"
         return taken | {label: each_of(taken[label], span.cut(label, taken[label])) for label in cut}
 
-    def _describe(self, parents: Parents) -> None:
+    def _describe(self, parents: ParentClosure) -> None:
         plan = self.plan
         reasons = plan.why | {label: f"parent of {child}" for label, child in parents.needed_by.items()}
         for label in self.wanted:
@@ -120,7 +130,7 @@ class Planner:
         plan.why = {label: reasons[label] for label in plan.tables if label in reasons}
         plan.left_out += [
             LeftOut("foreign key", str(link), f"some rows refer to rows of {link.parent} outside the scope")
-            for link in parents.severed
+            for link in parents.broken
             if link.key in self.rows.tables[link.child].foreign_keys
         ]
         if self.owner:
@@ -138,21 +148,21 @@ class Planner:
             plan.cut = replace(plan.cut, owned=owned)
         if parents.needed_by:
             plan.notes.append(f"Parent tables that come along: {', '.join(parents.needed_by)}")
-        if mixed := {link.parent: None for link in parents.adding if link.parent in parents.taken}:
+        if mixed := {link.parent: None for link in parents.followed if link.parent in parents.taken}:
             plan.notes.append(f"Rows from outside the selection come along as parents in: {some(mixed, 20)}")
         plan.notes += [
             f"{link.child} is not cut by time, so it keeps the rows of {link.parent} that it refers to. "
             f"To cut it with them, add --time-column {link.child}.{link.key.columns[-1]}"
-            for link in parents.adding
+            for link in parents.followed
             if link.parent in dated and link.child not in dated and link.child in parents.taken
         ]
 
     def _where_has_subquery(self) -> bool:
-        """A load trusts a subquery of what a scope owns to hold in the target too, which a user's may not."""
+        """Whether --where has a subquery, which a load cannot trust to hold in the target, as it does a scope's."""
         tokens = Expr(self.read.where or "", self.rows.sql.name).tokens
         return any(token.word in ("select", "table") for token in tokens)
 
-    def _describe_owner(self, owner: Ownership, parents: Parents) -> None:
+    def _describe_owner(self, owner: Ownership, parents: ParentClosure) -> None:
         plan = self.plan
         plan.cut = replace(
             plan.cut, tables=plan.why, parents=tuple(parents.needed_by), patterns=owner.matched
@@ -162,7 +172,7 @@ class Planner:
             for label in plan.tables
             if owner.rules[label].shared == "drop"
         ]
-        unowned = [t for t in self.wanted if t not in owner.mine and t not in self.rules]
+        unowned = [t for t in self.wanted if t not in owner.owned and t not in self.rules]
         if rules := lookalikes(self.rows, owner.root, unowned):
             plan.notes.append(
                 f"No foreign key ties {some(rules, 20)} to the scope, which may have rows there all the same. "
@@ -170,7 +180,7 @@ class Planner:
             )
 
     def _refuse_unreached(self) -> None:
-        """A table that was asked for by name must not go missing with only a note."""
+        """Refuses if the scope does not reach a table that was asked for by name."""
         unreached = [label for label in self.wanted if label not in self.plan.tables]
         if unreached and (self.read.tables or not self.plan.tables):
             raise HaulageError(
@@ -178,10 +188,11 @@ class Planner:
                 f"are exported. Pick its rows with a rule, such as --rule '{unreached[0]}.where=SQL'"
             )
 
-    def _restorable(self, label: str, parents: Parents) -> Table:
+    def _restorable(self, label: str, parents: ParentClosure) -> Table:
+        """The table's definition without broken foreign keys, or indexes that name an owner."""
         table = self.rows.tables[label]
-        severed = {(link.key.columns, link.parent) for link in parents.severed if link.child == label}
-        keys = tuple(key for key in table.foreign_keys if (key.columns, key.parent) not in severed)
+        broken = {(link.key.columns, link.parent) for link in parents.broken if link.child == label}
+        keys = tuple(key for key in table.foreign_keys if (key.columns, key.parent) not in broken)
         table = replace(table, foreign_keys=keys)
         if self.owner:
             table, left_out = without_private_indexes(table, self._owning_columns(label, self.owner))
@@ -190,12 +201,12 @@ class Planner:
 
     def _owning_columns(self, label: str, owner: Ownership) -> set[str]:
         names = self.rows.tables[label].names
-        return set(names if label == owner.root else mentioned(owner.mine.get(label, ""), names))
+        return set(names if label == owner.root else mentioned(owner.owned.get(label, ""), names))
 
     def _add_subjects(self) -> None:
         if texts := self.read.graph_subjects:
             self.plan.subjects = (
                 self.owner.filled(texts)
                 if self.owner
-                else united(Pattern(text, self.rows).filled(ALWAYS) for text in texts)
+                else union(Pattern(text, self.rows).filled(ALWAYS) for text in texts)
             )

@@ -8,7 +8,7 @@ import pyarrow as pa
 from haulage.errors import HaulageError, UsageError, unknown
 from haulage.job.scope import Rule
 from haulage.schema import TIMESTAMPTZ, Column
-from haulage.scope.rows import Link, Rows
+from haulage.scope.row_queries import Link, RowQueries
 from haulage.source import table_named
 from haulage.sql.conditions import ALWAYS, any_of, each_of
 
@@ -17,8 +17,8 @@ _FIRST_DAY = "'0001-01-01'"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def time_columns(names: Iterable[str], rows: Rows) -> dict[str, Column]:
-    """By table. A bare name means that column in every table that is not named with another."""
+def time_columns(names: Iterable[str], rows: RowQueries) -> dict[str, Column]:
+    """Resolves --time-column to a column for each table. A bare name is for all tables not named with another."""
     named: dict[str, Column] = {}
     bare: dict[str, Column] = {}
     for name in names:
@@ -44,16 +44,19 @@ def time_columns(names: Iterable[str], rows: Rows) -> dict[str, Column]:
 
 
 class Span:
+    """Writes the conditions that cut tables to a span. `columns` are their time columns, by table."""
+
     def __init__(
         self,
-        rows: Rows,
+        rows: RowQueries,
         since: str | None,
         until: str,
         columns: Mapping[str, Column],
         rules: Mapping[str, Rule],
     ) -> None:
         self.rows, self.sql, self.columns, self.rules = rows, rows.sql, columns, rules
-        self.since, self.until = since and datetime.fromisoformat(since), datetime.fromisoformat(until)
+        self.since = datetime.fromisoformat(since) if since else None
+        self.until = datetime.fromisoformat(until)
 
     def cut(self, label: str, among: str, below: tuple[str, ...] = ()) -> str:
         """The condition for those of these rows that are in the span. It does not repeat `among`."""
@@ -64,8 +67,8 @@ class Span:
             undated = self.sql.lacking(self.rows.children(link, wanted))
         else:
             time = self._time(label)
-            since = self.since and self._compared(label, time, ">=", self.since)
-            inside = each_of(since or None, self._compared(label, time, "<", self.until))
+            since = self._compared(label, time, ">=", self.since) if self.since else None
+            inside = each_of(since, self._compared(label, time, "<", self.until))
             undated = f"{time} IS NULL"
             if self.sql.times.has_zero_dates and not self._unit(label):
                 inside = inside if since else each_of(f"{time} >= {_FIRST_DAY}", inside)
@@ -73,7 +76,7 @@ class Span:
                 undated = any_of([undated, is_zero]) if column.nullable else is_zero
             elif not column.nullable and time == self.sql.quote(column.name):
                 return inside
-        if placing is None and (named := self.rows.named(label, each_of(among, undated))):
+        if placing is None and (named := self.rows.examples(label, each_of(among, undated))):
             raise HaulageError(
                 f"{label} has rows with no time in {column.name}, which no span would hold: {named}. Place them "
                 f"with --rule {label}.null_time=keep, =drop, or the time that they count as, such as =2020-01-01"
@@ -81,13 +84,14 @@ class Span:
         return any_of([inside, undated]) if self._holds(placing) else inside
 
     def _holds(self, placing: str | None) -> bool:
+        """Whether the span holds the rows that have no time, under this null_time rule."""
         if placing is None or placing in ("keep", "drop"):
             return placing == "keep"
         moment = datetime.fromisoformat(placing)
         return (self.since or moment) <= moment < self.until
 
     def _dating_link(self, label: str, below: tuple[str, ...]) -> Link | None:
-        """A row whose time column is a foreign key goes with its parent."""
+        """The foreign key by which the table's rows take their parents' time, if its time column is in one."""
         column = self.columns[label]
         if pa.types.is_temporal(column.near or column.type):
             return None
@@ -116,7 +120,7 @@ class Span:
         return self.rules.get(label, Rule()).time_unit
 
     def _compared(self, label: str, time: str, operator: str, bound: datetime) -> str:
-        """A column coarser than the bound is compared with the bound rounded up, at both ends."""
+        """SQL that compares the time with a bound. For a coarser column the bound is rounded up, at both ends."""
         column = self.columns[label]
         microseconds = (bound - _EPOCH) // timedelta(microseconds=1)
         if unit := self._unit(label):

@@ -24,7 +24,7 @@ from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
 from haulage.sql.names import quote
 
 if TYPE_CHECKING:
-    from haulage.scope.patterns import Texts
+    from haulage.scope.patterns import TextSet
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class ReadPlan:
     cut: Cut = field(default_factory=Cut)  # what a manifest says of scope and time
     why: dict[str, str] = field(default_factory=dict)  # each table is in a scope or span
     notes: Sequence[str] = ()  # for a summary
-    subjects: "Texts | None" = None  # of the graph; None for all
+    subjects: "TextSet | None" = None  # of the graph; None for all
     withheld: Withheld = field(default_factory=Withheld)
     has_tables: bool = False  # --table chooses among the source's tables; of plain files, it names the one
 
@@ -143,13 +143,13 @@ def plan_read(read: Read, source: Source, context: Context, has_tables: bool) ->
 
     if not (read.scope or read.time_columns or read.graph_subjects):
         return taking({label: (tables[label], read.where) for label in wanted})
-    from haulage.scope import plan, privacy
+    from haulage.scope import plan, row_queries, secrets, trimming
 
     moment = bool(read.time_columns) and not read.until
     read = replace(read, until=_start(source, read)) if moment else read
-    questions = privacy.DiscreetRows(source, list(tables.values()), context, excluded)
-    privacy.check_patterns(read, questions, withheld)
-    planner = plan.Planner(read, questions, rules, wanted, excluded)
+    questions = row_queries.RowQueries(source, list(tables.values()), context, excluded)
+    secrets.check_patterns(read, questions, withheld)
+    planner = plan.ScopePlanner(read, questions, rules, wanted, excluded)
     made = planner.plan
     selected = taking(made.tables, made.left_out)
     if made.cut:
@@ -157,9 +157,11 @@ def plan_read(read: Read, source: Source, context: Context, has_tables: bool) ->
             dialect = feed.stored.dialect if source.filters else "duckdb"
             feed.owned = owned_coverage(made.cut, feed.stored, dialect)
     if planner.owner:
-        plans, withheld = privacy.guard(selected.tables, withheld, planner.within_reach)
+        plans, withheld = secrets.guard_secrets(selected.tables, withheld, planner.within_reach)
         selected = replace(selected, tables=plans)
-        trimmed = privacy.trimmed(selected.catalog, selected.tables, questions, tables[planner.owner.root])
+        trimmed = trimming.trim_catalog(
+            selected.catalog, selected.tables, questions, tables[planner.owner.root]
+        )
         selected = replace(selected, catalog=trimmed, withheld=withheld)
     return replace(
         selected,

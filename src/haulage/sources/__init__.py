@@ -16,7 +16,7 @@ from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of
 from haulage.job.read import Read
-from haulage.privacy.withheld import withholding_errors
+from haulage.privacy.messages import withholding_errors
 from haulage.secrets import redact
 from haulage.selection import ReadPlan, parents_only, plan_read
 from haulage.source import Source

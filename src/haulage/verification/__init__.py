@@ -16,6 +16,7 @@ from haulage.verification.result import TableReport, VerifyResult
 
 
 def verify(request: Verify, context: Context) -> VerifyResult:
+    """Checks an export's files and, if asked, compares its rows with a source or a target."""
     store = open_store(request.export)
     try:
         manifest, text = read_manifest(store)
@@ -31,25 +32,27 @@ def verify(request: Verify, context: Context) -> VerifyResult:
     graph: list[str] = []
     unread: list[LeftOut] = []
     if MANIFEST in damaged:
-        notes += ["The rows were not compared, since the manifest cannot be trusted"] * compares
+        if compares:
+            notes.append("The rows were not compared, since the manifest cannot be trusted")
     elif request.against is not None:
-        from haulage.verification.against import check_against
+        from haulage.verification.against import check_against  # slow to import
 
         tables, unread = check_against(store, manifest, request, damaged, context)
     elif request.loaded:
-        from haulage.verification.loaded import check_loaded
+        from haulage.verification.loaded import check_loaded  # slow to import
 
         tables = check_loaded(store, manifest, request, damaged, context)
     if MANIFEST not in damaged:
         damage += sidecar_damage(store, manifest, damaged, context)
         graph, graph_notes = verify_graph(store, manifest, request, damaged, context)
         notes += graph_notes
+    other_side = "target" if request.loaded else "source"
     return VerifyResult(
         export=store.url(),
         files=sum(len(entry.files) for entry in manifest.tables),
         rows=sum(entry.rows for entry in manifest.tables),
         damage=damage,
-        compared_with=("target" if request.loaded else "source") if compares else None,
+        compared_with=other_side if compares else None,
         tables=tables,
         graph=graph,
         left_out=unread,
@@ -59,7 +62,7 @@ def verify(request: Verify, context: Context) -> VerifyResult:
 
 def is_current(store: Store, selected: ReadPlan, context: Context) -> bool:
     """Whether the export is intact, and has the rows that the selection would give now."""
-    from haulage.verification.against import compare_selected
+    from haulage.verification.against import compare_selected  # slow to import
 
     manifest, text = read_manifest(store)
     if find_damage(as_published(store, manifest), manifest, text, context, text_contents=False):

@@ -41,7 +41,7 @@ _EXPORTED: tuple[Kind, ...] = ("changed", "extra")  # the differences that an ex
 def check_against(
     store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
 ) -> tuple[list[TableReport], list[LeftOut]]:
-    """How each table compares, and the source's files and sheets that were not read."""
+    """Compares each table with the source. Also returns the source's files and sheets that were not read."""
     read = _recorded_read(manifest, request)
     then = _as_exported(read, manifest)
     reports, unread = _compare_read(store, manifest, then, damaged, context)
@@ -59,7 +59,7 @@ def _sql_of(read: Read) -> list[str | None]:
 def _compare_read(
     store: Store, manifest: Manifest, read: Read, damaged: Container[str], context: Context
 ) -> tuple[list[TableReport], list[LeftOut]]:
-    """A table or column that the job named, and that has since gone, is drift and no error."""
+    """Opens the source and compares. A named table or column that has since gone is a difference, not an error."""
     while True:
         try:
             with open_read(read, context) as selected:
@@ -80,11 +80,11 @@ def _compare_read(
 
 
 def _with_doubts(reports: list[TableReport], manifest: Manifest, selected: ReadPlan) -> list[TableReport]:
-    """Rows that match prove nothing if the source has a file that may hold more."""
+    """Marks a matching table as unproved if the source has an unread file that may hold more of its rows."""
     if not isinstance(selected.source, LeavesFilesOut):
         return reports
-    feeds = _by_exported_name(manifest, selected)
-    doubts = {name: selected.source.doubt(feed.stored) for name, feed in feeds.items()}
+    plans = _by_exported_name(manifest, selected)
+    doubts = {name: selected.source.doubt(plan.stored) for name, plan in plans.items()}
     return [
         unproved(report.name, doubt) if (doubt := doubts.get(report.name)) and not report.differs else report
         for report in reports
@@ -98,56 +98,57 @@ def _is_unknown(name: str, error: UnknownName) -> bool:
 def compare_selected(
     store: Store, manifest: Manifest, selected: ReadPlan, damaged: Container[str]
 ) -> list[TableReport]:
-    feeds = _by_exported_name(manifest, selected)
+    """Compares each of the export's tables with what the selection gives now."""
+    plans = _by_exported_name(manifest, selected)
     reports = []
     for entry in manifest.tables:
-        if not (feed := feeds.pop(entry.name, None)):
+        if not (plan := plans.pop(entry.name, None)):
             reports.append(mismatched(entry.name, _DROPPED))
         else:
-            reports.append(uncomparable(entry, damaged) or _compare_table(store, entry, feed))
-    return reports + [mismatched(label, "the export does not have this table") for label in feeds]
+            reports.append(uncomparable(entry, damaged) or _compare_table(store, entry, plan))
+    return reports + [mismatched(label, "the export does not have this table") for label in plans]
 
 
 def _by_exported_name(manifest: Manifest, selected: ReadPlan) -> dict[str, TablePlan]:
     """The source's tables, under the names that they have in the export."""
-    feeds = {feed.label: feed for feed in selected.tables}
+    plans = {plan.label: plan for plan in selected.tables}
     if selected.source.filters:
-        return feeds
+        return plans
     names = [entry.name for entry in manifest.tables]
-    if len(feeds) == len(names) == 1:  # a file's table is named after the file
+    if len(plans) == len(names) == 1:  # a file's table is named after the file
         return {names[0]: selected.tables[0]}
     if "files" in selected.source.moment():
         from haulage.file_source.finding.grouping import series
 
         for name in names:  # in 0.2.0, a lone orders-1.csv was the table orders-1
-            if name not in feeds and series(name) in feeds and series(name) not in names:
-                feeds[name] = feeds.pop(series(name))
-    return feeds
+            if name not in plans and series(name) in plans and series(name) not in names:
+                plans[name] = plans.pop(series(name))
+    return plans
 
 
-def _compare_table(store: Store, entry: TableEntry, feed: TablePlan) -> TableReport:
-    """Rows that match are proof, however they were chosen. A difference is none if chance may have made it."""
+def _compare_table(store: Store, entry: TableEntry, plan: TablePlan) -> TableReport:
+    """Compares one table. If its selection is not deterministic, a mismatch is reported as unproved."""
     kinds, notes = KINDS, []
-    if not feed.selection.repeatable:
-        if entry.rows == feed.selection.limit:
+    if not plan.selection.repeatable:
+        if entry.rows == plan.selection.limit:
             kinds, notes = _EXPORTED, ["a limit with no order takes any rows, so the source may have more"]
-        feed = feed.reselected(limit=None)
-    report = _compare_feed(store, entry, feed, kinds)
-    if not report.differs or report.problems or not (reason := feed.why_unrepeatable):
+        plan = plan.reselected(limit=None)
+    report = _compare_plan(store, entry, plan, kinds)
+    if not report.differs or report.problems or not (reason := plan.why_unrepeatable):
         return replace(report, notes=notes)
     note = f"its selection cannot be repeated ({reason})"
-    whole = feed.reselected(where=None, filter=None, limit=None)
+    whole = plan.reselected(where=None, filter=None, limit=None)
     if not whole.why_unrepeatable:
-        if (report := _compare_feed(store, entry, whole, _EXPORTED)).differs:
+        if (report := _compare_plan(store, entry, whole, _EXPORTED)).differs:
             return report
         note += ". The source has each exported row, but nothing shows that none is missing"
     return unproved(entry.name, note)
 
 
-def _compare_feed(store: Store, entry: TableEntry, feed: TablePlan, kinds: tuple[Kind, ...]) -> TableReport:
+def _compare_plan(store: Store, entry: TableEntry, plan: TablePlan, kinds: tuple[Kind, ...]) -> TableReport:
     carried = [placeholder.expression for placeholder in entry.template.placeholders]
     try:
-        return feed.consume(partial(_compare_scan, store, entry, kinds, feed), carried)
+        return plan.consume(partial(_compare_scan, store, entry, kinds, plan), carried)
     except UnknownName as error:
         if error.kind != "column":
             raise
@@ -155,7 +156,7 @@ def _compare_feed(store: Store, entry: TableEntry, feed: TablePlan, kinds: tuple
 
 
 def _compare_scan(
-    store: Store, entry: TableEntry, kinds: tuple[Kind, ...], feed: TablePlan, theirs: Scan
+    store: Store, entry: TableEntry, kinds: tuple[Kind, ...], plan: TablePlan, theirs: Scan
 ) -> TableReport:
     table, their_names = entry.definition, theirs.table.visible().names
     shared = tuple(column for column in table.columns if column.name in their_names)
@@ -165,11 +166,11 @@ def _compare_scan(
     }
     key = table.key_columns if set(table.key_columns) <= set(their_names) else ()
     template, report = entry.template, TableReport(entry.name)
-    feed.context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
+    plan.context.progress.stage(f"comparing {entry.name}", 2 * entry.rows)
     if shared:
         ours = stored_scan(store, entry, replace(table, columns=shared))
         partitioner = Partitioner(template, theirs.table) if template.placeholders else None
-        found = compare(ours, theirs, key, feed.context, partitioner, kinds, partial(_forms, entry, feed))
+        found = compare(ours, theirs, key, plan.context, partitioner, kinds, partial(_forms, entry, plan))
         report.record(found, [placeholder.name for placeholder in template.placeholders])
     report.problems = [
         f"the {side} lacks the columns {some(names)}" for side, names in lacking.items() if names
@@ -177,18 +178,18 @@ def _compare_scan(
     return report
 
 
-def _forms(entry: TableEntry, feed: TablePlan, ours: Column, theirs: Column) -> Normalizers:
-    """The result of an expression is no column of the source, so no import could store a value in it."""
-    source, storage = feed.source, None
-    if isinstance(source, Stores) and (name := unchanged_columns(feed).get(theirs.name)):
-        table = source.catalog().table(feed.stored.label)
+def _forms(entry: TableEntry, plan: TablePlan, ours: Column, theirs: Column) -> Normalizers:
+    """How a column of each side is normalized. Only a column that is read unchanged has a stored type to go by."""
+    source, storage = plan.source, None
+    if isinstance(source, Stores) and (name := unchanged_columns(plan).get(theirs.name)):
+        table = source.catalog().table(plan.stored.label)
         same_dialect = entry.definition.dialect == table.dialect
         storage = partial(source.storage, table.column(name), theirs, ours, same_dialect)
     return as_exported(ours, theirs, storage, is_verbatim=entry.file_output.format == "parquet")
 
 
 def _recorded_read(manifest: Manifest, request: Verify) -> Read:
-    """Only the user names what is contacted, and recorded SQL reaches a database only if it is harmless."""
+    """The manifest's read, aimed at the source that the user names. Its SQL must be harmless."""
     if manifest.cut.stepped:
         raise UsageError(
             "a pipeline's steps made this export's rows, so the source alone cannot give them; "
@@ -213,7 +214,7 @@ def _dialect(read: Read) -> str:
 
 
 def _as_exported(read: Read, manifest: Manifest) -> Read:
-    """Last week is the week before the export. A database's clock is that of its snapshot."""
+    """The read with the clock in its SQL set to the time of the export, or of a database's snapshot."""
     dialect = _dialect(read)
     columns = [column for entry in manifest.tables for column in entry.definition.columns]
     at = manifest.created if dialect == "duckdb" else manifest.snapshot.get("at") or manifest.created

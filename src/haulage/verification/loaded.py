@@ -33,6 +33,7 @@ from haulage.waypoints import is_waypoint
 def check_loaded(
     store: Store, manifest: Manifest, request: Verify, damaged: Container[str], context: Context
 ) -> list[TableReport]:
+    """Compares each of the export's tables with the database that it was imported into."""
     if not (back_end_of(request.loaded) or is_waypoint(request.loaded)):
         raise UsageError("--loaded takes a database; compare files with --against")
     mapping = names.Mapping(request.rename, request.set, manifest.catalog.tables)
@@ -54,17 +55,17 @@ def check_loaded(
             else:
                 stored = stored_scan(store, entry, entry.definition)
                 ours = _as_loaded(stored, mapping.table(entry.definition), constants)
-                feed = TablePlan(target, target.catalog().table(existing.label), ScanSpec(), context)
-                reports.append(feed.consume(partial(_compare_table, entry, ours, constants, feed)))
+                plan = TablePlan(target, target.catalog().table(existing.label), ScanSpec(), context)
+                reports.append(plan.consume(partial(_compare_table, entry, ours, constants, plan)))
     return reports
 
 
 def _compare_table(
-    entry: TableEntry, ours: Scan, constants: Container[str], feed: TablePlan, theirs: Scan
+    entry: TableEntry, ours: Scan, constants: Container[str], plan: TablePlan, theirs: Scan
 ) -> TableReport:
     if lacking := [name for name in ours.table.names if not names.column_in(theirs.table, name)]:
         return mismatched(entry.name, f"the target lacks the columns {some(lacking)}")
-    target, table = feed.source, feed.source.catalog().table(theirs.table.label)
+    target, table = plan.source, plan.source.catalog().table(theirs.table.label)
 
     def forms(given: Column, held: Column) -> Normalizers:
         if not isinstance(target, Stores):
@@ -81,9 +82,9 @@ def _compare_table(
             forms(given, theirs.table.column(given.name))
     except DataError as error:
         return mismatched(entry.name, f"an import would be refused: {error}")
-    feed.context.progress.stage(f"comparing {entry.name}", entry.rows + (theirs.rows or 0))
+    plan.context.progress.stage(f"comparing {entry.name}", entry.rows + (theirs.rows or 0))
     found = compare(
-        ours, theirs, ours.table.key_columns, feed.context, kinds=("changed", "extra"), forms=forms
+        ours, theirs, ours.table.key_columns, plan.context, kinds=("changed", "extra"), forms=forms
     )
     report = TableReport(entry.name)
     report.record(found, partition_names=list(entry.files[0].partition) if entry.files else [])
@@ -108,6 +109,8 @@ def _as_loaded(stored: Scan, renamed: Table, constants: Mapping[str, str | None]
 
 @dataclass(frozen=True)
 class _Mapped:
+    """A part with the names and constants that the import gave its rows."""
+
     part: Part
     names: list[str]
     constants: Mapping[str, str | None]

@@ -12,6 +12,7 @@ _UNREAD = ("file", "sheet")
 
 
 def exported_coverage(manifest: Manifest, entry: TableEntry) -> Coverage:
+    """Which rows of its source the exported table stands for."""
     coverage = entry.coverage or _derived(manifest, entry)
     if manifest.spans:
         return coverage.forgotten(
@@ -22,7 +23,7 @@ def exported_coverage(manifest: Manifest, entry: TableEntry) -> Coverage:
 
 
 def _derived(manifest: Manifest, entry: TableEntry) -> Coverage:
-    """For a manifest of 0.2.0, which records how a table was read, but not all that its source knew."""
+    """Derives the coverage from a manifest of 0.2.0, which records only how a table was read."""
     table, left_out = entry.definition, {item.kind for item in manifest.left_out}
     source = manifest.job.get("read", {}).get("source")
     dialect = table.dialect if back_end_of(source) else "duckdb"  # which filters an export of any engine

@@ -32,33 +32,36 @@ _WORD = r"[^\W\d][\w$]*"
 _BARE_CALL = re.compile(
     r"(current|session|system)_(user|role|schema|catalog|date|time\w*)|user|localtime\w*", re.I
 )
-_QUERY__WORDS = frozenset(("select", "with", "values"))
+_QUERY_WORDS = frozenset(("select", "with", "values"))
 _ACTIONS = ("NO ACTION", "RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT")
 _LONGEST = 16 << 20
 _SHOWN = 400
 
-_LATER__WORDS = (
+_TYPE_SUFFIXES = (
     "precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to|unsigned|zerofill"
 )
 
 
 class _Harmful(Exception):
-    """Its argument says what the SQL does."""
+    """Raised for SQL that does not pass. Its argument says what the SQL does."""
 
 
 def require_harmless(sql: str, dialect: str, what: str, trusted: bool, query: bool = False) -> None:
-    """For a recorded filter or, with `query`, a SELECT. `what` begins a sentence."""
-    _require(None if trusted else objection(sql, dialect, "query" if query else "filter"), what, sql)
+    """Refuses a recorded filter, or with `query` a SELECT, that is not plainly harmless. `what` names it."""
+    if not trusted:
+        _refuse_if(objection(sql, dialect, "query" if query else "filter"), what, sql)
 
 
 def vet_definitions(catalog: Catalog, dialect: str) -> None:
-    """All that creating these tables would run. Other dialects' SQL is never run, only read for constants."""
+    """Checks all the SQL that creating these tables would run.
+
+    SQL of another dialect is never run, only read for constants.
+    """
     for table in catalog.tables:
         for key in table.foreign_keys:
             for action in (key.on_delete, key.on_update):
-                _require(
-                    None if action in _ACTIONS else "is no action", f"a foreign key of {table.label}", action
-                )
+                if action not in _ACTIONS:
+                    _refuse_if("is no action", f"a foreign key of {table.label}", action)
     pieces = [piece for table in catalog.tables if table.dialect == dialect for piece in _table_sql(table)]
     pieces += [("name", "the name of a type", enum.name) for enum in catalog.enums]
     for domain in catalog.domains:
@@ -76,7 +79,7 @@ def vet_definitions(catalog: Catalog, dialect: str) -> None:
             ]
     for kind, what, sql in pieces:
         if sql:
-            _require(objection(sql, dialect, kind), what, sql)
+            _refuse_if(objection(sql, dialect, kind), what, sql)
 
 
 def objection(sql: str, dialect: str, kind: str) -> str | None:
@@ -95,9 +98,9 @@ def objection(sql: str, dialect: str, kind: str) -> str | None:
     return None
 
 
-def _require(objected: str | None, what: str, sql: str) -> None:
+def _refuse_if(objected: str | None, what: str, sql: str) -> None:
     if objected:
-        shown = repr(sql[:_SHOWN] + "..." * (len(sql) > _SHOWN))
+        shown = repr(sql[:_SHOWN] + "..." if len(sql) > _SHOWN else sql)
         raise HaulageError(
             f"{what} in the export {objected}: {shown}. If you trust the export's maker, add --trust-sql"
         )
@@ -125,7 +128,7 @@ def _pattern(kind: str, rules: HarmlessSql) -> str:
     if rules.constraint_words:
         word = rf"(?!(?:{'|'.join(sorted(rules.constraint_words))})\b){_WORD}"
         return rf"{word}(?:\s+{word})*{modifiers}(?:\s?\[\d*\])?"
-    later = rf"(?: (?:{_LATER__WORDS}))*"
+    later = rf"(?: (?:{_TYPE_SUFFIXES}))*"
     return rf"{name}(?:\.{name})?{later}{modifiers}{later}(?:\[\])*"
 
 
@@ -146,7 +149,7 @@ def _tokens(sql: str, rules: HarmlessSql) -> Iterator[tuple[str, str]]:
 
 
 def _check_tokens(tokens: list[tuple[str, str]], kind: str, rules: HarmlessSql) -> bool:
-    """Whether there is a subquery."""
+    """Raises if the tokens are not one harmless expression. Returns whether they have a subquery."""
     opened: list[str] = []
     has_query = False
     padded = [("", "")] * 2 + [*tokens, ("", "")]
@@ -179,7 +182,7 @@ def _check_tokens(tokens: list[tuple[str, str]], kind: str, rules: HarmlessSql) 
             raise _Harmful("closes a bracket that it did not open")
         elif text == "," and not opened and kind != "query":
             raise _Harmful("is more than one expression")
-        has_query |= sort == "word" and text in _QUERY__WORDS and before in ("(", "") and after != "time"
+        has_query |= sort == "word" and text in _QUERY_WORDS and before in ("(", "") and after != "time"
         has_query |= sort == "word" and text == "select"
     if opened:
         raise _Harmful("leaves a bracket open")
@@ -189,7 +192,8 @@ def _check_tokens(tokens: list[tuple[str, str]], kind: str, rules: HarmlessSql) 
 
 
 def _check_query(sql: str, syntax: Syntax) -> None:
-    import sqlglot
+    """Raises unless the SQL parses as a plain SELECT over tables."""
+    import sqlglot  # slow to import
     from sqlglot import exp
 
     if not syntax.parser:

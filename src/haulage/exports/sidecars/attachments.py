@@ -17,7 +17,7 @@ from haulage.exports.sidecars.writer import SidecarWriter, digest_of
 from haulage.job.scope import DocumentFiles
 from haulage.plan.parts import counted
 from haulage.plan.table_plan import TablePlan
-from haulage.privacy.withheld import masked
+from haulage.privacy.lineage import masked
 from haulage.schema import TEXT, Column, Table
 from haulage.selection import ReadPlan
 from haulage.source import Scan

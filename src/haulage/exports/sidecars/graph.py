@@ -18,7 +18,7 @@ from haulage.storage import Store
 
 if TYPE_CHECKING:
     from haulage.exports.sidecars.graph_stores import GraphStore
-    from haulage.scope.patterns import Texts
+    from haulage.scope.patterns import TextSet
 
 _PATH, _KIND = "graph/default.ttl", "graph"
 _TRIPLES_PER_WRITE = 20_000
@@ -35,7 +35,7 @@ def open_graph(location: str, context: Context, writing: bool = False) -> GraphS
     return SparqlEndpoint(location, context.scratch) if is_endpoint else OxigraphFolder(location, writing)
 
 
-def export_graph(location: str, subjects: Texts | None, writer: SidecarWriter) -> None:
+def export_graph(location: str, subjects: TextSet | None, writer: SidecarWriter) -> None:
     """Adds the store's triples to the export: those about `subjects`, or else all."""
     graph, scratch_file, total = open_graph(location, writer.context), writer.scratch_file(), 0
     from haulage.exports.sidecars import triples  # an optional extra
@@ -50,7 +50,7 @@ def export_graph(location: str, subjects: Texts | None, writer: SidecarWriter) -
     triples.write_turtle(counted(), scratch_file)
     if subjects and not total:
         raise HaulageError(
-            f"no subject in {redact(location)} fits {', '.join(subjects.spelled()[:_EXAMPLES])}; "
+            f"no subject in {redact(location)} fits {', '.join(subjects.as_patterns()[:_EXAMPLES])}; "
             "correct --graph-subject, or drop --graph"
         )
     chosen = {"prefixes": sorted(subjects.prefixes), "subjects": sorted(subjects.exact)} if subjects else {}
@@ -151,11 +151,11 @@ def _graph_file(manifest: Manifest, store: Store) -> OtherFile:
     return next(file for file in manifest.other_files if file.kind == _KIND)
 
 
-def _subjects(file: OtherFile) -> Texts | None:
-    from haulage.scope.patterns import Texts  # which a plain export never loads
+def _subjects(file: OtherFile) -> TextSet | None:
+    from haulage.scope.patterns import TextSet  # which a plain export never loads
 
     prefixes, exact = (frozenset(map(str, file.details.get(name, ()))) for name in ("prefixes", "subjects"))
-    return Texts(prefixes, exact) if prefixes or exact else None
+    return TextSet(prefixes, exact) if prefixes or exact else None
 
 
 def _exported(store: Store, file: OtherFile) -> Iterator[Any]:

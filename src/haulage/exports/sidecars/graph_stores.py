@@ -11,7 +11,7 @@ import pyoxigraph as rdf
 from haulage import progress
 from haulage.errors import HaulageError
 from haulage.execution.spill import new_name
-from haulage.scope.patterns import Texts
+from haulage.scope.patterns import TextSet
 from haulage.secrets import redact, scrub
 
 _TIMEOUT = httpx.Timeout(3600, connect=30)
@@ -24,7 +24,7 @@ class GraphStore(Protocol):
     def check(self) -> None:
         """Raises unless the store can be reached."""
 
-    def triples(self, subjects: Texts | None) -> Iterator[rdf.Triple]:
+    def triples(self, subjects: TextSet | None) -> Iterator[rdf.Triple]:
         """Yields at least the triples of these subjects and of blank nodes, in one reading, so that labels agree."""
 
     def add(self, triples: Sequence[rdf.Triple]) -> None:
@@ -54,7 +54,7 @@ class SparqlEndpoint(GraphStore):
     def check(self) -> None:
         self._number("SELECT (1 AS ?n) WHERE {}")
 
-    def triples(self, subjects: Texts | None) -> Iterator[rdf.Triple]:
+    def triples(self, subjects: TextSet | None) -> Iterator[rdf.Triple]:
         pattern = f"WHERE {{ ?s ?p ?o {_filter(subjects)} }}"
         counting = f"SELECT (COUNT(*) AS ?n) {pattern}"
         expected, received = self._number(counting), 0
@@ -120,7 +120,7 @@ class OxigraphFolder(GraphStore):
         if self._exists():
             self._opened()
 
-    def triples(self, subjects: Texts | None) -> Iterator[rdf.Triple]:
+    def triples(self, subjects: TextSet | None) -> Iterator[rdf.Triple]:
         self.check()
         if self._exists():
             yield from (
@@ -145,7 +145,7 @@ class OxigraphFolder(GraphStore):
         return self._store
 
 
-def _filter(subjects: Texts | None) -> str:
+def _filter(subjects: TextSet | None) -> str:
     if not subjects or len(subjects.prefixes) + len(subjects.exact) > _MOST_FILTERS:
         return ""
     tests = [f"STRSTARTS(STR(?s), {rdf.Literal(prefix)})" for prefix in subjects.prefixes]

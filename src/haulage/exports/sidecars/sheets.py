@@ -6,7 +6,8 @@ from haulage.exports.writer.table import TableWrite
 from haulage.job.scope import Spreadsheet
 from haulage.job.write import Layout
 from haulage.plan.table_plan import TablePlan
-from haulage.privacy.withheld import Withheld, not_shown
+from haulage.privacy.lineage import not_shown
+from haulage.privacy.withheld import Withheld
 from haulage.schema import match_table
 from haulage.selection import ReadPlan
 from haulage.sql.references import mentioned

@@ -19,7 +19,7 @@ from haulage import progress
 from haulage.errors import HaulageError
 from haulage.execution.spill import new_name
 from haulage.exports.sidecars.graph_stores import GraphStore
-from haulage.scope.patterns import Texts
+from haulage.scope.patterns import TextSet
 
 MOST_BLANK_TRIPLES = 2_000_000  # these are held in memory
 _PREFIXES = {
@@ -41,7 +41,7 @@ def read_turtle(file: BinaryIO) -> Iterator[rdf.Triple]:
     return (quad.triple for quad in rdf.parse(file, rdf.RdfFormat.TURTLE))
 
 
-def about(triples: Iterable[rdf.Triple], subjects: Texts | None) -> Iterator[rdf.Triple]:
+def about(triples: Iterable[rdf.Triple], subjects: TextSet | None) -> Iterator[rdf.Triple]:
     """Yields the triples of these subjects, and of the blank nodes that they lead to."""
     blank: dict[rdf.BlankNode, list[rdf.Triple]] = defaultdict(list)
     reached: list[rdf.BlankNode] = []
@@ -52,7 +52,7 @@ def about(triples: Iterable[rdf.Triple], subjects: Texts | None) -> Iterator[rdf
         elif isinstance(subject := triple.subject, rdf.BlankNode):
             blank[subject].append(triple)
             _check_limit(held := held + 1)
-        elif isinstance(subject, rdf.NamedNode) and subjects.fits(subject.value):
+        elif isinstance(subject, rdf.NamedNode) and subjects.matches(subject.value):
             reached += _blanks(triple.object)
             yield triple
     while reached:
@@ -64,7 +64,7 @@ def about(triples: Iterable[rdf.Triple], subjects: Texts | None) -> Iterator[rdf
 class StoredTriples:
     """A scratch copy of a store's component hashes, against which an export's triples are matched."""
 
-    def __init__(self, graph: GraphStore, subjects: Texts | None, scratch: Path) -> None:
+    def __init__(self, graph: GraphStore, subjects: TextSet | None, scratch: Path) -> None:
         self.graph, self.subjects, self.path = graph, subjects, scratch / new_name()
 
     def __enter__(self) -> Self:

@@ -155,7 +155,7 @@ class _WithNullColumns:
         return (batch for _, batch in self.partitioned_batches())
 
     def partitioned_batches(self) -> Iterator[tuple[PartitionKey, pa.RecordBatch]]:
-        from haulage.compare.row_hashes import partitioned_batches
+        from haulage.compare.row_hashes import partitioned_batches  # which a first export never needs
 
         for partition, batch in partitioned_batches(self.part):
             for column in self.lacking:

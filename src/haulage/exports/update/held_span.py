@@ -12,7 +12,7 @@ from haulage.errors import HaulageError
 from haulage.exports.update.extent import ELSEWHERE
 from haulage.job.scope import Rule
 from haulage.schema import TEXT, Column
-from haulage.scope.rows import Rows
+from haulage.scope.row_queries import RowQueries
 from haulage.scope.span import Span
 
 
@@ -21,7 +21,7 @@ class HeldSpan(Span):
 
     def __init__(
         self,
-        rows: Rows,
+        rows: RowQueries,
         since: str | None,
         until: str,
         columns: Mapping[str, Column],

@@ -13,7 +13,7 @@ from haulage.databases.dialect.definitions import DefinitionRules
 from haulage.errors import DataError
 from haulage.exports.manifest import Manifest
 from haulage.exports.update.extent import ELSEWHERE
-from haulage.privacy.withheld import types_of
+from haulage.privacy.definitions import types_of
 from haulage.schema import Check, Column, Domain, ForeignKey, Index, Key, LeftOut, Sequence, Table
 from haulage.sql.syntax import OWN_DIALECT
 

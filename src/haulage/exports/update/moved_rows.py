@@ -15,7 +15,7 @@ from haulage.exports.update.extent import Extent, all_of_time
 from haulage.exports.update.row_sets import NO_ROWS, AnyOf, KeySet, NotNull, joined, picked, surplus, without
 from haulage.exports.update.table_splice import TableSplice, spool_source
 from haulage.plan.parts import count_rows
-from haulage.scope.rows import Link
+from haulage.scope.row_queries import Link
 from haulage.selection import ReadPlan
 from haulage.source import Scan
 

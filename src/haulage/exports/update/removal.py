@@ -24,7 +24,7 @@ from haulage.exports.update.table_splice import TableSplice
 from haulage.job.read import Read
 from haulage.job.scope import Rule
 from haulage.results import count, some
-from haulage.scope.rows import Rows
+from haulage.scope.row_queries import RowQueries
 from haulage.source import Part, Scan
 from haulage.sql.conditions import ALWAYS
 from haulage.sql.references import mentioned
@@ -141,7 +141,7 @@ def _spans_with_rows(
 ) -> list[TimeSpan] | None:
     """The spans in which the table has a row. None if the export does not hold the times that would show it."""
     source = ExportSource(version.store, version.manifest, Read(source=version.store.url()))
-    rows = Rows(source, version.manifest.catalog.tables, context)
+    rows = RowQueries(source, version.manifest.catalog.tables, context)
     dated = {
         name: rows.tables[name].column(column.name)
         for name, column in columns.items()

@@ -25,7 +25,7 @@ from haulage.privacy.lineage import unchanged_columns
 from haulage.results import count
 from haulage.schema import TEXT, UUID, Catalog, Column, Table
 from haulage.schema import Sequence as Counter
-from haulage.scope.rows import Link
+from haulage.scope.row_queries import Link
 from haulage.source import Part, Scan
 from haulage.sql.names import literal
 

@@ -13,12 +13,12 @@ from haulage.exports.update.row_sets import KeySet, picked, without
 from haulage.plan.table_plan import TablePlan
 from haulage.privacy.lineage import unchanged_columns
 from haulage.schema import TEXT, Table
-from haulage.scope.rows import SHORT_LIST, Link, Rows
+from haulage.scope.row_queries import SHORT_LIST, Link, RowQueries
 from haulage.source import Scan
 from haulage.sql.conditions import ALWAYS, each_of
 
 
-def require_same_time(plan: TablePlan, name: str, held: Rows, held_link: Link | None) -> None:
+def require_same_time(plan: TablePlan, name: str, held: RowQueries, held_link: Link | None) -> None:
     """Refuses a table whose exported rows do not show the time by which the source cuts them.
 
     `name` is its time column, and `held` the export's rows. `held_link` is the foreign key by which those
@@ -37,7 +37,7 @@ def require_same_time(plan: TablePlan, name: str, held: Rows, held_link: Link | 
         raise HaulageError(f"the export lacks the foreign key by which {label} takes its time; {ELSEWHERE}")
     if held_link and loosely_compared(plan, held_link.key.columns):
         unmatched = held.sql.lacking(held.children(held_link, ALWAYS))
-        if held.named(label, each_of(held.sql.present(held_link.key.columns), unmatched)):
+        if held.examples(label, each_of(held.sql.present(held_link.key.columns), unmatched)):
             raise HaulageError(
                 f"some rows of {label} do not spell their parent's key as {held_link.parent} does, so the "
                 f"export cannot tell their time; {ELSEWHERE}"
@@ -111,7 +111,7 @@ class Respellings:
         after = self._distinct(picked(new, KeySet.of(alike, key, context, self.loose))) if before else {}
         origins = unchanged_columns(self.plan)
         columns = [origins[name] for name in key]
-        source = Rows(self.plan.source, [self.plan.stored], context)
+        source = RowQueries(self.plan.source, [self.plan.stored], context)
         old_rows, new_rows = [], []
         for values, row in before.items():
             equal = source.keys(self.plan.label, columns, source.sql.among(columns, [values]))

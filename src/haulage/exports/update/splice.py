@@ -47,7 +47,7 @@ from haulage.exports.writer.journal import Journal
 from haulage.exports.writer.table import TableWrite
 from haulage.job.read import Read
 from haulage.plan.parts import count_rows
-from haulage.scope.rows import Link, Rows
+from haulage.scope.row_queries import Link, RowQueries
 from haulage.source import Part, Scan, table_named
 from haulage.sql.conditions import ALWAYS
 from haulage.sql.references import mentioned
@@ -62,7 +62,7 @@ class Splicer:
         selected = extent.read
         source = ExportSource(old.store, old.manifest, Read(source=old.store.url()))
         self.entries = source.entries
-        self.rows = Rows(source, old.manifest.catalog.tables, context)
+        self.rows = RowQueries(source, old.manifest.catalog.tables, context)
         self.times = selected.cut.time_columns
         for label, name in self.times.items():
             if label not in self.entries or name not in self.entries[label].definition.names:
@@ -73,7 +73,7 @@ class Splicer:
                 require_same_time(plan, self.times[plan.label], self.rows, self.dating.get(plan.label))
         columns = {label: self.rows.tables[label].column(name) for label, name in self.times.items()}
         rules = {table_named(name, columns) or "": rule for name, rule in selected.read.rules.items()}
-        dialect = Rows(selected.source, selected.catalog.tables, context).sql.name
+        dialect = RowQueries(selected.source, selected.catalog.tables, context).sql.name
         self.span = HeldSpan(
             self.rows, selected.read.since, str(selected.read.until), columns, rules, dialect
         )

@@ -35,7 +35,7 @@ from haulage.exports.writer.table import TableWrite
 from haulage.plan.parts import count_rows
 from haulage.plan.table_plan import TablePlan
 from haulage.schema import TEXT, UUID, Table
-from haulage.scope.rows import SHORT_LIST
+from haulage.scope.row_queries import SHORT_LIST
 from haulage.selection import ReadPlan
 from haulage.source import Scan
 from haulage.sql.conditions import each_of, enclosed

@@ -1,7 +1,7 @@
-"""Asks a source small questions about its rows, under its snapshot, and builds up sets of rows."""
+"""Small queries about a source's rows, under its snapshot, and the conditions that are built from their answers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -17,12 +17,13 @@ from haulage.schema import ForeignKey, Table
 from haulage.source import Scan, Source
 from haulage.sql.conditions import NEVER, any_of, each_of
 from haulage.sql.names import quote_all
+from haulage.sql.syntax import OWN_DIALECT
 
 R = TypeVar("R")
 SHORT_LIST = 10_000  # keys that a condition lists by choice; for more, it has a subquery
 LONGEST_LIST = 250_000  # keys that it lists where no subquery will do
 _FEW_GROUPS = 50  # of composite keys: each group is tried in turn, on every row
-_NAMED = 3
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -34,34 +35,51 @@ class Link:
 
     @property
     def parent(self) -> str:
+        """The label of the table that it refers to."""
         return self.key.parent
 
     @property
     def ends(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
-        """Each of the two tables, with its columns."""
+        """The child and the parent, each with its columns."""
         return (self.child, self.key.columns), (self.parent, self.key.parent_columns)
 
     def __str__(self) -> str:
         return f"{self.child} ({', '.join(self.key.columns)})"
 
 
-class Rows:
-    def __init__(self, source: Source, tables: Sequence[Table], context: Context) -> None:
-        self.source, self.context = source, context
+class RowQueries:
+    """Queries some tables of a source, and writes conditions that follow their foreign keys.
+
+    Every `where` is a condition in the dialect `sql`. No message names a row by one of the `excluded` columns,
+    which are by table.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        tables: Sequence[Table],
+        context: Context,
+        excluded: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.source, self.context, self.excluded = source, context, excluded or {}
         self.tables = {table.label: table for table in tables}
         # The engine filters files itself, in DuckDB, whichever database they came from.
-        self.sql = dialect_of(tables[0].dialect if source.filters and tables else "duckdb")
+        self.sql = dialect_of(tables[0].dialect if source.filters and tables else OWN_DIALECT)
         self.links: list[Link] = []
-        self._ties: set[tuple[object, ...]] = set()
+        self._known_ends: set[tuple[object, ...]] = set()
         for table in tables:
             for key in table.foreign_keys:
                 self.add_link(Link(table.label, key))
 
     def add_link(self, link: Link) -> None:
-        """Unless it is known already, or one of its ends is not part of the read."""
+        """Adds a foreign key to follow, unless it is known already or one of its ends is not read."""
         is_read = all(t in self.tables and set(names) <= set(self.tables[t].names) for t, names in link.ends)
-        if is_read and link.ends not in self._ties and len(link.key.columns) == len(link.key.parent_columns):
-            self._ties.add(link.ends)
+        if (
+            is_read
+            and link.ends not in self._known_ends
+            and len(link.key.columns) == len(link.key.parent_columns)
+        ):
+            self._known_ends.add(link.ends)
             self.links.append(link)
 
     def read(
@@ -72,20 +90,23 @@ class Rows:
         use: Callable[[Scan], R],
         limit: int | None = None,
     ) -> R:
+        """Scans these columns of the rows that meet a condition, and returns what `use` makes of the scan."""
         selection = ScanSpec(where, quote_all(dict.fromkeys(columns)), limit=limit)
         return TablePlan(self.source, self.tables[label], selection, self.context).consume(use)
 
-    def named(self, label: str, where: str) -> str:
-        """A few of the rows, by their keys, for a message. Empty if there is none."""
+    def examples(self, label: str, where: str) -> str:
+        """Names a few of the rows by their keys, for a message. Empty if there is no such row."""
         if where == NEVER:
             return ""
         table = self.tables[label]
         key = table.primary_key or next(iter(table.unique_keys), None)
         linking = [name for key in table.foreign_keys for name in key.columns]
         columns = list(dict.fromkeys(key.columns if key else linking or table.names[:1]))
-        found = self.read(label, columns, where, lambda scan: list(_tuples(scan, columns)), _NAMED + 1)
-        names = [", ".join(map("{} = {}".format, columns, row)) for row in found[:_NAMED]]
-        return some(f"({name})" for name in names) + (" and more" if len(found) > _NAMED else "")
+        found = self.read(label, columns, where, lambda scan: list(_tuples(scan, columns)), _EXAMPLES + 1)
+        if found and not set(columns).isdisjoint(self.excluded.get(label, ())):
+            return "rows whose key is excluded"
+        names = [", ".join(map("{} = {}".format, columns, row)) for row in found[:_EXAMPLES]]
+        return some(f"({name})" for name in names) + (" and more" if len(found) > _EXAMPLES else "")
 
     def keys(self, label: str, columns: Sequence[str], where: str) -> set[KeyLiterals]:
         """The distinct values that the columns have, where none is NULL."""
@@ -94,27 +115,30 @@ class Rows:
         return keys
 
     def few_keys(self, label: str, columns: Sequence[str], where: str) -> set[KeyLiterals] | None:
-        """The same, or None if a subquery would be better."""
+        """The distinct values, as `keys` gives them, or None if there are so many that a subquery is better."""
         if not self.source.filters:
             return self.keys(label, columns, where)
         keys = self._keys(label, columns, where, SHORT_LIST)
         return None if keys is None or len({key[:-1] for key in keys}) > _FEW_GROUPS else keys
 
     def parent_keys(self, link: Link, where: str) -> set[KeyLiterals] | None:
-        """The few keys of these parent rows, if the child's columns compare them as the parent's do."""
-        if self._is_alike(link) or not self.source.filters:
+        """The keys of these parent rows. None if they are many, or the child's columns would compare them
+        otherwise.
+        """
+        if self._compares_alike(link) or not self.source.filters:
             return self.few_keys(link.parent, link.key.parent_columns, where)
         return None
 
     def children(self, link: Link, where: str) -> str:
         """The condition on the child's rows, that they refer to these rows of the parent."""
         keys = self.parent_keys(link, where)
-        return (
-            self.children_by_subquery(link, where) if keys is None else self.sql.among(link.key.columns, keys)
-        )
+        if keys is None:
+            return self.children_by_subquery(link, where)
+        return self.sql.among(link.key.columns, keys)
 
     def children_by_subquery(self, link: Link, where: str) -> str:
-        parent, key, alike = self.tables[link.parent], link.key, self._is_alike(link)
+        """The condition that `children` gives, always as a subquery."""
+        parent, key, alike = self.tables[link.parent], link.key, self._compares_alike(link)
         return self.sql.within(key.columns, parent, key.parent_columns, where, upward=False, alike=alike)
 
     def parents(self, link: Link, where: str) -> str:
@@ -122,10 +146,11 @@ class Rows:
         key = link.key
         if where == NEVER or not self.source.filters:
             return self.sql.among(key.parent_columns, self.keys(link.child, key.columns, where))
-        child, alike = self.tables[link.child], self._is_alike(link)
+        child, alike = self.tables[link.child], self._compares_alike(link)
         return self.sql.within(key.parent_columns, child, key.columns, where, upward=True, alike=alike)
 
-    def _is_alike(self, link: Link) -> bool:
+    def _compares_alike(self, link: Link) -> bool:
+        """Whether both ends of a foreign key have the same notion of equality."""
         child, parent = self.tables[link.child], self.tables[link.parent]
         pairs = zip(
             map(child.column, link.key.columns), map(parent.column, link.key.parent_columns), strict=True
@@ -151,35 +176,43 @@ class Rows:
             return {tuple(map(self.sql.value, row, described)) for row in found}
 
         where = each_of(where, self.sql.present(columns))
-        return set() if where == NEVER else self.read(label, columns, where, collect, most and most + 1)
+        if where == NEVER:
+            return set()
+        return self.read(label, columns, where, collect, most + 1 if most else None)
 
 
 @dataclass
 class RowSet:
-    """Some of a table's rows. Each way of adding gives the condition for what may be new, if anything is."""
+    """A growing set of one table's rows. Each method that adds returns the condition for the new rows, or None."""
 
-    rows: Rows
+    rows: RowQueries
     label: str
     terms: list[str] = field(default_factory=list)
     listed: dict[tuple[str, ...], set[KeyLiterals]] = field(default_factory=lambda: defaultdict(set))
 
     @property
     def condition(self) -> str:
+        """The condition that the set's rows meet."""
         return any_of([*self.terms, *(self.rows.sql.among(*entry) for entry in self.listed.items())])
 
     def add_keys(self, columns: tuple[str, ...], keys: set[KeyLiterals]) -> str | None:
+        """Adds the rows that have these values in `columns`."""
         new = keys - self.listed[columns]
         self.listed[columns] |= new
         require_listable(self.listed[columns], self.label)
         return self.rows.sql.among(columns, new) if new else None
 
     def add_matching(self, columns: tuple[str, ...], condition: str, must_list: bool) -> str | None:
-        """By their values in `columns`, unless they are many. Listing is what makes a cycle end."""
+        """Adds the rows that meet a condition: by their values in `columns`, unless those are many.
+
+        With `must_list` they are always listed, which is what makes a cycle of foreign keys end.
+        """
         sql = self.rows.sql
         # A cycle's own list grows at every turn, so it is subtracted here and not sent each time.
         lists = [sql.among(*entry) for entry in self.listed.items() if not must_list or entry[0] != columns]
         fresh = each_of(condition, sql.lacking(any_of([*self.terms, *lists])))
-        keys = (self.rows.keys if must_list else self.rows.few_keys)(self.label, columns, fresh)
+        list_keys = self.rows.keys if must_list else self.rows.few_keys
+        keys = list_keys(self.label, columns, fresh)
         if keys is not None:
             return self.add_keys(columns, keys)
         self.terms.append(condition)
@@ -187,6 +220,7 @@ class RowSet:
 
 
 def require_listable(keys: Collection[object], label: str) -> None:
+    """Refuses a list of keys that is too long for a condition."""
     if len(keys) > LONGEST_LIST:
         raise HaulageError(
             f"the selection would have to list more than {LONGEST_LIST:,} keys of {label}; "
