@@ -249,9 +249,8 @@ class Workers:
 
     def _do_next(self, worker: Worker, group: _TaskGroup) -> bool:
         """Run one of the group's tasks on the worker. Return whether it may go on to another."""
-        from haulage.source import (
-            RunLocally,  # here, since it loads pyarrow, which must come after `start_early`
-        )
+        # Imported here, since it loads pyarrow, which must come after `start_early`.
+        from haulage.source import RunLocally
 
         with self._changed:
             if self._has_too_many or self._next_group() is not group:

@@ -33,7 +33,10 @@ def run_jobs(jobs: Sequence[FileJob], context: Context) -> Generator[tuple[FileJ
     small: list[FileJob] = []
     large: list[FileJob] = []
     for job, cost in zip(jobs, costs, strict=True):
-        (large if job.is_spilled and cost > most else small).append(job)
+        if job.is_spilled and cost > most:
+            large.append(job)
+        else:
+            small.append(job)
     yield from _run(small, sum(costs), context)
     for job in large:
         with _split(job, context) as smaller:
@@ -48,21 +51,22 @@ def can_bundle(job: FileJob, context: Context) -> bool:
 
 
 def _needs_joining(job: FileJob) -> bool:
-    """Rows from the source are also encoded ahead if they may turn out to equal an earlier file's."""
+    """Whether its shares are encoded first and joined later: if it has several, or may equal an earlier file."""
     return len(job.shares) > 1 or (bool(job.partition.earlier) and not job.is_spilled)
 
 
 def _cost(job: FileJob) -> int:
+    """Estimate the time that a job takes."""
     if not job.is_spilled:
         return _SOURCE_COST
     if job.file_rows:
         return int(sum(job.file_rows) * job.partition.row_bytes) + _FILE_COST * len(job.file_rows)
-    return job.partition.bytes + _FILE_COST * (
-        job.writer.layout.files or job.writer.planned_files(job.partition) + 1
-    )
+    files = job.writer.layout.files or job.writer.planned_files(job.partition) + 1
+    return job.partition.bytes + _FILE_COST * files
 
 
 def _run(jobs: Sequence[FileJob], total_cost: int, context: Context) -> Iterator[tuple[FileJob, Outcome]]:
+    """Run jobs that need no more splitting: first the bundles, and then each of the others in turn."""
     bundles = _bundle([job for job in jobs if can_bundle(job, context)], total_cost, context)
     with closing(context.run(partial(_write_bundle, bundle) for bundle in bundles)) as results:
         for bundle, outcomes in zip(bundles, results, strict=True):
