@@ -4,18 +4,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.errors import HaulageError
+from haulage.job.file_input import FileInput
+from haulage.job.options import options_of
 from haulage.job.read import Read
 from haulage.schema import Catalog, Column, LeftOut, Table, match_table
 
+T = TypeVar("T")
 BATCH_BYTES = 2 << 20  # about how much a batch should hold, unless one row is larger
 PART_BYTES = 64 << 20  # about how much a part should hold, where the source can be split
 EXCLUDED, NOT_NAMED = "left out with --exclude", "not named with --table"
+# The options for plain files that other sources have no use for. Haulage itself sets `raw_records`.
+UNUSED_BY_DATABASES = tuple(name for name in options_of(FileInput) if name != "raw_records")
+UNUSED_BY_EXPORTS = (
+    *("delimiter", "encoding", "input_quote", "input_null", "sheet", "records", "skip_rows", "skip_footer"),
+    *("types", "date_format", "timestamp_format", "time_zone", "decimal_mark", "json_allow"),
+)
 _idle: ContextVar[dict[str, Any] | None] = ContextVar("idle", default=None)
 
 
@@ -105,6 +114,11 @@ class IgnoresOptions(Protocol):
         """The names of those options."""
 
 
+def ability_of(source: object, ability: Callable[..., T]) -> T | None:
+    """Return the source if it implements this protocol. (mypy takes no protocol as a `type[T]`.)"""
+    return cast(T, source) if isinstance(source, cast(type, ability)) else None
+
+
 @contextmanager
 def sharing_connections() -> Iterator[None]:
     """Parts that are read within this, one after another, need not each connect anew."""
@@ -133,16 +147,16 @@ def connected(key: str, connect: Callable[[], Any]) -> Iterator[Any]:
 
 
 class SchemaWidened(Exception):
-    """A value does not fit the type that its column was given. The engine starts the table again.
+    """A value does not fit the type that its column was given. The plan's executor starts the table again.
 
     `columns` replace their namesakes or, if new, are added. They must be wider than before,
     so that the restarts end.
     """
 
-    def __init__(self, columns: Sequence[Column], derived: bool = False) -> None:
-        super().__init__(columns, derived)
+    def __init__(self, columns: Sequence[Column], projection: str | None = None) -> None:
+        super().__init__(columns, projection)
         self.columns = columns
-        self.derived = derived  # the columns are results of --columns, not the source's own
+        self.projection = projection  # the key of the plan's node that computes them; None for a source's own
 
 
 class RunLocally(Exception):

@@ -11,8 +11,9 @@ import haulage
 from haulage.api.jobs import run_job
 from haulage.execution.context import Context
 from haulage.job import Job, Read, Runtime, Stream, Write
-from haulage.job.steps import Filter
-from haulage.plan.steps.combine import merged
+from haulage.job.steps import Filter, Merge
+from haulage.plan.nodes.leaves import MaterializedNode
+from haulage.plan.table_plan import TablePlan
 from haulage.schema import Column, Table
 from haulage.source import Scan
 
@@ -177,9 +178,8 @@ def test_merge_takes_each_columns_last_value_across_batches(rows, buffer_bytes, 
         )
     with Context(Runtime()) as context:
         context.buffer_bytes = buffer_bytes
-        got = [
-            row for batch in merged(Scan(table, parts), "k", context).batches() for row in batch.to_pylist()
-        ]
+        merged = TablePlan.over(MaterializedNode(Scan(table, parts)), context).then(Merge(key="k"))
+        got = [row for batch in merged.scan().batches() for row in batch.to_pylist()]
     assert got == [*expected.values(), *(record for record in records if record["k"] is None)]
 
 

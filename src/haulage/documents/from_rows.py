@@ -1,4 +1,4 @@
-"""Turns the rows of any feeds into one scan of documents, each with a URI of its own.
+"""Turns the rows of any plans into one scan of documents, each with a URI of its own.
 
 Every record is read, checked and set aside first, so that a target sees nothing of a bad input.
 """
@@ -26,8 +26,7 @@ from haulage.formats.writing.markup import element_name
 from haulage.job.documents import Documents, keeps_text
 from haulage.job.file_input import FILE, LINE, RAW
 from haulage.job.read import Read
-from haulage.plan.parts import in_order
-from haulage.plan.steps.changes import each_batch
+from haulage.plan.parts import in_order, map_batches
 from haulage.plan.table_plan import TablePlan
 from haulage.results import count
 from haulage.schema import JSON
@@ -38,11 +37,11 @@ _SUPERSEDED = "#superseded"
 _warn = logging.getLogger("haulage").warning
 
 
-def make_documents(feeds: Sequence[TablePlan], read: Read, options: Documents, context: Context) -> Scan:
+def make_documents(plans: Sequence[TablePlan], read: Read, options: Documents, context: Context) -> Scan:
     _check(options)
-    forms = [_form(feed, read) for feed in feeds]
+    forms = [_form(plan, read) for plan in plans]
     rule = UriRule(options, has_uris="document" in forms)
-    records = _records(feeds, forms, rule, context)
+    records = _records(plans, forms, rule, context)
     if options.reshapes and records.table.column(DOC).type != JSON:
         raise UsageError("some of these documents are not JSON, so they can only be loaded as they are")
     shape: Shape = {}
@@ -61,7 +60,7 @@ def make_documents(feeds: Sequence[TablePlan], read: Read, options: Documents, c
         documents = spool(documents, context)
     if rule.may_collide:
         context.progress.stage("checking URIs", records.rows)
-        documents = _distinct(documents, any(feed.selection.order_by for feed in feeds), context)
+        documents = _distinct(documents, any(plan.selection.order_by for plan in plans), context)
     if options.uri_template and options.uri_template_warn_on_missing_field:
         uris = (batch[URI] for batch in documents.batches())
         if unresolved := sum(pc.match_substring(each, UNRESOLVED).true_count for each in uris):
@@ -85,34 +84,34 @@ def _check(options: Documents) -> None:
                 _warn(f"--{name.replace('_', '-')} is ignored, since --uri-template makes the whole URI")
 
 
-def _form(feed: TablePlan, read: Read) -> Form:
-    stored = {column.name: column for column in feed.stored.columns}
-    is_whole = not (feed.selection.columns or feed.selection.excluded) and keeps_text(
+def _form(plan: TablePlan, read: Read) -> Form:
+    stored = {column.name: column for column in plan.stored.columns}
+    is_whole = not (plan.selection.columns or plan.selection.excluded) and keeps_text(
         replace(read, exclude=())
     )
     if RAW in stored and stored[RAW].source_type == "json" and is_whole:
         return "json"
-    return "document" if FILE not in stored and holds_documents(feed.table()) else "row"
+    return "document" if FILE not in stored and holds_documents(plan.table()) else "row"
 
 
-def _records(feeds: Sequence[TablePlan], forms: Sequence[Form], rule: UriRule, context: Context) -> Scan:
-    def set_aside(feed: TablePlan, form: Form, scan: Scan) -> Scan:
-        context.progress.stage(f"reading {feed.label}", scan.rows)
-        scan = in_order(scan, feed.selection.order_by, context)
+def _records(plans: Sequence[TablePlan], forms: Sequence[Form], rule: UriRule, context: Context) -> Scan:
+    def set_aside(plan: TablePlan, form: Form, scan: Scan) -> Scan:
+        context.progress.stage(f"reading {plan.label}", scan.rows)
+        scan = in_order(scan, plan.selection.order_by, context)
         reader = RecordReader(scan.table, form, rule.uses_uuids)
         return spool(
             replace(scan, table=reader.table, parts=[RecordPart(p, reader) for p in scan.parts]), context
         )
 
     scans = []
-    for feed, form in zip(feeds, forms, strict=True):
-        origin = [quote(name) for name in (FILE, LINE) if name in feed.stored.names]
+    for plan, form in zip(plans, forms, strict=True):
+        origin = [quote(name) for name in (FILE, LINE) if name in plan.stored.names]
         if form == "json":
-            feed = TablePlan(feed.source, feed.stored, replace(feed.selection, columns=quote(RAW)), context)
-        scans.append(feed.consume(partial(set_aside, feed, form), origin))
+            plan = plan.reselected(columns=quote(RAW))
+        scans.append(plan.consume(partial(set_aside, plan, form), origin))
         if scans[-1].table.columns != scans[0].table.columns:
             raise UsageError(
-                f"{feeds[0].label} and {feed.label} give different kinds of document; load each by itself with --table"
+                f"{plans[0].label} and {plan.label} give different kinds of document; load each by itself with --table"
             )
     parts = [part for scan in scans for part in scan.parts]
     return Scan(scans[0].table, parts, sum(scan.rows or 0 for scan in scans))
@@ -151,7 +150,7 @@ def _distinct(documents: Scan, last_wins: bool, context: Context) -> Scan:
         _warn(
             f"{count(merged, 'record')} gave way to {'a later' if last_wins else 'an equal'} one with the same URI"
         )
-    return replace(each_batch(flagged, documents.table, _current), rows=(documents.rows or 0) - merged)
+    return replace(map_batches(flagged, documents.table, _current), rows=(documents.rows or 0) - merged)
 
 
 def _current(documents: pa.RecordBatch) -> pa.RecordBatch:

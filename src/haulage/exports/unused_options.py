@@ -1,37 +1,36 @@
 """Refuses the options of a write that would have no effect. A format refuses those of other formats itself."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from haulage.databases import back_end_of
 from haulage.errors import UsageError
-from haulage.exports.reading.source import ExportSource
+from haulage.exports.recorded_source import HasManifest
 from haulage.exports.writer.table import TableWrite
-from haulage.formats import named_by
 from haulage.job.options import options_of
 from haulage.job.write import Layout, Write
 from haulage.selection import ReadPlan
-from haulage.sources import UNUSED_BY_EXPORTS, unused_by_database
+from haulage.sink import is_one_file
+from haulage.source import UNUSED_BY_DATABASES, UNUSED_BY_EXPORTS, IgnoresOptions
 from haulage.storage import is_url
 
 
 def refuse_ignored(write: Write, selected: ReadPlan, writes: Sequence[TableWrite]) -> None:
-    for problem in (_of_read(write, selected), _of_destination(write), _of_layouts(write, writes)):
-        if message := next(problem, None):
-            raise UsageError(message)
-
-
-def is_one_file(write: Write) -> bool:
-    return write.dest == "-" or bool(named_by(write.dest)[0])
+    """Refuse the first option that would have no effect on these tables."""
+    problems = chain(_of_read(write, selected), _of_destination(write), _of_layouts(write, writes))
+    if message := next(problems, None):
+        raise UsageError(message)
 
 
 def unused_read_options(selected: ReadPlan) -> set[str]:
     """The options that this kind of source has no use for. 0.2.0 accepted and recorded them."""
     if back_end_of(selected.read.source):
-        return set(unused_by_database(selected.read))
-    if isinstance(selected.source, ExportSource):
+        return set(UNUSED_BY_DATABASES)
+    if selected.ability(HasManifest):
         return set(UNUSED_BY_EXPORTS)
-    return set(selected.source.unused_options()) if hasattr(selected.source, "unused_options") else set()
+    source = selected.ability(IgnoresOptions)
+    return source.unused_options() if source else set()
 
 
 def _of_read(write: Write, selected: ReadPlan) -> Iterator[str]:

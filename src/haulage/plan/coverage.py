@@ -5,25 +5,22 @@ A condition is only recorded here. Whether it picks the same rows in a target is
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from haulage.coverage import ALL, LIMITED, UNKNOWN_COLLATION, Condition, Coverage
 from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.coverage.terms import names_in
 from haulage.databases.dialect import dialect_of
 from haulage.plan.cut import Cut
+from haulage.plan.spec import ScanSpec
 from haulage.schema import TEXT, Column, Table
 from haulage.sql import Expr
 from haulage.sql.lists import split_list
 from haulage.sql.syntax import OWN_DIALECT
 
-if TYPE_CHECKING:
-    from haulage.plan.table_plan import ScanSpec
-
 STEPPED = "a query or a step chose its rows"
 
 
-def selected_coverage(stored: Coverage, table: Table, selection: "ScanSpec", dialect: str) -> Coverage:
+def selected_coverage(stored: Coverage, table: Table, selection: ScanSpec, dialect: str) -> Coverage:
     """Return what a selection from a table stands for.
 
     `stored` is what the whole table stands for, and `dialect` is that of the selection's `where`.
@@ -76,7 +73,7 @@ def changed_by(columns: str, table: Table, excluded: Sequence[str]) -> set[str]:
     return changed - kept  # a name cannot be in the list twice
 
 
-def recorded_coverage(table: Table, selection: "ScanSpec", cut: Cut, dialect: str) -> Coverage:
+def recorded_coverage(table: Table, selection: ScanSpec, cut: Cut, dialect: str) -> Coverage:
     """Derive a coverage for a manifest of 0.2.0, which records only how the table was read.
 
     `dialect` is that of its filter.

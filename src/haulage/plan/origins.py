@@ -13,6 +13,7 @@ from haulage.arrow.arrays import Numbers, to_numpy
 from haulage.job.file_input import FILE, SHEET
 from haulage.plan.table_plan import TablePlan
 from haulage.schema import TEXT, Table
+from haulage.source import HasUnevenFiles
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import unquote
 from haulage.sql.references import mentioned
@@ -20,13 +21,18 @@ from haulage.sql.references import mentioned
 
 @dataclass(frozen=True)
 class Origins:
+    """Numbers the rows of one input by the file and sheet that each came from."""
+
     columns: tuple[str, ...]  # the hidden ones that name a row's file and sheet, if it has any
     whole: int  # for a row with no file
     variant: str
 
     @classmethod
     def of(cls, scanned: Table, source: str, variant: str) -> Self:
-        """`source` tells this input from others, and `variant` the uses of one file. Both are the same on each run."""
+        """Describe a scan's origins.
+
+        `source` tells this input from others, and `variant` the uses of one file. Both are the same on each run.
+        """
         hidden = {column.name for column in scanned.columns if column.hidden and column.type == TEXT}
         columns = tuple(name for name in (FILE, SHEET) if name in hidden and FILE in hidden)
         return cls(columns, _number(source + variant), variant)
@@ -44,6 +50,7 @@ class Origins:
             yield file_origin(self.variant, *names) if names and names[0] else self.whole, slice(start, end)
 
     def numbers(self, batch: pa.RecordBatch) -> Numbers:
+        """The number of each row's origin."""
         found = np.empty(len(batch), np.int64)
         for origin, rows in self.runs(batch):
             found[rows] = origin
@@ -51,19 +58,21 @@ class Origins:
 
 
 def file_origin(variant: str, file: str, sheet: str | None = None) -> int:
+    """The number of a file or a sheet. It is the same on each run."""
     place = file if "://" in file else os.path.abspath(file)
     return _number(f"{place}\0{sheet or ''}\0{variant}")
 
 
-def absent_columns(feed: TablePlan, given: Table, variant: str = "") -> dict[str, set[int]]:
-    """For each of these columns that some of the feed's files lack, those files."""
-    by_file = feed.source.absent_columns(feed.stored) if hasattr(feed.source, "absent_columns") else {}
+def absent_columns(plan: TablePlan, given: Table, variant: str = "") -> dict[str, set[int]]:
+    """For each of these columns that some of the plan's files lack, those files."""
+    source = plan.ability(HasUnevenFiles)
+    by_file = source.absent_columns(plan.stored) if source else {}
     if not by_file:
         return {}
     made_of = {name: {name} for name in given.names}
-    for sql, alias in map(split_alias, split_list(feed.selection.columns or "*")):
+    for sql, alias in map(split_alias, split_list(plan.selection.columns or "*")):
         if alias and unquote(alias) in made_of:
-            made_of[unquote(alias)] = set(mentioned(sql, feed.stored.names))
+            made_of[unquote(alias)] = set(mentioned(sql, plan.stored.names))
     absent: dict[str, set[int]] = {}
     for (file, sheet), lacking in by_file.items():
         for name, inputs in made_of.items():

@@ -7,12 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
-
 from haulage.errors import HaulageError
 from haulage.plan.projection import UNSEEN, Projection
 from haulage.schema import Column, ForeignKey, Table
-from haulage.source import Part, Scan
 from haulage.sql.lists import split_alias, without_comments
 from haulage.sql.names import dotted_names, plain_column, quote, unquote
 from haulage.sql.references import NameChain, name_chains
@@ -28,13 +25,15 @@ class Reference:
 
 
 def foreign_key(table: Table, name: str) -> ForeignKey | None:
-    """A key goes by its column's name, by that name without `_id`, or by its parent's."""
+    """Find a foreign key by its column's name, by that name without `_id`, or by its parent's."""
     spellings: list[Callable[[ForeignKey], str]] = [
         lambda key: ",".join(key.columns),
         lambda key: re.sub(r"(?i)_?id$", "", ",".join(key.columns)),
         lambda key: key.parent.rpartition(".")[2],
     ]
-    for spell in spellings[: 1 if plain_column(quote(name), table.names) else None]:
+    if plain_column(quote(name), table.names):  # a column's name means no other key
+        del spellings[1:]
+    for spell in spellings:
         found = [key for key in table.foreign_keys if spell(key).casefold() == name.casefold()]
         if len({(key.columns, key.parent) for key in found}) > 1:
             columns = " and ".join(",".join(key.columns) for key in found)
@@ -56,6 +55,8 @@ def parents_used(table: Table, sql: Iterable[str | None], tables: Mapping[str, T
 
 
 class Paths:
+    """The dotted paths in some expressions over a table, both along foreign keys and within a row."""
+
     def __init__(
         self,
         table: Table,
@@ -79,10 +80,8 @@ class Paths:
                     self._add_nested(chain.names)
         self.references = [Reference(key, tuple(paths.items())) for key, paths in rests.items()]
 
-    def __bool__(self) -> bool:
-        return bool(self._names or self.local)
-
     def parent(self, key: ForeignKey) -> Table:
+        """The table that a foreign key refers to."""
         if parent := next((table for table in self._tables() if table.label == key.parent), None):
             return parent
         raise HaulageError(
@@ -91,7 +90,7 @@ class Paths:
         )
 
     def expanded(self, items: Sequence[str], nest: bool) -> tuple[list[str], set[str]]:
-        """With a path for each column of `maker.*`, and the references that the paths pass.
+        """Spell out `maker.*` as a path for each column. Also returns the references that the paths pass.
 
         A nested reference always has its key, and a column that is taken whole needs no paths.
         """
@@ -121,8 +120,8 @@ class Paths:
         return expanded, passed
 
     def rewritten(self, sql: str, table: Table) -> str:
-        """With columns for paths. One that never has a value has no type either, so it becomes NULL."""
-        if not self or sql in table.names:
+        """Replace paths by their hidden columns. One that never has a value has no type either, so it becomes NULL."""
+        if not self._names or sql in table.names:
             return sql
         changes = []
         for chain in name_chains(sql):
@@ -132,10 +131,10 @@ class Paths:
                 changes.append((chain.start, chain.end, "NULL" if is_void else quote(name)))
         return spliced(sql, changes)
 
-    def within_rows(self, table: Table, settled: Mapping[str, Column]) -> Projection:
+    def within_rows(self, table: Table, path_types: Mapping[str, Column]) -> Projection:
         """Adds the local paths to all of the table's columns."""
         shown = replace(table, columns=tuple(replace(column, hidden=False) for column in table.columns))
-        return Projection(shown, ", ".join(["*", *self.local.values()]), settled=settled)
+        return Projection(shown, ", ".join(["*", *self.local.values()]), path_types=path_types)
 
     def _add_reference(self, chain: NameChain, rests: dict[ForeignKey, dict[str, str]]) -> None:
         root, *rest = _steps(chain.names, self.table) or [""]
@@ -162,25 +161,12 @@ class Paths:
 
 
 def _steps(names: Sequence[str], table: Table) -> list[str]:
-    """None for a column of the table, whose own name may have dots."""
+    """Split a path into its steps. A column of the table has none, though its own name may have dots."""
     name = ".".join(names)
     return [] if plain_column(quote(name), table.names) else name.split(".")
 
 
 def _own_column(key: ForeignKey, rest: Sequence[str]) -> str | None:
-    """`maker.id` is in the row itself."""
+    """The foreign key's own column that holds a path's value, as `maker_id` holds `maker.id`."""
     pairs = zip(key.columns, key.parent_columns, strict=False)
     return next((ours for ours, theirs in pairs if [theirs.casefold()] == [s.casefold() for s in rest]), None)
-
-
-def projected(scan: Scan, projection: Projection) -> Scan:
-    return replace(scan, table=projection.output, parts=[_Projected(part, projection) for part in scan.parts])
-
-
-@dataclass(frozen=True)
-class _Projected:
-    part: Part
-    projection: Projection
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        return map(self.projection.apply, self.part.batches())

@@ -1,6 +1,7 @@
 """A --columns list: plain columns, dotted paths and expressions."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -13,40 +14,48 @@ from haulage.arrow.expressions import paths_needing_types, select
 from haulage.arrow.json_sql.kinds import Address, kinds_at, kinds_column, kinds_in, narrowest_type
 from haulage.arrow.text import to_json
 from haulage.errors import HaulageError, UnknownName
+from haulage.plan.columns import narrowed
 from haulage.schema import JSON, TEXT, Column, Table, match_name
 from haulage.source import SchemaWidened
 from haulage.sql import Expr
-from haulage.sql.definitions import default_formula, referenced_columns
 from haulage.sql.lists import split_alias, split_list, without_comments
 from haulage.sql.names import dotted_names, plain_column, quote
 from haulage.sql.references import mentioned
 
 UNSEEN = "json path"  # the source type of a path's column until a value has been met there
+_KEYWORDS = ("true", "false", "null", "current_date", "current_timestamp")  # values that look like columns
+
+
+def untyped_names(table: Table) -> set[str]:
+    """The names of the columns that stand for a path into JSON at which no value has been met yet."""
+    return {column.name for column in table.columns if column.source_type == UNSEEN}
 
 
 class Projection:
+    """Computes a --columns list. `input` has the columns that it needs, and `output` those that it gives."""
+
     def __init__(
         self,
         table: Table,
         sql: str | None,
         carried: Sequence[str] = (),
-        settled: Mapping[str, Column] | None = None,
+        path_types: Mapping[str, Column] | None = None,
     ) -> None:
         """`carried` are expressions that later steps evaluate: what they use stays, as hidden columns.
 
-        `settled` has the types that earlier `SchemaWidened`s gave to paths.
+        `path_types` has the types that earlier `SchemaWidened`s gave to paths.
         """
         self._stored = table
-        self._settled_kinds = kinds_in(settled.values() if settled else ())
-        self._typed: list[Address] = []  # the paths into JSON that `_computed` need the types of
-        self._outputs: list[tuple[Column, Address | None]] = []  # None: the next result of `_computed`
-        self._computed: list[str] = []
-        self._seen: list[list[str]] = []  # the columns that each of `_computed` may use
+        self._path_kinds = kinds_in(path_types.values() if path_types else ())
+        self._typed: list[Address] = []  # the paths into JSON that `computed` need the types of
+        self._outputs: list[tuple[Column, Address | None]] = []  # None: the next result of `computed`
+        self.computed: list[str] = []
+        self._seen: list[list[str]] = []  # the columns that each of `computed` may use
         for item in split_list(sql) if sql else ["*"]:
             self._add(item)
         names = [column.name for column, _ in self._outputs]
-        for name in {name for name in names if names.count(name) > 1}:
-            raise HaulageError(f"--columns has {name!r} twice; give each its own name with AS")
+        if repeated := [name for name, times in Counter(names).items() if times > 1]:
+            raise HaulageError(f"--columns has {repeated[0]!r} twice; give each its own name with AS")
         lost = set(table.visible().names) - {c.name for c, path in self._outputs if path == Address(c.name)}
         for name in dict.fromkeys(
             name for expression in carried for name in mentioned(expression, table.names)
@@ -54,23 +63,23 @@ class Projection:
             if name not in names:
                 self._outputs.append((replace(table.column(name), hidden=True), Address(name)))
         self._outputs = [
-            (replace(settled[column.name], hidden=column.hidden), path)
-            if settled and column.name in settled and path and path.keys
+            (replace(path_types[column.name], hidden=column.hidden), path)
+            if path_types and column.name in path_types and path and path.keys
             else (column, path)
             for column, path in self._outputs
         ]
         used = {path.column for _, path in self._outputs if path}
-        used.update(name for item in self._computed for name in mentioned(item, table.visible().names))
-        used.update(name for item in self._computed for name in _quoted_columns(item, table.names))
+        used.update(name for item in self.computed for name in mentioned(item, table.visible().names))
+        used.update(name for item in self.computed for name in _quoted_columns(item, table.names))
         self.input = replace(
             table, columns=tuple(c for c in table.columns if c.name in used) or table.columns[:1]
         )
         self.output = narrowed(replace(table, columns=tuple(column for column, _ in self._outputs)), lost)
-        self.changes_nothing = [path for _, path in self._outputs] == [
-            Address(n) for n in self.input.names
-        ] and (self.output.names == self.input.names)
+        only_copies = [path for _, path in self._outputs] == [Address(name) for name in self.input.names]
+        self.changes_nothing = only_copies and self.output.names == self.input.names
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Compute the output for one batch. Raises `SchemaWidened` if a path into JSON needs another type."""
         self._check_kinds(batch)
         computed = self._results(batch)
         arrays = [
@@ -83,18 +92,18 @@ class Projection:
         """Starts the table again if a path that is computed with needs another type."""
         wider = []
         for address in dict.fromkeys(self._typed):
-            settled, found = self._settled_kinds.get(address), kinds_at(batch, address)
-            if not (settled and settled.covers(found)):
-                wider.append(kinds_column(address, (settled or found) | found))
+            known, found = self._path_kinds.get(address), kinds_at(batch, address)
+            if not (known and known.covers(found)):
+                wider.append(kinds_column(address, (known or found) | found))
         if wider:
-            raise SchemaWidened(wider, derived=True)
+            raise SchemaWidened(wider)
 
     def _results(self, batch: pa.RecordBatch) -> Iterator[pa.ChunkedArray]:
         """A `*` must not see hidden columns. Items that see the same ones share a query."""
-        for seen, items in groupby(zip(self._seen, self._computed, strict=True), lambda pair: pair[0]):
+        for seen, items in groupby(zip(self._seen, self.computed, strict=True), lambda pair: pair[0]):
             names = [name for name in seen if name in batch.schema.names]
             yield from select(
-                batch.select(names or [0]), [item for _, item in items], self._settled_kinds
+                batch.select(names or [0]), [item for _, item in items], self._path_kinds
             ).columns
 
     def _add(self, item: str) -> None:
@@ -108,13 +117,7 @@ class Projection:
         elif names := _steps(expression, table):
             if plain_column(quote(names[0]), table.names):
                 self._add_path(alias or ".".join(names), table.column(names[0]), names[1:])
-            elif len(names) > 1 or names[0].lower() not in (
-                "true",
-                "false",
-                "null",
-                "current_date",
-                "current_timestamp",
-            ):
+            elif len(names) > 1 or names[0].lower() not in _KEYWORDS:
                 raise UnknownName.of("column", names[0], table.visible().names, table.label)
             else:
                 self._add_computed(item)
@@ -124,13 +127,13 @@ class Projection:
     def _add_computed(self, item: str) -> None:
         quoted = _quoted_columns(item, self._stored.names)
         shown = [c.name for c in self._stored.columns if not c.hidden or c.name in quoted]
-        self._computed.append(item)
+        self.computed.append(item)
         self._seen.append(shown)
         rows = empty_table(self._stored.arrow_schema).select(shown)
         typed = paths_needing_types(rows.schema, [item], "value")
         self._typed += typed
-        source_type = "" if self._settled_kinds.keys() >= set(typed) else UNSEEN
-        for field in select(rows, [item], self._settled_kinds).schema:
+        source_type = "" if self._path_kinds.keys() >= set(typed) else UNSEEN
+        for field in select(rows, [item], self._path_kinds).schema:
             column = Column(field.name, field.type, source_type)
             self._outputs.append(
                 (replace(column, partial=holds_part(column, split_alias(item)[0], self._stored)), None)
@@ -191,7 +194,7 @@ def _follow(batch: pa.RecordBatch, path: Address, column: Column) -> pa.Array:
     )
     so_far = None if column.source_type == UNSEEN else column.type
     if (kind := narrowest_type(values, so_far)) != so_far:
-        raise SchemaWidened([Column(column.name, kind)], derived=True)
+        raise SchemaWidened([Column(column.name, kind)])
     return json_paths.as_type(values, column.type)
 
 
@@ -199,35 +202,3 @@ def _quoted_columns(item: str, names: Sequence[str]) -> set[str]:
     """The columns that an item has in quotes, alone or at the start of a path. Only so does it see a hidden one."""
     quoted = (token.value for token in Expr(item).tokens if token.kind == "quoted")
     return {text if text in names else text.partition(".")[0] for text in quoted}.intersection(names)
-
-
-def narrowed(table: Table, lost: set[str]) -> Table:
-    """Without the keys, checks, indexes, formulas and defaults that use any of the `lost` columns."""
-    if not lost:
-        return table
-
-    def intact(names: Iterable[str | None] = (), *sql: str | None) -> bool:
-        known = [*dict.fromkeys([*table.names, *lost])]
-        used = [name for text in sql if text for name in referenced_columns(text, table.dialect, known)]
-        return lost.isdisjoint([*names, *used])
-
-    def kept(column: Column) -> Column:
-        if not intact((), column.generated):
-            return replace(column, generated=None)
-        return column if intact((), default_formula(table, column)) else replace(column, default=None)
-
-    return replace(
-        table,
-        columns=tuple(map(kept, table.columns)),
-        primary_key=table.primary_key if table.primary_key and intact(table.primary_key.columns) else None,
-        unique_keys=tuple(key for key in table.unique_keys if intact(key.columns)),
-        foreign_keys=tuple(key for key in table.foreign_keys if intact(key.columns)),
-        checks=tuple(check for check in table.checks if intact((), check.sql)),
-        indexes=tuple(
-            index
-            for index in table.indexes
-            if intact(
-                [*index.include, *(t.column for t in index.terms)], index.where, *(t.sql for t in index.terms)
-            )
-        ),
-    )

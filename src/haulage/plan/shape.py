@@ -1,4 +1,4 @@
-"""The last things done to a feed's columns: nesting those with dotted names, and holding them to a schema."""
+"""The last things done to a read's columns: nesting those with dotted names, and holding them to a schema."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from haulage.arrow.arrays import combine_chunks, empty_table
 from haulage.arrow.parse import Unparsable, parse_json
 from haulage.arrow.text import to_json
 from haulage.errors import DataError
-from haulage.plan.projection import narrowed
+from haulage.plan.columns import narrowed
 from haulage.schema import Column, Table, type_from_spec
 from haulage.sql import Expr
 from haulage.sql.names import plain_column, quote
@@ -22,7 +22,10 @@ Tree = dict[str, "Tree | str"]  # each leaf is a column's name
 
 
 class Nesting:
-    """Where `a` stands beside `a.b`, it must be one of the `references`, whose key is then among its fields."""
+    """Gathers columns such as `a.b` and `a.c` into one struct, `a`.
+
+    Where `a` stands beside `a.b`, it must be one of the `references`, whose key is then among its fields.
+    """
 
     def __init__(
         self, table: Table, stored: Table, references: Collection[str], carried: Sequence[str]
@@ -62,6 +65,7 @@ class Nesting:
         return original.partial or not _has_same_fields(column.type, original.type)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Nest the columns of one batch."""
         arrays = [_nested(self._tree.get(name, name), batch) for name in self.output.names]
         return pa.RecordBatch.from_arrays(arrays, schema=self.output.arrow_schema)
 
@@ -103,15 +107,18 @@ def _branch(tree: Tree, name: str) -> Tree:
 
 
 def _nested(node: Tree | str, rows: pa.RecordBatch | pa.Table) -> pa.Array:
-    """NULL where all of its fields are."""
+    """Build a column or a struct, which is NULL where all of its fields are."""
     if isinstance(node, str):
         return combine_chunks(rows.column(node))
     fields = [_nested(child, rows) for child in node.values()]
     return pa.StructArray.from_arrays(fields, list(node), mask=reduce(pc.and_, map(pc.is_null, fields)))
 
 
-class Declared:
-    """A column that the rows lack is NULL. One that the schema lacks is refused, since it would be lost."""
+class DeclaredSchema:
+    """Converts rows to the schema that a job declares.
+
+    A column that the rows lack is NULL. One that the schema lacks is refused, since it would be lost.
+    """
 
     def __init__(self, table: Table, schema: Mapping[str, Any], required: Collection[str]) -> None:
         self._origins = {name: plain_column(quote(name), table.visible().names) for name in schema}
@@ -131,6 +138,7 @@ class Declared:
         self.output = narrowed(replace(table, columns=(*shown, *hidden)), set(table.names) - kept)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Convert one batch."""
         arrays = []
         for column in self.output.columns:
             origin = self._origins[column.name]

@@ -1,384 +1,311 @@
-"""One table's selected rows, ready to be read by whatever writes, loads or compares them."""
+"""One table's plan, as seen by whatever writes, loads or compares its rows."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
-import pyarrow as pa
-
-from haulage import progress
-from haulage.arrow.arrays import empty_table
-from haulage.arrow.expressions import keep_matching
-from haulage.arrow.json_sql.kinds import PathKinds
 from haulage.coverage import Coverage
-from haulage.errors import HaulageError
+from haulage.errors import placed
 from haulage.execution.context import Context
-from haulage.execution.spill import as_batch, spool
-from haulage.plan.coverage import selected_coverage
-from haulage.plan.lookup import Lookup
-from haulage.plan.parts import _First, count_rows, in_order
-from haulage.plan.path_kinds import read_kinds, with_kinds
-from haulage.plan.paths import Paths, Reference, projected
-from haulage.plan.projection import UNSEEN, Projection, narrowed
-from haulage.plan.pushdown import pushed_down
-from haulage.plan.shape import Declared, Nesting
+from haulage.job.steps import Select
+from haulage.plan.executor import Executor
+from haulage.plan.nodes.base import PlanNode
+from haulage.plan.nodes.leaves import MaterializedNode, where_dialect
+from haulage.plan.parts import count_rows, order_expressions, with_kinds
+from haulage.plan.planner import Planner, Reach
+from haulage.plan.projection import untyped_names
+from haulage.plan.spec import ScanSpec
+from haulage.plan.steps import PlanStep, Stepped, expressions_of
 from haulage.schema import Catalog, Column, Table
-from haulage.source import Part, Scan, SchemaWidened, Source
-from haulage.sql import Expr
-from haulage.sql.clock import volatile
-from haulage.sql.lists import all_of, order_terms, split_list
-from haulage.sql.names import plain_column, quote
+from haulage.source import Scan, SchemaWidened, Source, ability_of
+from haulage.sql.names import quote_all
 from haulage.sql.references import mentioned
 
-R = TypeVar("R")
+__all__ = ["ScanSpec", "TablePlan"]
+
+T = TypeVar("T")
+_numbers = itertools.count()
+
+
+def _new_key() -> str:
+    return f"step {next(_numbers)}"
 
 
 @dataclass(frozen=True)
-class ScanSpec:
-    """Which rows and columns of a table. A manifest records it."""
+class _Steps:
+    """What a pipeline does to a table's rows once they are read."""
 
-    where: str | None = None  # in the source's SQL
-    columns: str | None = None
-    excluded: tuple[str, ...] = ()  # columns
-    order_by: str | None = None
-    limit: int | None = None
-    filter: str | None = None  # in DuckDB's SQL
-    nest: bool = False
-    schema: dict[str, Any] = field(default_factory=dict, hash=False)
-    required: tuple[str, ...] = ()
-
-    @property
-    def repeatable(self) -> bool:
-        return self.limit is None or bool(self.order_by)
+    metadata: Sequence[str] = ()  # the hidden columns to read, quoted
+    lacked: Collection[str] = ()  # the columns that only some of the source's files have
+    place: str = ""  # of the read
+    steps: tuple[tuple[PlanStep, str, str], ...] = ()  # each with its place, and a key unique to it
+    reselection: Mapping[str, Any] = field(default_factory=dict)  # fields of a `ScanSpec` to apply last
+    reselection_key: str = "output"
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """What is done to a table's rows, in this order."""
-
-    paths: Paths
-    lookups: Sequence[Lookup]
-    condition: str | None
-    projection: Projection
-    shapes: Sequence[Nesting | Declared]
-
-    @property
-    def output(self) -> Table:
-        return (self.shapes[-1] if self.shapes else self.projection).output
-
-
+@dataclass(frozen=True, eq=False)
 class TablePlan:
-    """Rows come in the source's order: `selection.order_by` is for the reader to apply (see `in_order`)."""
+    """Says how to get one table's rows: where they come from, what is selected, and the steps that follow.
 
-    def __init__(self, source: Source, stored: Table, selection: ScanSpec, context: Context) -> None:
-        self.source = source
-        self.stored = stored  # as the source has it
-        self.selection = selection
-        self.context = context
-        # What of a parent table a path to these columns may read. A scope hides other owners' rows.
-        self.within_reach: Callable[[Table, Sequence[str]], str | None] = _all_rows
-        self._settled: dict[str, Column] = {}
-        self._lookups: dict[Reference, Lookup] = {}
-        self._sampled: set[str] = set()  # the paths into JSON whose types have been looked for
-        self.owned: Coverage | None = None  # in a scope: its own rows, without the parents that came along
+    It builds its nodes when asked, and again whenever the executor learns of a wider type.
+    Rows come in the origin's order: `selection.order_by` is for the sink to apply (see `parts.in_order`).
+    """
+
+    origin: Source | PlanNode
+    origin_table: Table
+    spec: ScanSpec  # what to read from a source; of a node's rows, how they were read
+    context: Context
+    owned: Coverage | None = None  # in a scope: its own rows, without the parents that came along
+    _reach: Reach | None = None
+    _steps: _Steps | None = None  # None while the rows come straight from the source
+    _shared_executor: Executor | None = None  # that of the plan which this one extends
+
+    @classmethod
+    def over(cls, node: PlanNode, context: Context, selection: ScanSpec | None = None) -> Self:
+        """A plan of a node's rows, whose types are final and which are in the order of `selection`."""
+        return cls(node, node.schema, selection or ScanSpec(), context, _steps=_Steps())
+
+    # What is known of the rows.
 
     @property
     def label(self) -> str:
-        return self.stored.label
+        """The table's name, as users type and see it."""
+        return self.origin_table.label
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the rows come straight from a source, which can then be asked about them."""
+        return self._steps is None
+
+    @property
+    def source(self) -> Source:
+        """The source of a plan that `is_direct`."""
+        assert self.is_direct and not isinstance(self.origin, PlanNode), "steps made these rows"
+        return self.origin
+
+    def ability(self, kind: Callable[..., T]) -> T | None:
+        """The source, if the rows come straight from it and it implements this interface."""
+        return ability_of(self.origin, kind) if self.is_direct else None
+
+    @property
+    def stored(self) -> Table:
+        """The table that is selected from: the source's, or the result of the last step."""
+        return self._executor.run(self._planner).table
+
+    @property
+    def selection(self) -> ScanSpec:
+        """How the rows were selected, as far as that still describes them."""
+        if self._steps is None:
+            return self.spec
+        return replace(self._executor.run(self._stepped).selection, **self._steps.reselection)
 
     @property
     def catalog(self) -> Catalog:
         """The tables that a path along foreign keys can reach."""
-        return self.source.catalog()
+        return self._executor.run(self._planner).catalog
 
     @property
     def dialect(self) -> str:
         """The SQL dialect of `selection.where`."""
-        return self.stored.dialect if self.source.filters else "duckdb"
-
-    def ability(self, kind: type[R]) -> R | None:
-        """The source, if the rows come straight from it and it implements this interface."""
-        return self.source if isinstance(self.source, kind) else None
-
-    def tables_read(self, columns: str) -> list[Table]:
-        """The source's tables that a --columns list reads, each with just the columns read. No row is read."""
-        source = _Recorder(self.source)
-        stored = replace(self.stored, columns=(_FIRST, *self.stored.columns))
-        TablePlan(
-            source, stored, ScanSpec(columns=columns, excluded=self.selection.excluded), self.context
-        ).scan()
-        return [
-            replace(t, columns=tuple(c for c in t.columns if c.name != _FIRST.name)) for t in source.asked
-        ]
-
-    def restricted(self, reach: Callable[[Table, Sequence[str]], str | None]) -> "TablePlan":
-        """The same plan, whose paths along foreign keys see only the parents' rows that `reach` allows."""
-        plan = self.reselected()
-        plan.within_reach = reach
-        return plan
+        if isinstance(self.origin, PlanNode):
+            return self.origin_table.dialect
+        return where_dialect(self.origin, self.origin_table)
 
     @property
     def coverage(self) -> Coverage:
         """Which rows of the table these stand for."""
-        stored, selection = self.source.coverage(self.stored), self.selection
-        dialect = self.stored.dialect if self.source.filters else "duckdb"
-        if self.owned:
-            stored, selection = stored.within(self.owned), replace(selection, where=None)
-        return selected_coverage(stored, self.stored, selection, dialect)
+        return self.root().coverage
 
     @property
     def why_unrepeatable(self) -> str | None:
-        """Why the same data might give other rows next time."""
-        selection = self.selection
-        if not selection.repeatable or Expr(self.stored.query or "", self.stored.dialect).has_unordered_limit:
-            return "a limit with no order"
-        dialect = self.stored.dialect if self.source.filters else "duckdb"
-        own = (volatile(sql, dialect, self.stored.columns) for sql in (selection.where, self.stored.query))
-        used = [*own, *(volatile(sql, "duckdb") for sql in (selection.filter, selection.columns))]
-        return next((f"it uses {name}" for name in used if name), None)
+        """Why the same data might give other rows next time; None if it would not."""
+        return self.root().why_unrepeatable
 
-    def reselected(self, **changes: Any) -> "TablePlan":
-        """The same table, with other values for some fields of its selection."""
-        feed = TablePlan(self.source, self.stored, replace(self.selection, **changes), self.context)
-        feed.within_reach, feed.owned = self.within_reach, self.owned
-        return feed
+    @property
+    def lacks_types(self) -> bool:
+        """Whether a path into JSON must be read before a step's expression can use it."""
+        final = untyped_names(self.origin_table) if isinstance(self.origin, PlanNode) else set()
+        return bool(untyped_names(self.stored) - final)
+
+    def root(self, carried: Sequence[str] = ()) -> PlanNode:
+        """The last node of the plan. For `carried`, see `Planner.plan`."""
+        executor = self._executor
+        return executor.run(lambda: executor.planned((self, *carried), lambda: self._planner().plan(carried)))
 
     def table(self, carried: Sequence[str] = ()) -> Table:
-        """What a scan would give, as far as is known without reading."""
-        return self._typed_plan(carried).output
+        """The columns that a scan would give, as far as is known without reading."""
+        return self.root(carried).schema
+
+    def tables_read(self, columns: str) -> list[Table]:
+        """The tables that a --columns list would read, each with just the columns read. Reads no row."""
+        spec = ScanSpec(columns=columns, excluded=self.selection.excluded)
+        return replace(self._executor.run(self._planner), spec=spec).tables_read()
 
     def estimate(self) -> int | None:
         """How many rows there may be, if that is known without reading."""
-        try:
-            rows = self.source.scan(self.stored.visible(), self.selection.where).rows
-        except SchemaWidened:
+        if not self.is_direct:
+            return self._executor.run(lambda: self._executor.scan(self._stepped().node)).rows
+        scan = self._executor.run_once(lambda: self.source.scan(self.stored.visible(), self.spec.where))
+        if scan is None or scan.rows is None:
             return None
-        return rows if rows is None or self.selection.limit is None else min(rows, self.selection.limit)
+        return scan.rows if self.spec.limit is None else min(scan.rows, self.spec.limit)
 
-    def with_rows(self, scan: Scan) -> "TablePlan":
-        """A plan that gives these rows, which are ready to be written, in place of its own."""
-        return _Spliced(self, scan)
-
-    def try_scan(self, carried: Sequence[str] = ()) -> Scan | None:
-        """The rows, unless a type turns out too narrow while their read is planned."""
-        try:
-            return self.scan(carried)
-        except SchemaWidened:
-            return None
-
-    def count(self, scan: Scan) -> int:
-        """Reads every row of one of its scans, on all workers."""
-        return sum(self.context.run([partial(count_rows, part) for part in scan.parts], scan.local))
+    # Reading the rows.
 
     def consume(
         self,
-        action: Callable[[Scan], R],
+        action: Callable[[Scan], T],
         carried: Sequence[str] = (),
         scan: Scan | None = None,
         after: SchemaWidened | None = None,
-    ) -> R:
-        """Call `action`, and call it again whenever a late value changes a column's type.
+    ) -> T:
+        """Call `action` with the rows, and call it again whenever a late value changes a column's type.
 
         `carried` are expressions that it evaluates: columns that only they use come along, hidden.
-        `scan` is for the first call, if one was made already.
+        `scan` is for the first call, if one was made already. `after` is what ended an attempt elsewhere.
         """
         if after:
-            self.widen(after.columns, after.derived)
-            scan = None
-        while True:
-            try:
-                return action(with_kinds(scan or self.scan(carried), self._with_order(carried)))
-            except SchemaWidened as wider:
-                self.widen(wider.columns, wider.derived)
-                scan = None
+            self._executor.widen(after)
+        unused = [scan] if scan and not after else []
 
-    def widen(self, columns: Sequence[Column], derived: bool = False) -> None:
-        if derived:
-            self._settled.update((column.name, column) for column in columns)
-        else:
-            self.stored = self.stored.widened(columns)
+        def attempt() -> T:
+            rows = unused.pop() if unused else self.scan(carried)
+            return action(with_kinds(rows, [*order_expressions(self.selection.order_by), *carried]))
+
+        return self._executor.run(attempt)
 
     def scan(self, carried: Sequence[str] = ()) -> Scan:
-        scan, limit = self._unlimited(self._typed_plan(carried)), self.selection.limit
-        return scan if limit is None else self._limited(scan, limit)
+        """The rows, for one attempt. This, and reading the parts, may raise `SchemaWidened`."""
+        return self._executor.scan(self.root(carried))
 
-    def _unlimited(self, plan: _Plan) -> Scan:
-        where, order_by, limit = self.selection.where, self.selection.order_by, self.selection.limit
-        condition, projection = plan.condition, plan.projection
-        wanted = {*projection.input.names, *plan.paths.roots, *mentioned(condition or "", self.stored.names)}
-        read = replace(self.stored, columns=tuple(c for c in self.stored.columns if c.name in wanted))
-        if self.selection.filter and self.source.filters and read.dialect != "duckdb":
-            where = all_of(where, pushed_down(self.selection.filter, read))
-        scan = replace(self.source.scan(read, where, None if order_by or condition else limit), table=read)
-        if plan.paths.local:
-            scan = projected(scan, plan.paths.within_rows(read, self._settled))
-        for lookup in plan.lookups:
-            scan = lookup.applied(scan, self.context, in_order)
-        kinds = read_kinds(scan, [condition] if condition else [])
-        if condition:
-            keep_matching(as_batch(empty_table(scan.table.arrow_schema)), condition, kinds)  # fails early
-        parts = scan.parts
-        if condition or plan.paths or plan.shapes or not projection.changes_nothing:
-            parts = [_Shaped(part, condition, kinds, projection, plan.shapes) for part in parts]
-        return replace(scan, table=plan.output, parts=parts)
+    def try_scan(self, carried: Sequence[str] = ()) -> Scan | None:
+        """The rows, for one attempt; None if a type proves too narrow even before a part is read."""
+        return self._executor.run_once(lambda: self.scan(carried))
 
-    def _with_order(self, carried: Sequence[str]) -> list[str]:
-        """All the expressions that the reader will evaluate."""
-        return [*(term.expression for term in order_terms(self.selection.order_by)), *carried]
+    def count(self, scan: Scan) -> int:
+        """Count the rows of one of its scans, by reading them on all workers."""
+        return sum(self.context.run([partial(count_rows, part) for part in scan.parts], scan.local))
 
-    def _typed_plan(self, carried: Sequence[str]) -> _Plan:
-        """An expression over a result of --columns needs its type, so read as far as a value of it."""
-        later = self._with_order(carried)
-        while True:
-            plan = self._plan(carried)
-            unseen = {
-                c.name for c in plan.projection.output.columns if c.source_type == UNSEEN
-            } - self._sampled
-            is_needed = any(mentioned(sql, unseen) and not plain_column(sql, unseen) for sql in later)
-            if not (is_needed and self.selection.columns):
-                return plan
-            try:
-                for _ in self._unlimited(plan).batches():
-                    progress.advance(0)
-                self._sampled |= unseen
-            except SchemaWidened as wider:
-                self.widen(wider.columns, wider.derived)
+    def widen(self, columns: Sequence[Column]) -> None:
+        """From now on, ask the source for these columns in place of their namesakes, or beside the others."""
+        self._executor.widen(SchemaWidened(columns))
 
-    def _plan(self, carried: Sequence[str]) -> _Plan:
-        selection, excluded = self.selection, set(self.selection.excluded)
-        columns = tuple(replace(c, hidden=True) if c.name in excluded else c for c in self.stored.columns)
-        if all(column.hidden for column in columns) and excluded:
-            raise HaulageError(f"every column of {self.label} is excluded; exclude the table instead")
-        carried = self._with_order(carried)
-        items = split_list(selection.columns) if selection.columns else []
-        items, references = self._paths([]).expanded(items, selection.nest)
-        paths = self._paths([*items, selection.filter, *carried], carried if selection.nest else ())
-        lookups = [self._lookup(reference, paths) for reference in paths.references]
-        added = [*self._typed(paths), *(column for lookup in lookups for column in lookup.added)]
-        table = narrowed(replace(self.stored, columns=(*columns, *added)), excluded)
-        listed = "\n, ".join(paths.rewritten(item, table) for item in items)
-        projection = Projection(table, listed, carried, self._settled)
-        shapes: list[Nesting | Declared] = (
-            [Nesting(projection.output, self.stored, references, carried)] if selection.nest else []
+    # Other plans that start from this one.
+
+    def reselected(self, **changes: Any) -> Self:
+        """The same table, with other values for some fields of its selection."""
+        if self._steps is None:
+            return replace(self, origin_table=self.stored, spec=replace(self.spec, **changes))
+        reselection = {**self._steps.reselection, **changes}
+        return self._extended(replace(self._steps, reselection=reselection, reselection_key=_new_key()))
+
+    def restricted(self, reach: Reach) -> Self:
+        """The same plan, whose paths along foreign keys see only the parents' rows that `reach` allows."""
+        return replace(self, origin_table=self.stored, _reach=reach)
+
+    def with_rows(self, scan: Scan) -> "TablePlan":
+        """A plan of these rows, whose types are final, for a sink that would have taken this plan's."""
+        return self.over(MaterializedNode(scan), self.context, self.selection)
+
+    def for_steps(self, metadata: Sequence[str] = (), lacked: Collection[str] = (), place: str = "") -> Self:
+        """The same rows as the start of a pipeline. See `_Steps` for the arguments."""
+        return self._extended(_Steps(metadata, lacked, place))._checked() if self.is_direct else self
+
+    def then(self, step: PlanStep, place: str = "") -> "TablePlan":
+        """The plan after one more step, which is checked at once."""
+        plan: TablePlan = self.for_steps()
+        if plan.lacks_types:
+            plan = plan.materialized()
+        assert plan._steps
+        plan = plan._extended(
+            replace(plan._steps, steps=(*plan._steps.steps, (step, place, _new_key())))
+        )._checked()
+        return plan._reading_only_what_is_used() if isinstance(step, Select) else plan
+
+    def materialized(self) -> "TablePlan":
+        """The same rows, read now and kept in order, so that any number of sinks can take them."""
+        plan = self.for_steps()
+        executor = plan._executor
+        if isinstance(plan.origin, MaterializedNode) and plan.node is plan.origin:
+            return plan
+        self.context.progress.stage(f"{self.label}: reading", plan.estimate())
+        node = executor.run(lambda: executor.materialize(plan._stepped().in_order))
+        return self.over(node, self.context, plan.selection)
+
+    @property
+    def node(self) -> PlanNode:
+        """The last node of the last step. Unlike `root`, it has all of the hidden columns."""
+        return self._executor.run(self._stepped).node
+
+    @cached_property
+    def _executor(self) -> Executor:
+        return self._shared_executor or Executor(self.context)
+
+    def _extended(self, steps: _Steps) -> Self:
+        return replace(self, _steps=steps, _shared_executor=self._executor)
+
+    def _checked(self) -> Self:
+        self._executor.run(self._stepped)
+        return self
+
+    def _read_planner(self) -> Planner:
+        table = self._executor.widened(self.origin_table)
+        return Planner(self.origin, table, self.spec, self._executor, owned=self.owned, reach=self._reach)
+
+    def _planner(self) -> Planner:
+        """The planner of the last nodes. After steps, those only pick the columns that the sink needs."""
+        if self._steps is None:
+            return self._read_planner()
+        stepped = self._stepped()
+        spec = replace(ScanSpec(order_by=stepped.selection.order_by), **self._steps.reselection)
+        return Planner(stepped.node, stepped.node.schema, spec, self._executor, self._steps.reselection_key)
+
+    def _stepped(self) -> Stepped:
+        """Build the nodes of the read and of each step, or take them from a plan that began the same."""
+        assert self._steps
+        executor = self._executor
+        stepped = executor.planned(self.spec, self._start)
+        for step, place, key in self._steps.steps:
+            add = partial(stepped.then, step, executor, key)
+            stepped = executor.planned((self.spec, key), partial(self._at, place, add))
+        return stepped
+
+    def _start(self) -> Stepped:
+        if isinstance(self.origin, PlanNode):
+            return Stepped(self.origin, self.spec, is_sorted=True)
+        steps, planner = self._steps or _Steps(), self._read_planner()
+        return self._at(
+            steps.place,
+            lambda: Stepped.after_read(planner.plan(steps.metadata), planner.table, self.spec, steps.lacked),
         )
-        if selection.schema:
-            shapes.append(
-                Declared((shapes[0] if shapes else projection).output, selection.schema, selection.required)
-            )
-        where, kept = None if self.source.filters else selection.where, selection.filter
-        condition = all_of(where, paths.rewritten(kept, table)) if kept else where
-        return _Plan(paths, lookups, condition, projection, shapes)
 
-    def _paths(self, sql: Sequence[str | None], after_nesting: Sequence[str] = ()) -> Paths:
-        return Paths(self.stored, sql, lambda: self.source.catalog().tables, after_nesting)
+    def _at(self, place: str, build: Callable[[], Stepped]) -> Stepped:
+        """Build a step's nodes, and make their parts too, which finds a mistake in the step."""
+        with placed(place):
+            stepped = build().at(place)
+            self._executor.scan(stepped.node)
+        return stepped
 
-    def _lookup(self, reference: Reference, paths: Paths) -> Lookup:
-        """The parent is read once, from the same source and so at the same moment."""
-        if reference not in self._lookups:
-            keys = [(f"#key {name}", name) for name in reference.key.parent_columns]
-            items = ", ".join(f"{quote(rest)} AS {quote(name)}" for name, rest in (*keys, *reference.rests))
-            parent = paths.parent(reference.key)
-            where = self.within_reach(parent, [rest for _, rest in reference.rests])
-            feed = TablePlan(self.source, parent, ScanSpec(where, items), self.context)
-            feed.within_reach = self.within_reach
-            parents = feed.consume(lambda scan: spool(scan, self.context))
-            self._lookups[reference] = Lookup(reference.key, parents, self.stored.dialect)
-        return self._lookups[reference]
-
-    def _typed(self, paths: Paths) -> list[Column]:
-        """The columns of the paths within a row. An expression needs a type, so read as far as a value."""
-
-        def columns() -> tuple[Column, ...]:
-            return paths.within_rows(self.stored, self._settled).output.columns[len(self.stored.columns) :]
-
-        def unseen() -> set[str]:
-            return {column.name for column in columns() if column.source_type == UNSEEN} - self._sampled
-
-        while paths.local and (names := unseen()):
-            read = replace(
-                self.stored, columns=tuple(c for c in self.stored.columns if c.name in paths.roots)
-            )
-            try:
-                scan = self.source.scan(read, self.selection.where, sys.maxsize)
-                for _ in projected(scan, paths.within_rows(read, self._settled)).batches():
-                    progress.advance(0)
-                self._sampled |= names
-            except SchemaWidened as wider:
-                self.widen(wider.columns, wider.derived)
-        return [replace(column, hidden=True) for column in columns()] if paths.local else []
-
-    def _limited(self, scan: Scan, limit: int) -> Scan:
-        rows = min(limit, scan.rows or limit)
-        if not self.selection.order_by or not limit:
-            return replace(scan, parts=[_First(scan.parts, limit)], rows=rows)
-        # Ties go by value, so that the same rows are picked each time.
-        key = scan.table.primary_key
-        flat = [column.name for column in scan.table.visible().columns if not pa.types.is_nested(column.type)]
-        order_by = "\n, ".join([self.selection.order_by, *map(quote, key.columns if key else flat)])
-        if len(scan.parts) > 1:
-            leaders = [
-                in_order(replace(scan, parts=[part]), order_by, self.context, limit) for part in scan.parts
-            ]
-            scan = spool(replace(scan, parts=[leader.parts[0] for leader in leaders]), self.context)
-        return replace(in_order(scan, order_by, self.context, limit), rows=rows)
-
-
-def _all_rows(table: Table, paths: Sequence[str]) -> None:
-    return None
-
-
-@dataclass(frozen=True)
-class _Shaped:
-    part: Part
-    condition: str | None
-    kinds: PathKinds
-    projection: Projection
-    shapes: Sequence[Nesting | Declared]
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.part.batches():
-            kept = keep_matching(batch, self.condition, self.kinds) if self.condition else batch
-            progress.advance(0)
-            if len(kept):
-                kept = self.projection.apply(kept.select(self.projection.input.names))
-                for shape in self.shapes:
-                    kept = shape.apply(kept)
-                yield kept
-
-
-# An item that uses no column reads the table's first all the same, for the number of rows.
-_FIRST = Column("#first", pa.int8(), hidden=True)
-
-
-@dataclass
-class _Recorder:
-    source: Source
-    asked: list[Table] = field(default_factory=list)  # each with the columns that were asked for
-    filters: bool = True
-
-    def catalog(self) -> Catalog:
-        return self.source.catalog()
-
-    def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
-        self.asked.append(table)
-        return Scan(table, [], 0)
-
-    def coverage(self, table: Table) -> Coverage:
-        return Coverage()
-
-    def moment(self) -> dict[str, Any]:
-        return {}
-
-    def close(self) -> None:
-        pass
-
-
-class _Spliced(TablePlan):
-    def __init__(self, feed: TablePlan, scan: Scan) -> None:
-        super().__init__(feed.source, feed.stored, feed.selection, feed.context)
-        self._scan = scan
-
-    def scan(self, carried: Sequence[str] = ()) -> Scan:
-        return self._scan
+    def _reading_only_what_is_used(self) -> Self:
+        """Push a select down to the source, once the steps have been checked against all of the columns."""
+        spec, steps = self.spec, self._steps or _Steps()
+        if (
+            isinstance(self.origin, PlanNode)
+            or spec.columns
+            or spec.nest
+            or spec.schema
+            or spec.limit is not None
+        ):
+            return self
+        names = self._executor.run(lambda: self._read_planner().plan()).schema.visible().names
+        expressions = [sql for step, _, _ in steps.steps for sql in expressions_of(step)]
+        used = {
+            name
+            for sql in (*expressions, *order_expressions(spec.order_by))
+            for name in mentioned(sql, names)
+        }
+        if not used or used == set(names):
+            return self
+        return replace(self, spec=replace(spec, columns=quote_all(n for n in names if n in used)))._checked()

@@ -179,7 +179,7 @@ def _showing_masks(plan: TablePlan, plans: Sequence[TablePlan]) -> dict[str, dic
     masks = {each.label: names for each in plans if (names := masked(each))}
     if not masks:
         return {}
-    source = plan.ability(Shares)  # type: ignore[type-abstract]
+    source = plan.ability(Shares)
     sharing = source.sharing() if source else Sharing({}, {}, {})
     # A view's own mask is on what it shows, and not on the tables that it reads.
     own = masks.pop(plan.label, []) if plan.label in sharing.views else []

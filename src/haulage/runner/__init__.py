@@ -1,1 +1,1 @@
-"""Runs a job: opens each stream's source, and applies its steps."""
+"""Runs a job: opens each stream's source, plans its steps, and picks a sink for each write or load."""

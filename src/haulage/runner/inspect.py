@@ -1,12 +1,12 @@
 """A look at a source: its tables, columns, types, counts and first rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from haulage.arrow.text import to_text
 from haulage.databases.dialect import dialect_of
 from haulage.exports.manifest import to_builtins
-from haulage.exports.reading.source import ExportSource
+from haulage.exports.recorded_source import HasManifest
 from haulage.exports.result import left_out_lines
 from haulage.plan.table_plan import TablePlan
 from haulage.results import Result, aligned, count
@@ -21,6 +21,8 @@ _CELL_WIDTH, _COLUMNS_SHOWN = 24, 10
 
 @dataclass
 class ColumnView:
+    """A column, with its type as a manifest and as its source spell it."""
+
     name: str
     type: str
     source_type: str
@@ -29,6 +31,8 @@ class ColumnView:
 
 @dataclass
 class TableView:
+    """A table, with its count and its first rows."""
+
     name: str
     rows: int
     rows_are_exact: bool
@@ -39,6 +43,8 @@ class TableView:
 
 @dataclass(kw_only=True)
 class InspectResult(Result):
+    """What `inspect` found. `manifest` is that of a source which is an export."""
+
     tables: list[TableView]
     left_out: list[LeftOut] = field(default_factory=list)
     manifest: dict[str, Any] | None = None
@@ -58,15 +64,7 @@ class InspectResult(Result):
             lines.append(
                 f"{table.name}: {'' if table.rows_are_exact else 'about '}{count(table.rows, 'row')}"
             )
-            lines += aligned(
-                (
-                    c.name,
-                    c.type,
-                    c.source_type,
-                    "key" if c.name in table.key else "" if c.nullable else "not null",
-                )
-                for c in table.columns
-            )
+            lines += aligned((c.name, c.type, c.source_type, _constraint(c, table)) for c in table.columns)
             if table.first_rows:
                 rows: list[Any] = [[column.name for column in table.columns], *table.first_rows]
                 lines += ["", *aligned(map(_cell, row[:_COLUMNS_SHOWN]) for row in rows)]
@@ -75,26 +73,26 @@ class InspectResult(Result):
 
 
 def inspect(selected: ReadPlan) -> InspectResult:
-    source = selected.source
-    manifest = to_builtins(source.manifest) if isinstance(source, ExportSource) and source.is_one else None
+    """Describe each of the tables that a read selects."""
+    export = selected.ability(HasManifest)
+    manifest = to_builtins(export.manifest) if export and export.is_one else None
     return InspectResult(
         tables=list(map(_view, selected.tables)), left_out=list(selected.catalog.left_out), manifest=manifest
     )
 
 
-def _view(feed: TablePlan) -> TableView:
-    selection, estimate = feed.selection, feed.estimate()
-    is_known = isinstance(feed.source, ExportSource) and not (selection.where or selection.filter)
-    is_exact = not (feed.source.filters and (estimate or 0) > _EXACT_UP_TO)
+def _view(plan: TablePlan) -> TableView:
+    selection, estimate = plan.selection, plan.estimate()
+    is_known = plan.ability(HasManifest) and not (selection.where or selection.filter)
+    is_exact = not (plan.source.filters and (estimate or 0) > _EXACT_UP_TO)
     if is_known or not is_exact:
         rows = estimate or 0
     else:
-        feed.context.progress.stage(feed.label, estimate)
+        plan.context.progress.stage(plan.label, estimate)
         # A server declares its types. Other types are settled only by reading every value.
-        is_typed = feed.source.filters and dialect_of(feed.stored.dialect).definitions.enforces_types
-        rows = counted_rows(feed) if is_typed else feed.consume(feed.count)
-    feed.selection = replace(selection, limit=min(_FIRST_ROWS, rows))
-    table, first_rows = feed.consume(_as_text)
+        is_typed = plan.source.filters and dialect_of(plan.stored.dialect).definitions.enforces_types
+        rows = counted_rows(plan) if is_typed else plan.consume(plan.count)
+    table, first_rows = plan.reselected(limit=min(_FIRST_ROWS, rows)).consume(_as_text)
     columns = [ColumnView(c.name, type_name(c.type), c.source_type, c.nullable) for c in table.columns]
     key = list(table.primary_key.columns) if table.primary_key else []
     return TableView(table.label, rows, is_exact, key, columns, first_rows)
@@ -104,6 +102,12 @@ def _as_text(scan: Scan) -> tuple[Table, list[list[str | None]]]:
     table = scan.table.visible()
     columns = ([to_text(batch.column(name)).to_pylist() for name in table.names] for batch in scan.batches())
     return table, [list(row) for batch in columns for row in zip(*batch, strict=True)]
+
+
+def _constraint(column: ColumnView, table: TableView) -> str:
+    if column.name in table.key:
+        return "key"
+    return "" if column.nullable else "not null"
 
 
 def _cell(value: str | None) -> str:

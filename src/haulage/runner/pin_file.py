@@ -3,51 +3,70 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
 from haulage.arrow.arrays import index_array
 from haulage.arrow.json_tokens import from_texts
+from haulage.coverage import Coverage
+from haulage.errors import UsageError
+from haulage.execution.context import Context
 from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.execution.partitioning.template import PartitionKey, Template
-from haulage.exports.data_file import DataFile
-from haulage.job.steps import PinFile
-from haulage.plan.steps.rowwise import with_arrays, with_column
+from haulage.job.steps import Pin, PinFile
+from haulage.plan.columns import with_column
+from haulage.plan.nodes.base import UnaryNode
+from haulage.plan.parts import with_arrays
+from haulage.plan.table_plan import TablePlan
 from haulage.schema import TEXT, Column, Table
+from haulage.sink import Placement
 from haulage.source import Scan
-from haulage.storage import Store
+
+
+def with_files(plan: TablePlan, step: PinFile, placements: Mapping[str, Placement] | None) -> TablePlan:
+    """Add the step's metadata. With no `placements`, as when nothing is really written, they are NULL."""
+    if placements is None:
+        return plan.then(Pin(values=dict.fromkeys(filter(None, (step.name, step.path)), "NULL::TEXT")))
+    if plan.label not in placements:
+        raise UsageError("pin_file needs a write of loose files, or of one file, just before it")
+    return plan.then(partial(PinFileNode, step=step, placement=placements[plan.label]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PinFileNode(UnaryNode):
+    """Adds each row's file. Its input has the rows that were written, in the order in which they were."""
+
+    step: PinFile
+    placement: Placement
+
+    @cached_property
+    def schema(self) -> Table:
+        table = self.input.schema
+        for name in filter(None, (self.step.name, self.step.path)):
+            table = with_column(table, Column(name, TEXT, hidden=True, pinned=True))
+        return table
+
+    def apply(self, rows: Scan, context: Context) -> Scan:
+        files, template = self.placement.files, self.placement.template
+        texts = {
+            self.step.name: [file.path.rpartition("/")[2] for file in files],
+            self.step.path: [self.placement.dest.url(file.path) for file in files],
+        }
+        values = {name: from_texts(texts[name]) for name in texts if name}
+        by_key: dict[PartitionKey, list[tuple[int, int]]] = {}
+        for number, file in enumerate(files):
+            key = tuple(file.partition[placeholder.name] for placeholder in template.placeholders)
+            by_key.setdefault(key, []).append((number, file.rows))
+        return replace(rows, parts=[_PinnedPart(rows, self.schema, template, by_key, values)])
+
+    def covers(self, given: Coverage) -> Coverage:
+        return given.changing(filter(None, (self.step.name, self.step.path)))
 
 
 @dataclass(frozen=True)
-class Placement:
-    """Where a write put one table."""
-
-    template: Template
-    files: Sequence[DataFile]  # those of a partition in row order
-    dest: Store
-
-
-def with_files(scan: Scan, step: PinFile, placement: Placement) -> Scan:
-    """The scan has the rows that were written, in the order in which they were."""
-    files, template = placement.files, placement.template
-    texts = {
-        step.name: [file.path.rpartition("/")[2] for file in files],
-        step.path: [placement.dest.url(file.path) for file in files],
-    }
-    values = {name: from_texts(texts[name]) for name in texts if name}
-    by_key: dict[PartitionKey, list[tuple[int, int]]] = {}
-    for number, file in enumerate(files):
-        key = tuple(file.partition[placeholder.name] for placeholder in template.placeholders)
-        by_key.setdefault(key, []).append((number, file.rows))
-    table = scan.table
-    for name in values:
-        table = with_column(table, Column(name, TEXT, hidden=True, pinned=True))
-    return replace(scan, table=table, parts=[_Placed(scan, table, template, by_key, values)])
-
-
-@dataclass(frozen=True)
-class _Placed:
+class _PinnedPart:
     scan: Scan
     table: Table
     template: Template

@@ -5,7 +5,7 @@ import sys
 import time
 
 from haulage.execution.context import Context
-from haulage.job import Job, Load, Read, Write
+from haulage.job import Job
 from haulage.progress import Progress
 from haulage.results import JobResult, Result
 
@@ -13,6 +13,7 @@ _SMALL_FILE = 8 << 20
 
 
 def run_job(job: Job, watcher: Progress | None = None) -> JobResult:
+    """Run a job's streams, and collect the result of each write or load."""
     result = JobResult()
     began = time.perf_counter()
 
@@ -25,24 +26,9 @@ def run_job(job: Job, watcher: Progress | None = None) -> JobResult:
         # Loading the libraries leaves the other cores idle, so a worker may as well load its own meanwhile.
         if "pyarrow" not in sys.modules and not job.runtime.dry_run and _may_be_long(job):
             context.workers.start_early()
-        from haulage.sources import open_read
-        from haulage.waypoints import is_waypoint
+        from haulage.runner.pipeline import run_pipeline  # only now, for a quick start-up: it loads pyarrow
 
-        match [(stream.read, *stream.steps) for stream in job.streams]:
-            case [(Read() as read, Write() as write)]:
-                from haulage.exports.sink import write_step
-
-                with open_read(read, context) as selected:
-                    report(write_step(write, selected, context))
-            case [(Read() as read, Load() as load)] if not (load.only_changed or is_waypoint(load.target)):
-                from haulage.load.sink import load_step
-
-                with open_read(load.reading(read), context) as selected:
-                    report(load_step(load, selected, context))
-            case _:
-                from haulage.runner.pipeline import Pipeline
-
-                Pipeline(job, context, report).run()
+        run_pipeline(job, context, report)
     return result
 
 

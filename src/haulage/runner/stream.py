@@ -16,7 +16,7 @@ from haulage.sources import open_read
 
 
 def read_stream(read: Read, runtime: Runtime) -> pa.RecordBatchReader:
-    """A stream's schema cannot change, so the rows are set aside first, which settles their types."""
+    """Read one table as an Arrow stream. Its schema cannot change, so all rows are read first, to learn their types."""
     items = _schema_then_batches(read, runtime)
     return pa.RecordBatchReader.from_batches(next(items), items)
 
@@ -25,7 +25,7 @@ def _schema_then_batches(read: Read, runtime: Runtime) -> Iterator[Any]:
     with Context(runtime) as context:
         with open_read(read, context) as selected:
             if len(selected.tables) != 1:
-                labels = some(feed.label for feed in selected.tables) or "none"
+                labels = some(plan.label for plan in selected.tables) or "none"
                 raise UsageError(f"a stream holds one table; choose it with table= (there is {labels})")
             scan = selected.tables[0].consume(lambda scan: spool(scan, context))
             metadata = as_metadata(selected.tables[0].coverage)

@@ -1,13 +1,12 @@
 """Works out which rows and columns of a source a read takes."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
-from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.job.options import to_plain
@@ -20,7 +19,7 @@ from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.privacy.exclusions import resolve_exclusions
 from haulage.privacy.withheld import Withheld
 from haulage.schema import Catalog, LeftOut, Table, match_table
-from haulage.source import EXCLUDED, NOT_NAMED, Source, choose, table_named
+from haulage.source import EXCLUDED, NOT_NAMED, Source, ability_of, choose, table_named
 from haulage.sql.names import quote
 
 if TYPE_CHECKING:
@@ -31,8 +30,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ReadPlan:
+    """The plans of all the tables that a read takes, with what a sink reports or records of them."""
+
     read: Read  # with anything that was left to the moment filled in, so that it can be repeated
-    source: Source
+    source: Source | None  # None for rows that no one source gave, such as those of joined streams
     catalog: Catalog
     tables: Sequence[TablePlan]
     cut: Cut = field(default_factory=Cut)  # what a manifest says of scope and time
@@ -41,10 +42,19 @@ class ReadPlan:
     subjects: "TextSet | None" = None  # of the graph; None for all
     withheld: Withheld = field(default_factory=Withheld)
     has_tables: bool = False  # --table chooses among the source's tables; of plain files, it names the one
+    snapshot: Mapping[str, Any] = field(default_factory=dict)  # stands in for the moment of a missing source
 
-    def ability(self, kind: type[T]) -> T | None:
+    def moment(self) -> dict[str, Any]:
+        """What a manifest records of the snapshot that the rows were read in."""
+        return self.source.moment() if self.source else dict(self.snapshot)
+
+    def after_step(self, tables: Sequence[TablePlan]) -> "ReadPlan":
+        """The same read with these plans, whose rows the source alone would not give."""
+        return replace(self, tables=tables, cut=replace(self.cut, stepped=True))
+
+    def ability(self, kind: Callable[..., T]) -> T | None:
         """The source, if it implements this interface."""
-        return self.source if isinstance(self.source, kind) else None
+        return ability_of(self.source, kind)
 
     @property
     def asked(self) -> Read:
@@ -68,7 +78,11 @@ class ReadPlan:
     def over(self, since: str | None, until: str | None) -> "ReadPlan":
         """The same read of the same moment, over another span."""
         read = replace(self.read, since=instant(since) if since else None, until=until and instant(until))
-        return plan_read(read, self.source, self.tables[0].context, self.has_tables) if self.tables else self
+        return (
+            plan_read(read, self.source, self.tables[0].context, self.has_tables)
+            if self.source and self.tables
+            else self
+        )
 
     def planned_rows(self, feed: TablePlan) -> int | None:
         """For a dry run: counted in a scope or span, and otherwise the source's estimate."""
@@ -153,9 +167,11 @@ def plan_read(read: Read, source: Source, context: Context, has_tables: bool) ->
     made = planner.plan
     selected = taking(made.tables, made.left_out)
     if made.cut:
-        for feed in selected.tables:
-            dialect = feed.stored.dialect if source.filters else "duckdb"
-            feed.owned = owned_coverage(made.cut, feed.stored, dialect)
+        plans = [
+            replace(each, owned=owned_coverage(made.cut, each.stored, each.dialect))
+            for each in selected.tables
+        ]
+        selected = replace(selected, tables=plans)
     if planner.owner:
         plans, withheld = secrets.guard_secrets(selected.tables, withheld, planner.within_reach)
         selected = replace(selected, tables=plans)
@@ -205,22 +221,3 @@ def _wanted(
     reasons |= {label: rule.leave_out for label, rule in rules.items() if rule.leave_out}
     left_out += [LeftOut("table", label, reasons[label]) for label in labels if label in reasons]
     return [label for label in labels if label not in reasons], left_out
-
-
-def self_contained(tables: Sequence[Table]) -> tuple[list[Table], list[LeftOut]]:
-    """Without the foreign keys whose parents are not among the tables, so that they can be restored."""
-    columns = {table.label: set(table.names) for table in tables}
-    keyless = {t.label for t in tables if not t.keys and not any(index.unique for index in t.indexes)}
-    kept, left_out = [], []
-    for table in tables:
-        keys = []
-        for key in table.foreign_keys:
-            name = f"{table.label} ({', '.join(key.columns)})"
-            if not columns.get(key.parent, set()) >= set(key.parent_columns) > set():
-                left_out.append(LeftOut("foreign key", name, f"its parent in {key.parent} is not included"))
-            elif key.parent in keyless and dialect_of(table.dialect).definitions.parents_need_unique_key:
-                left_out.append(LeftOut("foreign key", name, f"{key.parent} is exported with no unique key"))
-            else:
-                keys.append(key)
-        kept.append(replace(table, foreign_keys=tuple(keys)))
-    return kept, left_out

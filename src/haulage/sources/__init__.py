@@ -19,14 +19,9 @@ from haulage.job.read import Read
 from haulage.privacy.messages import withholding_errors
 from haulage.secrets import redact
 from haulage.selection import ReadPlan, parents_only, plan_read
-from haulage.source import Source
+from haulage.source import UNUSED_BY_DATABASES, UNUSED_BY_EXPORTS, Source
 from haulage.storage import open_store
 from haulage.waypoints import is_waypoint
-
-UNUSED_BY_EXPORTS = (
-    *("delimiter", "encoding", "input_quote", "input_null", "sheet", "records", "skip_rows", "skip_footer"),
-    *("types", "date_format", "timestamp_format", "time_zone", "decimal_mark", "json_allow"),
-)
 
 
 def open_source(read: Read, context: Context, glance: bool = False) -> Source:
@@ -38,7 +33,7 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
 
         return WaypointSource(read)
     if back_end_of(read.source):
-        _refuse_unused(read, unused_by_database(read))
+        _refuse_unused(read, UNUSED_BY_DATABASES)
         return open_database(read)
     whole = replace(read, query=None, tables=()) if read.query else read
     source: Source
@@ -63,13 +58,6 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
 
         return query_over(source, read, context.scratch)
     return source
-
-
-def unused_by_database(read: Read) -> Collection[str]:
-    """Haulage itself sets `raw_records` when it makes documents."""
-    if is_waypoint(read.source):
-        return ()
-    return [name for name in options_of(FileInput) if name != "raw_records"]
 
 
 def _refuse_unused(read: Read, unused: Collection[str]) -> None:

@@ -19,7 +19,7 @@ from haulage.errors import DataError, UsageError
 from haulage.execution.context import Context
 from haulage.execution.spill import spill
 from haulage.job.read import Read
-from haulage.plan.steps.changes import each_batch
+from haulage.plan.parts import map_batches
 from haulage.schema import JSON, TEXT, Catalog, Column, Table
 from haulage.source import Scan
 
@@ -65,7 +65,7 @@ class ObjectSource:
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         scan = Scan(table, self._parts, sum(part.rows for part in self._parts))
-        return each_batch(scan, table, partial(_widened, table.arrow_schema))
+        return map_batches(scan, table, partial(_widened, table.arrow_schema))
 
     def coverage(self, table: Table) -> Coverage:
         return self._coverage

@@ -112,12 +112,12 @@ def compare_selected(
 def _by_exported_name(manifest: Manifest, selected: ReadPlan) -> dict[str, TablePlan]:
     """The source's tables, under the names that they have in the export."""
     plans = {plan.label: plan for plan in selected.tables}
-    if selected.source.filters:
+    if not selected.source or selected.source.filters:
         return plans
     names = [entry.name for entry in manifest.tables]
     if len(plans) == len(names) == 1:  # a file's table is named after the file
         return {names[0]: selected.tables[0]}
-    if "files" in selected.source.moment():
+    if "files" in selected.moment():
         from haulage.file_source.finding.grouping import series
 
         for name in names:  # in 0.2.0, a lone orders-1.csv was the table orders-1
@@ -180,9 +180,9 @@ def _compare_scan(
 
 def _forms(entry: TableEntry, plan: TablePlan, ours: Column, theirs: Column) -> Normalizers:
     """How a column of each side is normalized. Only a column that is read unchanged has a stored type to go by."""
-    source, storage = plan.source, None
-    if isinstance(source, Stores) and (name := unchanged_columns(plan).get(theirs.name)):
-        table = source.catalog().table(plan.stored.label)
+    source, storage = plan.ability(Stores), None
+    if source and (name := unchanged_columns(plan).get(theirs.name)):
+        table = plan.catalog.table(plan.stored.label)
         same_dialect = entry.definition.dialect == table.dialect
         storage = partial(source.storage, table.column(name), theirs, ours, same_dialect)
     return as_exported(ours, theirs, storage, is_verbatim=entry.file_output.format == "parquet")

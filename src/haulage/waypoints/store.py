@@ -43,7 +43,7 @@ _EVENTS = {"INSERT": "new", "UPDATE": "new", "DELETE": "old"}
 
 
 @dataclass(frozen=True)
-class Known:
+class StoredColumn:
     """A column that some load has brought. Its place among them never changes."""
 
     column: Column
@@ -97,16 +97,16 @@ def content_sql(connection: sqlite3.Connection) -> str:
     return "from_json(metadata, content)"
 
 
-def read_columns(connection: sqlite3.Connection) -> list[Known]:
+def read_columns(connection: sqlite3.Connection) -> list[StoredColumn]:
     known = []
     for name, spec, form, meta, has_values in connection.execute("SELECT * FROM columns ORDER BY rowid"):
         kind = type_from_spec(msgspec.json.decode(spec))
         column = Column(name, kind, form=form, hidden=bool(meta), pinned=bool(meta))
-        known.append(Known(column, bool(has_values)))
+        known.append(StoredColumn(column, bool(has_values)))
     return known
 
 
-def write_columns(connection: sqlite3.Connection, columns: Sequence[Known]) -> None:
+def write_columns(connection: sqlite3.Connection, columns: Sequence[StoredColumn]) -> None:
     rows = [
         (c.name, msgspec.json.encode(type_spec(c.type)).decode(), c.form, c.hidden, known.has_values)
         for known in columns

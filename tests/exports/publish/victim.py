@@ -13,10 +13,6 @@ import sys
 import traceback
 
 import haulage
-import haulage.api.tables
-import haulage.databases.sqlite.source
-import haulage.exports.sink
-import haulage.runner.run
 from haulage.errors import HaulageError
 from haulage.exports.publish import objects
 from haulage.exports.writer import journal

@@ -1,6 +1,7 @@
 """Loads documents into a folder, a file for each. Each file appears whole."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -11,16 +12,17 @@ import msgspec
 import pyarrow as pa
 
 from haulage.arrow.arrays import regrouped
+from haulage.documents.sinks.base import DocumentStoreSink
 from haulage.documents.sinks.paths import PATH, refuse_shared_paths, with_paths
 from haulage.documents.sinks.pending import VERDICT, pending
 from haulage.documents.sinks.result import DocumentsResult
 from haulage.documents.table import Document, Verdict, documents_in, verdict_on
-from haulage.errors import DataError
-from haulage.execution.context import Context
+from haulage.errors import DataError, UsageError
 from haulage.exports.data_file import DataFile
 from haulage.exports.publish import plain_files
-from haulage.job.load import Load
+from haulage.formats import named_by
 from haulage.progress import advance
+from haulage.selection import ReadPlan
 from haulage.source import Scan
 from haulage.storage import Store, open_store
 from haulage.storage.local import LocalStore
@@ -29,25 +31,39 @@ DETAILS_SUFFIX = "~metadata"  # no URI's path ends so, since "~" is escaped
 _FILES_AT_A_TIME, _REQUESTS_AT_A_TIME = 5000, 16
 
 
-def into_folder(load: Load, make: Callable[[], Scan], result: DocumentsResult, context: Context) -> None:
-    dest, documents = open_store(load.target), with_paths(make(), context)
-    with ExitStack() as stack:
-        if not context.runtime.dry_run:
-            publication = stack.enter_context(plain_files(dest, "documents", overwrite=True))
-        threads = stack.enter_context(ThreadPoolExecutor(_REQUESTS_AT_A_TIME))
-        each: Any = map if isinstance(dest, LocalStore) else threads.map
-        refuse_shared_paths(documents, dest, context)
-        judge = partial(_judge, load.mode, dest)
-        judged = ((rows, list(each(judge, *columns))) for rows, *columns in _lots(documents))
-        for rows, *columns in _lots(pending(documents, judged, result, context)):
-            verdicts = rows[VERDICT].to_pylist()
-            files = each(partial(_write, publication.store, dest), *columns, verdicts)
-            publication.publish(list(chain.from_iterable(files)))
-            result.add(verdicts)
-            advance(len(rows))
+class DocumentFolderSink(DocumentStoreSink):
+    """Writes a file for each document, with its metadata in another beside it."""
+
+    def check_options(self, rows: ReadPlan) -> None:
+        super().check_options(rows)
+        target = self.load.target
+        if not isinstance(target, str) or target == "-" or named_by(target)[0]:
+            raise UsageError(
+                "documents go to a database, a folder or MarkLogic; for one file, use haul export"
+            )
+        if os.path.isfile(target):
+            raise UsageError(f"{target} is a file; documents go to a database, a folder or MarkLogic")
+
+    def send(self, rows: ReadPlan, result: DocumentsResult) -> None:
+        load, context = self.load, self.context
+        dest, documents = open_store(load.target), with_paths(self.documents(rows), context)
+        with ExitStack() as stack:
+            if not context.runtime.dry_run:
+                publication = stack.enter_context(plain_files(dest, "documents", overwrite=True))
+            threads = stack.enter_context(ThreadPoolExecutor(_REQUESTS_AT_A_TIME))
+            each: Any = map if isinstance(dest, LocalStore) else threads.map
+            refuse_shared_paths(documents, dest, context)
+            judge = partial(_judge, load.mode, dest)
+            judged = ((batch, list(each(judge, *columns))) for batch, *columns in _groups(documents))
+            for batch, *columns in _groups(pending(documents, judged, result, context)):
+                verdicts = batch[VERDICT].to_pylist()
+                files = each(partial(_write, publication.store, dest), *columns, verdicts)
+                publication.publish(list(chain.from_iterable(files)))
+                result.add(verdicts)
+                advance(len(batch))
 
 
-def _lots(documents: Scan) -> Iterator[tuple[pa.Table, Iterator[Document], list[str]]]:
+def _groups(documents: Scan) -> Iterator[tuple[pa.Table, Iterator[Document], list[str]]]:
     for rows in regrouped(documents.batches(), 4 << 20, _FILES_AT_A_TIME):
         yield rows, documents_in(rows), rows[PATH].to_pylist()
 

@@ -17,7 +17,7 @@ from haulage.execution.context import Context
 from haulage.execution.partitioning.segments import folded, segment
 from haulage.execution.sorting.repeats import find_repeats, row_at
 from haulage.execution.spill import SpilledPart, spill, spool
-from haulage.plan.steps.changes import each_batch
+from haulage.plan.parts import map_batches
 from haulage.schema import TEXT, Column, Table
 from haulage.source import Scan
 from haulage.storage import Store
@@ -31,7 +31,7 @@ _FILES_AT_A_TIME = 5000
 
 def with_paths(documents: Scan, context: Context) -> Scan:
     table = documents.table.widened([Column(PATH, TEXT, hidden=True)])
-    return spool(each_batch(documents, table, _add_paths), context)
+    return spool(map_batches(documents, table, _add_paths), context)
 
 
 def _add_paths(documents: pa.RecordBatch) -> pa.RecordBatch:

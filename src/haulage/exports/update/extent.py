@@ -59,7 +59,7 @@ def extent_of(earlier: Manifest, selected: ReadPlan) -> Extent:
     bounds = [(span.since or "", span.until or FAR_FUTURE, span.snapshot) for span in old]
     pieces = [
         *((first, min(last, since), snapshot) for first, last, snapshot in bounds),
-        (since, until, selected.source.moment()),
+        (since, until, selected.moment()),
         *((max(first, until), last, snapshot) for first, last, snapshot in bounds),
     ]
     return Extent(selected, held, [_span(*piece) for piece in pieces if piece[0] < piece[1]])

@@ -73,6 +73,7 @@ class Splicer:
                 require_same_time(plan, self.times[plan.label], self.rows, self.dating.get(plan.label))
         columns = {label: self.rows.tables[label].column(name) for label, name in self.times.items()}
         rules = {table_named(name, columns) or "": rule for name, rule in selected.read.rules.items()}
+        assert selected.source  # an update is the only step of its job
         dialect = RowQueries(selected.source, selected.catalog.tables, context).sql.name
         self.span = HeldSpan(
             self.rows, selected.read.since, str(selected.read.until), columns, rules, dialect
@@ -191,7 +192,7 @@ class Splicer:
 
     def _is_parent(self, label: str) -> bool:
         """Whether a foreign key in the source refers to the table."""
-        tables = self.extent.read.source.catalog().tables
+        tables = self.extent.read.tables[0].catalog.tables
         return any(key.parent == label for table in tables for key in table.foreign_keys)
 
     def _dating_link(self, label: str) -> Link | None:

@@ -1,63 +1,47 @@
 """Adds the values of each row's parent, in bounded memory. The rows keep their order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import methodcaller
+from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage import progress
-from haulage.arrow.arrays import concatenate, empty_table, first_true, index_array, regrouped
+from haulage.arrow.arrays import concatenate, empty_table, first_true, regrouped
 from haulage.arrow.text import to_json, to_text
+from haulage.coverage import Coverage
 from haulage.databases.dialect import dialect_of
 from haulage.errors import DataError
 from haulage.execution.context import Context
 from haulage.execution.spill import SpilledPart, as_batch, spool
-from haulage.plan.steps.changes import each_batch
+from haulage.plan.nodes.base import UnaryNode
+from haulage.plan.nodes.ordering import numbered
+from haulage.plan.parts import in_order, map_batches, with_columns
 from haulage.schema import TEXT, Column, ForeignKey, Table
 from haulage.source import BATCH_BYTES, Part, Scan
 from haulage.sql.names import quote, quote_all
 
 _KEY, _PLACE = "#lookup key", "#lookup place"
-Sort = Callable[[Scan, str, Context], Scan]
 
 
 @dataclass(frozen=True)
-class Lookup:
+class ParentRows:
+    """What the paths through one foreign key need of the parent table."""
+
     key: ForeignKey
-    parents: Scan  # set aside: the key's columns, and then those to add
+    rows: Scan  # in scratch files: the key's columns, and then those to add
     dialect: str
 
     @property
     def added(self) -> tuple[Column, ...]:
-        columns = self.parents.table.columns[len(self.key.columns) :]
+        """The hidden columns that a lookup adds."""
+        columns = self.rows.table.columns[len(self.key.columns) :]
         return tuple(Column(c.name, c.type, form=c.form, near=c.near, hidden=True) for c in columns)
 
-    def applied(self, scan: Scan, context: Context, sort: Sort) -> Scan:
-        """Each task holds a small parent whole. With a large one, both sides are sorted by key and merged."""
-        table = scan.table.widened(self.added)
-        theirs = self.parents.table.columns[: len(self.key.columns)]
-        is_number = len(theirs) == 1 and all(
-            pa.types.is_signed_integer(column.type)
-            for column in (*theirs, scan.table.column(self.key.columns[0]))
-        )
-        ours = _Key(self.key.columns, pa.int64() if is_number else TEXT)
-        parents = _Key([column.name for column in theirs], ours.type).added_to(self.parents)
-        match = _Match(ours, self.key.parent, self.added, self._may_differ(scan.table))
-        pages = (page for part in self.parents.parts if isinstance(part, SpilledPart) for page in part.pages)
-        if sum(size for _, size in pages) <= context.buffer_bytes // 2:
-            return replace(scan, table=table, parts=[_Held(part, parents, match) for part in scan.parts])
-        parents = spool(sort(parents, quote(_KEY), context), context)
-        rows = sort(ours.added_to(scan), f"{quote(_KEY)} NULLS FIRST", context)
-        merged = replace(rows, table=rows.table.widened(self.added), parts=[_Merged(rows, parents, match)])
-        ordered = sort(spool(merged, context), quote(_PLACE), context)
-        return spool(each_batch(ordered, table, methodcaller("select", table.names)), context)
-
-    def _may_differ(self, table: Table) -> bool:
+    def keys_may_differ(self, table: Table) -> bool:
         """Whether the database might take keys for equal that are spelled differently."""
-        pairs = zip(map(table.column, self.key.columns), self.parents.table.columns, strict=False)
+        pairs = zip(map(table.column, self.key.columns), self.rows.table.columns, strict=False)
         return any(
             not (pa.types.is_integer(ours.type) and pa.types.is_integer(theirs.type))
             and ((ours.type, ours.form) != (theirs.type, theirs.form) or theirs.collation or self._is_lax)
@@ -69,8 +53,46 @@ class Lookup:
         return dialect_of(self.dialect).comparisons.has_lenient_keys
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class LookupNode(UnaryNode):
+    """Adds the values of each row's parent.
+
+    Each task holds a small parent whole. With a large one, both sides are sorted by key and merged.
+    """
+
+    parent: ParentRows
+
+    @cached_property
+    def schema(self) -> Table:
+        return self.input.schema.widened(self.parent.added)
+
+    def apply(self, rows: Scan, context: Context) -> Scan:
+        parent, key = self.parent, self.parent.key
+        theirs = parent.rows.table.columns[: len(key.columns)]
+        both_sides = (*theirs, rows.table.column(key.columns[0]))
+        is_number = len(theirs) == 1 and all(pa.types.is_signed_integer(c.type) for c in both_sides)
+        ours = _JoinKey(key.columns, pa.int64() if is_number else TEXT)
+        parents = _JoinKey([column.name for column in theirs], ours.type).added_to(parent.rows)
+        match = _Match(ours, key.parent, parent.added, parent.keys_may_differ(rows.table))
+        pages = (page for part in parent.rows.parts if isinstance(part, SpilledPart) for page in part.pages)
+        if sum(size for _, size in pages) <= context.buffer_bytes // 2:
+            return replace(rows, parts=[_HashJoinPart(part, parents, match) for part in rows.parts])
+        parents = spool(in_order(parents, quote(_KEY), context), context)
+        rows = ours.added_to(rows)
+        rows = numbered(rows, rows.table.widened([Column(_PLACE, pa.int64(), hidden=True)]), _PLACE)
+        rows = in_order(rows, f"{quote(_KEY)} NULLS FIRST", context)
+        joined = replace(
+            rows, table=rows.table.widened(parent.added), parts=[_MergeJoinPart(rows, parents, match)]
+        )
+        ordered = in_order(spool(joined, context), quote(_PLACE), context)
+        return spool(with_columns(ordered, self.schema), context)
+
+    def covers(self, given: Coverage) -> Coverage:
+        return given
+
+
 @dataclass(frozen=True)
-class _Key:
+class _JoinKey:
     """One value that is equal on both sides where the key is: the number itself, or else text."""
 
     columns: Sequence[str]
@@ -83,25 +105,17 @@ class _Key:
         return texts[0] if len(texts) == 1 else concatenate(*map(to_json, texts))
 
     def added_to(self, scan: Scan) -> Scan:
-        added = [Column(_KEY, self.type, hidden=True), Column(_PLACE, pa.int64(), hidden=True)]
-        return replace(scan, table=scan.table.widened(added), parts=[_Keyed(scan, self)])
+        return map_batches(scan, scan.table.widened([Column(_KEY, self.type, hidden=True)]), self._append)
 
-
-@dataclass(frozen=True)
-class _Keyed:
-    scan: Scan
-    key: _Key
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        done = 0
-        for batch in self.scan.batches():
-            keyed = batch.append_column(_KEY, self.key.of(batch))
-            yield keyed.append_column(_PLACE, index_array(np.arange(done, done := done + len(batch))))
+    def _append(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        return rows.append_column(_KEY, self.of(rows))
 
 
 @dataclass(frozen=True)
 class _Match:
-    key: _Key
+    """Joins a batch of rows to a batch of parents."""
+
+    key: _JoinKey
     parent: str
     added: Sequence[Column]
     is_strict: bool
@@ -127,7 +141,7 @@ class _Match:
 
 
 @dataclass(frozen=True)
-class _Held:
+class _HashJoinPart:
     part: Part
     parents: Scan
     match: _Match
@@ -140,7 +154,7 @@ class _Held:
 
 
 @dataclass(frozen=True)
-class _Merged:
+class _MergeJoinPart:
     rows: Scan
     parents: Scan
     match: _Match

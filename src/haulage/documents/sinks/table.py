@@ -1,0 +1,84 @@
+"""The sink that loads documents into a table, or gives them to a function."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from haulage.coverage import ALL, Coverage, mixed
+from haulage.databases import database_file, dialect_at
+from haulage.databases.dialect import dialect_of
+from haulage.databases.target import Address, connect_target
+from haulage.documents.sinks.base import DocumentSink, partial_value
+from haulage.documents.table import COLLECTIONS, DOC, PERMISSIONS, URI, holds_documents
+from haulage.job.load import Load
+from haulage.job.read import Read
+from haulage.plan.columns import partial_names, with_partial
+from haulage.plan.nodes.leaves import MaterializedNode
+from haulage.plan.parts import with_columns
+from haulage.plan.table_plan import TablePlan
+from haulage.schema import JSON, Catalog, Column, Table
+from haulage.selection import ReadPlan
+from haulage.sink import Delivery, Sink
+from haulage.source import EXCLUDED
+
+
+@dataclass(frozen=True)
+class DocumentTableSink(DocumentSink):
+    """Makes the documents, and passes them on as the rows of one table."""
+
+    table_sink: Sink
+
+    def write(self, rows: ReadPlan) -> Delivery:
+        load = self.load
+        self.check_options(rows)
+        if load.xml_root_name and not callable(load.target):  # of JSON, the loader compares each document
+            self.refuse_overwriting_by_parts(rows)
+        documents = self.documents(rows)
+        table = self._table(rows, documents.table)
+        node = MaterializedNode(with_columns(documents, table), _coverage(rows, table))
+        if rows.source and database_file(rows.read.source):
+            rows.source.close()  # it may be the target itself
+        catalog = Catalog((table,), left_out=tuple(rows.catalog.unread))
+        made = ReadPlan(Read(source=rows.read.source), None, catalog, [TablePlan.over(node, self.context)])
+        return Delivery(self.table_sink.deliver(made).result)
+
+    def _table(self, rows: ReadPlan, documents: Table) -> Table:
+        """Describe the table of documents."""
+        table = replace(
+            documents, name=rows.tables[0].stored.name if len(rows.read.tables) == 1 else "documents"
+        )
+        if _makes_table(self.load, table):  # with room for what a later load may bring
+            table = table.widened(Column(name, JSON) for name in (COLLECTIONS, PERMISSIONS))
+        if dialect := dialect_at(self.load.target):
+            table = dialect_of(dialect).definitions.document_table(table, URI, DOC)
+        for plan in rows.tables:
+            if holds_documents(plan.table()):  # its columns are the documents' own
+                table = with_partial(table, partial_names(plan.table()))
+        return with_partial(table, [DOC]) if partial_value(rows) else table
+
+
+def _coverage(rows: ReadPlan, table: Table) -> Coverage:
+    """Which documents these stand for: all or unknown, since a condition on records is none on documents."""
+    coverages = [plan.coverage for plan in rows.tables]
+    if not all(coverage.is_all for coverage in coverages):
+        return mixed(coverages, "they were made of only some records")
+    omitted = [
+        i for i in rows.catalog.left_out if i.kind == "table" or (i.reason == EXCLUDED and i.kind != "column")
+    ]
+    # Nothing says what other tables the source of a query has.
+    is_query = any(plan.stored.query for plan in rows.tables)
+    if not omitted and not is_query:
+        return ALL
+    if len(rows.read.tables) == 1:  # they get a table of their own
+        return replace(ALL, only_as=table.label)
+    if is_query:
+        return Coverage("a query made them, and the table may hold the documents of other tables")
+    return Coverage(f"no documents were made of {omitted[0].name}")
+
+
+def _makes_table(load: Load, table: Table) -> bool:
+    if callable(load.target) or load.rename or load.set or load.target_table:
+        return False
+    with closing(connect_target(Address(load.target, load.timeout, dry_run=True))) as target:
+        placed = [target.catalog.placed(table)]
+        target.locks.exclude_imports(placed)
+        return target.catalog.describe(placed) == [None]

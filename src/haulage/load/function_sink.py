@@ -1,0 +1,49 @@
+"""The sink that calls a Python function with each batch."""
+
+from dataclasses import dataclass
+
+from haulage.errors import UsageError
+from haulage.execution.context import Context
+from haulage.execution.spill import spool
+from haulage.job.load import Load
+from haulage.job.options import to_plain
+from haulage.load.import_result import ImportResult
+from haulage.load.result import TableCounts
+from haulage.plan.parts import counted, in_order
+from haulage.plan.table_plan import TablePlan
+from haulage.selection import ReadPlan
+from haulage.sink import Delivery, Sink
+
+
+@dataclass(frozen=True)
+class FunctionSink(Sink):
+    """Reads all of a table's rows first, so that the function sees each once, and in its final types."""
+
+    load: Load
+    context: Context
+
+    @property
+    def overwrites(self) -> bool:
+        return False
+
+    def write(self, rows: ReadPlan) -> Delivery:
+        if others := sorted(to_plain(self.load).keys() - {"target", "buffer_rows"}):
+            raise UsageError(f"{others[0]} is for a database; a function takes the rows as they are")
+        result = ImportResult(
+            target=getattr(self.load.target, "__name__", "a function"),
+            status="planned" if self.context.runtime.dry_run else "loaded",
+            tables=[self._call(plan) for plan in rows.tables],
+            left_out=rows.catalog.unread,
+        )
+        return Delivery(result)
+
+    def _call(self, plan: TablePlan) -> TableCounts:
+        scan = plan.consume(lambda scan: spool(scan, self.context))
+        names = scan.table.visible().names
+        if not self.context.runtime.dry_run:
+            for batch in counted(in_order(scan, plan.selection.order_by, self.context).batches()):
+                rows = batch.select(names).replace_schema_metadata({"table": plan.label})
+                step = self.load.buffer_rows or max(len(rows), 1)
+                for start in range(0, len(rows), step):
+                    self.load.target(rows.slice(start, step))
+        return TableCounts(plan.label, rows=scan.rows or 0, inserted=scan.rows or 0)

@@ -1,0 +1,97 @@
+"""The node that makes one row of all those with the same key."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import Numbers, from_numpy, index_array, storage_of, to_numpy, valid_mask
+from haulage.arrow.masks import as_mask
+from haulage.execution.context import Context
+from haulage.execution.spill import as_batch
+from haulage.plan.columns import narrowed
+from haulage.plan.nodes.base import UnaryNode
+from haulage.plan.parts import in_order, map_batches, with_columns
+from haulage.schema import Table
+from haulage.source import Scan
+from haulage.sql.names import quote_all
+
+_SAMPLED, _MOSTLY = 2000, 0.8  # a key that is mostly new in so many rows repeats too little to hash
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CollapseNode(UnaryNode):
+    """Gives a row for each key, in key order, with each column's last value that is not NULL.
+
+    Rows with a NULL in their key belong to no other, and pass as they are.
+    """
+
+    keys: tuple[str, ...]  # hidden columns of the input, which are dropped
+
+    @cached_property
+    def schema(self) -> Table:
+        table = self.input.schema
+        columns = tuple(column for column in table.columns if column.name not in self.keys)
+        return narrowed(replace(table, columns=columns), set(table.names))
+
+    def apply(self, rows: Scan, context: Context) -> Scan:
+        rows = map_batches(rows, rows.table, partial(_thinned, self.keys))
+        part = _CollapsedPart(in_order(rows, quote_all(self.keys), context), self.keys)
+        return with_columns(replace(rows, parts=[part], rows=None), self.schema)
+
+
+def _thinned(keys: tuple[str, ...], batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Collapse one batch by hashing. Where keys repeat a lot, that leaves far fewer rows to sort."""
+    groups, alone = np.zeros(len(batch), np.int64), np.zeros(len(batch), np.bool_)
+    for key in map(storage_of, batch.select(keys).columns):
+        sample = key[:_SAMPLED]
+        if pa.types.is_floating(key.type) or len(sample.unique()) > len(sample) * _MOSTLY:
+            return batch  # a hash would tell 0.0 from -0.0, and take every NaN for the same
+        codes = key.dictionary_encode(null_encoding="encode")
+        groups = _numbered(groups * len(codes.dictionary) + to_numpy(codes.indices, np.int32))
+        alone |= ~valid_mask(key)
+    return _last_values(batch, _numbered(np.where(alone, -1 - np.arange(len(batch)), groups)))
+
+
+def _numbered(values: Numbers) -> Numbers:
+    """Equal values get one number, from 0 in the order in which they first come."""
+    return to_numpy(index_array(values).dictionary_encode().indices, np.int32).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class _CollapsedPart:
+    ordered: Scan
+    keys: tuple[str, ...]
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        unfinished: list[pa.RecordBatch] = []  # the last key's row so far, since the next batch may add to it
+        for batch in self.ordered.batches():
+            rows = self._collapse(as_batch(pa.Table.from_batches([*unfinished, batch])))
+            unfinished = [rows.slice(len(rows) - 1)]
+            yield rows.slice(0, len(rows) - 1)
+        yield from unfinished
+
+    def _collapse(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        continues = np.ones(len(rows) - 1, np.bool_)
+        for key in map(storage_of, rows.select(self.keys).columns):
+            continues &= as_mask(pc.equal(key[1:], key[:-1]))
+        return _last_values(rows, np.cumsum(np.append(False, ~continues))) if continues.any() else rows
+
+
+def _last_values(rows: pa.RecordBatch, groups: Numbers) -> pa.RecordBatch:
+    """A row for each group, with each column's last value that is not NULL."""
+
+    def last_places(candidates: Numbers) -> pa.Array:
+        places = np.full(groups.max() + 1, -1)
+        np.maximum.at(places, groups[candidates], candidates)
+        return from_numpy(pa.int64(), places, places >= 0)
+
+    of_rows = last_places(np.arange(len(rows)))
+    arrays = [
+        array.take(last_places(np.flatnonzero(valid_mask(array))) if array.null_count else of_rows)
+        for array in rows.columns
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=rows.schema)

@@ -1,0 +1,197 @@
+"""Builds the nodes for a `ScanSpec`: scan, look up, filter, project, nest, hold to a schema, and limit."""
+
+import sys
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from haulage.coverage import Coverage
+from haulage.errors import HaulageError
+from haulage.execution.spill import spool
+from haulage.plan.columns import narrowed
+from haulage.plan.coverage import changed_by
+from haulage.plan.executor import Executor
+from haulage.plan.nodes.base import PlanNode
+from haulage.plan.nodes.leaves import MaterializedNode, ScanNode
+from haulage.plan.nodes.lookup import LookupNode, ParentRows
+from haulage.plan.nodes.ordering import LimitNode
+from haulage.plan.nodes.rowwise import FilterNode, MapNode, ProjectNode
+from haulage.plan.parts import order_expressions
+from haulage.plan.paths import Paths, Reference
+from haulage.plan.projection import Projection, untyped_names
+from haulage.plan.pushdown import pushed_down
+from haulage.plan.shape import DeclaredSchema, Nesting
+from haulage.plan.spec import ScanSpec
+from haulage.schema import Catalog, Column, Table
+from haulage.source import Scan, Source
+from haulage.sql.lists import split_list
+from haulage.sql.names import plain_column, quote
+from haulage.sql.references import mentioned
+from haulage.sql.syntax import OWN_DIALECT
+
+# Given a parent table and the paths into it, the condition on its rows that those paths may read.
+Reach = Callable[[Table, Sequence[str]], str | None]
+# A list that uses no column reads the table's first all the same, for the number of rows.
+_FIRST = Column("#first", pa.int8(), hidden=True)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Plans a selection from a source's table, or from the rows of another plan.
+
+    It may read rows, to learn the type of a path into JSON, so it is called within `Executor.run`.
+    """
+
+    origin: Source | PlanNode
+    table: Table  # as the origin has it
+    spec: ScanSpec
+    executor: Executor
+    key: str = "read"  # see `ProjectNode.key`
+    owned: Coverage | None = None  # see `ScanNode.owned`
+    reach: Reach | None = None  # a scope hides other owners' rows
+
+    @property
+    def catalog(self) -> Catalog:
+        """The tables that a path along foreign keys can reach."""
+        return Catalog((self.table,)) if isinstance(self.origin, PlanNode) else self.origin.catalog()
+
+    def plan(self, carried: Sequence[str] = ()) -> PlanNode:
+        """Build the nodes. Sorting is left to the sink, which can often do it more cheaply.
+
+        `carried` are expressions that the sink evaluates. The columns that only they use come along, hidden.
+        """
+        spec = self.spec
+        later = [*order_expressions(spec.order_by), *carried]
+        node, projection = self._selected(later)
+        untyped = untyped_names(projection.output) if spec.columns else set()
+        if any(mentioned(sql, untyped) and not plain_column(sql, untyped) for sql in later):
+            self._learn_types(node, untyped)
+        return node if spec.limit is None else LimitNode(node, spec.limit, spec.order_by)
+
+    def tables_read(self) -> list[Table]:
+        """List the origin's tables that the plan would read, each with just the columns read. Reads no row."""
+        table = replace(self.table, columns=(_FIRST, *self.table.columns))
+        tracer = _Tracer(self.origin, table, self.spec, Executor(self.executor.context))
+        tracer.plan()
+        return [replace(t, columns=tuple(c for c in t.columns if c != _FIRST)) for t in tracer.reads]
+
+    def _selected(self, later: Sequence[str]) -> tuple[PlanNode, Projection]:
+        spec = self.spec
+        items, references = self._paths([]).expanded(
+            split_list(spec.columns) if spec.columns else [], spec.nest
+        )
+        paths = self._paths([*items, spec.filter, *later], later if spec.nest else ())
+        parents = [self._parent_rows(reference, paths) for reference in paths.references]
+        table = self._nameable([*self._local_columns(paths), *(c for each in parents for c in each.added)])
+        listed = "\n, ".join(paths.rewritten(item, table) for item in items)
+        projection = Projection(table, listed, later, self.executor.path_types[self.key])
+        condition = paths.rewritten(spec.filter, table) if spec.filter else ""
+
+        needed = {*projection.input.names, *paths.roots, *mentioned(condition, self.table.names)}
+        node = self._with_local_paths(self._scan(needed, spec.filter, self._pushed_limit()), paths)
+        for parent in parents:
+            node = LookupNode(node, parent)
+        if condition:
+            node = FilterNode(node, condition)
+        changed = changed_by(spec.columns, self.table, spec.excluded) if spec.columns else ()
+        node = ProjectNode(node, projection, self.key, changed)
+        if spec.nest:
+            nesting = Nesting(node.schema, self.table, references, later)
+            node = MapNode(node, nesting.output, nesting.apply, changed=table.names)
+        if spec.schema:
+            declared = DeclaredSchema(node.schema, spec.schema, spec.required)
+            node = MapNode(node, declared.output, declared.apply, changed=table.names)
+        return node, projection
+
+    def _scan(self, names: Collection[str], condition: str | None, limit: int | None) -> PlanNode:
+        """Read these columns. The source is told of a later filter and limit, so that it may send fewer rows."""
+        if isinstance(self.origin, PlanNode):
+            return self.origin
+        node = ScanNode(self.origin, self.table, names, self.spec.where, self.owned, pushed_limit=limit)
+        if condition and self.origin.filters and self.table.dialect != OWN_DIALECT:
+            return replace(node, pushed_filter=pushed_down(condition, node.schema))
+        return node
+
+    def _pushed_limit(self) -> int | None:
+        """The limit, unless rows are dropped or reordered between the source and it."""
+        spec = self.spec
+        if isinstance(self.origin, PlanNode) or spec.order_by or spec.filter:
+            return None
+        return None if spec.where and not self.origin.filters else spec.limit
+
+    def _nameable(self, added: Sequence[Column]) -> Table:
+        """The table that --columns chooses from: the excluded columns are hidden, and paths have theirs."""
+        excluded = set(self.spec.excluded)
+        columns = [replace(c, hidden=True) if c.name in excluded else c for c in self.table.columns]
+        if excluded and all(column.hidden for column in columns):
+            raise HaulageError(f"every column of {self.table.label} is excluded; exclude the table instead")
+        return narrowed(replace(self.table, columns=(*columns, *added)), excluded)
+
+    def _paths(self, sql: Sequence[str | None], after_nesting: Sequence[str] = ()) -> Paths:
+        return Paths(self.table, sql, lambda: self.catalog.tables, after_nesting)
+
+    def _with_local_paths(self, node: PlanNode, paths: Paths) -> PlanNode:
+        if not paths.local:
+            return node
+        projection = paths.within_rows(node.schema, self.executor.path_types[self.key])
+        return ProjectNode(node, projection, self.key, changed=())
+
+    def _local_columns(self, paths: Paths) -> list[Column]:
+        """The hidden columns for the paths that stay within a row."""
+        if not paths.local:
+            return []
+        scan = self._scan(paths.roots, None, sys.maxsize)  # any limit asks for one part, read from the start
+        node = self._with_local_paths(scan, paths)
+        if untyped := untyped_names(node.schema) - set(scan.schema.names):
+            self._learn_types(node, untyped)
+        return [replace(column, hidden=True) for column in node.schema.columns[len(scan.schema.columns) :]]
+
+    def _learn_types(self, node: PlanNode, names: Collection[str]) -> None:
+        """Read until one of these paths has a value, which restarts the planning with that value's type."""
+        self.executor.once((self.key, frozenset(names)), lambda: self.executor.drain(node))
+
+    def _parent_rows(self, reference: Reference, paths: Paths) -> ParentRows:
+        """Read the parent table once, from the same source and so at the same moment."""
+
+        def read() -> ParentRows:
+            keys = [(f"#key {name}", name) for name in reference.key.parent_columns]
+            items = ", ".join(f"{quote(rest)} AS {quote(name)}" for name, rest in (*keys, *reference.rests))
+            table = paths.parent(reference.key)
+            where = self.reach(table, [rest for _, rest in reference.rests]) if self.reach else None
+            return ParentRows(
+                reference.key, self._read_whole(table, ScanSpec(where, items)), self.table.dialect
+            )
+
+        return self.executor.once((self.key, reference), read)
+
+    def _read_whole(self, table: Table, spec: ScanSpec) -> Scan:
+        """Read a selection from another table, whose types a second executor widens."""
+        origin, executor = self.origin, Executor(self.executor.context)
+        if isinstance(origin, PlanNode):  # only this executor can widen the types of those rows
+            origin = self.executor.materialize(origin)
+
+        def attempt() -> Scan:
+            planner = replace(
+                self, origin=origin, table=executor.widened(table), spec=spec, executor=executor
+            )
+            return spool(executor.scan(planner.plan()), executor.context)
+
+        return executor.run(attempt)
+
+
+@dataclass(frozen=True)
+class _Tracer(Planner):
+    """Plans over empty tables, and notes which of their columns it asks for."""
+
+    reads: list[Table] = field(default_factory=list)
+
+    def _scan(self, names: Collection[str], condition: str | None, limit: int | None) -> PlanNode:
+        self.reads.append(
+            replace(self.table, columns=tuple(c for c in self.table.columns if c.name in names))
+        )
+        return MaterializedNode(Scan(self.reads[-1], [], 0))
+
+    def _read_whole(self, table: Table, spec: ScanSpec) -> Scan:
+        planner = replace(self, table=table, spec=spec, executor=Executor(self.executor.context))
+        return Scan(planner.plan().schema, [], 0)

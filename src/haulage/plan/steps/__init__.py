@@ -1,1 +1,0 @@
-"""A pipeline's steps. Each turns a Scan into a Scan, and does its work only when that is read."""

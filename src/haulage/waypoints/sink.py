@@ -1,0 +1,260 @@
+"""The sink that loads a waypoint: each row becomes a record, and the records go through the SQLite merge."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+from haulage import progress
+from haulage.arrow.arrays import first_true, index_array
+from haulage.coverage import Coverage
+from haulage.databases.sqlite.connection import BUSY_SECONDS
+from haulage.errors import DataError, HaulageError, UsageError
+from haulage.execution.context import Context
+from haulage.execution.spill import spool
+from haulage.job import Load, Read
+from haulage.job.file_input import FILE, LINE
+from haulage.job.options import to_plain
+from haulage.job.steps import INDEX, TEMPORARY, Pin
+from haulage.load.import_result import ImportResult
+from haulage.load.sink import TableSink
+from haulage.plan.nodes.leaves import MaterializedNode
+from haulage.plan.nodes.ordering import NumberNode
+from haulage.plan.nodes.rowwise import MapNode
+from haulage.plan.nodes.union import common_type
+from haulage.plan.parts import with_arrays
+from haulage.plan.table_plan import ScanSpec, TablePlan
+from haulage.results import some
+from haulage.schema import TEXT, Catalog, Column, Key, Table
+from haulage.selection import ReadPlan
+from haulage.sink import Delivery, Sink
+from haulage.source import Scan
+from haulage.sql.lists import split_list
+from haulage.sql.names import plain_column, quote, unquote
+from haulage.waypoints import KEY, folder_of, store
+from haulage.waypoints.records import key_text, packed
+from haulage.waypoints.store import StoredColumn
+
+_OPTIONS = {"target", "mode", "key", "delete_when", "only_changed", "timestamp", "buffer_rows", "timeout"}
+_DELETE = "#delete"
+
+
+class WaypointSink(Sink):
+    """Upserts one table's rows into a waypoint, which `holding_waypoints` has locked."""
+
+    needs_materialized = True
+    keeps_metadata = True
+
+    def __init__(self, load: Load, context: Context) -> None:
+        if other := sorted(to_plain(load).keys() - _OPTIONS):
+            raise UsageError(f"a waypoint takes no --{other[0].replace('_', '-')}")
+        if load.mode not in ("add", "upsert"):
+            raise UsageError(
+                f"a waypoint always upserts, so it takes no --mode {load.mode}; see --delete-when"
+            )
+        self.load, self.context, self.folder = load, context, folder_of(load.target)
+        self._passed_on: tuple[Scan, list[str]] | None = None  # the changed rows, and their key's columns
+
+    @property
+    def overwrites(self) -> bool:
+        return False  # a record is replaced whole
+
+    def check(self, rows: ReadPlan) -> None:
+        if len(rows.tables) != 1:
+            labels = some(plan.label for plan in rows.tables) or "none"
+            raise UsageError(f"a waypoint holds one table; choose it with --table (there is {labels})")
+        if not rows.tables[0].lacks_types:
+            self._records(rows.tables[0], [])
+
+    def write(self, rows: ReadPlan) -> Delivery:
+        self.check(rows)
+        plan = rows.tables[0].materialized()  # as it is already, except in a dry run
+        rows = replace(rows, tables=[plan])
+        assert isinstance(plan.node, MaterializedNode)
+        scan, is_dry = plan.node.rows, self.context.runtime.dry_run
+        result = self._rehearse(rows, scan) if is_dry else self._store(rows, scan)
+        if self.load.only_changed:
+            rows = rows.after_step([plan if is_dry else self._changed(plan, scan)])
+        return Delivery(result, passed_on=rows)
+
+    def mark_delivered(self) -> None:
+        """Note that the changed rows which it passed on have got through the whole job."""
+        if self._passed_on:
+            scan, key = self._passed_on
+            with store.opened(self.folder) as connection:
+                store.mark_delivered(connection, (_keys(batch, key) for batch in scan.batches()))
+
+    def _store(self, rows: ReadPlan, scan: Scan) -> ImportResult:
+        store.prepare(self.folder)
+        with store.opened(self.folder) as connection:
+            before = store.read_columns(connection)
+            columns = _widened(before, scan)
+            store.track_changes(connection, self.load.only_changed)
+            # First, since a record must never be there without the columns that read it.
+            store.write_columns(connection, columns)
+            version = store.pragma(connection, "data_version")
+            try:
+                return self._merge(rows, columns, self.folder)
+            except BaseException:
+                if store.pragma(connection, "data_version") == version:  # it came before the commit
+                    store.write_columns(connection, before)
+                raise
+
+    def _rehearse(self, rows: ReadPlan, scan: Scan) -> ImportResult:
+        """Count what a load would do. A waypoint of the first version is upgraded in a copy."""
+        folder, before = self.folder, []
+        if store.exists(folder):
+            with store.opened(folder, "ro") as connection:
+                before = store.read_columns(connection)
+                if store.is_old(connection):
+                    folder = Path(tempfile.mkdtemp(dir=self.context.scratch))
+                    connection.execute("VACUUM INTO ?", [str(folder / store.FILE)])
+                    store.prepare(folder)
+        return self._merge(rows, _widened(before, scan), folder)
+
+    def _merge(self, rows: ReadPlan, known: Sequence[StoredColumn], folder: Path) -> ImportResult:
+        upsert = replace(
+            self.load,
+            target=f"sqlite:///{folder / store.FILE}",
+            mode="upsert",
+            key=(),
+            updated_column="updated",
+            delete_when=quote(_DELETE) if self.load.delete_when else None,
+            only_changed=False,
+        )
+        records = self._records(rows.tables[0], known)
+        catalog = Catalog((records.stored,), left_out=rows.catalog.left_out)
+        delivery = TableSink(upsert, self.context).deliver(
+            ReadPlan(Read(source=rows.read.source), None, catalog, [records])
+        )
+        assert isinstance(delivery.result, ImportResult)
+        delivery.result.target = self.load.target
+        return delivery.result
+
+    def _records(self, plan: TablePlan, known: Sequence[StoredColumn]) -> TablePlan:
+        """Plan a record for each row. If the rows were ordered, the last of a key wins, as in any load."""
+        key, is_ordered = _key_columns(self.load, plan.stored), bool(plan.selection.order_by)
+        stored = {column.name for column in plan.stored.columns if _is_stored(column)}
+        places = {each.column.name: place for place, each in enumerate(known) if each.column.name in stored}
+        if self.load.delete_when:
+            plan = plan.then(Pin(values={_DELETE: f"CAST(({self.load.delete_when}\n) AS BOOLEAN)"}))
+        node = NumberNode(plan.node, INDEX) if is_ordered else plan.node
+        columns = [Column("key", TEXT), Column("content", pa.binary())]
+        columns += [c for c in node.schema.columns if c.hidden and c.name in (_DELETE, INDEX, FILE, LINE)]
+        table = Table(store.RECORDS, tuple(columns), primary_key=Key(("key",)))
+        records = MapNode(node, table, partial(_as_records, table, key, places))
+        return TablePlan.over(records, self.context, ScanSpec(order_by=quote(INDEX) if is_ordered else None))
+
+    def _changed(self, plan: TablePlan, scan: Scan) -> TablePlan:
+        """The rows whose changes no finished job has passed on."""
+        key = _key_columns(self.load, plan.stored)
+        changed = spool(replace(scan, parts=[_UndeliveredPart(scan, key, self.folder)]), self.context)
+        self._passed_on = changed, key
+        node = MaterializedNode(changed, Coverage.incomplete("it has only the rows that changed"))
+        return TablePlan.over(node, self.context, replace(plan.selection, where=None))
+
+
+@contextmanager
+def holding_waypoints(sinks: Sequence[Sink]) -> Iterator[None]:
+    """Lock the waypoints that a job loads from its start to its end, so that jobs which share one take turns."""
+    own = [sink for sink in sinks if isinstance(sink, WaypointSink) and not sink.context.runtime.dry_run]
+    timeouts = {sink.folder.resolve(): sink.load.timeout for sink in own}
+    with ExitStack() as locks:
+        for folder, timeout in sorted(timeouts.items()):  # in one order, so that no two jobs deadlock
+            locks.callback(_locked(folder, BUSY_SECONDS if timeout is None else timeout).release)
+        yield
+        for sink in own:
+            sink.mark_delivered()
+
+
+def _locked(folder: Path, patience: float) -> FileLock:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock, began = FileLock(folder / "waypoint.lock", thread_local=False), time.monotonic()
+    while not patience or time.monotonic() - began < patience:
+        with suppress(Timeout):
+            lock.acquire(timeout=0.1)
+            return lock
+        progress.advance(0)
+    raise HaulageError(f"another job has held the waypoint {folder} for {patience:g} s; see --timeout")
+
+
+def _key_columns(load: Load, table: Table) -> list[str]:
+    if load.key:
+        names = [name for names in load.key for name in split_list(names)]
+        return [plain_column(name, table.names) or table.column(unquote(name)).name for name in names]
+    if table.primary_key:
+        return list(table.primary_key.columns)
+    if KEY in table.names:
+        return [KEY]
+    raise UsageError(f"a waypoint needs --key, since {table.label} has no primary key")
+
+
+def _keys(batch: pa.RecordBatch, key: Sequence[str]) -> pa.Array:
+    keys = key_text([batch.column(name) for name in key])
+    if (place := first_true(keys.is_null())) is not None:
+        row = batch.slice(place, 1)
+        origin = ", line ".join(str(row[name][0]) for name in (FILE, LINE) if name in row.schema.names)
+        raise DataError(
+            f"{origin or 'a row'} has no value in the waypoint's key ({', '.join(key)}); "
+            "leave such rows out with --where or a filter"
+        )
+    return keys
+
+
+def _is_stored(column: Column) -> bool:
+    return not column.name.startswith(TEMPORARY) if column.pinned and column.hidden else not column.hidden
+
+
+def _as_records(
+    table: Table, key: Sequence[str], places: Mapping[str, int], batch: pa.RecordBatch
+) -> pa.RecordBatch:
+    return with_arrays(batch, table, {"key": _keys(batch, key), "content": packed(batch, places)})
+
+
+def _widened(before: Sequence[StoredColumn], scan: Scan) -> list[StoredColumn]:
+    """The waypoint's columns, with types that hold these rows too."""
+    known = {each.column.name: each for each in before}
+    given = [
+        Column(c.name, c.type, form=c.form, hidden=c.hidden, pinned=c.hidden)
+        for c in scan.table.columns
+        if _is_stored(c)
+    ]
+    unseen = [column for column in given if known.get(column.name) != StoredColumn(column, True)]
+    empty = {column.name for column in unseen}
+    batches = scan.batches()
+    while empty and (batch := next(batches, None)) is not None:
+        empty = {name for name in empty if batch.column(name).null_count == len(batch)}
+    for column in unseen:
+        old = known.get(column.name)
+        if column.name in empty:
+            known.setdefault(column.name, StoredColumn(column, False))
+        elif not old or not old.has_values:
+            known[column.name] = StoredColumn(column, True)
+        elif old.column.hidden != column.hidden:
+            raise DataError(f"{column.name!r} would be both a column and metadata in the waypoint; rename it")
+        else:
+            kind = common_type([old.column.type, column.type]) or TEXT
+            form = column.form if column.form == old.column.form else "native"
+            known[column.name] = StoredColumn(replace(column, type=kind, form=form), True)
+    return list(known.values())
+
+
+@dataclass(frozen=True)
+class _UndeliveredPart:
+    scan: Scan
+    key: Sequence[str]
+    folder: Path
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with store.opened(self.folder, "ro") as connection:
+            for batch in self.scan.batches():
+                progress.advance(0)
+                if places := store.undelivered(connection, _keys(batch, self.key)):
+                    yield batch.take(index_array(np.array(places)))
