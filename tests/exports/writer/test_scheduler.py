@@ -4,6 +4,7 @@ import json
 import sqlite3
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -159,3 +160,18 @@ def test_no_shape_leaves_spilled_rows_behind(tmp_path, shapes, monkeypatch, layo
     shapes.force("split")
     assert haulage.export(tmp_path / "in.sqlite", tmp_path / "out", workers=1, **layout).rows == COUNT
     assert left == []
+
+
+@pytest.mark.parametrize("order_by", [None, "id"])
+@pytest.mark.parametrize(
+    ("sheet_by", "sheets"), [("doc.n + doc.m", ["19", "120"]), ("greatest(doc.n, doc.m)", ["10", "100"])]
+)
+def test_json_paths_mean_the_same_in_a_small_table_as_in_a_shuffled_one(
+    pg, tmp_path, order_by, sheet_by, sheets
+):
+    pg.run(
+        """CREATE TABLE t (id int, doc jsonb);
+        INSERT INTO t VALUES (1, '{"n": 9, "m": 10}'), (2, '{"n": 100, "m": 20}')"""
+    )
+    haulage.export(pg.url, tmp_path / "out.xlsx", sheet_by=sheet_by, order_by=order_by)
+    assert openpyxl.load_workbook(tmp_path / "out.xlsx").sheetnames == sheets

@@ -189,7 +189,8 @@ def write_tables(
         written[place] = write.plan.consume(attempt, write.extra_expressions, scan, after)
 
     for place, write in enumerate(writes):
-        scan = None if write._needs_shuffle else write.plan.try_scan(write.extra_expressions)
+        # Only `consume` adds the types of JSON paths that the writer's own expressions need.
+        scan = None if write._needs_shuffle or write.extra_expressions else write.plan.try_scan()
         if scan and can_bundle(job := write._whole_job(write._writer(store, journal, scan), scan), context):
             small[place] = job
             small_rows += scan.rows or 0
