@@ -12,7 +12,7 @@ from haulage.exports.file_sink import FileSink, placements
 from haulage.exports.manifest import Manifest, TableEntry
 from haulage.exports.publish import export_folder
 from haulage.exports.publish.base import ExportPublication
-from haulage.exports.publish.trial import Trial
+from haulage.exports.publish.dry_run import DryRunPublication
 from haulage.exports.result import ExportResult
 from haulage.exports.sidecars import write_sidecars
 from haulage.exports.unused_options import unused_read_options
@@ -42,7 +42,9 @@ class ExportSink(FileSink):
         writes = self.checked_writes(rows, has_manifest=True)
         _require_restorable(each.format(each.plan.table(each.extra_expressions)) for each in writes)
         dest = open_store(write.dest, write.dest_credentials)
-        place = nullcontext(Trial(dest, context)) if context.runtime.dry_run else export_folder(dest)
+        place = (
+            nullcontext(DryRunPublication(dest, context)) if context.runtime.dry_run else export_folder(dest)
+        )
         with place as publication:
             earlier = publication.earlier
             if earlier and not write.overwrite:

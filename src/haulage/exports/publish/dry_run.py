@@ -13,7 +13,7 @@ from haulage.exports.writer.journal import Journal
 from haulage.storage import Store, sha256_of
 
 
-class Trial(ExportPublication):
+class DryRunPublication(ExportPublication):
     """An `ExportPublication` that publishes nothing."""
 
     def __init__(self, dest: Store, context: Context) -> None:
