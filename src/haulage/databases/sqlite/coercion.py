@@ -13,7 +13,7 @@ from haulage.arrow.parse import parse_each
 from haulage.arrow.text import to_text
 from haulage.databases import coercion as rules
 from haulage.databases.coercion import ColumnCoercion, Rule
-from haulage.databases.sqlite.comparisons import affinity as affinity
+from haulage.databases.sqlite.comparisons import affinity
 from haulage.databases.sqlite.values import EXACT_DIGITS, declared_type, moment_text
 from haulage.schema import JSON, TEXT, Column, type_name
 

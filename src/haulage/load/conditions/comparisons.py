@@ -46,10 +46,8 @@ class ComparedColumn:
     def __init__(self, source: Column, dialect: str, held: Column, target: Target, is_new: bool) -> None:
         """`is_new`: the table is Haulage's own design, so its values are spelled in Haulage's way."""
         self.source, self.dialect, self.held, self.target, self.is_new = source, dialect, held, target, is_new
-        self.in_source, self.in_target = (
-            dialect_of(dialect).comparisons,
-            dialect_of(target.dialect).comparisons,
-        )
+        self.in_source = dialect_of(dialect).comparisons
+        self.in_target = dialect_of(target.dialect).comparisons
         self.name = target.sql.quote(held.name)
         self.guards: list[Guard] = []
 
@@ -90,8 +88,8 @@ class ComparedColumn:
         self.guards.append(Guard(f"({self.name} IS NULL OR {sql})", f"{fault} in {self.held.name}"))
 
     def _constant(self, text: str, column: Column, given: pa.DataType = TEXT) -> str:
-        slot = self.target.types.coercion(column, Column("", given), False)
-        return self.target.values.constant(convert_one(text, slot, column.name), slot.column)
+        coercion = self.target.types.coercion(column, Column("", given), False)
+        return self.target.values.constant(convert_one(text, coercion, column.name), coercion.column)
 
     # Numbers
 

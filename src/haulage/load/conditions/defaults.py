@@ -30,8 +30,8 @@ def portable_default(sql: str, dialect: str, column: Column, target: Target) -> 
     if getattr(column.type, "tz", None) and not re.search(r":\d\d(\.\d+)? ?(Z|[+-][\d:]+)$", text):
         text += "Z" if ":" in text else " 00:00Z"  # every source is read in UTC
     try:
-        slot = target.types.coercion(column, Column("", TEXT), False)
-        return target.values.constant(convert_one(text, slot, column.name), slot.column)
+        coercion = target.types.coercion(column, Column("", TEXT), False)
+        return target.values.constant(convert_one(text, coercion, column.name), coercion.column)
     except DataError:
         return None
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from haulage.databases.sqlite import coercion
+from haulage.databases.sqlite.comparisons import affinity
 from haulage.databases.sqlite.dialect import DIALECT
 from haulage.databases.sqlite.target.session import REPR, SqliteSession
 from haulage.databases.target import DdlBuilder, Session, StatementBuilder, ValueSql
@@ -52,9 +53,7 @@ class SqliteValues(ValueSql):
         return str(self.session.connection.execute("SELECT quote(?)", [stored]).fetchone()[0])
 
     def comparable(self, column: Column, sql: str) -> list[str]:
-        is_typeless = (
-            coercion.affinity(column.source_type) == "none"
-        )  # where 1 and 1.0, or 0.0 and -0.0, differ
+        is_typeless = affinity(column.source_type) == "none"  # where 1 and 1.0, or 0.0 and -0.0, differ
         kind = f"CASE WHEN {sql} = 0 THEN {REPR}({sql}) ELSE typeof({sql}) END"
         return [f"{sql} COLLATE BINARY", *([kind] if is_typeless else [])]
 
