@@ -220,7 +220,7 @@ class Catalog:
 
     def table(self, label: str) -> Table:
         by_label = {table.label: table for table in self.tables}
-        return by_label[match_table(label, by_label)]
+        return by_label[match_name(label, by_label, "table")]
 
 
 def table_label(namespace: str | None, name: str) -> str:
@@ -237,17 +237,6 @@ def match_name(name: str, known: Iterable[str], kind: str, place: str = "") -> s
     if len(alike) != 1:
         raise UnknownName.of(kind, name, known, place)
     return alike[0]
-
-
-def match_table(name: str, labels: Iterable[str]) -> str:
-    """The label that a user means: the default schema may be spelled out, and quotes may be left off."""
-    labels = list(labels)
-    if name in labels:
-        return name
-    bare = name.replace('"', "")
-    spellings = {bare, *(bare.removeprefix(default) for default in ("public.", "main.", "dbo."))}
-    alike = [label for label in labels if label.replace('"', "") in spellings]
-    return alike[0] if len(alike) == 1 else match_name(name, labels, "table")
 
 
 def type_spec(arrow_type: pa.DataType) -> Any:

@@ -13,7 +13,8 @@ from haulage.errors import HaulageError
 from haulage.job.file_input import FileInput
 from haulage.job.options import options_of
 from haulage.job.read import Read
-from haulage.schema import Catalog, Column, LeftOut, Table, match_table
+from haulage.schema import Catalog, Column, LeftOut, Table
+from haulage.sql.names import match_table
 
 T = TypeVar("T")
 BATCH_BYTES = 2 << 20  # about how much a batch should hold, unless one row is larger

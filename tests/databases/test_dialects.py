@@ -20,6 +20,7 @@ from haulage.plan.pushdown import pushed_down
 from haulage.schema import TEXT, Column, Table
 from haulage.sql import Expr
 from haulage.sql.clock import volatile
+from haulage.sql.names import match_table
 from haulage.sql.syntax import OWN_DIALECT, syntax_of
 
 PACKAGE = Path(haulage.__file__).parent
@@ -138,3 +139,8 @@ def test_a_function_is_harmless_only_in_a_database_that_lists_it():
     assert objection("pg_catalog.to_tsvector(name)", "postgres", "expression") is None
     assert objection("to_tsvector(name)", "mysql", "expression").startswith("calls to_tsvector")
     assert objection("pg_catalog.abs(id)", "mysql", "expression").startswith("calls abs")
+
+
+@pytest.mark.parametrize("name", ["public.orders", "dbo.orders", '"main".orders'])
+def test_any_databases_default_schema_may_be_spelled_out(name):
+    assert match_table(name, ["orders", "sales.orders"]) == "orders"

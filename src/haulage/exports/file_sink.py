@@ -18,9 +18,9 @@ from haulage.exports.writer.table import TableWrite, WrittenTable, write_tables
 from haulage.job.write import Layout, Write
 from haulage.plan.table_plan import TablePlan
 from haulage.results import some
-from haulage.schema import match_table
 from haulage.selection import ReadPlan
 from haulage.sink import Placement, Sink, is_one_file
+from haulage.sql.names import match_table
 from haulage.storage import Store
 
 

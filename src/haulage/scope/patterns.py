@@ -12,9 +12,10 @@ import pyarrow as pa
 from haulage.arrow.text import to_text
 from haulage.databases.dialect import dialect_of
 from haulage.errors import HaulageError, UsageError
-from haulage.schema import JSON, Column, match_table
+from haulage.schema import JSON, Column
 from haulage.scope.row_queries import RowQueries, require_listable
 from haulage.source import Scan
+from haulage.sql.names import match_table
 
 _PATTERN = re.compile(r"([^{}]*?)(?:\{([^{}]+)\.([^{}.]+)\}([^{}]*?))?(\*?)", re.DOTALL)
 

@@ -8,7 +8,7 @@ from haulage.job.read import Read
 from haulage.job.scope import Rule
 from haulage.plan.cut import Cut
 from haulage.results import some
-from haulage.schema import LeftOut, Table, match_table
+from haulage.schema import LeftOut, Table
 from haulage.scope.implied import add_implied_links, lookalikes
 from haulage.scope.ownership import Ownership
 from haulage.scope.parents import ParentClosure
@@ -19,6 +19,7 @@ from haulage.scope.trimming import without_private_indexes
 from haulage.source import table_named
 from haulage.sql import Expr
 from haulage.sql.conditions import ALWAYS, NEVER, any_of, each_of, enclosed
+from haulage.sql.names import match_table
 from haulage.sql.references import mentioned
 
 

@@ -18,9 +18,9 @@ from haulage.plan.paths import parents_used
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.privacy.exclusions import resolve_exclusions
 from haulage.privacy.withheld import Withheld
-from haulage.schema import Catalog, LeftOut, Table, match_table
+from haulage.schema import Catalog, LeftOut, Table
 from haulage.source import EXCLUDED, NOT_NAMED, Source, ability_of, choose, table_named
-from haulage.sql.names import quote
+from haulage.sql.names import match_table, quote
 
 if TYPE_CHECKING:
     from haulage.scope.patterns import TextSet

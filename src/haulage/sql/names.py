@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from haulage.errors import UsageError
-from haulage.sql.syntax import OWN_DIALECT, syntax_of
+from haulage.schema import match_name
+from haulage.sql.syntax import OWN_DIALECT, database_syntaxes, syntax_of
 from haulage.sql.tokens import tokenize
 
 
@@ -54,6 +55,20 @@ def split_label(label: str) -> tuple[str | None, str]:
     if len(parts) == 2:
         return parts[0], parts[1]
     return None, parts[0] if len(parts) == 1 else label
+
+
+def match_table(name: str, labels: Iterable[str]) -> str:
+    """Find the label that a user means: a default schema may be spelled out, and quotes may be left off."""
+    labels = list(labels)
+    if name in labels:
+        return name
+    bare = name.replace('"', "")
+    schema, dot, rest = bare.partition(".")
+    spellings = {bare}
+    if dot and any(schema == syntax.default_schema for syntax in database_syntaxes()):
+        spellings.add(rest)
+    alike = [label for label in labels if label.replace('"', "") in spellings]
+    return alike[0] if len(alike) == 1 else match_name(name, labels, "table")
 
 
 def plain_column(expression: str, names: Iterable[str]) -> str | None:

@@ -96,6 +96,7 @@ class Syntax(NamedTuple):
 
     name: str  # as `Table.dialect` and manifests have it
     parser: str | None = None  # sqlglot's name for it. With none, its SQL is never parsed
+    default_schema: str | None = None  # the schema of a table whose label has none
     normalized_json_types: tuple[str, ...] = ()  # those that keep a JSON value, and not its very text
     tokens: TokenRules = TokenRules()
     grammar: Grammar = Grammar()

@@ -22,7 +22,7 @@ KeyLiterals = tuple[str, ...]  # a key's value, as one SQL literal for each colu
 class Dialect:
     """One database's SQL. The methods write standard SQL, and the groups of rules default to the safe answers."""
 
-    default_schema: str | None = None  # spelled out in a table's name. None if it has no schemas
+    has_schemas = False  # if so, a table's name always spells out its schema
     comparisons = Comparisons()
     definitions = DefinitionRules()
     times = TimeRules()
@@ -32,6 +32,7 @@ class Dialect:
 
     def __init__(self, syntax: Syntax) -> None:
         self.syntax, self.name = syntax, syntax.name
+        self.default_schema = syntax.default_schema if self.has_schemas else None
 
     # Names and values
 

@@ -76,7 +76,7 @@ class SqlServerTimes(TimeRules):
 class SqlServerDialect(Dialect):
     """Writes SQL Server's SQL."""
 
-    default_schema = "dbo"
+    has_schemas = True
     comparisons = SqlServerComparisons()
     conditions = SqlServerConditions()
     definitions = SqlServerDefinitions()

@@ -23,6 +23,7 @@ _HARMLESS = words("""
 SYNTAX = Syntax(
     "tsql",
     parser="tsql",
+    default_schema="dbo",
     tokens=TokenRules(
         string=rf"[nN]?{STRING}",
         quoted=rf"{DOUBLE_QUOTED}|\[(?:[^\]]|\]\])*+\]",

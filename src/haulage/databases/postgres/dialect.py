@@ -97,7 +97,7 @@ class PostgresJson(JsonSql):
 class PostgresDialect(Dialect):
     """Writes PostgreSQL's SQL."""
 
-    default_schema = "public"
+    has_schemas = True
     comparisons = PostgresComparisons()
     conditions = PostgresConditions()
     definitions = PostgresDefinitions()

@@ -22,6 +22,7 @@ _HARMLESS = words("""
 SYNTAX = Syntax(
     "postgres",
     parser="postgres",
+    default_schema="public",
     normalized_json_types=("jsonb",),
     grammar=Grammar(
         keyword_arguments={"extract": 0, "normalize": 1},

@@ -18,6 +18,7 @@ from haulage.sql.syntax import (
 SYNTAX = Syntax(
     "sqlite",
     parser="sqlite",
+    default_schema="main",
     tokens=TokenRules(
         string=rf"[xX]?{STRING}",
         quoted=rf"{DOUBLE_QUOTED}|{BACKTICKED}|\[[^\]]*\]",

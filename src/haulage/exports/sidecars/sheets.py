@@ -8,8 +8,8 @@ from haulage.job.write import Layout
 from haulage.plan.table_plan import TablePlan
 from haulage.privacy.lineage import not_shown
 from haulage.privacy.withheld import Withheld
-from haulage.schema import match_table
 from haulage.selection import ReadPlan
+from haulage.sql.names import match_table
 from haulage.sql.references import mentioned
 
 _FORMATS = {"csv": "csv-excel", "xlsx": "xlsx"}
