@@ -10,7 +10,7 @@ from typing import Any
 Node = dict[str, Any]  # as json_serialize_sql gives it
 
 
-class Parser:
+class DuckdbParser:
     """Turns SQL into trees and back, on one DuckDB connection."""
 
     def __init__(self, connection: Any) -> None:

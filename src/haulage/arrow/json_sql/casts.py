@@ -1,7 +1,7 @@
 """Casts JSON so that each string in it is cast as text is. DuckDB is stricter: it refuses "01067" as a number."""
 
 from haulage.arrow.json_sql.uses import CAST_BY_KIND
-from haulage.sql.duckdb_tree import Node, Parser, cast_type
+from haulage.sql.duckdb_tree import DuckdbParser, Node, cast_type
 
 
 def needs_own_cast(kind: Node) -> bool:
@@ -12,7 +12,7 @@ def needs_own_cast(kind: Node) -> bool:
     return name in CAST_BY_KIND
 
 
-def cast_json(parser: Parser, cast: Node, json: Node) -> Node:
+def cast_json(parser: DuckdbParser, cast: Node, json: Node) -> Node:
     """`cast`, which may be a TRY_CAST, applied to a JSON value or its text."""
     sql, kind, name = parser.expression, cast["type_expr"], cast_type(cast)
     json = sql("CAST(a AS JSON)", a=json)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from haulage.arrow.json_sql.kinds import Kinds
 from haulage.arrow.json_sql.scopes import NameScope, TypedNode
 from haulage.arrow.json_sql.uses import SORT_KEYS, Use
-from haulage.sql.duckdb_tree import Node, Parser, constant
+from haulage.sql.duckdb_tree import DuckdbParser, Node, constant
 
 OPERATORS = {
     "COMPARE_EQUAL": "=",
@@ -37,7 +37,7 @@ Operand = TypedNode | Node
 class Forms:
     """Builds the SQL nodes that give a JSON value the form that its use needs."""
 
-    def __init__(self, parser: Parser, scope: NameScope) -> None:
+    def __init__(self, parser: DuckdbParser, scope: NameScope) -> None:
         self._sql, self._scope = parser.expression, scope
 
     def used(self, operand: Operand, use: Use) -> Node:

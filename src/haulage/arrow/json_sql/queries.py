@@ -19,7 +19,7 @@ from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, arrow_
 from haulage.arrow.json_sql.uses import Signatures, Use
 from haulage.errors import UsageError
 from haulage.sql import Expr
-from haulage.sql.duckdb_tree import Node, Parser, constant, map_expressions
+from haulage.sql.duckdb_tree import DuckdbParser, Node, constant, map_expressions
 
 _BATCH_ROWS = 8192
 _TOO_DEEP = "this SQL is nested too deeply for its paths into JSON to be read; split it into steps"
@@ -31,7 +31,7 @@ class JsonPaths:
     def __init__(self, connection: Any) -> None:
         self.functions = Functions(connection)
         self._connection = connection
-        self._parser, self._signatures = Parser(connection), Signatures(connection)
+        self._parser, self._signatures = DuckdbParser(connection), Signatures(connection)
 
     def in_query(self, sql: str) -> str:
         """Rewrites a query over the connection's tables.

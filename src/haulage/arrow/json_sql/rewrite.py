@@ -15,8 +15,8 @@ from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, TypeOu
 from haulage.arrow.json_sql.uses import PASS_ON, Signatures, Use, use_in_cast
 from haulage.arrow.json_tokens import from_texts
 from haulage.sql.duckdb_tree import (
+    DuckdbParser,
     Node,
-    Parser,
     arguments,
     cast_type,
     constant,
@@ -34,7 +34,7 @@ class Rewriter:
 
     def __init__(
         self,
-        parser: Parser,
+        parser: DuckdbParser,
         signatures: Signatures,
         scope: NameScope,
         subquery: Callable[[Node, NameScope, Use], Node],

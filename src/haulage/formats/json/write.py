@@ -11,6 +11,7 @@ from haulage.arrow.masks import as_mask, only
 from haulage.arrow.text import json_objects, one_line, to_json
 from haulage.formats.writing.text import VALUES, TextFormat
 from haulage.schema import JSON
+from haulage.sql.syntax import OWN_DIALECT, syntax_of
 
 _VALUES = (
     "NaN and the infinities are strings. In a column of type json, an absent key is NULL and `null` is JSON's "
@@ -36,9 +37,11 @@ class JsonLinesWriter(TextFormat):
 
     def _verbatim(self) -> list[str]:
         """The JSON columns whose very text must restore. A file's layout is no part of its values."""
-        if not self.is_in_export or self.table.dialect == "duckdb":
+        if not self.is_in_export or self.table.dialect == OWN_DIALECT:
             return []
-        return [c.name for c in self.table.visible().columns if c.type == JSON and c.source_type != "jsonb"]
+        normalized = syntax_of(self.table.dialect).normalized_json_types
+        columns = self.table.visible().columns
+        return [c.name for c in columns if c.type == JSON and c.source_type not in normalized]
 
 
 class JsonArrayWriter(JsonLinesWriter):
