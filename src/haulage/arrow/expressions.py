@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from haulage.arrow.arrays import combine_chunks, empty_table
-from haulage.arrow.json_sql.kinds import Address, Kinds, PathKinds, is_kinds_column, kinds_in
+from haulage.arrow.json_sql.kinds import Kinds, PathAddress, PathKinds, is_kinds_column, kinds_in
 from haulage.arrow.json_sql.uses import Use
 from haulage.arrow.normal import normal_array, normal_type
 from haulage.arrow.parse import parse
@@ -114,9 +114,9 @@ def select(
     return result.rename_columns([n.replace(_TWIN, "") for n in result.schema.names]) if twins else result
 
 
-def paths_needing_types(schema: pa.Schema, expressions: Sequence[str], use: Use) -> list[Address]:
+def paths_needing_types(schema: pa.Schema, expressions: Sequence[str], use: Use) -> list[PathAddress]:
     """Returns the JSON paths that the expressions compute with, and whose types the schema does not carry."""
-    found: list[Address] = []
+    found: list[PathAddress] = []
     for sql in expressions:
         if not plain_column(sql, schema.names):
             used = pa.schema(map(schema.field, mentioned(sql, schema.names)))
@@ -134,8 +134,8 @@ class _Evaluator:
         self._paths: JsonPaths | None = None
 
     def _rewritten(
-        self, sql: str, schema: pa.Schema, kinds: frozenset[tuple[Address, Kinds]], use: Use
-    ) -> tuple[str, list[Address]]:
+        self, sql: str, schema: pa.Schema, kinds: frozenset[tuple[PathAddress, Kinds]], use: Use
+    ) -> tuple[str, list[PathAddress]]:
         """The SQL with its paths into JSON replaced, and those of them that needed a type."""
         if not may_use_json(sql, schema):
             return sql, []
@@ -144,7 +144,7 @@ class _Evaluator:
         self._paths = self._paths or JsonPaths(self.connection)
         asked = []
 
-        def read_kinds(address: Address) -> Kinds | None:
+        def read_kinds(address: PathAddress) -> Kinds | None:
             asked.append(address)
             return dict(kinds).get(address)
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from haulage.arrow import json_paths
 from haulage.arrow.arrays import combine_chunks, empty_table
 from haulage.arrow.expressions import paths_needing_types, select
-from haulage.arrow.json_sql.kinds import Address, kinds_at, kinds_column, kinds_in, narrowest_type
+from haulage.arrow.json_sql.kinds import PathAddress, kinds_at, kinds_column, kinds_in, narrowest_type
 from haulage.arrow.text import to_json
 from haulage.errors import HaulageError, UnknownName
 from haulage.plan.columns import narrowed
@@ -47,8 +47,8 @@ class Projection:
         """
         self._stored = table
         self._path_kinds = kinds_in(path_types.values() if path_types else ())
-        self._typed: list[Address] = []  # the paths into JSON that `computed` need the types of
-        self._outputs: list[tuple[Column, Address | None]] = []  # None: the next result of `computed`
+        self._typed: list[PathAddress] = []  # the paths into JSON that `computed` need the types of
+        self._outputs: list[tuple[Column, PathAddress | None]] = []  # None: the next result of `computed`
         self.computed: list[str] = []
         self._seen: list[list[str]] = []  # the columns that each of `computed` may use
         for item in split_list(sql) if sql else ["*"]:
@@ -56,12 +56,14 @@ class Projection:
         names = [column.name for column, _ in self._outputs]
         if repeated := [name for name, times in Counter(names).items() if times > 1]:
             raise HaulageError(f"--columns has {repeated[0]!r} twice; give each its own name with AS")
-        lost = set(table.visible().names) - {c.name for c, path in self._outputs if path == Address(c.name)}
+        lost = set(table.visible().names) - {
+            c.name for c, path in self._outputs if path == PathAddress(c.name)
+        }
         for name in dict.fromkeys(
             name for expression in carried for name in mentioned(expression, table.names)
         ):
             if name not in names:
-                self._outputs.append((replace(table.column(name), hidden=True), Address(name)))
+                self._outputs.append((replace(table.column(name), hidden=True), PathAddress(name)))
         self._outputs = [
             (replace(path_types[column.name], hidden=column.hidden), path)
             if path_types and column.name in path_types and path and path.keys
@@ -75,7 +77,7 @@ class Projection:
             table, columns=tuple(c for c in table.columns if c.name in used) or table.columns[:1]
         )
         self.output = narrowed(replace(table, columns=tuple(column for column, _ in self._outputs)), lost)
-        only_copies = [path for _, path in self._outputs] == [Address(name) for name in self.input.names]
+        only_copies = [path for _, path in self._outputs] == [PathAddress(name) for name in self.input.names]
         self.changes_nothing = only_copies and self.output.names == self.input.names
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -110,10 +112,10 @@ class Projection:
         table = self._stored
         expression, alias = (item, None) if item in table.names else split_alias(item)
         if without_comments(expression) == "*":
-            self._outputs += [(column, Address(column.name)) for column in table.visible().columns]
+            self._outputs += [(column, PathAddress(column.name)) for column in table.visible().columns]
         elif name := plain_column(expression, table.names):
             column = replace(table.column(name), hidden=False)
-            self._outputs.append((replace(column, name=alias or name), Address(name)))
+            self._outputs.append((replace(column, name=alias or name), PathAddress(name)))
         elif names := _steps(expression, table):
             if plain_column(quote(names[0]), table.names):
                 self._add_path(alias or ".".join(names), table.column(names[0]), names[1:])
@@ -152,7 +154,7 @@ class Projection:
             raise HaulageError(f"cannot follow {name}: {root.name!r} is neither nested nor JSON")
         is_partial = root.partial and pa.types.is_struct(kind)
         column = Column(name, TEXT, UNSEEN) if steps else Column(name, kind, partial=is_partial)
-        self._outputs.append((column, Address(root.name, tuple(fields), tuple(steps))))
+        self._outputs.append((column, PathAddress(root.name, tuple(fields), tuple(steps))))
 
 
 def _steps(expression: str, table: Table) -> list[str] | None:
@@ -183,7 +185,7 @@ def holds_part(column: Column, sql: str, table: Table) -> bool:
     return True
 
 
-def _follow(batch: pa.RecordBatch, path: Address, column: Column) -> pa.Array:
+def _follow(batch: pa.RecordBatch, path: PathAddress, column: Column) -> pa.Array:
     array = batch.column(path.column)
     for field in path.fields:
         array = pc.struct_field(array, [array.type.get_field_index(field)])

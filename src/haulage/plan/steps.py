@@ -10,7 +10,7 @@ import pyarrow as pa
 from haulage.arrow.arrays import empty_table
 from haulage.arrow.column_rules import names_by_rule
 from haulage.arrow.expressions import evaluate, select
-from haulage.arrow.json_sql.kinds import Address, Kinds, PathKinds
+from haulage.arrow.json_sql.kinds import Kinds, PathAddress, PathKinds
 from haulage.errors import UsageError
 from haulage.execution.sorting.ordering import Ordering
 from haulage.job.options import to_plain
@@ -193,7 +193,7 @@ def _derived(node: PlanNode, values: Mapping[str, str], executor: Executor, hidd
     """Compute columns. Each expression sees those before it; those that use none of them share one query."""
     table = node.schema
     together: dict[str, str] = {}
-    kinds: dict[Address, Kinds] = {}
+    kinds: dict[PathAddress, Kinds] = {}
     for name, sql in values.items():
         if mentioned(sql, together) or mentioned(quote(name), together):
             node, together, kinds = _computing(node, table, together, kinds), {}, {}

@@ -18,6 +18,7 @@ from haulage.exports.manifest import Manifest, TableEntry, recorded
 from haulage.exports.reading.source import stored_scan
 from haulage.exports.reading.trust import require_harmless
 from haulage.file_source import UnusedOptions
+from haulage.formats.registry import spec_of
 from haulage.job import Read
 from haulage.job.file_input import FileInput
 from haulage.job.scope import instant
@@ -185,7 +186,7 @@ def _forms(entry: TableEntry, plan: TablePlan, ours: Column, theirs: Column) -> 
         table = plan.catalog.table(plan.stored.label)
         same_dialect = entry.definition.dialect == table.dialect
         storage = partial(source.storage, table.column(name), theirs, ours, same_dialect)
-    return as_exported(ours, theirs, storage, is_verbatim=entry.file_output.format == "parquet")
+    return as_exported(ours, theirs, storage, is_verbatim=spec_of(entry.file_output.format).stores_types)
 
 
 def _recorded_read(manifest: Manifest, request: Verify) -> Read:

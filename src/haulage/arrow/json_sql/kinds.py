@@ -25,7 +25,7 @@ _COLUMN_PREFIX = "#kinds "
 
 
 @dataclass(frozen=True)
-class Address:
+class PathAddress:
     """Locates a JSON path by a column, then fields of its structs, then keys or indexes in its JSON."""
 
     column: str
@@ -105,7 +105,7 @@ class Kinds:
         return msgspec.json.decode(text, type=cls)
 
 
-PathKinds = Mapping[Address, Kinds]
+PathKinds = Mapping[PathAddress, Kinds]
 
 
 def kinds_of(values: Scalars) -> Kinds:
@@ -167,7 +167,7 @@ def narrowest_type(json: pa.Array, so_far: pa.DataType | None) -> pa.DataType | 
     return pa.float64() if {kind, so_far} == {pa.int64(), pa.float64()} and kinds.fits_double else JSON
 
 
-def kinds_at(rows: pa.RecordBatch, address: Address) -> Kinds:
+def kinds_at(rows: pa.RecordBatch, address: PathAddress) -> Kinds:
     """Summarizes the rows' values at a path."""
     array = rows.column(address.column)
     for name in address.fields:
@@ -177,7 +177,7 @@ def kinds_at(rows: pa.RecordBatch, address: Address) -> Kinds:
     return kinds_of(Scalars(follow(array, address.keys, address.label)))
 
 
-def kinds_column(address: Address, kinds: Kinds) -> Column:
+def kinds_column(address: PathAddress, kinds: Kinds) -> Column:
     """Builds a hidden column of NULLs, whose name and type take a path's kinds to wherever the rows go."""
     name = _COLUMN_PREFIX + msgspec.json.encode(address).decode()
     return Column(name, pa.struct({kinds.encoded(): pa.bool_()}), hidden=True)
@@ -193,6 +193,6 @@ def kinds_in(columns: Iterable[Column | pa.Field]) -> PathKinds:
     found = {}
     for column in columns:
         if is_kinds_column(column.name):
-            address = msgspec.json.decode(column.name.removeprefix(_COLUMN_PREFIX), type=Address)
+            address = msgspec.json.decode(column.name.removeprefix(_COLUMN_PREFIX), type=PathAddress)
             found[address] = Kinds.decoded(column.type.field(0).name)
     return found

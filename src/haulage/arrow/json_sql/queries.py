@@ -12,7 +12,7 @@ import pyarrow as pa
 from haulage.arrow.arrays import combine_chunks
 from haulage.arrow.json_sql.forms import Forms, Operand
 from haulage.arrow.json_sql.functions import Functions
-from haulage.arrow.json_sql.kinds import Address, Kinds, kinds_of
+from haulage.arrow.json_sql.kinds import Kinds, PathAddress, kinds_of
 from haulage.arrow.json_sql.rewrite import Rewriter
 from haulage.arrow.json_sql.scalars import Scalars
 from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, arrow_outline, duckdb_outline
@@ -46,7 +46,7 @@ class JsonPaths:
             raise UsageError(_TOO_DEEP) from None
 
     def in_item(
-        self, sql: str, schema: pa.Schema, read_kinds: Callable[[Address], Kinds | None], use: Use
+        self, sql: str, schema: pa.Schema, read_kinds: Callable[[PathAddress], Kinds | None], use: Use
     ) -> str:
         """Rewrites a select item over rows of that schema.
 
@@ -198,7 +198,7 @@ class JsonPaths:
         )
 
         @cache
-        def read_kinds(address: Address) -> Kinds | None:
+        def read_kinds(address: PathAddress) -> Kinds | None:
             root = self._parser.column(*filter(None, [name]), address.column, *address.fields)
             path = Forms(self._parser, NameScope()).json_text(
                 TypedNode(

@@ -9,7 +9,7 @@ from operator import or_
 from haulage.arrow.json_paths import SUBSCRIPT
 from haulage.arrow.json_sql.casts import cast_json, needs_own_cast
 from haulage.arrow.json_sql.forms import OPERATORS, Forms, Operand, constant_json, is_json
-from haulage.arrow.json_sql.kinds import Address, Kinds, kinds_of
+from haulage.arrow.json_sql.kinds import Kinds, PathAddress, kinds_of
 from haulage.arrow.json_sql.scalars import Scalars
 from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, TypeOutline
 from haulage.arrow.json_sql.uses import PASS_ON, Signatures, Use, use_in_cast
@@ -120,7 +120,7 @@ class Rewriter:
         if found:
             source, column, count = found
             root = self._parser.column(*names[: count - 1], column)
-            value: TypedNode | None = TypedNode(root, source.columns[column], (), source, Address(column))
+            value: TypedNode | None = TypedNode(root, source.columns[column], (), source, PathAddress(column))
         else:
             value, count = self.scope.aliases.get(names[0].casefold()), 1
         for name in names[count:]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from haulage.arrow.json_sql.kinds import Address, Kinds
+from haulage.arrow.json_sql.kinds import Kinds, PathAddress
 from haulage.schema import JSON, TEXT
 from haulage.sql.duckdb_tree import Node
 from haulage.sql.names import plain_column, quote
@@ -21,7 +21,7 @@ class FromItem:
 
     name: str
     columns: dict[str, TypeOutline]
-    read_kinds: Callable[[Address], Kinds | None]  # None if they cannot be learnt
+    read_kinds: Callable[[PathAddress], Kinds | None]  # None if they cannot be learnt
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TypedNode:
     outline: TypeOutline
     keys: tuple[str, ...] = ()
     source: FromItem | None = None
-    address: Address | None = None  # of the root
+    address: PathAddress | None = None  # of the root
     kinds: Kinds | None = None  # for JSON that the rewriting itself made
 
     @property
