@@ -39,6 +39,8 @@ SCALAR_TYPES = {
 
 @dataclass(frozen=True)
 class Column:
+    """A column: its Arrow type, and how its source defines it."""
+
     name: str
     type: pa.DataType
     source_type: str = ""  # as the source's DDL spells it
@@ -59,11 +61,14 @@ class Column:
     partial: bool = False
 
     def as_text(self) -> Self:
+        """The same column held as the source's text, for values that its type cannot hold."""
         return replace(self, type=TEXT, form="text", near=self.type)
 
 
 @dataclass(frozen=True)
 class Key:
+    """A primary key or a unique constraint."""
+
     columns: tuple[str, ...]
     name: str | None = None
     deferrable: Literal["immediate", "deferred"] | None = None
@@ -72,6 +77,8 @@ class Key:
 
 @dataclass(frozen=True)
 class ForeignKey:
+    """A foreign key, from `columns` to the `parent_columns` of another table or the same."""
+
     columns: tuple[str, ...]
     parent: str  # a table's label
     parent_columns: tuple[str, ...]
@@ -86,6 +93,8 @@ class ForeignKey:
 
 @dataclass(frozen=True)
 class Check:
+    """A CHECK constraint, in the table's dialect."""
+
     sql: str
     name: str | None = None
     validated: bool = True
@@ -105,6 +114,8 @@ class IndexTerm:
 
 @dataclass(frozen=True)
 class Index:
+    """An index that is not a key's own."""
+
     name: str
     terms: tuple[IndexTerm, ...]
     unique: bool = False
@@ -115,6 +126,8 @@ class Index:
 
 @dataclass(frozen=True)
 class Table:
+    """A table, a view or a query's result, with its columns and constraints."""
+
     name: str
     columns: tuple[Column, ...]
     namespace: str | None = None  # None for the database's default schema
@@ -136,11 +149,12 @@ class Table:
 
     @property
     def names(self) -> list[str]:
+        """The names of its columns, hidden ones too."""
         return [column.name for column in self.columns]
 
     @property
     def key_columns(self) -> tuple[str, ...]:
-        """Of the primary key, if there is one."""
+        """The columns of the primary key, if there is one."""
         return self.primary_key.columns if self.primary_key else ()
 
     @property
@@ -150,13 +164,15 @@ class Table:
 
     @property
     def arrow_schema(self) -> pa.Schema:
+        """The schema of its batches."""
         return pa.schema([(column.name, column.type) for column in self.columns])
 
     def column(self, name: str) -> Column:
-        """As in SQL, letter case matters only where it tells two columns apart."""
+        """Find a column. As in SQL, letter case matters only where it tells two columns apart."""
         return self.columns[self.names.index(match_name(name, self.names, "column", self.label))]
 
     def visible(self) -> Self:
+        """The table without its hidden columns."""
         columns = tuple(column for column in self.columns if not column.hidden)
         return self if len(columns) == len(self.columns) else replace(self, columns=columns)
 
@@ -168,12 +184,16 @@ class Table:
 
 @dataclass(frozen=True)
 class Enum:
+    """An enumerated type."""
+
     name: str  # as SQL spells it, the way `Column.source_type` does
     labels: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Domain:
+    """A named type with constraints, built on another."""
+
     name: str  # as SQL spells it
     base_type: str
     nullable: bool = True
@@ -183,6 +203,8 @@ class Domain:
 
 @dataclass(frozen=True)
 class Sequence:
+    """A sequence, with the last value that it gave."""
+
     name: str  # as SQL spells it
     last_value: int | None = None
     owner: tuple[str, str] | None = None  # table label and column
@@ -196,6 +218,8 @@ class Sequence:
 
 @dataclass(frozen=True)
 class LeftOut:
+    """Something that the source has and that a job did not take, with the reason."""
+
     kind: str  # table, column, view, trigger, function, grant, ...
     name: str
     reason: str
@@ -219,6 +243,7 @@ class Catalog:
         ]
 
     def table(self, label: str) -> Table:
+        """Find a table by a name that a user gave."""
         by_label = {table.label: table for table in self.tables}
         return by_label[match_name(label, by_label, "table")]
 
@@ -230,6 +255,7 @@ def table_label(namespace: str | None, name: str) -> str:
 
 
 def match_name(name: str, known: Iterable[str], kind: str, place: str = "") -> str:
+    """Find the known name that a user means, ignoring case where that leaves only one. Raises `UnknownName`."""
     known = list(known)
     if name in known:
         return name
@@ -253,10 +279,12 @@ def type_spec(arrow_type: pa.DataType) -> Any:
 
 
 def decimal_type(precision: int, scale: int) -> pa.DataType:
+    """The Arrow type for decimals of this precision and scale."""
     return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
 
 
 def type_from_spec(spec: Any) -> pa.DataType:
+    """The inverse of `type_spec`."""
     match spec:
         case str() if spec in SCALAR_TYPES:
             return SCALAR_TYPES[spec]
@@ -273,5 +301,6 @@ def type_from_spec(spec: Any) -> pa.DataType:
 
 
 def type_name(arrow_type: pa.DataType) -> str:
+    """A type as messages show it."""
     spec = type_spec(arrow_type)
     return spec if isinstance(spec, str) else msgspec.json.encode(spec).decode().replace('"', "")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from haulage.errors import HaulageError
@@ -19,11 +19,16 @@ class PlacedFile(Protocol):
     """A file that a sink wrote."""
 
     @property
-    def path(self) -> str: ...
+    def path(self) -> str:
+        """Its path in the store."""
+
     @property
-    def rows(self) -> int: ...
+    def rows(self) -> int:
+        """Its number of rows."""
+
     @property
-    def partition(self) -> Mapping[str, Value]: ...
+    def partition(self) -> Mapping[str, Value]:
+        """Its value for each placeholder of the template."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Delivery:
     """What a sink did with the rows."""
 
     result: Result
-    placements: Mapping[str, Placement] = field(default_factory=dict)  # by table, for a `pin_file` step
+    placements: Mapping[str, Placement] | None = None  # by table, if it writes files; for a `pin_file` step
     passed_on: ReadPlan | None = None  # the rows for the next step, if they are not those that it was given
 
 

@@ -1,4 +1,4 @@
-"""What the engine asks of anything that it reads: databases, files, exports and Python objects."""
+"""The interface of anything that Haulage reads: databases, files, exports and Python objects."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -51,9 +51,12 @@ class Scan:
 
 
 class Source(Protocol):
-    """Opened with the `Read` that it serves, and shows one moment until it is closed."""
+    """A database, files, an export or a Python object, opened for one `Read`. It shows one moment until closed.
 
-    # True if `scan` applies `where` itself, in its own SQL. Otherwise the engine does, in DuckDB's.
+    What only some sources can do is in the protocols below; ask with `ability_of`.
+    """
+
+    # True if `scan` applies `where` itself, in its own SQL. Otherwise the plan does, in DuckDB's.
     filters: bool
 
     def catalog(self) -> Catalog:
@@ -88,7 +91,8 @@ class Sharing:
 class Shares(Protocol):
     """A source in which one relation may show the values of another."""
 
-    def sharing(self) -> Sharing: ...
+    def sharing(self) -> Sharing:
+        """Say which relations do."""
 
 
 @runtime_checkable
@@ -122,7 +126,7 @@ def ability_of(source: object, ability: Callable[..., T]) -> T | None:
 
 @contextmanager
 def sharing_connections() -> Iterator[None]:
-    """Parts that are read within this, one after another, need not each connect anew."""
+    """Let the parts that are read within this, one after another, reuse their connections."""
     idle: dict[str, Any] = {}
     token = _idle.set(idle)
     try:
@@ -161,7 +165,7 @@ class SchemaWidened(Exception):
 
 
 class RunLocally(Exception):
-    """A task cannot be done in another process. The engine runs it again in the coordinating one."""
+    """A task cannot be done in another process. It is run again in the coordinating one."""
 
 
 class ConnectionRejected(HaulageError):
@@ -184,6 +188,7 @@ def choose(kinds: Mapping[str, str], read: Read) -> tuple[list[str], list[LeftOu
 
 
 def table_named(name: str, labels: Mapping[str, object]) -> str | None:
+    """Find the label that a user means, or return None."""
     try:
         return match_table(name, labels)
     except HaulageError:

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import haulage
-from haulage.documents.conform import conformed, shape_of
+from haulage.documents.conform import conformed, keys_of
 from haulage.documents.json_tree import without_null_members
 from haulage.documents.records import digests
 from haulage.errors import DataError, UsageError
@@ -198,7 +198,7 @@ def pruned(value):
 @given(st.lists(VALUES, min_size=1, max_size=6), st.sampled_from([None, 1]))
 def test_only_nulls_come_and_go(values, indent):
     texts = pa.array([json.dumps(value, indent=indent) for value in values])
-    filled = conformed(texts, shape_of(texts))
+    filled = conformed(texts, keys_of(texts))
     for column in (texts, filled):
         assert list(map(json.loads, without_null_members(column).to_pylist())) == pruned(values)
     assert len({tuple(v) for v in map(json.loads, filled.to_pylist()) if isinstance(v, dict)}) <= 1

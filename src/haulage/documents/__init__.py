@@ -1,1 +1,1 @@
-"""Turns records into documents, and exchanges documents with MarkLogic."""
+"""Documents: `make` turns rows into them, `sinks` store them, and `marklogic` is a source and a target."""

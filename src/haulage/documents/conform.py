@@ -11,57 +11,61 @@ from haulage.errors import DataError
 from haulage.formats.reading.base import MAX_KEYS
 from haulage.schema import JSON, TEXT
 
-Shape = dict[str | None, "Shape"]  # by key, with the shape of an array's items under None
+KeyTree = dict[str | None, "KeyTree"]  # by key, with the keys of an array's items under None
 
 _ADVICE = "so the records cannot be conformed; load them without --conform, or with --json-lines-raw"
 _CELLS = 1 << 20  # filled at a time: sparse records grow by the keys of all the others
 
 
-def shape_of(json: pa.Array) -> Shape:
+def keys_of(json: pa.Array) -> KeyTree:
+    """Collect the keys that any of these JSON values has, at every depth."""
     found = children(json)
-    shape: Shape = {}
-    for name, alike in found.by_name() if len(found.values) else ():
+    keys: KeyTree = {}
+    for name, alike in found.by_name():
         if name is not None and not np.diff(alike.owners).all():
             raise DataError(f"the key {name!r} occurs twice in one object, {_ADVICE}")
-        shape[name] = shape_of(alike.values)
-        _limit(len(shape))
-    return shape
+        keys[name] = keys_of(alike.values)
+        _limit(len(keys))
+    return keys
 
 
-def widen(shape: Shape, other: Shape) -> None:
-    _merge(shape, other)
-    _limit(_size(shape))
+def add_keys(keys: KeyTree, other: KeyTree) -> None:
+    """Add the keys of `other` to `keys`."""
+    _merge(keys, other)
+    _limit(_size(keys))
 
 
-def rows_at_a_time(shape: Shape) -> int:
-    return _CELLS // (1 + _size(shape))
+def rows_at_a_time(keys: KeyTree) -> int:
+    """How many records to conform in one batch, given that each grows to have all of these keys."""
+    return _CELLS // (1 + _size(keys))
 
 
-def conformed(json: pa.Array, shape: Shape) -> pa.Array:
-    names = sorted(name for name in shape if name is not None)
+def conformed(json: pa.Array, keys: KeyTree) -> pa.Array:
+    """Give each object all of the keys, in order, with null for those that it lacks."""
+    names = sorted(name for name in keys if name is not None)
     if names and (objects := is_object(json)).any():
         found = children(picked(json, objects))
         columns = dict.fromkeys(names, pa.nulls(found.rows, TEXT))
-        for name, alike in found.by_name() if len(found.values) else ():
-            columns[str(name)] = alike.spread(conformed(alike.values, shape[name]))
+        for name, alike in found.by_name():
+            columns[str(name)] = alike.spread(conformed(alike.values, keys[name]))
         values = [with_type(column.fill_null("null"), JSON) for column in columns.values()]
         json = replaced(json, objects, json_objects(names, values, found.rows))
-    if shape.get(None) and (arrays := is_array(json)).any():
+    if keys.get(None) and (arrays := is_array(json)).any():
         found = children(picked(json, arrays))
-        items = found.joined(conformed(found.values, shape[None]), ",")
+        items = found.joined(conformed(found.values, keys[None]), ",")
         json = replaced(json, arrays, concatenate("[", items, "]"))
     return json
 
 
-def _merge(shape: Shape, other: Shape) -> None:
+def _merge(keys: KeyTree, other: KeyTree) -> None:
     for name, inner in other.items():
-        _merge(shape.setdefault(name, {}), inner)
+        _merge(keys.setdefault(name, {}), inner)
 
 
-def _size(shape: Shape) -> int:
-    return len(shape) + sum(map(_size, shape.values()))
+def _size(keys: KeyTree) -> int:
+    return len(keys) + sum(map(_size, keys.values()))
 
 
-def _limit(keys: int) -> None:
-    if keys > MAX_KEYS:
+def _limit(count: int) -> None:
+    if count > MAX_KEYS:
         raise DataError(f"there are over {MAX_KEYS:,} different keys, {_ADVICE}")

@@ -38,6 +38,7 @@ class Children:
 
     @property
     def names(self) -> pa.Array:
+        """The keys as plain text."""
         return token_text(self.keys)
 
     def __getitem__(self, mask: Numbers) -> "Children":
@@ -45,6 +46,8 @@ class Children:
 
     def by_name(self) -> Iterator[tuple[str | None, "Children"]]:
         """Grouped by key, with the items of arrays under None."""
+        if not len(self.values):
+            return
         names = self.names.dictionary_encode(null_encoding="encode")
         codes = names.indices.to_numpy()
         groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
@@ -65,19 +68,22 @@ class Children:
 
 
 def trimmed(json: pa.Array) -> pa.Array:
+    """Strip the white space around each value."""
     return pc.ascii_trim(json, _SPACE)
 
 
 def is_object(json: pa.Array) -> Numbers:
+    """Mark the values that are objects."""
     return first_bytes(json) == ord("{")  # type: ignore[no-any-return]
 
 
 def is_array(json: pa.Array) -> Numbers:
+    """Mark the values that are arrays."""
     return first_bytes(json) == ord("[")  # type: ignore[no-any-return]
 
 
 def children(json: pa.Array) -> Children:
-    """The values must be valid JSON, and `trimmed`."""
+    """Split objects and arrays one level down. The values must be valid JSON, and `trimmed`."""
     data, offsets = bytes_and_offsets(only(json, is_object(json) | is_array(json)))
     if not len(data):
         return Children(len(json), np.empty(0, np.int64), pa.nulls(0, TEXT), pa.nulls(0, TEXT))
@@ -110,7 +116,7 @@ def follow(json: pa.Array, path: Sequence[str]) -> pa.Array:
 
 
 def without_null_members(json: pa.Array) -> pa.Array:
-    """At any depth. An array keeps its nulls, since they hold places."""
+    """Drop the members that are null, at any depth. An array keeps its nulls, since they hold places."""
     affected = (is_object(json) | is_array(json)) & as_mask(pc.match_substring(json, "null"))
     if not affected.any():
         return json

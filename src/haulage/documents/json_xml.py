@@ -14,12 +14,15 @@ from haulage.schema import TEXT
 _ITEM = "item"  # the element of an item whose array has no key of its own
 
 
-class Unwritable(Exception):
+class UnfitForXml(Exception):
+    """The value in one row of a batch cannot be written as XML."""
+
     def __init__(self, row: int, reason: str) -> None:
         self.row, self.reason = row, reason
 
 
 def as_xml(json: pa.Array, root: str, namespace: str | None) -> pa.Array:
+    """Write each JSON value as an XML document with this root element."""
     declared = f" xmlns={markup.attribute(namespace)}" if namespace else ""
     content = _content(json, np.arange(len(json)), pa.nulls(len(json), TEXT))
     return concatenate(f"<{root}{declared}>", content, f"</{root}>")
@@ -32,7 +35,7 @@ def _content(json: pa.Array, rows: Numbers, tags: pa.Array) -> pa.Array:
     if (unfit := markup.forbidden(text)).any():
         at = int(unfit.argmax())
         reason = f"{tags[at].as_py() or 'the record'} has a control character, which XML cannot hold"
-        raise Unwritable(int(rows[at]), f"{reason}; without --xml-root-name it would be kept")
+        raise UnfitForXml(int(rows[at]), f"{reason}; without --xml-root-name it would be kept")
     found = children(json)
     if not len(found.values):
         return markup.escaped(text)

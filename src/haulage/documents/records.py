@@ -1,7 +1,6 @@
 """Reads any table's rows as records: one text for each, with where it came from and its digest."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,15 +15,13 @@ from haulage.documents.table import CONTENT_TYPE, DETAILS, DOC, URI
 from haulage.errors import DataError
 from haulage.job.file_input import FILE, LINE, RAW
 from haulage.schema import JSON, TEXT, Column, Table
-from haulage.source import Part
 
 TABLE = "#table"
 DIGEST = "#digest"
 DIGEST_TYPE = pa.binary(16)
-_MOST_ROWS = 1 << 15  # at a time: hashing makes Python objects of each
 
 # A JSON record's own text; a row, spelled as JSON; or a row that is a document already.
-Form = Literal["json", "row", "document"]
+RecordForm = Literal["json", "row", "document"]
 
 
 def digests(texts: pa.Array) -> Numbers:
@@ -35,19 +32,23 @@ def digests(texts: pa.Array) -> Numbers:
     return np.frombuffer(whole, np.uint8).reshape(-1, 32)[:, :16]
 
 
-def place(records: pa.RecordBatch, row: int) -> str:
+def location_of(records: pa.RecordBatch, row: int) -> str:
+    """Say where a record came from, for a message."""
     file, line, table = (records[name][row].as_py() for name in (FILE, LINE, TABLE))
     return f"{file}, line {line}" if file else f"a row of {table}"
 
 
 @dataclass(frozen=True)
 class RecordReader:
+    """Turns batches of one table into records."""
+
     source: Table
-    form: Form
+    form: RecordForm
     digested: bool
 
     @property
     def table(self) -> Table:
+        """The records' columns."""
         types = {DOC: JSON, FILE: TEXT, LINE: pa.int64(), TABLE: TEXT}
         if self.form == "document":
             doc_type = self.source.column(DOC).type
@@ -58,6 +59,7 @@ class RecordReader:
         return Table(self.source.name, tuple(Column(name, kind) for name, kind in types.items()))
 
     def read(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Turn one batch into records."""
         schema = self.table.arrow_schema
         arrays = {TABLE: pa.repeat(self.source.label, len(rows))} | {
             name: rows[name] if name in rows.schema.names else pa.nulls(len(rows), schema.field(name).type)
@@ -65,14 +67,14 @@ class RecordReader:
         }
         if self.form == "document":
             arrays |= {f.name: self._as(rows[f.name], f) for f in schema if f.name not in (*arrays, DIGEST)}
+            for name in (URI, DOC):
+                if (row := first_true(arrays[name].is_null())) is not None:
+                    raise DataError(f"{location_of(pa.record_batch(arrays), row)}: its {name} is NULL")
         elif self.form == "row":
             names = self.source.visible().names
             arrays[DOC] = with_type(json_objects(names, [rows[name] for name in names], len(rows)), JSON)
         else:
             arrays[DOC] = with_type(without_layout(rows[RAW]), JSON)
-        for name in (URI, DOC) if self.form == "document" else ():
-            if (row := first_true(arrays[name].is_null())) is not None:
-                raise DataError(f"{place(pa.record_batch(arrays), row)}: its {name} is NULL")
         if self.digested:
             identity = self._identity(rows) if self.form == "row" else arrays.get(URI, arrays[DOC])
             arrays[DIGEST] = from_numpy(DIGEST_TYPE, digests(identity))
@@ -85,21 +87,10 @@ class RecordReader:
             raise DataError(f"a value of {field.name} in {self.source.label} {error.reason}") from None
 
     def _identity(self, rows: pa.RecordBatch) -> pa.Array:
-        """The same after the input gains a column, or a column that held numbers comes to hold text."""
+        """A row's text for hashing. It stays the same if the input gains a column, or numbers become text."""
         names = sorted(self.source.visible().names)
         texts = json_objects(
             names, [with_type(to_json(to_text(rows[name])), JSON) for name in names], len(rows)
         )
         # Equal rows of two tables are different things, even if they are loaded apart.
         return texts if FILE in self.source.names else concatenate(self.source.label + "\n", texts)
-
-
-@dataclass(frozen=True)
-class RecordPart:
-    part: Part
-    reader: RecordReader
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for rows in self.part.batches():
-            for start in range(0, len(rows), _MOST_ROWS):
-                yield self.reader.read(rows.slice(start, _MOST_ROWS))

@@ -27,27 +27,29 @@ Verdict = Literal["inserted", "updated", "unchanged", "skipped", "sent"]
 
 
 def document_table(name: str, doc_type: pa.DataType, others: Collection[str]) -> Table:
+    """Describe a table of documents, with those of the optional columns that are among `others`."""
     types = {URI: TEXT, DOC: doc_type, CONTENT_TYPE: TEXT} | dict.fromkeys(DETAILS, JSON)
     columns = [Column(n, types[n], nullable=n in NAMES[2:]) for n in NAMES if n in (URI, DOC, *others)]
     return Table(name, tuple(columns), primary_key=Key((URI,)))
 
 
 def holds_documents(table: Table) -> bool:
+    """Whether a table's rows are documents already."""
     return {URI, DOC} <= set(table.visible().names) <= set(NAMES)
 
 
-def given_details(making: DocumentOptions) -> dict[str, Any]:
+def given_details(options: DocumentOptions) -> dict[str, Any]:
     """What the options give to every document."""
     permissions: dict[str, list[str]] = {}
     for role, capability in dict.fromkeys(
-        zip(making.permissions[::2], making.permissions[1::2], strict=True)
+        zip(options.permissions[::2], options.permissions[1::2], strict=True)
     ):
         permissions.setdefault(role, []).append(capability)
     details = {
-        COLLECTIONS: list(making.collections),
+        COLLECTIONS: list(options.collections),
         PERMISSIONS: permissions,
-        METADATA: making.doc_metadata,
-        PROPERTIES: making.doc_prop,
+        METADATA: options.doc_metadata,
+        PROPERTIES: options.doc_prop,
     }
     return {name: value for name, value in details.items() if value}
 
@@ -62,6 +64,8 @@ class Document(msgspec.Struct, gc=False):
 
 
 def documents_in(rows: pa.RecordBatch | pa.Table) -> Iterator[Document]:
+    """Turn the rows of a table of documents into objects."""
+
     def values(name: str) -> list[Any]:
         return storage_of(rows[name]).to_pylist() if name in rows.schema.names else [None] * len(rows)
 
@@ -79,7 +83,7 @@ def documents_in(rows: pa.RecordBatch | pa.Table) -> Iterator[Document]:
 
 
 def _content_type(kind: pa.DataType, content: bytes) -> str:
-    """MarkLogic goes by this only where it does not know the URI's extension."""
+    """Guess a content type. MarkLogic goes by it only where it does not know the URI's extension."""
     if kind == TEXT:
         return "application/xml" if content.startswith(b"<") else "text/plain"
     return "application/json" if kind == JSON else "application/octet-stream"
@@ -92,7 +96,9 @@ def _detail(uri: str, name: str, text: str) -> Any:
         raise DataError(f"document {uri}: bad {name}: {error}") from None
 
 
-class Failure(NamedTuple):
+class FailedDocument(NamedTuple):
+    """A document that the target refused, and why."""
+
     document: Document
     reason: str
 

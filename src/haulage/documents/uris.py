@@ -13,7 +13,7 @@ from haulage.arrow.json_tokens import pointer_steps, token_text, without_nulls
 from haulage.arrow.masks import as_mask, only
 from haulage.arrow.text import to_text
 from haulage.documents.json_tree import follow, is_array, is_object, trimmed
-from haulage.documents.records import DIGEST, TABLE, place
+from haulage.documents.records import DIGEST, TABLE, location_of
 from haulage.documents.table import DOC, URI
 from haulage.errors import DataError, UsageError
 from haulage.job.documents import DocumentOptions, replacements, template_pieces
@@ -26,7 +26,10 @@ _UUID = "#uuid"
 
 
 def uuids(records: pa.RecordBatch) -> pa.Array:
-    """Version 8: the digest, with the occurrence number XORed into its end. Stored URIs depend on this."""
+    """Make each record's UUID: version 8, its digest with the occurrence number XORed into the end.
+
+    Stored URIs depend on this.
+    """
     data = to_numpy(records[DIGEST], np.uint8, 16).reshape(-1, 16).copy()
     if OCCURRENCE in records.schema.names:
         data[:, 8:] ^= records[OCCURRENCE].to_numpy().astype(">u8").view(np.uint8).reshape(-1, 8)
@@ -37,36 +40,45 @@ def uuids(records: pa.RecordBatch) -> pa.Array:
 
 @dataclass(frozen=True)
 class UriRule:
-    making: DocumentOptions
+    """How the options say that URIs are made."""
+
+    options: DocumentOptions
     has_uris: bool  # the records are documents already
 
     @property
     def uses_uuids(self) -> bool:
-        if template := self.making.uri_template:
-            return self.making.uri_template_warn_on_missing_field or _UUID in template_pieces(template)[1::2]
+        """Whether a URI may hold the record's UUID, which takes its digest."""
+        if template := self.options.uri_template:
+            return self.options.uri_template_warn_on_missing_field or _UUID in template_pieces(template)[1::2]
         return not self.has_uris
 
     @property
     def may_collide(self) -> bool:
-        return bool(self.has_uris or self.making.uri_template or self.making.uri_replace)
+        """Whether two records might get the same URI."""
+        return bool(self.has_uris or self.options.uri_template or self.options.uri_replace)
 
     def uris(self, records: pa.RecordBatch, json: pa.Array | None = None) -> pa.Array:
-        """`json` is what a template looks into, if that is not the record as it was read."""
-        making = self.making
-        if making.uri_template:
+        """Make each record's URI. A template looks into `json`, if given, and else into the record as read."""
+        options = self.options
+        if options.uri_template:
             pieces: list[str | pa.Array] = [pa.repeat("", len(records))]
-            for position, piece in enumerate(template_pieces(making.uri_template)):
+            for position, piece in enumerate(template_pieces(options.uri_template)):
                 pieces.append(self._field(piece, records, json) if position % 2 else piece)
             return concatenate(*pieces)
         uris = records[URI] if self.has_uris else uuids(records)
-        if making.uri_include_file_path:
+        if options.uri_include_file_path:
             uris = concatenate(_origin(records, FILE, "--uri-include-file-path"), "/", uris)
-        for pattern, text in replacements(making.uri_replace) if making.uri_replace else ():
-            uris = pa.array([pattern.sub(text, uri) for uri in uris.to_pylist()], TEXT)
-        usual = "" if self.has_uris else ".xml" if making.xml_root_name else ".json"
-        return concatenate(
-            making.uri_prefix or "", uris, usual if making.uri_suffix is None else making.uri_suffix
-        )
+        if options.uri_replace:
+            for pattern, text in replacements(options.uri_replace):
+                uris = pa.array([pattern.sub(text, uri) for uri in uris.to_pylist()], TEXT)
+        return concatenate(options.uri_prefix or "", uris, self._suffix())
+
+    def _suffix(self) -> str:
+        if self.options.uri_suffix is not None:
+            return self.options.uri_suffix
+        if self.has_uris:
+            return ""
+        return ".xml" if self.options.xml_root_name else ".json"
 
     def _field(self, name: str, records: pa.RecordBatch, json: pa.Array | None) -> pa.Array:
         if name in (FILE, LINE, TABLE):
@@ -81,20 +93,21 @@ class UriRule:
         text = only(text, as_mask(pc.not_equal(pc.utf8_trim_whitespace(text), "")))
         if (row := first_true(text.is_null())) is None:
             return text
-        if self.making.uri_template_warn_on_missing_field:
+        if self.options.uri_template_warn_on_missing_field:
             return pc.coalesce(text, concatenate(UNRESOLVED, uuids(records)))
-        root = self.making.json_root_name
+        root = self.options.json_root_name
         hint = f"; under --json-root-name it is {{/{root}/{name}}}" if root and "/" not in name else ""
         raise DataError(
-            f"{place(records, row)}: --uri-template needs {{{name}}}, which is absent, null, blank or nested "
+            f"{location_of(records, row)}: --uri-template needs {{{name}}}, which is absent, null, blank or nested "
             f"there{hint}. To load such records too, give --uri-template-warn-on-missing-field"
         )
 
 
 def check_uris(uris: pa.Array, records: pa.RecordBatch) -> None:
+    """Refuse a URI that is empty or has a control character."""
     if (row := first_true(pc.match_substring_regex(uris, r"^$|[\x00-\x1f\x7f]"))) is not None:
         raise DataError(
-            f"{place(records, row)}: the URI {uris[row].as_py()!r} is empty or has a control character; "
+            f"{location_of(records, row)}: the URI {uris[row].as_py()!r} is empty or has a control character; "
             "see --uri-template and --uri-replace"
         )
 

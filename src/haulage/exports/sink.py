@@ -50,7 +50,7 @@ class ExportSink(FileSink):
             if earlier and not write.overwrite:
                 _require_same_job(earlier, write, rows)
                 if not write.update:
-                    return Delivery(self._found_current(dest, earlier, rows))
+                    return Delivery(self._found_current(dest, earlier, rows), placements={})
             if earlier and write.update:
                 return self._update(rows, writes, publication, Version(dest, earlier))
             if context.runtime.dry_run:

@@ -103,6 +103,8 @@ def in_slices(scan: Scan, most_rows: int) -> Scan:
 
 @dataclass(frozen=True)
 class _SlicedPart:
+    """A part in batches of at most so many rows."""
+
     part: Part
     most_rows: int
 
@@ -119,6 +121,8 @@ def first_rows(scan: Scan, limit: int) -> Scan:
 
 @dataclass(frozen=True)
 class _FirstRowsPart:
+    """The first rows of a scan."""
+
     scan: Scan
     limit: int
 
@@ -143,6 +147,8 @@ def order_expressions(order_by: str | None) -> list[str]:
 
 @dataclass(frozen=True)
 class _SortedPart:
+    """All of a scan's rows, sorted in bounded memory."""
+
     scan: Scan
     names: list[str]
     sorter: Sorter

@@ -61,6 +61,7 @@ class TablePlan:
     _reach: Reach | None = None
     _steps: _Steps | None = None  # None while the rows come straight from the source
     _shared_executor: Executor | None = None  # that of the plan which this one extends
+    _read: "TablePlan | None" = None  # of materialized rows: see `as_read`
 
     @classmethod
     def over(cls, node: PlanNode, context: Context, selection: ScanSpec | None = None) -> Self:
@@ -84,6 +85,13 @@ class TablePlan:
         """The source of a plan that `is_direct`."""
         assert self.is_direct and not isinstance(self.origin, PlanNode), "steps made these rows"
         return self.origin
+
+    @property
+    def as_read(self) -> "TablePlan | None":
+        """The read from a source that the plan began with, without its steps; None if there is no one read."""
+        if isinstance(self.origin, PlanNode):
+            return self._read
+        return replace(self, _steps=None, _shared_executor=self._executor)
 
     def ability(self, kind: Callable[..., T]) -> T | None:
         """The source, if the rows come straight from it and it implements this interface."""
@@ -232,7 +240,7 @@ class TablePlan:
             return plan
         self.context.progress.stage(f"{self.label}: reading", plan.estimate())
         node = executor.run(lambda: executor.materialize(plan._stepped().in_order))
-        return self.over(node, self.context, plan.selection)
+        return replace(self.over(node, self.context, plan.selection), _read=plan.as_read)
 
     @property
     def node(self) -> PlanNode:

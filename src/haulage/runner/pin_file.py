@@ -67,6 +67,8 @@ class PinFileNode(UnaryNode):
 
 @dataclass(frozen=True)
 class _PinnedPart:
+    """Finds each row's file, by counting the rows of its partition."""
+
     scan: Scan
     table: Table
     template: Template

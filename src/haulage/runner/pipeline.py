@@ -43,6 +43,8 @@ def run_pipeline(job: Job, context: Context, report: Callable[[Result], None]) -
 
 
 class _Pipeline:
+    """Runs one job's streams, and keeps the rows of those that later ones take."""
+
     def __init__(
         self, job: Job, sinks: Sequence[Sink], context: Context, report: Callable[[Result], None]
     ) -> None:
@@ -59,38 +61,48 @@ class _Pipeline:
         has_places = stream.places and not self.is_direct
         origin, *places = stream.places if has_places else [""] * (len(actions) + 1)
         steps = list(zip(actions, places, strict=True))
-        is_dry, is_checked = self.context.runtime.dry_run, False
-        placements: Mapping[str, Placement] | None = None if is_dry else {}
         with ExitStack() as source:
             with placed(origin):
                 rows = self._read(stream.read, origin, source) if stream.read else self._inputs(stream)
-            for number, (step, place) in enumerate(steps):
-                if isinstance(step, Transform):
-                    rows = _transformed(rows, step, place)
-                    continue
-                if not is_dry and self._is_read_again(stream, number, step):
-                    if not is_checked:  # before a long read, and again with its types
-                        _check(rows, steps[number:])
-                    rows = _materialized(rows, source)
-                    if not is_checked:
-                        _check(rows, steps[number + 1 :])
-                    is_checked = True
-                with placed(place):
-                    if isinstance(step, PinFile):
-                        rows = _pinned(rows, step, placements)
-                        continue
-                    delivery = step.deliver(rows)
-                self.report(delivery.result)
-                rows = delivery.passed_on or rows
-                if not is_dry and isinstance(stream.steps[number], Write):
-                    placements = delivery.placements
+            while steps and isinstance(transform := steps[0][0], Transform):
+                rows = _transformed(rows, transform, steps.pop(0)[1])
+            if stream.read and not self.is_direct:
+                with placed(origin):
+                    _check_withheld(rows, self.sinks if stream.name in self.taken else actions)
+            if steps and not self.context.runtime.dry_run and self._is_read_again(stream, steps):
+                _check(rows, steps)  # before a long read, and again with its types
+                rows = _materialized(rows, source)
+                _check(rows, steps[1:])
+            rows = self._run_steps(stream, rows, steps)
             if stream.name in self.taken:
                 self.outputs[stream.name] = _materialized(rows, source)
 
-    def _is_read_again(self, stream: Stream, number: int, step: Action) -> bool:
-        """Whether the rows that reach this step are read more than once, by it or by what follows."""
-        if stream.name in self.taken or number + 1 < len(stream.steps):
+    def _run_steps(self, stream: Stream, rows: ReadPlan, steps: Sequence[tuple[Action, str]]) -> ReadPlan:
+        """Run the steps from the first sink on, and return the rows that leave the last."""
+        is_dry = self.context.runtime.dry_run
+        placements: Mapping[str, Placement] = {}
+        for number, (step, place) in enumerate(steps):
+            if isinstance(step, Transform):
+                rows = _transformed(rows, step, place)
+                continue
+            if not is_dry and self._is_read_again(stream, steps[number:]):
+                rows = replace(rows, tables=[plan.materialized() for plan in rows.tables])
+            with placed(place):
+                if isinstance(step, PinFile):
+                    rows = _pinned(rows, step, None if is_dry else placements)
+                    continue
+                delivery = step.deliver(rows)
+            self.report(delivery.result)
+            rows = delivery.passed_on or rows
+            if delivery.placements is not None:
+                placements = delivery.placements
+        return rows
+
+    def _is_read_again(self, stream: Stream, steps: Sequence[tuple[Action, str]]) -> bool:
+        """Whether the rows that reach the first of these steps are read more than once, by it or by what follows."""
+        if stream.name in self.taken or len(steps) > 1:
             return True
+        step, _ = steps[0]
         return isinstance(step, Sink) and (
             step.needs_materialized or (step.reads_twice and not self.is_direct)
         )
@@ -138,6 +150,17 @@ def _refuse_shared_files(job: Job) -> None:
                 if target in seen and "{" not in (step.path or ""):
                     raise UsageError(f"{place}: an earlier write has the same file; give each its own")
                 seen.add(target)
+
+
+def _check_withheld(rows: ReadPlan, takers: Sequence[Action]) -> None:
+    """Refuse to read what repeats an excluded or masked column. Past a step, no sink could tell that it does."""
+    reads = [read for plan in rows.tables if (read := plan.as_read)]
+    is_handed_over = any(isinstance(taker, Sink) and taker.hands_over for taker in takers)
+    for read in reads:
+        if is_handed_over:
+            rows.withheld.check_output(read, reads, {})
+        else:
+            rows.withheld.check_generated(read, has_masks=False)
 
 
 def _check(rows: ReadPlan, steps: Sequence[tuple[Action, str]]) -> None:

@@ -1,6 +1,6 @@
-"""Picks the back end for whatever a user names as a source. Each is imported on use."""
+"""Opens whatever a user names as a source. Each kind is imported on use, to keep start-up quick."""
 
-import pkgutil
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -12,24 +12,36 @@ from haulage.execution.context import Context
 from haulage.exports.manifest import has_manifest, refuse_headless
 from haulage.exports.publish import refuse_unfinished
 from haulage.file_source import UnusedOptions, open_listed
+from haulage.job.documents import is_marklogic
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput
 from haulage.job.options import options_of
 from haulage.job.read import Read
 from haulage.privacy.messages import withholding_errors
 from haulage.secrets import redact
-from haulage.selection import ReadPlan, parents_only, plan_read
+from haulage.selection import ReadPlan
+from haulage.selection.planning import parents_only, plan_read
 from haulage.source import UNUSED_BY_DATABASES, UNUSED_BY_EXPORTS, Source
 from haulage.storage import open_store
 from haulage.waypoints import is_waypoint
 
 
+@contextmanager
+def open_read(read: Read, context: Context, glance: bool = False) -> Iterator[ReadPlan]:
+    """Open a read's source, and plan its tables. For `glance`, see `open_source`."""
+    opener = partial(open_source, context=context, glance=glance)
+    with withholding_errors(read), closing(_open(read, opener)) as source:
+        selected = plan_read(read, source, context, bool(read.scope) and _has_tables(read))
+        with withholding_errors(read, selected.withheld.derived_names(selected.tables)):
+            yield selected
+
+
 def open_source(read: Read, context: Context, glance: bool = False) -> Source:
-    """A `glance` reads a few rows, and so spares an export's checksums."""
+    """Open the source that a read names. A `glance` reads a few rows, and so skips an export's checksums."""
     if isinstance(read.source, str):
         redact(read.source)  # which notes a password with spaces, in case an error quotes the source
     if is_waypoint(read.source):
-        from haulage.waypoints.source import WaypointSource
+        from haulage.waypoints.source import WaypointSource  # on use
 
         return WaypointSource(read)
     if back_end_of(read.source):
@@ -38,15 +50,21 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
     whole = replace(read, query=None, tables=()) if read.query else read
     source: Source
     if is_export(read):
-        from haulage.exports.reading.source import open_export
+        from haulage.exports.reading.source import open_export  # on use
 
         _refuse_unused(read, UNUSED_BY_EXPORTS)
         source = open_export(whole, context, glance)
-    elif opener := _opener(read):
-        source = pkgutil.resolve_name(opener)(whole, context)
+    elif is_marklogic(read.source):
+        from haulage.documents.marklogic.source import MarkLogicSource  # an optional extra
+
+        source = MarkLogicSource(whole)
+    elif not _names_files(read.source):
+        from haulage.sources.objects import ObjectSource  # on use
+
+        source = ObjectSource(whole, context)
     else:
-        from haulage.exports.reading.listed import ListedExports
-        from haulage.file_source.finding.listing import Listing
+        from haulage.exports.reading.listed import ListedExports  # on use
+        from haulage.file_source.finding.listing import Listing  # on use
 
         listed = ListedExports(Listing(read, context.scratch))
         if not listed.whole:
@@ -54,7 +72,7 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
         _refuse_unused(read, UNUSED_BY_EXPORTS)
         source = listed.open_whole(whole, context, glance)
     if read.query:
-        from haulage.file_source.query import query_over
+        from haulage.file_source.query import query_over  # on use
 
         return query_over(source, read, context.scratch)
     return source
@@ -73,8 +91,8 @@ def _refuse_unused(read: Read, unused: Collection[str]) -> None:
 
 
 def is_export(read: Read) -> bool:
-    """Refuses a folder that holds only part of one."""
-    if not isinstance(read.source, str) or read.source == "-" or read.source.startswith("marklogic://"):
+    """Whether the source is an export. Refuses a folder that holds only part of one."""
+    if not isinstance(read.source, str) or read.source == "-" or is_marklogic(read.source):
         return False
     if has_manifest(store := open_store(read.source, read.source_credentials)):
         return True
@@ -83,27 +101,16 @@ def is_export(read: Read) -> bool:
     return False
 
 
-def _opener(read: Read) -> str | None:
-    """None for plain files."""
-    location = read.source
-    if isinstance(location, str) and location.startswith("marklogic://"):
-        return "haulage.documents.marklogic:open_source"
+def _names_files(location: object) -> bool:
     paths = location if isinstance(location, list | tuple) and location else [location]
-    is_files = all(isinstance(path, str) or hasattr(path, "__fspath__") for path in paths)
-    return None if is_files else "haulage.sources.objects:ObjectSource"
-
-
-@contextmanager
-def open_read(read: Read, context: Context, glance: bool = False) -> Iterator[ReadPlan]:
-    opener = partial(open_source, context=context, glance=glance)
-    with withholding_errors(read), closing(_open(read, opener)) as source:
-        selected = plan_read(read, source, context, bool(read.scope) and _has_tables(read))
-        with withholding_errors(read, selected.withheld.derived_names(selected.tables)):
-            yield selected
+    return all(isinstance(path, str | os.PathLike) for path in paths)
 
 
 def _open(read: Read, opener: Callable[[Read], Source]) -> Source:
-    """A table that is not exported can still say whose a row is, so a scope sees all that it may."""
+    """Open the source with all of the tables that the read needs.
+
+    A table that is not exported can still say whose a row is, so a scope sees all that it may.
+    """
     if read.query and read.filter:
         raise UsageError("give a query or a filter, not both: the query can hold the condition")
     if not read.scope or read.query:
@@ -123,7 +130,7 @@ def _has_tables(read: Read) -> bool:
 
 
 def _open_with_parents(read: Read, opener: Callable[[Read], Source]) -> Source:
-    """Opened again for each foreign key that a path follows, so that one snapshot holds all of the tables."""
+    """Open the source again for each foreign key that a path follows, so that one snapshot holds all the tables."""
     tables = read.tables
     while True:
         with ExitStack() as opened:

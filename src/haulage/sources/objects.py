@@ -28,7 +28,7 @@ _ENCODE = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class ObjectSource:
-    """Set aside as it is read, since a stream gives its rows only once."""
+    """A Python object's rows. They are spooled when it is opened, since a stream gives them only once."""
 
     filters = False
 
@@ -115,7 +115,7 @@ def _batches(records: Iterator[Any], note: Callable[[pa.Schema], None]) -> Itera
 
 
 def _array(name: str, values: list[Any]) -> pa.Array:
-    """Nested and mixed values become JSON."""
+    """Turn one key's values into a column. Nested and mixed values become JSON."""
     classes = set(map(type, values)) - {type(None)}
     if any(kind.__name__ == "NaTType" or hasattr(kind, "__array_interface__") for kind in classes):
         values = list(map(_builtin, values))
@@ -146,7 +146,7 @@ def _builtin(value: Any) -> Any:
 
 
 def _strict(value: Any) -> Any:
-    """Spelled as in any other JSON that Haulage writes. The encoder would make NaN a null."""
+    """Prepare a value for the JSON encoder, which would make NaN a null, to match Haulage's other JSON."""
     if type(value) in (str, int, bool, type(None)):
         return value
     match value := _builtin(value):
@@ -176,4 +176,4 @@ def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
     is_time = all(pa.types.is_timestamp(kind) and kind.tz == getattr(kinds[0], "tz", 0) for kind in kinds)
     is_number = all(kind in (pa.int64(), pa.float64()) for kind in kinds)
     are_alike = is_time or is_number or all(map(pa.types.is_decimal, kinds))
-    return (are_alike and widest(kinds)) or JSON
+    return (widest(kinds) if are_alike else None) or JSON

@@ -21,6 +21,7 @@ _BETWEEN, _EMPTY = b"\xff", b"\xfe"  # UTF-8 has neither
 
 
 def packed(batch: pa.RecordBatch, places: Mapping[str, int]) -> pa.Array:
+    """Pack each row into a record. `places` has each column's position among the waypoint's."""
     parts, last = [], -1
     for name, place in sorted(places.items(), key=lambda item: item[1]):
         if absent := place - last - 1:
@@ -35,6 +36,7 @@ def packed(batch: pa.RecordBatch, places: Mapping[str, int]) -> pa.Array:
 
 
 def unpacked(records: pa.Array, places: Mapping[Column, int]) -> dict[str, pa.Array]:
+    """Unpack these columns of records. Raises `SchemaWidened` if a value does not fit its column's type."""
     lists = pc.split_pattern(
         records.view(pa.binary()), _BETWEEN, max_splits=max(places.values(), default=0) + 1
     )
@@ -54,7 +56,7 @@ def unpacked(records: pa.Array, places: Mapping[Column, int]) -> dict[str, pa.Ar
 
 
 def from_json(names: Sequence[str], *objects: str) -> bytes:
-    """A record of the first version, which held JSON objects of strings."""
+    """Repack a record of the first version, which held JSON objects of strings."""
     values = {
         name: text.encode() or _EMPTY for each in objects for name, text in msgspec.json.decode(each).items()
     }

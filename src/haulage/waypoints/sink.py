@@ -248,6 +248,8 @@ def _widened(before: Sequence[StoredColumn], scan: Scan) -> list[StoredColumn]:
 
 @dataclass(frozen=True)
 class _UndeliveredPart:
+    """The rows whose keys the waypoint lists as changed and not yet passed on."""
+
     scan: Scan
     key: Sequence[str]
     folder: Path

@@ -24,6 +24,8 @@ _OWN = (Column(KEY, TEXT, hidden=True, pinned=True), Column(UPDATED, TIMESTAMPTZ
 
 
 class WaypointSource:
+    """Reads a waypoint's records, in one transaction."""
+
     filters = False
 
     def __init__(self, read: Read) -> None:
@@ -61,14 +63,16 @@ class WaypointSource:
             return Scan(table, [], 0)
         with explained(f"reading {table.label}"):
             (rows,) = self._connection.execute(f"SELECT count(*) FROM {store.RECORDS}").fetchone()
-        return Scan(table, [_Part(self._connection, table, self._places)], rows, local=True)
+        return Scan(table, [_RecordsPart(self._connection, table, self._places)], rows, local=True)
 
     def close(self) -> None:
         self._opened.close()
 
 
 @dataclass(frozen=True)
-class _Part:
+class _RecordsPart:
+    """All of the records, unpacked, in the order in which they were first stored."""
+
     connection: sqlite3.Connection
     table: Table
     places: dict[str, int]

@@ -51,7 +51,7 @@ class StoredColumn:
 
 
 def exists(folder: Path) -> bool:
-    """A first load that was killed may have left a file with nothing in it."""
+    """Whether the folder holds a waypoint. A first load that was killed may have left a file with nothing in it."""
     if not (folder / FILE).is_file():
         return False
     with opened(folder, "ro") as connection:
@@ -66,15 +66,18 @@ def exists(folder: Path) -> bool:
 
 @contextmanager
 def opened(folder: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    """Connect to the waypoint's file."""
     with explained(str(folder)), closing(connect(str(folder / FILE), mode)) as connection:
         yield connection
 
 
 def pragma(connection: sqlite3.Connection, name: str) -> int:
+    """Read a PRAGMA that is a number."""
     return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 def is_old(connection: sqlite3.Connection) -> bool:
+    """Whether the file is of the first version."""
     return pragma(connection, "application_id") == _FIRST_VERSION
 
 
@@ -89,7 +92,7 @@ def prepare(folder: Path) -> None:
 
 
 def content_sql(connection: sqlite3.Connection) -> str:
-    """For a record's values as this version packs them, so that an older waypoint is read as it is."""
+    """The SQL for a record's values as this version packs them, so that an older waypoint is read as it is."""
     if not is_old(connection):
         return "content"
     names = [known.column.name for known in read_columns(connection)]
@@ -98,6 +101,7 @@ def content_sql(connection: sqlite3.Connection) -> str:
 
 
 def read_columns(connection: sqlite3.Connection) -> list[StoredColumn]:
+    """Read the waypoint's columns, in their order."""
     known = []
     for name, spec, form, meta, has_values in connection.execute("SELECT * FROM columns ORDER BY rowid"):
         kind = type_from_spec(msgspec.json.decode(spec))
@@ -107,11 +111,12 @@ def read_columns(connection: sqlite3.Connection) -> list[StoredColumn]:
 
 
 def write_columns(connection: sqlite3.Connection, columns: Sequence[StoredColumn]) -> None:
-    rows = [
-        (c.name, msgspec.json.encode(type_spec(c.type)).decode(), c.form, c.hidden, known.has_values)
-        for known in columns
-        for c in [known.column]
-    ]
+    """Replace the list of the waypoint's columns."""
+    rows = []
+    for stored in columns:
+        column = stored.column
+        spec = msgspec.json.encode(type_spec(column.type)).decode()
+        rows.append((column.name, spec, column.form, column.hidden, stored.has_values))
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         connection.execute("DELETE FROM columns")
@@ -119,7 +124,7 @@ def write_columns(connection: sqlite3.Connection, columns: Sequence[StoredColumn
 
 
 def track_changes(connection: sqlite3.Connection, is_on: bool) -> None:
-    """A changed key is noted in the transaction that changes it, so that no crash can lose the change."""
+    """Turn on or off the triggers that note a changed key, in the transaction that changes it."""
     for event, row in _EVENTS.items():
         connection.execute(
             f"""CREATE TRIGGER IF NOT EXISTS note_{event} AFTER {event} ON {RECORDS} BEGIN
@@ -136,6 +141,7 @@ def undelivered(connection: sqlite3.Connection, keys: pa.Array) -> list[int]:
 
 
 def mark_delivered(connection: sqlite3.Connection, batches: Iterable[pa.Array]) -> None:
+    """Take these keys off the list of undelivered changes."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         for keys in batches:

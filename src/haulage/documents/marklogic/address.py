@@ -20,7 +20,9 @@ _FORM = "marklogic://user:password@host:port/database"
 
 
 @dataclass(frozen=True)
-class Address:
+class ServerAddress:
+    """A parsed marklogic:// URL."""
+
     host: str  # with its port
     user: str
     password: str = field(repr=False)
@@ -28,7 +30,8 @@ class Address:
     settings: dict[str, str] = field(repr=False)
 
     @classmethod
-    def of(cls, url: str) -> "Address":
+    def of(cls, url: str) -> "ServerAddress":
+        """Parse a URL. The environment supplies a password or a token that it lacks."""
         try:
             parts = urlsplit(url)
             settings = dict(parse_qsl(parts.query.replace("+", "%2B"), strict_parsing=True))
@@ -57,23 +60,27 @@ class Address:
 
     @property
     def auth(self) -> str:
+        """The kind of authentication."""
         return self.settings.get("auth", "digest")
 
     @property
     def uses_tls(self) -> bool:
+        """Whether the settings ask for TLS, or imply it."""
         implied = self.auth == "cloud" or any(name in self.settings for name in _FOR_TLS)
         return implied or self.settings.get("tls") == "true"
 
     @property
     def origin(self) -> str:
+        """The scheme, host and port."""
         return f"{'https' if self.uses_tls else 'http'}://{self.host}"
 
     @property
     def base_url(self) -> str:
+        """The URL under which the REST API lies."""
         return f"{self.origin}/{self.settings.get('base_path', '').strip('/')}"
 
     def tls_context(self) -> ssl.SSLContext:
-        """The certificate is always checked: against `ca`, or else the system's authorities."""
+        """Set up TLS. The certificate is always checked: against `ca`, or else the system's authorities."""
         settings, name = self.settings, "ca"
         if not self.uses_tls:
             return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # trusts no one, and is quick to make
@@ -82,9 +89,9 @@ class Address:
             if (name := "cert") in settings:
                 context.load_cert_chain(settings[name], password=settings.get("cert_password", ""))
         except OSError as error:
+            more = " with the key in it, and the password must be right" if name == "cert" else ""
             raise UsageError(
-                f"cannot use {settings[name]}: {error.strerror}. It must be a PEM file"
-                f"{' with the key in it, and the password must be right' * (name == 'cert')}; "
+                f"cannot use {settings[name]}: {error.strerror}. It must be a PEM file{more}; "
                 "keytool and openssl pkcs12 convert a Java store"
             ) from None
         context.check_hostname = settings.get("check_hostname") != "false"

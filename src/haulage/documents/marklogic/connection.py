@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from haulage.documents.marklogic.address import Address
+from haulage.documents.marklogic.address import ServerAddress
 from haulage.errors import Cancelled, HaulageError
 from haulage.secrets import remember
 
@@ -26,8 +26,8 @@ _HINTS = {
 }
 
 
-class Refusal(HaulageError):
-    """The server answered, and did not do it."""
+class RequestRefused(HaulageError):
+    """The server answered a request with an error."""
 
     def __init__(self, host: str, response: httpx.Response) -> None:
         self.status = response.status_code
@@ -41,11 +41,11 @@ class Refusal(HaulageError):
         super().__init__(f"MarkLogic at {host} answered {self.status}: {self.reason}{hint}")
 
 
-class Connection:
-    """Each thread has a client of its own, since digest authentication numbers its requests."""
+class RestClient:
+    """Sends requests to one server. Each thread has its own session, since digest authentication numbers them."""
 
     def __init__(self, url: str) -> None:
-        self.address = Address.of(url)
+        self.address = ServerAddress.of(url)
         self.stopping = threading.Event()  # ends the waits between tries
         self._tls = self.address.tls_context()
         self._clients: dict[int, httpx.Client] = {}
@@ -53,11 +53,13 @@ class Connection:
     def request(
         self, method: str, path: str, params: Mapping[str, Any] | None = None, **rest: Any
     ) -> httpx.Response:
+        """Send a request, with retries while the server is busy. Raises `RequestRefused` if it fails."""
         params = {"database": self.address.database, **(params or {})}
         given = {name: value for name, value in params.items() if value is not None}
         return self._retried(self._client(), method, path, params=given, **rest)
 
     def ping(self) -> None:
+        """Connect and authenticate now."""
         self._client()
 
     def close(self) -> None:
@@ -95,27 +97,27 @@ class Connection:
                 return response
             spent = (tried := next(tries)) >= LEAST_TRIES and time.monotonic() - began >= LEAST_SECONDS
             if spent or response.status_code not in _TRANSIENT:
-                raise Refusal(self.address.host, response)
+                raise RequestRefused(self.address.host, response)
             asked = response.headers.get("Retry-After", "")
             backoff = min(FIRST_WAIT * 2 ** min(tried - 1, 10) * random.uniform(1, 2), _LONGEST_WAIT)
             self.stopping.wait(max(backoff, int(asked[:9]) if asked.isdecimal() else 0))
         raise Cancelled("the job has stopped")
 
 
-def _auth(address: Address) -> httpx.Auth | None:
+def _auth(address: ServerAddress) -> httpx.Auth | None:
     if address.auth in ("digest", "basic"):
         return (httpx.DigestAuth if address.auth == "digest" else httpx.BasicAuth)(
             address.user, address.password
         )
-    return None if address.auth == "certificate" else _Token(address)
+    return None if address.auth == "certificate" else _TokenAuth(address)
 
 
-class _Token(httpx.Auth):
+class _TokenAuth(httpx.Auth):
     """An OAuth or SAML token, or one that Progress Data Cloud gives for an API key and lets expire."""
 
     requires_response_body = True
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: ServerAddress) -> None:
         self.address = address
         self.token = None if address.auth == "cloud" else address.settings["token"]
 

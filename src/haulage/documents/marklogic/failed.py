@@ -15,8 +15,8 @@ from haulage.storage.local import sync
 _IN_ONE_FILE = 10_000  # a zip's directory is held in memory
 
 
-class FailedDocuments:
-    """With no folder, it keeps nothing."""
+class FailureArchive:
+    """Writes refused documents to zip files in a folder. With no folder, it keeps nothing."""
 
     def __init__(self, folder: str | None) -> None:
         self.folder = Path(folder) if folder else None
@@ -27,6 +27,7 @@ class FailedDocuments:
             self.folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, document: Document, reason: str) -> None:
+        """Keep a document, with the reason as its entry's comment."""
         if not self.folder:
             return
         if self._added % _IN_ONE_FILE == 0:

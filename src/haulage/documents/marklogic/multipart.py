@@ -37,6 +37,7 @@ def encode(documents: Iterable[Document]) -> tuple[bytes, dict[str, str]]:
 
 
 def check(document: Document) -> None:
+    """Refuse a document whose content type could not stand in a header."""
     if not _MEDIA_TYPE.fullmatch(document.content_type):
         raise DataError(f"document {document.uri}: {document.content_type!r} is no content type")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from haulage.arrow.arrays import with_type
 from haulage.coverage import ALL, Coverage
 from haulage.documents.marklogic import multipart
-from haulage.documents.marklogic.connection import Connection, Refusal
+from haulage.documents.marklogic.connection import RequestRefused, RestClient
 from haulage.documents.table import CONTENT_TYPE, DOC, NAMES, URI, Document, document_table
 from haulage.errors import HaulageError
 from haulage.job.read import Read
@@ -21,16 +21,14 @@ _DOC_TYPES = (JSON, TEXT, pa.binary())  # each holds what those before it do
 _FIRST_PAGE, _LONGEST_PAGE = 20, 500
 
 
-def open_source(read: Read, context: object) -> "MarkLogicSource":
-    return MarkLogicSource(read)
-
-
 class MarkLogicSource:
+    """Reads a database's documents through its search API."""
+
     filters = False
 
     def __init__(self, read: Read) -> None:
         self.read = read
-        self.connection = Connection(read.source)
+        self.connection = RestClient(read.source)
         self.timestamp: str | None = None
         self._collections: dict[str, str | None] = {}  # by table label
         self._estimates: dict[str, int | None] = {}
@@ -48,7 +46,7 @@ class MarkLogicSource:
         return Catalog(tuple(tables))
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
-        part = _Pages(self, self._collections[table.label], table)
+        part = _PagedPart(self, self._collections[table.label], table)
         return Scan(table, [part], self._estimates[table.label], local=True)
 
     def coverage(self, table: Table) -> Coverage:
@@ -70,7 +68,7 @@ class MarkLogicSource:
             response = self.connection.request(
                 "POST", "v1/search", {**wanted, **form}, headers=multipart.ACCEPT
             )
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             if "XDMP-OLDSTAMP" not in refusal.reason:
                 raise
             raise HaulageError(
@@ -88,13 +86,15 @@ class MarkLogicSource:
 
 
 @dataclass(frozen=True)
-class _Pages:
+class _PagedPart:
+    """A collection's documents, a page at a time."""
+
     source: MarkLogicSource
     collection: str | None
     table: Table
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """Until a page is empty, since a server may cut pages short and its count is an estimate."""
+        """Read until a page is empty, since a server may cut pages short and its count is an estimate."""
         start, length = 1, _FIRST_PAGE
         while documents := self.source.page(self.collection, start, length)[0]:
             arrays = [_array(documents, column) for column in self.table.columns]
@@ -106,8 +106,9 @@ class _Pages:
 
 def _doc_type(documents: Sequence[Document]) -> pa.DataType:
     def rank(content_type: str) -> int:
-        is_text = content_type.startswith("text/") or content_type.endswith("xml")
-        return 0 if content_type.endswith("json") else 1 if is_text else 2
+        if content_type.endswith("json"):
+            return 0
+        return 1 if content_type.startswith("text/") or content_type.endswith("xml") else 2
 
     return _DOC_TYPES[max((rank(document.content_type) for document in documents), default=0)]
 
@@ -121,4 +122,7 @@ def _array(documents: Sequence[Document], column: Column) -> pa.Array:
     if column.name in (URI, CONTENT_TYPE):
         return pa.array([getattr(document, column.name) for document in documents], TEXT)
     values = (document.details.get(column.name) for document in documents)
-    return with_type(pa.array([value and msgspec.json.encode(value) for value in values], TEXT), column.type)
+    return with_type(
+        pa.array([None if value is None else msgspec.json.encode(value) for value in values], TEXT),
+        column.type,
+    )

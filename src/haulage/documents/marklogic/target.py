@@ -17,8 +17,8 @@ import pyarrow as pa
 from haulage import progress
 from haulage.arrow.arrays import regrouped
 from haulage.documents.marklogic import multipart
-from haulage.documents.marklogic.connection import Connection, Refusal
-from haulage.documents.table import METADATA, Document, Failure, Verdict, documents_in, verdict_on
+from haulage.documents.marklogic.connection import RequestRefused, RestClient
+from haulage.documents.table import METADATA, Document, FailedDocument, Verdict, documents_in, verdict_on
 from haulage.errors import HaulageError, UsageError
 from haulage.job.load import Load
 from haulage.secrets import scrub
@@ -33,6 +33,8 @@ _BAD_PERMISSIONS = ("XDMP-MUSTHAVEUPDATE", "Role does not exist")
 
 
 class MarkLogicTarget:
+    """Compares documents with those that a server holds, and writes them, several requests at a time."""
+
     def __init__(self, load: Load) -> None:
         if load.transform and load.mode == "add":
             raise UsageError(
@@ -41,7 +43,7 @@ class MarkLogicTarget:
         self.load = load
         self.params = {"transform": load.transform, "temporal-collection": load.temporal_collection}
         self.params |= {f"trans:{name}": value for name, value in load.transform_values.items()}
-        self.connection = Connection(load.target)
+        self.connection = RestClient(load.target)
         self._threads = ThreadPoolExecutor(load.thread_count)
 
     def close(self) -> None:
@@ -87,21 +89,21 @@ class MarkLogicTarget:
                 verdicts.append(verdict_on(document.uri, load.mode, "MarkLogic"))
         return verdicts
 
-    def write(self, documents: Sequence[Document]) -> list[Failure]:
-        """A request is all or nothing, so one that fails is halved until the documents at fault stand alone."""
+    def write(self, documents: Sequence[Document]) -> list[FailedDocument]:
+        """Write documents. A request is all or nothing, so one that fails is halved to find those at fault."""
         body, headers = multipart.encode(documents)
         try:
             response = self.connection.request(
                 "POST", "v1/documents", self.params, content=body, headers=headers
             )
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             if any(cause in refusal.reason for cause in _BAD_PERMISSIONS):
                 raise HaulageError(f"{refusal}. Give --permissions a role that exists, with update") from None
             its_own = refusal.status in _OWN_FAULT or "SEC-PERMDENIED" in refusal.reason
             if self.load.abort_on_write_failure or not its_own:
                 raise
             if len(documents) == 1:
-                return [Failure(documents[0], scrub(refusal.reason))]
+                return [FailedDocument(documents[0], scrub(refusal.reason))]
         else:
             if not _confirms(response.content):
                 raise HaulageError(f"{response.url.host} did not confirm the write, as MarkLogic would")
@@ -110,14 +112,14 @@ class MarkLogicTarget:
         half = len(documents) // 2
         return self.write(documents[:half]) + self.write(documents[half:])
 
-    def _rounded(self, documents: Sequence[Document]) -> list[Failure]:
+    def _rounded(self, documents: Sequence[Document]) -> list[FailedDocument]:
         """The server keeps numbers parsed, so those that a double would change are read back."""
         doubtful = [
             each for each in documents if each.content_type.endswith("json") and _beyond_doubles(each)
         ]
         held = self._held(doubtful, ["content"])
         return [
-            Failure(each, "it is stored with a number rounded; make that value a string")
+            FailedDocument(each, "it is stored with a number rounded; make that value a string")
             for each in doubtful
             if each.uri in held and not _means_the_same(each, held[each.uri])
         ]
@@ -137,7 +139,7 @@ class MarkLogicTarget:
             try:
                 response = self.connection.request("GET", "v1/documents", wanted, headers=multipart.ACCEPT)
                 held |= multipart.decode(response)
-            except Refusal as refusal:
+            except RequestRefused as refusal:
                 if "RESTAPI-NODOCUMENT" not in refusal.reason:
                     raise
         return held
@@ -161,12 +163,12 @@ class MarkLogicTarget:
         return self.load.incremental_write and ours == theirs
 
     def _same(self, document: Document, there: Document) -> bool:
-        """The server spells documents its own way, and may add metadata of its own."""
+        """Whether the server holds this document. It formats documents its own way, and may add metadata."""
         return _within(document.details, there.details) and _means_the_same(document, there)
 
 
 def _beyond_doubles(document: Document) -> bool:
-    """Digits inside a string may count too."""
+    """Whether the JSON may hold a number that a double would change. Digits inside a string may count too."""
     try:
         return any(
             Decimal(repr(float(n))) != Decimal(n.decode()) for n in _LONG_NUMBER.findall(document.content)
@@ -183,7 +185,7 @@ def _means_the_same(ours: Document, theirs: Document) -> bool:
 
 
 def _confirms(reply: bytes) -> bool:
-    """A proxy's sign-in page is a 200 too."""
+    """Whether a reply confirms a write. The status cannot tell: a proxy's sign-in page is a 200 too."""
     try:
         return "documents" in msgspec.json.decode(reply, type=dict[str, msgspec.Raw])
     except msgspec.DecodeError:

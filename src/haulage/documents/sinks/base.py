@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from haulage.documents.from_rows import make_documents
+from haulage.documents.make import make_documents
 from haulage.documents.sinks.result import DocumentsResult
 from haulage.documents.table import URI
 from haulage.errors import DataError, HaulageError, UsageError

@@ -77,7 +77,7 @@ def _judge(mode: str, dest: Store, document: Document, path: str) -> Verdict:
 
 
 def _write(stage: Store, dest: Store, document: Document, path: str, verdict: Verdict) -> list[DataFile]:
-    """The metadata comes first, so that a document that is there is complete."""
+    """Write a document's files. The metadata comes first, so that a document that is there is complete."""
     contents = {path: document.content}
     if document.details:  # as in a table, the kinds that a load does not give are left as they are
         details = (_held_details(dest, path) if verdict == "updated" else {}) | document.details

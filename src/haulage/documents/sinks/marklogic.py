@@ -6,12 +6,12 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.documents.marklogic.failed import FailedDocuments
+from haulage.documents.marklogic.failed import FailureArchive
 from haulage.documents.marklogic.target import MarkLogicTarget
 from haulage.documents.sinks.base import DocumentStoreSink
 from haulage.documents.sinks.pending import VERDICT, pending
 from haulage.documents.sinks.result import DocumentsResult
-from haulage.documents.table import URI, Failure
+from haulage.documents.table import URI, FailedDocument
 from haulage.errors import HaulageError
 from haulage.execution.spill import as_batch
 from haulage.load.rejects import Refuser, RejectsFile
@@ -41,7 +41,7 @@ class MarkLogicSink(DocumentStoreSink):
             refuser = Refuser(to_write.table, [URI], context.spill_store(), "")
             refused: list[Part] = []
             first = ""
-            with closing(FailedDocuments(load.failed_documents_path)) as failed:
+            with closing(FailureArchive(load.failed_documents_path)) as failed:
                 for batch, failures in _written(target, to_write, result):
                     first = first or f"{failures[0].document.uri}: {failures[0].reason}"
                     for failure in failures:
@@ -63,7 +63,7 @@ class MarkLogicSink(DocumentStoreSink):
 
 def _written(
     target: MarkLogicTarget, documents: Scan, result: DocumentsResult
-) -> Iterator[tuple[pa.Table, list[Failure]]]:
+) -> Iterator[tuple[pa.Table, list[FailedDocument]]]:
     """Writes and counts all the documents, and yields those that fail."""
     try:
         for rows, failures in target.each_request(target.write, documents.batches()):

@@ -30,18 +30,19 @@ _FILES_AT_A_TIME = 5000
 
 
 def with_paths(documents: Scan, context: Context) -> Scan:
+    """Add each document's path as a hidden column, and spool them."""
     table = documents.table.widened([Column(PATH, TEXT, hidden=True)])
     return spool(map_batches(documents, table, _add_paths), context)
 
 
 def _add_paths(documents: pa.RecordBatch) -> pa.RecordBatch:
-    """Each is inside the folder, and the same whatever else is there."""
+    """Make paths of URIs. Each is inside the folder, and the same whatever else is there."""
     uris = (uri.removeprefix("/").split("/") for uri in documents[URI].to_pylist())
     return documents.append_column(PATH, pa.array(("/".join(map(segment, uri)) for uri in uris), TEXT))
 
 
 def refuse_shared_paths(documents: Scan, dest: Store, context: Context) -> None:
-    """Among the documents, and between them and what the folder holds."""
+    """Refuse two documents that would be one file, or a document and something that the folder holds."""
     is_needed = bytearray(1 << 23)  # by a folder's hash, since each document may have its own
 
     def mark(folder: str) -> int:
@@ -71,7 +72,7 @@ def _with_ancestors(folder: str) -> Iterator[str]:
 
 
 def _listed(dest: Store, is_needed: Callable[[str], int]) -> Iterator[str]:
-    """A disk's other folders may be vast, or closed to this user."""
+    """List the folder, but on a disk only the needed subfolders: others may be vast, or closed to this user."""
     if not isinstance(dest, LocalStore):
         for path, _ in dest.list():
             yield from (*_with_ancestors(path), path)
@@ -80,19 +81,22 @@ def _listed(dest: Store, is_needed: Callable[[str], int]) -> Iterator[str]:
     while pending:
         with os.scandir(dest.root / (folder := pending.pop())) as entries:
             for entry in entries:
-                yield (path := folder + entry.name + "/" * entry.is_dir())
+                path = f"{folder}{entry.name}/" if entry.is_dir() else folder + entry.name
+                yield path
                 if path.endswith("/") and is_needed(path):
                     pending.append(path)
 
 
 def _spilled(entries: Iterator[tuple[str, str | None]], context: Context) -> list[SpilledPart]:
-    lots = iter(lambda: list(islice(entries, _FILES_AT_A_TIME)), [])
-    batches = (pa.record_batch(list(map(from_texts, zip(*lot, strict=True))), _ENTRIES.names) for lot in lots)
+    groups = iter(lambda: list(islice(entries, _FILES_AT_A_TIME)), [])
+    batches = (
+        pa.record_batch(list(map(from_texts, zip(*group, strict=True))), _ENTRIES.names) for group in groups
+    )
     return spill(batches, _ENTRIES.arrow_schema, context.spill_store())
 
 
 def _path_keys(entries: pa.RecordBatch) -> Numbers:
-    """Two folders can be one without loss, so their spelling does not count."""
+    """Hash each path, folded and as it is. Two folders can be one without loss, so their case does not count."""
     paths = entries[PATH].to_pylist()
     names = [folded(path.removesuffix("/")) for path in paths]
     spellings = ["" if path.endswith("/") else path for path in paths]

@@ -13,6 +13,8 @@ from haulage.results import count
 
 @dataclass(kw_only=True)
 class DocumentsResult(ImportResult):
+    """The counts of a load of documents, by what became of each."""
+
     sent: int = 0  # to MarkLogic, which does not say whether it held them before
     reject_files: list[str] = field(default_factory=list)
 

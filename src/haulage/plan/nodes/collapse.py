@@ -63,6 +63,8 @@ def _numbered(values: Numbers) -> Numbers:
 
 @dataclass(frozen=True)
 class _CollapsedPart:
+    """Collapses rows that are sorted by their key."""
+
     ordered: Scan
     keys: tuple[str, ...]
 

@@ -142,6 +142,8 @@ class _Match:
 
 @dataclass(frozen=True)
 class _HashJoinPart:
+    """Joins a part's rows to parents that are all held in memory."""
+
     part: Part
     parents: Scan
     match: _Match
@@ -155,6 +157,8 @@ class _HashJoinPart:
 
 @dataclass(frozen=True)
 class _MergeJoinPart:
+    """Joins rows to parents, both sorted by key, a page of parents at a time."""
+
     rows: Scan
     parents: Scan
     match: _Match

@@ -89,6 +89,8 @@ def numbered(rows: Scan, table: Table, name: str) -> Scan:
 
 @dataclass(frozen=True)
 class _NumberedPart:
+    """All of a scan's rows, each with its number."""
+
     rows: Scan
     table: Table
     name: str

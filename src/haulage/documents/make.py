@@ -1,23 +1,26 @@
-"""Turns the rows of any plans into one scan of documents, each with a URI of its own.
+"""The operator that turns the rows of any tables into one scan of documents, each with a URI of its own.
 
-Every record is read, checked and set aside first, so that a target sees nothing of a bad input.
+Every record is read, checked and spooled first, so that a target sees nothing of a bad input.
 """
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.arrow.arrays import Numbers, to_numpy
-from haulage.documents.conform import Shape, widen
-from haulage.documents.making import DocumentPart, Maker, survey
-from haulage.documents.records import DIGEST, Form, RecordPart, RecordReader, digests, place
-from haulage.documents.table import DOC, URI, holds_documents
-from haulage.documents.uris import OCCURRENCE, UNRESOLVED, UriRule
+from haulage.arrow.arrays import Numbers, storage_of, to_numpy, with_type
+from haulage.arrow.text import json_objects
+from haulage.documents.conform import KeyTree, add_keys, conformed, keys_of, rows_at_a_time
+from haulage.documents.json_tree import trimmed, without_null_members
+from haulage.documents.json_xml import UnfitForXml, as_xml
+from haulage.documents.records import DIGEST, TABLE, RecordForm, RecordReader, digests, location_of
+from haulage.documents.table import DOC, URI, document_table, given_details, holds_documents
+from haulage.documents.uris import OCCURRENCE, UNRESOLVED, UriRule, check_uris
 from haulage.errors import DataError, UsageError
 from haulage.execution.context import Context
 from haulage.execution.sorting.repeats import find_repeats, marked, row_at
@@ -26,35 +29,38 @@ from haulage.formats.writing.markup import element_name
 from haulage.job.documents import Documents, keeps_text
 from haulage.job.file_input import FILE, LINE, RAW
 from haulage.job.read import Read
-from haulage.plan.parts import in_order, map_batches
+from haulage.plan.parts import in_order, in_slices, map_batches
 from haulage.plan.table_plan import TablePlan
+from haulage.progress import advance
 from haulage.results import count
-from haulage.schema import JSON
-from haulage.source import Scan
+from haulage.schema import JSON, TEXT, Table
+from haulage.source import Part, Scan
 from haulage.sql.names import quote
 
 _SUPERSEDED = "#superseded"
+_MOST_ROWS = 1 << 15  # read as records at a time: hashing makes Python objects of each
 _warn = logging.getLogger("haulage").warning
 
 
 def make_documents(plans: Sequence[TablePlan], read: Read, options: Documents, context: Context) -> Scan:
+    """Read the tables' rows, and make a document of each."""
     _check(options)
     forms = [_form(plan, read) for plan in plans]
     rule = UriRule(options, has_uris="document" in forms)
     records = _records(plans, forms, rule, context)
     if options.reshapes and records.table.column(DOC).type != JSON:
         raise UsageError("some of these documents are not JSON, so they can only be loaded as they are")
-    shape: Shape = {}
+    keys: KeyTree = {}
     if options.conform:
         context.progress.stage("finding keys", records.rows)
-        for found in context.run([partial(survey, part) for part in records.parts]):
-            widen(shape, found)
+        for found in context.run([partial(_keys_in, part) for part in records.parts]):
+            add_keys(keys, found)
     if rule.uses_uuids:
         context.progress.stage("counting equal records", records.rows)
         repeats = find_repeats(records, partial(_identities, rule), context)
         records = marked(records, OCCURRENCE, ((r.positions, r.occurrences) for r in repeats), context)
-    maker = Maker(options, rule, records.table, shape)
-    documents = Scan(maker.table, [DocumentPart(part, maker) for part in records.parts], records.rows)
+    maker = _DocumentMaker(options, rule, records.table, keys)
+    documents = map_batches(in_slices(records, rows_at_a_time(keys)), maker.table, maker.make)
     if options.reshapes or rule.may_collide:
         context.progress.stage("making documents", records.rows)
         documents = spool(documents, context)
@@ -84,7 +90,7 @@ def _check(options: Documents) -> None:
                 _warn(f"--{name.replace('_', '-')} is ignored, since --uri-template makes the whole URI")
 
 
-def _form(plan: TablePlan, read: Read) -> Form:
+def _form(plan: TablePlan, read: Read) -> RecordForm:
     stored = {column.name: column for column in plan.stored.columns}
     is_whole = not (plan.selection.columns or plan.selection.excluded) and keeps_text(
         replace(read, exclude=())
@@ -94,21 +100,21 @@ def _form(plan: TablePlan, read: Read) -> Form:
     return "document" if FILE not in stored and holds_documents(plan.table()) else "row"
 
 
-def _records(plans: Sequence[TablePlan], forms: Sequence[Form], rule: UriRule, context: Context) -> Scan:
-    def set_aside(plan: TablePlan, form: Form, scan: Scan) -> Scan:
+def _records(
+    plans: Sequence[TablePlan], forms: Sequence[RecordForm], rule: UriRule, context: Context
+) -> Scan:
+    def spooled(plan: TablePlan, form: RecordForm, scan: Scan) -> Scan:
         context.progress.stage(f"reading {plan.label}", scan.rows)
         scan = in_order(scan, plan.selection.order_by, context)
         reader = RecordReader(scan.table, form, rule.uses_uuids)
-        return spool(
-            replace(scan, table=reader.table, parts=[RecordPart(p, reader) for p in scan.parts]), context
-        )
+        return spool(map_batches(in_slices(scan, _MOST_ROWS), reader.table, reader.read), context)
 
     scans = []
     for plan, form in zip(plans, forms, strict=True):
         origin = [quote(name) for name in (FILE, LINE) if name in plan.stored.names]
         if form == "json":
             plan = plan.reselected(columns=quote(RAW))
-        scans.append(plan.consume(partial(set_aside, plan, form), origin))
+        scans.append(plan.consume(partial(spooled, plan, form), origin))
         if scans[-1].table.columns != scans[0].table.columns:
             raise UsageError(
                 f"{plans[0].label} and {plan.label} give different kinds of document; load each by itself with --table"
@@ -118,8 +124,8 @@ def _records(plans: Sequence[TablePlan], forms: Sequence[Form], rule: UriRule, c
 
 
 def _identities(rule: UriRule, records: pa.RecordBatch) -> Numbers:
-    """Where URIs tell files apart, each file counts for itself, whatever others are loaded with it."""
-    if rule.making.uri_include_file_path and not rule.making.uri_template:
+    """What makes two records equal. Where URIs tell files apart, each file counts for itself."""
+    if rule.options.uri_include_file_path and not rule.options.uri_template:
         return digests(rule.uris(records))
     return to_numpy(records[DIGEST], np.uint8, 16).reshape(-1, 16)
 
@@ -139,8 +145,8 @@ def _distinct(documents: Scan, last_wins: bool, context: Context) -> Scan:
                 at = repeats.differs.argmax()
                 first, second = (row_at(documents, int(p[at])) for p in (repeats.previous, repeats.positions))
                 raise DataError(
-                    f"two different records have the URI {first[URI][0].as_py()!r}: {place(first, 0)} and "
-                    f"{place(second, 0)}. Tell them apart with --uri-template, or keep the last with --order-by"
+                    f"two different records have the URI {first[URI][0].as_py()!r}: {location_of(first, 0)} and "
+                    f"{location_of(second, 0)}. Tell them apart with --uri-template, or keep the last with --order-by"
                 )
             merged += len(repeats.previous)
             yield repeats.previous, repeats.occurrences
@@ -155,3 +161,58 @@ def _distinct(documents: Scan, last_wins: bool, context: Context) -> Scan:
 
 def _current(documents: pa.RecordBatch) -> pa.RecordBatch:
     return documents.filter(pc.equal(documents[_SUPERSEDED], 0)).drop_columns(_SUPERSEDED)
+
+
+def _keys_in(part: Part) -> KeyTree:
+    """Collect the keys that a part's records have."""
+    keys: KeyTree = {}
+    for records in part.batches():
+        add_keys(keys, keys_of(trimmed(storage_of(records[DOC]))))
+        advance(len(records))
+    return keys
+
+
+@dataclass(frozen=True)
+class _DocumentMaker:
+    """Makes documents of records, by the options."""
+
+    options: Documents
+    rule: UriRule
+    records: Table
+    keys: KeyTree  # to conform the records to
+
+    @property
+    def table(self) -> Table:
+        """The documents' columns, and each one's origin, hidden, for messages."""
+        doc_type = TEXT if self.options.xml_root_name else self.records.column(DOC).type
+        others = [*given_details(self.options), *self.records.names]
+        origin = [replace(self.records.column(name), hidden=True) for name in (FILE, LINE, TABLE)]
+        return document_table(self.records.name, doc_type, others).widened(origin)
+
+    def make(self, records: pa.RecordBatch) -> pa.RecordBatch:
+        """Make one batch of documents."""
+        options, schema = self.options, self.table.arrow_schema
+        arrays = dict(zip(records.schema.names, records.columns, strict=True))
+        json = self._reshaped(trimmed(storage_of(records[DOC]))) if options.reshapes else None
+        if options.xml_root_name:
+            try:
+                arrays[DOC] = as_xml(json, options.xml_root_name, options.xml_namespace)
+            except UnfitForXml as error:
+                raise DataError(f"{location_of(records, error.row)}: {error.reason}") from None
+        elif json is not None:
+            arrays[DOC] = with_type(json, JSON)
+        arrays[URI] = self.rule.uris(records, json)
+        if self.rule.may_collide:
+            check_uris(arrays[URI], records)
+        else:  # they differ only in their UUIDs and in file URLs, which are escaped
+            check_uris(arrays[URI][:1], records)
+        for name, value in given_details(options).items():
+            arrays[name] = with_type(pa.repeat(msgspec.json.encode(value).decode(), len(records)), JSON)
+        return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)
+
+    def _reshaped(self, json: pa.Array) -> pa.Array:
+        json = conformed(json, self.keys)
+        if self.options.ignore_null_fields:
+            json = without_null_members(json)
+        root = self.options.json_root_name
+        return json_objects([root], [with_type(json, JSON)], len(json)) if root else json
