@@ -8,7 +8,7 @@ from haulage.arrow.arrays import combine_chunks, valid_mask
 from haulage.arrow.column_rules import names_by_rule
 from haulage.arrow.text import to_text
 from haulage.errors import DataError, UsageError
-from haulage.formats.writing.base import Format, Piece, Sink
+from haulage.formats.writing.base import ByteSink, Format, Piece
 from haulage.job.file_output import FileOutput
 from haulage.results import some
 from haulage.schema import Table
@@ -60,14 +60,14 @@ class BinaryWriter(Format):
             parts.append((column if column.type == pa.binary() else to_text(column))[0].as_buffer())
         return Piece(b"".join(parts), 1)
 
-    def assembler(self, sink: Sink) -> "_BinaryAssembler":
+    def assembler(self, sink: ByteSink) -> "_BinaryAssembler":
         return _BinaryAssembler(sink)
 
 
 class _BinaryAssembler:
     """Takes exactly one row."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: ByteSink) -> None:
         self.sink = sink
         self.is_empty = True
 

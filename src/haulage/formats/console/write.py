@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from haulage.arrow.parse import is_number
 from haulage.arrow.text import to_text
-from haulage.formats.writing.base import Format, Piece, Sink
+from haulage.formats.writing.base import ByteSink, Format, Piece
 from haulage.formats.writing.spool import Place, Spool
 
 _GAP = "  "
@@ -35,7 +35,7 @@ class ConsoleWriter(Format):
         widths = [max(map(cell_len, column), default=0) for column in columns]
         return Piece(msgspec.json.encode(columns), len(rows), widths)
 
-    def assembler(self, sink: Sink) -> "_ConsoleAssembler":
+    def assembler(self, sink: ByteSink) -> "_ConsoleAssembler":
         return _ConsoleAssembler(self, sink)
 
 
@@ -46,7 +46,7 @@ def _shown(text: str) -> str:
 class _ConsoleAssembler:
     """Holds the rows back until the columns' widths are known."""
 
-    def __init__(self, format: ConsoleWriter, sink: Sink) -> None:
+    def __init__(self, format: ConsoleWriter, sink: ByteSink) -> None:
         self.sink = sink
         self.header = [] if format.options.no_header else list(map(_shown, format.names))
         self.to_right = [is_number(column.type) for column in format.table.visible().columns]

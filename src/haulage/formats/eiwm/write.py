@@ -23,7 +23,7 @@ from haulage.arrow.text import to_json, to_text
 from haulage.errors import UsageError
 from haulage.formats.registry import FORMATS
 from haulage.formats.writing import markup
-from haulage.formats.writing.base import Assembler, Sink
+from haulage.formats.writing.base import Assembler, ByteSink
 from haulage.formats.writing.markup import Parts, element, joined
 from haulage.formats.writing.text import TextFormat
 from haulage.job.file_output import FileOutput
@@ -114,7 +114,7 @@ class EiwmWriter(TextFormat):
                 "choose another format"
             )
 
-    def assembler(self, sink: Sink) -> Assembler:
+    def assembler(self, sink: ByteSink) -> Assembler:
         # A sink with no name is only being measured.
         identity = self.options.eiwm_id or getattr(sink, "name", "x" * _LONGEST_PATH)
         head = (

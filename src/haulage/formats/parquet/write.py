@@ -13,7 +13,7 @@ from haulage.arrow.arrays import combine_chunks, empty_table, index_array, is_un
 from haulage.errors import UsageError, unknown
 from haulage.formats.parquet import footer as parquet_footer
 from haulage.formats.parquet.statistics import footer_statistics
-from haulage.formats.writing.base import Format, Piece, Sink
+from haulage.formats.writing.base import ByteSink, Format, Piece
 from haulage.formats.writing.compression import check_level
 from haulage.formats.writing.statistics import ColumnStatistics
 from haulage.job.file_output import FileOutput
@@ -96,7 +96,7 @@ class ParquetWriter(Format):
                 writer.add_key_value_metadata(values)
         return Piece(memoryview(sink.getvalue()).cast("B"), len(rows))
 
-    def assembler(self, sink: Sink) -> "_ParquetAssembler":
+    def assembler(self, sink: ByteSink) -> "_ParquetAssembler":
         return _ParquetAssembler(self, sink)
 
     def statistics(self, open_file: Callable[[], BinaryIO], rows: int) -> dict[str, ColumnStatistics]:
@@ -141,7 +141,7 @@ def _coded_if_constant(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
 class _ParquetAssembler:
     """Appends each piece's pages, and merges their footers at the end."""
 
-    def __init__(self, format: ParquetWriter, sink: Sink) -> None:
+    def __init__(self, format: ParquetWriter, sink: ByteSink) -> None:
         self.format, self.sink = format, sink
         self.footer = b""  # of the first piece
         self.later_groups: list[bytes] = []

@@ -33,7 +33,7 @@ class Piece:
     note: Any = None  # whatever else the format's assembler needs; small, and picklable
 
 
-class Sink(Protocol):
+class ByteSink(Protocol):
     """Where a file's bytes go."""
 
     def write(self, data: bytes | memoryview, /) -> Any: ...
@@ -102,7 +102,7 @@ class Format:
         """
         raise NotImplementedError
 
-    def assembler(self, sink: Sink) -> Assembler:
+    def assembler(self, sink: ByteSink) -> Assembler:
         """Starts a file in the sink."""
         raise NotImplementedError
 

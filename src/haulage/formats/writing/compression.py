@@ -8,7 +8,7 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from haulage.errors import UsageError, unknown
-from haulage.formats.writing.base import Sink
+from haulage.formats.writing.base import ByteSink
 from haulage.job.file_output import FileOutput
 
 _EXTENSIONS = {"none": "", "gzip": ".gz", "zstd": ".zst"}
@@ -67,7 +67,7 @@ class ChunkStream:
     A gzip file gets a single member, since some readers silently stop after the first.
     """
 
-    def __init__(self, sink: Sink, compression: Compression) -> None:
+    def __init__(self, sink: ByteSink, compression: Compression) -> None:
         self.sink = sink
         self.is_gzip = compression.name == "gzip"
         self.crc = self.length = self.size = 0  # `size` counts the stream's own ends in advance

@@ -9,7 +9,7 @@ import pyarrow as pa
 from haulage.arrow.arrays import bytes_and_offsets
 from haulage.arrow.text import to_text
 from haulage.errors import DataError
-from haulage.formats.writing.base import Assembler, Format, Piece, Sink
+from haulage.formats.writing.base import Assembler, ByteSink, Format, Piece
 from haulage.formats.writing.compression import ChunkStream, CompressedChunk, Compression
 from haulage.job.file_output import FileOutput
 from haulage.schema import Table
@@ -45,10 +45,10 @@ class TextFormat(Format):
         chunk = self.compression.chunk(text if self.encoding == "utf-8" else self._transcoded(text, rows))
         return Piece(chunk.data, len(rows), (chunk.crc, chunk.size))
 
-    def assembler(self, sink: Sink) -> Assembler:
+    def assembler(self, sink: ByteSink) -> Assembler:
         return self.assembler_with(self.head, sink)
 
-    def assembler_with(self, head: str, sink: Sink) -> Assembler:
+    def assembler_with(self, head: str, sink: ByteSink) -> Assembler:
         """Starts a file that has this head."""
         chunks = (_fixed(self.compression, text, self.encoding) for text in (head, self.separator, self.tail))
         return _TextAssembler(ChunkStream(sink, self.compression), *chunks)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from haulage.errors import UsageError
-from haulage.formats.writing.base import Format, Piece, Sink
+from haulage.formats.writing.base import ByteSink, Format, Piece
 from haulage.formats.writing.spool import Place, Spool
 
 
@@ -36,7 +36,7 @@ class UsedColumns(Format):
         full, arrow = self.full.encode(rows, partition), sink.getvalue()
         return Piece(b"".join([arrow, full.data]), len(rows), (used, len(arrow), full.note))
 
-    def assembler(self, sink: Sink) -> "_UsedColumnsAssembler":
+    def assembler(self, sink: ByteSink) -> "_UsedColumnsAssembler":
         self.full.scratch = self.scratch
         return _UsedColumnsAssembler(self.full, sink)
 
@@ -55,7 +55,7 @@ class _NullSink:
 class _UsedColumnsAssembler:
     """Holds the rows back, and encodes them again once the used columns are known."""
 
-    def __init__(self, full: Format, sink: Sink) -> None:
+    def __init__(self, full: Format, sink: ByteSink) -> None:
         self.full, self.sink = full, sink
         self.measure = full.assembler(_NullSink())
         self.spool = Spool(full.scratch)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from isal import isal_zlib
 
-from haulage.formats.writing.base import Sink
+from haulage.formats.writing.base import ByteSink
 from haulage.formats.writing.compression import LAST_DEFLATE_BLOCK
 
 ZIP64_FROM = 0xFFFFFFFF  # only where needed, since some spreadsheets refuse Zip64
@@ -33,7 +33,7 @@ class MemberSizes:
 class Package:
     """A zip file that is being written."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: ByteSink) -> None:
         self.sink = sink
         self.position = 0
         self.directory: list[bytes] = []

@@ -12,7 +12,7 @@ from isal import isal_zlib
 
 from haulage.errors import DataError
 from haulage.formats.writing import markup
-from haulage.formats.writing.base import Piece, Sink
+from haulage.formats.writing.base import ByteSink, Piece
 from haulage.formats.writing.compression import deflate
 from haulage.formats.writing.spool import Place, Spool
 from haulage.formats.xlsx.package import MemberSizes, Package
@@ -92,7 +92,7 @@ class WorkbookAssembler:
     Rows wait in a spool, since sheets cannot interleave and each begins with its columns' widths.
     """
 
-    def __init__(self, plan: SheetPlan, sink: Sink, scratch: str | None) -> None:
+    def __init__(self, plan: SheetPlan, sink: ByteSink, scratch: str | None) -> None:
         self.plan, self.sink = plan, sink
         self.spool = Spool(scratch)
         self.sheets: dict[str | None, list[_Sheet]] = {}  # all but a value's last are full

@@ -23,7 +23,7 @@ from haulage.arrow.parse import is_number
 from haulage.arrow.text import to_text
 from haulage.errors import UsageError
 from haulage.formats.writing import markup
-from haulage.formats.writing.base import Format, Piece, Sink
+from haulage.formats.writing.base import ByteSink, Format, Piece
 from haulage.formats.writing.compression import deflate
 from haulage.formats.xlsx.cells import number_format, to_numbers
 from haulage.formats.xlsx.styles import AS_TEXT, Styles
@@ -114,7 +114,7 @@ class XlsxWriter(Format):
         ]
         return Piece(b"".join(chunk.data for chunk in chunks), len(rows), (runs, widths))
 
-    def assembler(self, sink: Sink) -> WorkbookAssembler:
+    def assembler(self, sink: ByteSink) -> WorkbookAssembler:
         return WorkbookAssembler(self.plan, sink, self.scratch)
 
     def _header(self) -> str:
