@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from haulage.errors import HaulageError
-from haulage.file_source.finding.listing import Listing
+from haulage.file_source.finding.listing import FileListing
 from haulage.job.options import build
 from haulage.job.read import Read
 from haulage.storage.local import LocalStore
@@ -51,4 +51,4 @@ def test_a_table_in_an_object_store_is_refused(tmp_path, monkeypatch, kind, sour
     for module in ("listing", "lake_tables"):
         monkeypatch.setattr(f"haulage.file_source.finding.{module}.open_store", Bucket)
     with pytest.raises(HaulageError, match=f"{kind} table, whose files include deleted rows"):
-        Listing(build(Read, {"source": f"s3://bucket/{source}"}), tmp_path)
+        FileListing(build(Read, {"source": f"s3://bucket/{source}"}), tmp_path)

@@ -23,11 +23,13 @@ class OrderedDigest:
         self._streams: defaultdict[str, xxh3_128] = defaultdict(xxh3_128)
 
     def add(self, rows: pa.Table) -> None:
+        """Hashes the next rows."""
         for place, column in enumerate(rows.columns):
             for chunk in column.chunks if column.num_chunks < 8 else [column]:
                 self._add(str(place), storage_of(chunk))
 
     def text(self) -> str:
+        """Returns the digest of all rows so far, in hexadecimal."""
         parts = (name.encode() + stream.digest() for name, stream in sorted(self._streams.items()))
         return xxh3_128(b"".join([self._context, *parts])).hexdigest()
 

@@ -16,7 +16,7 @@ from haulage.schema import LeftOut
 from haulage.source import Source
 
 if TYPE_CHECKING:
-    from haulage.file_source.finding.listing import Listing
+    from haulage.file_source.finding.listing import FileListing
 
 RunTasks = Callable[
     [Iterable[Callable[[], Any]]], Iterator[Any]
@@ -46,12 +46,12 @@ class UnusedOptions(UsageError):
 
 def open_files(read: Read, scratch: Path, run: RunTasks) -> Source:
     """Opens the files that `read` names as a source. `scratch` is a private local folder."""
-    from haulage.file_source.finding.listing import Listing  # only a job that reads files loads it
+    from haulage.file_source.finding.listing import FileListing  # only a job that reads files loads it
 
-    return open_listed(Listing(read, scratch), run)
+    return open_listed(FileListing(read, scratch), run)
 
 
-def open_listed(listing: "Listing", run: RunTasks, exported: Sequence[ExportedFiles] = ()) -> Source:
+def open_listed(listing: "FileListing", run: RunTasks, exported: Sequence[ExportedFiles] = ()) -> Source:
     """As `open_files`, for files that have been listed already."""
     from haulage.file_source.source import FileSource  # restoring an export needs none of it
 

@@ -14,7 +14,7 @@ from haulage.file_source import ExportedFiles, RunTasks, UnusedOptions
 from haulage.file_source.finding.account import OmissionCheck
 from haulage.file_source.finding.grouping import TableFile, group, is_mentioned, table_files_of
 from haulage.file_source.finding.listed_file import Cause, Omission
-from haulage.file_source.finding.listing import Listing
+from haulage.file_source.finding.listing import FileListing
 from haulage.file_source.finding.partitions import limiting_partition
 from haulage.file_source.parts import column_of, text_cells
 from haulage.file_source.table import FileTable
@@ -40,7 +40,7 @@ class FileSource:
 
     filters = False
 
-    def __init__(self, listing: Listing, run: RunTasks, exported: Sequence[ExportedFiles] = ()) -> None:
+    def __init__(self, listing: FileListing, run: RunTasks, exported: Sequence[ExportedFiles] = ()) -> None:
         self.listing, self.run, self.exported = listing, run, exported
         self.read = read = listing.read
         # Only these go to workers: a `Read` may hold a long list of paths.

@@ -64,9 +64,9 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
         source = ObjectSource(whole, context)
     else:
         from haulage.exports.reading.listed import ListedExports  # on use
-        from haulage.file_source.finding.listing import Listing  # on use
+        from haulage.file_source.finding.listing import FileListing  # on use
 
-        listed = ListedExports(Listing(read, context.scratch))
+        listed = ListedExports(FileListing(read, context.scratch))
         if not listed.whole:
             return open_listed(listed.listing, context.run, listed.checked_parts(context, glance))
         _refuse_unused(read, UNUSED_BY_EXPORTS)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from haulage.exports.manifest import CHECKSUMS, MANIFEST
 from haulage.file_source.finding.listed_file import ListedFile
-from haulage.file_source.finding.listing import Listing
+from haulage.file_source.finding.listing import FileListing
 from haulage.storage.local import LocalStore
 
 
-def follow_links(listing: Listing) -> None:
+def follow_links(listing: FileListing) -> None:
     """Replaces each path in the listing that leads into an export through a link with its real path."""
     real_folder = cache(os.path.realpath)
 

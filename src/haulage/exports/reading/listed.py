@@ -30,7 +30,7 @@ from haulage.exports.reading.source import ExportSource, damaged, open_export
 from haulage.file_source import ELSEWHERE, ExportedFiles
 from haulage.file_source.finding.account import could_hold_rows
 from haulage.file_source.finding.listed_file import Cause, ListedFile, Omission, Recorded
-from haulage.file_source.finding.listing import Listing
+from haulage.file_source.finding.listing import FileListing
 from haulage.formats.reading.streams import opened
 from haulage.job.read import Read
 from haulage.results import some
@@ -44,7 +44,7 @@ _BOOKKEEPING = (MANIFEST, CHECKSUMS, README)
 class ListedExports:
     """Sorts a listing's exports into those that it names whole and those that it names only some files of."""
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: FileListing) -> None:
         self.listing = listing
         self.whole: list[Store] = []
         self.partly: list[Store] = []

@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from haulage.errors import DataError, UnknownName
 from haulage.file_source.finding.exclusions import Exclusions
 from haulage.file_source.finding.listed_file import Cause, ListedFile, Omission
-from haulage.file_source.finding.listing import Listing
+from haulage.file_source.finding.listing import FileListing
 from haulage.formats.reading.base import FileReader, WantedColumns
 from haulage.formats.reading.detection import open_reader, split_name
 from haulage.formats.reading.grid import SAMPLE_ROWS
@@ -66,7 +66,7 @@ class TableFile:
 
 
 def table_files_of(
-    listing: Listing, read: Read, options: FileInput
+    listing: FileListing, read: Read, options: FileInput
 ) -> tuple[list[TableFile], list[Omission]]:
     """Opens the files and sheets that may be tables.
 

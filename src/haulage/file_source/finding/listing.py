@@ -42,7 +42,7 @@ class Location:
     pattern: PathPattern | None = None
 
 
-class Listing:
+class FileListing:
     """The files that a source names.
 
     Each is in `files` or in `omissions`, but for markers such as _SUCCESS.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from haulage.file_source.finding.listed_file import ListedFile
-from haulage.file_source.finding.listing import Listing
+from haulage.file_source.finding.listing import FileListing
 from haulage.formats.reading.detection import names_format
 from haulage.storage.local import LocalStore
 
@@ -16,7 +16,7 @@ _MONTH_OR_DAY = re.compile(r"(?i)[qw]?\d\d?|(?:jan|feb|mar|apr|may|jun|jul|aug|s
 _ANOTHER_VALUE = "\0"  # which only a wildcard matches
 
 
-def limiting_partition(listing: Listing, files: Sequence[ListedFile]) -> str | None:
+def limiting_partition(listing: FileListing, files: Sequence[ListedFile]) -> str | None:
     """Returns a partition that these files lie in, if the source would not name all that are beside it."""
     samples = {_real_folder(found): found for found in files if not found.file.label}
     for folder, found in samples.items():
@@ -28,7 +28,7 @@ def limiting_partition(listing: Listing, files: Sequence[ListedFile]) -> str | N
     return _beside_unread(listing, local)
 
 
-def _fixed_step(listing: Listing, found: ListedFile, real_folder: str) -> str | None:
+def _fixed_step(listing: FileListing, found: ListedFile, real_folder: str) -> str | None:
     """A partition for which the source would take no other. Whether there are others does not matter."""
     steps = _path(found).split("/")
     for step in real_folder.split("/"):
@@ -50,7 +50,7 @@ def _fixed_step(listing: Listing, found: ListedFile, real_folder: str) -> str | 
     return None
 
 
-def _beside_unread(listing: Listing, folders: Iterable[str]) -> str | None:
+def _beside_unread(listing: FileListing, folders: Iterable[str]) -> str | None:
     """A partition beside which the disk has another, with data files that the source does not name."""
     patterns = dict(filter(None, map(_like_folders, folders)))
     if not patterns:
