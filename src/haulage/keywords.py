@@ -256,7 +256,7 @@ class ExportOptions(ReadOptions, total=False):
     update: bool | None
     """Bring an export up to date, writing only the files that differ."""
     allow_removal: bool | None
-    """Let --update empty a table or a span, or drop a partition."""
+    """Let --update remove rows that only the export may still hold."""
     loose: bool | None
     """Write only data files, into a folder that may hold others."""
     supersedes: str | None

@@ -57,7 +57,7 @@ class Write(Layout, Sidecars):
     dest: str = option(REQUIRED, "An export folder, one file, a store URL or -.", flags=(), kind="location")
     overwrite: bool = option(False, "Replace an earlier export or file, once the new one is complete.")
     update: bool = option(False, "Bring an export up to date, writing only the files that differ.")
-    allow_removal: bool = option(False, "Let --update empty a table or a span, or drop a partition.")
+    allow_removal: bool = option(False, "Let --update remove rows that only the export may still hold.")
     loose: bool = option(False, "Write only data files, into a folder that may hold others.")
     supersedes: str | None = option(
         None, "After writing loose files, delete the folder's others whose paths match this regular expression.",

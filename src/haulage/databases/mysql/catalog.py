@@ -93,7 +93,7 @@ class Relation:
 
 
 @dataclass(frozen=True)
-class Link:
+class QualifiedForeignKey:
     """A foreign key, with the database and name of each of its tables."""
 
     child: tuple[str, str]
@@ -114,11 +114,11 @@ def view_definitions(connection: Connection) -> dict[str, str]:
     return dict(connection.fetch(_VIEWS))
 
 
-def list_links(connection: Connection, condition: str) -> list[Link]:
+def list_links(connection: Connection, condition: str) -> list[QualifiedForeignKey]:
     pairs = defaultdict(list)
     for row in connection.fetch(_LINKS.format(condition)):
         pairs[row[:2], row[2], row[3:5]].append(row[5:])
-    return [Link(*key, *zip(*pairs[key], strict=True)) for key in sorted(pairs)]
+    return [QualifiedForeignKey(*key, *zip(*pairs[key], strict=True)) for key in sorted(pairs)]
 
 
 def list_programs(connection: Connection) -> list[LeftOut]:

@@ -1,7 +1,8 @@
 """Several exports as one source, in which the tables of one name are one table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,9 +12,9 @@ from haulage import schema
 from haulage.coverage import Condition, Coverage
 from haulage.errors import DataError
 from haulage.exports.reading.source import ExportSource
-from haulage.formats.reading.base import batch_of
 from haulage.job.file_input import FILE
 from haulage.job.read import Read
+from haulage.plan.parts import map_batches, with_arrays
 from haulage.schema import TEXT, Catalog, Column, LeftOut, Table, type_name
 from haulage.source import Part, Scan, choose
 from haulage.sql.lists import all_of
@@ -77,7 +78,9 @@ class JoinedExports(ExportSource):
             if own == table.columns:
                 parts += scan.parts
             else:
-                parts += [_WithAbsentColumns(part, table, export.store.url()) for part in scan.parts]
+                parts += map_batches(
+                    scan, table, partial(_with_absent_columns, table, export.store.url())
+                ).parts
         return Scan(table, parts, rows)
 
     def absent_columns(self, table: Table) -> dict[tuple[str, str | None], set[str]]:
@@ -101,25 +104,9 @@ class JoinedExports(ExportSource):
         return self.manifest.snapshot if self.is_one else {"exports": len(self.exports)}
 
 
-@dataclass(frozen=True)
-class _WithAbsentColumns:
-    """A part of an export that lacks some of the table's columns, with NULLs for them."""
-
-    part: Part
-    table: Table
-    url: str
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.part.batches():
-            arrays = []
-            for column in self.table.columns:
-                if column.name in batch.schema.names:
-                    arrays.append(batch.column(column.name))
-                elif column.name == FILE:
-                    arrays.append(pa.repeat(pa.scalar(self.url, TEXT), len(batch)))
-                else:
-                    arrays.append(pa.nulls(len(batch), column.type))
-            yield batch_of(arrays, self.table.arrow_schema, len(batch))
+def _with_absent_columns(table: Table, url: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A batch of the export at `url` with all of the table's columns. Those that it lacks are NULL."""
+    return with_arrays(batch, table, {FILE: pa.repeat(pa.scalar(url, TEXT), len(batch))})
 
 
 def _joined_table(label: str, exports: Sequence[ExportSource]) -> Table:

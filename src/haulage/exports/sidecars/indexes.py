@@ -30,7 +30,7 @@ from haulage.storage import Store
 _KIND = "index"
 
 
-class _Listing:
+class _IndexBuilder:
     """Builds a table's indexes. Each row has the range of the column that the table is first ordered by."""
 
     def __init__(self, entry: TableEntry) -> None:
@@ -85,7 +85,7 @@ def write_indexes(writer: SidecarWriter) -> None:
     """Adds a list of partitions and a list of files for each partitioned table."""
     stems = segments([entry.name for entry in writer.manifest.tables])
     for entry in writer.manifest.tables:
-        if (index := _Listing(entry)).names:
+        if (index := _IndexBuilder(entry)).names:
             for listing in ("partitions", "files"):
                 path = f"indexes/{stems[entry.name]}.{listing}.csv"
                 table, rows = _as_table(index.rows(listing, entry.files))
@@ -99,7 +99,7 @@ def index_damage(store: Store, manifest: Manifest, damaged: Container[str], cont
         lists = [f for f in manifest.other_files if f.kind == _KIND and f.details.get("table") == entry.name]
         if not lists or any(f.path in damaged for f in lists) or any(f.path in damaged for f in entry.files):
             continue
-        index, bare = _Listing(entry), msgspec.structs.replace(entry, files=[])
+        index, bare = _IndexBuilder(entry), msgspec.structs.replace(entry, files=[])
         context.progress.stage(f"checking the indexes of {entry.name}", entry.rows)
         tasks = [partial(_as_found, store, bare, index.order_column, files) for files in bundles(entry.files)]
         found = [file for files in context.run(tasks) for file in files]

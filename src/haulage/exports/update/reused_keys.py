@@ -1,8 +1,9 @@
 """Refuses an update of one span in which a new row may have taken the key of a kept one."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,14 @@ from haulage.exports.update.kept_schema import has_gone_back
 from haulage.exports.update.row_identity import loosely_compared
 from haulage.exports.update.row_sets import AnyOf, KeySet, NotNull, picked, without
 from haulage.exports.update.table_splice import TableSplice
-from haulage.plan.parts import count_rows
+from haulage.plan.parts import count_rows, map_batches
 from haulage.plan.table_plan import TablePlan
 from haulage.privacy.lineage import unchanged_columns
 from haulage.results import count
 from haulage.schema import TEXT, UUID, Catalog, Column, Table
 from haulage.schema import Sequence as Counter
 from haulage.scope.row_queries import Link
-from haulage.source import Part, Scan
+from haulage.source import Scan
 from haulage.sql.names import literal
 
 # Gives those of a table's archived rows that the source still has: see `MovedRows.survivors`.
@@ -234,7 +235,7 @@ def refuse_shared_prefixes(plan: TablePlan, held: Table, staying: Scan, new: Sca
         return
 
     def shortened(scan: Scan) -> Scan:
-        return replace(scan, parts=[_Shortened(part, lengths) for part in scan.parts])
+        return map_batches(scan, scan.table, partial(_shortened, lengths))
 
     key = held.key_columns
     taken = KeySet.of(shortened(new), key, plan.context, loosely_compared(plan, key))
@@ -244,18 +245,9 @@ def refuse_shared_prefixes(plan: TablePlan, held: Table, staying: Scan, new: Sca
         )
 
 
-@dataclass(frozen=True)
-class _Shortened:
-    """A part in which some columns are cut to their first characters."""
-
-    part: Part
-    lengths: Mapping[str, int]  # by column
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.part.batches():
-            for name, length in self.lengths.items():
-                cut = pc.utf8_slice_codeunits if batch[name].type == TEXT else pc.binary_slice
-                batch = batch.set_column(
-                    batch.schema.get_field_index(name), name, cut(batch[name], 0, length)
-                )
-            yield batch
+def _shortened(lengths: Mapping[str, int], batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The batch with each of these columns cut to its first characters or bytes."""
+    for name, length in lengths.items():
+        cut = pc.utf8_slice_codeunits if batch[name].type == TEXT else pc.binary_slice
+        batch = batch.set_column(batch.schema.get_field_index(name), name, cut(batch[name], 0, length))
+    return batch

@@ -15,6 +15,7 @@ from haulage.arrow.expressions import evaluate
 from haulage.arrow.hashing import row_hashes
 from haulage.arrow.masks import as_mask
 from haulage.execution.context import Context
+from haulage.plan.parts import map_batches
 from haulage.source import Part, Scan
 
 _PLAIN_LETTERS = {"ß": "s", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h"}
@@ -144,12 +145,12 @@ class KeySet:
 
 def picked(scan: Scan, mask: Mask) -> Scan:
     """The scan's rows that are in the set."""
-    return replace(scan, parts=[_Picked(part, mask, True) for part in scan.parts])
+    return map_batches(scan, scan.table, partial(_filtered, mask, True))
 
 
 def without(scan: Scan, mask: Mask) -> Scan:
     """The scan's rows that are not in the set."""
-    return replace(scan, parts=[_Picked(part, mask, False) for part in scan.parts])
+    return map_batches(scan, scan.table, partial(_filtered, mask, False))
 
 
 def joined(first: Scan, second: Scan) -> Scan:
@@ -157,19 +158,9 @@ def joined(first: Scan, second: Scan) -> Scan:
     return Scan(first.table, [*first.parts, *second.parts], (first.rows or 0) + (second.rows or 0))
 
 
-@dataclass(frozen=True)
-class _Picked:
-    """A part's rows that are in a set, or those that are not."""
-
-    part: Part
-    mask: Mask
-    wanted: bool
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in filter(len, self.part.batches()):
-            progress.advance(0)
-            if len(kept := batch.filter(boolean_array(self.mask(batch) == self.wanted))):
-                yield kept
+def _filtered(mask: Mask, wanted: bool, batch: pa.RecordBatch) -> pa.RecordBatch:
+    progress.advance(0)
+    return batch.filter(boolean_array(mask(batch) == wanted))
 
 
 def surplus(scan: Scan, other: Scan, context: Context, columns: Sequence[str] = ()) -> Scan:

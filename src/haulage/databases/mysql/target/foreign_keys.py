@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from haulage.databases.mysql.catalog import Link, list_links
+from haulage.databases.mysql.catalog import QualifiedForeignKey, list_links
 from haulage.databases.mysql.connection import Connection, MysqlError, literal, quote
 from haulage.databases.mysql.target import definitions
 from haulage.databases.mysql.target.gates import alter_without_waiting
@@ -54,7 +54,7 @@ def references(connection: Connection) -> dict[str, list[Reference]]:
     return found
 
 
-def orphans_around(connection: Connection, tables: Sequence[Table]) -> dict[Link, int]:
+def orphans_around(connection: Connection, tables: Sequence[Table]) -> dict[QualifiedForeignKey, int]:
     """For each foreign key to or from these tables, how many rows break it."""
     names = ", ".join(literal(table.name) for table in tables)
     either = " OR ".join(
@@ -105,7 +105,7 @@ def _storage(column: Column) -> object:
     return spelled.family.removeprefix("var"), spelled.is_unsigned, is_flag or column.type, column.collation
 
 
-def _orphans(connection: Connection, key: Link | ForeignKey, child: str, parent: str) -> int:
+def _orphans(connection: Connection, key: QualifiedForeignKey | ForeignKey, child: str, parent: str) -> int:
     ours, theirs = ([quote(name) for name in names] for names in (key.columns, key.parent_columns))
     on = " AND ".join(map("c.{} = p.{}".format, ours, theirs))
     lacking = " AND ".join([*map("c.{} IS NOT NULL".format, ours), f"p.{theirs[0]} IS NULL"])
