@@ -10,7 +10,7 @@ import openpyxl
 import pyarrow as pa
 
 from haulage.arrow.text import to_text
-from haulage.file_source import open_files
+from haulage.file_source.opening import open_files
 from haulage.job.options import build
 from haulage.job.read import Read
 from haulage.schema import type_name

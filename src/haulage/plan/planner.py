@@ -1,8 +1,12 @@
-"""Builds the nodes for a `ScanSpec`: scan, look up, filter, project, nest, hold to a schema, and limit."""
+"""Builds the nodes for a `ScanSpec`: scan, look up, filter, project, nest, hold to a schema, and limit.
+
+The nodes that few jobs need are imported on use, to keep start-up quick.
+"""
 
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -14,14 +18,11 @@ from haulage.plan.coverage import changed_by
 from haulage.plan.executor import Executor
 from haulage.plan.nodes.base import PlanNode
 from haulage.plan.nodes.leaves import MaterializedNode, ScanNode
-from haulage.plan.nodes.lookup import LookupNode, ParentRows
-from haulage.plan.nodes.ordering import LimitNode
 from haulage.plan.nodes.rowwise import FilterNode, MapNode, ProjectNode
 from haulage.plan.parts import order_expressions
 from haulage.plan.paths import Paths, Reference
 from haulage.plan.projection import Projection, untyped_names
 from haulage.plan.pushdown import pushed_down
-from haulage.plan.shape import DeclaredSchema, Nesting
 from haulage.plan.spec import ScanSpec
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Scan, Source
@@ -29,6 +30,9 @@ from haulage.sql.lists import split_list
 from haulage.sql.names import plain_column, quote
 from haulage.sql.references import mentioned
 from haulage.sql.syntax import OWN_DIALECT
+
+if TYPE_CHECKING:
+    from haulage.plan.nodes.lookup import ParentRows
 
 # Given a parent table and the paths into it, the condition on its rows that those paths may read.
 Reach = Callable[[Table, Sequence[str]], str | None]
@@ -67,7 +71,11 @@ class Planner:
         untyped = untyped_names(projection.output) if spec.columns else set()
         if any(mentioned(sql, untyped) and not plain_column(sql, untyped) for sql in later):
             self._learn_types(node, untyped)
-        return node if spec.limit is None else LimitNode(node, spec.limit, spec.order_by)
+        if spec.limit is None:
+            return node
+        from haulage.plan.nodes.ordering import LimitNode  # on use
+
+        return LimitNode(node, spec.limit, spec.order_by)
 
     def tables_read(self) -> list[Table]:
         """List the origin's tables that the plan would read, each with just the columns read. Reads no row."""
@@ -91,11 +99,13 @@ class Planner:
         needed = {*projection.input.names, *paths.roots, *mentioned(condition, self.table.names)}
         node = self._with_local_paths(self._scan(needed, spec.filter, self._pushed_limit()), paths)
         for parent in parents:
-            node = LookupNode(node, parent)
+            node = parent.looked_up_from(node)
         if condition:
             node = FilterNode(node, condition)
         changed = changed_by(spec.columns, self.table, spec.excluded) if spec.columns else ()
         node = ProjectNode(node, projection, self.key, changed)
+        if spec.nest or spec.schema:
+            from haulage.plan.shape import DeclaredSchema, Nesting  # on use
         if spec.nest:
             nesting = Nesting(node.schema, self.table, references, later)
             node = MapNode(node, nesting.output, nesting.apply, changed=table.names)
@@ -151,8 +161,9 @@ class Planner:
         """Read until one of these paths has a value, which restarts the planning with that value's type."""
         self.executor.once((self.key, frozenset(names)), lambda: self.executor.drain(node))
 
-    def _parent_rows(self, reference: Reference, paths: Paths) -> ParentRows:
+    def _parent_rows(self, reference: Reference, paths: Paths) -> "ParentRows":
         """Read the parent table once, from the same source and so at the same moment."""
+        from haulage.plan.nodes.lookup import ParentRows  # on use
 
         def read() -> ParentRows:
             keys = [(f"#key {name}", name) for name in reference.key.parent_columns]

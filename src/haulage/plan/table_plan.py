@@ -1,10 +1,12 @@
 """One table's plan, as seen by whatever writes, loads or compares its rows."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from haulage.coverage import Coverage
 from haulage.errors import placed
@@ -17,11 +19,13 @@ from haulage.plan.parts import count_rows, order_expressions, with_kinds
 from haulage.plan.planner import Planner, Reach
 from haulage.plan.projection import untyped_names
 from haulage.plan.spec import ScanSpec
-from haulage.plan.steps import PlanStep, Stepped, expressions_of
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Scan, SchemaWidened, Source, ability_of
 from haulage.sql.names import quote_all
 from haulage.sql.references import mentioned
+
+if TYPE_CHECKING:
+    from haulage.plan.steps import PlanStep, Stepped
 
 __all__ = ["ScanSpec", "TablePlan"]
 
@@ -61,7 +65,7 @@ class TablePlan:
     _reach: Reach | None = None
     _steps: _Steps | None = None  # None while the rows come straight from the source
     _shared_executor: Executor | None = None  # that of the plan which this one extends
-    _read: "TablePlan | None" = None  # of materialized rows: see `as_read`
+    _read: TablePlan | None = None  # of materialized rows: see `as_read`
 
     @classmethod
     def over(cls, node: PlanNode, context: Context, selection: ScanSpec | None = None) -> Self:
@@ -87,7 +91,7 @@ class TablePlan:
         return self.origin
 
     @property
-    def as_read(self) -> "TablePlan | None":
+    def as_read(self) -> TablePlan | None:
         """The read from a source that the plan began with, without its steps; None if there is no one read."""
         if isinstance(self.origin, PlanNode):
             return self._read
@@ -213,7 +217,7 @@ class TablePlan:
         """The same plan, whose paths along foreign keys see only the parents' rows that `reach` allows."""
         return replace(self, origin_table=self.stored, _reach=reach)
 
-    def with_rows(self, scan: Scan) -> "TablePlan":
+    def with_rows(self, scan: Scan) -> TablePlan:
         """A plan of these rows, whose types are final, for a sink that would have taken this plan's."""
         return self.over(MaterializedNode(scan), self.context, self.selection)
 
@@ -221,7 +225,7 @@ class TablePlan:
         """The same rows as the start of a pipeline. See `_Steps` for the arguments."""
         return self._extended(_Steps(metadata, lacked, place))._checked() if self.is_direct else self
 
-    def then(self, step: PlanStep, place: str = "") -> "TablePlan":
+    def then(self, step: PlanStep, place: str = "") -> TablePlan:
         """The plan after one more step, which is checked at once."""
         plan: TablePlan = self.for_steps()
         if plan.lacks_types:
@@ -232,7 +236,7 @@ class TablePlan:
         )._checked()
         return plan._reading_only_what_is_used() if isinstance(step, Select) else plan
 
-    def materialized(self) -> "TablePlan":
+    def materialized(self) -> TablePlan:
         """The same rows, read now and kept in order, so that any number of sinks can take them."""
         plan = self.for_steps()
         executor = plan._executor
@@ -281,6 +285,8 @@ class TablePlan:
         return stepped
 
     def _start(self) -> Stepped:
+        from haulage.plan.steps import Stepped  # on use: a job of one step starts quicker without it
+
         if isinstance(self.origin, PlanNode):
             return Stepped(self.origin, self.spec, is_sorted=True)
         steps, planner = self._steps or _Steps(), self._read_planner()
@@ -298,6 +304,8 @@ class TablePlan:
 
     def _reading_only_what_is_used(self) -> Self:
         """Push a select down to the source, once the steps have been checked against all of the columns."""
+        from haulage.plan.steps import expressions_of  # on use, as in `_start`
+
         spec, steps = self.spec, self._steps or _Steps()
         if (
             isinstance(self.origin, PlanNode)

@@ -11,7 +11,7 @@ from haulage.errors import HaulageError, UsageError
 from haulage.execution.context import Context
 from haulage.exports.manifest import has_manifest, refuse_headless
 from haulage.exports.publish import refuse_unfinished
-from haulage.file_source import UnusedOptions, open_listed
+from haulage.file_source import UnusedOptions
 from haulage.job.documents import is_marklogic
 from haulage.job.file_input import FileInput
 from haulage.job.file_output import FileOutput

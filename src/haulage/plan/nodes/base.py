@@ -13,6 +13,8 @@ from haulage.source import Scan
 from haulage.sql.clock import volatile
 from haulage.sql.syntax import OWN_DIALECT
 
+UNORDERED_LIMIT = "a limit with no order"
+
 
 class PlanNode(ABC):
     """One operation on a table's rows. Subclasses are frozen dataclasses that compare by identity."""

@@ -7,8 +7,7 @@ from functools import cached_property
 from haulage.coverage import Coverage
 from haulage.execution.context import Context
 from haulage.plan.coverage import condition_on
-from haulage.plan.nodes.base import PlanNode, volatility_of
-from haulage.plan.nodes.ordering import UNORDERED_LIMIT
+from haulage.plan.nodes.base import UNORDERED_LIMIT, PlanNode, volatility_of
 from haulage.plan.parts import matching
 from haulage.schema import Table
 from haulage.source import Scan, Source

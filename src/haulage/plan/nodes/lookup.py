@@ -15,7 +15,7 @@ from haulage.databases.dialect import dialect_of
 from haulage.errors import DataError
 from haulage.execution.context import Context
 from haulage.execution.spill import SpilledPart, as_batch, spool
-from haulage.plan.nodes.base import UnaryNode
+from haulage.plan.nodes.base import PlanNode, UnaryNode
 from haulage.plan.nodes.ordering import numbered
 from haulage.plan.parts import in_order, map_batches, with_columns
 from haulage.schema import TEXT, Column, ForeignKey, Table
@@ -38,6 +38,10 @@ class ParentRows:
         """The hidden columns that a lookup adds."""
         columns = self.rows.table.columns[len(self.key.columns) :]
         return tuple(Column(c.name, c.type, form=c.form, near=c.near, hidden=True) for c in columns)
+
+    def looked_up_from(self, node: PlanNode) -> "LookupNode":
+        """The node that adds these values to the rows of another."""
+        return LookupNode(node, self)
 
     def keys_may_differ(self, table: Table) -> bool:
         """Whether the database might take keys for equal that are spelled differently."""

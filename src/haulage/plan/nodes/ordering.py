@@ -12,13 +12,11 @@ from haulage.coverage import LIMITED, Coverage
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.plan.columns import with_column
-from haulage.plan.nodes.base import UnaryNode
+from haulage.plan.nodes.base import UNORDERED_LIMIT, UnaryNode
 from haulage.plan.parts import first_rows, in_order, with_arrays
 from haulage.schema import Column, Table
 from haulage.source import Scan
 from haulage.sql.names import quote
-
-UNORDERED_LIMIT = "a limit with no order"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
