@@ -65,6 +65,7 @@ def open_source(read: Read, context: Context, glance: bool = False) -> Source:
     else:
         from haulage.exports.reading.listed import ListedExports  # on use
         from haulage.file_source.finding.listing import FileListing  # on use
+        from haulage.file_source.opening import open_listed  # on use
 
         listed = ListedExports(FileListing(read, context.scratch))
         if not listed.whole:
