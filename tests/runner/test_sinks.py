@@ -84,3 +84,10 @@ def test_a_pipeline_may_select_the_other_columns(run):
     read = {"source": "in.sqlite", "exclude": "t.email"}
     run(json.dumps({"read": read, "steps": [{"select": "id"}, {"write": "out.jsonl"}]}))
     assert rows_in("out.jsonl") == [{"id": 1}]
+
+
+def test_an_update_takes_no_rows_from_another_stream(run):
+    script("in.sqlite", PEOPLE)
+    streams = {"a": {"read": "in.sqlite"}, "b": {"from": "a", "write": {"dest": "out", "update": True}}}
+    with pytest.raises(UsageError, match="the only step"):
+        run(json.dumps({"streams": streams}))

@@ -31,10 +31,9 @@ Action = Transform | PinFile | Sink  # a step, with each write or load replaced 
 def run_pipeline(job: Job, context: Context, report: Callable[[Result], None]) -> None:
     """Run the streams in turn. `report` is given the result of each write or load."""
     steps = [step for stream in job.streams for step in stream.steps]
-    if len(steps) > 1 and any(isinstance(step, Write) and step.update for step in steps):
+    if not _is_one_step(job) and any(isinstance(step, Write) and step.update for step in steps):
         raise UsageError("update reads spans of its own, so it must be the only step of its pipeline")
-    if len(steps) > 1:
-        _refuse_shared_files(job)
+    _refuse_shared_files(job)
     with open_sinks([step for step in steps if isinstance(step, Write | Load)], context) as sinks:
         pipeline, unused = _Pipeline(job, sinks, context, report), iter(sinks)
         for stream in job.streams:
@@ -54,8 +53,7 @@ class _Pipeline:
         self.taken = {name for stream in job.streams for name in stream.inputs}
         self.outputs: dict[str, ReadPlan] = {}  # of the streams that later ones take
         # With nothing else to do, the one sink takes its rows straight from the source, and may ask it more.
-        is_one_step = len(job.streams) == len(self.steps) == len(sinks) == 1
-        self.is_direct = is_one_step and not sinks[0].needs_materialized
+        self.is_direct = _is_one_step(job) and len(sinks) == 1 and not sinks[0].needs_materialized
 
     def run(self, stream: Stream, actions: Sequence[Action]) -> None:
         has_places = stream.places and not self.is_direct
@@ -138,6 +136,10 @@ class _Pipeline:
         from haulage.runner.join import joined_streams  # on use, to keep start-up quick
 
         return joined_streams(stream.name, inputs, self.context)
+
+
+def _is_one_step(job: Job) -> bool:
+    return [len(stream.steps) for stream in job.streams] == [1]
 
 
 def _refuse_shared_files(job: Job) -> None:

@@ -31,11 +31,11 @@ def chosen_ids(read: Read) -> Iterator[Scan]:
     """
     with Context(Runtime(workers=1)) as context:
         with open_read(read, context) as selected:
-            (feed,) = selected.tables
-            key = feed.stored.key_columns or ("id",)
-            if len(key) > 1 or key[0] not in feed.stored.names:
-                raise UsageError(f"{feed.label} needs a primary key of one column, or a column called id")
-            ids = feed.reselected(columns=quote(key[0]), order_by=read.order_by or quote(key[0]))
+            (plan,) = selected.tables
+            key = plan.stored.key_columns or ("id",)
+            if len(key) > 1 or key[0] not in plan.stored.names:
+                raise UsageError(f"{plan.label} needs a primary key of one column, or a column called id")
+            ids = plan.reselected(columns=quote(key[0]), order_by=read.order_by or quote(key[0]))
             scan = ids.consume(lambda scan: spool(scan, context))
         yield in_order(scan, ids.selection.order_by, context)
 

@@ -6,7 +6,7 @@ from haulage.errors import UsageError
 from haulage.execution.context import Context
 from haulage.exports.integrity import Damage
 from haulage.exports.manifest import Manifest
-from haulage.exports.reading.source import ExportSource
+from haulage.exports.recorded_source import HasManifest
 from haulage.exports.sidecars import attachments, graph, indexes, sheets
 from haulage.exports.sidecars.writer import SidecarWriter
 from haulage.job.options import options_of
@@ -42,8 +42,8 @@ def write_sidecars(
     Call it after the tables are written, and before the README.
     """
     writer = SidecarWriter(manifest, store, context)
-    if isinstance(selected.source, ExportSource):
-        held = {file.kind for file in selected.source.manifest.other_files} & {"graph", "document"}
+    if export := selected.ability(HasManifest):
+        held = {file.kind for file in export.manifest.other_files} & {"graph", "document"}
         reason = "only the tables of the export that this was made from are copied"
         manifest.left_out += tuple(LeftOut(kind, "all", reason) for kind in sorted(held))
     if selected.read.graph:

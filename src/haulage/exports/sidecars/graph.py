@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from haulage.errors import DataError, HaulageError, UsageError, import_extra
 from haulage.execution.context import Context
 from haulage.exports.manifest import Manifest, OtherFile
-from haulage.exports.reading.source import ExportSource
+from haulage.exports.recorded_source import HasManifest
 from haulage.exports.sidecars.writer import SidecarWriter
 from haulage.job.verify import Verify
 from haulage.results import count
@@ -108,7 +108,7 @@ def graph_is_current(store: Store, manifest: Manifest, selected: ReadPlan, conte
 def check_graph(selected: ReadPlan, context: Context) -> None:
     """Checks, before an import writes anything, that there is a graph to load and a store to take it."""
     if selected.read.graph:
-        if not isinstance(source := selected.source, ExportSource):
+        if not (source := selected.ability(HasManifest)):
             raise UsageError("--graph loads the graph of an export, and the source is not one")
         _graph_file(source.manifest, source.store)
         open_graph(selected.read.graph, context, writing=True).check()
@@ -116,8 +116,8 @@ def check_graph(selected: ReadPlan, context: Context) -> None:
 
 def load_graph(selected: ReadPlan, context: Context) -> list[str]:
     """Adds the triples that the store lacks, so a rerun finishes an interrupted load. Returns summary lines."""
-    source, location = selected.source, selected.read.graph
-    if not isinstance(source, ExportSource) or not _has_graph(source.manifest):
+    source, location = selected.ability(HasManifest), selected.read.graph
+    if not source or not _has_graph(source.manifest):
         return []
     if not location:
         return ["The export's graph was not loaded; add --graph URL to load it"]
