@@ -207,7 +207,10 @@ def test_a_kill_leaves_no_new_table_half_made(maria, new_mariadb, tmp_path):
     )
     export(maria.url, tmp_path / "out")
     copy = new_mariadb()
-    assert killed_at("transaction.Transaction._complete", 1, tmp_path / "out", copy.url).returncode == -9
+    assert (
+        killed_at("merging.transaction.MergeTransaction._complete", 1, tmp_path / "out", copy.url).returncode
+        == -9
+    )
     assert all(name.startswith("_haulage") for (name,) in copy.run("SHOW TABLES"))
     assert import_(tmp_path / "out", copy.url).inserted == 2
     assert definitions(copy) == definitions(maria)

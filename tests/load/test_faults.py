@@ -12,8 +12,8 @@ from haulage import Cancelled, HaulageError, import_
 from haulage.databases.postgres.target.session import PostgresSession
 from haulage.databases.sqlite.target.session import SqliteSession
 from haulage.databases.target import Disconnected
-from haulage.load import stager
-from haulage.load.transaction import Transaction
+from haulage.load.merging.transaction import MergeTransaction
+from haulage.load.staging import send as sending
 
 from support import haul
 from support.targets import Sqlite, killed_at
@@ -25,9 +25,9 @@ ROWS = [(number // 2, "x") for number in range(10)]
 @pytest.fixture
 def sent(monkeypatch):
     """The number of each chunk that is sent."""
-    chunks, commit = [], stager._commit_chunk
+    chunks, commit = [], sending._commit_chunk
     monkeypatch.setattr(
-        stager, "_commit_chunk", lambda *given: chunks.append(given[2].number) or commit(*given)
+        sending, "_commit_chunk", lambda *given: chunks.append(given[2].number) or commit(*given)
     )
     return chunks
 
@@ -37,16 +37,16 @@ def stopped_before_the_merge(monkeypatch, *arguments, **options):
         raise Cancelled("stopped")
 
     with monkeypatch.context() as patch, pytest.raises(Cancelled):
-        patch.setattr(Transaction, "run", stop)
+        patch.setattr(MergeTransaction, "run", stop)
         import_(*arguments, **options)
 
 
 @pytest.mark.parametrize(
     ("place", "nth", "after", "resent"),
     [
-        ("stager._commit_chunk", 3, True, [3, 4]),
-        ("transaction.Transaction._commit", 1, False, []),
-        ("transaction.Transaction._commit", 1, True, [0, 1, 2, 3, 4]),
+        ("staging.send._commit_chunk", 3, True, [3, 4]),
+        ("merging.transaction.MergeTransaction._commit", 1, False, []),
+        ("merging.transaction.MergeTransaction._commit", 1, True, [0, 1, 2, 3, 4]),
     ],
     ids=["after a chunk", "before the commit", "after the commit"],
 )
@@ -97,8 +97,8 @@ def test_two_imports_at_once_do_not_duplicate_rows(db, csv, key):
 
 
 def test_a_task_that_runs_twice_stages_its_rows_once(db, csv, monkeypatch):
-    send = stager.Stager.send
-    monkeypatch.setattr(stager.Stager, "send", lambda *given: send(*given) and send(*given))
+    send = sending.Sender._send_part
+    monkeypatch.setattr(sending.Sender, "_send_part", lambda *given: send(*given) and send(*given))
     import_(csv(*LINES), db.url, buffer_rows=3)
     assert db.rows("items") == ROWS
 
@@ -134,10 +134,10 @@ def drop_connections(postgres):
 
 
 def test_a_dropped_connection_fails_the_load_and_the_rerun_resumes(postgres, csv, sent, monkeypatch):
-    commit = stager._commit_chunk
+    commit = sending._commit_chunk
     with monkeypatch.context() as patch, pytest.raises(Disconnected):
         patch.setattr(
-            stager,
+            sending,
             "_commit_chunk",
             lambda *a: (a[2].number == 2 and drop_connections(postgres)) or commit(*a),
         )
@@ -151,7 +151,7 @@ def test_a_dropped_connection_fails_the_load_and_the_rerun_resumes(postgres, csv
 @pytest.mark.parametrize("lands", [True, False])
 def test_when_a_commits_reply_is_lost_the_load_finds_out_what_happened(postgres, csv, monkeypatch, lands):
     postgres.run("CREATE TABLE items (n integer, what text)")
-    commit = Transaction._commit
+    commit = MergeTransaction._commit
 
     def without_a_reply(target):
         if lands:
@@ -164,7 +164,7 @@ def test_when_a_commits_reply_is_lost_the_load_finds_out_what_happened(postgres,
             patch.setattr(PostgresSession, "commit", without_a_reply)
             commit(transaction)
 
-    monkeypatch.setattr(Transaction, "_commit", lose_the_reply)
+    monkeypatch.setattr(MergeTransaction, "_commit", lose_the_reply)
     if lands:
         assert import_(csv(*LINES), postgres.url, mode="append").inserted == 10
         assert (postgres.rows("items"), postgres.stages()) == (ROWS, [])

@@ -23,9 +23,10 @@ from haulage.databases.postgres.target.staging import CopyLoader
 from haulage.databases.sqlite.target.session import SqliteLocking, SqliteSession
 from haulage.databases.sqlite.target.staging import SqliteLoader
 from haulage.databases.target import Disconnected, connect_target
-from haulage.load import skip_unchanged as shortcut
-from haulage.load.commit import Mark, OutcomeUnknown
+from haulage.load import strategy
+from haulage.load.merging.commit import CommitMark, OutcomeUnknown
 from haulage.load.result import OUTCOMES
+from haulage.load.staging import skip_unchanged
 
 from support import load_model as model
 from support.load_model import ALTERED, DROPPED, Load, Refusal, Schema, State
@@ -276,8 +277,8 @@ class Trouble:
             for kind, names in INTERRUPTED:
                 for name in names:
                     patch.setattr(kind, name, self.troubled(getattr(kind, name)))
-            discard = Mark.discard  # which comes once the result is reported, too late to be a failure
-            patch.setattr(Mark, "discard", lambda mark: setattr(self, "cut_at", None) or discard(mark))
+            discard = CommitMark.discard  # which comes once the result is reported, too late to be a failure
+            patch.setattr(CommitMark, "discard", lambda mark: setattr(self, "cut_at", None) or discard(mark))
             yield
 
     def troubled(self, original):
@@ -335,9 +336,9 @@ def forced(route):
     """Yields a load's options. The fast routes are the direct copy and the comparison of digests."""
     with pytest.MonkeyPatch.context() as patch:
         if route == "fast":
-            patch.setattr(shortcut, "FEWEST_ROWS", 0)
-            patch.setattr(shortcut, "_SIZE_RATIO", 1000)
-            patch.setattr(shortcut, "_BUCKET_ROWS", 0.1)
+            patch.setattr(strategy, "FEWEST_ROWS", 0)
+            patch.setattr(skip_unchanged, "_SIZE_RATIO", 1000)
+            patch.setattr(skip_unchanged, "_BUCKET_ROWS", 0.1)
         yield {"buffer_rows": 2} if route == "chunks" else {}
 
 
@@ -361,14 +362,14 @@ def test_it_catches_a_lost_commit_that_passes_for_done(request, monkeypatch):
             if not other.session.any_row("items"):
                 raise lost
 
-    monkeypatch.setattr(Mark, "_look_up", any_row_will_do)
+    monkeypatch.setattr(CommitMark, "_look_up", any_row_will_do)
     with pytest.raises(AssertionError, match="'was_cut': True"):
         for seed in range(HISTORIES):
             play(request, "postgres", seed)
 
 
 def test_it_catches_a_comparison_that_is_not_checked_under_the_lock(request, monkeypatch):
-    monkeypatch.setattr(shortcut.Held, "still_holds", lambda held, target: True)
+    monkeypatch.setattr(skip_unchanged.MatchedBuckets, "still_holds", lambda held, target: True)
     with pytest.raises(AssertionError, match="allowed"):
         for seed in range(HISTORIES):
             play(request, "postgres", seed)

@@ -3,8 +3,9 @@
 import pytest
 
 from haulage import DataError, HaulageError, UsageError, export, import_
-from haulage.load import skip_unchanged as shortcut
-from haulage.load import stager
+from haulage.load import strategy
+from haulage.load.staging import send as sending
+from haulage.load.staging import skip_unchanged
 
 INPUT = ("id,name", "1,one", "2,TWO", "3,three")
 
@@ -276,11 +277,11 @@ def test_sync_empties_one_table_of_a_database_but_not_all(new_db):
 
 
 def test_a_large_sync_stages_only_what_may_differ(db, monkeypatch):
-    sent, commit = [], stager._commit_chunk
-    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 10)
-    monkeypatch.setattr(shortcut, "_SIZE_RATIO", 1000)  # a server's estimate lags behind a load
+    sent, commit = [], sending._commit_chunk
+    monkeypatch.setattr(strategy, "FEWEST_ROWS", 10)
+    monkeypatch.setattr(skip_unchanged, "_SIZE_RATIO", 1000)  # a server's estimate lags behind a load
     monkeypatch.setattr(
-        stager, "_commit_chunk", lambda *given: sent.append(len(given[2].rows)) or commit(*given)
+        sending, "_commit_chunk", lambda *given: sent.append(len(given[2].rows)) or commit(*given)
     )
     rows = [{"id": number, "n": number % 7} for number in range(400)]
     import_(rows, db.url, key="id")

@@ -9,9 +9,10 @@ import psycopg
 import pytest
 
 from haulage import DataError, HaulageError, import_
-from haulage.load import skip_unchanged as shortcut
-from haulage.load.merge import TableMerge
-from haulage.load.transaction import Transaction
+from haulage.load import strategy
+from haulage.load.merging.merge import TableMerge
+from haulage.load.merging.transaction import MergeTransaction
+from haulage.load.staging import skip_unchanged
 
 from support.postgres import Database
 from support.targets import Mariadb, Postgres, Sqlite, killed_at
@@ -131,12 +132,12 @@ def test_a_child_that_comes_during_the_merge_is_never_deleted_with_its_parent(se
 )
 @pytest.mark.parametrize("differs", [True, False])
 def test_a_change_after_the_digests_were_compared_is_seen(db, monkeypatch, change, differs):
-    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 10)
-    monkeypatch.setattr(shortcut, "_SIZE_RATIO", 1000)
+    monkeypatch.setattr(strategy, "FEWEST_ROWS", 10)
+    monkeypatch.setattr(skip_unchanged, "_SIZE_RATIO", 1000)
     rows = [{"id": number, "n": 0} for number in range(200)]
     import_(rows, db.url, key="id")
     rows[100]["n"] = int(differs)
-    before(monkeypatch, Transaction, "run", lambda: db.run(change))
+    before(monkeypatch, MergeTransaction, "run", lambda: db.run(change))
     assert import_(rows, db.url, mode="sync").unchanged >= 198
     assert db.rows("data") == sorted((tuple(row.values()) for row in rows), key=repr)
 
@@ -145,7 +146,7 @@ def test_a_table_that_is_altered_while_its_rows_are_staged_fails_the_load(postgr
     postgres.run("CREATE TABLE items (id int PRIMARY KEY, price numeric(6, 3))")
     before(
         monkeypatch,
-        Transaction,
+        MergeTransaction,
         "run",
         lambda: postgres.run("ALTER TABLE items ALTER price TYPE numeric(6, 1)"),
     )
@@ -176,7 +177,12 @@ def test_a_stage_is_readable_by_no_more_roles_than_its_table(pg, csv, right):
         f"""CREATE TABLE items (id int PRIMARY KEY, pay int); ALTER TABLE items ENABLE ROW LEVEL SECURITY;
         CREATE ROLE {role} LOGIN PASSWORD 'p'; {right} TO {role}"""
     )
-    assert killed_at("transaction.Transaction._commit", 1, csv("id,pay", "1,99000"), pg.url).returncode == -9
+    assert (
+        killed_at(
+            "merging.transaction.MergeTransaction._commit", 1, csv("id,pay", "1,99000"), pg.url
+        ).returncode
+        == -9
+    )
     (stage,) = pg.run("SELECT tablename FROM pg_tables WHERE tablename ~ '^_haulage_stage_[0-9a-f_]+$'")[0]
     assert pg.run(f"SELECT pay FROM {stage}") == [(99000,)]
     reader = Database(pg.server.replace("postgres@", f"{role}:p@"), pg.name)

@@ -11,9 +11,9 @@ import haulage
 from haulage import DataError, HaulageError, export, import_
 from haulage.databases.postgres.target.session import PostgresSession
 from haulage.databases.target import Disconnected
-from haulage.load import skip_unchanged as shortcut
-from haulage.load.commit import Mark
-from haulage.load.statements import Statements
+from haulage.load import strategy
+from haulage.load.merging.commit import CommitMark
+from haulage.load.merging.statements import MergeSql
 
 from support import haul
 from support.targets import Sqlite, killed_at
@@ -29,7 +29,7 @@ RULE = "CREATE TABLE routed (n int); CREATE RULE r AS ON INSERT TO items DO INST
 def test_rows_that_go_elsewhere_are_not_counted_as_inserted_nor_sent_twice(
     postgres, csv, key, routing, monkeypatch
 ):
-    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 0)  # a direct copy would pass the rule by
+    monkeypatch.setattr(strategy, "FEWEST_ROWS", 0)  # a direct copy would pass the rule by
     postgres.run(f"CREATE TABLE items (n int {key}); {routing}")
     result = import_(csv("n", "1", "2"), postgres.url)
     assert (result.inserted, result.diverted) == (0, 2)
@@ -77,8 +77,8 @@ def test_a_value_for_a_column_that_is_always_generated_is_not_counted_as_updated
 
 @pytest.mark.parametrize("statement", ["insert", "update"])
 def test_a_statement_that_changes_fewer_rows_than_planned_fails_the_load(items, csv, monkeypatch, statement):
-    whole = getattr(Statements, statement)
-    monkeypatch.setattr(Statements, statement, lambda sql, *given: whole(sql, *given[:-1], "s.id IN (1, 3)"))
+    whole = getattr(MergeSql, statement)
+    monkeypatch.setattr(MergeSql, statement, lambda sql, *given: whole(sql, *given[:-1], "s.id IN (1, 3)"))
     with pytest.raises(DataError, match="1 row of items, where the load had planned 2"):
         import_(csv("id,name", "1,a", "2,b", "3,c", "4,d"), items.url, mode="upsert")
     assert items.rows("items") == [(1, "one"), (2, "two")]
@@ -100,9 +100,9 @@ def test_a_sqlite_triggers_own_conflict_clause_holds_and_the_tables_does_not(sql
 def test_a_lost_commit_is_proved_by_its_own_mark_whatever_others_write(
     postgres, csv, monkeypatch, route, lands
 ):
-    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 0 if route == "direct" else 99)
+    monkeypatch.setattr(strategy, "FEWEST_ROWS", 0 if route == "direct" else 99)
     postgres.run("CREATE TABLE items (n int PRIMARY KEY)")
-    commit = Mark.commit
+    commit = CommitMark.commit
 
     def without_a_reply(target):
         if lands:
@@ -116,7 +116,7 @@ def test_a_lost_commit_is_proved_by_its_own_mark_whatever_others_write(
             patch.setattr(PostgresSession, "commit", without_a_reply)
             commit(*arguments)
 
-    monkeypatch.setattr(Mark, "commit", lose_the_reply)
+    monkeypatch.setattr(CommitMark, "commit", lose_the_reply)
     if lands:
         assert import_(csv("n", "1", "2"), postgres.url).inserted == 2
         assert (len(postgres.rows("items")), postgres.tables()) == (3, ["items"])
@@ -128,7 +128,7 @@ def test_a_lost_commit_is_proved_by_its_own_mark_whatever_others_write(
 
 def test_an_outcome_that_cannot_be_learnt_is_reported_as_unknown(postgres, csv, monkeypatch):
     postgres.run("CREATE TABLE items (n int)")
-    commit = Mark.commit
+    commit = CommitMark.commit
 
     def unreachable(*_):
         raise Disconnected("the server is gone")
@@ -137,21 +137,21 @@ def test_an_outcome_that_cannot_be_learnt_is_reported_as_unknown(postgres, csv, 
         with monkeypatch.context() as patch:
             patch.setattr(PostgresSession, "commit", lambda target: target.execute("COMMIT") or unreachable())
             patch.setattr("haulage.databases.postgres.target.open_target", unreachable)
-            patch.setattr("haulage.load.commit._RECONNECT_SECONDS", 0)
+            patch.setattr("haulage.load.merging.commit._RECONNECT_SECONDS", 0)
             commit(*arguments)
 
     with (
         monkeypatch.context() as patch,
         pytest.raises(HaulageError, match="Whether the load committed is unknown"),
     ):
-        patch.setattr(Mark, "commit", lose_the_server)
+        patch.setattr(CommitMark, "commit", lose_the_server)
         import_(csv("n", "1"), postgres.url, mode="append")
     assert import_(csv("n", "1"), postgres.url, mode="append").inserted == 1
     assert postgres.rows("items") == [(1,)]
 
 
 @pytest.mark.parametrize(
-    "place", ["transaction.Transaction._commit", "stage.Stage.drop", "loader._Loader.clean_up"]
+    "place", ["merging.transaction.MergeTransaction._commit", "stage.Stage.drop", "loader._Loader.clean_up"]
 )
 def test_an_append_that_was_killed_before_it_reported_is_finished_and_not_repeated(db, request, csv, place):
     source = Sqlite(request)

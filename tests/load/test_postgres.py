@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 
 from haulage import DataError, HaulageError, export, import_
-from haulage.load import skip_unchanged as shortcut
-from haulage.load import stage, stager
+from haulage.load import strategy
+from haulage.load.staging import send as sending
+from haulage.load.staging import stage
 
 from support.postgres import find_binaries
 from support.targets import killed_at
@@ -213,10 +214,10 @@ def test_every_decimal_size_is_encoded_exactly(postgres):
 
 def test_a_large_rerun_sends_only_what_may_differ(postgres, monkeypatch):
     sent = []
-    commit = stager._commit_chunk
-    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 10)
+    commit = sending._commit_chunk
+    monkeypatch.setattr(strategy, "FEWEST_ROWS", 10)
     monkeypatch.setattr(
-        stager, "_commit_chunk", lambda *given: sent.append(len(given[2].rows)) or commit(*given)
+        sending, "_commit_chunk", lambda *given: sent.append(len(given[2].rows)) or commit(*given)
     )
     rows = [{"id": number, "n": number / 7} for number in range(300)]
 
@@ -241,7 +242,7 @@ def test_a_large_rerun_sends_only_what_may_differ(postgres, monkeypatch):
 
 def test_a_large_input_goes_straight_into_an_empty_table_unless_that_refuses_a_row(postgres, monkeypatch):
     postgres.run("CREATE TABLE data (id serial PRIMARY KEY, n int DEFAULT 7, other text DEFAULT 'x')")
-    monkeypatch.setattr(shortcut, "FEWEST_ROWS", 10)
+    monkeypatch.setattr(strategy, "FEWEST_ROWS", 10)
     rows = [{"id": number, "n": None} for number in range(1, 21)]
     with pytest.raises(DataError, match=r"\(id = 3\) more than once"):
         import_([*rows, {"id": 3, "n": 1}], postgres.url)
@@ -316,9 +317,9 @@ class TestCompressionPolicy:
 
     def test_a_rerun_resumes_what_a_killed_load_paused(self, postgres, csv, monkeypatch):
         file = csv("id", "1")
-        done = killed_at("transaction.Transaction._commit", 1, file, postgres.url, after=True)
+        done = killed_at("merging.transaction.MergeTransaction._commit", 1, file, postgres.url, after=True)
         assert (done.returncode, self.policy(postgres)[0]) == (-9, False)
-        monkeypatch.setattr(shortcut, "FEWEST_ROWS", 1)  # so that the rerun has nothing to merge
+        monkeypatch.setattr(strategy, "FEWEST_ROWS", 1)  # so that the rerun has nothing to merge
         assert import_(file, postgres.url).unchanged == 1
         assert self.policy(postgres) == (True, {"compress_after": "7 days"})
 

@@ -201,7 +201,9 @@ def test_rows_with_no_key_are_not_swapped_for_the_same_without_their_other_value
     db.insert("items", [(1, "mine"), (2, None)])
     with pytest.raises(DataError, match="lack its values in 'remark'"):
         import_(csv("n", "1", "3"), db.url, mode="sync")
-    assert import_(csv("n", "2", "3"), db.url, mode="sync").deleted == 2
+    with pytest.raises(DataError, match="lack its values in 'remark'"):  # 3 may be what 1 has become
+        import_(csv("n", "2", "3"), db.url, mode="sync")
+    assert import_(csv("n", "2"), db.url, mode="sync").deleted == 2
 
 
 @pytest.mark.parametrize("query", ["SELECT * FROM items", "SELECT id, upper(b) AS b FROM items"])
@@ -247,13 +249,6 @@ def test_an_export_remembers_that_a_file_lacked_a_column(sqlite, drifted, tmp_pa
     export(drifted, tmp_path / "out")
     with pytest.raises(DataError, match="in some rows, the column 'v'"):
         import_(tmp_path / "out", sqlite.url, mode="upsert")
-
-
-def test_text_does_not_lose_its_leading_zeros_in_a_column_of_numbers(db):
-    db.run("CREATE TABLE data (n integer)")
-    with pytest.raises(DataError, match="'007' is text, and would lose its leading zeros"):
-        import_([{"n": "007"}], db.url)
-    assert import_([{"n": "7"}], db.url).inserted == 1
 
 
 def test_a_sync_with_set_leaves_the_children_of_other_owners(new_db):
@@ -308,33 +303,6 @@ def test_a_file_that_was_loaded_for_two_owners_can_grow(db, csv):
     assert db.rows("items") == [(1, "a"), (1, "b"), (2, "a"), (2, "b"), (2, "c")]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"columns": "id, at, n, ok"},
-        {"columns": "id, at, n AS m, ok", "rename": "m=n"},
-        {"columns": "id, at, n AS m, ok", "rename": "m=n", "order_by": "m"},
-        {"order_by": "at, n, ok"},
-        {"where": 'n > 0 AND ok AND year("at") = 2024'},
-        {"mode": "upsert", "delete_when": "n < 0"},
-        {"target_table": "{'items'}"},
-    ],
-    ids=str,
-)
-def test_a_column_of_text_gets_the_files_spelling_whatever_else_uses_the_column(db, csv, options):
-    db.run("CREATE TABLE items (id integer PRIMARY KEY, at text, n text, ok text)")
-    import_(
-        csv("id,at,n,ok", "1,2024-01-01T10:00:00+02:00,2,TRUE", "2,2024-01-02T10:00:00Z,1.5,True"),
-        db.url,
-        **options,
-    )
-    assert db.rows("items") == [
-        (1, "2024-01-01T10:00:00+02:00", "2", "TRUE"),
-        (2, "2024-01-02T10:00:00Z", "1.5", "True"),
-    ]
-
-
 def test_a_sync_with_set_keeps_a_child_that_has_no_parent(new_db):
     source = tenants(new_db(), [(1, 1)], [(1, 1)])
     target = tenants(new_db(), [(1, 1)], [(1, 1), (2, None), (3, 1)])
@@ -347,8 +315,9 @@ def test_a_sync_with_set_deletes_nothing_from_a_table_that_it_cannot_tie_to_the_
     target = tenants(new_db(), [(1, 1), (9, 2)], [(1, 1), (9, 9)], [(1,), (9,)])
     source.run("DELETE FROM tag; DELETE FROM ten WHERE id = 2")
     result = import_(source.url, target.url, mode="sync", set="ten=1", table=["ten", "ord", "tag"])
-    assert (target.rows("ten"), target.rows("tag")) == ([(1,), (2,)], [(1,), (9,)])
-    assert "Deleted nothing from tag" in str(result)
+    # The target's foreign keys tie `tag` to the owner, by way of `line`, which is not loaded.
+    assert (target.rows("ten"), target.rows("tag")) == ([(1,), (2,)], [(9,)])
+    assert "Deleted nothing from ten" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -419,30 +388,6 @@ def test_no_update_cascades_by_leaving_a_partition_or_through_a_view(postgres, c
     with pytest.raises(DataError, match="that rows of child refer to"):
         import_(csv("id,v", "1,b"), postgres.url, mode="upsert", key="id")
     assert postgres.rows("child") == [("a",)]
-
-
-@pytest.mark.parametrize(
-    ("kind", "earlier", "later"),
-    [
-        ("timestamptz", "2024-06-01T10:00:00Z", "2024-06-01T10:00:00.250Z"),
-        ("timestamptz", "2024-06-01T09:00:00+05:00", "2024-06-01T05:00:00Z"),
-        ("bigint", "9", "10"),
-        ("numeric", "9.5", "10.25"),
-    ],
-)
-def test_text_is_sorted_and_compared_as_the_type_of_its_column(postgres, tmp_path, kind, earlier, later):
-    postgres.run(f"CREATE TABLE items (id int PRIMARY KEY, k {kind}, v text)")
-    file = tmp_path / "items.jsonl"
-    file.write_text(f'{{"id":1,"k":"{later}","v":"new"}}\n{{"id":1,"k":"{earlier}","v":"old"}}\n')
-    for options, kept in (({"order_by": "k"}, "new"), ({"where": f"k < '{later}'"}, "old")):
-        import_(file, postgres.url, mode="upsert", **options)
-        assert postgres.rows("(SELECT v FROM items) AS v") == [(kept,)]
-
-
-def test_a_filter_can_leave_out_the_text_that_fits_no_number(db, csv):
-    db.run("CREATE TABLE items (id int PRIMARY KEY, n int)")
-    import_(csv("id,n", "1,9", "2,n/a"), db.url, where="n <> 'n/a'")
-    assert db.rows("items") == [(1, 9)]
 
 
 def test_an_upsert_with_set_takes_over_no_other_owners_row(db, csv):

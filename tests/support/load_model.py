@@ -83,7 +83,7 @@ def load(schema, state, job):
             counts["deleted"] += 1
 
     if not schema.keyed:
-        _load_keyless(job, items, counts, write, delete)
+        _load_keyless(schema, job, items, counts, write, delete)
     elif job.mode == "append":
         for row in job.offered:
             write(row)
@@ -92,7 +92,7 @@ def load(schema, state, job):
         matched = [(by_id[row[0]], row) for row in job.offered if row[0] in by_id]
         if deletes and any(not job.covers(old) for old, _ in matched):
             raise Refusal
-        if job.mode == "replace" and not schema.children:
+        if job.mode == "replace" and not (schema.children or schema.trigger):
             delete([row for row in items if job.covers(row)])
             by_id = {}
         elif deletes:
@@ -112,7 +112,7 @@ def load(schema, state, job):
     return checked(schema, state.holding(items)), +counts
 
 
-def _load_keyless(job, items, counts, write, delete):
+def _load_keyless(schema, job, items, counts, write, delete):
     rows = job.offered
     if job.mode == "upsert":
         raise Refusal
@@ -120,6 +120,8 @@ def _load_keyless(job, items, counts, write, delete):
         inside = [row for row in items if job.covers(row)]
         if job.mode == "sync" and sorted(inside) == sorted(rows):
             rows = []
+        elif schema.trigger and items and Counter(inside) <= Counter(rows):
+            rows = list((Counter(rows) - Counter(inside)).elements())
         else:
             delete(inside)
     elif job.mode == "skip":

@@ -1,12 +1,13 @@
 """What a load reports."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from haulage.exports.result import TABLES_SHOWN, left_out_lines
 from haulage.load.result import OUTCOMES, TableCounts
-from haulage.results import Result, aligned, count
+from haulage.results import Result, aligned, count, some
 from haulage.schema import LeftOut
 
 
@@ -41,17 +42,30 @@ class ImportResult(Result):
 
     def summary(self) -> list[str]:
         only = self.tables[0] if len(self.tables) == 1 else None
-        tables = f"{'the new table ' * only.created}{only.name}" if only else count(len(self.tables), "table")
+        tables = count(len(self.tables), "table")
+        if only:
+            tables = f"the new table {only.name}" if only.created else only.name
         what = f"{count(self.rows, 'row')} into {tables} of {self.target}: {_outcomes(self)}"
         lines = [
             f"Would import {what}" if self.status == "planned" else f"Imported {what} ({self.seconds:.1f} s)"
         ]
         if 1 < len(self.tables) <= TABLES_SHOWN or (self.status == "planned" and not only):
-            rows = [(t.name, "new" * t.created, count(t.rows, "row"), _outcomes(t)) for t in self.tables]
+            rows = [
+                (t.name, "new" if t.created else "", count(t.rows, "row"), _outcomes(t)) for t in self.tables
+            ]
             lines += aligned(rows, right=[2])
+        if self.status == "planned":
+            lines += self._strategy_lines()
         if self.rejects:
             lines.append(f"Rejected rows, with the reasons: {self.rejects}")
         return [*lines, *self.notes, *left_out_lines(self.left_out)]
+
+    def _strategy_lines(self) -> list[str]:
+        names = defaultdict(list)
+        for table in self.tables:
+            if table.strategy:
+                names[table.strategy].append(table.name)
+        return [f"Strategy for {some(tables)}: {strategy}" for strategy, tables in names.items()]
 
 
 def _outcomes(counts: ImportResult | TableCounts) -> str:

@@ -1,43 +1,48 @@
 """What a load's summary says beside its counts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Target
 from haulage.job.load import Load
-from haulage.load.plan import Plan
+from haulage.load.merging.ownership import TableOwnership
+from haulage.load.planning.load_plan import LoadPlan
 from haulage.load.route import name_ends
-from haulage.load.staged import Staged
+from haulage.load.staging.table_load import TableLoad
 from haulage.results import count, some
 from haulage.schema import Table
 from haulage.sql.conditions import ALWAYS
 
 
-def load_notes(staged: Sequence[Staged], load: Load, target: Target) -> list[str]:
+def load_notes(
+    tables: Sequence[TableLoad], ownership: Mapping[str, TableOwnership], load: Load, target: Target
+) -> list[str]:
+    """List what limited the deletes, and what else the user might not expect."""
     notes = []
-    for each in staged:
-        if each.within and each.within != ALWAYS:
-            notes.append(f"Deleted from {each.label} only where {' '.join(each.within.split())[:200]}")
-        if each.is_shared:
+    for each in tables:
+        rows = ownership.get(each.label) or TableOwnership(each.within)
+        if rows.deletable and rows.deletable != ALWAYS:
+            notes.append(f"Deleted from {each.label} only where {' '.join(rows.deletable.split())[:200]}")
+        if rows.is_untied:
             notes.append(
-                f"Deleted nothing from {each.label}, which no loaded table ties to the values of --set. "
-                "To delete there too, load it by itself"
+                f"Deleted nothing from {each.label}, which no foreign key ties to the values of --set. "
+                "To delete there too, load it by itself, and state its rows with --delete-within"
             )
         if names := _generated_columns(each.plan):
             notes.append(f"{each.label} computes {some(names)} itself, so the input's values were not loaded")
     if (
         load.deletes
-        and staged
-        and (names := _unreached_tables([each.plan.table for each in staged], load, target))
+        and tables
+        and (names := _unreached_tables([each.plan.table for each in tables], load, target))
     ):
         notes.append(f"No row went to {some(names)}, so nothing was deleted there")
-    if kept := sum(each.tally.kept for each in staged):
+    if kept := sum(each.tally.kept for each in tables):
         notes.append(f"Resumed: {count(kept, 'chunk')} had been staged by an earlier run")
     return notes
 
 
-def _generated_columns(plan: Plan) -> list[str]:
+def _generated_columns(plan: LoadPlan) -> list[str]:
     """Those that the table computes, though the input has plain values for them."""
     pairs = zip(plan.request.given.columns, plan.request.named.names, strict=True)
     return [name for given, name in pairs if plan.table.column(name).generated and not given.generated]

@@ -30,7 +30,7 @@ _VALUES_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Refuser:
+class RejectHandler:
     """Knows the input's rows of one table. With no store, the first refused row ends the load."""
 
     table: Table  # as scanned

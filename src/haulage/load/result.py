@@ -31,3 +31,4 @@ class TableCounts:
     deleted: int = 0
     altered: int = 0  # written, but a trigger or rule left the row with other values
     diverted: int = 0  # written, but not in the table: a trigger or rule dropped it, or sent it elsewhere
+    strategy: str | None = None  # how the rows were sent, or would be: a value of `LoadStrategy`

@@ -19,7 +19,7 @@ from haulage.exports.manifest import Manifest, TableEntry
 from haulage.exports.reading.source import stored_scan
 from haulage.job import Read
 from haulage.job.verify import Verify
-from haulage.load import mapping as names
+from haulage.load.planning import names
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.results import some
 from haulage.schema import TEXT, Column, Table
@@ -36,7 +36,7 @@ def check_loaded(
     """Compares each of the export's tables with the database that it was imported into."""
     if not (back_end_of(request.loaded) or is_waypoint(request.loaded)):
         raise UsageError("--loaded takes a database; compare files with --against")
-    mapping = names.Mapping(request.rename, request.set, manifest.catalog.tables)
+    mapping = names.NameMapping(request.rename, request.set, manifest.catalog.tables)
     with closing(open_source(Read(source=request.loaded), context)) as look:
         held = {table.label: table for table in look.catalog().tables}
     plans = []

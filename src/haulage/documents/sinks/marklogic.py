@@ -14,7 +14,7 @@ from haulage.documents.sinks.result import DocumentsResult
 from haulage.documents.table import URI, FailedDocument
 from haulage.errors import HaulageError
 from haulage.execution.spill import as_batch
-from haulage.load.rejects import Refuser, RejectsFile
+from haulage.load.rejects import RejectHandler, RejectsFile
 from haulage.progress import advance
 from haulage.results import count
 from haulage.schema import TEXT
@@ -38,7 +38,7 @@ class MarkLogicSink(DocumentStoreSink):
             )
             if context.runtime.dry_run:
                 return
-            refuser = Refuser(to_write.table, [URI], context.spill_store(), "")
+            reject_handler = RejectHandler(to_write.table, [URI], context.spill_store(), "")
             refused: list[Part] = []
             first = ""
             with closing(FailureArchive(load.failed_documents_path)) as failed:
@@ -47,7 +47,9 @@ class MarkLogicSink(DocumentStoreSink):
                     for failure in failures:
                         failed.add(*failure)
                     if rejects:
-                        refused += refuser.refuse(as_batch(batch), [failure.reason for failure in failures])
+                        refused += reject_handler.refuse(
+                            as_batch(batch), [failure.reason for failure in failures]
+                        )
         result.reject_files = failed.files
         if rejects and (refused or rejects.path.exists()):
             rejects.write(refused)

@@ -6,7 +6,7 @@ from haulage.coverage import Condition
 from haulage.coverage.terms import tree_of
 from haulage.databases.dialect import dialect_of
 from haulage.databases.dialect.conditions import ConditionRules
-from haulage.load.mapping import column_in
+from haulage.load.planning.names import column_in
 from haulage.schema import Column, Table
 from haulage.sql import Expr
 from haulage.sql.syntax import syntax_of

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from haulage import progress
+from haulage.databases import OWN_PREFIX
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA, qualified
 from haulage.databases.postgres.target.sequences import advance_sequence, options_sql
 from haulage.databases.postgres.target.session import lock_key
@@ -67,7 +68,7 @@ class PostgresSwapIn(SwapIn):
         self.tables, self.work = tables, work
 
     def accepts(self, table: Table) -> bool:
-        return self.work.namespace(table) == (table.namespace or DEFAULT_SCHEMA)
+        return self.work.namespace(table, OWN_PREFIX) == (table.namespace or DEFAULT_SCHEMA)
 
     def create_stage(self, stage: Table) -> None:
         """A vacuum would compete with the load, and then hold up the rename."""

@@ -1,0 +1,1 @@
+"""Merges all staged tables in one transaction, and proves that it committed."""

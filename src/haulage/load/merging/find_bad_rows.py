@@ -1,0 +1,102 @@
+"""After the database refused a statement of the merge: finds the staged rows that are to blame."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from haulage import progress
+from haulage.databases.target import Refused, Target
+from haulage.load.merging.merge import TableMerge
+from haulage.load.staging.stage import NUMBER
+from haulage.sql.conditions import NEVER
+from haulage.sql.references import mentioned
+
+
+def reject_bad_rows(merges: Sequence[TableMerge], target: Target) -> bool:
+    """Returns whether another try may succeed. Without --rejects, the first row raises. `merges` has parents first."""
+    for find in (
+        TableMerge.drop_repeats,
+        TableMerge.find_passed_values,
+        _refuse_plain_faults,
+        _refuse_clashes,
+    ):
+        if sum(map(find, merges)):
+            return True
+    for merge in merges:
+        target.loader.index_for_probes(merge.stage.table, NUMBER)
+    found: list[tuple[TableMerge, dict[int, str]]] = []
+    with target.constraints.probing(), target.session.savepoint(keep=False):
+        for merge in reversed(merges):
+            merge.delete_early()
+        for merge in merges:
+            merge.free_unique_values()
+            keeps_rejects = bool(merge.staged.table.reject_handler.store)
+            if reasons := dict(islice(_probe(merge), None if keeps_rejects else 1)):
+                found.append((merge, reasons))
+                if not keeps_rejects:
+                    break
+    for merge, reasons in found:
+        merge.staged.reject(reasons)
+    return bool(found)
+
+
+def _probe(merge: TableMerge) -> Iterator[tuple[int, str]]:
+    """Writes the rows in ever smaller ranges, to find those that the table refuses."""
+    sql, target = merge.sql, merge.target
+    spans = [(0, 1 << 62)] if merge.writes() else []
+    while spans:
+        progress.advance(0)
+        low, high = spans.pop()
+        inside = f"s.{sql.number} BETWEEN {low} AND {high}"
+        ends = f"SELECT min(s.{sql.number}), max(s.{sql.number}) FROM {sql.stage} AS s WHERE {inside}"
+        first, last = target.session.fetch(ends)[0]
+        if first is None:
+            continue
+        try:
+            with target.session.savepoint():
+                for _, statement in merge.writes(inside):
+                    target.session.execute(statement)
+        except Refused as error:
+            if error.by_foreign_key:  # its parent is in another range: orphans were refused before
+                continue
+            if first == last:
+                yield first, str(error)
+            else:
+                spans += [((first + last) // 2 + 1, last), (first, (first + last) // 2)]
+
+
+def _refuse_plain_faults(merge: TableMerge) -> bool:
+    """NULLs and broken checks, in one statement each, as probing for many such rows is slow."""
+    sql, target, table = merge.sql, merge.target, merge.plan.table
+    if target.effects.may_alter_rows(table):
+        return False
+    faults = [
+        (f"{target.sql.quote(c.name)} IS NULL", f"column {c.name!r}: NULL is not allowed in {table.label}")
+        for c in table.columns
+        if c.name in merge.staged.table.tally.with_nulls and not (c.nullable or c.identity)
+    ]
+    faults += [
+        (f"NOT ({check.sql}\n)", f"it breaks the check {check.name or check.sql} of {table.label}")
+        for check in table.checks
+        if (check.validated or not merge.plan.is_new)
+        and set(mentioned(check.sql, table.names)) <= set(merge.plan.names)
+    ]
+    found = False
+    for condition, reason in faults:
+        with suppress(Refused), target.session.savepoint():  # a check may raise an error for some row
+            found |= merge.staged.reject_all(f"{merge.pending()} AND {sql.staged_where(condition)}", reason)
+    return found
+
+
+def _refuse_clashes(merge: TableMerge) -> bool:
+    """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
+    sql, staying = merge.sql, merge.target.sql.dialect.lacking(merge.mode.swapped or NEVER)
+    for key in merge.plan.table.keys:
+        if key.deferrable and set(key.columns) <= set(merge.plan.names):
+            numbers = sql.clashes(
+                key, staying, updates=merge.mode.updates, only_inserts=merge.mode.only_inserts
+            )
+            reason = f"another row of {merge.counts.name} has the same ({', '.join(key.columns)})"
+            if merge.staged.reject_all(f"{sql.stage} AS s WHERE s.{sql.number} IN ({numbers})", reason):
+                return True
+    return False

@@ -1,0 +1,94 @@
+"""Stored values that an input does not speak of, and that a merge must therefore keep."""
+
+import pyarrow as pa
+
+from haulage.errors import DataError
+from haulage.load.merging.statements import MergeSql
+from haulage.load.staging.stage import ORIGIN
+from haulage.schema import JSON
+
+
+def fill_from_table(sql: MergeSql) -> None:
+    """Where a row's file lacks a column, the staged row takes the stored row's value, so that it stays."""
+    target = sql.target
+    for name, lacking in _absent(sql, "t").items():  # here the stage is `t`
+        if name not in sql.not_yet_added:
+            stored = f"s.{target.sql.quote(name)}"
+            where = f"{lacking} AND {stored} IS NOT NULL"
+            target.session.execute(
+                target.sql.update(sql.stage_table, sql.table, sql.on, where, {name: stored})
+            )
+
+
+def fill_defaults(sql: MergeSql, only_inserts: bool) -> None:
+    """And a new row takes the column's default, as it would if its file were loaded alone."""
+    target = sql.target
+    new = sql.stage + " AS s WHERE" if only_inserts else f"{sql.outer} WHERE {sql.is_missing} AND"
+    for name, lacking in _absent(sql, "s").items():
+        if default := sql.plan.table.column(name).default:
+            rows = f"SELECT {sql.number} FROM (SELECT s.{sql.number} FROM {new} {lacking}) AS x"
+            target.session.execute(
+                f"UPDATE {sql.stage} SET {target.sql.quote(name)} = ({default}\n) WHERE {sql.number} IN ({rows})"
+            )
+
+
+def refuse_partial_values(sql: MergeSql, swapped: str | None) -> None:
+    """A part of a JSON value must not replace the whole, nor a NULL that only pads a column replace a value.
+
+    `swapped` are the rows that will be deleted and inserted anew. With none, rows are updated by key.
+    """
+    for field in sql.plan.fields:
+        if not field.given.partial or field.constant is not None or field.name in sql.not_yet_added:
+            continue
+        stored, staged = (sql.of(alias, [field.name])[0] for alias in "ts")
+        is_part = pa.types.is_nested(field.given.type) or field.given.type == JSON
+        if swapped:
+            lost = f"{sql.rows_where(swapped)} WHERE {stored} IS NOT NULL"
+        else:
+            replaces = sql.differs([field.name]) if is_part else f"{staged} IS NULL"
+            lost = f"{sql.joined} WHERE {sql.is_row} AND {stored} IS NOT NULL AND {replaces}"
+        if sql.target.session.any_row(lost):
+            what = "holds only a part of" if is_part else "does not have, in some rows,"
+            raise DataError(
+                f"the input {what} the column {field.given.name!r}, and would overwrite what {sql.plan.table.label} "
+                "has there. Load the whole column, or leave it out with --exclude"
+            )
+
+
+def refuse_unloaded_values(sql: MergeSql, swapped: str, keeps_defaults: bool) -> None:
+    """Refuse to swap keyless rows that have values in a column which the input lacks, where those would be lost.
+
+    With `keeps_defaults`, a column that would be filled anew counts too, and so does a row that the input has
+    changed: with no key, that cannot be told from one row that went and another that came.
+    """
+    plan, session = sql.plan, sql.target.session
+    for column in plan.table.columns:
+        is_absent = column.name in plan.absent
+        if column.generated or column.name in plan.on_insert or (column.name in plan.names and not is_absent):
+            continue
+        if (column.identity or column.default) and not keeps_defaults:
+            continue
+        valued = f"({swapped}) AND {sql.target.sql.quote(column.name)} IS NOT NULL"
+        if not session.any_row(f"{sql.table} WHERE {valued}"):
+            continue
+        still_there = sql.already_there([], valued, column.name if is_absent else None)
+        may_have_changed = keeps_defaults and not is_absent and _has_new_rows(sql, swapped)
+        if may_have_changed or session.any_row(f"({still_there}) AS a"):
+            raise DataError(
+                f"{plan.table.label} has no key, so its rows would be swapped for the input's, which lack its values "
+                f"in {column.name!r}. Name a key with --key, or add only new rows with --mode skip"
+            )
+
+
+def _has_new_rows(sql: MergeSql, within: str) -> bool:
+    session = sql.target.session
+    return session.count(sql.stage) > session.count(f"({sql.already_there([], within)}) AS a")
+
+
+def _absent(sql: MergeSql, stage: str) -> dict[str, str]:
+    """For each column that some files lack: a condition on the stage, under this alias, for their rows."""
+    conditions = {}
+    for name, origins in sql.plan.absent.items():
+        value, origin = sql.of(stage, [name, ORIGIN])
+        conditions[name] = f"{value} IS NULL AND {origin} IN ({', '.join(map(str, sorted(origins)))})"
+    return conditions

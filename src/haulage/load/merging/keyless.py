@@ -1,0 +1,217 @@
+"""Which staged rows are new to a table that has no key.
+
+Two inputs may well share a row by chance. So a row counts as loaded only if the ledger explains it, and a
+row that looks loaded but is not explained stops the load.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from haulage.errors import DataError
+from haulage.load.merging.ledger import EntryDetails, Ledger, LedgerEntry
+from haulage.load.merging.statements import MergeSql
+from haulage.load.result import TableCounts
+from haulage.load.staging.content import HASH, RowsDigest
+from haulage.load.staging.stage import ORIGIN
+from haulage.load.staging.table_load import TableLoad
+from haulage.results import count
+
+_CHOICES = (
+    "Use --mode skip to add only the rows that it lacks, --mode append to add all, or name a key with --key"
+)
+# A staged row's mark. The last two are the first two, for a row that the table has.
+_NEW, _KNOWN, _NEW_BUT_THERE, _KNOWN_AND_THERE = 0, -1, -2, -3
+_LISTED = 1000
+
+
+class KeylessRows:
+    """One table's staged rows, against its ledger."""
+
+    def __init__(self, table: TableLoad, sql: MergeSql, ledger: Ledger) -> None:
+        self.table, self.sql, self.ledger, self.target = table, sql, ledger, sql.target
+        self._origin = self.target.sql.quote(ORIGIN)
+        self._known: dict[
+            int, RowsDigest
+        ] = {}  # by origin: the rows that left the stage, as the table had them
+        self._is_sifted = False
+
+    def unstage_rows_in_table(self, within: str) -> None:
+        """Take out of the stage the rows that the table has among those that meet the condition."""
+        before = self._staged()
+        self.target.session.execute(self.sql.unstage(self.sql.already_there(self.table.never_null, within)))
+        self._note_known(before)
+
+    def unstage_known_rows(self) -> list[str]:
+        """Leaves only the new rows in the stage. Returns notes for the summary."""
+        sql, target, label = self.sql, self.target, self.sql.plan.table.label
+        before = self._staged()
+        explaining = self._mark_known(before)
+        there = sql.already_there(self.table.never_null)
+        target.session.execute(sql.mark(there, f"{sql.deletes} + {_NEW_BUT_THERE}"))
+        marked = defaultdict(RowsDigest, RowsDigest.grouped(sql.stage, sql.deletes, target))
+        if marked[_NEW_BUT_THERE].rows:
+            explaining += self._explain_overlap(marked[_NEW_BUT_THERE], before, explaining)
+        self._refuse_changed_lookalikes(explaining)
+        gone, notes = marked[_KNOWN].rows, []
+        if any(entry.details.altered or entry.details.diverted for entry in explaining):
+            notes.append(
+                f"{label} took rows of this input before, through its trigger; --mode append offers them again"
+            )
+        elif gone and not marked[_KNOWN_AND_THERE].rows:
+            raise DataError(
+                f"{label} has no key, and took {count(gone, 'row')} of this input before, "
+                f"which have all been changed or deleted since. {_CHOICES}"
+            )
+        elif gone:
+            notes.append(
+                f"{label} took this input before, and {count(gone, 'row')} of it have been changed or deleted "
+                "since; --mode skip adds those again"
+            )
+        origins = [entry.details.origin for entry in explaining]
+        is_copy = len(set(explaining)) < len(explaining)
+        if is_copy or any(origin not in (None, *before) for origin in origins):
+            notes.append(
+                f"{label} took the very same rows before under another name; --mode append adds them again"
+            )
+        target.session.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} < 0")
+        self._note_known(before)
+        return notes
+
+    def record(self, counts: TableCounts, is_swap_in: bool) -> None:
+        """Enter each origin that the ledger does not have just so already."""
+        contents, moment = self.table.tally.contents, self.sql.plan.clock.moment.isoformat()
+        added = {origin: content.digest for origin, content in contents.items()}
+        if not is_swap_in and (self._is_sifted or counts.rejected):
+            added = self._staged()
+        latest, entries = self._latest(), []
+        for origin, content in contents.items():
+            new = added.get(origin, RowsDigest())
+            taken = new + self._known.get(origin, RowsDigest())
+            if new.rows or (taken.rows and (origin not in latest or latest[origin].taken != taken)):
+                details = EntryDetails(
+                    origin, content.ends, content.offered - taken.rows, counts.altered, counts.diverted
+                )
+                entries.append(LedgerEntry(taken, new, moment, details))
+        self.ledger.record(entries)
+
+    def _staged(self) -> dict[int, RowsDigest]:
+        return RowsDigest.grouped(self.sql.stage, self._origin, self.target)
+
+    def _note_known(self, before: dict[int, RowsDigest]) -> None:
+        left = self._staged()
+        self._known = {origin: digest - left.get(origin, RowsDigest()) for origin, digest in before.items()}
+        self._is_sifted = True
+
+    def _latest(self) -> dict[int | None, LedgerEntry]:
+        return {entry.details.origin: entry for entry in self.ledger.entries}
+
+    def _mark_known(self, staged: dict[int, RowsDigest]) -> list[LedgerEntry]:
+        """Marks the rows that the ledger has, whatever became of them. Returns the entries that have them."""
+        sql, entries = self.sql, self.ledger.entries
+        by_origin, by_digest = defaultdict(list), defaultdict(list)
+        for entry in entries:
+            by_origin[entry.details.origin].append(entry)
+            by_digest[entry.taken].append(entry)
+        explaining, same, known = [], [], set()
+        for origin, digest in staged.items():
+            own = [entry for entry in by_digest[digest] if entry.details.origin == origin]
+            if found := own or by_digest[digest]:  # or else it is a renamed file, or a copy
+                explaining.append(found[-1])
+                same.append(origin)
+                if digest in known:  # the table need not hold these rows once more for each copy
+                    self.target.session.execute(f"DELETE FROM {sql.stage} WHERE {self._origin} = {origin}")
+                known.add(digest)
+        if len(same) < len(staged) and (together := _same_as(_total(staged.values()), entries)):
+            explaining, same = together, list(staged)
+        for start in range(0, len(same), _LISTED):
+            listed = ", ".join(map(str, same[start : start + _LISTED]))
+            self._mark(f"{self._origin} IN ({listed})")
+        for origin in staged.keys() - set(same):
+            explaining += self._mark_grown(f"{self._origin} = {origin}", staged[origin], by_origin[origin])
+        if not explaining:  # an entry of 0.2.0 does not say where its rows came from
+            explaining = self._mark_grown(f"{sql.deletes} = {_NEW}", _total(staged.values()), by_origin[None])
+        return explaining
+
+    def _mark_grown(self, rows: str, digest: RowsDigest, earlier: Sequence[LedgerEntry]) -> list[LedgerEntry]:
+        """Marks the first or the last of these rows, if they are all that their origin had before."""
+        sql = self.sql
+        columns = f"{sql.number}, {self.target.sql.quote(HASH)}, {sql.deletes}"
+        for known, entries in _versions(earlier):
+            if not 0 < known.rows < digest.rows:
+                continue
+            for direction in ("ASC", "DESC"):
+                place = f"ROW_NUMBER() OVER (ORDER BY {sql.number} {direction})"
+                placed = f"SELECT {columns}, {place} AS place FROM {sql.stage} WHERE {rows}"
+                end = f"({placed}) AS p WHERE place <= {known.rows}"
+                if RowsDigest.grouped(end, sql.deletes, self.target).get(_NEW) == known:
+                    self.target.session.execute(sql.mark(f"SELECT {sql.number} FROM {end}", _KNOWN))
+                    return list(entries)
+        return []
+
+    def _mark(self, rows: str) -> None:
+        self.target.session.execute(f"UPDATE {self.sql.stage} SET {self.sql.deletes} = {_KNOWN} WHERE {rows}")
+
+    def _explain_overlap(
+        self, there: RowsDigest, staged: dict[int, RowsDigest], used: Sequence[LedgerEntry]
+    ) -> list[LedgerEntry]:
+        """The entries that have the rows which the table holds, scattered among new ones. Refuses if none do."""
+        whole, spent = _total(staged.values()), {entry.details.origin for entry in used}
+        unused = [entry for origin, entry in self._latest().items() if origin not in spent]
+        # Rejected rows that were mended come back in their old places.
+        with_rejects = [entry for entry in unused if entry.details.rejected]
+        mended = [entry for entry in with_rejects if entry.details.origin in staged]
+        versions = [(_total(entry.taken for entry in mended), mended)]
+        for entry in with_rejects:
+            if entry.taken.rows + entry.details.rejected == whole.rows:
+                versions.append((entry.taken, [entry]))
+        if not self.table.keeps_order:  # a database's new rows may come anywhere among its old ones
+            versions += _versions([e for e in self.ledger.entries if e.details.origin in (None, *staged)])
+        for known, entries in versions:
+            if known == there:
+                return list(entries)
+        if there == whole and self.target.session.count(self.sql.table) == whole.rows:
+            return []
+        raise DataError(
+            f"{self.sql.plan.table.label} has no key, and already holds {there.rows:,} of the input's "
+            f"{count(whole.rows, 'row')}, which may or may not be the same records. {_CHOICES}"
+        )
+
+    def _refuse_changed_lookalikes(self, explaining: Sequence[LedgerEntry]) -> None:
+        """The table cannot show an overlap with rows that have since changed. Each entry's two ends can."""
+        sql, explained = self.sql, {entry.details.origin for entry in explaining}
+        others = (entry for entry in self.ledger.entries if entry.details.origin not in explained)
+        ends = sorted({end for entry in others for end in entry.details.ends})
+        for start in range(0, len(ends), 20 * _LISTED):
+            listed = ", ".join(map(str, ends[start : start + 20 * _LISTED]))
+            if self.target.session.any_row(
+                f"{sql.stage} WHERE {sql.deletes} = {_NEW} AND {self.target.sql.quote(HASH)} IN ({listed})"
+            ):
+                raise DataError(
+                    f"{sql.plan.table.label} has no key, and once took rows like some of this input's, which have "
+                    f"been changed or deleted since. They may or may not be the same records. {_CHOICES}"
+                )
+
+
+def _total(digests: Iterable[RowsDigest]) -> RowsDigest:
+    return sum(digests, RowsDigest())
+
+
+def _versions(entries: Sequence[LedgerEntry]) -> list[tuple[RowsDigest, list[LedgerEntry]]]:
+    """What an origin may have grown from: its latest rows, or all that it ever brought."""
+    if not entries:
+        return []
+    versions = {_total(entry.added for entry in entries): list(entries)}
+    versions.setdefault(entries[-1].taken, [entries[-1]])
+    return list(versions.items())
+
+
+def _same_as(whole: RowsDigest, entries: Sequence[LedgerEntry]) -> list[LedgerEntry]:
+    """The entries that have just these rows, however they were shared among files: of one load, or of all."""
+    loads = defaultdict(list)
+    for entry in entries:
+        loads[entry.moment].append(entry)
+    for load in loads.values():
+        if _total(entry.taken for entry in load) == whole:
+            return load
+    same = [entry for entry in entries if entry.taken == whole]
+    return same or (list(entries) if _total(entry.added for entry in entries) == whole else [])

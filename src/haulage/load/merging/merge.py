@@ -1,0 +1,305 @@
+"""One staged table's part in the merge: the steps that sort out, count and write its rows."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from haulage.errors import DataError
+from haulage.load.merging import kept_values, references, refusals, unique_values
+from haulage.load.merging.audit import KeyedAudit, KeylessAudit, require_as_planned
+from haulage.load.merging.history import HistoryTable
+from haulage.load.merging.keyless import KeylessRows
+from haulage.load.merging.mode import MergeMethod, MergeMode, has_whole_rows
+from haulage.load.merging.staged_table import StagedTable
+from haulage.load.merging.statements import MOST_TERMS
+from haulage.load.planning.ddl_mapper import is_enforced
+from haulage.load.staging.stage import REJECTED
+from haulage.results import count
+from haulage.schema import ForeignKey, Table
+from haulage.sql.conditions import ALWAYS
+
+EARLY, LATE = 1, 2  # a row that others refer to is deleted once they have been updated
+
+Write = tuple[str, str]  # the outcome that a statement gives its rows, and the statement
+
+
+class TableMerge:
+    """Made under the lock. `MergeTransaction` calls its steps in the order in which they stand here."""
+
+    def __init__(self, staged: StagedTable, mode: MergeMode) -> None:
+        self.staged, self.mode = staged, mode
+        self.plan, self.stage, self.sql, self.counts = staged.plan, staged.stage, staged.sql, staged.counts
+        self.load, self.target = staged.load, staged.target
+        self.changed: Counter[str] = Counter()  # by outcome: how many rows the database says were changed
+        self._repeats_may_remain = bool(self.plan.key) and self.load.mode != "append"
+        self._passed_on: list[list[str]] = []  # the unique columns whose values pass from row to row
+        self._swapped_rows = self._reinserted = self._diverted_before = 0
+        self._audit: KeyedAudit | KeylessAudit | None = None
+
+    def settle(self) -> None:
+        """Leave in the stage only what is to be written or deleted, before any table changes."""
+        staged, mode, plan, sql, target = self.staged, self.mode, self.plan, self.sql, self.target
+        within = staged.ownership.deletable
+        refusals.refuse_empty_file(staged)
+        if target.time_spellings and not mode.only_inserts:
+            target.time_spellings.copy_to_stage(plan.table, self.stage.table, plan.key, True)
+        if staged.keyless:
+            self._settle_keyless(staged.keyless)
+        if self.stage.is_swap_in:
+            return
+        is_deferred = any(key.deferrable for key in plan.table.keys)
+        # Into an empty table, its own key finds a repeat at no cost.
+        is_guarded = mode.only_inserts and is_enforced(plan.table, plan.key) and not is_deferred
+        if not mode.only_inserts:  # first, or a NULL that a file gives would pass for one that another lacks
+            kept_values.fill_from_table(sql)
+        has_placeholders = staged.table.stages_rejected_keys and self.counts.rejected
+        may_hide_repeats = mode.has_triggers or has_placeholders or self.load.delete_when or within
+        if not is_guarded or may_hide_repeats or target.address.dry_run:
+            self.drop_repeats()
+        if has_placeholders:
+            target.session.execute(f"DELETE FROM {sql.stage} WHERE {sql.deletes} = {REJECTED}")
+        if not target.address.dry_run:  # a default may draw from a sequence
+            kept_values.fill_defaults(sql, mode.only_inserts)
+        if within and not mode.only_inserts:
+            is_keyed = " AND ".join(f"{target.sql.quote(name)} IS NOT NULL" for name in plan.key)
+            target.session.execute(
+                sql.stage_missing_keys(f"{within} AND {is_keyed}", self.stage.delete_candidates)
+            )
+        refusals.refuse_other_owners(staged, mode, self.pending())
+        if mode.updates and not mode.only_inserts:
+            refusals.refuse_new_identities(staged)
+            kept_values.refuse_partial_values(sql, None)
+        self._unstage_diverted_before()
+        if mode.may_delete and not mode.only_inserts:
+            for child, key in mode.children:
+                referred = f"{sql.with_children(sql.joined, child, key)} WHERE s.{sql.deletes} > 0"
+                target.session.execute(sql.mark(f"SELECT s.{sql.number} FROM {referred}", LATE))
+
+    def drop_repeats(self) -> bool:
+        """Whether there were any."""
+        sql, target = self.sql, self.target
+        is_due, self._repeats_may_remain = self._repeats_may_remain, False
+        if not is_due or not target.session.any_row(f"({sql.repeated_keys()}) AS g"):
+            return False
+        if not self.plan.request.is_ordered and (
+            pair := target.session.fetch(target.sql.first(sql.contradictions(), 1))
+        ):
+            raise refusals.contradiction(self.staged, pair[0])
+        self.counts.repeated += target.session.execute(sql.unstage(sql.superseded()))
+        return True
+
+    def refuse_orphans(self, key: ForeignKey, parent: Table, theirs: StagedTable | None) -> bool:
+        """Whether any row that would be written lacks its parent."""
+        sql = self.sql
+        parents = [(self.target.sql.name(parent), "1 = 1")]
+        if theirs and not theirs.stage.is_swap_in:
+            parents.append((theirs.sql.stage, f"p.{sql.deletes} <= 0"))
+        orphans = f"{self.pending()} AND {sql.lacks_parent(key, parents)}"
+        return self.staged.reject_all(
+            orphans, f"({', '.join(key.columns)}) refers to no row of {parent.label}"
+        )
+
+    def count(self) -> None:
+        """Also refuses the rows that `add` finds with other values."""
+        sql, target, counts = self.sql, self.target, self.counts
+        offered = counts.rows - counts.repeated - counts.rejected
+        if self.stage.is_swap_in:
+            counts.inserted = offered
+            return None
+        staged = offered - self.staged.table.tally.held
+        if (
+            self._diverted_before
+            or self.mode.method in (MergeMethod.MATCH_ROWS, MergeMethod.MATCH_LEDGER)
+            or self.load.delete_when
+        ):
+            staged = target.session.count(f"{sql.stage} AS s WHERE {sql.is_row}")
+        matched = changed = deleted = deleting = 0
+        if not self.mode.only_inserts:
+            pairs, matched, changed = self._count_matches()
+            if pairs > matched:
+                key = ", ".join(self.plan.key)
+                raise DataError(
+                    f"{counts.name} has several rows with the same ({key}); name a true key with --key"
+                )
+            if changed and self.load.mode == "add":
+                refusals.refuse_conflicts(self.staged)
+                return self.count()
+            if self.mode.may_delete:
+                deleted = target.session.count(sql.to_delete)
+            if self.mode.may_delete and self.load.delete_when:
+                deleting = target.session.count(f"{sql.to_delete} AND s.{sql.number} >= 0")
+        if swapped := self.mode.swapped:
+            self._swapped_rows = target.session.count(f"{sql.table} WHERE {swapped}")
+        counts.inserted, counts.deleted = staged - matched, deleted + self._swapped_rows
+        counts.updated, counts.skipped = (changed, 0) if self.mode.updates else (0, changed)
+        counts.diverted = self._diverted_before
+        counts.unchanged = offered - counts.inserted - changed - deleting - counts.diverted
+        return None
+
+    def delete_early(self) -> None:
+        """The first step of writing: the deletes that need not wait."""
+        sql, swapped = self.sql, self.mode.swapped
+        self.changed.clear()
+        if self.staged.history:
+            self._record_history(self.staged.history, swapped)
+        if swapped:
+            references.refuse_swap_with_children(self.staged, self.mode.children, swapped)
+            deleted = self.target.session.execute(f"DELETE FROM {sql.table} WHERE {swapped}")
+            may_have_kept = self.mode.has_triggers or deleted != self._swapped_rows
+            if may_have_kept and self.target.session.any_row(f"{sql.table} WHERE {swapped}"):
+                raise DataError(
+                    f"a trigger or rule keeps rows of {self.counts.name} that --mode {self.load.mode} must delete, "
+                    "so nothing was loaded"
+                )
+        if self.counts.deleted and not self.mode.only_inserts:
+            self.changed["deleted"] += self.target.session.execute(sql.delete(EARLY))
+
+    def prepare_writes(self, merges: Mapping[str, "TableMerge"]) -> None:
+        """The second step, once every table has had the first."""
+        if self.counts.updated:
+            others = {label: merge.staged for label, merge in merges.items()}
+            references.refuse_cascading_update(self.staged, self.mode.children, others)
+        is_keyed = bool(self.plan.key) and self.load.mode != "append"
+        # One table's trigger may write to another of the load's tables.
+        if is_keyed and not self.plan.is_new and any(merge.mode.has_triggers for merge in merges.values()):
+            self._audit = KeyedAudit(self.sql, self.counts, self.mode.only_inserts)
+        elif self.mode.has_triggers:
+            self._audit = KeylessAudit(self.sql, self.counts, self.staged.table.never_null)
+        self.free_unique_values()
+
+    def writes(self, among: str = "1 = 1") -> list[Write]:
+        """The third step."""
+        writes = [("updated", self.sql.update(among))] if self.counts.updated else []
+        if (self.counts.inserted or self._reinserted) and not self.stage.is_swap_in:
+            writes.append(("inserted", self.sql.insert(self.mode.only_inserts, among)))
+        return writes
+
+    def late_deletes(self, merges: Mapping[str, "TableMerge"]) -> list[Write]:
+        """The last step. Refuses a delete that would reach, or be stopped by, a row that is to stay."""
+        if not self.counts.deleted or self.mode.only_inserts or not self.mode.children:
+            return []
+        deleting = {label: merge.staged for label, merge in merges.items() if not merge.mode.only_inserts}
+        references.refuse_delete_with_children(self.staged, self.mode.children, deleting)
+        return [("deleted", self.sql.delete(LATE))]
+
+    def check_counts(self) -> None:
+        """Once all is written: make the counts those of the database, or fail."""
+        if self._audit:
+            planned = self.counts.deleted
+            self.counts.diverted -= self._diverted_before  # those have their note
+            self.staged.notes += self._audit.correct_counts()
+            is_untrue = self.counts.diverted or self.counts.deleted < planned
+            if self.staged.history and self.counts.altered and isinstance(self._audit, KeyedAudit):
+                self.staged.history.correct(self.sql, self._audit.altered)
+                is_untrue = is_untrue or self._audit.bystanders
+            else:
+                is_untrue = is_untrue or self.counts.altered
+            if self.staged.history and is_untrue:
+                raise DataError(f"{self.staged.notes[-1]}, so --history-table would not record what happened")
+            self.counts.diverted += self._diverted_before
+        elif not self.stage.is_swap_in:
+            self.changed["inserted"] -= self._reinserted
+            require_as_planned(self.sql, self.counts, self.changed, self._swapped_rows)
+
+    def record(self) -> None:
+        """Enter the input in the ledger, if its rows cannot be found in the table by a key."""
+        if self.staged.keyless:
+            self.staged.keyless.record(self.counts, self.stage.is_swap_in)
+        elif (
+            self.staged.diverted
+            and isinstance(self._audit, KeyedAudit)
+            and self.counts.diverted > self._diverted_before
+        ):
+            # The database counts a row that went in under another key, and not one that a trigger dropped.
+            rekeyed = self.changed["inserted"] > self._audit.found_inserted
+            self.staged.diverted.record(self._audit.written, rekeyed)
+
+    def find_passed_values(self) -> bool:
+        """After a refusal: whether, for the first time, rows turn out to give up unique values."""
+        sql = self.sql
+        if self._passed_on or self.mode.only_inserts:
+            return False
+        for names in unique_values.unique_groups(self.plan.table, self.target.dialect):
+            if set(self.plan.key) <= set(names) or not set(names) & set(sql.values):
+                continue
+            leaving = unique_values.leaving(sql, names if self.mode.updates else [])
+            if self.target.session.any_row(f"{sql.joined} WHERE {leaving}"):
+                self._passed_on.append(names)
+        return bool(self._passed_on)
+
+    def free_unique_values(self) -> None:
+        sql, self._reinserted = self.sql, 0
+        for names in self._passed_on:
+            leaving = unique_values.leaving(sql, names if self.mode.updates else [])
+            if unique_values.park(sql, names, leaving):
+                continue
+            # No spare value would do. A row that the input has whole, and that nothing refers to, can be put back.
+            if has_whole_rows(self.plan) and not (self.mode.children or self.mode.has_triggers):
+                moving = self.target.sql.delete(
+                    self.plan.table, self.stage.table, sql.on, f"{sql.is_row} AND {leaving}"
+                )
+                self._reinserted += self.target.session.execute(moving)
+
+    def pending(self) -> str:
+        """What follows FROM, for the staged rows that would be written."""
+        sql = self.sql
+        if self.mode.only_inserts:
+            return f"{sql.stage} AS s WHERE {sql.is_row}"
+        changes = f" OR {sql.differs(sql.values)}" if self.mode.updates else ""
+        return f"{sql.outer} WHERE {sql.is_row} AND ({sql.is_missing}{changes})"
+
+    def _settle_keyless(self, rows: KeylessRows) -> None:
+        mode, ledger = self.mode, rows.ledger
+        if mode.swapped:
+            kept_values.refuse_partial_values(self.sql, mode.swapped)
+            kept_values.refuse_unloaded_values(
+                self.sql, mode.swapped, keeps_defaults=self.load.mode == "sync"
+            )
+            if mode.is_empty or mode.swapped == ALWAYS:
+                ledger.forget()
+            return
+        if mode.is_empty:  # rows that a trigger sent elsewhere were never here to be deleted
+            ledger.forget(keep=[e for e in ledger.entries if e.details.diverted and mode.has_triggers])
+        if mode.method == MergeMethod.MATCH_ROWS:
+            rows.unstage_rows_in_table(self.staged.ownership.deletable or ALWAYS)
+        elif mode.method == MergeMethod.MATCH_LEDGER and (ledger.entries or not mode.is_empty):
+            self.staged.notes += rows.unstage_known_rows()
+
+    def _unstage_diverted_before(self) -> None:
+        """A row whose key a trigger changed is sent again only if the row that it became may be gone, or going."""
+        if not self.staged.diverted:
+            return
+        loses_rows = (
+            self.mode.is_empty
+            or self.mode.method == MergeMethod.SWAP
+            or (self.mode.may_delete and self.target.session.any_row(self.sql.to_delete))
+        )
+        self._diverted_before = self.staged.diverted.unstage(but_rekeyed=loses_rows)
+        if self._diverted_before:
+            self.staged.notes.append(
+                f"A trigger or rule of {self.counts.name} diverted {count(self._diverted_before, 'row')} of this input "
+                f"before, so they were not sent again. To send them, empty {self.staged.diverted.table.label}"
+            )
+
+    def _count_matches(self) -> tuple[int, ...]:
+        """Pairs of rows with one key, the staged rows among them, and the pairs that differ."""
+        sql, plan = self.sql, self.plan
+        is_unique = is_enforced(plan.table, plan.key) and not self.target.effects.has_heirs(plan.table)
+        keys = "count(*)" if is_unique else f"count(DISTINCT s.{sql.number})"
+        pairs, differs = f"{sql.joined} WHERE {sql.is_row}", sql.differs(sql.values)
+        is_wide = 2 * len(plan.names) > MOST_TERMS  # then both sides' columns must not leave the join
+        changed = (
+            f"(SELECT count(*) FROM {sql.changed()})" if is_wide else f"count(CASE WHEN {differs} THEN 1 END)"
+        )
+        return self.target.session.fetch(f"SELECT count(*), {keys}, {changed} FROM {pairs}")[0]
+
+    def _record_history(self, history: HistoryTable, swapped: str | None) -> None:
+        sql = self.sql
+        if swapped:
+            history.record("delete", sql.rows_where(swapped), sql)
+        if self.mode.only_inserts:
+            history.record("insert", self.pending(), sql)
+            return
+        history.record("delete", sql.to_delete, sql)
+        if self.counts.updated:
+            history.record("update", sql.changed(), sql)
+        history.record("insert", f"{sql.outer} WHERE {sql.is_row} AND {sql.is_missing}", sql)

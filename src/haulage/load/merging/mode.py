@@ -1,0 +1,107 @@
+"""Decides, once and under the lock, what a load's mode does to one table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from haulage.databases.target import Reference
+from haulage.load.merging import references
+from haulage.load.merging.staged_table import StagedTable
+from haulage.load.planning.load_plan import LoadPlan
+from haulage.sql.conditions import ALWAYS
+
+
+class MergeMethod(Enum):
+    """How the staged rows meet the table's."""
+
+    INSERT = auto()  # every row is inserted
+    MATCH_KEYS = auto()  # rows are inserted, updated or deleted by their keys
+    MATCH_ROWS = auto()  # with no key: the rows that the table lacks are inserted
+    MATCH_LEDGER = auto()  # with no key: the rows that no earlier load brought are inserted
+    SWAP = auto()  # all deletable rows are deleted, and every row is inserted
+
+
+@dataclass(frozen=True)
+class MergeMode:
+    """What the merge does to one table, and the facts about the table that this rests on."""
+
+    method: MergeMethod
+    updates: bool
+    may_delete: bool
+    is_empty: bool
+    has_triggers: bool
+    children: Sequence[Reference]  # the foreign keys to the table that must be checked
+    swapped: str | None  # the rows that are deleted without a key to name them
+
+    @property
+    def only_inserts(self) -> bool:
+        """Whether no staged row is matched with a stored one by its key."""
+        return self.method != MergeMethod.MATCH_KEYS
+
+
+def decide_mode(staged: StagedTable, children: Sequence[Reference], has_triggers: bool) -> MergeMode:
+    """Look at the locked table, and choose the method. With no key, stored times must be in the stage's spelling."""
+    plan, load, target, within = staged.plan, staged.load, staged.target, staged.ownership.deletable
+    is_empty = plan.is_new or not target.session.any_row(staged.sql.table)
+    if not plan.key:
+        if target.time_spellings and not is_empty and load.mode != "append":
+            target.time_spellings.copy_to_stage(
+                plan.table, staged.stage.table, staged.sql.stored_names, False
+            )
+        method = _keyless_method(staged, is_empty, has_triggers)
+    elif within and not (children or has_triggers) and _can_swap(staged, within):
+        method = MergeMethod.SWAP
+    elif is_empty or load.mode == "append":
+        method = MergeMethod.INSERT
+    else:
+        method = MergeMethod.MATCH_KEYS
+    swapped = within if method == MergeMethod.SWAP else None
+    nullable = [name for name in plan.key if plan.table.column(name).nullable]
+    if method == MergeMethod.MATCH_KEYS and within and nullable:
+        swapped = f"{within} AND ({' OR '.join(f'{target.sql.quote(name)} IS NULL' for name in nullable)})"
+    may_delete = not plan.is_new and bool(within or load.delete_when)
+    checked = references.worth_checking(children, target)
+    return MergeMode(method, load.updates, may_delete, is_empty, has_triggers, checked, swapped)
+
+
+def has_whole_rows(plan: LoadPlan) -> bool:
+    """Tell whether deleting a row and inserting the input's loses nothing."""
+    is_partial = bool(plan.request.absent) or any(each.given.partial for each in plan.fields)
+    return not is_partial and all(
+        column.generated or column.name in plan.names for column in plan.table.columns
+    )
+
+
+def _can_swap(staged: StagedTable, within: str) -> bool:
+    """Otherwise `replace` changes only what differs, as `sync` does."""
+    sql, load, target = staged.sql, staged.load, staged.target
+    if load.mode != "replace" or staged.history or load.delete_when or not has_whole_rows(staged.plan):
+        return False
+    if not target.effects.sees_all_references():
+        return False
+    outside = f"{sql.stage} AS s JOIN {sql.rows_where(target.sql.dialect.lacking(within))} ON {sql.on}"
+    return within == ALWAYS or not target.session.any_row(outside)
+
+
+def _keyless_method(staged: StagedTable, is_empty: bool, has_triggers: bool) -> MergeMethod:
+    mode, within = staged.load.mode, staged.ownership.deletable
+    if within:
+        may_keep = not is_empty and not staged.plan.added and (mode == "sync" or has_triggers)
+        return (
+            MergeMethod.MATCH_ROWS
+            if may_keep and _keeps_stored_rows(staged, within, has_triggers)
+            else MergeMethod.SWAP
+        )
+    if mode == "append" or staged.stage.is_swap_in:
+        return MergeMethod.INSERT
+    return MergeMethod.MATCH_ROWS if mode == "skip" and not is_empty else MergeMethod.MATCH_LEDGER
+
+
+def _keeps_stored_rows(staged: StagedTable, within: str, has_triggers: bool) -> bool:
+    """Tell whether the input has every deletable row, and no others unless a swap would have side effects."""
+    sql, session = staged.sql, staged.target.session
+    stored = session.count(f"{sql.table} WHERE {within}")
+    is_swap_harmless = has_whole_rows(staged.plan) and not has_triggers
+    if stored > staged.counts.rows or (stored < staged.counts.rows and is_swap_harmless):
+        return False
+    return session.count(f"({sql.already_there([], within)}) AS a") == stored

@@ -1,0 +1,89 @@
+"""Stops a merge from reaching other rows through foreign keys, whatever their ON DELETE or ON UPDATE."""
+
+from collections.abc import Mapping, Sequence
+
+from haulage.databases.target import Reference, Target
+from haulage.errors import DataError
+from haulage.load.merging.staged_table import StagedTable
+from haulage.schema import Table
+from haulage.sql.references import mentioned
+
+_RESTRICTING = ("NO ACTION", "RESTRICT")
+
+
+def worth_checking(references: Sequence[Reference], target: Target) -> list[Reference]:
+    """Without the keys that cannot be checked, where the database itself refuses the change."""
+    return [
+        (child, key)
+        for child, key in references
+        if not {key.on_delete, key.on_update} <= set(_RESTRICTING)
+        or (key.columns and target.catalog.may_read(child))
+    ]
+
+
+def refuse_swap_with_children(staged: StagedTable, children: Sequence[Reference], swapped: str) -> None:
+    for child, key in children:
+        _refuse_delete(staged, staged.sql.with_children(staged.sql.rows_where(swapped), child, key), child)
+
+
+def refuse_delete_with_children(
+    staged: StagedTable, children: Sequence[Reference], others: Mapping[str, StagedTable]
+) -> None:
+    """Once all else is written. Children that the load is about to delete too are no obstacle."""
+    sql = staged.sql
+    for child, key in children:
+        rows, stays = sql.with_children(sql.joined, child, key), ""
+        if theirs := others.get(child.label):
+            on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
+            rows += f" LEFT JOIN {theirs.sql.stage} AS d ON {on} AND d.{sql.deletes} > 0"
+            stays = f" AND d.{sql.number} IS NULL"
+        _refuse_delete(staged, f"{rows} WHERE s.{sql.deletes} > 0{stays}", child)
+
+
+def refuse_cascading_update(
+    staged: StagedTable, children: Sequence[Reference], others: Mapping[str, StagedTable]
+) -> None:
+    """Before the update. Children that the load itself then writes or deletes are no obstacle."""
+    sql = staged.sql
+    table = staged.plan.table
+    deleting = any(key.on_delete not in _RESTRICTING for _, key in children)
+    moving = sql.target.effects.partition_columns(table) if deleting else []
+    for child, key in children:
+        watched: list[str] = []
+        if key.on_update not in _RESTRICTING:
+            watched += key.parent_columns or table.names  # a view does not say which of its columns they are
+        if key.on_delete not in _RESTRICTING:
+            watched += moving  # to a key that refers to one partition, a row that leaves it is deleted
+        changing = [name for name in _with_inputs(table, watched) if name in sql.values]
+        if not changing:
+            continue
+        rows, stays = sql.with_children(sql.joined, child, key), ""
+        theirs = others.get(child.label)
+        if theirs and theirs.plan.key and key.columns and set(key.columns) <= set(theirs.plan.names):
+            on = sql.equal("c", theirs.plan.key, "d", theirs.plan.key)
+            rows += f" LEFT JOIN {theirs.sql.stage} AS d ON {on}"
+            stays = f" AND d.{sql.number} IS NULL"
+        if sql.target.session.any_row(f"{rows} WHERE {sql.is_row} AND {sql.differs(changing)}{stays}"):
+            raise DataError(
+                f"the load would change ({', '.join(changing)}) in rows of {staged.counts.name} that rows of "
+                f"{child.label} refer to, and so change those too. Load {child.label} in the same run, with the new "
+                "values, or make that change yourself"
+            )
+
+
+def _with_inputs(table: Table, names: Sequence[str]) -> list[str]:
+    """The columns, and those from which any of them is generated."""
+    found = list(dict.fromkeys(names))
+    for name in found:  # which grows
+        if formula := table.column(name).generated:
+            found += [used for used in mentioned(formula, table.names, table.dialect) if used not in found]
+    return found
+
+
+def _refuse_delete(staged: StagedTable, rows: str, child: Table) -> None:
+    if staged.target.session.any_row(rows):
+        otherwise = "use --mode upsert" if staged.load.deletes else "leave their parents out of --delete-when"
+        raise DataError(
+            f"the load would delete rows of {staged.counts.name} that rows of {child.label} still refer to, and it "
+            f"may not delete those. Delete them first, load all of {child.label} in the same run, or {otherwise}"
+        )

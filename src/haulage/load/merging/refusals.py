@@ -1,0 +1,126 @@
+"""The reasons for which a merge refuses its input, or some of its rows."""
+
+from collections.abc import Iterator, Sequence
+
+from haulage.errors import DataError
+from haulage.job.load import Load
+from haulage.load.merging.mode import MergeMode
+from haulage.load.merging.ownership import OwnerLimit
+from haulage.load.merging.staged_table import StagedTable
+from haulage.results import count, some
+from haulage.sql.conditions import each_of
+from haulage.sql.references import mentioned
+
+
+def refuse_empty_file(staged: StagedTable) -> None:
+    """One table of several may be empty if a database says so, or if it is in the target too."""
+    within = staged.ownership.deletable
+    is_empty_file = not staged.counts.rows and staged.plan.request.given.dialect == "duckdb"
+    if is_empty_file and within and staged.target.session.any_row(f"{staged.sql.table} WHERE {within}"):
+        raise empty_input(staged.counts.name, staged.load)
+
+
+def refuse_other_owners(staged: StagedTable, mode: MergeMode, pending: str) -> None:
+    """Refuse a load that would insert, update or delete a row of another owner. This is the only such check.
+
+    `pending` is what follows FROM, for the staged rows that would be written.
+    """
+    sql, label = staged.sql, staged.counts.name
+    for limit in staged.ownership.limits:
+        for rows in _rows_beyond(limit, staged, mode, pending):
+            if (number := staged.first_number(rows)) is None:
+                continue
+            if number < 0:  # a key that only the table has
+                raise DataError(f"{label} has a key that the input lacks, {limit.fault}. {limit.advice}")
+            place, key = staged.locate(number)
+            has = f"has the key {key}" if staged.plan.key else "would have these values"
+            raise DataError(f"{place}: {label} {has} {limit.fault}. {limit.advice}")
+        if limit.forbids_deletes and mode.swapped:
+            swapped, session = each_of(mode.swapped, limit.rows), staged.target.session
+            stored = session.count(f"{sql.table} WHERE {swapped}")
+            if stored and stored > session.count(f"({sql.already_there([], swapped)}) AS a"):
+                raise DataError(f"{label} has values that the input lacks, {limit.fault}. {limit.advice}")
+
+
+def _rows_beyond(limit: OwnerLimit, staged: StagedTable, mode: MergeMode, pending: str) -> Iterator[str]:
+    """Yield what follows FROM, for each kind of staged row that breaks the limit."""
+    sql, plan = staged.sql, staged.plan
+    changes = []
+    if limit.forbids_deletes:
+        changes.append(f"s.{sql.deletes} > 0")
+    if limit.forbids_updates and mode.updates:
+        watched = [name for name in sql.values if limit.watched is None or name in limit.watched]
+        changes.append(f"{sql.is_row} AND {sql.differs(watched)}")
+    if changes and not mode.only_inserts:
+        rows = (
+            f"{sql.stage} AS s JOIN {sql.rows_where(limit.rows)} ON {sql.on} WHERE ({' OR '.join(changes)})"
+        )
+        if limit.claimed and set(mentioned(limit.claimed, plan.table.names, sql.target.dialect)) <= set(
+            plan.names
+        ):
+            rows += f" AND {sql.staged_where(limit.claimed)}"
+        yield rows
+    if limit.forbids_writing:
+        yield f"{pending} AND {sql.staged_where(limit.rows)}"
+
+
+def refuse_new_identities(staged: StagedTable) -> None:
+    """No update can give such a column the input's value."""
+    sql = staged.sql
+    for name in sql.values:
+        if staged.plan.table.column(name).identity == "always":
+            reason = (
+                f"column {name!r}: {staged.counts.name} has another value there, which is GENERATED ALWAYS"
+            )
+            staged.reject_all(f"{sql.joined} WHERE {sql.is_row} AND {sql.differs([name])}", reason)
+
+
+def refuse_conflicts(staged: StagedTable) -> None:
+    """Reject the rows whose keys the table has with other values, as --mode add must."""
+    sql, label = staged.sql, staged.counts.name
+    if staged.table.reject_handler.store:
+        staged.reject_all(sql.changed(), f"{label} has this key with other values")
+    elif (number := staged.first_number(sql.changed())) is not None:
+        tests = ", ".join(f"CASE WHEN {sql.differs([name])} THEN 1 ELSE 0 END" for name in sql.values)
+        marks = staged.target.session.fetch(
+            f"SELECT {tests} FROM {sql.joined} WHERE s.{sql.number} = {number}"
+        )[0]
+        columns = some(name for name, differs in zip(sql.values, marks, strict=True) if differs)
+        place, key = staged.locate(number)
+        raise DataError(
+            f"{place}: {label} already has the key {key}, with other values in {columns}. "
+            "Use --mode upsert to update such rows, or --mode skip to keep them"
+        )
+
+
+def refuse_strays(staged: StagedTable) -> None:
+    """Refuse keyless rows that the next run would not delete, and so would add again."""
+    load, counts, within = staged.load, staged.counts, staged.ownership.deletable
+    if staged.plan.key or not within or not (load.delete_within or load.set):
+        return
+    strays = (
+        counts.inserted + counts.unchanged - staged.target.session.count(f"{staged.sql.table} WHERE {within}")
+    )
+    if strays > 0:
+        option = "--delete-within" if load.delete_within else "the rows that --set stands for"
+        raise DataError(
+            f"{counts.name} has no key, and the input has {count(strays, 'row')} outside {option}, "
+            "which each run would add again. Leave such rows out with --where, or name a key with --key"
+        )
+
+
+def contradiction(staged: StagedTable, numbers: Sequence[int]) -> DataError:
+    """Return the error for two staged rows that have one key and different values."""
+    found = [staged.locate(number) for number in numbers]
+    places = " and ".join(dict.fromkeys(place for place, _ in found))
+    return DataError(
+        f"{places}: the input has the key {found[0][1]} more than once, with different values. "
+        "Use --order-by to keep the last, or name another key with --key"
+    )
+
+
+def empty_input(label: str, load: Load) -> DataError:
+    return DataError(
+        f"the input has no rows for {label}, and --mode {load.mode} will not empty a table. "
+        "Delete its rows yourself if that is meant, or --exclude it"
+    )

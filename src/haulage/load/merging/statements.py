@@ -1,0 +1,239 @@
+"""The SQL of one table's merge, written once for every database. The table is `t` and the stage `s`."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from haulage.databases.target import Target
+from haulage.load.planning.ddl_mapper import is_enforced
+from haulage.load.planning.load_plan import LoadPlan
+from haulage.load.staging.stage import DELETES, NUMBER, ORIGIN, REJECTED
+from haulage.schema import ForeignKey, Key, Table
+from haulage.sql.conditions import ALWAYS, any_of
+
+MOST_TERMS = 1500  # in a select list: PostgreSQL allows 1,664, and SQLite 2,000
+
+
+class MergeSql:
+    def __init__(self, plan: LoadPlan, stage: Table, target: Target) -> None:
+        self.plan, self.target, self.stage_table = plan, target, stage
+        self.table, self.stage = target.sql.name(plan.table), target.sql.name(stage)
+        self.number, self.deletes = target.sql.quote(NUMBER), target.sql.quote(DELETES)
+        self.on = self.equal("t", plan.key, "s", plan.key)
+        self.joined = f"{self.stage} AS s JOIN {self.table} AS t ON {self.on}"
+        self.outer = f"{self.stage} AS s LEFT JOIN {self.table} AS t ON {self.on}"
+        self.is_missing = f"t.{target.sql.quote(plan.key[0])} IS NULL" if plan.key else "1 = 1"
+        self.not_yet_added = {
+            column.name for column in plan.added if target.address.dry_run
+        }  # these count as NULL
+        self.stored_names = [name for name in plan.names if name not in self.not_yet_added]
+        self.is_row = f"s.{self.deletes} <= 0"
+        self.to_delete = f"{self.joined} WHERE s.{self.deletes} > 0"
+        # Equal keys may still be spelled differently: 'Ab' and 'AB' under a collation, or 1.0 and 1.00.
+        columns = (field.coercion.column for field in plan.fields)
+        self.values = [
+            c.name
+            for c in columns
+            if c.name not in plan.key
+            or c.collation not in (None, "C")
+            or c.form == "text"
+            or len(target.values.comparable(c, "")) > 1
+        ]
+
+    def equal(self, left: str, ours: Sequence[str], right: str, theirs: Sequence[str]) -> str:
+        quote = self.target.sql.quote
+        pairs = zip(ours, theirs, strict=True)
+        return " AND ".join(f"{left}.{quote(a)} = {right}.{quote(b)}" for a, b in pairs) or "1 = 1"
+
+    def of(self, alias: str, names: Sequence[str]) -> list[str]:
+        return [f"{alias}.{self.target.sql.quote(name)}" for name in names]
+
+    def comparable(self, alias: str, names: Sequence[str]) -> list[str]:
+        columns = map(self.plan.table.column, names)
+        return [
+            sql
+            for c in columns
+            for sql in self.target.values.comparable(c, f"{alias}.{self.target.sql.quote(c.name)}")
+        ]
+
+    def differs(self, names: Sequence[str], left: str = "t", right: str = "s") -> str:
+        not_yet_added = self.not_yet_added if left == "t" else set()
+        there = [name for name in names if name not in not_yet_added]
+        tests = list(
+            map(self.target.values.differ, self.comparable(left, there), self.comparable(right, there))
+        )
+        tests += [
+            f"{sql} IS NOT NULL" for sql in self.of(right, [name for name in names if name in not_yet_added])
+        ]
+        return f"({any_of(tests)})"
+
+    def changed(self) -> str:
+        """What follows FROM, for the rows that the stage has with other values."""
+        return f"{self.joined} WHERE {self.is_row} AND {self.differs(self.values)}"
+
+    def rows_where(self, condition: str) -> str:
+        """The table as `t`, for a condition that names its columns plainly."""
+        return f"(SELECT * FROM {self.table} WHERE {condition}) AS t"
+
+    def insert(self, into_empty: bool, among: str = "1 = 1") -> str:
+        plan = self.plan
+        origin = f"{self.stage} AS s WHERE" if into_empty else f"{self.outer} WHERE {self.is_missing} AND"
+        items = ", ".join([*self.of("s", plan.names), *plan.on_insert.values()])
+        # Ids that the table gives out should follow the input's order.
+        is_numbered = any(c.identity or c.default for c in plan.table.columns if c.name not in plan.names)
+        order = f" ORDER BY s.{self.number}" if self.target.loader.keeps_order or is_numbered else ""
+        select = f"SELECT {items} FROM {origin} {self.is_row} AND {among}{order}"
+        return self.target.sql.insert(plan.table, [*plan.names, *plan.on_insert], select)
+
+    def update(self, among: str = "1 = 1") -> str:
+        names = [name for name in self.values if self.plan.table.column(name).identity != "always"]
+        values = dict(zip(names or self.values, self.of("s", names or self.values), strict=True))
+        where = f"{self.is_row} AND {among} AND {self.differs(self.values)}"
+        return self.target.sql.update(
+            self.plan.table, self.stage, self.on, where, values | self.plan.on_update
+        )
+
+    def delete(self, turn: int) -> str:
+        return self.target.sql.delete(
+            self.plan.table, self.stage_table, self.on, f"s.{self.deletes} = {turn}"
+        )
+
+    def stage_missing_keys(self, within: str, delete_candidates: Table | None) -> str:
+        """Adds to the stage, for deletion, the keys that only the table has. Those are among any `delete_candidates`."""
+        key, keys = self.plan.key, ", ".join(self.of("t", self.plan.key))
+        distinct = "" if is_enforced(self.plan.table, key) else "DISTINCT"
+        inside = f"SELECT {distinct} {self.target.sql.quote_all(key)} FROM {self.table} WHERE {within}"
+        among = ""
+        if delete_candidates:
+            listed = f"{self.target.sql.name(delete_candidates)} AS d WHERE {self.equal('d', key, 't', key)}"
+            among = f" AND EXISTS (SELECT 1 FROM {listed})"
+        return (
+            f"INSERT INTO {self.stage} ({self.target.sql.quote_all([*key, NUMBER, DELETES])}) "
+            f"SELECT {keys}, -ROW_NUMBER() OVER (ORDER BY {keys}), 1 FROM ({inside}) AS t "
+            f"LEFT JOIN {self.stage} AS s ON {self.on} WHERE s.{self.number} IS NULL{among}"
+        )
+
+    def unstage(self, numbers: str) -> str:
+        """`numbers` is a query. MySQL wants one that reads the stage inside another."""
+        return f"DELETE FROM {self.stage} WHERE {self.number} IN (SELECT {self.number} FROM ({numbers}) AS x)"
+
+    def mark(self, numbers: str, mark: int | str) -> str:
+        listed = f"SELECT {self.number} FROM ({numbers}) AS x"
+        return f"UPDATE {self.stage} SET {self.deletes} = {mark} WHERE {self.number} IN ({listed})"
+
+    def repeated_keys(self) -> str:
+        keys = self.target.sql.quote_all(self.plan.key)
+        return f"SELECT {keys}, min({self.number}) AS {self.number} FROM {self.stage} GROUP BY {keys} HAVING count(*) > 1"
+
+    def contradictions(self) -> str:
+        """Pairs of rows with one key and different values."""
+        key, number = self.plan.key, self.number
+        return (
+            f"SELECT a.{number}, b.{number} FROM ({self.repeated_keys()}) AS g "
+            f"JOIN {self.stage} AS a ON a.{number} = g.{number} JOIN {self.stage} AS b ON {self.equal('b', key, 'g', key)} "
+            f"WHERE a.{self.deletes} <> b.{self.deletes} OR {self.differs(self.values, 'a', 'b')} ORDER BY 2"
+        )
+
+    def superseded(self) -> str:
+        place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.sql.quote_all(self.plan.key)} ORDER BY {self.number} DESC)"
+        placed = f"SELECT {self.number}, {self.deletes}, {place} AS place FROM {self.stage}"
+        return f"SELECT {self.number} FROM ({placed}) AS r WHERE place > 1 AND {self.deletes} <> {REJECTED}"
+
+    def clashes(self, unique: Key, staying: str, *, updates: bool, only_inserts: bool) -> str:
+        """The staged rows whose new values in a unique key are those of a row that stays, or of an earlier one.
+
+        `staying` are the table's rows that are not deleted without a key.
+        """
+        names, number = unique.columns, self.number
+        moves = self.differs(names) if updates else "1 = 0"
+        kept = self.rows_where(staying)
+        arrives = f"{self.stage} AS s WHERE {self.is_row}"
+        if not only_inserts:
+            leaves = f"SELECT 1 FROM {self.stage} AS s WHERE {self.on} AND (s.{self.deletes} > 0 OR {moves})"
+            kept += f" WHERE NOT EXISTS ({leaves})"
+            arrives = f"{self.outer} WHERE {self.is_row} AND ({self.is_missing} OR {moves})"
+        both = (
+            f"SELECT s.{number}, {', '.join(self.of('s', names))} FROM {arrives} "
+            f"UNION ALL SELECT -1, {', '.join(self.of('t', names))} FROM {kept}"
+        )
+        place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.sql.quote_all(names)} ORDER BY {number})"
+        counts = [f"{sql} IS NOT NULL" for sql in self.of("b", names) if unique.nulls_distinct] or ["1 = 1"]
+        placed = f"SELECT {number}, {place} AS place FROM ({both}) AS b WHERE {' AND '.join(counts)}"
+        return f"SELECT {number} FROM ({placed}) AS p WHERE place > 1"
+
+    def already_there(
+        self, never_null: Sequence[str], within: str = ALWAYS, lacking: str | None = None
+    ) -> str:
+        """With no key: the staged rows that the table has too, each as often as the table has it.
+
+        A row is compared in the columns that its own file has. With `lacking`, only files without that column
+        count. Of equal rows, those with a mark come first.
+        """
+        selects = []
+        for absent, rows in self._by_absent_columns().items():
+            if not lacking or lacking in absent:
+                counted = self._beside_equal_rows(never_null, within, absent, rows)
+                selects.append(
+                    f"SELECT {self.number} FROM ({counted}) AS c WHERE staged = 1 AND place <= held"
+                )
+        return " UNION ALL ".join(selects)
+
+    def _by_absent_columns(self) -> dict[frozenset[str], str]:
+        """For each set of columns that some files lack, a condition on `s` for their rows."""
+        lacked, origins = defaultdict(set), defaultdict(list)
+        for name, lacking in self.plan.absent.items():
+            for origin in lacking:
+                lacked[origin].add(name)
+        for origin in sorted(lacked):
+            origins[frozenset(lacked[origin])].append(str(origin))
+        column = f"s.{self.target.sql.quote(ORIGIN)}"
+        others = f"{column} NOT IN ({', '.join(map(str, sorted(lacked)))})" if lacked else ALWAYS
+        groups = {names: f"{column} IN ({', '.join(listed)})" for names, listed in origins.items()}
+        return {frozenset(): others} | groups
+
+    def count_equal_rows(self, never_null: Sequence[str]) -> str:
+        """With no key: how many rows of the table equal some staged row."""
+        counted = self._beside_equal_rows(never_null, ALWAYS)
+        return f"SELECT coalesce(sum(held), 0) FROM ({counted}) AS c WHERE staged = 1 AND place = 1"
+
+    def _beside_equal_rows(
+        self, never_null: Sequence[str], within: str, absent: Collection[str] = (), rows: str = ALWAYS
+    ) -> str:
+        """Each staged row with its `place` among equal ones, and how many such rows the table has `held`."""
+        names = [name for name in self.plan.names if name not in self.not_yet_added and name not in absent]
+        ours, theirs = self.comparable("s", names), self.comparable("t", names)
+        if len(ours) > MOST_TERMS:
+            ours, theirs = map(self.target.values.packed, (ours, theirs))
+        values = ", ".join(f"v{place}" for place in range(len(ours)))
+        named = ", ".join(f"{sql} AS v{place}" for place, sql in enumerate(ours))
+        hints = [name for name in never_null if name in names][:3]  # these spare sorting the whole table
+        likely = " AND ".join(
+            f"{self.comparable('t', [name])[0]} IN (SELECT {self.comparable('s', [name])[0]} FROM {self.stage} AS s)"
+            for name in hints
+        )
+        table = f"{self.table} AS t" if within == ALWAYS else self.rows_where(within)
+        both = (
+            f"SELECT s.{self.number}, s.{self.deletes}, 1 AS staged, {named} FROM {self.stage} AS s WHERE {rows} UNION ALL "
+            f"SELECT 0, 0, 0, {', '.join(theirs)} FROM {table} WHERE {likely or '1 = 1'}"
+        )
+        order = f"staged DESC, {self.deletes}, {self.number}"
+        return (
+            f"SELECT {self.number}, staged, sum(1 - staged) OVER (PARTITION BY {values}) AS held, "
+            f"ROW_NUMBER() OVER (PARTITION BY {values} ORDER BY {order}) AS place FROM ({both}) AS b"
+        )
+
+    def staged_where(self, condition: str) -> str:
+        """A condition on `s`, for one that names the table's columns plainly."""
+        named = f"{self.stage} AS {self.target.sql.quote(self.plan.table.name)}"
+        return f"s.{self.number} IN (SELECT {self.number} FROM {named} WHERE {condition})"
+
+    def lacks_parent(self, key: ForeignKey, parents: Sequence[tuple[str, str]]) -> str:
+        """A condition on `s`. Each of `parents` is a table or a stage, with a condition on it as `p`."""
+        tests = [f"{sql} IS NOT NULL" for sql in self.of("s", key.columns)]
+        on = self.equal("p", key.parent_columns, "s", key.columns)
+        tests += [f"NOT EXISTS (SELECT 1 FROM {name} AS p WHERE {on} AND {where})" for name, where in parents]
+        return " AND ".join(tests)
+
+    def with_children(self, origin: str, child: Table, key: ForeignKey) -> str:
+        """What follows FROM, for the rows `t` of `origin` with their children `c`."""
+        on = self.equal("t", key.parent_columns, "c", key.columns)
+        return f"{origin} JOIN {self.target.sql.name(child)} AS c ON {on}"

@@ -1,0 +1,133 @@
+"""Finds the rows that `sync` and `replace` may delete: only those that the input could have held."""
+
+from haulage.coverage import Condition, Coverage
+from haulage.coverage.terms import names_in
+from haulage.databases.dialect import dialect_of
+from haulage.databases.dialect.comparisons import EXACT
+from haulage.databases.target import Target
+from haulage.errors import DataError, HaulageError
+from haulage.job.load import Load
+from haulage.load.conditions.parsing import NotPortable, rules_of
+from haulage.load.conditions.same_engine import compares_alike, require_repeatable
+from haulage.load.conditions.translate import portable_condition
+from haulage.load.planning.load_plan import LoadColumn, LoadPlan
+from haulage.schema import Table
+from haulage.sql.conditions import ALWAYS, NEVER
+from haulage.sql.lists import all_of
+from haulage.sql.names import split_label
+
+_LONGEST_SHOWN = 300
+
+
+def deletable(coverage: Coverage, plan: LoadPlan, load: Load, target: Target) -> str | None:
+    """Return a condition for the target's rows that may be deleted, or None if none may."""
+    if coverage.is_incomplete:
+        raise DataError(
+            f"--mode {load.mode} would delete rows of {plan.table.label} that the source still has: "
+            f"{coverage.unknown}. Use --mode upsert"
+        )
+    if plan.is_new or (coverage.is_borrowed and not load.delete_within):
+        return None
+    if load.delete_within:
+        return all_of(load.delete_within)
+    if cause := _why_unknown(coverage, plan, load, target):
+        raise _refusal(plan, load, cause)
+    conditions = []
+    for condition in coverage.conditions:
+        try:
+            conditions.append(_in_target(condition, plan.request.existing or plan.table, target))
+        except NotPortable as error:
+            sql = " ".join(condition.sql.split())
+            shown = sql if len(sql) <= _LONGEST_SHOWN else f"{sql[:_LONGEST_SHOWN]}..."
+            cause = f"its rows were chosen by {shown}, which may mean other rows in the target ({error})"
+            raise _refusal(plan, load, cause) from None
+    return all_of(*conditions, *set_conditions(plan, target)) or ALWAYS
+
+
+def set_conditions(plan: LoadPlan, target: Target) -> list[str]:
+    """List the conditions that --set implies: with owner=9, the input says nothing of other owners' rows."""
+    added = {column.name for column in plan.added}
+    fields = [field for field in plan.fields if field.constant is not None]
+    return [NEVER if field.name in added else equals_constant(field, target) for field in fields]
+
+
+def _why_unknown(coverage: Coverage, plan: LoadPlan, load: Load, target: Target) -> str | None:
+    """Say why the coverage tells nothing about this table of the target, if it does not."""
+    if coverage.unknown:
+        return coverage.unknown
+    if target.effects.has_heirs(plan.table):
+        return "other tables inherit from it"
+    if coverage.only_as:
+        namespace, name = split_label(coverage.only_as)
+        if target.catalog.placed(Table(name, (), namespace)).label.casefold() != plan.table.label.casefold():
+            return f"{coverage.only_as} may be only a part of it, as a partition is"
+    computed = {name.casefold() for name in coverage.computed}
+    for field in plan.key_fields:
+        if field.given.name.casefold() in computed:
+            return f"a query or a view computes its key, {field.name}"
+    changed = _changed_names(plan, load)
+    for condition in coverage.conditions:
+        if touched := sorted(changed & names_in(condition.sql, condition.dialect)):
+            return f"its rows were chosen by {touched[0]}, which this load changes"
+        if unloaded := sorted(_unloaded_names(plan) & names_in(condition.sql, condition.dialect)):
+            return f"its rows were chosen by {unloaded[0]}, which not all of the input has"
+    return None
+
+
+def _changed_names(plan: LoadPlan, load: Load) -> set[str]:
+    """Return the columns that --set and --rename change in any table, since a scope's subquery sees others."""
+    request = plan.request
+    names = [*request.constants, *(name.rpartition(".")[2] for name in (*load.set, *load.rename))]
+    for old, new in zip(request.given.names, request.named.names, strict=True):
+        if old != new:
+            names += [old, new]
+    return {name.casefold() for name in names}
+
+
+def _unloaded_names(plan: LoadPlan) -> set[str]:
+    """Return the table's columns whose stored values need not be the source's."""
+    request = plan.request
+    lacking = [
+        column.name for column in request.given.columns if column.partial or column.name in request.absent
+    ]
+    loaded = {name.casefold() for name in request.named.names} - {name.casefold() for name in lacking}
+    return {name.casefold() for name in plan.table.names} - loaded
+
+
+def _in_target(condition: Condition, table: Table, target: Target) -> str:
+    """Write SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
+    resolved = table.widened(
+        dialect_of(target.dialect).comparisons.resolved(table.columns, target.session.fetch)
+    )
+    if condition.dialect == target.dialect:
+        require_repeatable(condition, table)
+        if compares_alike(condition, table, resolved):
+            return rules_of(target.dialect).strict(condition.sql)
+    restated = portable_condition(condition, resolved, target)
+    # The guards stay in the condition too, so that a row that is written after this check is safe.
+    for guard in restated.guards:
+        if target.session.any_row(f"{target.sql.name(table)} WHERE NOT {guard.sql}"):
+            raise NotPortable(f"the target has {guard.fault}, which the source may compare otherwise")
+    return restated.guarded
+
+
+def equals_constant(field: LoadColumn, target: Target) -> str:
+    """Write a condition that a row has exactly the value that --set gives, whatever the collation."""
+    assert field.constant is not None
+    column, name = field.coercion.column, target.sql.quote(field.name)
+    if field.constant.null_count:
+        return f"{name} IS NULL"
+    value, comparisons = (
+        target.values.constant(field.constant, column),
+        dialect_of(target.dialect).comparisons,
+    )
+    if comparisons.kind(column) != "text" or comparisons.text_equality(column) == EXACT:
+        return f"{name} = {value}"
+    return f"{name} = {value} AND {target.values.exact_text(column, name)} = {value}"
+
+
+def _refusal(plan: LoadPlan, load: Load, cause: str) -> HaulageError:
+    return HaulageError(
+        f"--mode {load.mode} cannot tell which rows of {plan.table.label} the input stands for: {cause}. "
+        "State them with --delete-within, or use --mode upsert"
+    )

@@ -1,0 +1,146 @@
+"""An existing table takes a file's own text, and not what the file's inferred types would make of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import pyarrow as pa
+
+from haulage.arrow.parse import is_number, parse_each, why_unparsable
+from haulage.databases.convert import shown, value_text
+from haulage.errors import DataError
+from haulage.job.file_input import AS_WRITTEN
+from haulage.load.planning.load_plan import LoadPlan
+from haulage.plan.parts import map_batches
+from haulage.plan.table_plan import TablePlan
+from haulage.schema import JSON, TEXT, Column, Table
+from haulage.source import Scan
+from haulage.sql import Expr
+from haulage.sql.lists import order_terms, split_alias, split_list
+from haulage.sql.names import dotted_names, plain_column
+from haulage.sql.references import mentioned
+
+_ORDER_OPERATORS = ("<", "<=", ">", ">=")
+
+
+def wanted_as_text(table_plan: TablePlan, plan: LoadPlan, delete_when: str | None) -> list[Column]:
+    """The columns to widen the table_plan with.
+
+    A column that an expression uses keeps its inferred type. If it goes to a column of text, it gets a hidden twin.
+    If it was inferred as text, but is sorted or compared as a number or a time of the table, it takes that type.
+    """
+    stored, chosen = table_plan.stored, table_plan.selection
+    copies, computed = _listed_columns(table_plan)
+    expressions = filter(None, (chosen.where, chosen.filter, chosen.order_by, delete_when, *computed))
+    used = {name for sql in expressions for name in mentioned(sql, [*stored.names, *copies])}
+    ranked = _ranked_names(table_plan, delete_when)
+    sources = [copies.get(field.given.name, field.given.name) for field in plan.fields]
+    added, wanted = {column.name for column in plan.added}, []
+    for field, source in zip(plan.fields, sources, strict=True):
+        held = field.coercion.column
+        if not (field.given.inferred and held.source_type) or field.name in added:
+            continue
+        if source not in stored.names or stored.column(source).type != field.given.type:
+            continue
+        if used.isdisjoint([source, field.given.name]) and sources.count(source) == 1:
+            wanted.append(
+                replace(stored.column(source), type=TEXT, form="text", near=held.type, inferred=False)
+            )
+            continue
+        if held.type == TEXT and AS_WRITTEN + source not in stored.names:
+            wanted.append(_twin(source))
+        kind = (held.near or TEXT) if held.type == TEXT else held.type
+        is_ranked = not ranked.isdisjoint([source.casefold(), field.given.name.casefold()])
+        if is_ranked and field.given.type == TEXT and (is_number(kind) or pa.types.is_temporal(kind)):
+            wanted.append(replace(stored.column(source), type=kind, source_type=""))
+    return wanted
+
+
+def with_typed_paths(
+    scan: Scan, table_plan: TablePlan, plan: LoadPlan, delete_when: str | None
+) -> Scan | None:
+    """Give the values at dotted paths the treatment of plain columns. Returns None if none needs it.
+
+    Text that is sorted or compared takes the type of its column in the table. Values of mixed kinds go to a column
+    of text without JSON's quotes.
+    """
+    _, computed = _listed_columns(table_plan)
+    paths = set()
+    for expression, alias in map(split_alias, computed):
+        if names := dotted_names(expression):
+            paths.add(alias or ".".join(names))
+    if plan.is_new or not paths:
+        return None
+    ranked, added, typed = _ranked_names(table_plan, delete_when), {column.name for column in plan.added}, []
+    for field in plan.fields:
+        given, held = field.given, field.coercion.column
+        if given.name not in paths or given.type not in (TEXT, JSON) or field.name in added:
+            continue
+        kind = (held.near or TEXT) if held.type == TEXT else held.type
+        if given.name.casefold() in ranked and (is_number(kind) or pa.types.is_temporal(kind)):
+            typed.append(replace(given, type=kind, source_type=""))
+        elif given.type == JSON and held.type == TEXT and held.source_type:
+            typed.append(replace(given, type=TEXT, source_type=""))
+    if not typed:
+        return None
+    return map_batches(scan, scan.table.widened(typed), partial(_retyped, scan.table, typed))
+
+
+def _retyped(table: Table, columns: Sequence[Column], batch: pa.RecordBatch) -> pa.RecordBatch:
+    for column in columns:
+        text = value_text(batch.column(column.name), table.column(column.name))
+        values, bad = parse_each(text, column.type)
+        if bad.any():
+            first = text[int(bad.argmax())].as_py()
+            raise DataError(
+                f"column {column.name!r} is sorted or compared, but {shown(first)} {why_unparsable(first, column.type)}"
+            )
+        batch = batch.set_column(batch.schema.get_field_index(column.name), column.name, values)
+    return batch
+
+
+def all_twins(table_plan: TablePlan) -> list[Column]:
+    """For rows that are read before their tables are known."""
+    return [
+        _twin(column.name) for column in table_plan.stored.columns if column.inferred and column.type != TEXT
+    ]
+
+
+def twins_in(scanned: Table, table_plan: TablePlan) -> dict[str, Column]:
+    """The twin of each of the scan's columns that has one."""
+    copies, _ = _listed_columns(table_plan)
+    names = {c.name: AS_WRITTEN + copies.get(c.name, c.name) for c in scanned.columns if c.inferred}
+    return {name: scanned.column(twin) for name, twin in names.items() if twin in scanned.names}
+
+
+def _ranked_names(table_plan: TablePlan, delete_when: str | None) -> set[str]:
+    """The folded names that are sorted by, or that stand beside <, > or BETWEEN. As text, 9 would come after 10."""
+    chosen, names = table_plan.selection, set()
+    for term in order_terms(chosen.order_by):
+        tokens = Expr(term.expression).tokens
+        if len(tokens) == 1:
+            names.add(tokens[0].value.casefold())
+    for sql in filter(None, (chosen.where, chosen.filter, delete_when)):
+        for left, right in pairwise(token for token in Expr(sql).tokens if token.word != "not"):
+            if left.is_name and (right.text in _ORDER_OPERATORS or right.word == "between"):
+                names.add(left.value.casefold())
+            if right.is_name and left.text in _ORDER_OPERATORS:
+                names.add(right.value.casefold())
+    return names
+
+
+def _twin(name: str) -> Column:
+    return Column(AS_WRITTEN + name, TEXT, form="text", near=TEXT, hidden=True)
+
+
+def _listed_columns(table_plan: TablePlan) -> tuple[dict[str, str], list[str]]:
+    """Of --columns: each result that only copies a column, with that column's name; and the other items."""
+    copies, computed = {}, []
+    for item in split_list(table_plan.selection.columns or "*"):
+        expression, alias = (item, None) if item in table_plan.stored.names else split_alias(item)
+        if name := plain_column(expression, table_plan.stored.names):
+            copies[alias or name] = name
+        elif item != "*":
+            computed.append(item)
+    return copies, computed

@@ -1,0 +1,232 @@
+"""Which column of the input goes where in one table of the target, and what identifies a row."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from haulage.databases.coercion import ColumnCoercion
+from haulage.databases.convert import convert_one
+from haulage.databases.target import Target
+from haulage.errors import DataError, HaulageError, UsageError, unknown
+from haulage.job.load import Load
+from haulage.load.planning.ddl_mapper import DdlMapper, is_enforced, unique_columns
+from haulage.load.planning.names import column_in
+from haulage.results import some
+from haulage.schema import TEXT, TIMESTAMPTZ, Column, Table
+
+
+@dataclass(frozen=True)
+class LoadColumn:
+    """A column that the load writes."""
+
+    given: Column  # as the input has it
+    coercion: ColumnCoercion
+    constant: pa.Array | None = None  # the one value that --set gives it
+    wider: ColumnCoercion | None = None  # what the column can fall back on: see `DdlMapper.fallback_types`
+    twin: Column | None = None  # has the file's own text, which is loaded in place of `given`
+
+    @property
+    def name(self) -> str:
+        return self.coercion.column.name
+
+
+@dataclass(frozen=True)
+class LoadClock:
+    """The one time that a load stamps on all that it changes."""
+
+    moment: datetime
+    is_given: bool
+
+    @classmethod
+    def of(cls, load: Load) -> Self:
+        moment = datetime.fromisoformat(load.timestamp) if load.timestamp else datetime.now(UTC)
+        return cls(moment.astimezone(UTC), bool(load.timestamp))
+
+    def sql(self, column: Column, target: Target) -> str:
+        """A column with no zone takes it in UTC."""
+        coercion = target.types.coercion(column, Column(column.name, TEXT), False)
+        is_zoned = coercion.column.type == TEXT or getattr(coercion.column.type, "tz", None)
+        moment = self.moment if is_zoned else self.moment.replace(tzinfo=None)
+        if not self.is_given and coercion.rules:  # the column may keep no fractions
+            moment = moment.replace(microsecond=0)
+        return target.values.constant(
+            convert_one(moment.isoformat(), coercion, f"the time for {column.name}"), coercion.column
+        )
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    """One table of the input, and what the options ask of it."""
+
+    given: Table  # as the input has it, without hidden columns
+    named: Table  # the same, under the target's names
+    existing: Table | None
+    constants: Mapping[str, str | None]
+    key: tuple[str, ...]
+    is_ordered: bool  # the last row with a key stands for it
+    absent: Mapping[str, Collection[int]]  # for a column of `given`: the origins that lack it
+    has_triggers: bool  # the existing table had one before it was locked
+    twins: Mapping[str, Column]  # see `LoadColumn.twin`
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    request: TableRequest
+    table: Table  # as the target has it, or will
+    fields: tuple[LoadColumn, ...]
+    key: tuple[str, ...]
+    added: tuple[Column, ...]  # to an existing table
+    on_insert: dict[str, str]  # the stamps, as SQL
+    on_update: dict[str, str]
+    clock: LoadClock
+
+    @property
+    def is_new(self) -> bool:
+        return self.request.existing is None
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    @cached_property
+    def absent(self) -> dict[str, Collection[int]]:
+        """For each written column that some of the input's files lack, those origins."""
+        lacked = self.request.absent
+        return {
+            f.name: lacked[f.given.name] for f in self.fields if f.given.name in lacked and f.constant is None
+        }
+
+    @property
+    def key_fields(self) -> list[LoadColumn]:
+        """Those that the input gives, and not --set, in the key's order."""
+        given = {field.name: field for field in self.fields if field.constant is None}
+        return [given[name] for name in self.key if name in given]
+
+
+def plan_table(
+    request: TableRequest, load: Load, target: Target, ddl_mapper: DdlMapper, clock: LoadClock
+) -> LoadPlan:
+    named = request.named
+    _refuse_twins(named.label, named.names)
+    stamped = [name for name in (load.created_column, load.updated_column) if name]
+    for name in stamped:
+        if column_in(named, name):
+            raise UsageError(f"{named.label} has a column {name!r} of its own; --exclude or --rename it")
+    extra = [
+        Column(name, pa.int64() if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value or "") else TEXT)
+        for name, value in request.constants.items()
+        if not column_in(named, name)
+    ]
+    stamps = [Column(name, TIMESTAMPTZ) for name in dict.fromkeys(stamped)]
+    table, added = _destination(request, (*extra, *stamps), load, target, ddl_mapper)
+    inputs = [*zip(request.given.columns, named.names, strict=True), *((c, c.name) for c in extra)]
+    constants = {column_in(table, name): value for name, value in request.constants.items()}
+    fields = []
+    for given, name in inputs:
+        column = table.column(name)
+        if column.name in constants:
+            coercion = target.types.coercion(
+                column, Column(name, TEXT if column.source_type else given.type), False
+            )
+            fields.append(
+                LoadColumn(given, coercion, convert_one(constants[column.name], coercion, f"--set {name}"))
+            )
+        elif not column.generated:
+            coercion = target.types.coercion(column, given, named.dialect == target.dialect)
+            wider = ddl_mapper.fallback_types.get((named.label, name))
+            twin = request.twins.get(given.name)
+            if (
+                twin
+                and request.existing
+                and column not in added
+                and column.source_type
+                and coercion.column.type == TEXT
+            ):
+                fields.append(LoadColumn(given, target.types.coercion(column, twin, False), twin=twin))
+                continue
+            fields.append(
+                LoadColumn(
+                    given, coercion, wider=target.types.coercion(wider, given, False) if wider else None
+                )
+            )
+    names = [field.name for field in fields]
+    _refuse_twins(table.label, names)
+    if not names:
+        raise HaulageError(f"the input has no column that can be written to {table.label}")
+    on_insert = {table.column(name).name: clock.sql(table.column(name), target) for name in stamped}
+    updated = load.updated_column and table.column(load.updated_column).name
+    on_update = {updated: on_insert[updated]} if updated else {}
+    return LoadPlan(
+        request, table, tuple(fields), _key(request, table, names), added, on_insert, on_update, clock
+    )
+
+
+def require_same_definitions(plans: Sequence[LoadPlan], target: Target) -> None:
+    """Under the merge's lock: the rows were checked against each table's columns and keys as they were before."""
+    existing = [plan for plan in plans if not plan.is_new]
+    for plan, now in zip(
+        existing, target.catalog.describe([plan.table for plan in existing]) if existing else [], strict=True
+    ):
+        added = {column.name for column in plan.added}  # where DDL commits, these are there already
+        if not now or _definition(now, added) != _definition(plan.table, added):
+            raise HaulageError(
+                f"{plan.table.label} was altered while its rows were being staged; run this again"
+            )
+
+
+def _definition(table: Table, without: Collection[str]) -> object:
+    columns = [replace(column, comment=None) for column in table.columns if column.name not in without]
+    return columns, sorted(unique_columns(table)), table.foreign_keys
+
+
+def _destination(
+    request: TableRequest, extra: tuple[Column, ...], load: Load, target: Target, ddl_mapper: DdlMapper
+) -> tuple[Table, tuple[Column, ...]]:
+    named, existing = request.named, request.existing
+    if not existing:
+        table = replace(
+            named, columns=(*named.columns, *(target.types.column_for(column) for column in extra))
+        )
+        key = tuple(_key_column(table, name) for name in request.key)
+        own = ddl_mapper.table(table, key, named.name != request.given.name)
+        return target.catalog.placed(own), ()
+    lacking = [column for column in (*named.columns, *extra) if not column_in(existing, column.name)]
+    if lacking and not load.add_columns:
+        raise HaulageError(
+            f"the target's {existing.label} has no column {some(repr(column.name) for column in lacking)} "
+            f"(it has {some(existing.names, 12)}). Use --add-columns, --rename or --exclude"
+        )
+    loose = [replace(c, nullable=True, default=None, generated=None, identity=None) for c in lacking]
+    added = tuple(target.types.column_for(c) if c in extra else ddl_mapper.column(c, named) for c in loose)
+    target.catalog.placed(replace(existing, columns=added))
+    return replace(existing, columns=(*existing.columns, *added)), added
+
+
+def _key(request: TableRequest, table: Table, written: list[str]) -> tuple[str, ...]:
+    if request.key:
+        key = tuple(_key_column(table, name) for name in request.key)
+        for name in set(key) - set(written):
+            raise UsageError(f"--key: the input has no column {name!r} for {table.label}")
+        return key
+    offered = tuple(column_in(table, name) or "" for name in request.named.key_columns)
+    # A unique column that may be NULL identifies only some rows.
+    sure = [key for key in unique_columns(table) if not any(table.column(name).nullable for name in key)]
+    candidates = [table.key_columns, offered if is_enforced(table, offered) else (), *sure, offered]
+    return next((key for key in candidates if key and set(key) <= set(written)), ())
+
+
+def _key_column(table: Table, name: str) -> str:
+    if not (found := column_in(table, name)):
+        raise UsageError("--key: " + unknown("column", name, table.names, table.label))
+    return found
+
+
+def _refuse_twins(label: str, names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        twin = next(name for name in names if names.count(name) > 1)
+        raise DataError(f"two columns of the input would go to {label}.{twin}; --rename or --exclude one")

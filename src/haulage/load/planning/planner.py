@@ -1,0 +1,230 @@
+"""Plans all tables of a load: finds and locks them in the target, and checks all that needs no rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from haulage.coverage import Coverage
+from haulage.databases import OWN_PREFIX
+from haulage.databases.target import Target
+from haulage.errors import DataError, HaulageError, UsageError
+from haulage.execution.context import Context
+from haulage.job.file_input import AS_WRITTEN, FILE, LINE, SHEET
+from haulage.job.load import Load
+from haulage.load.planning.ddl_mapper import DdlMapper
+from haulage.load.planning.deletable import deletable, set_conditions
+from haulage.load.planning.dependencies import needed_catalog
+from haulage.load.planning.file_text import all_twins, twins_in, wanted_as_text, with_typed_paths
+from haulage.load.planning.load_plan import LoadClock, LoadPlan, TableRequest, plan_table
+from haulage.load.planning.names import NameMapping, column_in
+from haulage.load.route import name_expression, routed
+from haulage.plan.cut import Cut
+from haulage.plan.origins import Origins, absent_columns
+from haulage.plan.parts import in_order
+from haulage.plan.table_plan import TablePlan
+from haulage.schema import Catalog, Column, Table
+from haulage.source import Scan, SchemaWidened
+from haulage.sql.conditions import each_of
+from haulage.sql.names import quote
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The tables to load, and what their source says of them."""
+
+    feeds: Sequence[TablePlan]
+    catalog: Catalog
+    coverage: Callable[[TablePlan], Coverage]
+    vet: Callable[[Catalog, str], None]  # sees all definitions before they run, with the target's dialect
+    name: str  # tells the source from others, and is the same each time that it is read
+    keeps_order: bool  # it gives its rows in an order of their own, as files do and databases do not
+    cut: Cut  # what a manifest says of the scope and the span of time that chose its rows
+    release: Callable[[], None] | None = None  # ends a read that would block the merge
+
+
+@dataclass(frozen=True)
+class Destination:
+    """One table of the target, and where its rows come from."""
+
+    input: TablePlan
+    given: Table  # as far as is known before staging
+    placed: Table  # only its name counts
+    scan: Scan | None = None  # its share of an input that goes to many tables
+    used: set[str] | None = None  # the columns in which that share has values
+    existing: Table | None = None  # known once other imports are shut out
+    has_triggers: bool = False
+    absent: Mapping[str, set[int]] = field(default_factory=dict)  # see `TableRequest`
+
+
+class LoadPlanner:
+    """Plans each table once before any row is read, and again from its scan, which knows more of its types."""
+
+    def __init__(self, load: Load, inputs: Inputs, target: Target, context: Context) -> None:
+        self.load, self.inputs, self.target, self.context = load, inputs, target, context
+        self.ddl_mapper, self.clock = DdlMapper(target), LoadClock.of(load)
+        self._expressions = [load.delete_when] if load.delete_when else []
+        if load.target_table:
+            self._expressions.append(name_expression(load.target_table)[1])
+        self._unread = [each.table(self.carried(each)) for each in inputs.feeds]
+        self.mapping = NameMapping(load.rename, load.set, self._unread)
+        self._constants = (
+            repr(sorted(load.set.items())) if load.set else ""
+        )  # with others, a file is another input
+        self.locked: list[Table] = []
+        self.catalog = inputs.catalog  # once the tables are planned, only what they need
+
+    def lock_and_check(self) -> list[Destination]:
+        """Shut other imports out of the tables, and raise any error that can be found before a row is read."""
+        found = []
+        for table_plan, given in zip(self.inputs.feeds, self._unread, strict=True):
+            found += self._destinations(table_plan, given)
+        destinations = self._locked(found)
+        self._check_plans(destinations)
+        return destinations
+
+    def carried(self, table_plan: TablePlan) -> list[str]:
+        """List the expressions whose columns a scan must bring along, besides those that are loaded."""
+        stored = table_plan.stored
+        places = [name for name in (FILE, LINE, SHEET) if name in stored.names]
+        twins = [c.name for c in stored.columns if c.hidden and c.name.startswith(AS_WRITTEN)]
+        return [*map(quote, places + twins), *self._expressions]
+
+    def plan_scan(self, destination: Destination, scan: Scan) -> tuple[LoadPlan, str | None, Scan]:
+        """Return a table's final plan, the rows that it may delete, and the scan as the plan takes it."""
+        plan, within = self._plan(destination, self._request(destination, scan.table))
+        if columns := self._wanted_as_text(destination, plan):  # first met late in the input
+            raise SchemaWidened(columns)
+        if typed := with_typed_paths(scan, destination.input, plan, self.load.delete_when):
+            scan = typed
+            plan, within = self._plan(destination, self._request(destination, scan.table))
+        return plan, within, scan
+
+    def origins(self, destination: Destination, scan: Scan) -> Origins:
+        """Return what tells the files, sheets or source tables of a scan apart."""
+        given, chosen = destination.input, destination.input.selection
+        source = (self.inputs.name, given.label, given.stored.query, chosen.where, chosen.filter)
+        return Origins.of(scan.table, repr(source), self._constants)
+
+    def owned(self, destination: Destination, plan: LoadPlan, within: str | None) -> str | None:
+        """The rows outside which no row may be updated, if there is such a limit.
+
+        A plain upsert has none: a filter such as "changed since" picks rows whose stored versions lie outside it.
+        """
+        load, cut = self.load, self.inputs.cut
+        if load.deletes:
+            if not (load.delete_within and within):
+                return within
+            is_owners = set_conditions(plan, self.target)
+            return f"({within} OR {each_of(*is_owners)})" if is_owners else None
+        if not (load.updates and cut.scope):
+            return None
+        unset = replace(plan, fields=tuple(each for each in plan.fields if each.constant is None))
+        with suppress(HaulageError):  # the scope cannot be stated in the target's terms
+            return deletable(self.inputs.coverage(destination.input), unset, load, self.target)
+        return None
+
+    def _destinations(self, table_plan: TablePlan, given: Table) -> list[Destination]:
+        template = self.load.target_table
+        if not template:
+            return [Destination(table_plan, given, self._placed(self.mapping.table(given)))]
+        self.context.progress.stage(f"reading {table_plan.label}", None)
+        if twins := all_twins(table_plan):
+            table_plan.widen(twins)
+        shares = table_plan.consume(
+            lambda scan: routed(self._ordered(table_plan, scan), template, self.context),
+            self.carried(table_plan),
+        )
+        return [
+            Destination(table_plan, scan.table, self._placed(table), scan, used)
+            for table, scan, used in shares
+        ]
+
+    def _placed(self, table: Table) -> Table:
+        if table.name.casefold().startswith(OWN_PREFIX) or "\0" in table.label:
+            raise DataError(f"{table.label!r} cannot be the name of a table; use --rename")
+        return self.target.catalog.placed(table)
+
+    def _locked(self, destinations: list[Destination]) -> list[Destination]:
+        """Each with its table, if that exists."""
+        self.context.progress.stage("waiting for other imports", None)
+        self.locked = placed = [destination.placed for destination in destinations]
+        self.target.locks.exclude_imports(placed)
+        found = self.target.catalog.describe(placed)
+        existing = list(filter(None, found))
+        has_triggers = iter(self.target.effects.with_triggers(existing) if existing else ())
+        for place, (destination, table) in enumerate(zip(destinations, found, strict=True)):
+            if table:
+                absent = absent_columns(destination.input, destination.given, self._constants)
+                destinations[place] = replace(
+                    destination, existing=table, has_triggers=next(has_triggers), absent=absent
+                )
+        _refuse_shared_tables(
+            [(destination.existing or destination.placed).label for destination in destinations]
+        )
+        return destinations
+
+    def _check_plans(self, destinations: list[Destination]) -> None:
+        """All that can fail before a row is read does so here."""
+        load, dialect = self.load, self.target.dialect
+        requests = [self._request(destination, destination.given) for destination in destinations]
+        self.mapping.refuse_unused(load.key)
+        self.catalog = needed_catalog(self.inputs.catalog, requests, load.add_columns, dialect)
+        self.inputs.vet(self.catalog, dialect)
+        self.ddl_mapper.leave_out_unvalidated(self.catalog.domains)
+        for destination, request in zip(destinations, requests, strict=True):
+            plan, _ = self._plan(destination, request)
+            if columns := self._wanted_as_text(destination, plan):
+                destination.input.widen(columns)
+
+    def _request(self, destination: Destination, scanned: Table) -> TableRequest:
+        given, existing = scanned.visible(), destination.existing
+        if existing and destination.used is not None:  # each table takes its own columns of a shared input
+            own = [c for c in given.columns if c.name in destination.used or column_in(existing, c.name)]
+            given = replace(given, columns=tuple(own))
+        named = replace(
+            self.mapping.table(given), namespace=destination.placed.namespace, name=destination.placed.name
+        )
+        constants, key = self.mapping.constants(given, existing), self.mapping.key(self.load.key, given)
+        is_ordered = bool(destination.input.selection.order_by)
+        twins = twins_in(scanned, destination.input)
+        return TableRequest(
+            given,
+            named,
+            existing,
+            constants,
+            key,
+            is_ordered,
+            destination.absent,
+            destination.has_triggers,
+            twins,
+        )
+
+    def _plan(self, destination: Destination, request: TableRequest) -> tuple[LoadPlan, str | None]:
+        """With the rows that may be deleted."""
+        load = self.load
+        plan = plan_table(request, load, self.target, self.ddl_mapper, self.clock)
+        needs_key = load.delete_when or (load.mode == "upsert" and len(self.inputs.feeds) == 1)
+        if needs_key and not plan.key:
+            option = "--delete-when" if load.delete_when else "--mode upsert"
+            raise UsageError(
+                f"{option} needs a key, and the input has none for {plan.table.label}; use --key"
+            )
+        if not load.deletes:
+            return plan, None
+        return plan, deletable(self.inputs.coverage(destination.input), plan, load, self.target)
+
+    def _wanted_as_text(self, destination: Destination, plan: LoadPlan) -> list[Column]:
+        if destination.scan or plan.is_new:
+            return []
+        return wanted_as_text(destination.input, plan, self.load.delete_when)
+
+    def _ordered(self, table_plan: TablePlan, scan: Scan) -> Scan:
+        return in_order(scan, table_plan.selection.order_by, self.context)
+
+
+def _refuse_shared_tables(labels: list[str]) -> None:
+    if len(set(labels)) < len(labels):
+        shared = next(label for label in labels if labels.count(label) > 1)
+        raise UsageError(
+            f"two tables of the input would go to {shared}; use --rename or --exclude, or --one-table"
+        )

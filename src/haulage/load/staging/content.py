@@ -1,0 +1,71 @@
+"""Hashes rows by their content, so that the ledger and an append's mark can know an input again."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from haulage.arrow.arrays import Numbers, index_array, valid_mask
+from haulage.arrow.hashing import row_hashes
+from haulage.databases import OWN_PREFIX
+from haulage.databases.target import Target
+
+HASH = f"{OWN_PREFIX}_hash"  # a stage's column
+
+_PRIMES = (2_147_483_647, 2_147_483_629)  # sums of remainders fit every database's integers
+
+
+@dataclass(frozen=True)
+class RowsDigest:
+    """Of a bag of rows, in any order."""
+
+    rows: int = 0
+    first: int = 0
+    second: int = 0
+
+    @classmethod
+    def of(cls, hashes: Numbers) -> Self:
+        return cls(len(hashes), *(int((hashes % prime).sum()) for prime in _PRIMES))
+
+    @classmethod
+    def grouped(cls, rows: str, by: str, target: Target) -> dict[int, Self]:
+        """For each value of the expression `by`. `rows` is what follows FROM, and has the hashes."""
+        sums = ", ".join(f"sum({target.sql.quote(HASH)} % {prime})" for prime in _PRIMES)
+        found = target.session.fetch(f"SELECT {by}, count(*), {sums} FROM {rows} GROUP BY {by}")
+        return {int(group): cls(*map(int, numbers)) for group, *numbers in found}
+
+    def __add__(self, other: "RowsDigest") -> "RowsDigest":
+        return RowsDigest(self.rows + other.rows, self.first + other.first, self.second + other.second)
+
+    def __sub__(self, other: "RowsDigest") -> "RowsDigest":
+        return RowsDigest(self.rows - other.rows, self.first - other.first, self.second - other.second)
+
+
+@dataclass(frozen=True)
+class InputContent:
+    """The rows of one origin, as they were read."""
+
+    digest: RowsDigest = RowsDigest()  # of those that fit their columns
+    offered: int = 0  # all of them
+    ends: tuple[int, ...] = ()  # the hashes of the first and the last
+
+    @classmethod
+    def of(cls, hashes: Numbers, offered: int) -> Self:
+        return cls(RowsDigest.of(hashes), offered, (*hashes[:1].tolist(), *hashes[-1:].tolist()))
+
+    def __add__(self, later: "InputContent") -> "InputContent":
+        ends = self.ends + later.ends
+        return InputContent(self.digest + later.digest, self.offered + later.offered, (*ends[:1], *ends[-1:]))
+
+
+def content_hashes(arrays: Mapping[str, pa.Array]) -> Numbers:
+    """By the columns' names, in any order. A NULL counts as no column, so a log may gain a column as it grows."""
+    sums = np.zeros(len(next(iter(arrays.values()))), np.uint64)
+    for name, array in arrays.items():
+        if array.null_count < len(array):
+            hashes = row_hashes([array], zlib.crc32(name.encode()))
+            sums += hashes * valid_mask(array) if array.null_count else hashes
+    return (row_hashes([index_array(sums)]) >> np.uint64(1)).view(np.int64)

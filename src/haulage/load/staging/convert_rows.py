@@ -1,0 +1,78 @@
+"""Turns a batch of the input into rows for the stage."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+
+from haulage.arrow.arrays import Numbers, index_array, valid_mask
+from haulage.arrow.expressions import evaluate
+from haulage.arrow.masks import as_mask
+from haulage.databases.convert import convert, shown, value_text
+from haulage.load.planning.load_plan import LoadColumn
+
+
+class TooNarrow(Exception):
+    """A value does not fit the preferred type that a new column was given. Its argument names the column."""
+
+
+@dataclass(frozen=True)
+class ConvertedRows:
+    arrays: list[pa.Array]  # one for each field
+    deletes: Numbers  # marks the rows that delete their key
+    bad: Numbers  # marks the rows that cannot be loaded
+    reasons: Iterator[str]  # for each of those
+    bad_keys: Numbers  # marks those of them whose key is at fault
+
+
+@dataclass(frozen=True)
+class RowConverter:
+    fields: Sequence[LoadColumn]
+    key: Sequence[str]
+    delete_when: str | None
+
+    def convert(self, batch: pa.RecordBatch) -> ConvertedRows:
+        deletes = np.zeros(len(batch), bool)
+        if self.delete_when:
+            deletes = as_mask(evaluate(batch, [f"CAST(({self.delete_when}\n) AS BOOLEAN)"])[0])
+        arrays, faults, bad = [], [], np.zeros(len(batch), bool)
+        for field in self.fields:
+            if field.constant is not None:
+                arrays.append(field.constant.take(index_array(np.zeros(len(batch), np.int32))))
+                found = []
+            else:
+                column = field.twin or field.given
+                given = batch.column(column.name)
+                converted = convert(given, column, field.coercion)
+                arrays.append(converted.values)
+                found = converted.faults
+                if found and field.wider and len(convert(given, column, field.wider).faults) < len(found):
+                    raise TooNarrow(field.name)
+            if field.name in self.key and arrays[-1].null_count:
+                found.append((~valid_mask(arrays[-1]), lambda _: "cannot be part of a key"))
+            for mask, reason in found:
+                faults.append((field, mask, reason))
+                bad |= mask
+
+        def reasons() -> Iterator[str]:
+            for row in np.flatnonzero(bad).tolist():
+                field, _, reason = next(fault for fault in faults if fault[1][row])
+                values = (
+                    batch.column(field.given.name).slice(row, 1) if field.constant is None else field.constant
+                )
+                text = value_text(values, field.given)[0].as_py()
+                yield f"column {field.given.name!r}: {shown(text)} {reason(text)}"
+
+        bad_keys = np.zeros(len(batch), bool)
+        for field, mask, _ in faults:
+            if field.name in self.key:
+                bad_keys |= mask
+        return ConvertedRows(arrays, deletes, bad, reasons(), bad_keys)
+
+    def split(self, arrays: Sequence[pa.Array]) -> tuple[list[pa.Array], list[pa.Array]]:
+        """The fields' arrays as those of the key, and the rest. With no key, a row is its own."""
+        is_key = [not self.key or field.name in self.key for field in self.fields]
+        return list(compress(arrays, is_key)), list(compress(arrays, map(operator.not_, is_key)))

@@ -1,0 +1,71 @@
+"""Ownership follows the target's foreign keys, whether or not the parents are loaded."""
+
+import pytest
+
+from haulage import DataError, import_
+
+SCHEMA = [
+    "CREATE TABLE users (id integer PRIMARY KEY, tenant integer)",
+    "CREATE TABLE projects (id integer PRIMARY KEY, tenant integer)",
+    """CREATE TABLE tasks (id integer PRIMARY KEY, project integer, doer integer,
+        FOREIGN KEY (project) REFERENCES projects (id), FOREIGN KEY (doer) REFERENCES users (id))""",
+]
+TASKS = [(1, 1, 1), (2, 2, 1), (3, 2, 2), (4, 1, 1)]
+
+
+@pytest.fixture
+def load(db, csv, tmp_path):
+    """Loads tenant 1's user and these tasks. The projects are not loaded."""
+    for statement in SCHEMA:
+        db.run(statement)
+    for table, rows in (("users", [(1, 1), (2, 2)]), ("projects", [(1, 1), (2, 2)]), ("tasks", TASKS)):
+        db.insert(table, rows)
+    (tmp_path / "in").mkdir()
+    csv("id", "1", name="in/users.csv")
+
+    def run(*tasks, **options):
+        csv("id,project,doer", *tasks, name="in/tasks.csv")
+        return import_(tmp_path / "in", db.url, set="tenant=1", **options)
+
+    return run
+
+
+def test_a_sync_deletes_no_row_that_has_any_parent_of_another_owner(db, load):
+    load("1,1,1", mode="sync")
+    assert db.rows("tasks") == TASKS[:3]
+
+
+@pytest.mark.parametrize(
+    ("mode", "task"),
+    [
+        ("upsert", "3,1,1"),
+        ("upsert", "1,2,1"),
+        *((mode, "9,2,1") for mode in ("add", "skip", "sync", "replace")),
+    ],
+)
+def test_no_mode_writes_a_child_of_another_owner(db, load, mode, task):
+    with pytest.raises(DataError, match=r"tasks.csv, line 2: .*parent in \w+ is another owner's"):
+        load(task, mode=mode)
+    assert db.rows("tasks") == TASKS
+
+
+def test_the_owners_own_rows_are_written_beside_shared_ones_that_stay(db, load):
+    result = load("1,1,", "2,2,1", "9,1,1", mode="upsert")
+    assert (result.inserted, result.updated, len(db.rows("tasks"))) == (1, 1, 5)
+
+
+@pytest.mark.parametrize("mode", ["sync", "replace"])
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_a_scope_deletes_no_row_that_it_shares_with_another_owner(new_db, mode, key):
+    source, target = new_db(), new_db()
+    for db, trips in ((source, [(1, 1, 1)]), (target, [(1, 1, 1), (4, 2, 1)])):
+        db.run("CREATE TABLE site (id integer PRIMARY KEY)")
+        db.run(
+            f"CREATE TABLE trip (id integer {key}, a integer, b integer, "
+            "FOREIGN KEY (a) REFERENCES site (id), FOREIGN KEY (b) REFERENCES site (id))"
+        )
+        db.insert("site", [(1,), (2,)])
+        db.insert("trip", trips)
+    with pytest.raises(DataError, match="also refers to a row outside the scope"):
+        import_(source.url, target.url, scope="site: id = 1", mode=mode)
+    assert target.rows("trip") == [(1, 1, 1), (4, 2, 1)]
