@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+TABLES_SHOWN = 20  # the most tables that a summary lists one by one
+
 
 @dataclass(kw_only=True)
 class Result:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from haulage.errors import HaulageError
 from haulage.job.file_input import FileInput
 from haulage.job.options import options_of
 from haulage.job.read import Read
+from haulage.results import some
 from haulage.schema import Catalog, Column, LeftOut, Table
 from haulage.sql.names import match_table
 
@@ -193,3 +195,10 @@ def table_named(name: str, labels: Mapping[str, object]) -> str | None:
         return match_table(name, labels)
     except HaulageError:
         return None
+
+
+def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
+    """Summary lines for what was left out, by kind. Tables that --table did not name are no news, and are skipped."""
+    news = (item for item in left_out if (item.kind, item.reason) != ("table", NOT_NAMED))
+    by_kind = groupby(sorted(news, key=lambda item: item.kind), lambda item: item.kind)
+    return [f"Not included ({kind}): {some(item.name for item in items)}" for kind, items in by_kind]

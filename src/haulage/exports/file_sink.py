@@ -12,7 +12,7 @@ from haulage.execution.partitioning.template import Template, template_of
 from haulage.exports.data_file import DataFile, without_run
 from haulage.exports.manifest import CHECKSUMS, MANIFEST, README
 from haulage.exports.publish.base import ExportPublication, PlainPublication
-from haulage.exports.sidecars import check_sidecars
+from haulage.exports.sidecars.dispatch import check_sidecars
 from haulage.exports.unused_options import refuse_ignored
 from haulage.exports.writer.table import TableWrite, WrittenTable, write_tables
 from haulage.job.write import Layout, Write

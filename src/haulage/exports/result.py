@@ -3,21 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Literal, Self
 
 from haulage.exports.data_file import DataFile
 from haulage.exports.manifest import Manifest
 from haulage.exports.update.changes import Changes
 from haulage.exports.writer.table import TableWrite
-from haulage.results import Result, aligned, byte_size, count, some
+from haulage.results import TABLES_SHOWN, Result, aligned, byte_size, count, some
 from haulage.schema import LeftOut, Table
 from haulage.secrets import redact
 from haulage.selection import ReadPlan
-from haulage.source import NOT_NAMED
+from haulage.source import left_out_lines
 from haulage.storage import Store
 
-TABLES_SHOWN = 20
 _SIDECAR_NOUNS = {
     "document": "document",
     "document list": "document list",
@@ -205,10 +203,3 @@ def _planned_rows(table: TableResult) -> str:
 
 def _counts(of: ExportResult | TableResult) -> str:
     return f"{of.added:,} added, {of.changed:,} changed, {of.removed:,} removed"
-
-
-def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
-    """Summary lines for what was left out, by kind. Tables that --table did not name are no news, and are skipped."""
-    news = (item for item in left_out if (item.kind, item.reason) != ("table", NOT_NAMED))
-    by_kind = groupby(sorted(news, key=lambda item: item.kind), lambda item: item.kind)
-    return [f"Not included ({kind}): {some(item.name for item in items)}" for kind, items in by_kind]

@@ -14,7 +14,7 @@ from haulage.exports.publish import export_folder
 from haulage.exports.publish.base import ExportPublication
 from haulage.exports.publish.dry_run import DryRunPublication
 from haulage.exports.result import ExportResult
-from haulage.exports.sidecars import write_sidecars
+from haulage.exports.sidecars.dispatch import write_sidecars
 from haulage.exports.unused_options import unused_read_options
 from haulage.exports.update.changes import Changes, Version
 from haulage.exports.update.extent import can_update

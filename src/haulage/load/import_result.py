@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from haulage.exports.result import TABLES_SHOWN, left_out_lines
 from haulage.load.result import OUTCOMES, TableCounts
-from haulage.results import Result, aligned, count, some
+from haulage.results import TABLES_SHOWN, Result, aligned, count, some
 from haulage.schema import LeftOut
+from haulage.source import left_out_lines
 
 
 @dataclass(kw_only=True)

@@ -7,12 +7,11 @@ from haulage.arrow.text import to_text
 from haulage.databases.dialect import dialect_of
 from haulage.exports.manifest import to_builtins
 from haulage.exports.recorded_source import HasManifest
-from haulage.exports.result import left_out_lines
 from haulage.plan.table_plan import TablePlan
 from haulage.results import Result, aligned, count
 from haulage.schema import LeftOut, Table, type_name
 from haulage.selection import ReadPlan, counted_rows
-from haulage.source import Scan
+from haulage.source import Scan, left_out_lines
 
 _FIRST_ROWS = 5
 _EXACT_UP_TO = 1_000_000  # a database's larger tables are not counted, if it has an estimate

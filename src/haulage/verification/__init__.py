@@ -5,7 +5,7 @@ from haulage.exports.integrity import Damage, definition_damage, find_damage
 from haulage.exports.manifest import MANIFEST, DamagedManifest, Manifest, read_manifest
 from haulage.exports.publish import as_published
 from haulage.exports.publish.unfinished import RunView
-from haulage.exports.sidecars import sidecar_damage
+from haulage.exports.sidecars.dispatch import sidecar_damage
 from haulage.exports.sidecars.graph import graph_is_current, verify_graph
 from haulage.job.verify import Verify
 from haulage.results import count, some

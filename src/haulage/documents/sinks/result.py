@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from haulage.documents.table import Verdict
-from haulage.exports.result import left_out_lines
 from haulage.load.import_result import ImportResult
 from haulage.results import count
+from haulage.source import left_out_lines
 
 
 @dataclass(kw_only=True)

@@ -9,12 +9,14 @@ from haulage.errors import DataError, HaulageError, UsageError, import_extra
 from haulage.execution.context import Context
 from haulage.exports.manifest import Manifest, OtherFile
 from haulage.exports.recorded_source import HasManifest
-from haulage.exports.sidecars.writer import SidecarWriter
 from haulage.job.verify import Verify
 from haulage.results import count
 from haulage.secrets import redact
 from haulage.selection import ReadPlan
 from haulage.storage import Store
+
+if TYPE_CHECKING:  # every import asks this module about a graph, and needs no writer
+    from haulage.exports.sidecars.writer import SidecarWriter
 
 if TYPE_CHECKING:
     from haulage.exports.sidecars.graph_stores import GraphStore
