@@ -357,3 +357,28 @@ def test_bytes_of_one_character_set_are_not_loaded_as_anothers(new_mariadb):
     with pytest.raises(DataError, match="bytes of cp1250"):
         import_(source.url, target.url)
     assert target.run("SELECT * FROM items") == []
+
+
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+def test_no_delete_cascades_into_a_database_that_the_user_cannot_see(new_mariadb, tmp_path, action):
+    ours, theirs, file = new_mariadb(), new_mariadb(), tmp_path / "items.csv"
+    user = f"loader_{ours.name[-8:]}"
+    ours.run(
+        f"""CREATE TABLE items (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES items (id) ON DELETE CASCADE);
+        CREATE TABLE notes (id int PRIMARY KEY, item int, FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE);
+        CREATE TABLE tags (note int, FOREIGN KEY (note) REFERENCES notes (id) ON DELETE SET NULL);
+        INSERT INTO items (id) VALUES (1), (2), (3);
+        CREATE USER {user}@'127.0.0.1'; GRANT ALL ON {ours.name}.* TO {user}@'127.0.0.1'"""
+    )
+    url = re.sub("://[^@]*@", f"://{user}@", ours.url)
+    file.write_text("id\n1\n2\n")
+    assert import_(file, url, mode="sync").deleted == 1
+    theirs.run(
+        f"CREATE TABLE child (item int, FOREIGN KEY (item) REFERENCES {ours.name}.items (id) ON DELETE {action}); "
+        "INSERT INTO child VALUES (2)"
+    )
+    file.write_text("id\n1\n")
+    with pytest.raises(DataError, match="a table on which this user has no rights"):
+        import_(file, url, mode="sync")
+    assert theirs.run("SELECT * FROM child") == [(2,)]
+    theirs.run("DROP TABLE child")

@@ -151,7 +151,8 @@ def test_an_outcome_that_cannot_be_learnt_is_reported_as_unknown(postgres, csv, 
 
 
 @pytest.mark.parametrize(
-    "place", ["merging.transaction.MergeTransaction._commit", "stage.Stage.drop", "loader._Loader.clean_up"]
+    "place",
+    ["merging.transaction.MergeTransaction._commit", "staging.stage.Stage.drop", "loader._Loader.clean_up"],
 )
 def test_an_append_that_was_killed_before_it_reported_is_finished_and_not_repeated(db, request, csv, place):
     source = Sqlite(request)

@@ -1,6 +1,7 @@
 """What is particular to PostgreSQL as a target."""
 
 import datetime
+import json
 import subprocess
 import uuid
 from decimal import Decimal
@@ -369,3 +370,37 @@ def test_a_missing_type_is_explained_with_the_sources_extensions(emptied_postgre
     source.run("CREATE EXTENSION citext; CREATE EXTENSION pg_trgm; CREATE TABLE t (name citext)")
     with pytest.raises(HaulageError, match="had the extensions citext, pg_trgm"):
         import_(source.url, postgres.url)
+
+
+@pytest.mark.parametrize(
+    ("kind", "kept", "rounded"),
+    [
+        ("part", '("1,55 ""x""",1.2,)', "(a,1.25,)"),
+        ("part", "(,,)", '("1.2","1.25",)'),
+        ("part", '(,,"2024-01-01 10:00:00")', '(,,"2024-01-01 10:00:00.5")'),
+        ("part[]", '{"(1.25,1.5,)",NULL}', '{"(a,1.5,)","(b,1.25,)"}'),
+        ("whole", '("(a,1.5,)","{1,2}")', '("(a,1.25,)",)'),
+        ("whole", "(,{1})", '(,"{1,2.5}")'),
+    ],
+)
+def test_a_field_of_a_composite_is_not_rounded(postgres, csv, kind, kept, rounded):
+    postgres.run(
+        f"""CREATE TYPE part AS (name varchar(9), size numeric(4,1), at timestamp(0));
+        CREATE DOMAIN checked AS part; CREATE TYPE whole AS (first checked, sizes numeric(3,0)[]);
+        CREATE TABLE items (id int PRIMARY KEY, v {kind})"""
+    )
+    import_(csv(json.dumps({"id": 1, "v": kept}), name="items.jsonl"), postgres.url)
+    with pytest.raises(DataError, match="has a field .* would be rounded"):
+        import_(csv(json.dumps({"id": 2, "v": rounded}), name="items.jsonl"), postgres.url)
+    assert postgres.rows("items", "v::text") == [(kept,)]
+
+
+def test_a_role_that_may_create_no_table_does_not_repeat_a_killed_append(postgres, role, csv):
+    name, url = role
+    postgres.run(f"CREATE TABLE items (n int); GRANT SELECT, INSERT ON items TO {name}")
+    file, commit = csv("n", "1", "2"), "merging.transaction.MergeTransaction._commit"
+    assert killed_at(commit, 1, file, url, after=True, mode="append").returncode == -9
+    assert "They were not added again" in import_(file, url, mode="append").notes[0]
+    assert (postgres.rows("items"), postgres.rows("pg_largeobject_metadata")) == ([(1,), (2,)], [])
+    import_(file, url, mode="append")
+    assert len(postgres.rows("items")) == 4

@@ -220,3 +220,8 @@ def test_a_key_that_is_equal_but_spelled_otherwise_is_a_change(sqlite, csv):
         import_(csv("k,n", "AB,1"), sqlite.url)
     assert import_(csv("k,n", "AB,1"), sqlite.url, mode="sync").updated == 1
     assert sqlite.rows("items") == [("AB", 1)]
+
+
+def test_two_new_tables_whose_names_differ_only_in_case_are_refused(sqlite, csv):
+    with pytest.raises(HaulageError, match="two tables of the input would go to de"):
+        import_(csv("country", "de", "DE"), sqlite.url, target_table="{country}")

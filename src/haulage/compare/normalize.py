@@ -61,11 +61,11 @@ Normalizers = tuple[Normalizer, Normalizer]  # ours and theirs
 def as_imported(given: Column, held: Column, storage: Storage) -> Normalizers:
     """Return the normalizers for a column that is read as `held`, and that an import of `given` may have filled."""
     ours, theirs = Normalizer(given, is_local=storage.is_local), Normalizer(held)
-    ours = ours.then(partial(_imported, given, storage.slot))
+    ours = ours.then(partial(_imported, given, storage.coercion))
     if storage.read_back:
         ours = ours.then(partial(_read_back, storage.read_back))
     else:
-        ours, theirs = _in_one_type(ours, storage.slot.column, theirs)
+        ours, theirs = _in_one_type(ours, storage.coercion.column, theirs)
     return _both((ours, theirs), storage.normalize) if storage.normalize else (ours, theirs)
 
 
@@ -88,7 +88,7 @@ def as_exported(
             # The values changed their type and the column did not, so each has its own. Then 1 is not '1'.
             pair = pair[0].then(_no_value_matches), pair[1]
         if storage and ours.source_type != theirs.source_type:
-            pair = pair[0].then(partial(_if_importable, ours, storage().slot)), pair[1]
+            pair = pair[0].then(partial(_if_importable, ours, storage().coercion)), pair[1]
         # Text that has become a number or a date has changed, unless it reads the same.
         return _both(pair, to_text)
     if storage:

@@ -17,77 +17,89 @@ from haulage.schema import TEXT, Column
 
 
 @dataclass(frozen=True)
-class Rule:
+class ValueRule:
+    """One way in which a column would change or refuse a value."""
+
     broken: Callable[[pa.Array], Numbers]  # marks the values that break it; picklable
     reason: str  # follows the value in a sentence
 
 
 @dataclass(frozen=True)
 class ColumnCoercion:
-    """The engine converts values to the column's `type`, exactly, and then applies the rules.
+    """How a column takes values: each is converted to its `type`, exactly, and must then break no rule.
 
     Text goes to a column of the form "text" or "literal" as it is, after `respell`.
     """
 
     column: Column
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[ValueRule, ...] = ()
     respell: Callable[[pa.Array], pa.Array] | None = None
 
 
-def not_null() -> Rule:
-    return Rule(_is_null, "is not allowed")
+def not_null() -> ValueRule:
+    """Forbid NULL."""
+    return ValueRule(_is_null, "is not allowed")
 
 
-def between(low: int, high: int, reason: str) -> Rule:
-    """For dates and times, by the number that Arrow stores."""
-    return Rule(partial(_outside, low, high), reason)
+def between(low: int, high: int, reason: str) -> ValueRule:
+    """Limit dates and times, by the number that Arrow stores."""
+    return ValueRule(partial(_outside, low, high), reason)
 
 
-def at_least_bytes(length: int) -> Rule:
-    return Rule(partial(_shorter, length), f"would be padded to {length:,} bytes")
+def at_least_bytes(length: int) -> ValueRule:
+    """Forbid values that would be padded."""
+    return ValueRule(partial(_shorter, length), f"would be padded to {length:,} bytes")
 
 
-def one_of(labels: Sequence[str]) -> Rule:
-    return Rule(partial(_unlisted, labels), f"is not one of {some(map(repr, labels))}")
+def one_of(labels: Sequence[str]) -> ValueRule:
+    """Allow only these labels."""
+    return ValueRule(partial(_unlisted, labels), f"is not one of {some(map(repr, labels))}")
 
 
-def at_most_characters(length: int) -> Rule:
-    return Rule(partial(_longer, length, pc.utf8_length), f"is longer than {length:,} characters")
+def at_most_characters(length: int) -> ValueRule:
+    """Limit the length of text."""
+    return ValueRule(partial(_longer, length, pc.utf8_length), f"is longer than {length:,} characters")
 
 
-def at_most_bytes(length: int) -> Rule:
-    return Rule(partial(_longer, length, pc.binary_length), f"is longer than {length:,} bytes")
+def at_most_bytes(length: int) -> ValueRule:
+    """Limit the size of text or bytes."""
+    return ValueRule(partial(_longer, length, pc.binary_length), f"is longer than {length:,} bytes")
 
 
-def second_digits(digits: int) -> Rule:
-    """For times and timestamps in microseconds."""
-    return Rule(partial(_finer, 10 ** (6 - digits)), f"would be rounded to {digits} digits of a second")
+def second_digits(digits: int) -> ValueRule:
+    """Limit the digits of a second, for times and timestamps in microseconds."""
+    return ValueRule(partial(_finer, 10 ** (6 - digits)), f"would be rounded to {digits} digits of a second")
 
 
-def without_pattern(pattern: str, reason: str) -> Rule:
-    """For text."""
-    return Rule(partial(_holds, pattern), reason)
+def without_pattern(pattern: str, reason: str) -> ValueRule:
+    """Forbid text in which the pattern is found."""
+    return ValueRule(partial(_holds, pattern), reason)
 
 
-def fraction_digits(digits: int) -> Rule:
-    """For numbers and times that are held as text."""
+def fraction_digits(digits: int) -> ValueRule:
+    """Limit the decimal places of numbers and times that are held as text."""
     return without_pattern(rf"\.\d{{{digits}}}\d*[1-9]", f"would be rounded to {digits} decimal places")
 
 
-def no_nan(engine: str) -> Rule:
-    return Rule(_is_nan, f"is a number that {engine} cannot hold")
+def no_nan(engine: str) -> ValueRule:
+    """Forbid NaN."""
+    return ValueRule(_is_nan, f"is a number that {engine} cannot hold")
 
 
-def finite(engine: str) -> Rule:
-    return Rule(_is_not_finite, f"is a number that {engine} cannot hold")
+def finite(engine: str) -> ValueRule:
+    """Forbid NaN and the infinities."""
+    return ValueRule(_is_not_finite, f"is a number that {engine} cannot hold")
 
 
-def no_negative_zero(place: str) -> Rule:
-    return Rule(_is_negative_zero, f"would lose its sign in {place} (add 0 to it in --columns to allow that)")
+def no_negative_zero(place: str) -> ValueRule:
+    """Forbid -0.0."""
+    return ValueRule(
+        _is_negative_zero, f"would lose its sign in {place} (add 0 to it in --columns to allow that)"
+    )
 
 
 def refuse_mixed(column: Column, engine: str) -> None:
-    """Only SQLite has a type for a new column whose values are of several kinds."""
+    """Refuse a new column whose values are of several kinds, for an engine that has no type for that."""
     if column.form == "literal":
         raise DataError(
             f"column {column.name!r} holds values of several kinds, and no {engine} type keeps them apart. "
@@ -95,9 +107,9 @@ def refuse_mixed(column: Column, engine: str) -> None:
         )
 
 
-def for_items(rule: Rule) -> Rule:
-    """The same rule for each item of a list."""
-    return Rule(partial(_any_item, rule.broken), f"has an item that {rule.reason}")
+def for_items(rule: ValueRule) -> ValueRule:
+    """Apply a rule to each item of a list."""
+    return ValueRule(partial(_any_item, rule.broken), f"has an item that {rule.reason}")
 
 
 def _longer(most: int, length: Callable[[pa.Array], pa.Array], text: pa.Array) -> Numbers:

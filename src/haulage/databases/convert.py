@@ -22,38 +22,42 @@ _LONGEST_SHOWN = 60
 
 @dataclass
 class Converted:
+    """A column's values in the target's type, with their faults."""
+
     values: pa.Array
     # Each has a mask of values that cannot be loaded, and gives the reason for a value's text.
     faults: list[tuple[Numbers, Callable[[str], str]]] = field(default_factory=list)
 
 
-def convert(array: pa.Array, given: Column, slot: ColumnCoercion) -> Converted:
-    converted = _as_type(array, given, slot.column)
-    becomes_number = is_number(slot.column.type) or slot.column.near == pa.float64()
+def convert(array: pa.Array, given: Column, coercion: ColumnCoercion) -> Converted:
+    """Convert the input's column `given`, and apply the rules."""
+    converted = _as_type(array, given, coercion.column)
+    becomes_number = is_number(coercion.column.type) or coercion.column.near == pa.float64()
     is_text = (
         given.type in (TEXT, JSON) and given.form != "text" and not given.inferred
     )  # and not just a file's
     if becomes_number and is_text and (padded := matches(value_text(array, given), r"\s*[+-]?0\d.*")).any():
         converted.faults.append((padded, lambda _: "is text, and would lose its leading zeros as a number"))
-    if slot.respell:
-        converted.values = slot.respell(converted.values)
-    for rule in slot.rules:
+    if coercion.respell:
+        converted.values = coercion.respell(converted.values)
+    for rule in coercion.rules:
         if (broken := rule.broken(converted.values)).any():
             converted.faults.append((broken, lambda _, reason=rule.reason: reason))  # type: ignore[misc]
     return converted
 
 
-def convert_one(text: str | None, slot: ColumnCoercion, what: str) -> pa.Array:
-    """A value that a user typed."""
+def convert_one(text: str | None, coercion: ColumnCoercion, what: str) -> pa.Array:
+    """Convert a value that a user typed, or raise."""
     array = pa.nulls(1, TEXT) if text is None else from_utf8([text.encode()])
-    converted = convert(array, Column("", TEXT), slot)
-    for _, reason in converted.faults:
+    converted = convert(array, Column("", TEXT), coercion)
+    if converted.faults:
+        _, reason = converted.faults[0]
         raise DataError(f"{what}: {shown(text)} {reason(text or '')}")
     return converted.values
 
 
 def value_text(array: pa.Array, given: Column) -> pa.Array:
-    """Each value as a person would type it."""
+    """Return each value as a person would type it."""
     if given.form == "literal":
         return pc.replace_substring_regex(literal_text(array), r"^(-?)9e999$", r"\1Infinity")
     if array.type == JSON:
@@ -62,6 +66,7 @@ def value_text(array: pa.Array, given: Column) -> pa.Array:
 
 
 def shown(text: str | None) -> str:
+    """Quote a value for a message, shortened if it is long."""
     if text is None:
         return "NULL"
     return repr(text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 3] + "...")

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def grouped(rows: Iterable[Sequence[Any]]) -> dict[Any, list[Any]]:
-    """The rest of each row, by its first value exactly: a server may compare names without regard to case."""
+    """Group the rest of each row by its first value, exactly: a server may compare names without regard to case."""
     groups = defaultdict(list)
     for first, *rest in rows:
         groups[first].append(rest)

@@ -19,10 +19,10 @@ _ENCODE = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 @dataclass(frozen=True)
 class Storage:
-    """The import's own slot, and what the database then does to the values that it is sent."""
+    """The import's own coercion, and what the database then does to the values that it is sent."""
 
-    slot: ColumnCoercion
-    # Gives the slot's values as a read of the column would, and NULL for one that the database refuses.
+    coercion: ColumnCoercion
+    # Gives the coercion's values as a read of the column would, and NULL for one that the database refuses.
     # It may raise `SchemaWidened`, as that read would.
     read_back: Kernel | None = None
     is_local: bool = False  # `read_back` uses the source's connection
@@ -35,16 +35,19 @@ class Stores(Protocol):
     """A source that an import can also write to."""
 
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
-        """`column` is the catalog's, `held` is how it is being read, and `given` is the input's."""
+        """Say what a column stores.
+
+        `column` is the catalog's, `held` is how it is being read, and `given` is the input's.
+        """
 
 
 def without_padding(text: pa.Array) -> pa.Array:
-    """For a column that pads each value with spaces to one length."""
+    """Trim the values of a column that pads each with spaces to one length."""
     return pc.ascii_rtrim(text, " ")
 
 
 def json_by_value(number: Callable[[str], decimal.Decimal], documents: pa.Array) -> pa.Array:
-    """Without layout, and with sorted keys. `number` says what is kept of one with a fraction or an exponent."""
+    """Rewrite JSON without layout, and with sorted keys. `number` says what is kept of a fraction or an exponent."""
     decode = msgspec.json.Decoder(float_hook=number).decode
 
     def respelled(text: str) -> str:

@@ -13,6 +13,8 @@ from haulage.source import left_out_lines
 
 @dataclass(kw_only=True)
 class ImportResult(Result):
+    """The counts of an import, in all and for each table."""
+
     target: str
     status: Literal["loaded", "planned"] = "loaded"
     mode: str = "add"

@@ -46,8 +46,8 @@ class LoadOutcome:
 
 def load_tables(load: Load, inputs: Inputs, context: Context) -> LoadOutcome:
     """Load all the tables, or none."""
-    if not load.deletes and all(map(_is_blank, inputs.feeds)):
-        return LoadOutcome([TableCounts(each.label) for each in inputs.feeds])
+    if not load.deletes and all(map(_is_blank, inputs.tables)):
+        return LoadOutcome([TableCounts(each.label) for each in inputs.tables])
     rejects = RejectsFile(load.rejects) if load.rejects else None
     with ExitStack() as opened:
         target = opened.enter_context(

@@ -43,13 +43,13 @@ def load_notes(
 
 
 def _generated_columns(plan: LoadPlan) -> list[str]:
-    """Those that the table computes, though the input has plain values for them."""
+    """List the columns that the table computes, though the input has plain values for them."""
     pairs = zip(plan.request.given.columns, plan.request.named.names, strict=True)
     return [name for given, name in pairs if plan.table.column(name).generated and not given.generated]
 
 
 def _unreached_tables(loaded: Sequence[Table], load: Load, target: Target) -> list[str]:
-    """Those that --target-table could name, and to which no row went. They may hold rows that have since moved."""
+    """List the tables that --target-table could name, and to which no row went. They may hold rows that have moved."""
     if not load.target_table:
         return []
     start, end = name_ends(load.target_table)

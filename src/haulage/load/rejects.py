@@ -31,7 +31,7 @@ _VALUES_SHOWN = 3
 
 @dataclass(frozen=True)
 class RejectHandler:
-    """Knows the input's rows of one table. With no store, the first refused row ends the load."""
+    """Says where the input's rows came from, and sets refused ones aside. With no store, the first ends the load."""
 
     table: Table  # as scanned
     key: Sequence[str]  # the input's columns that identify a row
@@ -39,6 +39,7 @@ class RejectHandler:
     advice: str
 
     def refuse(self, rows: pa.RecordBatch, reasons: Iterable[str]) -> Sequence[Part]:
+        """Spill these rows with their reasons, for the file of rejects. With no store, raise for the first."""
         if not self.store:
             raise DataError(
                 f"{self.places(rows.slice(0, 1))[0]}: {next(iter(reasons)).rstrip('.')}. {self.advice}"
@@ -50,6 +51,7 @@ class RejectHandler:
         return spill([pa.RecordBatch.from_arrays(columns, schema=_SCHEMA)], _SCHEMA, self.store)
 
     def places(self, rows: pa.RecordBatch) -> list[str]:
+        """Return each row's file and line, or else its table and key."""
         if LINE in rows.schema.names and not rows.column(LINE).null_count:
             sheets = rows.column(SHEET).to_pylist() if SHEET in rows.schema.names else [None] * len(rows)
             files, lines = rows.column(FILE).to_pylist(), rows.column(LINE).to_pylist()
@@ -63,7 +65,7 @@ class RejectHandler:
         return [f"{self.table.label}, the row with {values}" for values in self.values(rows, names)]
 
     def values(self, rows: pa.RecordBatch, names: Sequence[str]) -> list[str]:
-        """Each row as `id = 4, site = 'a'`."""
+        """Return each row as `id = 4, site = 'a'`."""
         columns = []
         for column in map(self.table.column, names):
             is_number = pa.types.is_integer(column.near or column.type)
@@ -106,7 +108,7 @@ class RejectsFile:
                     )
 
     def write(self, parts: Iterable[Part]) -> None:
-        """Whole and on disk, before the rows that were accepted commit."""
+        """Write the whole file and sync it, before the rows that were accepted commit."""
         records = (record for part in parts for batch in part.batches() for record in batch.to_pylist())
         partial = self.path.with_name(f".{self.path.name}.{new_name()}.partial")
         try:

@@ -10,7 +10,7 @@ from haulage.errors import UnknownName
 from haulage.schema import Table
 from haulage.source import Sharing, table_named
 from haulage.sql import Expr
-from haulage.sql.definitions import default_formula, referenced_columns
+from haulage.sql.definitions import formula_inputs
 from haulage.sql.names import plain_column, quote, split_label
 from haulage.sql.references import mentioned
 
@@ -19,20 +19,13 @@ Names = Mapping[str, Sequence[str]]  # of columns, by table
 
 def computed_from(table: Table, withheld: Iterable[str]) -> dict[str, str]:
     """The columns whose formulas or defaults use a withheld one, directly or not, each with that one."""
-    origins = {name: name for name in withheld}
-    if not origins:
-        return {}
-    uses = {}
+    withheld, found = set(withheld), {}
     for column in table.columns:
-        if formula := column.generated or default_formula(table, column):
-            uses[column.name] = referenced_columns(formula, table.dialect, table.names)
-    found: dict[str, str] = {}
-    while True:
-        new = {name: origins[u] for name in uses.keys() - origins.keys() for u in uses[name] if u in origins}
-        if not new:
-            return found
-        found |= new
-        origins |= new
+        if withheld and (column.generated or column.default) and column.name not in withheld:
+            inputs = formula_inputs(table, [column.name], with_defaults=True)
+            if used := [name for name in inputs if name in withheld]:
+                found[column.name] = used[0]
+    return found
 
 
 def named_elsewhere(names: Iterable[str], tables: Sequence[Table], sharing: Sharing) -> dict[str, list[str]]:

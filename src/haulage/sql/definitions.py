@@ -124,6 +124,18 @@ def referenced_columns(sql: str, dialect: str, columns: Sequence[str]) -> list[s
     return list(dict.fromkeys(filter(None, found)))
 
 
+def formula_inputs(table: Table, names: Sequence[str], with_defaults: bool = False) -> list[str]:
+    """List these columns, and all from which a formula computes any of them, directly or not."""
+    found = list(dict.fromkeys(names))
+    for name in found:  # which grows
+        column = table.column(name)
+        if formula := column.generated or (default_formula(table, column) if with_defaults else None):
+            found += [
+                used for used in referenced_columns(formula, table.dialect, table.names) if used not in found
+            ]
+    return found
+
+
 def with_columns_renamed(sql: str, dialect: str, columns: Sequence[str], names: Mapping[str, str]) -> str:
     """Give some of the table's `columns` new `names` in an expression of its definition."""
     changes = []

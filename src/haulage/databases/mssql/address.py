@@ -33,6 +33,7 @@ _ANSWERS = {"true": "yes", "sspi": "yes", "false": "no"}
 
 
 def connection_string(location: str) -> str:
+    """Return the driver's connection string for a URL or a user's own."""
     settings = {}
     for given, value in _from_url(location) if re.match(r"[\w+]+://", location) else _from_pairs(location):
         word = re.sub(r"[\s_]", "", given.lower())

@@ -95,13 +95,15 @@ LEFT JOIN sys.types AS t ON t.user_type_id = COALESCE(c.user_type_id, c.system_t
 
 @dataclass(frozen=True)
 class Relation:
+    """A table or view, as the catalog lists it."""
+
     id: int
     table: Table  # with no columns
     rows: int | None
 
 
 def list_relations(connection: Connection) -> dict[str, Relation]:
-    """By label, without Haulage's own."""
+    """List the tables and views by label, without Haulage's own."""
     relations = {}
     for number, space, name, kind, rows in connection.fetch(_RELATIONS):
         table = Table(name, (), _namespace(space), "tsql", "view" if kind == "V" else "table")
@@ -111,12 +113,13 @@ def list_relations(connection: Connection) -> dict[str, Relation]:
 
 
 def list_left_out(connection: Connection, relations: Sequence[Relation]) -> list[LeftOut]:
+    """List what belongs to these relations, and is not exported."""
     rows = sorted(connection.fetch(_LEFT_OUT.format(_listed(relations))))
     return [LeftOut(kind, name, _REASONS.get(kind, "only tables are exported")) for kind, name in rows]
 
 
 def read_catalog(connection: Connection, relations: Sequence[Relation], to_write: bool = False) -> Catalog:
-    """`to_write`: every column that the server fills counts as generated, such as a row version."""
+    """Describe these relations. With `to_write`, every column that the server fills counts as generated."""
     columns, indexes, links, checks, counters = (
         grouped(connection.fetch(sql.format(_listed(relations))))
         for sql in (_COLUMNS, _INDEXES, _LINKS, _CHECKS, _COUNTERS)
@@ -138,6 +141,7 @@ def read_catalog(connection: Connection, relations: Sequence[Relation], to_write
 
 
 def describe_query(connection: Connection, name: str, query: str) -> Table:
+    """Describe a query's result, without running it."""
     columns = []
     for column, *kind, collation, error in connection.fetch(_QUERY_COLUMNS.format(literal(query))):
         if error or not column:
@@ -149,6 +153,7 @@ def describe_query(connection: Connection, name: str, query: str) -> Table:
 
 
 def object_id(table: Table) -> str:
+    """Return SQL for a table's number in the catalog."""
     return f"OBJECT_ID({literal(qualified(table))})"
 
 

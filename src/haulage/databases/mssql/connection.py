@@ -35,6 +35,8 @@ quote, literal, qualified = DIALECT.quote, DIALECT.literal, DIALECT.table
 
 
 class SqlServerError(HaulageError):
+    """An error from the server or the driver."""
+
     def __init__(self, message: str, sqlstate: str = "", number: int = 0) -> None:
         super().__init__(message)
         self.sqlstate, self.number = sqlstate, number
@@ -65,6 +67,7 @@ class Connection:
         return max(int(changed), 0)
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        """Return the rows of the first result that a batch gives."""
         cursor = self._start(sql)
         while not cursor.description and self._wait(cursor.nextset):
             pass
@@ -80,7 +83,7 @@ class Connection:
             count = max(1, min(8 * count, fitting, _MOST_VALUES // batch.num_columns))
 
     def copy(self, name: str, rows: pa.RecordBatch) -> None:
-        """The driver does this on a connection of its own, which sees only committed tables."""
+        """Bulk-copy rows. The driver does this on a connection of its own, which sees only committed tables."""
         copied = self._wait(
             self._new_cursor().bulkcopy_arrow,
             name,
@@ -95,7 +98,7 @@ class Connection:
             )
 
     def close(self, farewell: str = "") -> None:
-        """The driver pools sessions, so whatever this one holds is given up first."""
+        """Roll back, run `farewell` and disconnect. The driver pools sessions, so this one must give up what it holds."""
         with suppress(mssql_python.Error, RuntimeError):
             cursor = self._new_cursor().execute(
                 f"{ROLLBACK}; {_USUAL_ISOLATION}; {farewell}", use_prepare=False

@@ -28,6 +28,8 @@ _NOT_PERMITTED = (229, 230)
 
 
 class SqlServerSource:
+    """Reads a SQL Server database at one moment, on one connection."""
+
     filters = True
 
     def __init__(self, read: Read) -> None:
@@ -58,10 +60,14 @@ class SqlServerSource:
         sql += "FROM _haulage_query AS query" if table.query else f"FROM {qualified(table)}"
         rows = None if table.query or where else self._relations[table.label].rows
         return Scan(
-            table, [_Part(self.connection, table, f"{sql} WHERE ({where}\n)" if where else sql)], rows, True
+            table,
+            [_TablePart(self.connection, table, f"{sql} WHERE ({where}\n)" if where else sql)],
+            rows,
+            True,
         )
 
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        """Say what a column stores of the input's column `given`, for verify."""
         is_padded = types.family_of(column) in ("char", "nchar") and held.type == TEXT
         return Storage(
             coercion.coercion_for(column, given, same_dialect),
@@ -79,7 +85,9 @@ class SqlServerSource:
         kinds: dict[str, str] = {label: relation.table.kind for label, relation in everything.items()}
         labels, left_out = ([], []) if read.query else choose(kinds, read)
         self._relations = {label: everything[label] for label in labels}
-        level = "READ COMMITTED" if read.no_snapshot else "SNAPSHOT" if snapshots == 1 else "SERIALIZABLE"
+        level = "READ COMMITTED"
+        if not read.no_snapshot:
+            level = "SNAPSHOT" if snapshots == 1 else "SERIALIZABLE"
         if level == "SERIALIZABLE":
             logging.getLogger("haulage").warning(
                 "Writers must wait until this read ends. To spare them, turn on the database's "
@@ -87,10 +95,11 @@ class SqlServerSource:
             )
         connection.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; BEGIN TRANSACTION")
         # A snapshot begins at the first read of a table, and fails if one is truncated after that.
-        for label, relation in () if read.no_snapshot else self._relations.items():
-            hint = " WITH (TABLOCK, HOLDLOCK)" * (level == "SERIALIZABLE")
-            with _explained(label):
-                connection.fetch(f"SELECT TOP (1) 1 FROM {qualified(relation.table)}{hint}")
+        if not read.no_snapshot:
+            hint = " WITH (TABLOCK, HOLDLOCK)" if level == "SERIALIZABLE" else ""
+            for label, relation in self._relations.items():
+                with _explained(label):
+                    connection.fetch(f"SELECT TOP (1) 1 FROM {qualified(relation.table)}{hint}")
         now = connection.fetch("SELECT CONVERT(nvarchar(23), SYSUTCDATETIME(), 126)")[0][0]
         self._moment = {
             "engine": f"SQL Server {version}",
@@ -106,7 +115,9 @@ class SqlServerSource:
 
 
 @dataclass(frozen=True)
-class _Part:
+class _TablePart:
+    """The rows of one query."""
+
     connection: Connection
     table: Table
     sql: str
@@ -120,7 +131,7 @@ class _Part:
 
 def _as_common_table(query: str) -> str:
     """In T-SQL a subquery can have no WITH, and an ORDER BY only with a limit."""
-    import sqlglot
+    import sqlglot  # here, to keep start-up quick
 
     try:
         tokens = sqlglot.tokenize(query, "tsql")
@@ -135,7 +146,7 @@ def _as_common_table(query: str) -> str:
     start = outermost.get("SELECT", 0) if tokens and tokens[0].token_type.name == "WITH" else 0
     needs_limit = "ORDER_BY" in outermost and not outermost.keys() & {"TOP", "OFFSET", "FOR"}
     head = f"{query[:start]}\n," if start else "WITH"
-    return f"{head} _haulage_query AS ({query[start:]}\n{'OFFSET 0 ROWS' * needs_limit})"
+    return f"{head} _haulage_query AS ({query[start:]}\n{'OFFSET 0 ROWS' if needs_limit else ''})"
 
 
 @contextmanager
@@ -150,4 +161,5 @@ def _explained(label: str) -> Iterator[None]:
 
 
 def open_source(read: Read) -> SqlServerSource:
+    """Connect, and begin the read."""
     return SqlServerSource(read)

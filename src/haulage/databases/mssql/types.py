@@ -39,23 +39,26 @@ _KINDS = {
 
 
 def family_of(column: Column) -> str:
+    """Return a column's type without its sizes."""
     return column.source_type.partition("(")[0]
 
 
 def sizes_of(column: Column) -> list[int]:
+    """Return the numbers in brackets after a column's type."""
     return list(map(int, re.findall(r"\d+", column.source_type.partition("(")[2])))
 
 
 def is_long(column: Column) -> bool:
-    """No index can have it as a key."""
+    """Tell whether a column is too long for any index to have it as a key."""
     unindexed = ("text", "ntext", "image", "xml", "json", "vector", "geometry", "geography")
     return column.source_type.endswith("(max)") or family_of(column) in unindexed
 
 
 def spelled(family: str, length: int, precision: int, scale: int) -> str:
-    """A type from the numbers that the catalog has for it. `length` is in bytes."""
+    """Spell a type from the numbers that the catalog has for it. `length` is in bytes."""
     if family in ("char", "varchar", "nchar", "nvarchar", "binary", "varbinary"):
-        return f"{family}({'max' if length < 0 else length // 2 if family[0] == 'n' else length})"
+        size = length // 2 if family[0] == "n" else length
+        return f"{family}({'max' if length < 0 else size})"
     if family in ("decimal", "numeric"):
         return f"{family}({precision},{scale})"
     if family in ("time", "datetime2", "datetimeoffset"):
@@ -65,6 +68,7 @@ def spelled(family: str, length: int, precision: int, scale: int) -> str:
 
 
 def typed_column(name: str, source_type: str, **details: Any) -> Column:
+    """Make a column with the Arrow type that holds this type exactly, or else as text."""
     column = Column(name, TEXT, source_type, form="text", **details)
     family = family_of(column)
     kind = pa.decimal128(*sizes_of(column)) if family in ("decimal", "numeric") else _KINDS.get(family)
@@ -72,6 +76,7 @@ def typed_column(name: str, source_type: str, **details: Any) -> Column:
 
 
 def travels_as(kind: pa.DataType) -> tuple[str, pa.DataType]:
+    """Return the server's type and Arrow's for values in a bulk copy."""
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return "bigint", pa.int64()
     if pa.types.is_floating(kind):
@@ -80,7 +85,7 @@ def travels_as(kind: pa.DataType) -> tuple[str, pa.DataType]:
 
 
 def selected(column: Column) -> str:
-    """The driver fetches short columns many rows at a time, and (max) ones value by value."""
+    """Return SQL that reads a column. The driver fetches short ones many rows at a time, and (max) ones value by value."""
     name, family, sizes = quote(column.name), family_of(column), sizes_of(column)
     if family == "sql_variant":
         raise DataError(

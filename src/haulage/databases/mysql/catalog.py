@@ -78,6 +78,8 @@ _DATA_ONLY = "an export holds data and table definitions only"
 
 @dataclass(frozen=True)
 class Relation:
+    """A table, view or sequence, as the catalog lists it."""
+
     name: str
     type: str
     engine: str | None
@@ -89,7 +91,10 @@ class Relation:
 
     @property
     def kind(self) -> str:
-        return "view" if "VIEW" in self.type else "sequence" if self.type == "SEQUENCE" else "table"
+        """Which of the three it is."""
+        if "VIEW" in self.type:
+            return "view"
+        return "sequence" if self.type == "SEQUENCE" else "table"
 
 
 @dataclass(frozen=True)
@@ -104,17 +109,18 @@ class QualifiedForeignKey:
 
 
 def list_relations(connection: Connection) -> dict[str, Relation]:
-    """By label, without Haulage's own."""
+    """List them by label, without Haulage's own."""
     rows = sorted(connection.fetch(_RELATIONS), key=lambda row: row[0])
     return {table_label(None, row[0]): Relation(*row) for row in rows if not row[0].startswith(OWN_PREFIX)}
 
 
 def view_definitions(connection: Connection) -> dict[str, str]:
-    """By name. Empty for a view that the user may not SHOW."""
+    """Return each view's SQL by name. It is empty for a view that the user may not SHOW."""
     return dict(connection.fetch(_VIEWS))
 
 
 def list_links(connection: Connection, condition: str) -> list[QualifiedForeignKey]:
+    """List the foreign keys that meet a condition on key_column_usage."""
     pairs = defaultdict(list)
     for row in connection.fetch(_LINKS.format(condition)):
         pairs[row[:2], row[2], row[3:5]].append(row[5:])
@@ -122,10 +128,12 @@ def list_links(connection: Connection, condition: str) -> list[QualifiedForeignK
 
 
 def list_programs(connection: Connection) -> list[LeftOut]:
+    """List the triggers, routines and partitionings, which are not exported."""
     return [LeftOut(kind, name, _DATA_ONLY) for kind, name in sorted(connection.fetch(_PROGRAMS))]
 
 
 def read_catalog(connection: Connection, relations: Sequence[Relation]) -> Catalog:
+    """Describe these relations, and their counters."""
     if not relations:
         return Catalog(())
     names, is_mariadb = ", ".join(literal(relation.name) for relation in relations), connection.is_mariadb

@@ -9,10 +9,12 @@ _EXACT = ("utf8mb4", "utf8mb3", "utf8", "latin1", "binary")
 
 
 def charset_of(collation: str | None) -> str:
+    """Return a collation's character set."""
     return (collation or "utf8mb4").partition("_")[0]
 
 
 def is_exact(collation: str | None) -> bool:
+    """Tell whether all text of a collation's character set converts to Unicode and back."""
     return charset_of(collation) in _EXACT
 
 

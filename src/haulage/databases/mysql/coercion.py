@@ -14,7 +14,7 @@ from haulage.arrow.arrays import Numbers, storage_of, to_numpy, valid_mask
 from haulage.databases import coercion as rules
 from haulage.databases.coercion import (
     ColumnCoercion,
-    Rule,
+    ValueRule,
     at_least_bytes,
     between,
     not_null,
@@ -47,6 +47,7 @@ _EXACT_POWER = 22  # of ten, in a double
 
 
 def column_for(column: Column, json_type: str = "json") -> Column:
+    """Give another dialect's column the type that holds its values."""
     refuse_mixed(column, "MySQL")
     kind = column.type
     if pa.types.is_decimal(kind):
@@ -60,6 +61,7 @@ def column_for(column: Column, json_type: str = "json") -> Column:
 
 
 def coercion_for(column: Column, given: Column, same_dialect: bool, is_mariadb: bool) -> ColumnCoercion:
+    """Say how a column takes the values of the input's column `given`."""
     spelled = Spelled.of(column.source_type)
     kind, meant = spelled.kind or TEXT, given.near or given.type
     # The server would put the time, or the next id, in place of a NULL.
@@ -86,16 +88,18 @@ def coercion_for(column: Column, given: Column, same_dialect: bool, is_mariadb: 
 
 def _rules(
     column: Column, spelled: Spelled, kind: pa.DataType, is_mariadb: bool, is_copy: bool
-) -> list[Rule]:
+) -> list[ValueRule]:
     family, size = spelled.family, spelled.size
     if family in ("enum", "set"):  # which would match a label in any case, or take a number for its place
         labels = labels_of(column)
         if family == "enum":  # a copy may hold the empty value that a lenient server stores for a wrong label
             return [one_of([*labels, ""] if is_copy else labels)]
-        return [Rule(partial(_no_subset, labels), "is not a list of the set's labels, in their order")]
+        return [ValueRule(partial(_no_subset, labels), "is not a list of the set's labels, in their order")]
     if family in TEXTS:
-        padded = [rules.without_pattern(" $", "ends in a space, which a CHAR column drops")] * (
-            family == "char"
+        padded = (
+            [rules.without_pattern(" $", "ends in a space, which a CHAR column drops")]
+            if family == "char"
+            else []
         )
         if family in _TEXT_BYTES and (column.collation or "utf8").startswith("utf8"):
             return [rules.at_most_bytes(_TEXT_BYTES[family])]
@@ -104,18 +108,17 @@ def _rules(
         return [at_least_bytes(size or 1)]
     if pa.types.is_floating(kind):
         rounded = [] if spelled.scale is None else [_places(spelled.scale)]
-        return [rules.finite("MySQL"), *rounded, *[rules.no_negative_zero("MariaDB")] * is_mariadb]
+        signed = [rules.no_negative_zero("MariaDB")] if is_mariadb else []
+        return [rules.finite("MySQL"), *rounded, *signed]
     if family == "year":
-        return [Rule(_no_year, "is not a year from 1901 to 2155")]
+        return [ValueRule(_no_year, "is not a year from 1901 to 2155")]
     if family == "json" and not is_mariadb:
         reason = "has a key twice, or a number that MySQL's JSON may round; load it into a LONGTEXT column"
-        return [Rule(_changed_as_json, reason)]
+        return [ValueRule(_changed_as_json, reason)]
     if family in ("time", "datetime", "timestamp"):
         reason = "is outside the years 1970 to 2038 of a TIMESTAMP; load it in UTC into a DATETIME column"
-        return [
-            rules.second_digits(size or 0),
-            *[between(10**6, _LAST_INSTANT, reason)] * (family == "timestamp"),
-        ]
+        bounded = [between(10**6, _LAST_INSTANT, reason)] if family == "timestamp" else []
+        return [rules.second_digits(size or 0), *bounded]
     return []
 
 
@@ -126,8 +129,8 @@ def _no_subset(labels: list[str], text: pa.Array) -> Numbers:
     return one_of(list(filter(is_subset, pc.unique(text).drop_null().to_pylist()))).broken(text)
 
 
-def _places(scale: int) -> Rule:
-    return Rule(partial(_has_more_places, scale), f"would be rounded to {scale} decimal places")
+def _places(scale: int) -> ValueRule:
+    return ValueRule(partial(_has_more_places, scale), f"would be rounded to {scale} decimal places")
 
 
 def _has_more_places(scale: int, floats: pa.Array) -> Numbers:

@@ -41,12 +41,16 @@ quote, literal = DIALECT.quote, DIALECT.literal
 
 
 class MysqlError(HaulageError):
+    """An error from the server or the driver, with its number."""
+
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
         self.code = code
 
 
 class Connection:
+    """One session, with settings under which no value depends on the server's."""
+
     def __init__(self, url: str, timeout: float | None = None) -> None:
         self.url, self.timeout, self.engine = url, timeout, "MySQL"
         self._identity: tuple[Any, ...] = ()
@@ -54,7 +58,7 @@ class Connection:
             self.driver = _connect(url)
         except (pymysql.Error, OSError, RuntimeError) as error:
             code = error.args[0] if isinstance(error, pymysql.Error) else 0
-            advice = ". The password comes from the URL or MYSQL_PWD" * (code == _ACCESS_DENIED)
+            advice = ". The password comes from the URL or MYSQL_PWD" if code == _ACCESS_DENIED else ""
             raise MysqlError(
                 scrub(f"cannot connect to {redact(url)}: {error.args[-1]}{advice}"), code
             ) from None
@@ -75,11 +79,12 @@ class Connection:
             return int(self.driver._read_query_result())
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run one query, and return all its rows."""
         self.execute(sql)
         return list(self.driver._result.rows or ())
 
     def fields(self, sql: str) -> list[Any]:
-        """The driver's description of each column of a result."""
+        """Run a query, and return the driver's description of each column."""
         self.execute(sql)
         return list(self.driver._result.fields)
 
@@ -95,7 +100,7 @@ class Connection:
             return int(self.driver._read_query_result())
 
     def warnings(self) -> list[tuple[int, str]]:
-        """Of the last statement, notes included."""
+        """List the warnings of the last statement, notes included."""
         return [(code, message) for _, code, message in self.fetch("SHOW WARNINGS")]
 
     def send(self, sql: str | bytes) -> None:
@@ -135,6 +140,7 @@ class Connection:
 
     @contextmanager
     def translated(self) -> Iterator[None]:
+        """Turn the driver's errors into `MysqlError`."""
         try:
             yield
         except pymysql.Error as error:
@@ -166,8 +172,8 @@ class Connection:
 def _connect(location: str) -> Any:
     url = split_url(location)
     settings = {name.lower().replace("-", "_"): value for name, value in url.settings.items()}
-    for name in settings.keys() - set(_SETTINGS):
-        raise UsageError(unknown("setting", name, _SETTINGS[:-1], redact(location)))
+    if others := sorted(settings.keys() - set(_SETTINGS)):
+        raise UsageError(unknown("setting", others[0], _SETTINGS[:-1], redact(location)))
     if not url.database:
         raise UsageError(f"{redact(location)} names no database; add /NAME")
     mode = settings.get("ssl_mode", "verify_identity" if "ssl_ca" in settings else "preferred").lower()

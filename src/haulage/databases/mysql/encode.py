@@ -20,11 +20,14 @@ _TRUNCATED, _UNSAFE_FOR_THE_LOG = 1265, 1592
 
 
 class Encoded(NamedTuple):
+    """Rows as the text that is sent."""
+
     text: pa.Array  # of each row
     warnings: Numbers  # how many the server must give for each row: see `_empty_enum_values`
 
 
 def load(connection: Connection, name: str, columns: Sequence[Column], rows: Encoded) -> int:
+    """Send `lines` by LOAD DATA, and return how many rows were written."""
     places, conversions, lines = [], [], rows.text
     has_set_clause = any(map(_conversion, columns))
     for number, column in enumerate(columns):
@@ -41,6 +44,7 @@ def load(connection: Connection, name: str, columns: Sequence[Column], rows: Enc
 
 
 def lines(rows: pa.RecordBatch, columns: Sequence[Column]) -> Encoded:
+    """Encode rows for LOAD DATA."""
     fields = [
         _text(array, column).fill_null("\\N") for array, column in zip(rows.columns, columns, strict=True)
     ]
@@ -49,12 +53,14 @@ def lines(rows: pa.RecordBatch, columns: Sequence[Column]) -> Encoded:
 
 
 def value_lists(rows: pa.RecordBatch, columns: Sequence[Column]) -> Encoded:
+    """Encode rows for INSERT."""
     values = [constants(array, column) for array, column in zip(rows.columns, columns, strict=True)]
     text = concatenate(",(", concatenate(*values, separator=","), ")")
     return Encoded(text, _empty_enum_values(rows, columns))
 
 
 def insert(connection: Connection, name: str, columns: Sequence[Column], rows: Encoded) -> int:
+    """Send `value_lists` by INSERT, and return how many rows were written."""
     lists = rows.text
     verb = "INSERT IGNORE" if rows.warnings.any() else "INSERT"  # errors become warnings, which are counted
     head = f"{verb} INTO {name} ({', '.join(quote(column.name) for column in columns)}) VALUES ".encode()
@@ -69,7 +75,7 @@ def insert(connection: Connection, name: str, columns: Sequence[Column], rows: E
 
 
 def constants(array: pa.Array, column: Column) -> pa.Array:
-    """Each value as SQL."""
+    """Return each value as SQL."""
     before, _, after = (_conversion(column) or "{}").partition("{}")
     return concatenate(f"{before}'", _text(array, column), f"'{after}").fill_null("NULL")
 
@@ -119,7 +125,8 @@ def _text(array: pa.Array, column: Column) -> pa.Array:
     text = to_text(array)
     if column.source_type.startswith("timestamp"):
         text = pc.ascii_rtrim(text, "Z")
-    for character, escape in _ESCAPES.items() if kind in (TEXT, JSON) else ():
-        if holds_any(text, character.encode()):
-            text = pc.replace_substring(text, character, escape)
+    if kind in (TEXT, JSON):
+        for character, escape in _ESCAPES.items():
+            if holds_any(text, character.encode()):
+                text = pc.replace_substring(text, character, escape)
     return text

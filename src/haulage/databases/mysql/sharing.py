@@ -12,6 +12,7 @@ _VIEWS = "SELECT table_name, view_definition FROM information_schema.views WHERE
 
 
 def read_sharing(fetch: Fetch) -> Sharing:
+    """Read the definitions of the views."""
     within = {table_label(None, row[0]): () for row in fetch(_TABLES)}
     views = {table_label(None, name): sql or "" for name, sql in fetch(_VIEWS)}
     return Sharing(within, {}, views, [label for label, sql in views.items() if _calls_stored_function(sql)])

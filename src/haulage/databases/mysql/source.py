@@ -28,7 +28,7 @@ from haulage.databases.mysql.connection import Connection, MysqlError, quote
 from haulage.databases.mysql.coverage import MysqlRelations
 from haulage.databases.mysql.sharing import read_sharing
 from haulage.databases.mysql.unions import refuse_lossy_union
-from haulage.databases.mysql.wire import Result
+from haulage.databases.mysql.wire import ResultStream
 from haulage.databases.statement import ranges
 from haulage.databases.stored import Storage, json_by_value
 from haulage.errors import DataError, HaulageError
@@ -46,11 +46,13 @@ _ALL_ROWS = 2**63 - 1  # leaves room for the server to add an offset
 
 
 class MysqlSource:
+    """Reads a MySQL or MariaDB database."""
+
     filters = True
 
     def __init__(self, read: Read) -> None:
         self.read = read
-        self._result: Result | None = None
+        self._result: ResultStream | None = None
         self._keeper: Connection | None = None  # holds the locks of tables that have no snapshots
         with ExitStack() as self._opened:
             self._connection = self._opened.enter_context(closing(Connection(read.source)))
@@ -77,6 +79,7 @@ class MysqlSource:
         return MysqlRelations(lambda sql: self._free_connection().fetch(sql))
 
     def sharing(self) -> Sharing:
+        """Say which relations show the values of others."""
         return read_sharing(lambda sql: self._free_connection().fetch(sql))
 
     def moment(self) -> dict[str, Any]:
@@ -95,22 +98,24 @@ class MysqlSource:
         tail = "" if limit is None else f" LIMIT {limit}"
         own = self if len(conditions) == 1 else None
         parts = [
-            _Part(own, self.read.source, table, f"{head} WHERE {all_of(where, part) or 'TRUE'}{tail}")
+            _TablePart(own, self.read.source, table, f"{head} WHERE {all_of(where, part) or 'TRUE'}{tail}")
             for part in conditions
         ]
         return Scan(table, parts, relation.rows if relation and not where else None, local=bool(own))
 
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        """Say what a column stores of the input's column `given`, for verify."""
         is_mariadb = self._connection.is_mariadb
-        slot = coercion.coercion_for(column, given, same_dialect, is_mariadb)
-        if slot.column.type == pa.binary() and held.type == TEXT:  # text that travelled as bytes
+        coerced = coercion.coercion_for(column, given, same_dialect, is_mariadb)
+        if coerced.column.type == pa.binary() and held.type == TEXT:  # text that travelled as bytes
             raise SchemaWidened([replace(held, type=pa.binary())])
         if held.type == JSON and not is_mariadb:  # MySQL keeps JSON in a spelling of its own
-            return Storage(slot, normalize=partial(json_by_value, _as_double))
-        return Storage(slot)
+            return Storage(coerced, normalize=partial(json_by_value, _as_double))
+        return Storage(coerced)
 
-    def start(self, sql: str) -> Result:
-        self._result = Result(self._free_connection(), sql)
+    def start(self, sql: str) -> ResultStream:
+        """Begin a query on the connection that holds the snapshot."""
+        self._result = ResultStream(self._free_connection(), sql)
         return self._result
 
     def check_locks(self) -> None:
@@ -228,7 +233,9 @@ class MysqlSource:
 
 
 @dataclass(frozen=True, repr=False)
-class _Part:
+class _TablePart:
+    """The rows of one query."""
+
     source: MysqlSource | None  # None: it connects for itself
     url: str
     table: Table
@@ -243,9 +250,9 @@ class _Part:
             with closing(Connection(self.url)) as connection:
                 _begin(connection, False)
                 _take_user_sql(connection)
-                yield from self._decoded(Result(connection, self.sql))
+                yield from self._decoded(ResultStream(connection, self.sql))
 
-    def _decoded(self, result: Result) -> Iterator[pa.RecordBatch]:
+    def _decoded(self, result: ResultStream) -> Iterator[pa.RecordBatch]:
         table, unreal = self.table, Counter[str]()
         for block in result.columns():
             arrays, widenings = [], list[Column]()
@@ -259,12 +266,13 @@ class _Part:
             if widenings:
                 raise SchemaWidened(widenings)
             yield pa.RecordBatch.from_arrays(arrays, schema=table.arrow_schema)
-        for code, message in result.connection.warnings() if result.has_warnings else ():
-            if code in _CHANGED_A_VALUE:
-                raise DataError(
-                    f"reading {table.label}: {result.connection.engine} changed a value: {message}. "
-                    "Read that column as bytes, with CAST(... AS BINARY) in --query, or --exclude it"
-                )
+        if result.has_warnings:
+            for code, message in result.connection.warnings():
+                if code in _CHANGED_A_VALUE:
+                    raise DataError(
+                        f"reading {table.label}: {result.connection.engine} changed a value: {message}. "
+                        "Read that column as bytes, with CAST(... AS BINARY) in --query, or --exclude it"
+                    )
         for column in table.columns:
             if column.type == pa.binary() and types.Spelled.of(column.source_type).family in types.TEXTS:
                 logging.getLogger("haulage").warning(
@@ -332,4 +340,5 @@ def _explained(label: str) -> Iterator[None]:
 
 
 def open_source(read: Read) -> MysqlSource:
+    """Connect, and begin the read."""
     return MysqlSource(read)

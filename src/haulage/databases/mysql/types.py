@@ -60,7 +60,7 @@ class Spelled(NamedTuple):
 
     @property
     def is_long(self) -> bool:
-        """An index can take only a prefix of it."""
+        """Whether an index can take only a prefix of it."""
         return self.family.endswith(("text", "blob", "json"))
 
     @property
@@ -68,13 +68,14 @@ class Spelled(NamedTuple):
         if self.family in ("tinyint", "bit") and self.size == 1 and not self.is_unsigned:
             return pa.bool_()
         if self.family in INTEGER_BITS:
-            return pa.type_for_alias(f"{'u' * self.is_unsigned}int{INTEGER_BITS[self.family]}")
+            return pa.type_for_alias(f"{'u' if self.is_unsigned else ''}int{INTEGER_BITS[self.family]}")
         if self.family == "decimal":
             return type_from_spec(f"decimal({self.size or 10},{self.scale or 0})")
         return pa.uint64() if self.family == "bit" else _KINDS.get(self.family)
 
 
 def typed_column(name: str, source_type: str, **details: Any) -> Column:
+    """Make a column with the Arrow type that holds this type exactly, or else as text."""
     kind = Spelled.of(source_type).kind
     if kind is None or pa.types.is_decimal256(kind):  # which most readers would round
         return Column(name, TEXT, source_type, form="text", near=kind and pa.float64(), **details)
@@ -99,7 +100,7 @@ def field_column(field: Any) -> Column:
     )
     digits = min(max(field.length - bool(field.scale) - (not is_unsigned), field.scale, 1), 65)
     details = {
-        "bigint": " unsigned" * is_unsigned,
+        "bigint": " unsigned" if is_unsigned else "",
         "decimal": f"({digits},{field.scale})",
         "bit": f"({field.length})",
         **dict.fromkeys(("time", "datetime", "timestamp"), f"({min(field.scale, 6)})"),

@@ -24,7 +24,7 @@ _PADDING = 16  # spare bytes after a block, so that looking past its end is harm
 _WIDTHS = np.array([0] * 0xFC + [2, 3, 8, 0])  # of a long value's length, by the byte before it
 
 
-class Result:
+class ResultStream:
     """Has the connection until its blocks run out or it is abandoned."""
 
     def __init__(self, connection: Connection, sql: str) -> None:
@@ -44,7 +44,7 @@ class Result:
                 raise MysqlError(f"{self.connection.engine} was asked for two results at once")
 
     def abandon(self) -> None:
-        """Only the statement ends: its transaction keeps its snapshot."""
+        """Stop reading. Only the statement ends: its transaction keeps its snapshot."""
         self._is_abandoned = True
         is_interrupted = False
         with suppress(MysqlError):
@@ -151,6 +151,7 @@ def find_rows(data: Numbers, end: int) -> tuple[Numbers, int]:
 
 
 def split_rows(data: Numbers, positions: Numbers, columns: int) -> list[pa.Array]:
+    """Split the rows that begin at these positions into an array of bytes for each column."""
     arrays = []
     evens = np.arange(0, 2 * len(positions), 2, dtype=np.int32)
     for _ in range(columns):

@@ -127,6 +127,8 @@ ORDER BY 1, 2
 
 @dataclass(frozen=True)
 class Relation:
+    """A table or view, as pg_class lists it."""
+
     oid: int
     namespace: str
     name: str
@@ -137,10 +139,12 @@ class Relation:
 
     @property
     def label(self) -> str:
+        """Its name, with its schema unless that is the default."""
         return _label(self.namespace, self.name)
 
     @property
     def sql(self) -> str:
+        """Its full name, quoted."""
         return f"{quote(self.namespace)}.{quote(self.name)}"
 
     @property
@@ -150,6 +154,7 @@ class Relation:
 
 
 def list_relations(connection: BaseConnection) -> list[Relation]:
+    """List the user's tables and views."""
     return [Relation(*row) for row in connection.fetch(_RELATIONS)]
 
 
@@ -185,10 +190,11 @@ def read_catalog(connection: BaseConnection, relations: Sequence[Relation]) -> C
 
 
 def describe_query(connection: BaseConnection, name: str, query: str) -> Table:
+    """Describe a query's result, without running it."""
     fields = wire.describe(connection, f"SELECT * FROM ({query}\n) AS query")
     names = [field.name for field in fields]
-    for repeated in {name for name in names if names.count(name) > 1}:
-        raise HaulageError(f"the query has two columns named {repeated!r}; give each its own name with AS")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise HaulageError(f"the query has two columns named {repeated[0]!r}; give each its own name with AS")
     with _qualified_names(connection):
         types = Types(connection, (field.type_oid for field in fields))
         spelled = connection.fetch(

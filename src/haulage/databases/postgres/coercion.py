@@ -12,7 +12,7 @@ from haulage.arrow.json_keys import repeats_a_key
 from haulage.arrow.masks import matches
 from haulage.arrow.parse import is_number, parse_each
 from haulage.databases import coercion as rules
-from haulage.databases.coercion import ColumnCoercion, Rule
+from haulage.databases.coercion import ColumnCoercion, ValueRule
 from haulage.databases.postgres.encode import server_text
 from haulage.errors import DataError
 from haulage.schema import JSON, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, Column, type_name
@@ -53,6 +53,7 @@ NAME_BYTES = 63
 
 
 def column_for(column: Column) -> Column:
+    """Give another dialect's column the type that holds its values."""
     if column.form != "native" and column.near and is_number(column.near):
         return replace(column, source_type="numeric", form="text")
     rules.refuse_mixed(column, "PostgreSQL")
@@ -63,7 +64,7 @@ def column_for(column: Column) -> Column:
 
 
 def coercion_for(column: Column, base_type: str, given: Column, same_dialect: bool) -> ColumnCoercion:
-    """`base_type` is the column's, or the one that its domain is built on."""
+    """Say how a column takes the values of `given`. `base_type` is its own, or the one that its domain is built on."""
     if same_dialect and given.source_type == column.source_type and given.form == "text":
         return ColumnCoercion(replace(column, type=TEXT, form="text"))
     family = _MODIFIERS.sub("", base_type)
@@ -73,7 +74,9 @@ def coercion_for(column: Column, base_type: str, given: Column, same_dialect: bo
         found = _rules(base_type, as_text=False)
         if base_type == "jsonb" and not (same_dialect and given.source_type == column.source_type):
             found = (
-                Rule(repeats_a_key, "has a key twice, and jsonb would drop one; load it into a json column"),
+                ValueRule(
+                    repeats_a_key, "has a key twice, and jsonb would drop one; load it into a json column"
+                ),
             )
         return ColumnCoercion(column, tuple(map(rules.for_items, found)) if is_array else found)
     if re.fullmatch(r"interval .*(year|month|day|hour|minute)(\[\])?", family):
@@ -84,6 +87,13 @@ def coercion_for(column: Column, base_type: str, given: Column, same_dialect: bo
         _rules(base_type, as_text=True),
         partial(_array_text, lists) if is_array else None,
     )
+
+
+def rules_for_field(base_type: str) -> tuple[ValueRule, ...]:
+    """Return the rules for the text of one field of a composite value."""
+    if base_type == "jsonb":
+        return (ValueRule(repeats_a_key, "has a key twice, and jsonb would drop one"),)
+    return _rules(base_type, as_text=not base_type.startswith("character"))
 
 
 def _holder(kind: pa.DataType) -> tuple[str, pa.DataType]:
@@ -98,7 +108,7 @@ def _holder(kind: pa.DataType) -> tuple[str, pa.DataType]:
     return (f"numeric({kind.precision},{kind.scale})" if pa.types.is_decimal(kind) else _NAMES[kind]), kind
 
 
-def _rules(base_type: str, as_text: bool) -> tuple[Rule, ...]:
+def _rules(base_type: str, as_text: bool) -> tuple[ValueRule, ...]:
     found = _MODIFIERS.search(base_type)
     size, scale = (int(found[1]), int(found[2] or 0)) if found else (None, 0)
     if base_type.startswith("character") and size and not as_text:
@@ -106,7 +116,9 @@ def _rules(base_type: str, as_text: bool) -> tuple[Rule, ...]:
     if base_type in ("name", '"char"'):
         return (rules.at_most_bytes(NAME_BYTES if base_type == "name" else 1),)
     if base_type.startswith("numeric") and size and scale < 0:
-        return (Rule(partial(_off_the_step, -scale), f"would be rounded to a multiple of {10**-scale:,}"),)
+        return (
+            ValueRule(partial(_off_the_step, -scale), f"would be rounded to a multiple of {10**-scale:,}"),
+        )
     if base_type.startswith("numeric") and size and as_text:
         return rules.fraction_digits(scale), rules.without_pattern(r"\d[eE]-", "has an exponent")
     if base_type.startswith("money"):

@@ -67,6 +67,7 @@ class PostgresError(HaulageError):
 
     @property
     def is_disconnection(self) -> bool:
+        """Whether the session has ended."""
         return not self.sqlstate or self.sqlstate.startswith(("08", "57P"))
 
 
@@ -75,6 +76,7 @@ class PoolFull(PostgresError):
 
 
 def server_error(fields: Mapping[str, str]) -> PostgresError:
+    """Make an error from the fields of the server's message."""
     message = ". ".join(
         fields[name].rstrip(".") for name in ("message", "detail", "hint") if fields.get(name)
     )
@@ -85,6 +87,7 @@ def server_error(fields: Mapping[str, str]) -> PostgresError:
 
 
 def connection_lost(cause: object = "") -> PostgresError:
+    """Make the error for a session that has ended."""
     detail = f" ({cause})" if str(cause) else ""
     return PostgresError(scrub(f"PostgreSQL: the connection was lost{detail}"))
 
@@ -154,13 +157,14 @@ class BaseConnection(ABC):
 
     @abstractmethod
     def configured(self) -> AbstractContextManager[None]:
-        """Within this, the connection's settings apply, and what `set` changes stays changed."""
+        """Apply the connection's settings within the block, and keep what `set` changes there."""
 
     @abstractmethod
-    def set(self, name: str, value: str) -> None: ...
+    def set(self, name: str, value: str) -> None:
+        """Change a setting, for as long as this kind of connection keeps its settings."""
 
     def execute(self, sql: str, *arguments: Any) -> str:
-        """With no arguments, this takes several statements: not for SQL from outside."""
+        """Run SQL. With no arguments, this takes several statements, so it is not for SQL from outside."""
         with self.configured():
             return wait(self.driver.execute(sql, *arguments))  # type: ignore[no-any-return]
 
@@ -231,7 +235,7 @@ class ReadConnection(BaseConnection):
             wait(self.driver.execute(f"SET {_IDLE_TIMEOUT} = 0"))
 
     def begin(self, snapshot: str | None = None) -> None:
-        """The snapshot is taken by the first query, unless another transaction's is given."""
+        """Begin a transaction. Its snapshot is taken by the first query, unless another transaction's is given."""
         try:
             if snapshot:
                 sql = f"{self._begin}; SET TRANSACTION SNAPSHOT {literal(snapshot)}"

@@ -31,6 +31,7 @@ def is_binary(column: Column) -> bool:
 
 
 def decode_rows(block: Block, positions: Numbers, columns: Sequence[Column]) -> list[pa.Array]:
+    """Decode the rows that begin at these positions into an array for each column."""
     arrays, widenings = [], []
     cursor = Cursor(block, positions)
     for column in columns:

@@ -30,7 +30,7 @@ _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 def encode_rows(
     rows: pa.RecordBatch, columns: Sequence[Column]
 ) -> tuple[Literal["binary", "text"], list[memoryview]]:
-    """Binary, unless some column is one that only the server can read."""
+    """Encode rows for COPY: in binary, unless some column is one that only the server can read."""
     if all(map(_has_binary_form, columns)):
         return "binary", [memoryview(_HEADER), _binary(rows, columns), memoryview(_TRAILER)]
     fields = [_escaped(server_text(array)).fill_null("\\N") for array in rows.columns]
@@ -38,7 +38,7 @@ def encode_rows(
 
 
 def server_text(array: pa.Array) -> pa.Array:
-    """As the server reads it, which for a list is `{"a","b",NULL}`. An inner list is an array domain."""
+    """Spell values as the server reads them: a list is `{"a","b",NULL}`. An inner list is an array domain."""
     if not pa.types.is_list(array.type):
         return to_text(array)
     items = pc.replace_substring_regex(server_text(array.flatten()), r'["\\]', r"\\\0")

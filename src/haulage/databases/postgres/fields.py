@@ -14,10 +14,13 @@ _WIDEST_FIXED = 16
 
 
 class Block:
+    """The bytes of many rows."""
+
     def __init__(self, data: Numbers) -> None:
         self.bytes = data
 
     def raw(self, positions: Numbers, width: int) -> Numbers:
+        """Return this many bytes from each position."""
         every_offset = np.ndarray((len(self.bytes) - width + 1,), f"V{width}", self.bytes, strides=(1,))
         return every_offset[positions]
 
@@ -43,6 +46,7 @@ class Fields:
 
     @property
     def starts(self) -> Numbers:
+        """Where each value begins in the block."""
         return self.origins + self.offset
 
     def raw(self, dtype: str) -> Numbers:
@@ -74,6 +78,7 @@ class Cursor:
         self.behind: Numbers | None = None  # the last fields' lengths, if they differed
 
     def next(self) -> Fields:
+        """Step to the next field of every row."""
         if self.window is None or self.behind is not None or self.offset + 4 + _WIDEST_FIXED > _WINDOW:
             self.origins = self.origins + (self.offset if self.behind is None else self.behind + self.offset)
             self.window, self.offset, self.behind = self.block.raw(self.origins, _WINDOW), 0, None

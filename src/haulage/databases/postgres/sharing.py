@@ -26,7 +26,7 @@ def read_sharing(
     apart: Container[int],
     with_views: bool,
 ) -> Sharing:
-    """`apart` are the tables whose rows are not read through their parents."""
+    """Read which relations share rows. `apart` are the tables whose rows are not read through their parents."""
     within: dict[str, list[str]] = {relation.label: [] for relation in relations.values()}
     parts = {}
     for relation in relations.values():

@@ -45,6 +45,7 @@ ORDER BY 1
 
 
 def locked_relations(connection: BaseConnection) -> frozenset[int]:
+    """Return the oids of the relations that this transaction has locked."""
     return frozenset(row[0] for row in connection.fetch(_LOCKED))
 
 

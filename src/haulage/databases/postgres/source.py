@@ -67,6 +67,8 @@ _crowded: set[str] = set()  # a pooler had no room for this process, and each ne
 
 
 class PostgresSource:
+    """Reads a PostgreSQL database, under one snapshot that its workers share."""
+
     filters = True
 
     def __init__(self, read: Read) -> None:
@@ -97,6 +99,7 @@ class PostgresSource:
         return PostgresRelations(lambda sql: self.connection.fetch(sql))
 
     def sharing(self) -> Sharing:
+        """Say which relations show the values of others."""
         has_views = any(relation.kind in "vm" for relation in self._relations.values())
         return read_sharing(self.connection, self._by_oid, self._descendants, self._apart, has_views)
 
@@ -121,11 +124,12 @@ class PostgresSource:
             where = all_of(where, self._in_known_partitions(relation))
         held = self._held if self.snapshot and not is_pinned else None
         statements = (select_sql(table, origin, all_of(where, part), limit) for part in conditions)
-        parts = [_Part(self.url, self.token, self.snapshot, table, sql, oid, held) for sql in statements]
+        parts = [_TablePart(self.url, self.token, self.snapshot, table, sql, oid, held) for sql in statements]
         return Scan(table, parts, rows, local=not is_portable)
 
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
-        parser = stored.Parser(lambda: self.connection, self._query)
+        """Say what a column stores of the input's column `given`, for verify."""
+        parser = stored.ServerParser(lambda: self.connection, self._query)
         return stored.storage(column, held, given, same_dialect, self._catalog, parser)
 
     def close(self) -> None:
@@ -134,7 +138,7 @@ class PostgresSource:
 
     def _query(self, table: Table, sql: str) -> Iterator[pa.RecordBatch]:
         """A statement that reads no table."""
-        return _Part(self.url, self.token, self.snapshot, table, sql, None, None).batches()
+        return _TablePart(self.url, self.token, self.snapshot, table, sql, None, None).batches()
 
     def _begin(self, read: Read) -> None:
         """A snapshot does not hide a TRUNCATE or a rewrite, so the locks must come before it."""
@@ -266,7 +270,9 @@ class PostgresSource:
 
 
 @dataclass(frozen=True, repr=False)
-class _Part:
+class _TablePart:
+    """The rows of one query."""
+
     url: str
     token: str
     snapshot: str | None
@@ -363,4 +369,5 @@ def _explained(error: PostgresError, label: str) -> PostgresError:
 
 
 def open_source(read: Read) -> PostgresSource:
+    """Connect, and begin the read."""
     return PostgresSource(read)

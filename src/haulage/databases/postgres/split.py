@@ -43,6 +43,8 @@ def small_tables(connection: BaseConnection, oids: Sequence[int]) -> dict[int, i
 
 
 class Splitter:
+    """Cuts one table into conditions for parts of about one size."""
+
     def __init__(self, connection: BaseConnection, oid: int, with_descendants: bool) -> None:
         self.connection = connection
         self.bytes, self.pages, rows, self.is_heap = connection.fetch(_SIZES, oid, with_descendants)[0]
@@ -51,6 +53,7 @@ class Splitter:
         self.parts = max(math.ceil(self.bytes / PART_BYTES), min(small_parts, _ENOUGH_PARTS))
 
     def worthwhile(self, table: Table, select: str, where: str | None) -> bool:
+        """Tell whether the read should be cut into parts."""
         # Each connection has its own idea of now.
         if self.parts < 2 or volatile(where, "postgres", table.columns):
             return False
@@ -62,13 +65,17 @@ class Splitter:
         return True
 
     def by_page(self) -> Sequence[str | None]:
-        """Only under a shared snapshot, since an update moves a row. A range covers every partition."""
+        """Cut the table into ranges of pages, each over every partition.
+
+        It needs a shared snapshot: an update moves a row.
+        """
         if not self.is_heap or self.connection.version < 14:  # before 14, each range scans the whole table
             return [None]
         step = math.ceil(self.pages / self.parts)
         return ranges("ctid", [f"'({page},0)'" for page in range(step, self.pages, step)])
 
     def by_key(self, table: Table, relation: str) -> Sequence[str | None]:
+        """Cut the table into ranges of its primary key, from a sample."""
         if not table.primary_key or not self.is_heap:
             return [None]
         key = quote_all(table.primary_key.columns)
@@ -84,10 +91,11 @@ class Splitter:
 
 
 def by_chunk(connection: BaseConnection, namespace: str, name: str) -> Sequence[str | None] | None:
-    """A TimescaleDB hypertable by its chunks' times, since compressed chunks have no pages to name."""
+    """Cut a TimescaleDB hypertable by its chunks' times, since compressed chunks have no pages to name."""
     if not connection.value("SELECT to_regclass('timescaledb_information.chunks') IS NOT NULL"):
         return None
-    for column, edges in connection.fetch(_CHUNKS, namespace, name):
+    if found := connection.fetch(_CHUNKS, namespace, name):
+        column, edges = found[0]
         in_order = sorted(edges, key=int) if edges[0].lstrip("-").isdigit() else edges
         return ranges(column, in_order[1:])
     return None

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.databases.postgres import coercion
+from haulage.databases.postgres.composites import with_field_rules
 from haulage.databases.postgres.connection import PostgresError, ReadConnection
 from haulage.databases.postgres.encode import server_text
 from haulage.databases.stored import Storage, json_by_value, without_padding
@@ -35,13 +37,14 @@ END
 """
 
 
-class Parser:
+class ServerParser:
     """Has the server parse values, through the connection of a source, and store nothing."""
 
     def __init__(self, connection: Callable[[], ReadConnection], query: Query) -> None:
         self._connection, self._query = connection, query
 
     def read_back(self, held: Column, values: pa.Array) -> pa.Array:
+        """Return values as a read of the column would give them, with NULL for those that the server refuses."""
         if pa.types.is_list(values.type):
             values = server_text(values)
         texts = [text for text in pc.unique(values).drop_null().to_pylist() if "\0" not in text]
@@ -53,6 +56,10 @@ class Parser:
         sql = f"SELECT value AS {quote(held.name)} FROM {rows} ORDER BY place"
         parsed = pa.concat_arrays([batch.column(0) for batch in self._query(Table(held.name, (held,)), sql)])
         return parsed.take(pc.index_in(values, pa.array(texts, TEXT)))
+
+    def fetch(self, sql: str) -> list[Any]:
+        """Run a query of the catalog."""
+        return self._connection().fetch(sql)
 
     def _refused(self, texts: list[str], source_type: str) -> set[int]:
         """A block of code can only answer with an error, which a savepoint keeps from the transaction."""
@@ -71,23 +78,24 @@ class Parser:
 
 
 def storage(
-    column: Column, held: Column, given: Column, same_dialect: bool, catalog: Catalog, parser: Parser
+    column: Column, held: Column, given: Column, same_dialect: bool, catalog: Catalog, parser: ServerParser
 ) -> Storage:
+    """Say what a column stores of the input's column `given`."""
     base_type, bases = column.source_type, {domain.name: domain.base_type for domain in catalog.domains}
     while base_type in bases:
         base_type = bases[base_type]
-    slot = coercion.coercion_for(column, base_type, given, same_dialect)
+    coerced = with_field_rules(coercion.coercion_for(column, base_type, given, same_dialect), parser.fetch)
     is_copy = same_dialect and given.source_type == column.source_type
     is_padded = not is_copy and bool(re.fullmatch(r"character\(\d+\)(\[\])?", base_type))
-    if slot.column.form == "text":
+    if coerced.column.form == "text":
         is_parsed = not is_copy or (given.form, held.form) != ("text", "text")
     else:
-        is_parsed = pa.types.is_list(slot.column.type) and (is_padded or held.form == "text")
+        is_parsed = pa.types.is_list(coerced.column.type) and (is_padded or held.form == "text")
     if is_parsed:
-        return Storage(slot, partial(parser.read_back, held), is_local=True)
+        return Storage(coerced, partial(parser.read_back, held), is_local=True)
     if base_type == "jsonb" and held.type == JSON and not is_copy:
-        return Storage(slot, normalize=partial(json_by_value, _as_numeric))
-    return Storage(slot, normalize=without_padding if is_padded else None)
+        return Storage(coerced, normalize=partial(json_by_value, _as_numeric))
+    return Storage(coerced, normalize=without_padding if is_padded else None)
 
 
 def _as_rows(texts: list[str]) -> str:

@@ -48,6 +48,7 @@ class Types:
         self.by_oid: dict[int, Any] = {row["oid"]: row for row in connection.fetch(_TYPES, list(set(oids)))}
 
     def column(self, name: str, oid: int, modifier: int, source_type: str, **details: Any) -> Column:
+        """Make a column with the Arrow type that holds this type exactly, or else as text."""
         if exact := self._exact(oid, modifier):
             return Column(name, exact, source_type, **details)
         near = pa.float64() if self._base(oid, modifier)[0] == _NUMERIC else None

@@ -33,6 +33,8 @@ _ERROR_FIELDS = {"M": "message", "D": "detail", "H": "hint", "C": "sqlstate", "V
 
 
 class Field(NamedTuple):
+    """One column of a result, as the server describes it."""
+
     name: str
     type_oid: int
     modifier: int
@@ -113,6 +115,7 @@ class Statement:
 
     @property
     def has_ended(self) -> bool:
+        """Whether the server is ready for another statement."""
         return b"Z" in self.replies
 
     @property
@@ -122,6 +125,7 @@ class Statement:
         return int.from_bytes(table) or None
 
     def finish(self) -> None:
+        """Read and drop any remaining rows, and give the connection back to its driver."""
         try:
             for _ in self.blocks:
                 self.dropped_rows = True

@@ -37,12 +37,13 @@ ORDER BY list.name
 
 
 def list_relations(connection: sqlite3.Connection) -> dict[str, str]:
-    """Each label with its kind. A virtual table counts as a table: its rows may be nowhere else."""
+    """Return each label with its kind. A virtual table counts as a table: its rows may be nowhere else."""
     rows = connection.execute(_RELATIONS)
     return {table_label(None, row[0]): "view" if row[1] == "view" else "table" for row in rows}
 
 
 def read_catalog(connection: sqlite3.Connection, labels: Iterable[str]) -> Catalog:
+    """Describe the tables with these labels."""
     relations = {table_label(None, row[0]): row for row in connection.execute(_RELATIONS)}
     names = {row[0].casefold(): row[0] for row in relations.values()}
     indexes = dict(connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'index'"))
@@ -65,7 +66,7 @@ def read_catalog(connection: sqlite3.Connection, labels: Iterable[str]) -> Catal
 
 
 def with_true_key(connection: sqlite3.Connection, table: Table) -> Table:
-    """SQLite lets a primary key hold NULLs. One that does identifies only some rows, so it counts as a unique key."""
+    """Turn a primary key that holds NULLs, as SQLite allows, into a unique key: it identifies only some rows."""
     key = table.primary_key
     loose = [c.name for c in map(table.column, table.key_columns) if c.nullable and not c.identity]
     if not (key and loose):

@@ -12,7 +12,7 @@ from haulage.arrow.masks import matches
 from haulage.arrow.parse import parse_each
 from haulage.arrow.text import to_text
 from haulage.databases import coercion as rules
-from haulage.databases.coercion import ColumnCoercion, Rule
+from haulage.databases.coercion import ColumnCoercion, ValueRule
 from haulage.databases.sqlite.comparisons import affinity
 from haulage.databases.sqlite.values import EXACT_DIGITS, declared_type, moment_text
 from haulage.schema import JSON, TEXT, Column, type_name
@@ -26,6 +26,7 @@ UNTAGGED = (
 
 
 def column_for(column: Column) -> Column:
+    """Give another dialect's column the type that holds its values."""
     if pa.types.is_floating(column.type):  # only a column with no type keeps the sign of -0.0
         return replace(column, source_type="", type=pa.float64(), form="native", near=None)
     declared = _declared(column.type)
@@ -43,6 +44,7 @@ def preferred_column(column: Column) -> Column | None:
 
 
 def coercion_for(column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
+    """Say how a column takes the values of the input's column `given`."""
     kind, takes = declared_type(column.source_type), affinity(column.source_type)
     if takes == "none":
         column = replace(column, source_type="")  # outside a STRICT table, ANY would convert
@@ -56,13 +58,13 @@ def coercion_for(column: Column, given: Column, same_dialect: bool) -> ColumnCoe
         kind = pa.int64()
     elif takes == "numeric" and kind == JSON:  # as any text, it may be taken for a number
         kind = TEXT
-    found: tuple[Rule, ...] = ()
+    found: tuple[ValueRule, ...] = ()
     if pa.types.is_floating(kind):
         found = (rules.no_nan("SQLite"), rules.no_negative_zero(f"a {column.source_type} column"))
     elif takes == "numeric" and pa.types.is_decimal(kind) and kind.precision > EXACT_DIGITS:
-        found = (Rule(_beyond_a_float, "has more digits than SQLite keeps of a fraction"),)
+        found = (ValueRule(_beyond_a_float, "has more digits than SQLite keeps of a fraction"),)
     elif takes == "numeric" and kind == TEXT:
-        found = (Rule(_respelled, f"would become a number in a {column.source_type} column"),)
+        found = (ValueRule(_respelled, f"would become a number in a {column.source_type} column"),)
     return ColumnCoercion(replace(column, type=kind, form="native"), found)
 
 

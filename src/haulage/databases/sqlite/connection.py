@@ -17,7 +17,7 @@ def path_of(location: str) -> Path:
 
 
 def connect(location: str, mode: str = "ro") -> sqlite3.Connection:
-    """With no implicit transactions. `mode` is SQLite's: ro, rw or rwc."""
+    """Open the file, with no implicit transactions. `mode` is SQLite's: ro, rw or rwc."""
     path = path_of(location)
     if mode != "rwc" and not path.is_file():
         raise HaulageError(f"there is no SQLite database at {path}")
@@ -27,12 +27,13 @@ def connect(location: str, mode: str = "ro") -> sqlite3.Connection:
 
 
 def has_log(location: str) -> bool:
+    """Tell whether the database has a -wal file."""
     path = path_of(location).resolve()
     return path.with_name(f"{path.name}-wal").exists()
 
 
 def remove_log(location: str) -> None:
-    """A read-only connection creates the -wal and -shm files of a database in WAL mode, and cannot remove them.
+    """Remove the -wal and -shm files that a read-only connection created, and cannot remove itself.
 
     One that may write does, if it is the last to close.
     """
@@ -42,6 +43,7 @@ def remove_log(location: str) -> None:
 
 @contextmanager
 def explained(place: str) -> Iterator[None]:
+    """Turn the driver's errors into messages that name the place."""
     try:
         yield
     except sqlite3.Error as error:

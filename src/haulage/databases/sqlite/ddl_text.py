@@ -11,6 +11,8 @@ _CONSTRAINT_WORDS = {"constraint", "primary", "unique", "check", "foreign"}
 
 @dataclass
 class TableText:
+    """What only the text of CREATE TABLE says."""
+
     checks: list[Check] = field(default_factory=list)
     generated: dict[str, str] = field(default_factory=dict)
     collations: dict[str, str] = field(default_factory=dict)
@@ -19,6 +21,7 @@ class TableText:
 
 
 def read_table(sql: str) -> TableText:
+    """Parse a CREATE TABLE statement."""
     found = TableText()
     for definition in _items(tokenize(sql, "sqlite")):
         tokens = [token for token in definition if token.depth == 1]  # so brackets come in adjacent pairs

@@ -11,6 +11,7 @@ _RELATIONS = "SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 
 
 
 def read_sharing(connection: sqlite3.Connection) -> Sharing:
+    """Read the definitions of the views and full-text tables."""
     relations = connection.execute(_RELATIONS).fetchall()
     within: dict[str, list[str]] = {table_label(None, name): [] for name, _, _ in relations}
     views = {}

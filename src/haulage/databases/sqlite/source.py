@@ -33,6 +33,8 @@ _QUERY_VIEW = "_haulage_query"
 
 
 class SqliteSource:
+    """Reads a SQLite file at one moment."""
+
     filters = True
 
     def __init__(self, read: Read) -> None:
@@ -70,6 +72,7 @@ class SqliteSource:
         return SqliteRelations(self.connection)
 
     def sharing(self) -> Sharing:
+        """Say which relations show the values of others."""
         with explained(str(path_of(self._location))):
             return read_sharing(self.connection)
 
@@ -84,12 +87,13 @@ class SqliteSource:
         origin = _origin(table)
         if where:
             self._refuse_quoted_misspelling(table, origin, where)
-        part = _Part(self.connection, table, select_sql(table, origin, where, limit))
+        part = _TablePart(self.connection, table, select_sql(table, origin, where, limit))
         if self._encoding != "UTF-8":
             self._refuse_broken_utf16(table, part.sql)
         return Scan(table, [part], None if where else self._estimate(table), local=True)
 
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        """Say what a column stores of the input's column `given`, for verify."""
         return stored.storage(column, held, given, same_dialect)
 
     def close(self) -> None:
@@ -150,7 +154,9 @@ class SqliteSource:
 
 
 @dataclass(frozen=True)
-class _Part:
+class _TablePart:
+    """The rows of one query."""
+
     connection: sqlite3.Connection
     table: Table
     sql: str
@@ -202,4 +208,5 @@ def _classes(connection: sqlite3.Connection, columns: list[Column], sql: str) ->
 
 
 def open_source(read: Read) -> SqliteSource:
+    """Open the file, and begin the read."""
     return SqliteSource(read)

@@ -21,7 +21,7 @@ def kind_of(column: Column) -> str | None:
 
 
 def is_unusual(kind: str, sql: str) -> str:
-    """A quick test, which spares most values a call of `usual_spelling`."""
+    """Return a quick test in SQL, which spares most values a call of `usual_spelling`."""
     if kind == "uuid":
         return f"(length({sql}) <> 36 OR {sql} GLOB '*[A-F]*')"
     if kind == "date":
@@ -33,7 +33,7 @@ def is_unusual(kind: str, sql: str) -> str:
 
 
 def usual_spelling(kind: str, value: str | float | bytes | None) -> str | float | bytes | None:
-    """As a load stores it. Any other value stays as it is."""
+    """Spell a time as a load stores it. Any other value stays as it is."""
     if not isinstance(value, str):
         return value
     try:

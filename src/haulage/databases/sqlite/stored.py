@@ -16,14 +16,15 @@ from haulage.source import SchemaWidened
 
 
 def storage(column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
-    slot = coercion.coercion_for(column, given, same_dialect)
-    sent = slot.column
+    """Say what a column stores of the input's column `given`."""
+    coerced = coercion.coercion_for(column, given, same_dialect)
+    sent = coerced.column
     is_wider = any(
         is_a(sent.type) and is_a(held.type) for is_a in (pa.types.is_integer, pa.types.is_floating)
     )
     if is_wider or (sent.type, sent.form) == (held.type, held.form):
-        return Storage(slot)
-    return Storage(slot, partial(_read_back, sent, held))
+        return Storage(coerced)
+    return Storage(coerced, partial(_read_back, sent, held))
 
 
 def _read_back(sent: Column, held: Column, values: pa.Array) -> pa.Array:

@@ -33,6 +33,7 @@ class BrokenText(bytes):
 
 
 def text_or_broken(data: bytes) -> str | BrokenText:
+    """Decode text, or keep its bytes if it is not UTF-8."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -40,7 +41,7 @@ def text_or_broken(data: bytes) -> str | BrokenText:
 
 
 def declared_type(declared: str) -> pa.DataType:
-    """SQLite's rules of affinity, and the usual meaning of the names that it gives none."""
+    """Find the Arrow type of a declared one, by SQLite's rules of affinity and the usual meaning of other names."""
     name = declared.upper()
     if name in TEXT_TYPES:
         return TEXT_TYPES[name]
@@ -72,7 +73,7 @@ def moment_text(array: pa.Array) -> pa.Array:
 
 
 def to_array(values: Sequence[Any], column: Column) -> pa.Array | None:
-    """None if some value would not come back as it is stored."""
+    """Convert stored values, or return None if some value would not come back as it is stored."""
     kind = column.type
     if column.form == "literal":
         return pa.array([None if value is None else _literal(value) for value in values], TEXT)

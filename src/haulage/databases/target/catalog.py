@@ -28,6 +28,10 @@ class TargetCatalog(Component, ABC):
     def names_like(self, table: Table) -> list[str]:
         """List the tables in this one's namespace whose names start with its name, work tables included."""
 
+    def folded(self, label: str) -> str:
+        """Return a table's label in a form that is the same for all labels that would name one new table."""
+        return label
+
     def may_read(self, table: Table) -> bool:
         """Tell whether this user may select from an existing table."""
         return True
@@ -46,6 +50,10 @@ class WriteEffects(Component, ABC):
     def sees_all_references(self) -> bool:
         """Tell whether `referring` finds every foreign key, whatever this user's rights."""
         return True
+
+    def has_hidden_cascade(self, table: Table) -> bool:
+        """Tell whether a delete is known to cascade to a table that `referring` cannot show to this user."""
+        return False
 
     @abstractmethod
     def with_triggers(self, tables: Sequence[Table]) -> list[bool]:

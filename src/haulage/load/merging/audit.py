@@ -12,7 +12,7 @@ _INSERTED, _UPDATED = -1, -2  # a staged row's mark
 
 
 def require_as_planned(sql: MergeSql, counts: TableCounts, changed: Counter[str], swapped: int) -> None:
-    """For a table with no trigger, by the number of rows that the database says each statement changed.
+    """Raise unless each statement changed as many rows as planned. This is for a table with no trigger.
 
     A cascade within the load can get to a row before its own statement does, so there the result decides.
     """
@@ -31,7 +31,7 @@ def require_as_planned(sql: MergeSql, counts: TableCounts, changed: Counter[str]
 
 
 class KeyedAudit:
-    """Where a trigger or rule may have acted: looks up each written row by its key. Make it before the writes."""
+    """Looks up each written row by its key, where a trigger or rule may have acted. Make it before the writes."""
 
     def __init__(self, sql: MergeSql, counts: TableCounts, only_inserts: bool) -> None:
         self.sql, self.counts, self.only_inserts = sql, counts, only_inserts
@@ -49,7 +49,7 @@ class KeyedAudit:
                     sql.target.session.execute(sql.mark(f"SELECT s.{sql.number} FROM {rows}", mark))
 
     def correct_counts(self) -> list[str]:
-        """Returns notes for the summary."""
+        """Make the counts say what the table now holds, and return notes for the summary."""
         sql, counts, notes = self.sql, self.counts, []
         has_written = counts.inserted or counts.updated or counts.deleted
         if counts.inserted:
@@ -92,13 +92,14 @@ class KeyedAudit:
 
 
 class KeylessAudit:
-    """The same where no key finds a row: counts the table's rows, and those like the input's, before and after."""
+    """Counts the table's rows, and those like the input's, before and after the writes, where no key finds a row."""
 
     def __init__(self, sql: MergeSql, counts: TableCounts, never_null: Sequence[str]) -> None:
         self.sql, self.counts, self.never_null = sql, counts, never_null
         self._before = self._measure()
 
     def correct_counts(self) -> list[str]:
+        """Make the counts say what the table now holds, and return notes for the summary."""
         counts, planned = self.counts, self.counts.inserted
         gained, alike = (after - before for before, after in zip(self._before, self._measure(), strict=True))
         counts.inserted = max(0, min(alike, planned))

@@ -68,12 +68,14 @@ def under_locks(target: Target, locks: Callable[[int], Locks], work: Callable[[]
 
 
 class _MarkContent(msgspec.Struct):
+    """The text of a mark, as JSON."""
+
     token: str  # of the one transaction that wrote it
     tables: list[TableCounts]
 
 
 class CommitMark:
-    """A table that commits with the load's rows, and so tells whether they did.
+    """A record that commits with the load's rows, and so tells whether they did.
 
     An append's mark is named for its input and stays until the result has been reported: a rerun that finds it
     must not add the rows again. It is then a `Receipt`. Any other load's is dropped at once.
@@ -97,6 +99,7 @@ class CommitMark:
         self.may_be_committed = bool(self.earlier)
 
     def create(self, target: Target) -> None:
+        """Run the DDL that the mark needs."""
         if self._is_kept:
             target.marks.create(self._table)
 
@@ -123,15 +126,18 @@ class CommitMark:
             progress.listener.reset(listening)
 
     def drop(self, target: Target) -> None:
+        """Remove the mark through this connection."""
         if self._is_kept and not target.address.dry_run:
             target.marks.drop(self._table)
 
     def release(self) -> None:
+        """Close the load's connection, which gives up its locks. The mark stays."""
         if target := self._target:
             self._target = None
             target.close()
 
     def discard(self) -> None:
+        """Remove the mark once the result has been reported, on a new connection if need be."""
         if self._target:
             with suppress(HaulageError):
                 return self.drop(self._target)

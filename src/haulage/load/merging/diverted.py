@@ -28,6 +28,7 @@ class DivertedRows:
         self._hash = f"s.{target.sql.quote(HASH)}"
 
     def create(self) -> None:
+        """Create the list, unless it exists or cannot be kept."""
         if self._is_kept:
             self.target.work.create_if_missing(self.table, self.target.tables.is_transactional)
 

@@ -13,7 +13,7 @@ from haulage.sql.references import mentioned
 
 
 def reject_bad_rows(merges: Sequence[TableMerge], target: Target) -> bool:
-    """Returns whether another try may succeed. Without --rejects, the first row raises. `merges` has parents first."""
+    """Reject the rows that the database refuses, and tell whether another try may succeed. `merges` has parents first."""
     for find in (
         TableMerge.drop_repeats,
         TableMerge.find_passed_values,
@@ -66,7 +66,7 @@ def _probe(merge: TableMerge) -> Iterator[tuple[int, str]]:
 
 
 def _refuse_plain_faults(merge: TableMerge) -> bool:
-    """NULLs and broken checks, in one statement each, as probing for many such rows is slow."""
+    """Reject NULLs and broken checks, in one statement each, as probing for many such rows is slow."""
     sql, target, table = merge.sql, merge.target, merge.plan.table
     if target.effects.may_alter_rows(table):
         return False
@@ -89,7 +89,7 @@ def _refuse_plain_faults(merge: TableMerge) -> bool:
 
 
 def _refuse_clashes(merge: TableMerge) -> bool:
-    """In keys that can be deferred. Probing would miss those, or part two rows that swap their values."""
+    """Reject repeats in deferrable keys. Probing would miss those, or part two rows that swap their values."""
     sql, staying = merge.sql, merge.target.sql.dialect.lacking(merge.mode.swapped or NEVER)
     for key in merge.plan.table.keys:
         if key.deferrable and set(key.columns) <= set(merge.plan.names):

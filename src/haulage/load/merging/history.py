@@ -18,6 +18,8 @@ _CHANGE, _CHANGED_AT, _OLD = "_change", "_changed_at", "_old_"
 
 
 class HistoryTable:
+    """The history of one loaded table."""
+
     def __init__(self, plan: LoadPlan, load: Load, target: Target) -> None:
         self._target, self._plan = target, plan
         namespace, name = split_label(str(load.history_table).replace("{table}", "\0"))
@@ -43,9 +45,11 @@ class HistoryTable:
 
     @property
     def lacking(self) -> list[Column]:
+        """The columns that an existing history table must gain."""
         return [column for column in self._wanted.columns if not column_in(self.table, column.name)]
 
     def create(self) -> None:
+        """Create the history table, or add the columns that it lacks."""
         if not self.existing:
             self._target.tables.create(self.table)
         for column in self.lacking:
@@ -53,7 +57,7 @@ class HistoryTable:
             self.table = self.table.widened([column])
 
     def record(self, change: str, origin: str, sql: MergeSql) -> None:
-        """Before the change is made. `origin` is what follows FROM, with the new row `s` and the old row `t`."""
+        """Record a change before it is made. `origin` is what follows FROM, with the new row `s` and the old row `t`."""
         key = self._plan.key
         values = dict(zip(key, sql.of("t" if change == "delete" else "s", key), strict=True))
         if change != "delete":
@@ -67,7 +71,7 @@ class HistoryTable:
         self._target.session.execute(self._target.sql.insert(self.table, names, select))
 
     def correct(self, sql: MergeSql, altered: str) -> None:
-        """After a trigger left rows with other values than were recorded. `altered` is what follows FROM for them."""
+        """Correct the records of rows that a trigger left with other values. `altered` is what follows FROM for them."""
         target, key = self._target, self._plan.key
         now = self._plan.clock.sql(self.table.column(_CHANGED_AT), target)
         change, changed_at = target.sql.quote(_CHANGE), target.sql.quote(_CHANGED_AT)
@@ -93,7 +97,7 @@ class HistoryTable:
 
 
 def _holds_exactly(held: Column, column: Column) -> bool:
-    """A value that is too large or long for `held` is no concern, as the database refuses it."""
+    """Tell whether `held` rounds no value of `column`. The database refuses one that is too large or long."""
     is_a = pa.types
     if held.type == TEXT or not held.source_type:
         return True

@@ -9,7 +9,7 @@ from haulage.schema import JSON
 
 
 def fill_from_table(sql: MergeSql) -> None:
-    """Where a row's file lacks a column, the staged row takes the stored row's value, so that it stays."""
+    """Give a staged row the stored row's value in each column that its file lacks, so that the value stays."""
     target = sql.target
     for name, lacking in _absent(sql, "t").items():  # here the stage is `t`
         if name not in sql.not_yet_added:
@@ -21,7 +21,7 @@ def fill_from_table(sql: MergeSql) -> None:
 
 
 def fill_defaults(sql: MergeSql, only_inserts: bool) -> None:
-    """And a new row takes the column's default, as it would if its file were loaded alone."""
+    """Give a new row the default of each column that its file lacks, as if that file were loaded alone."""
     target = sql.target
     new = sql.stage + " AS s WHERE" if only_inserts else f"{sql.outer} WHERE {sql.is_missing} AND"
     for name, lacking in _absent(sql, "s").items():
@@ -33,7 +33,7 @@ def fill_defaults(sql: MergeSql, only_inserts: bool) -> None:
 
 
 def refuse_partial_values(sql: MergeSql, swapped: str | None) -> None:
-    """A part of a JSON value must not replace the whole, nor a NULL that only pads a column replace a value.
+    """Refuse to replace a whole JSON value with a part, or any value with a NULL that only pads a column.
 
     `swapped` are the rows that will be deleted and inserted anew. With none, rows are updated by key.
     """
@@ -86,7 +86,7 @@ def _has_new_rows(sql: MergeSql, within: str) -> bool:
 
 
 def _absent(sql: MergeSql, stage: str) -> dict[str, str]:
-    """For each column that some files lack: a condition on the stage, under this alias, for their rows."""
+    """Return, for each column that some files lack, a condition on the stage for their rows."""
     conditions = {}
     for name, origins in sql.plan.absent.items():
         value, origin = sql.of(stage, [name, ORIGIN])

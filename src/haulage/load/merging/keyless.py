@@ -25,7 +25,7 @@ _LISTED = 1000
 
 
 class KeylessRows:
-    """One table's staged rows, against its ledger."""
+    """Compares one table's staged rows with its ledger."""
 
     def __init__(self, table: TableLoad, sql: MergeSql, ledger: Ledger) -> None:
         self.table, self.sql, self.ledger, self.target = table, sql, ledger, sql.target
@@ -154,7 +154,7 @@ class KeylessRows:
     def _explain_overlap(
         self, there: RowsDigest, staged: dict[int, RowsDigest], used: Sequence[LedgerEntry]
     ) -> list[LedgerEntry]:
-        """The entries that have the rows which the table holds, scattered among new ones. Refuses if none do."""
+        """Find the entries that have the rows which the table holds, scattered among new ones. Refuses if none do."""
         whole, spent = _total(staged.values()), {entry.details.origin for entry in used}
         unused = [entry for origin, entry in self._latest().items() if origin not in spent]
         # Rejected rows that were mended come back in their old places.
@@ -177,7 +177,7 @@ class KeylessRows:
         )
 
     def _refuse_changed_lookalikes(self, explaining: Sequence[LedgerEntry]) -> None:
-        """The table cannot show an overlap with rows that have since changed. Each entry's two ends can."""
+        """Refuse an overlap with rows that have since changed, which only each entry's two ends can show."""
         sql, explained = self.sql, {entry.details.origin for entry in explaining}
         others = (entry for entry in self.ledger.entries if entry.details.origin not in explained)
         ends = sorted({end for entry in others for end in entry.details.ends})
@@ -197,7 +197,7 @@ def _total(digests: Iterable[RowsDigest]) -> RowsDigest:
 
 
 def _versions(entries: Sequence[LedgerEntry]) -> list[tuple[RowsDigest, list[LedgerEntry]]]:
-    """What an origin may have grown from: its latest rows, or all that it ever brought."""
+    """List what an origin may have grown from: its latest rows, or all that it ever brought."""
     if not entries:
         return []
     versions = {_total(entry.added for entry in entries): list(entries)}
@@ -206,7 +206,7 @@ def _versions(entries: Sequence[LedgerEntry]) -> list[tuple[RowsDigest, list[Led
 
 
 def _same_as(whole: RowsDigest, entries: Sequence[LedgerEntry]) -> list[LedgerEntry]:
-    """The entries that have just these rows, however they were shared among files: of one load, or of all."""
+    """Find the entries that have just these rows, however they were shared among files: of one load, or of all."""
     loads = defaultdict(list)
     for entry in entries:
         loads[entry.moment].append(entry)

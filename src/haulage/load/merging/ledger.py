@@ -29,6 +29,8 @@ class EntryDetails(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class LedgerEntry:
+    """What one load took from one file, sheet or source table."""
+
     taken: RowsDigest  # all the rows of one origin that the table has taken, in this load or before
     added: RowsDigest  # those of them that this load added
     moment: str
@@ -63,6 +65,7 @@ class Ledger:
                 )
 
     def create(self) -> None:
+        """Create the ledger, unless it exists or cannot be kept."""
         if self._is_kept:
             self._target.work.create_if_missing(self.table, self._target.tables.is_transactional)
 
@@ -75,6 +78,7 @@ class Ledger:
             self.record(keep)
 
     def record(self, entries: Sequence[LedgerEntry]) -> None:
+        """Add these entries, in the open transaction."""
         target = self._target
         self.entries += entries
         # The details follow the time in its column, so that a ledger of 0.2.0 needs no ALTER.

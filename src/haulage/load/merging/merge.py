@@ -75,7 +75,7 @@ class TableMerge:
                 target.session.execute(sql.mark(f"SELECT s.{sql.number} FROM {referred}", LATE))
 
     def drop_repeats(self) -> bool:
-        """Whether there were any."""
+        """Keep only the last staged row of each key, and tell whether there were others."""
         sql, target = self.sql, self.target
         is_due, self._repeats_may_remain = self._repeats_may_remain, False
         if not is_due or not target.session.any_row(f"({sql.repeated_keys()}) AS g"):
@@ -88,7 +88,7 @@ class TableMerge:
         return True
 
     def refuse_orphans(self, key: ForeignKey, parent: Table, theirs: StagedTable | None) -> bool:
-        """Whether any row that would be written lacks its parent."""
+        """Reject the rows to be written that lack their parent, and tell whether there were any."""
         sql = self.sql
         parents = [(self.target.sql.name(parent), "1 = 1")]
         if theirs and not theirs.stage.is_swap_in:
@@ -99,7 +99,7 @@ class TableMerge:
         )
 
     def count(self) -> None:
-        """Also refuses the rows that `add` finds with other values."""
+        """Count what will be inserted, updated and deleted. Also rejects the rows that `add` finds with other values."""
         sql, target, counts = self.sql, self.target, self.counts
         offered = counts.rows - counts.repeated - counts.rejected
         if self.stage.is_swap_in:
@@ -130,13 +130,15 @@ class TableMerge:
         if swapped := self.mode.swapped:
             self._swapped_rows = target.session.count(f"{sql.table} WHERE {swapped}")
         counts.inserted, counts.deleted = staged - matched, deleted + self._swapped_rows
+        if counts.deleted:
+            references.refuse_hidden_cascade(self.staged)
         counts.updated, counts.skipped = (changed, 0) if self.mode.updates else (0, changed)
         counts.diverted = self._diverted_before
         counts.unchanged = offered - counts.inserted - changed - deleting - counts.diverted
         return None
 
     def delete_early(self) -> None:
-        """The first step of writing: the deletes that need not wait."""
+        """Record the history, and delete the rows that nothing refers to. This is the first step of writing."""
         sql, swapped = self.sql, self.mode.swapped
         self.changed.clear()
         if self.staged.history:
@@ -154,7 +156,7 @@ class TableMerge:
             self.changed["deleted"] += self.target.session.execute(sql.delete(EARLY))
 
     def prepare_writes(self, merges: Mapping[str, "TableMerge"]) -> None:
-        """The second step, once every table has had the first."""
+        """Check for cascades and start the audit, once every table has had its early deletes."""
         if self.counts.updated:
             others = {label: merge.staged for label, merge in merges.items()}
             references.refuse_cascading_update(self.staged, self.mode.children, others)
@@ -167,14 +169,14 @@ class TableMerge:
         self.free_unique_values()
 
     def writes(self, among: str = "1 = 1") -> list[Write]:
-        """The third step."""
+        """Return the update and the insert, for the staged rows that meet the condition `among`."""
         writes = [("updated", self.sql.update(among))] if self.counts.updated else []
         if (self.counts.inserted or self._reinserted) and not self.stage.is_swap_in:
             writes.append(("inserted", self.sql.insert(self.mode.only_inserts, among)))
         return writes
 
     def late_deletes(self, merges: Mapping[str, "TableMerge"]) -> list[Write]:
-        """The last step. Refuses a delete that would reach, or be stopped by, a row that is to stay."""
+        """Return the remaining delete. Refuses one that would reach, or be stopped by, a row that is to stay."""
         if not self.counts.deleted or self.mode.only_inserts or not self.mode.children:
             return []
         deleting = {label: merge.staged for label, merge in merges.items() if not merge.mode.only_inserts}
@@ -182,7 +184,7 @@ class TableMerge:
         return [("deleted", self.sql.delete(LATE))]
 
     def check_counts(self) -> None:
-        """Once all is written: make the counts those of the database, or fail."""
+        """Make the counts those of the database, or fail, once all is written."""
         if self._audit:
             planned = self.counts.deleted
             self.counts.diverted -= self._diverted_before  # those have their note
@@ -214,7 +216,7 @@ class TableMerge:
             self.staged.diverted.record(self._audit.written, rekeyed)
 
     def find_passed_values(self) -> bool:
-        """After a refusal: whether, for the first time, rows turn out to give up unique values."""
+        """Tell, after a refusal, whether rows turn out for the first time to give up unique values."""
         sql = self.sql
         if self._passed_on or self.mode.only_inserts:
             return False
@@ -227,6 +229,7 @@ class TableMerge:
         return bool(self._passed_on)
 
     def free_unique_values(self) -> None:
+        """Move the rows that give up unique values out of the way of those that take them."""
         sql, self._reinserted = self.sql, 0
         for names in self._passed_on:
             leaving = unique_values.leaving(sql, names if self.mode.updates else [])
@@ -234,13 +237,14 @@ class TableMerge:
                 continue
             # No spare value would do. A row that the input has whole, and that nothing refers to, can be put back.
             if has_whole_rows(self.plan) and not (self.mode.children or self.mode.has_triggers):
+                references.refuse_hidden_cascade(self.staged)
                 moving = self.target.sql.delete(
                     self.plan.table, self.stage.table, sql.on, f"{sql.is_row} AND {leaving}"
                 )
                 self._reinserted += self.target.session.execute(moving)
 
     def pending(self) -> str:
-        """What follows FROM, for the staged rows that would be written."""
+        """Return what follows FROM, for the staged rows that would be written."""
         sql = self.sql
         if self.mode.only_inserts:
             return f"{sql.stage} AS s WHERE {sql.is_row}"
@@ -265,7 +269,7 @@ class TableMerge:
             self.staged.notes += rows.unstage_known_rows()
 
     def _unstage_diverted_before(self) -> None:
-        """A row whose key a trigger changed is sent again only if the row that it became may be gone, or going."""
+        """Unstage the rows that a trigger diverted before, unless the rows that they became may be gone."""
         if not self.staged.diverted:
             return
         loses_rows = (
@@ -281,7 +285,7 @@ class TableMerge:
             )
 
     def _count_matches(self) -> tuple[int, ...]:
-        """Pairs of rows with one key, the staged rows among them, and the pairs that differ."""
+        """Count the pairs of rows with one key, the staged rows among them, and the pairs that differ."""
         sql, plan = self.sql, self.plan
         is_unique = is_enforced(plan.table, plan.key) and not self.target.effects.has_heirs(plan.table)
         keys = "count(*)" if is_unique else f"count(DISTINCT s.{sql.number})"

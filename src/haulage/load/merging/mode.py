@@ -73,7 +73,7 @@ def has_whole_rows(plan: LoadPlan) -> bool:
 
 
 def _can_swap(staged: StagedTable, within: str) -> bool:
-    """Otherwise `replace` changes only what differs, as `sync` does."""
+    """Tell whether `replace` may delete and insert every row. Otherwise it changes only what differs, as `sync` does."""
     sql, load, target = staged.sql, staged.load, staged.target
     if load.mode != "replace" or staged.history or load.delete_when or not has_whole_rows(staged.plan):
         return False

@@ -6,13 +6,13 @@ from haulage.databases.target import Reference, Target
 from haulage.errors import DataError
 from haulage.load.merging.staged_table import StagedTable
 from haulage.schema import Table
-from haulage.sql.references import mentioned
+from haulage.sql.definitions import formula_inputs
 
 _RESTRICTING = ("NO ACTION", "RESTRICT")
 
 
 def worth_checking(references: Sequence[Reference], target: Target) -> list[Reference]:
-    """Without the keys that cannot be checked, where the database itself refuses the change."""
+    """Leave out the foreign keys that cannot be checked, where the database itself refuses the change."""
     return [
         (child, key)
         for child, key in references
@@ -21,7 +21,17 @@ def worth_checking(references: Sequence[Reference], target: Target) -> list[Refe
     ]
 
 
+def refuse_hidden_cascade(staged: StagedTable) -> None:
+    """Refuse to delete from a table whose deletes cascade to rows that this user cannot see, and so cannot check."""
+    if staged.target.effects.has_hidden_cascade(staged.plan.table):
+        raise DataError(
+            f"the load would delete rows of {staged.counts.name}, and a foreign key cascades that to a table on which "
+            "this user has no rights. Load as a user who may read that table, or use --mode upsert"
+        )
+
+
 def refuse_swap_with_children(staged: StagedTable, children: Sequence[Reference], swapped: str) -> None:
+    """Refuse to delete, without a key, any row that another refers to."""
     for child, key in children:
         _refuse_delete(staged, staged.sql.with_children(staged.sql.rows_where(swapped), child, key), child)
 
@@ -29,7 +39,7 @@ def refuse_swap_with_children(staged: StagedTable, children: Sequence[Reference]
 def refuse_delete_with_children(
     staged: StagedTable, children: Sequence[Reference], others: Mapping[str, StagedTable]
 ) -> None:
-    """Once all else is written. Children that the load is about to delete too are no obstacle."""
+    """Refuse to delete a row that another refers to, unless the load is about to delete that too."""
     sql = staged.sql
     for child, key in children:
         rows, stays = sql.with_children(sql.joined, child, key), ""
@@ -43,7 +53,7 @@ def refuse_delete_with_children(
 def refuse_cascading_update(
     staged: StagedTable, children: Sequence[Reference], others: Mapping[str, StagedTable]
 ) -> None:
-    """Before the update. Children that the load itself then writes or deletes are no obstacle."""
+    """Refuse an update that would cascade to a row which the load does not itself write or delete."""
     sql = staged.sql
     table = staged.plan.table
     deleting = any(key.on_delete not in _RESTRICTING for _, key in children)
@@ -54,7 +64,7 @@ def refuse_cascading_update(
             watched += key.parent_columns or table.names  # a view does not say which of its columns they are
         if key.on_delete not in _RESTRICTING:
             watched += moving  # to a key that refers to one partition, a row that leaves it is deleted
-        changing = [name for name in _with_inputs(table, watched) if name in sql.values]
+        changing = [name for name in formula_inputs(table, watched) if name in sql.values]
         if not changing:
             continue
         rows, stays = sql.with_children(sql.joined, child, key), ""
@@ -69,15 +79,6 @@ def refuse_cascading_update(
                 f"{child.label} refer to, and so change those too. Load {child.label} in the same run, with the new "
                 "values, or make that change yourself"
             )
-
-
-def _with_inputs(table: Table, names: Sequence[str]) -> list[str]:
-    """The columns, and those from which any of them is generated."""
-    found = list(dict.fromkeys(names))
-    for name in found:  # which grows
-        if formula := table.column(name).generated:
-            found += [used for used in mentioned(formula, table.names, table.dialect) if used not in found]
-    return found
 
 
 def _refuse_delete(staged: StagedTable, rows: str, child: Table) -> None:

@@ -13,7 +13,7 @@ from haulage.sql.references import mentioned
 
 
 def refuse_empty_file(staged: StagedTable) -> None:
-    """One table of several may be empty if a database says so, or if it is in the target too."""
+    """Refuse to empty a table for an empty file. A table that a database says is empty may be emptied."""
     within = staged.ownership.deletable
     is_empty_file = not staged.counts.rows and staged.plan.request.given.dialect == "duckdb"
     if is_empty_file and within and staged.target.session.any_row(f"{staged.sql.table} WHERE {within}"):
@@ -65,7 +65,7 @@ def _rows_beyond(limit: OwnerLimit, staged: StagedTable, mode: MergeMode, pendin
 
 
 def refuse_new_identities(staged: StagedTable) -> None:
-    """No update can give such a column the input's value."""
+    """Reject the rows with another value for a GENERATED ALWAYS column, which no update can give it."""
     sql = staged.sql
     for name in sql.values:
         if staged.plan.table.column(name).identity == "always":
@@ -120,6 +120,7 @@ def contradiction(staged: StagedTable, numbers: Sequence[int]) -> DataError:
 
 
 def empty_input(label: str, load: Load) -> DataError:
+    """Return the error for a mode that deletes, given no rows."""
     return DataError(
         f"the input has no rows for {label}, and --mode {load.mode} will not empty a table. "
         "Delete its rows yourself if that is meant, or --exclude it"

@@ -14,6 +14,8 @@ MOST_TERMS = 1500  # in a select list: PostgreSQL allows 1,664, and SQLite 2,000
 
 
 class MergeSql:
+    """Builds the merge's statements and their clauses. Rows are given as what follows FROM, or as a query of numbers."""
+
     def __init__(self, plan: LoadPlan, stage: Table, target: Target) -> None:
         self.plan, self.target, self.stage_table = plan, target, stage
         self.table, self.stage = target.sql.name(plan.table), target.sql.name(stage)
@@ -40,14 +42,17 @@ class MergeSql:
         ]
 
     def equal(self, left: str, ours: Sequence[str], right: str, theirs: Sequence[str]) -> str:
+        """Return a condition that pairs the columns of two aliases."""
         quote = self.target.sql.quote
         pairs = zip(ours, theirs, strict=True)
         return " AND ".join(f"{left}.{quote(a)} = {right}.{quote(b)}" for a, b in pairs) or "1 = 1"
 
     def of(self, alias: str, names: Sequence[str]) -> list[str]:
+        """Return these columns under an alias."""
         return [f"{alias}.{self.target.sql.quote(name)}" for name in names]
 
     def comparable(self, alias: str, names: Sequence[str]) -> list[str]:
+        """Return expressions that tell apart all values of these columns."""
         columns = map(self.plan.table.column, names)
         return [
             sql
@@ -56,6 +61,7 @@ class MergeSql:
         ]
 
     def differs(self, names: Sequence[str], left: str = "t", right: str = "s") -> str:
+        """Return a condition that two aliases differ in any of these columns."""
         not_yet_added = self.not_yet_added if left == "t" else set()
         there = [name for name in names if name not in not_yet_added]
         tests = list(
@@ -67,14 +73,15 @@ class MergeSql:
         return f"({any_of(tests)})"
 
     def changed(self) -> str:
-        """What follows FROM, for the rows that the stage has with other values."""
+        """Return what follows FROM, for the rows that the stage has with other values."""
         return f"{self.joined} WHERE {self.is_row} AND {self.differs(self.values)}"
 
     def rows_where(self, condition: str) -> str:
-        """The table as `t`, for a condition that names its columns plainly."""
+        """Return the table as `t`, with only the rows that meet a condition on its plain column names."""
         return f"(SELECT * FROM {self.table} WHERE {condition}) AS t"
 
     def insert(self, into_empty: bool, among: str = "1 = 1") -> str:
+        """Insert the staged rows that the table lacks, or all if `into_empty`."""
         plan = self.plan
         origin = f"{self.stage} AS s WHERE" if into_empty else f"{self.outer} WHERE {self.is_missing} AND"
         items = ", ".join([*self.of("s", plan.names), *plan.on_insert.values()])
@@ -85,6 +92,7 @@ class MergeSql:
         return self.target.sql.insert(plan.table, [*plan.names, *plan.on_insert], select)
 
     def update(self, among: str = "1 = 1") -> str:
+        """Update the rows that the stage has with other values."""
         names = [name for name in self.values if self.plan.table.column(name).identity != "always"]
         values = dict(zip(names or self.values, self.of("s", names or self.values), strict=True))
         where = f"{self.is_row} AND {among} AND {self.differs(self.values)}"
@@ -93,6 +101,7 @@ class MergeSql:
         )
 
     def delete(self, turn: int) -> str:
+        """Delete the rows whose keys are staged with this mark."""
         return self.target.sql.delete(
             self.plan.table, self.stage_table, self.on, f"s.{self.deletes} = {turn}"
         )
@@ -113,19 +122,21 @@ class MergeSql:
         )
 
     def unstage(self, numbers: str) -> str:
-        """`numbers` is a query. MySQL wants one that reads the stage inside another."""
+        """Delete from the stage the rows whose numbers a query gives. Some servers want that query inside another."""
         return f"DELETE FROM {self.stage} WHERE {self.number} IN (SELECT {self.number} FROM ({numbers}) AS x)"
 
     def mark(self, numbers: str, mark: int | str) -> str:
+        """Set the mark of the staged rows whose numbers a query gives."""
         listed = f"SELECT {self.number} FROM ({numbers}) AS x"
         return f"UPDATE {self.stage} SET {self.deletes} = {mark} WHERE {self.number} IN ({listed})"
 
     def repeated_keys(self) -> str:
+        """Select each key that is staged more than once, with its first number."""
         keys = self.target.sql.quote_all(self.plan.key)
         return f"SELECT {keys}, min({self.number}) AS {self.number} FROM {self.stage} GROUP BY {keys} HAVING count(*) > 1"
 
     def contradictions(self) -> str:
-        """Pairs of rows with one key and different values."""
+        """Select pairs of staged rows with one key and different values."""
         key, number = self.plan.key, self.number
         return (
             f"SELECT a.{number}, b.{number} FROM ({self.repeated_keys()}) AS g "
@@ -134,12 +145,13 @@ class MergeSql:
         )
 
     def superseded(self) -> str:
+        """Select the numbers of the rows whose key is staged again later."""
         place = f"ROW_NUMBER() OVER (PARTITION BY {self.target.sql.quote_all(self.plan.key)} ORDER BY {self.number} DESC)"
         placed = f"SELECT {self.number}, {self.deletes}, {place} AS place FROM {self.stage}"
         return f"SELECT {self.number} FROM ({placed}) AS r WHERE place > 1 AND {self.deletes} <> {REJECTED}"
 
     def clashes(self, unique: Key, staying: str, *, updates: bool, only_inserts: bool) -> str:
-        """The staged rows whose new values in a unique key are those of a row that stays, or of an earlier one.
+        """Select the staged rows whose new values in a unique key are those of a row that stays, or of an earlier one.
 
         `staying` are the table's rows that are not deleted without a key.
         """
@@ -163,7 +175,7 @@ class MergeSql:
     def already_there(
         self, never_null: Sequence[str], within: str = ALWAYS, lacking: str | None = None
     ) -> str:
-        """With no key: the staged rows that the table has too, each as often as the table has it.
+        """Select the staged rows that a keyless table has too, each as often as the table has it.
 
         A row is compared in the columns that its own file has. With `lacking`, only files without that column
         count. Of equal rows, those with a mark come first.
@@ -178,7 +190,7 @@ class MergeSql:
         return " UNION ALL ".join(selects)
 
     def _by_absent_columns(self) -> dict[frozenset[str], str]:
-        """For each set of columns that some files lack, a condition on `s` for their rows."""
+        """Return, for each set of columns that some files lack, a condition on `s` for their rows."""
         lacked, origins = defaultdict(set), defaultdict(list)
         for name, lacking in self.plan.absent.items():
             for origin in lacking:
@@ -191,14 +203,14 @@ class MergeSql:
         return {frozenset(): others} | groups
 
     def count_equal_rows(self, never_null: Sequence[str]) -> str:
-        """With no key: how many rows of the table equal some staged row."""
+        """Count the rows of a keyless table that equal some staged row."""
         counted = self._beside_equal_rows(never_null, ALWAYS)
         return f"SELECT coalesce(sum(held), 0) FROM ({counted}) AS c WHERE staged = 1 AND place = 1"
 
     def _beside_equal_rows(
         self, never_null: Sequence[str], within: str, absent: Collection[str] = (), rows: str = ALWAYS
     ) -> str:
-        """Each staged row with its `place` among equal ones, and how many such rows the table has `held`."""
+        """Select each staged row with its `place` among equal ones, and how many such rows the table has `held`."""
         names = [name for name in self.plan.names if name not in self.not_yet_added and name not in absent]
         ours, theirs = self.comparable("s", names), self.comparable("t", names)
         if len(ours) > MOST_TERMS:
@@ -222,18 +234,18 @@ class MergeSql:
         )
 
     def staged_where(self, condition: str) -> str:
-        """A condition on `s`, for one that names the table's columns plainly."""
+        """Turn a condition on the table's plain column names into one on `s`."""
         named = f"{self.stage} AS {self.target.sql.quote(self.plan.table.name)}"
         return f"s.{self.number} IN (SELECT {self.number} FROM {named} WHERE {condition})"
 
     def lacks_parent(self, key: ForeignKey, parents: Sequence[tuple[str, str]]) -> str:
-        """A condition on `s`. Each of `parents` is a table or a stage, with a condition on it as `p`."""
+        """Return a condition that `s` has no parent. Each of `parents` is a table or a stage, with a condition on `p`."""
         tests = [f"{sql} IS NOT NULL" for sql in self.of("s", key.columns)]
         on = self.equal("p", key.parent_columns, "s", key.columns)
         tests += [f"NOT EXISTS (SELECT 1 FROM {name} AS p WHERE {on} AND {where})" for name, where in parents]
         return " AND ".join(tests)
 
     def with_children(self, origin: str, child: Table, key: ForeignKey) -> str:
-        """What follows FROM, for the rows `t` of `origin` with their children `c`."""
+        """Return what follows FROM, for the rows `t` of `origin` with their children `c`."""
         on = self.equal("t", key.parent_columns, "c", key.columns)
         return f"{origin} JOIN {self.target.sql.name(child)} AS c ON {on}"

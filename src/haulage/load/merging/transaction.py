@@ -156,7 +156,7 @@ class MergeTransaction:
             progress.advance(0)
 
     def _write(self) -> None:
-        """Again and again, for as long as the database refuses rows that can be set aside."""
+        """Write all tables, and again for as long as the database refuses rows that can be set aside."""
         while True:
             self._refuse_orphans()
             for merge in self.merges.values():
@@ -173,7 +173,7 @@ class MergeTransaction:
 
     @contextmanager
     def _falling_back(self) -> Iterator[None]:
-        """A swap-in stage that breaks a constraint cannot tell which rows did, and a plain stage can."""
+        """Turn a refusal into a fallback: a swap-in stage cannot tell which rows broke a constraint."""
         try:
             yield
         except Refused:
@@ -284,7 +284,7 @@ class MergeTransaction:
         return checked
 
     def _parents_first(self) -> list[tuple[list[TableMerge], bool]]:
-        """Groups of tables, each with whether its rows may refer to each other. New tables have no keys yet."""
+        """Order the tables in groups, each with whether its rows may refer to each other. New tables have no keys yet."""
         waiting = {
             label: set() if merge.plan.is_new else {parent.label for _, parent in self.links[label]}
             for label, merge in self.merges.items()

@@ -14,7 +14,7 @@ from haulage.sql.references import mentioned
 
 
 def unique_groups(table: Table, dialect: str) -> list[list[str]]:
-    """The columns on which each unique key or index depends, unless it can be deferred."""
+    """List the columns on which each unique key or index depends, unless it can be deferred."""
     groups = [list(key.columns) for key in table.keys if not key.deferrable]
     for index in table.indexes:
         if index.unique:
@@ -26,7 +26,7 @@ def unique_groups(table: Table, dialect: str) -> list[list[str]]:
 
 
 def leaving(sql: MergeSql, names: list[str]) -> str:
-    """A condition on `s` and `t`, for the rows that give up their values in these columns."""
+    """Return a condition on `s` and `t`, for the rows that give up their values in these columns."""
     changing = [name for name in names if name in sql.values]
     return f"(s.{sql.deletes} > 0 OR {sql.differs(changing)})"
 
@@ -53,7 +53,7 @@ def park(sql: MergeSql, names: list[str], rows: str) -> bool:
 
 
 def _spare_values(sql: MergeSql, column: Column) -> list[str]:
-    """SQL for values that differ for each `s.place`, and that neither the table nor the input should have."""
+    """List SQL for values that differ for each `s.place`, and that neither the table nor the input should have."""
     target, name = sql.target, sql.target.sql.quote(column.name)
     if (
         pa.types.is_integer(column.type)

@@ -21,7 +21,7 @@ _FOREIGN = "it is written in another engine's SQL"
 
 
 class DdlMapper:
-    """Within one engine all is kept. Between engines, only what must mean the same."""
+    """Maps definitions to the target's dialect: whole within one engine, and otherwise only what must mean the same."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -30,7 +30,7 @@ class DdlMapper:
         self.fallback_types: dict[tuple[str, str], Column | None] = {}
 
     def table(self, table: Table, key: tuple[str, ...], is_renamed: bool) -> Table:
-        """Without its foreign keys: see `foreign_keys`."""
+        """Define a new table, without its foreign keys."""
         if is_renamed and dialect_of(table.dialect).definitions.qualifies_columns:
             table = with_expressions(table, partial(without_qualifiers, dialect=table.dialect))
         columns = tuple(self.column(column, table, is_renamed) for column in table.columns)
@@ -45,6 +45,7 @@ class DdlMapper:
         return replace(designed, foreign_keys=())
 
     def column(self, column: Column, table: Table, is_renamed: bool = False) -> Column:
+        """Define a new column."""
         is_serial = pa.types.is_integer(column.type) and (column.default or "").startswith("nextval(")
         is_declared = bool(column.source_type) or dialect_of(table.dialect).definitions.allows_untyped_columns
         if table.dialect == self.target.dialect and is_declared and self._keeps_type(column):
@@ -74,7 +75,7 @@ class DdlMapper:
     def foreign_keys(
         self, table: Table, keys: Sequence[ForeignKey], parents: Mapping[str, Table], is_copy: bool
     ) -> list[tuple[ForeignKey, Table]]:
-        """`keys` name their parents, and those tables' columns, as the target does."""
+        """Keep the foreign keys that a new table can have. `keys` name their parents and columns as the target does."""
         kept = []
         for key in keys:
             place, parent = f"{table.label} ({', '.join(key.columns)})", parents.get(key.parent)
@@ -102,6 +103,7 @@ class DdlMapper:
         return replace(key, name=None, match_full=False, on_delete_sets=())
 
     def leave_out_unvalidated(self, domains: Sequence[Domain]) -> None:
+        """Note the checks of domains that were never validated, which are not created."""
         for domain in domains:
             for check in domain.checks:
                 self._leave_out(
@@ -109,7 +111,7 @@ class DdlMapper:
                 )
 
     def _keeps_type(self, column: Column) -> bool:
-        """A view's or an expression's column may have no type that a table's can."""
+        """Tell whether a table's column can have this type, which may be that of a view's or an expression's."""
         return column.source_type not in ("unknown", "record", "record[]", "void")
 
     def _translated(self, table: Table, source: Table) -> Table:
@@ -154,13 +156,14 @@ class DdlMapper:
 
 
 def unique_columns(table: Table) -> list[tuple[str, ...]]:
-    """Each list of columns that the table keeps unique, the primary key first."""
+    """List each set of columns that the table keeps unique, the primary key first."""
     keys = [key.columns for key in table.keys]
     whole = [i for i in table.indexes if i.unique and not i.where and all(term.column for term in i.terms)]
     return keys + [tuple(str(term.column) for term in index.terms) for index in whole]
 
 
 def is_enforced(table: Table, key: Sequence[str]) -> bool:
+    """Tell whether the table keeps these columns unique."""
     return any(set(columns) == set(key) for columns in unique_columns(table))
 
 

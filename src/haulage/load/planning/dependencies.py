@@ -19,7 +19,7 @@ ParentKey = tuple[ForeignKey, Table]  # with its parent
 def needed_catalog(
     catalog: Catalog, requests: Sequence[TableRequest], adds_columns: bool, dialect: str
 ) -> Catalog:
-    """The tables whose definitions will be used, and what those name. Sequences get their new owners."""
+    """Keep the tables whose definitions will be used, and what those name. Sequences get their new owners."""
     tables = tuple(r.named for r in requests if not r.existing or adds_columns)
     alike = [table for table in tables if table.dialect == dialect]
     used: set[tuple[str, ...]] = set()
@@ -71,7 +71,7 @@ def _names_in(type_name: str, expressions: Sequence[str | None], dialect: str) -
 
 
 def links_of(plans: Sequence[LoadPlan], ddl_mapper: DdlMapper, target: Target) -> dict[str, list[ParentKey]]:
-    """Each table's foreign keys: those that it has, or those that a new one is to get."""
+    """List each table's foreign keys: those that it has, or those that a new one is to get."""
     by_input = {plan.request.given.label: plan for plan in plans}
     keys = {
         plan.table.label: [_retargeted(key, by_input, target) for key in plan.request.named.foreign_keys]

@@ -25,7 +25,7 @@ _ORDER_OPERATORS = ("<", "<=", ">", ">=")
 
 
 def wanted_as_text(table_plan: TablePlan, plan: LoadPlan, delete_when: str | None) -> list[Column]:
-    """The columns to widen the table_plan with.
+    """List the columns that the input should be read again with, in other types.
 
     A column that an expression uses keeps its inferred type. If it goes to a column of text, it gets a hidden twin.
     If it was inferred as text, but is sorted or compared as a number or a time of the table, it takes that type.
@@ -101,14 +101,14 @@ def _retyped(table: Table, columns: Sequence[Column], batch: pa.RecordBatch) -> 
 
 
 def all_twins(table_plan: TablePlan) -> list[Column]:
-    """For rows that are read before their tables are known."""
+    """List a hidden text twin for every inferred column, for rows that are read before their tables are known."""
     return [
         _twin(column.name) for column in table_plan.stored.columns if column.inferred and column.type != TEXT
     ]
 
 
 def twins_in(scanned: Table, table_plan: TablePlan) -> dict[str, Column]:
-    """The twin of each of the scan's columns that has one."""
+    """Return the twin of each of the scan's columns that has one."""
     copies, _ = _listed_columns(table_plan)
     names = {c.name: AS_WRITTEN + copies.get(c.name, c.name) for c in scanned.columns if c.inferred}
     return {name: scanned.column(twin) for name, twin in names.items() if twin in scanned.names}
@@ -135,7 +135,7 @@ def _twin(name: str) -> Column:
 
 
 def _listed_columns(table_plan: TablePlan) -> tuple[dict[str, str], list[str]]:
-    """Of --columns: each result that only copies a column, with that column's name; and the other items."""
+    """Split --columns into the results that only copy a column, each with that column's name, and the other items."""
     copies, computed = {}, []
     for item in split_list(table_plan.selection.columns or "*"):
         expression, alias = (item, None) if item in table_plan.stored.names else split_alias(item)

@@ -32,6 +32,7 @@ class LoadColumn:
 
     @property
     def name(self) -> str:
+        """The column's name in the target."""
         return self.coercion.column.name
 
 
@@ -44,11 +45,12 @@ class LoadClock:
 
     @classmethod
     def of(cls, load: Load) -> Self:
+        """Take the time from --timestamp, or else now."""
         moment = datetime.fromisoformat(load.timestamp) if load.timestamp else datetime.now(UTC)
         return cls(moment.astimezone(UTC), bool(load.timestamp))
 
     def sql(self, column: Column, target: Target) -> str:
-        """A column with no zone takes it in UTC."""
+        """Return the time as a constant for this column. One with no zone takes it in UTC."""
         coercion = target.types.coercion(column, Column(column.name, TEXT), False)
         is_zoned = coercion.column.type == TEXT or getattr(coercion.column.type, "tz", None)
         moment = self.moment if is_zoned else self.moment.replace(tzinfo=None)
@@ -76,6 +78,8 @@ class TableRequest:
 
 @dataclass(frozen=True)
 class LoadPlan:
+    """How one table of the input is loaded: its table, columns, key and stamps."""
+
     request: TableRequest
     table: Table  # as the target has it, or will
     fields: tuple[LoadColumn, ...]
@@ -87,15 +91,17 @@ class LoadPlan:
 
     @property
     def is_new(self) -> bool:
+        """Whether the load creates the table."""
         return self.request.existing is None
 
     @cached_property
     def names(self) -> list[str]:
+        """The names of the columns that are written."""
         return [field.name for field in self.fields]
 
     @cached_property
     def absent(self) -> dict[str, Collection[int]]:
-        """For each written column that some of the input's files lack, those origins."""
+        """The origins that lack each written column, for those that some of the input's files lack."""
         lacked = self.request.absent
         return {
             f.name: lacked[f.given.name] for f in self.fields if f.given.name in lacked and f.constant is None
@@ -103,7 +109,7 @@ class LoadPlan:
 
     @property
     def key_fields(self) -> list[LoadColumn]:
-        """Those that the input gives, and not --set, in the key's order."""
+        """The key's columns that the input gives, and not --set, in the key's order."""
         given = {field.name: field for field in self.fields if field.constant is None}
         return [given[name] for name in self.key if name in given]
 
@@ -111,6 +117,7 @@ class LoadPlan:
 def plan_table(
     request: TableRequest, load: Load, target: Target, ddl_mapper: DdlMapper, clock: LoadClock
 ) -> LoadPlan:
+    """Match the input's columns with the table's, and find the key."""
     named = request.named
     _refuse_twins(named.label, named.names)
     stamped = [name for name in (load.created_column, load.updated_column) if name]
@@ -167,7 +174,7 @@ def plan_table(
 
 
 def require_same_definitions(plans: Sequence[LoadPlan], target: Target) -> None:
-    """Under the merge's lock: the rows were checked against each table's columns and keys as they were before."""
+    """Raise if a table's columns or keys have changed since its rows were checked. Call it under the lock."""
     existing = [plan for plan in plans if not plan.is_new]
     for plan, now in zip(
         existing, target.catalog.describe([plan.table for plan in existing]) if existing else [], strict=True
@@ -210,8 +217,8 @@ def _destination(
 def _key(request: TableRequest, table: Table, written: list[str]) -> tuple[str, ...]:
     if request.key:
         key = tuple(_key_column(table, name) for name in request.key)
-        for name in set(key) - set(written):
-            raise UsageError(f"--key: the input has no column {name!r} for {table.label}")
+        if lacking := [name for name in key if name not in written]:
+            raise UsageError(f"--key: the input has no column {lacking[0]!r} for {table.label}")
         return key
     offered = tuple(column_in(table, name) or "" for name in request.named.key_columns)
     # A unique column that may be NULL identifies only some rows.

@@ -13,7 +13,7 @@ from haulage.sql.names import plain_column, split_label, unquote
 
 
 class NameMapping:
-    """A name that matches nothing is an error, since a slip would load rows in the wrong place."""
+    """Applies the three options. A name that matches nothing is an error, since a slip would misplace rows."""
 
     def __init__(self, rename: Mapping[str, str], values: Mapping[str, str], tables: Iterable[Table]) -> None:
         self._tables = {table.label: table.visible() for table in tables}
@@ -28,13 +28,13 @@ class NameMapping:
         self._unused_values = set(values)
 
     def table(self, table: Table) -> Table:
-        """Under its new names, with its keys and SQL to match."""
+        """Return the table under its new names, with its keys and SQL to match."""
         names = self.column_names(table)
         namespace, name = self._new_names.get(table.label, (table.namespace, table.name))
         return replace(_with_column_names(table, names), namespace=namespace, name=name)
 
     def column_names(self, table: Table) -> dict[str, str]:
-        """Old and new, for those that change."""
+        """Map the old names of the columns that are renamed to their new ones."""
         names = {}
         for old, new in self._rename_columns.items():
             if column := self._column_meant(old, table.label, table.visible().names):
@@ -43,7 +43,7 @@ class NameMapping:
         return names
 
     def constants(self, table: Table, existing: Table | None = None) -> dict[str, str | None]:
-        """What --set gives the input's table, by the columns' new names. As in CSV, nothing is NULL."""
+        """Return what --set gives the input's table, by the columns' new names. As in CSV, nothing is NULL."""
         renamed = self.column_names(table)
         known = [*table.visible().names, *renamed.values(), *(existing.names if existing else ())]
         found: dict[str, str | None] = {}
@@ -57,7 +57,7 @@ class NameMapping:
         return found
 
     def key(self, given: Sequence[str], table: Table) -> tuple[str, ...]:
-        """The columns that --key names for the input's table, by their new names."""
+        """Return the columns that --key names for the input's table, by their new names."""
         renamed = self.column_names(table)
         chosen: list[str] = []
         for text in sorted(given, key=lambda text: ":" in text):
@@ -71,13 +71,17 @@ class NameMapping:
         return tuple(renamed.get(plain_column(name, table.names) or "", unquote(name)) for name in chosen)
 
     def refuse_unused(self, keys: Sequence[str]) -> None:
-        """Call it once every table has been through `table` and `constants`."""
+        """Refuse a name that matched nothing. Call it once every table has been through `table` and `constants`."""
         columns = [name for table in self._tables.values() for name in table.names]
-        for name in self._unmatched:
+        if self._unmatched:
+            name = next(iter(self._unmatched))
             raise UsageError("--rename: " + unknown("table or column", name, [*self._tables, *columns]))
-        for name in self._unused_values:
+        if self._unused_values:
+            name = min(self._unused_values)
             raise UsageError("--set: " + unknown("column", name, columns))
-        for text in keys if len(self._tables) > 1 else ():
+        if len(self._tables) < 2:
+            return
+        for text in keys:
             if ":" not in text and not any(self._has(table, text) for table in self._tables.values()):
                 raise UsageError(f"--key: no table has the columns {text}")
 
@@ -102,7 +106,7 @@ class NameMapping:
 
 
 def column_in(table: Table, name: str) -> str | None:
-    """As in SQL, letter case matters only where it tells two columns apart."""
+    """Find a column by name. As in SQL, letter case matters only where it tells two columns apart."""
     alike = [other for other in table.names if other.casefold() == name.casefold()]
     return match_name(name, alike, "column") if name in alike or len(alike) == 1 else None
 

@@ -32,7 +32,7 @@ from haulage.sql.names import quote
 class Inputs:
     """The tables to load, and what their source says of them."""
 
-    feeds: Sequence[TablePlan]
+    tables: Sequence[TablePlan]
     catalog: Catalog
     coverage: Callable[[TablePlan], Coverage]
     vet: Callable[[Catalog, str], None]  # sees all definitions before they run, with the target's dialect
@@ -65,7 +65,7 @@ class LoadPlanner:
         self._expressions = [load.delete_when] if load.delete_when else []
         if load.target_table:
             self._expressions.append(name_expression(load.target_table)[1])
-        self._unread = [each.table(self.carried(each)) for each in inputs.feeds]
+        self._unread = [each.table(self.carried(each)) for each in inputs.tables]
         self.mapping = NameMapping(load.rename, load.set, self._unread)
         self._constants = (
             repr(sorted(load.set.items())) if load.set else ""
@@ -76,7 +76,7 @@ class LoadPlanner:
     def lock_and_check(self) -> list[Destination]:
         """Shut other imports out of the tables, and raise any error that can be found before a row is read."""
         found = []
-        for table_plan, given in zip(self.inputs.feeds, self._unread, strict=True):
+        for table_plan, given in zip(self.inputs.tables, self._unread, strict=True):
             found += self._destinations(table_plan, given)
         destinations = self._locked(found)
         self._check_plans(destinations)
@@ -106,7 +106,7 @@ class LoadPlanner:
         return Origins.of(scan.table, repr(source), self._constants)
 
     def owned(self, destination: Destination, plan: LoadPlan, within: str | None) -> str | None:
-        """The rows outside which no row may be updated, if there is such a limit.
+        """Return the rows outside which no row may be updated, if there is such a limit.
 
         A plain upsert has none: a filter such as "changed since" picks rows whose stored versions lie outside it.
         """
@@ -145,7 +145,7 @@ class LoadPlanner:
         return self.target.catalog.placed(table)
 
     def _locked(self, destinations: list[Destination]) -> list[Destination]:
-        """Each with its table, if that exists."""
+        """Shut other imports out, and give each destination its table, if that exists."""
         self.context.progress.stage("waiting for other imports", None)
         self.locked = placed = [destination.placed for destination in destinations]
         self.target.locks.exclude_imports(placed)
@@ -159,12 +159,12 @@ class LoadPlanner:
                     destination, existing=table, has_triggers=next(has_triggers), absent=absent
                 )
         _refuse_shared_tables(
-            [(destination.existing or destination.placed).label for destination in destinations]
+            [self.target.catalog.folded((each.existing or each.placed).label) for each in destinations]
         )
         return destinations
 
     def _check_plans(self, destinations: list[Destination]) -> None:
-        """All that can fail before a row is read does so here."""
+        """Plan every table, so that all that can fail before a row is read does so."""
         load, dialect = self.load, self.target.dialect
         requests = [self._request(destination, destination.given) for destination in destinations]
         self.mapping.refuse_unused(load.key)
@@ -200,10 +200,10 @@ class LoadPlanner:
         )
 
     def _plan(self, destination: Destination, request: TableRequest) -> tuple[LoadPlan, str | None]:
-        """With the rows that may be deleted."""
+        """Return a table's plan, and the rows that may be deleted."""
         load = self.load
         plan = plan_table(request, load, self.target, self.ddl_mapper, self.clock)
-        needs_key = load.delete_when or (load.mode == "upsert" and len(self.inputs.feeds) == 1)
+        needs_key = load.delete_when or (load.mode == "upsert" and len(self.inputs.tables) == 1)
         if needs_key and not plan.key:
             option = "--delete-when" if load.delete_when else "--mode upsert"
             raise UsageError(

@@ -20,7 +20,7 @@ _PRIMES = (2_147_483_647, 2_147_483_629)  # sums of remainders fit every databas
 
 @dataclass(frozen=True)
 class RowsDigest:
-    """Of a bag of rows, in any order."""
+    """The digest of a bag of rows, in any order."""
 
     rows: int = 0
     first: int = 0
@@ -28,11 +28,12 @@ class RowsDigest:
 
     @classmethod
     def of(cls, hashes: Numbers) -> Self:
+        """Sum up these hashes."""
         return cls(len(hashes), *(int((hashes % prime).sum()) for prime in _PRIMES))
 
     @classmethod
     def grouped(cls, rows: str, by: str, target: Target) -> dict[int, Self]:
-        """For each value of the expression `by`. `rows` is what follows FROM, and has the hashes."""
+        """Have the database sum up rows, for each value of `by`. `rows` is what follows FROM, and has the hashes."""
         sums = ", ".join(f"sum({target.sql.quote(HASH)} % {prime})" for prime in _PRIMES)
         found = target.session.fetch(f"SELECT {by}, count(*), {sums} FROM {rows} GROUP BY {by}")
         return {int(group): cls(*map(int, numbers)) for group, *numbers in found}
@@ -54,6 +55,7 @@ class InputContent:
 
     @classmethod
     def of(cls, hashes: Numbers, offered: int) -> Self:
+        """Sum up a run of rows, given the hashes of those that fit."""
         return cls(RowsDigest.of(hashes), offered, (*hashes[:1].tolist(), *hashes[-1:].tolist()))
 
     def __add__(self, later: "InputContent") -> "InputContent":
@@ -62,7 +64,7 @@ class InputContent:
 
 
 def content_hashes(arrays: Mapping[str, pa.Array]) -> Numbers:
-    """By the columns' names, in any order. A NULL counts as no column, so a log may gain a column as it grows."""
+    """Hash rows by their columns' names, in any order. A NULL counts as no column, so a log may gain one as it grows."""
     sums = np.zeros(len(next(iter(arrays.values()))), np.uint64)
     for name, array in arrays.items():
         if array.null_count < len(array):

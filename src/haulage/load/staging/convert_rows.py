@@ -21,6 +21,8 @@ class TooNarrow(Exception):
 
 @dataclass(frozen=True)
 class ConvertedRows:
+    """A batch in the target's types, with its faults."""
+
     arrays: list[pa.Array]  # one for each field
     deletes: Numbers  # marks the rows that delete their key
     bad: Numbers  # marks the rows that cannot be loaded
@@ -30,11 +32,14 @@ class ConvertedRows:
 
 @dataclass(frozen=True)
 class RowConverter:
+    """Converts batches for one table."""
+
     fields: Sequence[LoadColumn]
     key: Sequence[str]
     delete_when: str | None
 
     def convert(self, batch: pa.RecordBatch) -> ConvertedRows:
+        """Convert each column exactly, and mark the rows that cannot be loaded or that delete their key."""
         deletes = np.zeros(len(batch), bool)
         if self.delete_when:
             deletes = as_mask(evaluate(batch, [f"CAST(({self.delete_when}\n) AS BOOLEAN)"])[0])
@@ -73,6 +78,6 @@ class RowConverter:
         return ConvertedRows(arrays, deletes, bad, reasons(), bad_keys)
 
     def split(self, arrays: Sequence[pa.Array]) -> tuple[list[pa.Array], list[pa.Array]]:
-        """The fields' arrays as those of the key, and the rest. With no key, a row is its own."""
+        """Split the arrays into those of the key, and the rest. With no key, a row is its own."""
         is_key = [not self.key or field.name in self.key for field in self.fields]
         return list(compress(arrays, is_key)), list(compress(arrays, map(operator.not_, is_key)))

@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 
 class CopyConnectionPool(Generic[R]):
-    """Up to `most` connections: one is added only when all are busy. `done` gets the results, in order."""
+    """Holds up to `most` connections, and adds one only when all are busy. `done` gets the results, in order."""
 
     def __init__(self, target: Target, most: int, done: Callable[[R], None]) -> None:
         self._address = replace(target.address, is_helper=True)
@@ -25,7 +25,7 @@ class CopyConnectionPool(Generic[R]):
         self._threads = ThreadPoolExecutor(most)
 
     def start(self, send: Callable[..., R], *arguments: object) -> None:
-        """`send` takes a connection before the arguments."""
+        """Call `send` on a thread, with a connection before the arguments."""
         while not self._idle:
             if self._busy[0][0].done() or len(self._busy) >= self._most:
                 self._finish_oldest()
@@ -35,7 +35,7 @@ class CopyConnectionPool(Generic[R]):
         self._busy.append((self._threads.submit(send, target, *arguments), target))
 
     def run(self, send: Callable[..., R], *arguments: object) -> None:
-        """For so little that handing it to a thread would take longer than sending it."""
+        """Call `send` now, for so little that handing it to a thread would take longer than sending it."""
         while self._busy:
             self._finish_oldest()
         self._done(send(self._idle[-1], *arguments))

@@ -48,6 +48,8 @@ class _Stale(Exception):
 
 @dataclass
 class Tally:
+    """What was read and sent of one table."""
+
     rows: int = 0
     held: int = 0  # not sent, as the table has them
     rejected: int = 0
@@ -59,9 +61,11 @@ class Tally:
 
     @property
     def digest(self) -> RowsDigest:
+        """The digest of all rows."""
         return sum((content.digest for content in self.contents.values()), RowsDigest())
 
     def add(self, other: "Tally") -> None:
+        """Add the tally of a later part."""
         for name in ("rows", "held", "rejected", "chunks", "kept", "rejects"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.with_nulls |= other.with_nulls
@@ -69,6 +73,7 @@ class Tally:
             self._add_content(origin, content)
 
     def add_hashes(self, hashes: Numbers, is_good: Numbers, runs: Iterable[tuple[int, slice]]) -> None:
+        """Add a batch's hashes to the content of each origin that has a run of rows in it."""
         for origin, rows in runs:
             self._add_content(origin, InputContent.of(hashes[rows][is_good[rows]], rows.stop - rows.start))
 
@@ -78,6 +83,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class _StageChunk:
+    """Rows that commit together."""
+
     part: int
     number: int  # within its part
     given: pa.RecordBatch  # the rows as the input has them
@@ -182,7 +189,7 @@ class Sender:
             target.loader.index_stage(table, table.names)
 
     def _rows(self, batch: pa.RecordBatch, first: int, tally: Tally) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-        """The rows to send: as the input has them, and for the stage."""
+        """Return the rows to send: as the input has them, and for the stage."""
         converted = self.converter.convert(batch)
         tally.rows += len(batch)
         wanted = ~converted.bad
@@ -302,7 +309,7 @@ def _send_by_halves(target: Target, stage: Stage, chunk: _StageChunk) -> Iterato
 
 
 def _only_keys(rows: pa.RecordBatch, rejected: Numbers, key: Sequence[str]) -> pa.RecordBatch:
-    """A stage's rows, in which the rejected ones are marked, and have NULL outside their key."""
+    """Mark the rejected ones among a stage's rows, and give them NULL outside their key."""
     others = pa.array(np.arange(len(rows)), mask=rejected)
     arrays = []
     for name, array in zip(rows.schema.names, rows.columns, strict=True):

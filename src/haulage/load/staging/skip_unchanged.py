@@ -31,7 +31,7 @@ _SIZE_RATIO = 1.5  # estimates further apart than this leave no bucket the same
 
 @dataclass(frozen=True)
 class MatchedBuckets:
-    """Rows fall into buckets by key. The table holds exactly the input's rows of each `same` bucket."""
+    """The buckets of keys in which the table holds exactly the input's rows."""
 
     same: Numbers
     rows: int  # of the input
@@ -41,17 +41,20 @@ class MatchedBuckets:
     delete_candidates: Scan | None = None  # for a load that deletes: the table's keys in the other buckets
 
     def still_holds(self, target: Target) -> bool:
-        """Under the merge's lock, since the table was read without it."""
+        """Tell whether the table is as it was read. Call it under the merge's lock."""
         return target.changes is not None and target.changes.is_unchanged(
             self.table, self.version, self.stored_rows
         )
 
     def covers(self, key: list[pa.Array]) -> Numbers:
+        """Mark the rows whose keys fall into those buckets."""
         return self.same[_buckets(row_hashes(key), len(self.same).bit_length() - 1)]
 
 
 @dataclass(frozen=True)
 class _CandidateKeys:
+    """The table's keys in the buckets that differ."""
+
     keys: Part
     matched: MatchedBuckets
 
@@ -95,7 +98,7 @@ def compare(
 
 
 def _is_much_changed(table: Table, scan: Scan, converter: RowConverter, target: Target) -> bool:
-    """By a sample of the first rows. If one in eight differs, so do most buckets."""
+    """Tell by a sample of the first rows whether one in eight differs. Then so do most buckets."""
     if (batch := next(filter(len, scan.batches()), None)) is None:
         return False
     spread = np.unique(np.linspace(0, len(batch) - 1, _SAMPLE_ROWS, dtype=np.int64))
@@ -133,7 +136,7 @@ def _opened(table: Table, target: Target) -> Iterator[Source]:
 def _digest_both(
     stored: Scan, scan: Scan, converter: RowConverter, bits: int, context: Context
 ) -> tuple[Numbers, list[int]]:
-    """The digests and the number of rows, of the table and of the input.
+    """Return the digests and the number of rows, of the table and of the input.
 
     In one round, so that no worker waits while a single connection reads the table.
     """

@@ -82,13 +82,13 @@ class Stage:
             (target.work.create_durable if swap_in else target.work.create_stage)(self.chunks)
 
     def listing_sql(self, target: Target, part: int, number: int, digest: str = "") -> str | None:
-        """The statement that lists a chunk, if this stage has a list."""
+        """Return the statement that lists a chunk, if this stage has a list."""
         if not self.chunks:
             return None
         return f"INSERT INTO {target.sql.name(self.chunks)} VALUES ({part}, {number}, '{digest}')"
 
     def digests(self, target: Target, part: int) -> dict[int, str]:
-        """Of the chunks that are there, by their number."""
+        """Return the digests of a part's chunks that are there, by their number."""
         if not self.chunks:
             return {}
         columns, chunks = target.sql.quote_all(["number", "digest"]), target.sql.name(self.chunks)
@@ -97,17 +97,20 @@ class Stage:
         )
 
     def holds(self, chunks: int, target: Target) -> bool:
+        """Tell whether the list has just this many chunks."""
         return not self.chunks or target.session.count(target.sql.name(self.chunks)) == chunks
 
     def mark_merged(self, target: Target) -> None:
-        """In the merge's transaction, which changes the stage: once that commits, no rerun may use it."""
+        """Note in the merge's transaction, which changes the stage, that no rerun may use it."""
         if mark := self.listing_sql(target, _MERGED, _MERGED):
             target.session.execute(mark)
 
     def is_merged(self, target: Target) -> bool:
+        """Tell whether a merge of this stage has committed."""
         return bool(self.chunks and target.work.exists(self.chunks) and self.digests(target, _MERGED))
 
     def drop(self, target: Target, is_merged: bool = False) -> None:
+        """Drop the stage's tables, except one that has become the new table."""
         is_promoted = is_merged and self.is_swap_in
         for table in filter(None, (self.chunks, self.delete_candidates, None if is_promoted else self.table)):
             target.work.drop(table)

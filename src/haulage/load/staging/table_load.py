@@ -40,11 +40,12 @@ class TableLoad:
 
     @property
     def label(self) -> str:
+        """The table's label in the target."""
         return self.plan.table.label
 
     @property
     def stages_rejected_keys(self) -> bool:
-        """Where the last version of a key stands, an earlier one must not take the place of one that is rejected."""
+        """Whether a rejected row's key is staged, so that no earlier version of the row takes its place."""
         return bool(
             self.plan.key
             and self.plan.request.is_ordered
@@ -54,6 +55,7 @@ class TableLoad:
 
     @property
     def never_null(self) -> list[str]:
+        """The columns in which no row has NULL."""
         return [name for name in self.plan.names if name not in self.tally.with_nulls]
 
     def sender(self, stage: Stage | None, target: Target, chunk_rows: int | None = None) -> Sender:

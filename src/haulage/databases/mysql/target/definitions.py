@@ -20,7 +20,7 @@ _COMMENT_LENGTH = 1024
 
 
 def keyable(table: Table) -> Table:
-    """With each long column that a key holds whole as wide as the key has room for, and one counter at most."""
+    """Narrow each long column that a key holds whole to the room that the key has, and keep one counter at most."""
     keys = [key.columns for key in table.unique_keys]
     keys += [tuple(n for n in table.primary_key.columns if not _cut(table, n))] if table.primary_key else []
     for index in table.indexes:
@@ -39,13 +39,14 @@ def keyable(table: Table) -> Table:
 
 
 def narrowed(column: Column, width: int) -> Column:
+    """Give a long column this width."""
     if column.type == pa.binary():
         return replace(column, source_type=f"varbinary({width})")
     return replace(column, source_type=f"varchar({width})", type=pa.string())
 
 
 def bare_sql(ddl: DdlBuilder, table: Table) -> str:
-    """Columns, and the keys that the server wants from the start."""
+    """Return a table's columns, and the keys that the server wants from the start."""
     parts = [definition(ddl, table, column) for column in table.columns]
     key = table.key_columns
     parts += [f"PRIMARY KEY ({', '.join(quote(name) + _cut(table, name) for name in key)})"] if key else []
@@ -54,6 +55,7 @@ def bare_sql(ddl: DdlBuilder, table: Table) -> str:
 
 
 def definition(ddl: DdlBuilder, table: Table, column: Column) -> str:
+    """Return a column's clause in CREATE TABLE."""
     words, spelled = [ddl.column(column)], Spelled.of(column.source_type)
     now = f"CURRENT_TIMESTAMP({spelled.size or 0})"
     if column.generated:
@@ -66,19 +68,24 @@ def definition(ddl: DdlBuilder, table: Table, column: Column) -> str:
     elif column.default:
         is_bare = _CONSTANT.fullmatch(column.default) and not spelled.is_long
         words.append(f"DEFAULT {column.default}" if is_bare else f"DEFAULT ({column.default}\n)")
-    words += [f"ON UPDATE {now}"] * (STAMPED + column.name in table.traits)
-    words += ["INVISIBLE"] * (INVISIBLE + column.name in table.traits)
-    words += ["AUTO_INCREMENT"] * bool(column.identity)
+    if STAMPED + column.name in table.traits:
+        words.append(f"ON UPDATE {now}")
+    if INVISIBLE + column.name in table.traits:
+        words.append("INVISIBLE")
+    if column.identity:
+        words.append("AUTO_INCREMENT")
     words += [f"COMMENT {literal(column.comment[:_COMMENT_LENGTH])}"] if column.comment else []
     return " ".join(words)
 
 
 def completion(ddl: DdlBuilder, table: Table, taken: set[str]) -> Iterator[str]:
-    """The clauses of ALTER TABLE that make a whole table of a bare one. Checks' names may be `taken`."""
+    """Yield the clauses of ALTER TABLE that add the indexes and checks. Checks' names may be `taken`."""
     unique = [Index(key.name or "", tuple(map(IndexTerm, key.columns)), True) for key in table.unique_keys]
     indexes = [index for index in (*unique, *table.indexes) if not (index.unique and index.where)]
     for index in indexes:
-        kind = index.method if index.method in ("FULLTEXT", "SPATIAL") else "UNIQUE" * index.unique
+        kind = "UNIQUE" if index.unique else ""
+        if index.method in ("FULLTEXT", "SPATIAL"):
+            kind = index.method
         yield f"ADD {kind} INDEX {quote(index.name[:64]) if index.name else ''} ({terms_sql(table, index)})"
     for column in table.columns:
         is_first = table.primary_key and table.primary_key.columns[0] == column.name
@@ -93,22 +100,24 @@ def completion(ddl: DdlBuilder, table: Table, taken: set[str]) -> Iterator[str]:
 
 
 def unenforced(table: Table) -> list[LeftOut]:
-    """A partial index that is not unique just becomes a whole one."""
+    """List the partial unique indexes, which are left out. Any other partial index becomes a whole one."""
     reason = "MySQL has no index that is unique for only some rows"
     return [LeftOut("index", index.name, reason) for index in table.indexes if index.unique and index.where]
 
 
 def terms_sql(table: Table, index: Index) -> str:
-    """An index takes as much of a long column as it has room for."""
+    """Return an index's terms. It takes as much of a long column as it has room for."""
     room = (
         {} if index.method else _room(table, tuple(term.column for term in index.terms if term.column), True)
     )
     terms = []
     for term in index.terms:
         given = re.fullmatch(PREFIX.format(r"(\d+)"), term.operator_class or "")
-        length = given[1] if given else None if index.unique else room.get(term.column or "")
+        length = None if index.unique else room.get(term.column or "")
+        if given:
+            length = int(given[1])
         sql = quote(term.column) + (f"({length})" if length else "") if term.column else f"({term.sql}\n)"
-        terms.append(sql + " DESC" * term.descending)
+        terms.append(f"{sql} DESC" if term.descending else sql)
     return ", ".join(terms)
 
 
@@ -120,6 +129,7 @@ def lacks_index(table: Table, columns: Sequence[str]) -> bool:
 
 
 def lookup(names: tuple[str, ...]) -> Index:
+    """Define a plain index on these columns."""
     return Index("", tuple(map(IndexTerm, names)))
 
 

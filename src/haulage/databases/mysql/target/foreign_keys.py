@@ -26,6 +26,7 @@ FROM information_schema.referential_constraints WHERE unique_constraint_schema =
 
 @contextmanager
 def unchecked(connection: Connection) -> Iterator[None]:
+    """Turn foreign keys off within the block."""
     connection.execute("SET foreign_key_checks = 0")
     try:
         yield
@@ -35,11 +36,12 @@ def unchecked(connection: Connection) -> Iterator[None]:
 
 
 def constraint_names(connection: Connection) -> set[str]:
+    """List the names that this database's constraints have taken."""
     return {name for (name,) in connection.fetch(_NAMES)}
 
 
 def references(connection: Connection) -> dict[str, list[Reference]]:
-    """The foreign keys to this database's tables, from any database, by their parent's name."""
+    """List the foreign keys to this database's tables, from any database, by their parent's name."""
     actions = {tuple(row[:3]): row[3:] for row in connection.fetch(_ACTIONS)}
     found = defaultdict(list)
     for link in list_links(connection, "referenced_table_schema = DATABASE()"):
@@ -55,7 +57,7 @@ def references(connection: Connection) -> dict[str, list[Reference]]:
 
 
 def orphans_around(connection: Connection, tables: Sequence[Table]) -> dict[QualifiedForeignKey, int]:
-    """For each foreign key to or from these tables, how many rows break it."""
+    """Count the rows that break each foreign key to or from these tables."""
     names = ", ".join(literal(table.name) for table in tables)
     either = " OR ".join(
         f"{side}table_schema = DATABASE() AND {side}table_name IN ({names})" for side in ("", "referenced_")
@@ -69,7 +71,7 @@ def orphans_around(connection: Connection, tables: Sequence[Table]) -> dict[Qual
 def add_key(
     ddl: DdlBuilder, connection: Connection, table: Table, key: ForeignKey, parent: Table
 ) -> list[str]:
-    """To a new table that has its rows. Returns warnings: it is too late to fail."""
+    """Add a foreign key to a new table that has its rows. Returns warnings: it is too late to fail."""
     place, name = f"The foreign key {table.label} ({', '.join(key.columns)})", ddl.sql.name(table)
     is_named = key.name not in constraint_names(connection) and not re.search(
         r"_ibfk_\d+$|^\d+$", key.name or ""
@@ -95,7 +97,9 @@ def add_key(
             raise
         return [f"{place} is left out: {error}"]
     orphans = _orphans(connection, key, name, ddl.sql.name(parent))
-    return [f"{place} is broken by {count(orphans, 'row')} of the input, loaded all the same"] * bool(orphans)
+    return (
+        [f"{place} is broken by {count(orphans, 'row')} of the input, loaded all the same"] if orphans else []
+    )
 
 
 def _storage(column: Column) -> object:

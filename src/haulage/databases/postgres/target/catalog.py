@@ -7,6 +7,7 @@ from dataclasses import replace
 from haulage.databases.coercion import ColumnCoercion
 from haulage.databases.postgres import coercion
 from haulage.databases.postgres.catalog import Relation, list_relations, read_catalog
+from haulage.databases.postgres.composites import with_field_rules
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA
 from haulage.databases.postgres.target.session import TEMPORARY, PostgresSession, translated
 from haulage.databases.target import TargetCatalog, TypeMapping
@@ -72,7 +73,8 @@ class PostgresTypes(TypeMapping):
         return coercion.column_for(column)
 
     def coercion(self, column: Column, given: Column, same_dialect: bool) -> ColumnCoercion:
-        return coercion.coercion_for(column, self.base_type(column), given, same_dialect)
+        found = coercion.coercion_for(column, self.base_type(column), given, same_dialect)
+        return with_field_rules(found, self.session.fetch)
 
     def base_type(self, column: Column) -> str:
         """Return the column's type, or the one that its domain is built on."""

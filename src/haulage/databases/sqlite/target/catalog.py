@@ -42,6 +42,9 @@ class SqliteCatalog(TargetCatalog):
             described = iter(read_catalog(self.session.connection, filter(None, found)).tables)
         return [next(described) if label else None for label in found]
 
+    def folded(self, label: str) -> str:
+        return _folded(label).decode()
+
     def names_like(self, table: Table) -> list[str]:
         listed = f"SELECT name FROM {table.namespace or 'main'}.sqlite_master WHERE type = 'table'"
         return [name for (name,) in self.session.fetch(f"{listed} AND name GLOB {literal(table.name + '*')}")]
