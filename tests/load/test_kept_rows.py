@@ -22,11 +22,15 @@ def test_a_sync_without_the_tables_key_keeps_ids_and_other_columns(db, csv):
     result = import_(csv("name", "a", "b", "c"), db.url, mode="sync")
     rows = [(1, "a", 100), (2, "b", 200), (3, "c", 0)]
     assert (result.inserted, result.deleted, db.rows("items")) == (1, 0, rows)
-    for names in ("abd", "ab"):
-        with pytest.raises(DataError, match="Name a key with --key"):
-            import_(csv("name", *names), db.url, mode="sync")
-    import_(csv("name", "a", "b"), db.url, mode="sync", key="name")
-    assert db.rows("items") == rows[:2]
+    with pytest.raises(DataError, match="Name a key with --key"):
+        import_(csv("name", "a", "b", "d"), db.url, mode="sync")
+    result = import_(csv("name", "c", "b"), db.url, mode="sync", history_table="log")
+    assert (result.unchanged, result.deleted, db.rows("items")) == (2, 1, rows[1:])
+    assert db.rows("log", "_change, _old_name") == [("delete", "a")]
+    assert import_(csv("name", "c", "b"), db.url).inserted == 0
+    db.run("INSERT INTO items (name, balance) VALUES ('b', 7)")
+    with pytest.raises(DataError, match="Name a key with --key"):  # which b is to go?
+        import_(csv("name", "c", "b"), db.url, mode="sync")
 
 
 def test_a_copy_of_a_loaded_file_adds_nothing(db, csv, tmp_path):

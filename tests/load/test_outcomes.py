@@ -59,7 +59,12 @@ def test_a_row_that_a_trigger_keeps_is_not_counted_as_deleted(sqlite, csv):
         """CREATE TABLE items (id INTEGER PRIMARY KEY); INSERT INTO items VALUES (1), (2), (3);
         CREATE TRIGGER keep BEFORE DELETE ON items WHEN OLD.id = 2 BEGIN SELECT RAISE(IGNORE); END"""
     )
-    for options, message in (({"mode": "replace"}, "keeps rows"), ({"history_table": "log"}, "not record")):
+    sqlite.run(
+        """CREATE TABLE keyless (id INT); INSERT INTO keyless VALUES (1), (2);
+        CREATE TRIGGER stay BEFORE DELETE ON keyless WHEN OLD.id = 2 BEGIN SELECT RAISE(IGNORE); END"""
+    )
+    swap = {"mode": "replace", "table": "keyless"}
+    for options, message in ((swap, "keeps rows"), ({"history_table": "log"}, "not record")):
         with pytest.raises(DataError, match=message):
             import_(csv("id", "1"), sqlite.url, **{"mode": "sync"} | options)
     result = import_(csv("id", "1"), sqlite.url, mode="sync")

@@ -15,7 +15,7 @@ from haulage.load.planning.ddl_mapper import is_enforced
 from haulage.load.staging.stage import REJECTED
 from haulage.results import count
 from haulage.schema import ForeignKey, Table
-from haulage.sql.conditions import ALWAYS
+from haulage.sql.conditions import ALWAYS, NEVER
 
 EARLY, LATE = 1, 2  # a row that others refer to is deleted once they have been updated
 
@@ -112,6 +112,8 @@ class TableMerge:
             or self.load.delete_when
         ):
             staged = target.session.count(f"{sql.stage} AS s WHERE {sql.is_row}")
+        if self.mode.method == MergeMethod.PRUNE:
+            staged = 0
         matched = changed = deleted = deleting = 0
         if not self.mode.only_inserts:
             pairs, matched, changed = self._count_matches()
@@ -205,6 +207,8 @@ class TableMerge:
     def record(self) -> None:
         """Enter the input in the ledger, if its rows cannot be found in the table by a key."""
         if self.staged.keyless:
+            if self.mode.method == MergeMethod.PRUNE:
+                self.staged.keyless.unstage_rows_in_table(self.staged.ownership.deletable or ALWAYS)
             self.staged.keyless.record(self.counts, self.stage.is_swap_in)
         elif (
             self.staged.diverted
@@ -246,6 +250,8 @@ class TableMerge:
     def pending(self) -> str:
         """Return what follows FROM, for the staged rows that would be written."""
         sql = self.sql
+        if self.mode.method == MergeMethod.PRUNE:
+            return f"{sql.stage} AS s WHERE {NEVER}"
         if self.mode.only_inserts:
             return f"{sql.stage} AS s WHERE {sql.is_row}"
         changes = f" OR {sql.differs(sql.values)}" if self.mode.updates else ""
@@ -253,6 +259,8 @@ class TableMerge:
 
     def _settle_keyless(self, rows: KeylessRows) -> None:
         mode, ledger = self.mode, rows.ledger
+        if mode.method == MergeMethod.PRUNE:  # the stage stays whole until the end, since `swapped` reads it
+            return
         if mode.swapped:
             kept_values.refuse_partial_values(self.sql, mode.swapped)
             kept_values.refuse_unloaded_values(

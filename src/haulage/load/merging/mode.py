@@ -7,6 +7,7 @@ from enum import Enum, auto
 from haulage.databases.target import Reference
 from haulage.load.merging import references
 from haulage.load.merging.staged_table import StagedTable
+from haulage.load.planning.ddl_mapper import unique_columns
 from haulage.load.planning.load_plan import LoadPlan
 from haulage.sql.conditions import ALWAYS
 
@@ -18,6 +19,7 @@ class MergeMethod(Enum):
     MATCH_KEYS = auto()  # rows are inserted, updated or deleted by their keys
     MATCH_ROWS = auto()  # with no key: the rows that the table lacks are inserted
     MATCH_LEDGER = auto()  # with no key: the rows that no earlier load brought are inserted
+    PRUNE = auto()  # with no key: the table has every row, and those that the input lacks are deleted
     SWAP = auto()  # all deletable rows are deleted, and every row is inserted
 
 
@@ -56,6 +58,8 @@ def decide_mode(staged: StagedTable, children: Sequence[Reference], has_triggers
     else:
         method = MergeMethod.MATCH_KEYS
     swapped = within if method == MergeMethod.SWAP else None
+    if not plan.key and swapped and load.mode == "sync" and (surplus := _surplus_rows(staged, swapped)):
+        method, swapped = MergeMethod.PRUNE, surplus
     nullable = [name for name in plan.key if plan.table.column(name).nullable]
     if method == MergeMethod.MATCH_KEYS and within and nullable:
         swapped = f"{within} AND ({' OR '.join(f'{target.sql.quote(name)} IS NULL' for name in nullable)})"
@@ -95,6 +99,18 @@ def _keyless_method(staged: StagedTable, is_empty: bool, has_triggers: bool) -> 
     if mode == "append" or staged.stage.is_swap_in:
         return MergeMethod.INSERT
     return MergeMethod.MATCH_ROWS if mode == "skip" and not is_empty else MergeMethod.MATCH_LEDGER
+
+
+def _surplus_rows(staged: StagedTable, within: str) -> str | None:
+    """Name the rows that the input lacks by the table's own id, if deleting just those leaves the input's rows."""
+    plan, sql, session = staged.plan, staged.sql, staged.target.session
+    ids = [key[0] for key in unique_columns(plan.table) if len(key) == 1]
+    if not ids or plan.added or plan.absent:
+        return None
+    surplus, rows = sql.unmatched(ids[0], within), staged.counts.rows
+    if session.count(f"{sql.table} WHERE {within}") - session.count(f"{sql.table} WHERE {surplus}") != rows:
+        return None
+    return surplus if session.count(f"({sql.already_there([], within)}) AS a") == rows else None
 
 
 def _keeps_stored_rows(staged: StagedTable, within: str, has_triggers: bool) -> bool:

@@ -202,6 +202,20 @@ class MergeSql:
         groups = {names: f"{column} IN ({', '.join(listed)})" for names, listed in origins.items()}
         return {frozenset(): others} | groups
 
+    def unmatched(self, row_id: str, within: str) -> str:
+        """Return a condition for the rows that equal no staged one, by a unique column that the input lacks."""
+        ours, theirs = self.comparable("s", self.stored_names), self.comparable("t", self.stored_names)
+        if len(ours) > MOST_TERMS:
+            ours, theirs = map(self.target.values.packed, (ours, theirs))
+        name, values = self.target.sql.quote(row_id), ", ".join(f"v{place}" for place in range(len(ours)))
+        named = ", ".join(f"{sql} AS v{place}" for place, sql in enumerate(theirs))
+        both = (
+            f"SELECT t.{name} AS row_id, 0 AS staged, {named} FROM {self.rows_where(within)} "
+            f"UNION ALL SELECT NULL, 1, {', '.join(ours)} FROM {self.stage} AS s"
+        )
+        counted = f"SELECT row_id, sum(staged) OVER (PARTITION BY {values}) AS offered FROM ({both}) AS b"
+        return f"{name} IN (SELECT row_id FROM ({counted}) AS c WHERE offered = 0)"
+
     def count_equal_rows(self, never_null: Sequence[str]) -> str:
         """Count the rows of a keyless table that equal some staged row."""
         counted = self._beside_equal_rows(never_null, ALWAYS)
