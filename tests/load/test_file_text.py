@@ -87,3 +87,14 @@ def test_a_path_of_mixed_kinds_goes_to_a_column_of_text_without_quotes(db, csv):
     file = csv('{"addr": {"zip": "SW1A"}}', '{"addr": {"zip": 10115}}', name="items.jsonl")
     import_(file, db.url, columns="addr.zip AS zip")
     assert db.rows("items") == [("10115",), ("SW1A",)]
+
+
+def test_a_column_that_is_not_loaded_is_sorted_as_its_namesake_in_the_table(postgres, csv):
+    postgres.run("CREATE TABLE items (id int PRIMARY KEY, v text, ts timestamptz)")
+    file = csv(
+        '{"id": 1, "v": "old", "op": "D", "ts": "2024-01-01T10:00:00Z"}',
+        '{"id": 1, "v": "new", "op": "I", "ts": "2024-01-01T10:00:00.250Z"}',
+        name="items.jsonl",
+    )
+    import_(file, postgres.url, mode="upsert", columns="id, v", order_by="ts", delete_when="op = 'D'")
+    assert postgres.rows("items", "v") == [("new",)]

@@ -225,3 +225,9 @@ def test_a_key_that_is_equal_but_spelled_otherwise_is_a_change(sqlite, csv):
 def test_two_new_tables_whose_names_differ_only_in_case_are_refused(sqlite, csv):
     with pytest.raises(HaulageError, match="two tables of the input would go to de"):
         import_(csv("country", "de", "DE"), sqlite.url, target_table="{country}")
+
+
+def test_an_append_lets_the_table_fill_in_a_blank_key(sqlite, csv):
+    sqlite.run("CREATE TABLE items (id INTEGER PRIMARY KEY, v TEXT)")
+    assert import_(csv("id,v", "5,a", ",b", ",c"), sqlite.url, mode="append").inserted == 3
+    assert sqlite.rows("items") == [(5, "a"), (6, "b"), (7, "c")]

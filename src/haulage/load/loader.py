@@ -149,6 +149,9 @@ class _Loader:
         if load.deletes:
             advice = f"--mode {load.mode} takes only an input that can be loaded whole"
         store = self.context.spill_store() if self.rejects and not load.deletes else None
+        key = plan.key
+        if load.mode == "append" and not plan.is_new:  # no row is looked up, so the table may fill a key in
+            key = tuple(name for name in key if not plan.table.column(name).nullable)
         facts = gather_facts(
             plan,
             scan,
@@ -162,7 +165,7 @@ class _Loader:
         return TableLoad(
             plan=plan,
             scan=scan,
-            converter=RowConverter(plan.fields, plan.key, load.delete_when),
+            converter=RowConverter(plan.fields, key, load.delete_when),
             reject_handler=RejectHandler(
                 scan.table, [each.given.name for each in plan.key_fields], store, advice
             ),

@@ -33,7 +33,7 @@ class KeylessRows:
         self._known: dict[
             int, RowsDigest
         ] = {}  # by origin: the rows that left the stage, as the table had them
-        self._is_sifted = False
+        self.is_sifted = False  # some rows may have left the stage
 
     def unstage_rows_in_table(self, within: str) -> None:
         """Take out of the stage the rows that the table has among those that meet the condition."""
@@ -81,7 +81,7 @@ class KeylessRows:
         """Enter each origin that the ledger does not have just so already."""
         contents, moment = self.table.tally.contents, self.sql.plan.clock.moment.isoformat()
         added = {origin: content.digest for origin, content in contents.items()}
-        if not is_swap_in and (self._is_sifted or counts.rejected):
+        if not is_swap_in and (self.is_sifted or counts.rejected):
             added = self._staged()
         latest, entries = self._latest(), []
         for origin, content in contents.items():
@@ -100,7 +100,7 @@ class KeylessRows:
     def _note_known(self, before: dict[int, RowsDigest]) -> None:
         left = self._staged()
         self._known = {origin: digest - left.get(origin, RowsDigest()) for origin, digest in before.items()}
-        self._is_sifted = True
+        self.is_sifted = True
 
     def _latest(self) -> dict[int | None, LedgerEntry]:
         return {entry.details.origin: entry for entry in self.ledger.entries}

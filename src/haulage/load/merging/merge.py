@@ -106,11 +106,8 @@ class TableMerge:
             counts.inserted = offered
             return None
         staged = offered - self.staged.table.tally.held
-        if (
-            self._diverted_before
-            or self.mode.method in (MergeMethod.MATCH_ROWS, MergeMethod.MATCH_LEDGER)
-            or self.load.delete_when
-        ):
+        keyless = self.staged.keyless
+        if self._diverted_before or (keyless and keyless.is_sifted) or self.load.delete_when:
             staged = target.session.count(f"{sql.stage} AS s WHERE {sql.is_row}")
         if self.mode.method == MergeMethod.PRUNE:
             staged = 0

@@ -12,6 +12,7 @@ from haulage.databases.convert import shown, value_text
 from haulage.errors import DataError
 from haulage.job.file_input import AS_WRITTEN
 from haulage.load.planning.load_plan import LoadPlan
+from haulage.load.planning.names import column_in
 from haulage.plan.parts import map_batches
 from haulage.plan.table_plan import TablePlan
 from haulage.schema import JSON, TEXT, Column, Table
@@ -50,37 +51,43 @@ def wanted_as_text(table_plan: TablePlan, plan: LoadPlan, delete_when: str | Non
             continue
         if held.type == TEXT and AS_WRITTEN + source not in stored.names:
             wanted.append(_twin(source))
-        kind = (held.near or TEXT) if held.type == TEXT else held.type
+        kind = _ranked_type(held)
         is_ranked = not ranked.isdisjoint([source.casefold(), field.given.name.casefold()])
-        if is_ranked and field.given.type == TEXT and (is_number(kind) or pa.types.is_temporal(kind)):
+        if is_ranked and field.given.type == TEXT and kind:
             wanted.append(replace(stored.column(source), type=kind, source_type=""))
     return wanted
 
 
-def with_typed_paths(
+def with_table_types(
     scan: Scan, table_plan: TablePlan, plan: LoadPlan, delete_when: str | None
 ) -> Scan | None:
-    """Give the values at dotted paths the treatment of plain columns. Returns None if none needs it.
+    """Type the values that `wanted_as_text` cannot reach: dotted paths, and columns that are not loaded.
 
     Text that is sorted or compared takes the type of its column in the table. Values of mixed kinds go to a column
-    of text without JSON's quotes.
+    of text without JSON's quotes. Returns None if no column needs either.
     """
-    _, computed = _listed_columns(table_plan)
+    if not (existing := plan.request.existing):
+        return None
     paths = set()
-    for expression, alias in map(split_alias, computed):
+    for expression, alias in map(split_alias, _listed_columns(table_plan)[1]):
         if names := dotted_names(expression):
             paths.add(alias or ".".join(names))
-    if plan.is_new or not paths:
+    pairs = [
+        (f.given, f.coercion.column)
+        for f in plan.fields
+        if f.given.name in paths and f.name in existing.names
+    ]
+    for column in scan.table.columns:
+        if column.hidden and column.inferred and (name := column_in(existing, column.name)):
+            pairs.append((column, existing.column(name)))
+    if not pairs:
         return None
-    ranked, added, typed = _ranked_names(table_plan, delete_when), {column.name for column in plan.added}, []
-    for field in plan.fields:
-        given, held = field.given, field.coercion.column
-        if given.name not in paths or given.type not in (TEXT, JSON) or field.name in added:
-            continue
-        kind = (held.near or TEXT) if held.type == TEXT else held.type
-        if given.name.casefold() in ranked and (is_number(kind) or pa.types.is_temporal(kind)):
+    ranked, typed = _ranked_names(table_plan, delete_when), []
+    for given, held in pairs:
+        kind = _ranked_type(held)
+        if kind and given.type in (TEXT, JSON) and given.name.casefold() in ranked:
             typed.append(replace(given, type=kind, source_type=""))
-        elif given.type == JSON and held.type == TEXT and held.source_type:
+        elif given.type == JSON and held.type == TEXT and held.source_type and not given.hidden:
             typed.append(replace(given, type=TEXT, source_type=""))
     if not typed:
         return None
@@ -128,6 +135,12 @@ def _ranked_names(table_plan: TablePlan, delete_when: str | None) -> set[str]:
             if right.is_name and left.text in _ORDER_OPERATORS:
                 names.add(right.value.casefold())
     return names
+
+
+def _ranked_type(held: Column) -> pa.DataType | None:
+    """Return the type in which a table's column is ordered, if it holds numbers or times."""
+    kind = (held.near or TEXT) if held.type == TEXT else held.type
+    return kind if is_number(kind) or pa.types.is_temporal(kind) else None
 
 
 def _twin(name: str) -> Column:

@@ -14,7 +14,7 @@ from haulage.job.load import Load
 from haulage.load.planning.ddl_mapper import DdlMapper
 from haulage.load.planning.deletable import deletable, set_conditions
 from haulage.load.planning.dependencies import needed_catalog
-from haulage.load.planning.file_text import all_twins, twins_in, wanted_as_text, with_typed_paths
+from haulage.load.planning.file_text import all_twins, twins_in, wanted_as_text, with_table_types
 from haulage.load.planning.load_plan import LoadClock, LoadPlan, TableRequest, plan_table
 from haulage.load.planning.names import NameMapping, column_in
 from haulage.load.route import name_expression, routed
@@ -94,7 +94,7 @@ class LoadPlanner:
         plan, within = self._plan(destination, self._request(destination, scan.table))
         if columns := self._wanted_as_text(destination, plan):  # first met late in the input
             raise SchemaWidened(columns)
-        if typed := with_typed_paths(scan, destination.input, plan, self.load.delete_when):
+        if typed := with_table_types(scan, destination.input, plan, self.load.delete_when):
             scan = typed
             plan, within = self._plan(destination, self._request(destination, scan.table))
         return plan, within, scan
