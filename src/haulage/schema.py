@@ -1,6 +1,6 @@
 """Describes tables in the same terms for every source. A manifest stores these descriptions."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -263,6 +263,26 @@ def match_name(name: str, known: Iterable[str], kind: str, place: str = "") -> s
     if len(alike) != 1:
         raise UnknownName.of(kind, name, known, place)
     return alike[0]
+
+
+def folded(name: str) -> str:
+    """A column's name without what files of one table may differ in: letter case and the spaces around it."""
+    return name.strip().casefold()
+
+
+def same_columns(names: Iterable[str], inputs: Iterable[Collection[str]]) -> dict[str, tuple[str, ...]]:
+    """For each name that several inputs spell differently, all of its spellings in the order of `names`.
+
+    `inputs` are the names that each has. Spellings that one input has together are different columns.
+    """
+    alike: dict[str, list[str]] = {}
+    for name in dict.fromkeys(names):
+        alike.setdefault(folded(name), []).append(name)
+    groups = [tuple(group) for group in alike.values() if len(group) > 1]
+    if groups:  # only then are the inputs looked at, which may take a read
+        for own in inputs:
+            groups = [group for group in groups if sum(name in own for name in group) < 2]
+    return {name: group for group in groups for name in group}
 
 
 def type_spec(arrow_type: pa.DataType) -> Any:

@@ -106,6 +106,17 @@ class HasUnevenFiles(Protocol):
 
 
 @runtime_checkable
+class UnitesColumns(Protocol):
+    """A source whose files may have one column under different names."""
+
+    def unite(self, table: Table, names: Sequence[str]) -> list[Column]:
+        """From now on, give each of these columns the values of them all. Returns them, in their one type.
+
+        Does nothing, and returns none, if some file has two of them.
+        """
+
+
+@runtime_checkable
 class LeavesFilesOut(Protocol):
     """A source that may pass over files which could hold rows of its tables."""
 

@@ -43,7 +43,7 @@ def test_nested_repeated_and_mixed_content_is_kept(read):
         "a": ("int64", "2", None),
         "tag": ("json", '["x"]', '["y","z"]'),
         "p": ("text", "a <b>bold</b> word", "<i>"),
-        "sum": ("json", '{"unit":"kg","#text":"5"}', None),
+        "sum": ("json", '{"unit":"kg","#text":5}', None),
     }
 
 

@@ -1,6 +1,6 @@
 """The work on files that workers do, which is to infer their columns' types and to read their rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haulage.arrow.arrays import index_array
+from haulage.arrow.arrays import index_array, storage_of, with_type
 from haulage.arrow.json_tokens import from_texts
-from haulage.arrow.parse import Unparsable
+from haulage.arrow.parse import Unparsable, is_number
 from haulage.errors import DataError
 from haulage.file_source.splits import FileSplit, SourcedBlock, read_splits
 from haulage.formats.reading.base import MAX_KEYS, Cells, Repeated, WantedColumns, batch_of
 from haulage.formats.reading.types.conversion import convert
 from haulage.formats.reading.types.inference import observe
+from haulage.formats.reading.types.nested_numbers import NestedText, Path
 from haulage.formats.reading.types.stats import TypeStats
 from haulage.job.file_input import AS_WRITTEN, FILE, LINE, RAW, SHEET, FileInput
-from haulage.schema import Column, Table, type_name
+from haulage.schema import Column, Table, folded, type_name
 from haulage.source import SchemaWidened
 
 
@@ -29,21 +30,42 @@ class SchemaSample:
     columns: dict[str, TypeStats] = field(default_factory=dict)
     rows: int = 0
     repeated: Repeated = frozenset()
+    paths: dict[tuple[str, Path], TypeStats] = field(default_factory=dict)  # in columns of nested text
 
     def add_rows(self, rows: SourcedBlock) -> None:
         """Adds what a block's values show."""
         reader = rows.splits[0].reader
         for name, cells in rows.block.columns.items():
             self.columns[name] = observe(cells, self.columns.get(name, TypeStats()), reader.options)
+            if reader.nests_text and "nested" in self.columns[name].facts:
+                self.add_paths(name, NestedText(cells), reader.options)
         self.rows += len(rows.owners)
         self.repeated |= rows.block.repeated
         if reader.has_raw and len(self.columns) > MAX_KEYS:
             raise DataError(f"{rows.place(0)}: by here the records have over {MAX_KEYS:,} keys")
 
+    def add_paths(self, name: str, nested: NestedText, options: FileInput) -> None:
+        """Adds what the values nested in a column show."""
+        for path, cells in nested.by_path():
+            self.paths[name, path] = observe(cells, self.paths.get((name, path), TypeStats()), options)
+
+    def number_paths(self, names: Collection[str], options: FileInput) -> set[Path]:
+        """Returns the paths that hold only numbers, in the column that has these names."""
+        found: dict[Path, TypeStats] = {}
+        for (name, path), stats in self.paths.items():
+            if name in names:
+                found[path] = found.get(path, TypeStats()) | stats
+        if () in found:  # a value that was met before the first array becomes an item of one
+            plain = TypeStats.union([self.columns.get(name, TypeStats()) for name in names])
+            found[()] |= plain._replace(facts=plain.facts - {"nested"})
+        return {path for path, stats in found.items() if is_number(stats.type(options))}
+
     def add(self, other: "SchemaSample") -> None:
         """Merges in the sample of other rows."""
         for name, stats in other.columns.items():
             self.columns[name] = self.columns.get(name, TypeStats()) | stats
+        for place, stats in other.paths.items():
+            self.paths[place] = self.paths.get(place, TypeStats()) | stats
         self.rows += other.rows
         self.repeated |= other.repeated
 
@@ -93,24 +115,53 @@ class FilePart:
     table: Table
     sample: SchemaSample
     is_fully_inferred: bool  # `sample` is from the whole input
+    spellings: Mapping[str, Sequence[str]]  # see `FileTable.spellings`
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         schema, columns = self.table.arrow_schema, [_in_file(column) for column in self.table.columns]
         names = [column.name for column in columns]
         own = {name for name in names if name in self.sample.columns or name not in (FILE, LINE, RAW, SHEET)}
         needs = WantedColumns(
-            own, list(self.sample.columns), raw=RAW in names and RAW not in own, repeated=self.sample.repeated
+            {spelling for name in own for spelling in self.spellings.get(name, [name])},
+            list(self.sample.columns),
+            raw=RAW in names and RAW not in own,
+            repeated=self.sample.repeated,
         )
-        seen = dict(self.sample.columns)
+        seen = SchemaSample(dict(self.sample.columns), paths=dict(self.sample.paths))
         inferred = {column.name: column.type for column in self.table.columns if is_as_inferred(column)}
         for rows in read_splits(self.splits, needs):
             if own and not self.is_fully_inferred:
-                _check(rows, seen, inferred)
+                _check(rows, seen.columns, inferred)
                 if not rows.block.repeated <= needs.repeated:
                     raise SchemaWidened([])  # the types stay, but earlier values must become arrays
             if len(rows.owners):
-                arrays = [_values(c, rows) if c.name in own else _origin(c, rows) for c in columns]
+                if rows.splits[0].reader.nests_text:
+                    rows = self._with_nested_numbers(rows, seen)
+                arrays = [self._united(c, rows) if c.name in own else _origin(c, rows) for c in columns]
                 yield batch_of(arrays, schema, len(rows.owners))
+
+    def _with_nested_numbers(self, rows: SourcedBlock, seen: SchemaSample) -> SourcedBlock:
+        """Raises `SchemaWidened` if the rows change which paths hold numbers."""
+        columns, options = dict(rows.block.columns), rows.splits[0].reader.options
+        for name, cells in rows.block.columns.items():
+            if "nested" not in seen.columns.get(name, TypeStats()).facts:
+                continue
+            names = self.spellings.get(name, [name])
+            nested, numbers = NestedText(cells), self.sample.number_paths(names, options)
+            if not self.is_fully_inferred:
+                seen.add_paths(name, nested, options)
+                if seen.number_paths(names, options) != numbers:
+                    raise SchemaWidened([])
+            columns[name] = nested.with_numbers(numbers, options)
+        return replace(rows, block=replace(rows.block, columns=columns))
+
+    def _united(self, column: Column, rows: SourcedBlock) -> pa.Array:
+        """Returns a column's values, under whichever name each row's file has for it."""
+        names = [name for name in self.spellings.get(column.name, ()) if name in rows.block.columns]
+        arrays = [_values(replace(column, name=name), rows) for name in names or [column.name]]
+        if len(arrays) == 1:
+            return arrays[0]
+        return with_type(pc.coalesce(*map(storage_of, arrays)), column.type)
 
 
 def _in_file(column: Column) -> Column:
@@ -122,6 +173,8 @@ def _check(rows: SourcedBlock, seen: dict[str, TypeStats], inferred: Mapping[str
     """Raises `SchemaWidened` if the rows show that a column is missing or too narrow."""
     wider, options = [], rows.splits[0].reader.options
     for name, cells in rows.block.columns.items():
+        if name not in seen and folded(name) in map(folded, seen):
+            raise SchemaWidened([])  # only all of the files can tell whether it is a column of its own
         if (is_new := name not in seen) or name in inferred:
             seen[name] = observe(cells, seen.get(name, TypeStats()), options)
             if is_new or seen[name].type(options) != inferred[name]:

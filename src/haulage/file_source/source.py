@@ -272,6 +272,9 @@ class FileSource:
         """
         return self.tables[table.label].absent_columns()
 
+    def unite(self, table: Table, names: Sequence[str]) -> list[Column]:
+        return self.tables[table.label].unite(names)
+
     def coverage(self, table: Table) -> Coverage:
         if table.label not in self._coverages:
             self._coverages[table.label] = self._coverage(table.label)

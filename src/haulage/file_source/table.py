@@ -1,7 +1,7 @@
 """One table of files: its columns as far as they are known, and the plan of a scan."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
@@ -23,7 +23,7 @@ from haulage.formats.reading.base import WantedColumns
 from haulage.formats.reading.types import notation
 from haulage.formats.reading.types.stats import TypeStats
 from haulage.job.file_input import FILE, LINE, RAW, SHEET, FileInput
-from haulage.schema import JSON, TEXT, Column, Table, type_name
+from haulage.schema import JSON, TEXT, Column, Table, same_columns, type_name
 from haulage.source import PART_BYTES, Scan, SchemaWidened
 
 _LOOK_BYTES = 2 << 20  # read for the catalog
@@ -51,6 +51,9 @@ class FileTable:
         self.path_columns = () if self.is_raw else path_columns
         self.given: dict[str, pa.DataType] = {}  # by --type
         self.sample = SchemaSample()
+        # For each column that the files have under several names, all of them. The table has the first.
+        self.spellings: dict[str, tuple[str, ...]] = {}
+        self._renamed: dict[str, tuple[str, ...]] = {}  # see `unite`
         self.is_fully_inferred = self.is_raw  # the sample covers the whole input
         self._estimate: int | None = None
         self._scans = 0
@@ -61,6 +64,9 @@ class FileTable:
         elif not self.is_fully_inferred:
             self._sample_start()
             self._check_headers()
+            self._match_spellings()
+            if self.spellings:
+                self.infer_fully()  # a scan checks the type of only one spelling
 
     def _sample_start(self) -> None:
         """Infers the columns from the start of the input, which may be all of it."""
@@ -92,6 +98,32 @@ class FileTable:
                 self.sample.add(sample)
             self.is_fully_inferred = True
             self._check_headers()
+            self._match_spellings()
+
+    def _match_spellings(self) -> None:
+        if len(self.members) > 1:
+            self.spellings = same_columns(self.sample.columns, self._names_by_file())
+
+    def _names_by_file(self) -> Iterator[set[str]]:
+        tasks = [partial(column_names, splits) for splits in self._task_splits(cut_files=False)]
+        yield from chain.from_iterable(self.run(tasks))
+
+    def _names_of(self, name: str) -> tuple[str, ...]:
+        """Returns the names that the files have for a column."""
+        return self._renamed.get(name) or self.spellings.get(name, (name,))
+
+    def unite(self, names: Sequence[str]) -> list[Column]:
+        """Gives each of these columns the values of them all, and returns them, unless a file has two."""
+        self.infer_fully()
+        every = tuple(spelling for name in names for spelling in self._names_of(name))
+        if not self.sample.columns.keys() >= set(every):
+            return []
+        if any(len(own.intersection(every)) > 1 for own in self._names_by_file()):
+            return []
+        self._renamed |= dict.fromkeys(every, every)
+        if given := [self.given[name] for name in names if name in self.given]:
+            self.given |= dict.fromkeys(names, given[0])
+        return [column for column in self.table().columns if column.name in names]
 
     def _check_headers(self) -> None:
         """Compares the files' headers, but only if the table has so many columns that one may be missing."""
@@ -121,14 +153,19 @@ class FileTable:
 
     def table(self) -> Table:
         """Returns the table as far as it is known, with the hidden columns that say where a row came from."""
+        united = {
+            name: TypeStats.union([self.sample.columns[each] for each in self._names_of(name)])
+            for name in self.sample.columns
+            if self.spellings.get(name, (name,))[0] == name
+        }
         columns = {
             name: column_of(name, stats, self.options)
-            for name, stats in self.sample.columns.items()
+            for name, stats in united.items()
             if stats != TypeStats() or not self.options.drop_empty_columns
         }
         columns |= {column.name: column for column in self.path_columns if column.name not in columns}
         columns |= {name: Column(name, kind, type_name(kind)) for name, kind in self.given.items()}
-        for name in self._partial & columns.keys():
+        for name in columns.keys() & set(chain.from_iterable(map(self._names_of, self._partial))):
             columns[name] = replace(columns[name], partial=True)
         hidden = [Column(FILE, TEXT, hidden=True), Column(LINE, pa.int64(), hidden=True)]
         if self.members[0].reader.has_sheets:
@@ -148,8 +185,7 @@ class FileTable:
         """Returns, by file and sheet, the columns that other files of the table have and this one lacks."""
         if len(self.members) == 1 or self.is_raw:
             return {}
-        tasks = self._task_splits(cut_files=False)
-        found = chain.from_iterable(self.run([partial(column_names, splits) for splits in tasks]))
+        found = [{each for name in own for each in self._names_of(name)} for own in self._names_by_file()]
         present = dict(zip(((m.found.file.url, m.reader.sheet) for m in self.members), found, strict=True))
         every = set().union(*present.values())
         return {place: every - names for place, names in present.items() if names != every}
@@ -162,6 +198,9 @@ class FileTable:
         new: set[str] = set()
         if self._scans and not self.is_fully_inferred and table.visible().columns:
             before = set(self.sample.columns)
+            for column in filter(is_as_inferred, table.columns):
+                if column not in self.path_columns:  # one that a scan has met keeps that spelling
+                    self.sample.columns.setdefault(column.name, TypeStats())
             self.infer_fully()
             new = self.sample.columns.keys() - before - set(table.names)
         self._scans += 1
@@ -171,7 +210,8 @@ class FileTable:
             raise SchemaWidened(changed)
         self._advise(table)
         tasks = self._parallel_splits if limit is None else self._task_splits(cut_files=False)
-        parts = [FilePart(splits, table, self.sample, self.is_fully_inferred) for splits in tasks]
+        spellings = self.spellings | self._renamed
+        parts = [FilePart(splits, table, self.sample, self.is_fully_inferred, spellings) for splits in tasks]
         return Scan(table, parts, (self.sample.rows if self.is_fully_inferred else self._estimate) or None)
 
     @cached_property

@@ -116,6 +116,11 @@ class Projection:
         elif name := plain_column(expression, table.names):
             column = replace(table.column(name), hidden=False)
             self._outputs.append((replace(column, name=alias or name), PathAddress(name)))
+        elif root := _starred_json(expression, table):
+            raise HaulageError(
+                f"--columns {expression}: {root!r} is JSON, whose keys may differ from row to row; "
+                f"name each key that you want, as in {expression.removesuffix('*')}KEY"
+            )
         elif names := _steps(expression, table):
             if plain_column(quote(names[0]), table.names):
                 self._add_path(alias or ".".join(names), table.column(names[0]), names[1:])
@@ -155,6 +160,14 @@ class Projection:
         is_partial = root.partial and pa.types.is_struct(kind)
         column = Column(name, TEXT, UNSEEN) if steps else Column(name, kind, partial=is_partial)
         self._outputs.append((column, PathAddress(root.name, tuple(fields), tuple(steps))))
+
+
+def _starred_json(expression: str, table: Table) -> str | None:
+    """The JSON column at which a path such as `m.*` starts."""
+    path, _, last = without_comments(expression).rpartition(".")
+    names = dotted_names(path) if last.strip() == "*" else None
+    root = plain_column(quote(names[0]), table.names) if names else None
+    return root if root and table.column(root).type == JSON else None
 
 
 def _steps(expression: str, table: Table) -> list[str] | None:

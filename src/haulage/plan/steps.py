@@ -24,6 +24,7 @@ from haulage.plan.nodes.rowwise import FilterNode, MapNode, PlaceNode, ProjectNo
 from haulage.plan.parts import order_expressions, read_kinds, with_arrays
 from haulage.plan.projection import Projection, holds_part
 from haulage.plan.spec import ScanSpec
+from haulage.plan.spelling import copies_after, copies_in, with_twins
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import plain_column, quote, quote_all
@@ -48,7 +49,9 @@ class Stepped:
         # Past a step, the source can no longer be asked for a column in another type.
         columns = tuple(replace(c, inferred=False, hidden=c.hidden or c.pinned) for c in node.schema.columns)
         node = MapNode(node, replace(node.schema, columns=columns), changed=())
-        stepped = cls(node, replace(selection, columns=None))
+        stepped = cls(
+            with_twins(node, copies_in(selection.columns, stored)), replace(selection, columns=None)
+        )
         lacked = {*lacked, *partial_names(stored)}
         if not selection.columns:
             return stepped._with_partial(lacked)
@@ -68,6 +71,10 @@ class Stepped:
 
     def then(self, step: PlanStep, executor: Executor, key: str) -> Self:
         """Add a step's nodes. `key` is unique to it (see `ProjectNode.key`). May raise `SchemaWidened`."""
+        plan = self._after(step, executor, key)
+        return plan._with(with_twins(plan.node, _copies(step, self.node.schema, plan.node.schema)))
+
+    def _after(self, step: PlanStep, executor: Executor, key: str) -> Self:
         if callable(step):
             return self._with(step(self.node))
         plan = self
@@ -166,6 +173,17 @@ def expressions_of(step: PlanStep) -> list[str]:
             return order_expressions(step.order_by)
         case Merge():
             return split_list(step.key)
+
+
+def _copies(step: PlanStep, before: Table, after: Table) -> dict[str, str]:
+    """The columns after a step that have the values of one before it, each with that one's name."""
+    if isinstance(step, Select) and step.columns:
+        return copies_in(step.columns, before)
+    if isinstance(step, Derive | Pin):
+        return copies_after(step.values, before)
+    if callable(step):
+        return {column.name: column.name for column in set(before.columns) & set(after.columns)}
+    return {name: name for name in before.names}
 
 
 def _not_passed(columns: str, table: Table) -> list[str]:

@@ -19,9 +19,10 @@ from haulage.plan.parts import count_rows, order_expressions, with_kinds
 from haulage.plan.planner import Planner, Reach
 from haulage.plan.projection import untyped_names
 from haulage.plan.spec import ScanSpec
+from haulage.plan.spelling import copies_in, twin_of
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Scan, SchemaWidened, Source, ability_of
-from haulage.sql.names import quote_all
+from haulage.sql.names import quote, quote_all
 from haulage.sql.references import mentioned
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class _Steps:
     metadata: Sequence[str] = ()  # the hidden columns to read, quoted
     lacked: Collection[str] = ()  # the columns that only some of the source's files have
     place: str = ""  # of the read
+    # Picks the inferred columns that keep their file's spelling, for a later step that needs them as text.
+    keeps_spelling: Callable[[Column], bool] | None = None
     steps: tuple[tuple[PlanStep, str, str], ...] = ()  # each with its place, and a key unique to it
     reselection: Mapping[str, Any] = field(default_factory=dict)  # fields of a `ScanSpec` to apply last
     reselection_key: str = "output"
@@ -221,9 +224,19 @@ class TablePlan:
         """A plan of these rows, whose types are final, for a sink that would have taken this plan's."""
         return self.over(MaterializedNode(scan), self.context, self.selection)
 
-    def for_steps(self, metadata: Sequence[str] = (), lacked: Collection[str] = (), place: str = "") -> Self:
+    def for_steps(
+        self,
+        metadata: Sequence[str] = (),
+        lacked: Collection[str] = (),
+        place: str = "",
+        keeps_spelling: Callable[[Column], bool] | None = None,
+    ) -> Self:
         """The same rows as the start of a pipeline. See `_Steps` for the arguments."""
-        return self._extended(_Steps(metadata, lacked, place))._checked() if self.is_direct else self
+        return (
+            self._extended(_Steps(metadata, lacked, place, keeps_spelling))._checked()
+            if self.is_direct
+            else self
+        )
 
     def then(self, step: PlanStep, place: str = "") -> TablePlan:
         """The plan after one more step, which is checked at once."""
@@ -290,10 +303,24 @@ class TablePlan:
         if isinstance(self.origin, PlanNode):
             return Stepped(self.origin, self.spec, is_sorted=True)
         steps, planner = self._steps or _Steps(), self._read_planner()
-        return self._at(
-            steps.place,
-            lambda: Stepped.after_read(planner.plan(steps.metadata), planner.table, self.spec, steps.lacked),
-        )
+
+        def read() -> Stepped:
+            twins = self._twins(planner, steps)
+            with_twins = replace(planner, table=planner.table.widened(twins))
+            node = with_twins.plan([*steps.metadata, *(quote(twin.name) for twin in twins)])
+            return Stepped.after_read(node, planner.table, self.spec, steps.lacked)
+
+        return self._at(steps.place, read)
+
+    def _twins(self, planner: Planner, steps: _Steps) -> list[Column]:
+        """The twins to ask the source for: those of the inferred columns that the read only copies."""
+        if not steps.keeps_spelling or self.spec.schema:
+            return []
+        wanted = {c.name for c in planner.table.columns if c.inferred and steps.keeps_spelling(c)}
+        if not wanted:
+            return []
+        copied = dict.fromkeys(copies_in(self.spec.columns, planner.table).values())
+        return [twin_of(name) for name in copied if name in wanted and name not in self.spec.excluded]
 
     def _at(self, place: str, build: Callable[[], Stepped]) -> Stepped:
         """Build a step's nodes, and make their parts too, which finds a mistake in the step."""

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from haulage.errors import UsageError, placed
 from haulage.execution.context import Context
@@ -18,6 +19,7 @@ from haulage.job.steps import PinFile, Transform
 from haulage.plan.table_plan import TablePlan
 from haulage.results import Result
 from haulage.runner.sinks import open_sinks
+from haulage.schema import SCALAR_TYPES, TEXT, Column
 from haulage.selection import ReadPlan
 from haulage.sink import Placement, Sink
 from haulage.source import HasUnevenFiles
@@ -51,6 +53,8 @@ class _Pipeline:
         self.steps = [step for stream in job.streams for step in stream.steps]
         self.loads = [step for step in self.steps if isinstance(step, Load)]
         self.taken = {name for stream in job.streams for name in stream.inputs}
+        # A load or a join of streams may make text of a column whose type was inferred.
+        self.may_need_text = bool(self.loads) or any(len(stream.inputs) > 1 for stream in job.streams)
         self.outputs: dict[str, ReadPlan] = {}  # of the streams that later ones take
         # With nothing else to do, the one sink takes its rows straight from the source, and may ask it more.
         self.is_direct = _is_one_step(job) and len(sinks) == 1 and not sinks[0].needs_materialized
@@ -111,7 +115,10 @@ class _Pipeline:
         if any(is_same_waypoint(load.target, read.source) for load in self.loads):
             read = replace(read, missing_ok=True)
         rows = source.enter_context(open_read(read, self.context))
-        tables = [plan.for_steps(self._metadata(plan), self._lacked(plan), place) for plan in rows.tables]
+        spelled = partial(_may_be_respelled, read) if self.may_need_text else None
+        tables = [
+            plan.for_steps(self._metadata(plan), self._lacked(plan), place, spelled) for plan in rows.tables
+        ]
         # With a defaulted end, an export would go back to the source for other spans, past the steps.
         return replace(rows, tables=tables, cut=replace(rows.cut, until_defaulted=False))
 
@@ -140,6 +147,15 @@ class _Pipeline:
 
 def _is_one_step(job: Job) -> bool:
     return [len(stream.steps) for stream in job.streams] == [1]
+
+
+def _may_be_respelled(read: Read, column: Column) -> bool:
+    """Whether a file may spell the values of an inferred column otherwise than Haulage prints them."""
+    if column.type == SCALAR_TYPES["int64"]:
+        return bool(read.decimal_mark)
+    if column.type == SCALAR_TYPES["date"]:
+        return bool(read.date_format or read.timestamp_format)
+    return bool(column.type != TEXT)
 
 
 def _refuse_shared_files(job: Job) -> None:

@@ -1,7 +1,7 @@
 """A record's values as one run of bytes, and back.
 
-Each value stands as text at its column's place in the waypoint, so equal records have equal bytes whatever
-table they came in. A NULL is nothing, and those at the end are left out: a new column changes no record.
+Each value stands as text at its column's place in the waypoint, whatever table it came in.
+A NULL is nothing, and those at the end are left out: a new column changes no record.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,24 +13,24 @@ import pyarrow.compute as pc
 from haulage.arrow.arrays import concatenate, from_numpy, storage_of
 from haulage.arrow.masks import as_mask, only
 from haulage.arrow.parse import Unparsable, parse
-from haulage.arrow.text import to_json, to_text
+from haulage.arrow.text import to_json
 from haulage.schema import TEXT, Column
 from haulage.source import SchemaWidened
 
 _BETWEEN, _EMPTY = b"\xff", b"\xfe"  # UTF-8 has neither
 
 
-def packed(batch: pa.RecordBatch, places: Mapping[str, int]) -> pa.Array:
+def packed(texts: Mapping[str, pa.Array], places: Mapping[str, int], rows: int) -> pa.Array:
     """Pack each row into a record. `places` has each column's position among the waypoint's."""
     parts, last = [], -1
     for name, place in sorted(places.items(), key=lambda item: item[1]):
         if absent := place - last - 1:
             parts.append(_BETWEEN * (absent - 1))
-        text, last = to_text(batch.column(name)).view(pa.binary()), place
+        text, last = texts[name].view(pa.binary()), place
         has_empty = pc.min(pc.binary_length(text)).as_py() == 0
         parts.append(pc.if_else(pc.equal(text, b""), _EMPTY, text) if has_empty else text)
     joined = pc.binary_join_element_wise(
-        *parts or [pa.nulls(len(batch), pa.binary())], _BETWEEN, null_handling="replace"
+        *parts or [pa.nulls(rows, pa.binary())], _BETWEEN, null_handling="replace"
     )
     return pc.ascii_rtrim(joined.view(TEXT), _BETWEEN).view(pa.binary())
 
@@ -63,9 +63,8 @@ def from_json(names: Sequence[str], *objects: str) -> bytes:
     return _BETWEEN.join([values.get(name, b"") for name in names]).rstrip(_BETWEEN)
 
 
-def key_text(parts: Sequence[pa.Array]) -> pa.Array:
+def key_text(texts: Sequence[pa.Array]) -> pa.Array:
     """One value as text, or several as a JSON array. NULL if any of them is."""
-    texts = [to_text(part) for part in parts]
     if len(texts) == 1:
         return storage_of(texts[0])
     return concatenate("[", concatenate(*map(to_json, texts), separator=","), "]")

@@ -1,8 +1,9 @@
 """The sink that loads a waypoint: each row becomes a record, and the records go through the SQLite merge."""
 
+import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from haulage import progress
-from haulage.arrow.arrays import first_true, index_array
+from haulage.arrow.arrays import index_array
 from haulage.coverage import Coverage
 from haulage.databases.sqlite.connection import BUSY_SECONDS
 from haulage.errors import DataError, HaulageError, UsageError
@@ -29,7 +30,6 @@ from haulage.plan.nodes.leaves import MaterializedNode
 from haulage.plan.nodes.ordering import NumberNode
 from haulage.plan.nodes.rowwise import MapNode
 from haulage.plan.nodes.union import common_type
-from haulage.plan.parts import with_arrays
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.results import some
 from haulage.schema import TEXT, Catalog, Column, Key, Table
@@ -38,8 +38,8 @@ from haulage.sink import Delivery, Sink
 from haulage.source import Scan
 from haulage.sql.lists import split_list
 from haulage.sql.names import plain_column, quote, unquote
-from haulage.waypoints import KEY, folder_of, store
-from haulage.waypoints.records import key_text, packed
+from haulage.waypoints import KEY, folder_of, rekey, store
+from haulage.waypoints.layout import RecordLayout
 from haulage.waypoints.store import StoredColumn
 
 _OPTIONS = {"target", "mode", "key", "delete_when", "only_changed", "timestamp", "buffer_rows", "timeout"}
@@ -60,7 +60,7 @@ class WaypointSink(Sink):
                 f"a waypoint always upserts, so it takes no --mode {load.mode}; see --delete-when"
             )
         self.load, self.context, self.folder = load, context, folder_of(load.target)
-        self._passed_on: tuple[Scan, list[str]] | None = None  # the changed rows, and their key's columns
+        self._passed_on: tuple[Scan, RecordLayout] | None = None  # the changed rows
 
     @property
     def overwrites(self) -> bool:
@@ -71,7 +71,7 @@ class WaypointSink(Sink):
             labels = some(plan.label for plan in rows.tables) or "none"
             raise UsageError(f"a waypoint holds one table; choose it with --table (there is {labels})")
         if not rows.tables[0].lacks_types:
-            self._records(rows.tables[0], [])
+            self._records(rows.tables[0], self._layout(rows.tables[0].stored, []), None)
 
     def write(self, rows: ReadPlan) -> Delivery:
         self.check(rows)
@@ -87,39 +87,48 @@ class WaypointSink(Sink):
     def mark_delivered(self) -> None:
         """Note that the changed rows which it passed on have got through the whole job."""
         if self._passed_on:
-            scan, key = self._passed_on
+            scan, layout = self._passed_on
             with store.opened(self.folder) as connection:
-                store.mark_delivered(connection, (_keys(batch, key) for batch in scan.batches()))
+                store.mark_delivered(connection, map(layout.keys, scan.batches()))
 
     def _store(self, rows: ReadPlan, scan: Scan) -> ImportResult:
         store.prepare(self.folder)
         with store.opened(self.folder) as connection:
             before = store.read_columns(connection)
             columns = _widened(before, scan)
+            layout = self._layout(scan.table, columns)
+            _respell_keys(connection, layout)
             store.track_changes(connection, self.load.only_changed)
             # First, since a record must never be there without the columns that read it.
             store.write_columns(connection, columns)
             version = store.pragma(connection, "data_version")
             try:
-                return self._merge(rows, columns, self.folder)
+                return self._merge(rows, layout, self.folder, is_new=not before)
             except BaseException:
                 if store.pragma(connection, "data_version") == version:  # it came before the commit
                     store.write_columns(connection, before)
                 raise
 
     def _rehearse(self, rows: ReadPlan, scan: Scan) -> ImportResult:
-        """Count what a load would do. A waypoint of the first version is upgraded in a copy."""
-        folder, before = self.folder, []
-        if store.exists(folder):
-            with store.opened(folder, "ro") as connection:
-                before = store.read_columns(connection)
-                if store.is_old(connection):
-                    folder = Path(tempfile.mkdtemp(dir=self.context.scratch))
-                    connection.execute("VACUUM INTO ?", [str(folder / store.FILE)])
-                    store.prepare(folder)
-        return self._merge(rows, _widened(before, scan), folder)
+        """Count what a load would do. A waypoint that the load would first convert is converted in a copy."""
+        folder = self.folder
+        if not store.exists(folder):
+            return self._merge(rows, self._layout(scan.table, _widened([], scan)), folder, is_new=True)
+        with store.opened(folder, "ro") as connection:
+            layout = self._layout(scan.table, _widened(store.read_columns(connection), scan))
+            if store.is_old(connection) or rekey.is_due(connection, layout.key):
+                folder = Path(tempfile.mkdtemp(dir=self.context.scratch))
+                connection.execute("VACUUM INTO ?", [str(folder / store.FILE)])
+                store.prepare(folder)
+                with store.opened(folder) as copy:
+                    _respell_keys(copy, layout)
+        return self._merge(rows, layout, folder, is_new=False)
 
-    def _merge(self, rows: ReadPlan, known: Sequence[StoredColumn], folder: Path) -> ImportResult:
+    def _layout(self, table: Table, known: Sequence[StoredColumn]) -> RecordLayout:
+        given = {column.name for column in table.columns if _is_stored(column)}
+        return RecordLayout([each.column for each in known], given, _key_columns(self.load, table))
+
+    def _merge(self, rows: ReadPlan, layout: RecordLayout, folder: Path, is_new: bool) -> ImportResult:
         upsert = replace(
             self.load,
             target=f"sqlite:///{folder / store.FILE}",
@@ -129,7 +138,7 @@ class WaypointSink(Sink):
             delete_when=quote(_DELETE) if self.load.delete_when else None,
             only_changed=False,
         )
-        records = self._records(rows.tables[0], known)
+        records = self._records(rows.tables[0], layout, None if is_new else folder)
         catalog = Catalog((records.stored,), left_out=rows.catalog.left_out)
         delivery = TableSink(upsert, self.context).deliver(
             ReadPlan(Read(source=rows.read.source), None, catalog, [records])
@@ -138,25 +147,24 @@ class WaypointSink(Sink):
         delivery.result.target = self.load.target
         return delivery.result
 
-    def _records(self, plan: TablePlan, known: Sequence[StoredColumn]) -> TablePlan:
+    def _records(self, plan: TablePlan, layout: RecordLayout, folder: Path | None) -> TablePlan:
         """Plan a record for each row. If the rows were ordered, the last of a key wins, as in any load."""
-        key, is_ordered = _key_columns(self.load, plan.stored), bool(plan.selection.order_by)
-        stored = {column.name for column in plan.stored.columns if _is_stored(column)}
-        places = {each.column.name: place for place, each in enumerate(known) if each.column.name in stored}
+        is_ordered = bool(plan.selection.order_by)
         if self.load.delete_when:
             plan = plan.then(Pin(values={_DELETE: f"CAST(({self.load.delete_when}\n) AS BOOLEAN)"}))
         node = NumberNode(plan.node, INDEX) if is_ordered else plan.node
         columns = [Column("key", TEXT), Column("content", pa.binary())]
         columns += [c for c in node.schema.columns if c.hidden and c.name in (_DELETE, INDEX, FILE, LINE)]
         table = Table(store.RECORDS, tuple(columns), primary_key=Key(("key",)))
-        records = MapNode(node, table, partial(_as_records, table, key, places))
+        records = MapNode(node, table, partial(layout.records, table, folder))
         return TablePlan.over(records, self.context, ScanSpec(order_by=quote(INDEX) if is_ordered else None))
 
     def _changed(self, plan: TablePlan, scan: Scan) -> TablePlan:
         """The rows whose changes no finished job has passed on."""
-        key = _key_columns(self.load, plan.stored)
-        changed = spool(replace(scan, parts=[_UndeliveredPart(scan, key, self.folder)]), self.context)
-        self._passed_on = changed, key
+        with store.opened(self.folder, "ro") as connection:
+            layout = self._layout(scan.table, store.read_columns(connection))
+        changed = spool(replace(scan, parts=[_UndeliveredPart(scan, layout, self.folder)]), self.context)
+        self._passed_on = changed, layout
         node = MaterializedNode(changed, Coverage.incomplete("it has only the rows that changed"))
         return TablePlan.over(node, self.context, replace(plan.selection, where=None))
 
@@ -196,26 +204,14 @@ def _key_columns(load: Load, table: Table) -> list[str]:
     raise UsageError(f"a waypoint needs --key, since {table.label} has no primary key")
 
 
-def _keys(batch: pa.RecordBatch, key: Sequence[str]) -> pa.Array:
-    keys = key_text([batch.column(name) for name in key])
-    if (place := first_true(keys.is_null())) is not None:
-        row = batch.slice(place, 1)
-        origin = ", line ".join(str(row[name][0]) for name in (FILE, LINE) if name in row.schema.names)
-        raise DataError(
-            f"{origin or 'a row'} has no value in the waypoint's key ({', '.join(key)}); "
-            "leave such rows out with --where or a filter"
-        )
-    return keys
+def _respell_keys(connection: sqlite3.Connection, layout: RecordLayout) -> None:
+    if layout.places.keys() >= set(layout.key_names) and rekey.is_due(connection, layout.key):
+        store.track_changes(connection, False)
+        rekey.rekey(connection, layout.key, layout.places)
 
 
 def _is_stored(column: Column) -> bool:
     return not column.name.startswith(TEMPORARY) if column.pinned and column.hidden else not column.hidden
-
-
-def _as_records(
-    table: Table, key: Sequence[str], places: Mapping[str, int], batch: pa.RecordBatch
-) -> pa.RecordBatch:
-    return with_arrays(batch, table, {"key": _keys(batch, key), "content": packed(batch, places)})
 
 
 def _widened(before: Sequence[StoredColumn], scan: Scan) -> list[StoredColumn]:
@@ -251,12 +247,12 @@ class _UndeliveredPart:
     """The rows whose keys the waypoint lists as changed and not yet passed on."""
 
     scan: Scan
-    key: Sequence[str]
+    layout: RecordLayout
     folder: Path
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         with store.opened(self.folder, "ro") as connection:
             for batch in self.scan.batches():
                 progress.advance(0)
-                if places := store.undelivered(connection, _keys(batch, self.key)):
+                if places := store.undelivered(connection, self.layout.keys(batch)):
                     yield batch.take(index_array(np.array(places)))

@@ -140,6 +140,12 @@ def undelivered(connection: sqlite3.Connection, keys: pa.Array) -> list[int]:
     return [place for (place,) in connection.execute(sql, [_json_array(keys)])]
 
 
+def records_of(connection: sqlite3.Connection, keys: pa.Array) -> list[tuple[int, bytes]]:
+    """The place and the stored record of each of these keys that has one, in order."""
+    sql = f"SELECT k.key, r.content FROM json_each(?) AS k CROSS JOIN {RECORDS} AS r ON r.key = k.value"
+    return sorted(connection.execute(sql, [_json_array(keys)]))
+
+
 def mark_delivered(connection: sqlite3.Connection, batches: Iterable[pa.Array]) -> None:
     """Take these keys off the list of undelivered changes."""
     with connection:

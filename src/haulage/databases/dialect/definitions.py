@@ -14,6 +14,7 @@ class DefinitionRules:
 
     enforces_types = False  # every value has its column's type, so no read is needed to learn that
     allows_untyped_columns = False
+    names_ignore_case = True  # a table cannot have both Email and email
     qualifies_columns = False  # a table's own SQL may have the table's name before a column's
     spells_names_alike = False  # its catalog qualifies a type's or sequence's name in the same way everywhere
     sequence_names_are_sql = True

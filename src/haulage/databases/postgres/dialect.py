@@ -48,6 +48,7 @@ class PostgresDefinitions(DefinitionRules):
     """Says what PostgreSQL's table definitions mean."""
 
     enforces_types = True
+    names_ignore_case = False
     spells_names_alike = True
     identity_needs_key = False
     may_reuse_keys = False

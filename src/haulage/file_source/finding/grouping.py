@@ -19,6 +19,7 @@ from haulage.formats.reading.streams import chunks
 from haulage.formats.reading.titles_and_footers import rows_to_skip, starts_with_header
 from haulage.job.file_input import FileInput
 from haulage.job.read import Read
+from haulage.schema import folded
 from haulage.source import table_named
 from haulage.sql import Expr
 
@@ -49,8 +50,10 @@ class TableFile:
 
     @cached_property
     def column_set(self) -> frozenset[str]:
-        """Its columns, going by its first records."""
-        return frozenset() if self.reader.has_null_records() else self.reader.first_columns()
+        """Its columns' `folded` names, going by its first records."""
+        if self.reader.has_null_records():
+            return frozenset()
+        return frozenset(map(folded, self.reader.first_columns()))
 
     @cached_property
     def is_empty(self) -> bool:
@@ -290,9 +293,9 @@ def refuse_headerless(members: Sequence[TableFile]) -> None:
     if len(grids) < 2:
         return
     first = grids[0]
-    names = {name.casefold() for name in first.column_set}
+    names = first.column_set
     for other in grids[1:]:
-        if len(other.column_set) != len(names) or names & {name.casefold() for name in other.column_set}:
+        if len(other.column_set) != len(names) or names & other.column_set:
             continue
         for suspect, peer in ((other, first), (first, other)):
             skipped = suspect.reader.options.skip_rows or 0

@@ -14,6 +14,9 @@ from haulage.formats.reading.types.notation import THOUSANDS, point_doubt
 
 POINTED, DECIMAL_COMMA = r"-?\d*\.\d+", r"-?\d[\d.]*,\d\d?"
 
+# What cannot be read with a decimal point, as 1,500 can.
+_COMMA_NOTATION = r"-?(?:\d+,(?:\d\d?|\d{4,})|(?:0|\d{4,}),\d+|\d{1,3}(?:\.\d{3})+(?:,\d+|\.\d{3}))"
+
 
 class DecimalPointCheck:
     """Finds where 1.234 could be a fraction or a whole number, in a file as a whole."""
@@ -40,7 +43,9 @@ class DecimalPointCheck:
             sign = THOUSANDS if self.dialect.delimiter == ";" else DECIMAL_COMMA
             return self._with_no_lone_thousands(blocks, sign)
         if options.decimal_mark == "," and self.reader.file.shares_options:
-            return self._with_no_decimal_points(blocks)
+            blocks = self._with_no_decimal_points(blocks)
+            if self.dialect.delimiter == "," and len(self.header.names) > 1:
+                return self._with_no_points_among_commas(blocks)
         return iter(blocks)
 
     def _with_no_lone_thousands(self, blocks: Iterable[CsvRecords], sign: str) -> Iterator[CsvRecords]:
@@ -79,6 +84,29 @@ class DecimalPointCheck:
                     "out of this one with --exclude",
                 )
             yield records
+
+    def _with_no_points_among_commas(self, blocks: Iterable[CsvRecords]) -> Iterator[CsvRecords]:
+        """Commas between fields show a locale with decimal points, unless some value shows otherwise."""
+        is_settled = False
+        for records in blocks:
+            if not is_settled and (thousands := self._found(records)[0]):
+                is_settled = True
+                if not any(map(self._has_comma_notation, self.all_records())):
+                    line, cell = min(thousands.values())
+                    raise self.reader.file.error(
+                        line,
+                        f"--decimal-mark , would read {cell} as {cell.replace('.', '')}, although this file has "
+                        "commas between its fields and no decimal comma. Read this file in a command of its "
+                        "own, and leave it out of this one with --exclude",
+                    )
+            yield records
+
+    def _has_comma_notation(self, records: CsvRecords) -> bool:
+        header = self.header
+        columns, _ = fields(
+            records, self.dialect, len(header.names), self.places, self.reader.file, header.least
+        )
+        return any(matches(text, _COMMA_NOTATION).any() for text in columns)
 
     def _may_have(self, records: CsvRecords, pattern: str) -> bool:
         if (b"," if pattern == DECIMAL_COMMA else b".") not in records.data:

@@ -290,6 +290,7 @@ class CsvReader(FileReader):
         return not (
             grid.may_be_units([cell.strip('" ') for cell in first.split(dialect.delimiter)])
             or (self.options.header_rows == 0 and f"{dialect.delimiter} " in first)  # it may be padded
+            or (self.options.header_rows == 0 and _may_be_header(text, dialect))
             or not last.strip(dialect.blanks.decode())
             or self._may_doubt_points(text, dialect)
             or (stray_rows.minds_totals(self.options) and totals.is_mentioned(body))
@@ -298,9 +299,18 @@ class CsvReader(FileReader):
     def _may_doubt_points(self, text: str, dialect: CsvDialect) -> bool:
         mark = self.options.decimal_mark
         if mark == ",":
-            return bool(_THOUSANDS.search(text) and _PLAIN_DECIMAL.search(text))
+            return bool(_THOUSANDS.search(text) and (dialect.delimiter == "," or _PLAIN_DECIMAL.search(text)))
         has_sign = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in text)
         return has_sign and not mark and bool(_THOUSANDS.search(text))
+
+
+def _may_be_header(text: str, dialect: CsvDialect) -> bool:
+    """Whether the first line may be a header. It does not parse quotes, so uneven rows count as a doubt."""
+    lines = text.split("\n", grid.SAMPLE_ROWS)[: grid.SAMPLE_ROWS]
+    rows = [[cell.strip('" ') for cell in line.split(dialect.delimiter)] for line in lines]
+    if not any(map(grid.is_figure, rows[0])) and any(len(row) != len(rows[0]) for row in rows):
+        return True
+    return grid.names_all_figures(rows)
 
 
 class _Tail:

@@ -152,6 +152,11 @@ class FileReader:
         """Whether the format has one document to a file, so that a file may well be a single record."""
         return False
 
+    @property
+    def nests_text(self) -> bool:
+        """Whether its nested values hold only text, whose types are to be inferred as a column's are."""
+        return False
+
     def more_specific_format(self) -> str | None:
         """Returns the name of a format that suits this file's content better than its extension's, if any."""
         return None

@@ -52,6 +52,15 @@ def figure_places(rows: Iterable[Sequence[str]]) -> list[int]:
     return [place for place, cells in enumerate(columns) if cells and all(map(is_figure, cells))]
 
 
+def names_all_figures(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row has a word above a column of figures, and no figure itself but for years."""
+    first = rows[0]
+    if any(is_figure(cell) and not _YEAR.fullmatch(cell) for cell in first):
+        return False
+    above = [first[place] for place in figure_places(rows[1:]) if place < len(first)]
+    return any(cell and not is_figure(cell) and not is_missing(cell) for cell in above)
+
+
 def header_rows(options: FileInput) -> int:
     """Returns how many rows the header has."""
     return 1 if options.header_rows is None else options.header_rows
@@ -69,6 +78,11 @@ def read_header(reader: FileReader, rows: Sequence[Row], lines: Sequence[int]) -
         _refuse_odd_header(reader, sample, lines)
     if count > 1 and reader.file.shares_options and len(sample) >= count:
         _refuse_data_as_names(reader, sample, lines)
+    if count == 0 and reader.file.shares_options and names_all_figures(sample):
+        raise DataError(
+            f"{reader.place(lines[0])}: this looks like a header, and --header-rows 0 would read it as data. "
+            "Read this file in a command of its own, and leave it out of this one with --exclude"
+        )
     given = [" ".join(filter(None, cells)) for cells in zip_longest(*sample[:count])] or [""] * len(rows[0])
     names: dict[str, None] = {}
     for place, name in enumerate(given, 1):

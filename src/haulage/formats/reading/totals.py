@@ -282,6 +282,10 @@ class _Adder:
     def _agreement(self, row: _Row, start: _GroupStart, is_marked: bool) -> tuple[int, int]:
         """Counts the row's amounts that are the sums since `start`, and those that are not."""
         right = wrong = 0
+        # A row's number stands before its name, so what follows a leading "Total" is none.
+        may_be_numbered = len(row.amounts) > 1 and not re.fullmatch(
+            _BARE_LABEL, next(iter(row.cells.values()))
+        )
         for column, amount in row.amounts.items():
             above, total = self.above.amounts.get(column), self.sums[column] - start.sums[column]
             error = abs(total - amount)
@@ -290,7 +294,7 @@ class _Adder:
             unit = 1 if is_whole and is_marked else 0.01
             is_rounded = error <= unit * (self.rows - start.rows + 1.01) / 2 and error < abs(amount) / 100
             is_rounded = is_rounded and (is_marked or not is_whole)
-            is_third = (above, amount) == (2, 3) and len(row.amounts) > 1  # as rows are numbered
+            is_third = may_be_numbered and (above, amount) == (2, 3)
             if amount and not is_third and (error <= abs(amount) * 1e-9 or is_rounded):
                 right += 1
             elif amount and amount != above:  # a year is only repeated

@@ -47,6 +47,10 @@ class XmlReader(FileReader):
     def is_one_document(self) -> bool:
         return self.name == "xml"
 
+    @property
+    def nests_text(self) -> bool:
+        return self.name == "xml"
+
     def more_specific_format(self) -> str | None:
         if self.options.records or not (root := _ROOT.match(next(self.text_chunks(), b""))):
             return None

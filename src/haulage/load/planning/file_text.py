@@ -14,6 +14,7 @@ from haulage.job.file_input import AS_WRITTEN
 from haulage.load.planning.load_plan import LoadPlan
 from haulage.load.planning.names import column_in
 from haulage.plan.parts import map_batches
+from haulage.plan.spelling import twin_of
 from haulage.plan.table_plan import TablePlan
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.source import Scan
@@ -50,7 +51,7 @@ def wanted_as_text(table_plan: TablePlan, plan: LoadPlan, delete_when: str | Non
             )
             continue
         if held.type == TEXT and AS_WRITTEN + source not in stored.names:
-            wanted.append(_twin(source))
+            wanted.append(twin_of(source))
         kind = _ranked_type(held)
         is_ranked = not ranked.isdisjoint([source.casefold(), field.given.name.casefold()])
         if is_ranked and field.given.type == TEXT and kind:
@@ -110,14 +111,18 @@ def _retyped(table: Table, columns: Sequence[Column], batch: pa.RecordBatch) -> 
 def all_twins(table_plan: TablePlan) -> list[Column]:
     """List a hidden text twin for every inferred column, for rows that are read before their tables are known."""
     return [
-        _twin(column.name) for column in table_plan.stored.columns if column.inferred and column.type != TEXT
+        twin_of(column.name)
+        for column in table_plan.stored.columns
+        if column.inferred and column.type != TEXT
     ]
 
 
 def twins_in(scanned: Table, table_plan: TablePlan) -> dict[str, Column]:
     """Return the twin of each of the scan's columns that has one."""
     copies, _ = _listed_columns(table_plan)
-    names = {c.name: AS_WRITTEN + copies.get(c.name, c.name) for c in scanned.columns if c.inferred}
+    # After a pipeline's steps, only the columns that still have their file's values have twins.
+    columns = [column for column in scanned.columns if column.inferred or not table_plan.is_direct]
+    names = {column.name: AS_WRITTEN + copies.get(column.name, column.name) for column in columns}
     return {name: scanned.column(twin) for name, twin in names.items() if twin in scanned.names}
 
 

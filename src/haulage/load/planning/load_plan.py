@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from haulage.databases.coercion import ColumnCoercion
 from haulage.databases.convert import convert_one
+from haulage.databases.dialect import dialect_of
 from haulage.databases.target import Target
 from haulage.errors import DataError, HaulageError, UsageError, unknown
 from haulage.job.load import Load
@@ -18,6 +19,7 @@ from haulage.load.planning.ddl_mapper import DdlMapper, is_enforced, unique_colu
 from haulage.load.planning.names import column_in
 from haulage.results import some
 from haulage.schema import TEXT, TIMESTAMPTZ, Column, Table
+from haulage.sql.names import case_twins
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,8 @@ def plan_table(
     ]
     stamps = [Column(name, TIMESTAMPTZ) for name in dict.fromkeys(stamped)]
     table, added = _destination(request, (*extra, *stamps), load, target, ddl_mapper)
+    if (added or not request.existing) and dialect_of(target.dialect).definitions.names_ignore_case:
+        _refuse_case_twins(table)
     inputs = [*zip(request.given.columns, named.names, strict=True), *((c, c.name) for c in extra)]
     constants = {column_in(table, name): value for name, value in request.constants.items()}
     fields = []
@@ -237,3 +241,12 @@ def _refuse_twins(label: str, names: list[str]) -> None:
     if len(set(names)) < len(names):
         twin = next(name for name in names if names.count(name) > 1)
         raise DataError(f"two columns of the input would go to {label}.{twin}; --rename or --exclude one")
+
+
+def _refuse_case_twins(table: Table) -> None:
+    if twins := case_twins([name for name in table.names if name.isascii()]):
+        first = next(name for name in table.names if name.lower() == twins[0].lower())
+        raise DataError(
+            f"{table.label} cannot have both {first!r} and {twins[0]!r}, since this database's names ignore "
+            "letter case; --rename or --exclude one"
+        )

@@ -9,7 +9,7 @@ from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Target
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.execution.context import Context
-from haulage.job.file_input import AS_WRITTEN, FILE, LINE, SHEET
+from haulage.job.file_input import FILE, LINE, SHEET
 from haulage.job.load import Load
 from haulage.load.planning.ddl_mapper import DdlMapper
 from haulage.load.planning.deletable import deletable, set_conditions
@@ -21,9 +21,10 @@ from haulage.load.route import name_expression, routed
 from haulage.plan.cut import Cut
 from haulage.plan.origins import Origins, absent_columns
 from haulage.plan.parts import in_order
+from haulage.plan.spelling import copies_in, is_twin
 from haulage.plan.table_plan import TablePlan
-from haulage.schema import Catalog, Column, Table
-from haulage.source import Scan, SchemaWidened
+from haulage.schema import Catalog, Column, Table, folded
+from haulage.source import Scan, SchemaWidened, UnitesColumns
 from haulage.sql.conditions import each_of
 from haulage.sql.names import quote
 
@@ -67,6 +68,13 @@ class LoadPlanner:
             self._expressions.append(name_expression(load.target_table)[1])
         self._unread = [each.table(self.carried(each)) for each in inputs.tables]
         self.mapping = NameMapping(load.rename, load.set, self._unread)
+        # By table, the columns that are not loaded, since another has their values too.
+        self._united = {
+            each.label: self._unite(each, given)
+            for each, given in zip(inputs.tables, self._unread, strict=True)
+        }
+        if any(self._united.values()):
+            self._unread = [each.table(self.carried(each)) for each in inputs.tables]
         self._constants = (
             repr(sorted(load.set.items())) if load.set else ""
         )  # with others, a file is another input
@@ -86,7 +94,7 @@ class LoadPlanner:
         """List the expressions whose columns a scan must bring along, besides those that are loaded."""
         stored = table_plan.stored
         places = [name for name in (FILE, LINE, SHEET) if name in stored.names]
-        twins = [c.name for c in stored.columns if c.hidden and c.name.startswith(AS_WRITTEN)]
+        twins = [c.name for c in stored.columns if is_twin(c)]
         return [*map(quote, places + twins), *self._expressions]
 
     def plan_scan(self, destination: Destination, scan: Scan) -> tuple[LoadPlan, str | None, Scan]:
@@ -122,6 +130,28 @@ class LoadPlanner:
         with suppress(HaulageError):  # the scope cannot be stated in the target's terms
             return deletable(self.inputs.coverage(destination.input), unset, load, self.target)
         return None
+
+    def _unite(self, table_plan: TablePlan, given: Table) -> set[str]:
+        """Make one column of those that --rename gives one name, if no file has two. Returns the spare ones."""
+        source, renamed = table_plan.ability(UnitesColumns), self.mapping.column_names(given)
+        if not source or not renamed:
+            return set()
+        copies = copies_in(table_plan.selection.columns, table_plan.stored)
+        namesakes: dict[str, list[str]] = {}
+        for name in dict.fromkeys([*renamed, *given.visible().names]):
+            if name in copies:
+                namesakes.setdefault(folded(renamed.get(name, name)), []).append(name)
+        spare: set[str] = set()
+        for names in namesakes.values():
+            sources = list(dict.fromkeys(copies[name] for name in names))
+            if (
+                len(sources) > 1
+                and names[0] in renamed
+                and (columns := source.unite(table_plan.stored, sources))
+            ):
+                table_plan.widen(columns)
+                spare.update(names[1:])
+        return spare
 
     def _destinations(self, table_plan: TablePlan, given: Table) -> list[Destination]:
         template = self.load.target_table
@@ -178,6 +208,8 @@ class LoadPlanner:
 
     def _request(self, destination: Destination, scanned: Table) -> TableRequest:
         given, existing = scanned.visible(), destination.existing
+        if spare := self._united[destination.input.label]:
+            given = replace(given, columns=tuple(c for c in given.columns if c.name not in spare))
         if existing and destination.used is not None:  # each table takes its own columns of a shared input
             own = [c for c in given.columns if c.name in destination.used or column_in(existing, c.name)]
             given = replace(given, columns=tuple(own))

@@ -1,8 +1,9 @@
 """The node that puts the rows of several streams one after another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 
 import pyarrow as pa
 
@@ -12,12 +13,13 @@ from haulage.arrow.text import to_text
 from haulage.coverage import Coverage, mixed
 from haulage.errors import DataError
 from haulage.execution.context import Context
-from haulage.plan.columns import partial_names, with_partial
+from haulage.plan.columns import with_partial
 from haulage.plan.nodes.base import PlanNode
 from haulage.plan.nodes.leaves import MaterializedNode
 from haulage.plan.parts import map_batches, with_arrays
-from haulage.schema import TEXT, Column, Table, type_name
-from haulage.source import Scan
+from haulage.plan.spelling import as_written, is_twin, twin_of
+from haulage.schema import TEXT, Column, Table, same_columns, type_name
+from haulage.source import Part, Scan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,26 +33,38 @@ class UnionNode(PlanNode):
     named: Table  # only its name counts
 
     @cached_property
+    def _names(self) -> list[dict[str, str]]:
+        """For each stream, its name for each of its columns by the union's name, which is the first stream's."""
+        own = [[c.name for c in each.schema.columns if not is_twin(c)] for each in self.streams]
+        shown = [each.schema.visible().names for each in self.streams]
+        same = same_columns(chain.from_iterable(shown), own)
+        return [{same.get(name, (name,))[0]: name for name in names} for names in own]
+
+    @cached_property
     def schema(self) -> Table:
         namesakes: dict[str, list[Column]] = {}
-        for stream in self.streams:
-            for column in stream.schema.columns:
-                namesakes.setdefault(column.name, []).append(column)
-        table = replace(self.named, columns=tuple(map(_common, namesakes.values())))
-        whole = [
-            set(each.schema.names) - partial_names(each.schema) for each in self.streams if each.rows.parts
-        ]
-        return with_partial(
-            table, [name for name in table.names if not all(name in names for names in whole)]
-        )
+        spelled, whole = set(), []
+        for stream, names in zip(self.streams, self._names, strict=True):
+            columns = {column.name: column for column in stream.schema.columns}
+            for name, own in names.items():
+                namesakes.setdefault(name, []).append(columns[own])
+                if twin_of(own).name in columns or columns[own].type != namesakes[name][0].type:
+                    spelled.add(name)
+            if stream.rows.parts:
+                whole.append({name for name, own in names.items() if not columns[own].partial})
+        common = list(map(_common, namesakes.values()))
+        twins = [twin_of(column.name) for column in common if column.name in spelled and column.type != TEXT]
+        table = replace(self.named, columns=(*common, *twins))
+        return with_partial(table, [name for name in namesakes if not all(name in names for names in whole)])
 
     @property
     def inputs(self) -> Sequence[PlanNode]:
         return self.streams
 
     def run(self, inputs: Sequence[Scan], context: Context) -> Scan:
-        conform = partial(_conform, self.schema)
-        parts = [part for scan in inputs for part in map_batches(scan, self.schema, conform).parts]
+        parts: list[Part] = []
+        for scan, names in zip(inputs, self._names, strict=True):
+            parts += map_batches(scan, self.schema, partial(_conform, self.schema, names)).parts
         return Scan(
             self.schema, parts, sum(scan.rows or 0 for scan in inputs), any(scan.local for scan in inputs)
         )
@@ -82,16 +96,24 @@ def _common(columns: list[Column]) -> Column:
     return column
 
 
-def _conform(table: Table, batch: pa.RecordBatch) -> pa.RecordBatch:
-    arrays = {}
-    for column in table.columns:
-        if column.name in batch.schema.names and batch.column(column.name).type != column.type:
-            text = to_text(batch.column(column.name))
-            try:
-                arrays[column.name] = parse(text, column.type)
-            except Unparsable as error:
-                raise DataError(
-                    f"{column.name!r} has different types in the streams, and {text[error.position].as_py()} "
-                    f"{error.reason}; give it one type with derive"
-                ) from None
+def _conform(table: Table, names: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
+    arrays, wanted = {}, {column.name: column for column in table.columns}
+    for name, own in names.items():
+        values, kind = batch.column(own), wanted[name].type
+        if values.type != kind:
+            values = as_written(batch, own) if kind == TEXT else _as_type(values, wanted[name])
+        arrays[name] = values
+        if (twin := twin_of(name).name) in wanted:
+            arrays[twin] = as_written(batch, own)
     return with_arrays(batch, table, arrays)
+
+
+def _as_type(values: pa.Array, column: Column) -> pa.Array:
+    text = to_text(values)
+    try:
+        return parse(text, column.type)
+    except Unparsable as error:
+        raise DataError(
+            f"{column.name!r} has different types in the streams, and {text[error.position].as_py()} "
+            f"{error.reason}; give it one type with derive"
+        ) from None

@@ -1,0 +1,83 @@
+"""Keeps a file's own spelling of the values whose types were inferred, such as 10 for the float 10.0.
+
+The spelling travels in a hidden twin of the column, for as long as the plan only copies that column.
+Whatever needs such a column as text takes `as_written`, and never prints the inferred value.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from haulage.arrow.arrays import valid_mask
+from haulage.arrow.masks import only
+from haulage.arrow.text import to_text
+from haulage.job.file_input import AS_WRITTEN
+from haulage.plan.nodes.base import PlanNode
+from haulage.plan.nodes.rowwise import MapNode
+from haulage.plan.parts import with_arrays
+from haulage.schema import TEXT, Column, Table
+from haulage.sql.lists import split_alias, split_list
+from haulage.sql.names import plain_column
+
+
+def twin_of(name: str) -> Column:
+    """The hidden column that holds this one's values as their file spells them."""
+    return Column(AS_WRITTEN + name, TEXT, form="text", near=TEXT, hidden=True)
+
+
+def is_twin(column: Column) -> bool:
+    """Whether `twin_of` made the column."""
+    return column.hidden and column.name.startswith(AS_WRITTEN)
+
+
+def as_written(batch: pa.RecordBatch, name: str) -> pa.Array:
+    """A column as text, in its file's spelling if it has one."""
+    has_twin = AS_WRITTEN + name in batch.schema.names
+    return batch.column(AS_WRITTEN + name) if has_twin else to_text(batch.column(name))
+
+
+def copies_in(columns: str | None, table: Table) -> dict[str, str]:
+    """The results of a select list that only copy a column, each with that column's name."""
+    copies: dict[str, str] = {}
+    for item in split_list(columns or "*"):
+        expression, alias = (item, None) if item in table.names else split_alias(item)
+        if item == "*":
+            copies |= {name: name for name in table.visible().names}
+        elif name := plain_column(expression, table.names):
+            copies[alias or name] = name
+    return copies
+
+
+def copies_after(values: Mapping[str, str], table: Table) -> dict[str, str]:
+    """As `copies_in`, for a table that gets these computed columns. Each sees those before it."""
+    sources: dict[str, str | None] = {name: name for name in table.names}
+    for name, sql in values.items():
+        copied = plain_column(sql, sources)
+        sources[name] = sources[copied] if copied else None
+    return {name: source for name, source in sources.items() if source}
+
+
+def with_twins(node: PlanNode, copies: Mapping[str, str]) -> PlanNode:
+    """Give each of these copies the twin of the column that it copies, and drop every other twin."""
+    table = node.schema
+    twins = {column.name for column in table.columns if is_twin(column)}
+    if not twins:
+        return node
+    columns = [column for column in table.columns if not is_twin(column)]
+    sources = {c.name: AS_WRITTEN + copies[c.name] for c in columns if c.name in copies}
+    sources = {name: twin for name, twin in sources.items() if twin in twins}
+    output = replace(table, columns=(*columns, *map(twin_of, sources)))
+    return MapNode(node, output, partial(_copy_twins, output, sources), changed=())
+
+
+def _copy_twins(table: Table, sources: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
+    arrays = {}
+    for name, source in sources.items():
+        values, twin = batch.column(name), batch.column(source)
+        # A file's "" is NULL as a number.
+        arrays[AS_WRITTEN + name] = (
+            only(twin, valid_mask(values)) if values.null_count > twin.null_count else twin
+        )
+    return with_arrays(batch, table, arrays)

@@ -1,0 +1,83 @@
+"""Makes rows into a waypoint's keys and records."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haulage.arrow.arrays import first_true, index_array
+from haulage.arrow.json_tokens import from_utf8
+from haulage.arrow.masks import as_mask, picked, replaced
+from haulage.errors import DataError
+from haulage.job.file_input import FILE, LINE
+from haulage.plan.parts import with_arrays
+from haulage.schema import TEXT, Column, Table
+from haulage.waypoints import store
+from haulage.waypoints.records import packed
+from haulage.waypoints.values import are_equal, has_spellings, keys_of, stored_text
+
+
+@dataclass(frozen=True)
+class RecordLayout:
+    """Where one load's columns go in a waypoint, and which of them are its key."""
+
+    columns: Sequence[Column]  # all of the waypoint's, in its types
+    given: Collection[str]  # those that the load has
+    key_names: Sequence[str]
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """The position in a record of each column that the load has."""
+        return {c.name: place for place, c in enumerate(self.columns) if c.name in self.given}
+
+    @cached_property
+    def key(self) -> list[Column]:
+        """The key's columns. One that is not stored, such as the name of a row's file, counts as text."""
+        return [
+            self.columns[self.places[name]] if name in self.places else Column(name, TEXT)
+            for name in self.key_names
+        ]
+
+    def keys(self, batch: pa.RecordBatch) -> pa.Array:
+        """Each row's key. Raises `DataError` at a row that has none."""
+        keys = keys_of([stored_text(batch, column) for column in self.key], [c.type for c in self.key])
+        if (place := first_true(keys.is_null())) is not None:
+            row = batch.slice(place, 1)
+            origin = ", line ".join(str(row[name][0]) for name in (FILE, LINE) if name in row.schema.names)
+            raise DataError(
+                f"{origin or 'a row'} has no value in the waypoint's key ({', '.join(self.key_names)}); "
+                "leave such rows out with --where or a filter"
+            )
+        return keys
+
+    def records(self, table: Table, folder: Path | None, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows as `table` has them. `folder` is the waypoint's, if it may hold records already."""
+        texts = {name: stored_text(batch, self.columns[place]) for name, place in self.places.items()}
+        keys, content = self.keys(batch), packed(texts, self.places, len(batch))
+        if folder and any(has_spellings(self.columns[place].type) for place in self.places.values()):
+            content = self._as_stored(keys, content, folder)
+        return with_arrays(batch, table, {"key": keys, "content": content})
+
+    def _as_stored(self, keys: pa.Array, content: pa.Array, folder: Path) -> pa.Array:
+        """Put the stored record in place of one that only spells its values otherwise, so that it is no change."""
+        with store.opened(folder, "ro") as connection:
+            found = store.records_of(connection, keys)
+        if not found:
+            return content
+        rows = np.array([row for row, _ in found])
+        ours, theirs = (
+            content.take(index_array(rows)),
+            from_utf8([record for _, record in found]).view(pa.binary()),
+        )
+        differs = as_mask(pc.not_equal(ours, theirs))
+        if not differs.any():
+            return content
+        ours, theirs = picked(ours, differs), picked(theirs, differs)
+        equal = are_equal(ours, theirs, {place: column.type for place, column in enumerate(self.columns)})
+        is_respelled = np.zeros(len(content), bool)
+        is_respelled[rows[differs][equal]] = True
+        return replaced(content, is_respelled, picked(theirs, equal))

@@ -1,0 +1,76 @@
+"""A value whose type was inferred has its file's spelling wherever it becomes text."""
+
+from pathlib import Path
+
+import pytest
+
+import haulage
+
+from support.pipelines import query, rows_in, script
+
+PAIRS = [("10", "10.5"), ("TRUE", "False"), ("2024-01-02 03:04", "2024-01-02T05:06:07"), ("3", "1.50")]
+
+
+def run(text):
+    Path("p.yaml").write_text(text)
+    return haulage.run("p.yaml")
+
+
+def joined(steps):
+    run(f"streams:\n  a: {{read: a.csv}}\n  b: {{read: b.csv}}\n  c: {{from: [a, b], steps: [{steps}]}}")
+
+
+@pytest.mark.parametrize(("one", "other"), PAIRS)
+def test_a_join_of_streams_invents_no_key(one, other):
+    Path("a.csv").write_text(f"sku,p\n{one},5\n{other},6\n")
+    Path("b.csv").write_text(f"SKU,p\n{one},7\nzz,8\n")
+    joined("{merge: sku}, {write: all.jsonl}")
+    assert sorted(rows_in("all.jsonl"), key=lambda row: row["p"]) == [
+        {"sku": other, "p": 6},
+        {"sku": one, "p": 7},
+        {"sku": "zz", "p": 8},
+    ]
+
+
+def test_whole_numbers_that_joined_fractions_reach_a_text_column_as_they_were():
+    Path("a.csv").write_text("sku\n10\n")
+    Path("b.csv").write_text("sku\n1e3\n10.5\n")
+    script("t.db", "CREATE TABLE c (sku TEXT PRIMARY KEY)")
+    joined("{load: t.db}")
+    assert query("t.db", "SELECT sku FROM c ORDER BY 1") == [("10",), ("10.5",), ("1e3",)]
+
+
+@pytest.mark.parametrize(("one", "other"), PAIRS)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "{filter: p > 0}",
+        "{sort: sku}, {write: copy.csv}",
+        "{merge: sku}",
+        "{select: 'sku AS code, p'}, {select: 'code AS sku, p'}",
+        "{derive: {code: sku, sku: '1'}}, {select: 'code AS sku, p'}",
+    ],
+)
+def test_steps_that_copy_a_column_keep_its_text(one, other, steps):
+    Path("a.csv").write_text(f"sku,p\n{one},5\n{other},6\n")
+    script("t.db", f"CREATE TABLE a (sku TEXT PRIMARY KEY, p INT); INSERT INTO a VALUES ('{one}', 1)")
+    run(f"read: a.csv\nsteps: [{steps}, {{load: {{target: t.db, mode: upsert}}}}]")
+    assert query("t.db", "SELECT * FROM a ORDER BY p") == [(one, 5), (other, 6)]
+
+
+@pytest.mark.parametrize(
+    ("read", "step"),
+    [
+        ("a.csv", "{derive: {sku: sku * 2}}"),
+        ("a.csv", "{derive: {SKU: sku * 2}}, {derive: {sku: SKU}}"),
+        ("a.csv", "{select: 'sku * 2 AS sku'}"),
+        ("a.csv", "{select: '* REPLACE (sku * 2 AS sku)'}"),
+        ("{source: a.csv, columns: 'sku * 2 AS sku'}", "{filter: sku > 0}"),
+        ("{source: a.csv, columns: 'sku AS old, sku * 2 AS sku'}", "{select: sku}"),
+    ],
+)
+def test_a_computed_column_has_its_new_values(read, step):
+    Path("a.csv").write_text("sku\n1.25\n")
+    script("t.db", "CREATE TABLE a (sku TEXT)")
+    run(f"read: {read}\nsteps: [{step}, {{load: t.db}}]")
+    assert query("t.db", "SELECT * FROM a") == [("2.5",)]

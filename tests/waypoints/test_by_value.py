@@ -1,0 +1,71 @@
+"""A waypoint compares keys and values by value, whatever type each load inferred."""
+
+from pathlib import Path
+
+import pytest
+
+import haulage
+
+from support.pipelines import column_in, query, script
+
+WAYPOINT, FILE = "waypoint:state", "state/waypoint.sqlite"
+PAIRS = [("10", "10.5"), ("TRUE", "False"), ("2024-01-02 03:04", "2024-01-02T05:06:07"), ("1.50", "2.25")]
+
+
+def load(*lines, key="k", **options):
+    Path("in.csv").write_text("\n".join(["k,v", *lines]) + "\n")
+    result = haulage.import_("in.csv", WAYPOINT, key=key, **options)
+    return result.inserted, result.updated, result.unchanged, result.deleted
+
+
+def held(name):
+    return haulage.read(WAYPOINT).read_all()[name].to_pylist()
+
+
+@pytest.mark.parametrize("key", ["k", "k,v"])
+@pytest.mark.parametrize(("one", "other"), PAIRS)
+def test_a_record_is_the_same_as_its_columns_change_type(one, other, key):
+    first, second = f"{one},{one}", f"{other},{other}"
+    assert load(first, key=key) == (1, 0, 0, 0)
+    assert load(first, second, key=key) == (1, 0, 1, 0)
+    assert load(first, second, "x,x", key=key, dry_run=True) == (1, 0, 2, 0)
+    assert load(first, second, "x,x", key=key) == (1, 0, 2, 0)
+    assert load(first, second, key=key) == (0, 0, 2, 0)
+    assert held("k") == held("v") == [one, other, "x"]
+
+
+def test_another_spelling_of_a_number_is_no_change():
+    load("10,5", "10.5,1.5")
+    assert load("10.00,5.00", "10.50,1.50") == (0, 0, 2, 0)
+    assert load("10.00,5.01", "10.50,") == (0, 2, 0, 0)
+    assert load("10,", "11.5,1", delete_when="v IS NULL") == (1, 0, 0, 1)
+
+
+def test_codes_that_are_equal_only_as_numbers_stay_apart():
+    load("1.10,a", "2.20,b")
+    assert load("1.10,a", "1.1,c") == (1, 0, 1, 0)
+    assert held("k") == ["1.10", "2.20", "1.1"]
+
+
+def test_a_notation_that_an_option_describes_reads_back():
+    assert load('"1,5","1.000,5"', decimal_mark=",") == (1, 0, 0, 0)
+    assert load("1.5,1000.5") == (0, 0, 1, 0)
+
+
+def test_only_the_new_row_is_passed_on_when_it_widens_the_columns():
+    steps = "{load: {target: 'waypoint:state', key: k, only_changed: true}}, {write: {dest: c.jsonl, overwrite: true}}"
+    Path("p.yaml").write_text(f"read: in.csv\nsteps: [{steps}]")
+    lines = "k,v\n"
+    for line, key in (("1.50,5", 1.5), ("2.5,1.5", "2.5"), ("x,y", "x")):
+        lines += line + "\n"
+        Path("in.csv").write_text(lines)
+        haulage.run("p.yaml")
+        assert column_in("c.jsonl", "k") == [key]
+
+
+def test_keys_and_values_as_an_earlier_release_spelled_them_still_match():
+    load("10.0,5.0", "11,6", "10.5,1.5")
+    script(FILE, "DROP TABLE key_types; UPDATE records SET key = '10.0' WHERE key = '10'")
+    stamps = query(FILE, "SELECT updated FROM records")
+    assert load("10,5", "11,6", "10.5,1.5") == (0, 0, 3, 0)
+    assert query(FILE, "SELECT updated FROM records") == stamps
