@@ -69,3 +69,11 @@ def test_keys_and_values_as_an_earlier_release_spelled_them_still_match():
     stamps = query(FILE, "SELECT updated FROM records")
     assert load("10,5", "11,6", "10.5,1.5") == (0, 0, 3, 0)
     assert query(FILE, "SELECT updated FROM records") == stamps
+
+
+@pytest.mark.parametrize(("stored", "given"), [("x,a", "10.5,b"), ("10.5,b", "x,a")])
+def test_a_key_that_an_earlier_release_printed_matches_in_a_column_of_text(stored, given):
+    load("10.0,c", stored)
+    script(FILE, "PRAGMA user_version = 0")
+    assert load("10,d", given, dry_run=True) == load("10,d", given) == (1, 1, 0, 0)
+    assert held("k")[0] == "10"

@@ -105,6 +105,8 @@ def _named_columns(names: Sequence[str], catalog: Catalog, flag: str) -> ColumnN
         elif found := [(label, column) for table, column in splits if (label := table_named(table, tables))]:
             label, column = found[-1]
             named[label][tables[label].column(column).name] = None
+        elif len(tables) == 1 and (alike := _other_cases(name, catalog.tables[0].visible())):
+            named[catalog.tables[0].label].update(dict.fromkeys(alike))
         elif not any(table_named(table, absent) for table, _ in splits):
             columns = [
                 f"{table.label}.{column}" for table in tables.values() for column in table.visible().names

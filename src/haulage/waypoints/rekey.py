@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.arrow.json_tokens import from_utf8
-from haulage.schema import TEXT, Column, type_from_spec, type_spec
+from haulage.schema import TEXT, Column, Table, type_from_spec, type_spec
+from haulage.source import Scan
 from haulage.waypoints.records import key_text
-from haulage.waypoints.store import RECORDS
-from haulage.waypoints.values import has_spellings, keys_of, texts_in
+from haulage.waypoints.store import RECORDS, may_have_printed_keys, read_columns
+from haulage.waypoints.values import has_spellings, keys_of, printed_as, stored_text, texts_in
 
 _ROWS = 10_000
 
@@ -43,13 +44,51 @@ def rekey(connection: sqlite3.Connection, key: Sequence[Column], places: Mapping
                 for old, plain, typed, new in zip(stored, *(s.to_pylist() for s in spellings), strict=True)
                 if old != new and old in (plain, typed)
             ]
-            for table in (RECORDS, "undelivered"):
-                connection.executemany(f"UPDATE OR IGNORE {table} SET key = ? WHERE key = ?", changes)
+            _rename(connection, changes)
             last = rowids[-1]
         connection.execute("CREATE TABLE IF NOT EXISTS key_types (name TEXT PRIMARY KEY, type TEXT)")
         for column in key:
             spec = msgspec.json.encode(type_spec(_spelled_as(column)))
             connection.execute("INSERT OR REPLACE INTO key_types VALUES (?, ?)", [column.name, spec.decode()])
+
+
+def printed_types(
+    connection: sqlite3.Connection, key: Sequence[Column], given: Table
+) -> dict[str, pa.DataType]:
+    """The key's columns of text that an earlier release may have stored as another type prints them."""
+    if not may_have_printed_keys(connection):
+        return {}
+    before = {each.column.name: each.column.type for each in read_columns(connection)}
+    kinds = {}
+    for column in key:
+        own = given.column(column.name).type
+        kind = before.get(column.name, TEXT) if own == TEXT else own
+        if column.type == TEXT and has_spellings(kind):
+            kinds[column.name] = kind
+    return kinds
+
+
+def adopt_printed_keys(
+    connection: sqlite3.Connection, key: Sequence[Column], kinds: Mapping[str, pa.DataType], rows: Scan
+) -> None:
+    """Give the records of these rows the keys that the rows spell. For `kinds`, see `printed_types`."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for batch in rows.batches():
+            progress.advance(0)
+            texts = [stored_text(batch, column) for column in key]
+            printed = [
+                printed_as(text, kinds[column.name]) if column.name in kinds else text
+                for text, column in zip(texts, key, strict=True)
+            ]
+            new, old = (keys_of(each, [c.type for c in key]).to_pylist() for each in (texts, printed))
+            taken = set(new)
+            _rename(connection, [pair for pair in zip(new, old, strict=True) if pair[1] not in taken])
+
+
+def _rename(connection: sqlite3.Connection, changes: Sequence[tuple[str, str]]) -> None:
+    for table in (RECORDS, "undelivered"):
+        connection.executemany(f"UPDATE OR IGNORE {table} SET key = ? WHERE key = ?", changes)
 
 
 def _spelled_as(column: Column) -> pa.DataType:

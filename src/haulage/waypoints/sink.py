@@ -97,7 +97,7 @@ class WaypointSink(Sink):
             before = store.read_columns(connection)
             columns = _widened(before, scan)
             layout = self._layout(scan.table, columns)
-            _respell_keys(connection, layout)
+            _respell_keys(connection, layout, scan)
             store.track_changes(connection, self.load.only_changed)
             # First, since a record must never be there without the columns that read it.
             store.write_columns(connection, columns)
@@ -116,12 +116,13 @@ class WaypointSink(Sink):
             return self._merge(rows, self._layout(scan.table, _widened([], scan)), folder, is_new=True)
         with store.opened(folder, "ro") as connection:
             layout = self._layout(scan.table, _widened(store.read_columns(connection), scan))
-            if store.is_old(connection) or rekey.is_due(connection, layout.key):
+            is_printed = bool(rekey.printed_types(connection, layout.key, scan.table))
+            if store.is_old(connection) or is_printed or rekey.is_due(connection, layout.key):
                 folder = Path(tempfile.mkdtemp(dir=self.context.scratch))
                 connection.execute("VACUUM INTO ?", [str(folder / store.FILE)])
                 store.prepare(folder)
                 with store.opened(folder) as copy:
-                    _respell_keys(copy, layout)
+                    _respell_keys(copy, layout, scan)
         return self._merge(rows, layout, folder, is_new=False)
 
     def _layout(self, table: Table, known: Sequence[StoredColumn]) -> RecordLayout:
@@ -204,10 +205,13 @@ def _key_columns(load: Load, table: Table) -> list[str]:
     raise UsageError(f"a waypoint needs --key, since {table.label} has no primary key")
 
 
-def _respell_keys(connection: sqlite3.Connection, layout: RecordLayout) -> None:
+def _respell_keys(connection: sqlite3.Connection, layout: RecordLayout, scan: Scan) -> None:
     if layout.places.keys() >= set(layout.key_names) and rekey.is_due(connection, layout.key):
         store.track_changes(connection, False)
         rekey.rekey(connection, layout.key, layout.places)
+    if kinds := rekey.printed_types(connection, layout.key, scan.table):
+        store.track_changes(connection, False)
+        rekey.adopt_printed_keys(connection, layout.key, kinds, scan)
 
 
 def _is_stored(column: Column) -> bool:

@@ -25,6 +25,7 @@ _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN;
     PRAGMA application_id = {_VERSION};
+    PRAGMA user_version = 1;
     CREATE TABLE {RECORDS} ({_RECORD});
     CREATE TABLE columns (name TEXT PRIMARY KEY, type TEXT, form TEXT, is_metadata INT, has_values INT);
     CREATE TABLE undelivered (key TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -79,6 +80,11 @@ def pragma(connection: sqlite3.Connection, name: str) -> int:
 def is_old(connection: sqlite3.Connection) -> bool:
     """Whether the file is of the first version."""
     return pragma(connection, "application_id") == _FIRST_VERSION
+
+
+def may_have_printed_keys(connection: sqlite3.Connection) -> bool:
+    """Whether a release made it that stored a file's values as their types print them, such as 10.0 for 10."""
+    return pragma(connection, "user_version") == 0
 
 
 def prepare(folder: Path) -> None:

@@ -45,11 +45,16 @@ def by_value(text: pa.Array, kind: pa.DataType) -> pa.Array:
     """Respell stored text so that equal values of this type are alike. Text of no such value stays as it is."""
     if not has_spellings(kind):
         return text
-    values, bad = parse_each(text, kind)
-    spelled = to_text(only(values, ~bad) if bad.any() else values)
+    spelled = printed_as(text, kind)
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         spelled = pc.replace_substring_regex(spelled, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
-    return pc.coalesce(spelled, text)
+    return spelled
+
+
+def printed_as(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Respell text as this type prints its values. Text of no such value stays as it is."""
+    values, bad = parse_each(text, kind)
+    return pc.coalesce(to_text(only(values, ~bad)), text)
 
 
 def keys_of(texts: Sequence[pa.Array], kinds: Sequence[pa.DataType]) -> pa.Array:
