@@ -67,7 +67,7 @@ def sidecar_damage(
     store: Store, manifest: Manifest, damaged: Container[str], context: Context
 ) -> list[Damage]:
     """Finds the faults in sidecars that checksums cannot show. `damaged` are the paths that failed those."""
-    if not manifest.other_files:
+    if all(file.kind == "readme" for file in manifest.other_files):
         return []
     from haulage.exports.sidecars import attachments, indexes  # on use, for a quick start-up
 
