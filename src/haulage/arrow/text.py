@@ -22,7 +22,7 @@ from haulage.arrow.arrays import (
 )
 from haulage.arrow.masks import as_mask, marks
 from haulage.errors import DataError
-from haulage.schema import END_DAY, FIRST_DAY, JSON, TEXT, UUID
+from haulage.schema import END_DAY, FIRST_DAY, JSON, TEXT, TIME, TIMESTAMP, UUID
 
 _NON_FINITE = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
@@ -52,6 +52,14 @@ def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if pa.types.is_decimal(kind):
         return _decimal_text(array)
     return array.cast(TEXT)
+
+
+def moment_text(array: pa.Array) -> pa.Array:
+    """Print a date or time as SQL spells it, with a space and no needless fraction."""
+    if pa.types.is_timestamp(array.type) and array.type.tz:  # Arrow would go through the zone database
+        return concatenate(array.view(pa.timestamp(array.type.unit)).cast(TEXT), "Z")
+    text = array.cast(TEXT)
+    return pc.replace_substring(text, ".000000", "") if array.type in (TIMESTAMP, TIME) else text
 
 
 def to_json(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -15,7 +15,7 @@ from haulage.arrow.array_literals import split_literals
 from haulage.arrow.arrays import Numbers, storage_of, valid_mask
 from haulage.arrow.masks import as_mask
 from haulage.arrow.parse import is_number
-from haulage.arrow.text import one_line, to_text
+from haulage.arrow.text import moment_text, one_line, to_text
 from haulage.databases.coercion import ColumnCoercion
 from haulage.databases.convert import convert
 from haulage.databases.stored import Kernel, Storage
@@ -84,7 +84,10 @@ def as_exported(
     if (TEXT, "native") in kinds and (TEXT, "literal") not in kinds:
         other = theirs if ours.type == TEXT else ours
         is_declared = bool(storage or ours.source_type)
-        if is_declared and ours.source_type == theirs.source_type and _is_stored_apart(other):
+        is_same_column = is_declared and ours.source_type == theirs.source_type
+        if is_same_column and pa.types.is_temporal(other.type):
+            return _both(pair, moment_text)  # the one spelling of such a column's text that is read as a time
+        if is_same_column and _is_stored_apart(other):
             # The values changed their type and the column did not, so each has its own. Then 1 is not '1'.
             pair = pair[0].then(_no_value_matches), pair[1]
         if storage and ours.source_type != theirs.source_type:

@@ -17,6 +17,7 @@ from haulage.execution.partitioning.partitioner import Partitioner
 from haulage.exports.manifest import Manifest, TableEntry, recorded
 from haulage.exports.reading.source import stored_scan
 from haulage.exports.reading.trust import require_harmless
+from haulage.exports.update.extent import all_of_time
 from haulage.file_source import UnusedOptions
 from haulage.formats.registry import spec_of
 from haulage.job import Read
@@ -107,7 +108,17 @@ def compare_selected(
             reports.append(mismatched(entry.name, _DROPPED))
         else:
             reports.append(uncomparable(entry, damaged) or _compare_table(store, entry, plan))
+    if manifest.spans and selected.read.time_columns and any(report.extra for report in reports):
+        _look_beyond_span(store, manifest, all_of_time(selected), reports)
     return reports + [mismatched(label, "the export does not have this table") for label in plans]
+
+
+def _look_beyond_span(store: Store, manifest: Manifest, whole: ReadPlan, reports: list[TableReport]) -> None:
+    """Compares extra rows with the source's of any time, since an update follows those that leave its span."""
+    plans = _by_exported_name(manifest, whole)
+    for entry, report in zip(manifest.tables, reports, strict=True):
+        if report.extra and (plan := plans.get(entry.name)):
+            report.take_exported(_compare_plan(store, entry, plan, _EXPORTED))
 
 
 def _by_exported_name(manifest: Manifest, selected: ReadPlan) -> dict[str, TablePlan]:

@@ -58,6 +58,17 @@ class TableReport:
             if key
         ]
 
+    def take_exported(self, other: "TableReport") -> None:
+        """Takes the changed and extra rows from another comparison, and keeps its own missing ones."""
+        self.other_rows += self.extra - other.extra
+        self.changed, self.extra = other.changed, other.extra
+        self.examples = [example for example in self.examples if example.kind == "missing"] + other.examples
+        partitions = {str(p.values): p for p in other.partitions}
+        for own in self.partitions:
+            if own.missing:
+                partitions.setdefault(str(own.values), PartitionReport(own.values)).missing = own.missing
+        self.partitions = [partitions[values] for values in sorted(partitions)]
+
     @property
     def differs(self) -> bool:
         """Whether any difference was found."""

@@ -84,13 +84,13 @@ def with_settings(source, place, key):
     haulage.export(source.url, place.url)
 
 
-def test_an_unrelated_table_loses_rows_only_when_that_is_allowed(lite, disk):
+def test_an_unrelated_table_keeps_its_rows_whatever_is_allowed(lite, disk):
     with_settings(lite, disk, "PRIMARY KEY")
     run(lite, "DELETE FROM s WHERE id = 1; UPDATE s SET v = 'c'")
     update(lite, disk)
     assert disk.rows()["s"] == [(1, "a"), (2, "c")]
     update(lite, disk, allow_removal=True)
-    assert disk.rows()["s"] == [(2, "c")]
+    assert disk.rows()["s"] == [(1, "a"), (2, "c")]
 
 
 @pytest.mark.parametrize(("key", "change"), [("", ""), ("PRIMARY KEY", "ALTER TABLE s ADD n int")])

@@ -65,7 +65,7 @@ def test_a_parent_with_a_reused_key_takes_no_kept_rows(request, disk, engine, ke
     source = request.getfixturevalue(engine)
     customers(source, disk, key)
     run(source, f"{purge}; INSERT INTO c (n) VALUES ('cy'); INSERT INTO o VALUES (3, 2, '2024-02-03')")
-    assert_refused(source, disk, "would replace . rows? of c .*kept rows refer to them")
+    assert_refused(source, disk, "would replace . rows? of c .*by what may be other rows")
     update(source, disk, allow_removal=True)
     assert (2, "cy") in disk.rows()["c"]
 

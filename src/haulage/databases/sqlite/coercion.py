@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from haulage.arrow.arrays import Numbers, storage_of, to_numpy, valid_mask
 from haulage.arrow.masks import matches
 from haulage.arrow.parse import parse_each
-from haulage.arrow.text import to_text
+from haulage.arrow.text import moment_text, to_text
 from haulage.databases import coercion as rules
 from haulage.databases.coercion import ColumnCoercion, ValueRule
 from haulage.databases.sqlite.comparisons import affinity
-from haulage.databases.sqlite.values import EXACT_DIGITS, declared_type, moment_text
+from haulage.databases.sqlite.values import EXACT_DIGITS, declared_type
 from haulage.schema import JSON, TEXT, Column, type_name
 
 _NULL = np.array(np.nan, object)  # SQLite binds NaN as NULL, and Python binds it far sooner than None

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from haulage.arrow.arrays import concatenate, from_numpy, to_numpy, valid_mask
+from haulage.arrow.arrays import from_numpy, to_numpy, valid_mask
 from haulage.arrow.parse import parse_each
-from haulage.arrow.text import to_text
-from haulage.schema import JSON, SCALAR_TYPES, TEXT, TIME, TIMESTAMP, UUID, Column, type_from_spec
+from haulage.arrow.text import moment_text, to_text
+from haulage.schema import JSON, SCALAR_TYPES, TEXT, TIMESTAMP, UUID, Column, type_from_spec
 from haulage.sql.names import literal
 
 _STORED = {int: pa.int64(), float: pa.float64(), str: TEXT, bytes: pa.binary()}
@@ -62,14 +61,6 @@ def declared_type(declared: str) -> pa.DataType:
     if re.search("REAL|FLOA|DOUB|NUM|DECIMAL", name):
         return pa.float64()
     return pa.bool_() if name in ("BOOL", "BOOLEAN") else TEXT
-
-
-def moment_text(array: pa.Array) -> pa.Array:
-    """A date or time as SQLite's own functions spell it. Only that spelling is read as one."""
-    if pa.types.is_timestamp(array.type) and array.type.tz:  # Arrow would go through the zone database
-        return concatenate(array.view(pa.timestamp(array.type.unit)).cast(TEXT), "Z")
-    text = array.cast(TEXT)
-    return pc.replace_substring(text, ".000000", "") if array.type in (TIMESTAMP, TIME) else text
 
 
 def to_array(values: Sequence[Any], column: Column) -> pa.Array | None:

@@ -1,6 +1,9 @@
 """Brings an existing export up to date. `run.Update` is the way in.
 
-An update of one span rests on one invariant. Without --allow-removal it removes no archived row but one that
-lies inside the span, by its own time or by that of the rows it belongs to. `splice` keeps the others, and
-`removal` checks the written files, and refuses the update if one of them would be lost all the same.
+An update of one span rests on two rules. A row lies in the span by its own time, or by that of the rows it belongs to.
+
+- It removes no archived row outside the span. `splice` keeps them, and `removal` checks the written files.
+- It replaces one only by a row that the source shows to be the same. `overwrites` checks every table for that.
+
+The same files are written with and without --allow-removal. That option only turns off the refusal in `removal`.
 """

@@ -62,7 +62,7 @@ def count_changes(old: Version, new: Version, context: Context) -> dict[str, Cha
     return changes
 
 
-def _row_key(table: Table) -> tuple[str, ...]:
+def row_key(table: Table) -> tuple[str, ...]:
     """The primary key's columns, or else those of a unique key that cannot be NULL. Empty if it has neither."""
     required = {column.name for column in table.columns if not column.nullable}
     unique = (key.columns for key in table.unique_keys if required.issuperset(key.columns))
@@ -92,7 +92,7 @@ def _compared(
     from haulage.compare.differences import compare  # which a first export never needs
 
     columns = old.definition.widened(new.definition.columns).columns
-    keys = (_row_key(new.definition), _row_key(old.definition))
+    keys = (row_key(new.definition), row_key(old.definition))
     shared = set(old.definition.names) & set(new.definition.names)
     key = next((key for key in keys if key and shared.issuperset(key)), ())
     context.progress.stage(f"{new.name}: counting the changes", old.rows + new.rows)

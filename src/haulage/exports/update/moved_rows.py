@@ -44,13 +44,9 @@ class MovedRows:
         while found:  # such a parent may need parents of its own
             found = sum(self._keep_parents_along(link) for link in links)
 
-    def survivors(self, table: TableSplice, by: Sequence[str], rows: Scan, compared: Sequence[str]) -> Scan:
-        """Those of these archived rows that the source still has, with the same values in `compared`.
-
-        The source is asked for them `by` these columns.
-        """
-        found = table.fetch(self._all_of_time, by, rows, by)
-        return picked(rows, KeySet.of(found, compared, self.context))
+    def in_source(self, table: TableSplice, by: Sequence[str], rows: Scan) -> Scan:
+        """The source's rows, of any time, that agree with one of these spooled rows in the columns `by`."""
+        return table.fetch(self._all_of_time, by, rows, by)
 
     @cached_property
     def _all_of_time(self) -> ReadPlan:

@@ -16,10 +16,11 @@ from haulage.exports.data_file import without_run
 from haulage.exports.manifest import TimeColumn, TimeSpan
 from haulage.exports.reading.source import ExportSource, stored_scan
 from haulage.exports.update.changes import Changes, Version, differing_files
+from haulage.exports.update.counters import has_counted_key
 from haulage.exports.update.extent import ELSEWHERE, FAR_FUTURE, Extent, time_columns
 from haulage.exports.update.held_span import HeldSpan
-from haulage.exports.update.reused_keys import has_counted_key
 from haulage.exports.update.row_sets import AnyOf, KeySet, NotNull, picked, without
+from haulage.exports.update.sameness import Doubt
 from haulage.exports.update.table_splice import TableSplice
 from haulage.job.read import Read
 from haulage.job.scope import Rule
@@ -30,54 +31,86 @@ from haulage.sql.conditions import ALWAYS
 from haulage.sql.references import mentioned
 
 
-def refuse_removal(
+def refuse_loss(
     old: Version,
     new: Version,
     extent: Extent,
     changes: Mapping[str, Changes],
     spliced: Mapping[str, TableSplice],
+    doubts: Mapping[str, Doubt],
     context: Context,
 ) -> None:
     """Raises if the update loses a row outside its span, or empties a table, a span or a partition.
 
-    The error is a `DataError`, after which a publication removes its work, since a rerun would fail again.
+    This is all that --allow-removal turns off, so the error can say exactly what the option would do.
+    It is a `DataError`, after which a publication removes its work, since a rerun would fail again.
     """
+    losses, advice = [], ELSEWHERE
     for label, change in changes.items():
-        # A row that seems changed may be another, to which the source gave the key of a purged one.
-        may_replace = change.changed and has_counted_key(old.entries[label].definition, old.manifest.catalog)
-        if not (change.losing or may_replace):
-            continue
-        if extent.spans and change.losing and label in new.entries:
-            _refuse_loss_outside_span(old, new, label, change, spliced.get(label))
-        if loss := next(_signs_of_a_purge(label, old, new, extent, change, context), None):
-            rows = "" if change.why_unknown else f", and remove {count(change.removed, 'row')} from it"
-            if not change.losing:
-                rows = f", and replace {count(change.changed, 'row')} whose keys may have been reused"
-            raise DataError(
-                f"the update would {loss}{rows}. {old.store.url()} may hold the only copy, so it was left as it "
-                "is. To keep those rows, update only a span that the source still has (--since), or export to "
-                "another folder. Only if they are meant to go, add --allow-removal"
+        if doubt := doubts.get(label):
+            losses.append(
+                f"replace {count(doubt.rows.rows or 0, 'row')} of {label} from outside the span, or that kept "
+                f"rows refer to, by what may be other rows with the same key ({doubt.why})"
             )
+        is_spanned = extent.spans and change.losing and label in new.entries
+        if is_spanned and (loss := _loss_outside_span(old, new, label, change, spliced.get(label))):
+            losses.append(loss)
+        elif loss := _purge(label, old, new, extent, change, context):
+            losses.append(loss)
+            advice = "update only a span that the source still has (--since), or export to another folder"
+    if losses:
+        effects = (_effect(label, change) for label, change in changes.items())
+        raise DataError(
+            f"the update would {'; and '.join(losses)}. {old.store.url()} may hold the only copy, so it was "
+            f"left as it is. To keep those rows, {advice}. In all, the update would do this to archived rows: "
+            f"{'; '.join(filter(None, effects))}. Only if all of that is meant, add --allow-removal"
+        )
 
 
-def _refuse_loss_outside_span(
+def _effect(label: str, change: Changes) -> str | None:
+    """Says all that the update does to a table's archived rows, if anything."""
+    if change.why_unknown:
+        return f"{label}: any may be removed or overwritten, since {change.why_unknown}"
+    if change.removed or change.changed:
+        dropped = (
+            f", and the columns {', '.join(change.dropped_columns)} dropped" if change.dropped_columns else ""
+        )
+        return f"{label}: {change.removed:,} removed, {change.changed:,} overwritten{dropped}"
+    return None
+
+
+def _purge(
+    label: str, old: Version, new: Version, extent: Extent, change: Changes, context: Context
+) -> str | None:
+    """Says how the update would repeat a purge of the source, if it would."""
+    # A row that seems changed may be another, to which the source gave the key of a purged one.
+    may_replace = change.changed and has_counted_key(old.entries[label].definition, old.manifest.catalog)
+    if not (change.losing or may_replace):
+        return None
+    loss = next(_signs_of_a_purge(label, old, new, extent, change, context), None)
+    if not loss or change.why_unknown:
+        return loss
+    if change.losing:
+        return f"{loss}, and remove {count(change.removed, 'row')} from it"
+    return f"{loss}, and replace {count(change.changed, 'row')} whose keys may have been reused"
+
+
+def _loss_outside_span(
     old: Version, new: Version, label: str, change: Changes, table: TableSplice | None
-) -> None:
-    """Enforces the invariant of an update by span, on the rows that the written files really lack."""
+) -> str | None:
+    """Says which rows outside the span the written files really lack, if any."""
     if table:
         lost = _lost_outside_span(old, new, table)
         if not lost:
-            return
+            return None
         loss = f"remove {count(lost, 'row')} of {label}"
     elif change.why_unknown:
         loss = f"rewrite {label}, and may remove rows"
     else:
         loss = f"remove {count(change.removed, 'row')} of {label}"
-    raise DataError(
-        f"the update would {loss} that the span does not cover. They cannot be kept beside the source's rows, "
-        f"since no key tells a changed row from a purged one, or the table's columns have changed. "
-        f"{old.store.url()} may hold the only copy, so it was left as it is. To keep those rows, {ELSEWHERE}. "
-        "Only if they are meant to go, add --allow-removal"
+    return (
+        f"{loss} that the span does not cover (they cannot be kept beside the source's rows, since no key "
+        "tells a changed row from a purged one, or the table's columns have changed)"
     )
 
 

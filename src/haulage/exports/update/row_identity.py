@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from haulage.databases.dialect import KeyLiterals, dialect_of
-from haulage.errors import HaulageError
+from haulage.errors import DataError, HaulageError
 from haulage.exports.update.extent import ELSEWHERE
 from haulage.exports.update.kept_schema import Columns
 from haulage.exports.update.row_sets import KeySet, picked, without
+from haulage.plan.parts import count_rows, map_batches
 from haulage.plan.table_plan import TablePlan
 from haulage.privacy.lineage import unchanged_columns
 from haulage.schema import TEXT, Table
@@ -89,6 +92,31 @@ def loosely_compared(plan: TablePlan, columns: Sequence[str]) -> dict[str, bool]
         if name in columns and column.type == TEXT and may_differ:
             loose[name] = column.near == pa.float64()
     return loose
+
+
+def refuse_shared_prefixes(plan: TablePlan, held: Table, staying: Scan, new: Scan) -> None:
+    """Refuses a new row whose key equals a kept one's, where the primary key compares only the start of a column."""
+    lengths = dialect_of(held.dialect).definitions.key_prefixes(held)
+    if not lengths:
+        return
+
+    def shortened(scan: Scan) -> Scan:
+        return map_batches(scan, scan.table, partial(_shortened, lengths))
+
+    key = held.key_columns
+    taken = KeySet.of(shortened(new), key, plan.context, loosely_compared(plan, key))
+    if count_rows(picked(shortened(staying), taken)):
+        raise DataError(
+            f"a new row of {held.label} shares the start of its primary key with a kept one; {ELSEWHERE}"
+        )
+
+
+def _shortened(lengths: Mapping[str, int], batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The batch with each of these columns cut to its first characters or bytes."""
+    for name, length in lengths.items():
+        cut = pc.utf8_slice_codeunits if batch[name].type == TEXT else pc.binary_slice
+        batch = batch.set_column(batch.schema.get_field_index(name), name, cut(batch[name], 0, length))
+    return batch
 
 
 @dataclass

@@ -122,13 +122,13 @@ class KeySet:
         """The keys that these batches have in these columns."""
         return cls(columns, _sorted(_hashes(batch, columns, {}) for batch in batches))
 
-    @property
-    def has_repeats(self) -> bool:
-        """Whether a key was given more than once."""
-        return bool((self.hashes[:, 1:] == self.hashes[:, :-1]).all(axis=0).any())
+    def repeats(self) -> "KeySet":
+        """The keys that were given more than once, each one time fewer."""
+        is_repeat = (self.hashes[:, 1:] == self.hashes[:, :-1]).all(axis=0)
+        return replace(self, hashes=self.hashes[:, 1:][:, is_repeat].copy())
 
-    def __bool__(self) -> bool:
-        return bool(self.hashes.size)
+    def __len__(self) -> int:
+        return int(self.hashes.shape[1])
 
     def __call__(self, batch: pa.RecordBatch) -> Numbers:
         if not self:

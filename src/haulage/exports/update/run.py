@@ -34,7 +34,7 @@ class Update:
             return list(writes)
         from haulage.exports.update.splice import Splicer  # slow to import, and only a span needs it
 
-        self._splicer = Splicer(self.old, self.extent, self.allow_removal, self.context)
+        self._splicer = Splicer(self.old, self.extent, self.context)
         return self._splicer.splice(writes, journal)
 
     def finish(self, new: Version) -> dict[str, Changes]:
@@ -43,10 +43,11 @@ class Update:
             new.manifest.spans, new.manifest.spans_cut_by = self.extent.spans, time_columns(self.extent.read)
             fit_schema(new.manifest, self.old.manifest, self._splicer.repeated)
         changes = count_changes(self.old, new, self.context)
+        doubts = self._splicer.doubts(new, changes) if self._splicer else {}
         if not self.allow_removal and any(change.losing or change.changed for change in changes.values()):
-            from haulage.exports.update.removal import refuse_removal  # slow to import
+            from haulage.exports.update.removal import refuse_loss  # slow to import
 
             tables = self._splicer.tables if self._splicer else {}
-            refuse_removal(self.old, new, self.extent, changes, tables, self.context)
+            refuse_loss(self.old, new, self.extent, changes, tables, doubts, self.context)
         kept = self._splicer.kept_undated if self._splicer else {}
         return {label: replace(change, kept=kept.get(label, 0)) for label, change in changes.items()}

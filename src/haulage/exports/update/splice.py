@@ -1,6 +1,7 @@
 """Joins the rows of one span, just read, to the rows that an export holds outside it.
 
 An archived row goes if it lies in the span, or if a new row has its key. `moved_rows` finds the exceptions.
+`overwrites` checks that such a new row is the same row.
 Rows with no key, or a NULL in it, are matched whole and counted, since they may have twins.
 Only partitions that lose or gain a row are read whole and written again.
 
@@ -11,7 +12,7 @@ A table has one of three roles:
 - Any other is undated. A row of it lies in the span if the dated rows that it belongs to do.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,13 +25,13 @@ from haulage.execution.partitioning.template import PartitionKey
 from haulage.exports.data_file import DataFile
 from haulage.exports.integrity import bundles
 from haulage.exports.reading.source import ExportSource
-from haulage.exports.update.changes import Version
+from haulage.exports.update.changes import Changes, Version
 from haulage.exports.update.extent import ELSEWHERE, Extent
 from haulage.exports.update.held_span import HeldSpan
 from haulage.exports.update.kept_schema import Columns, unique_columns
 from haulage.exports.update.moved_rows import MovedRows
-from haulage.exports.update.reused_keys import KeyReuse, refuse_shared_prefixes
-from haulage.exports.update.row_identity import require_same_time
+from haulage.exports.update.overwrites import Overwrites
+from haulage.exports.update.row_identity import refuse_shared_prefixes, require_same_time
 from haulage.exports.update.row_sets import (
     NO_ROWS,
     BelongsTo,
@@ -42,6 +43,7 @@ from haulage.exports.update.row_sets import (
     picked,
     without,
 )
+from haulage.exports.update.sameness import Doubt
 from haulage.exports.update.table_splice import ShapeChanged, TableSplice, spool_source
 from haulage.exports.writer.journal import Journal
 from haulage.exports.writer.table import TableWrite
@@ -57,8 +59,8 @@ from haulage.storage import Store, sha256_of
 class Splicer:
     """Turns the writes of one span into writes of all that the export is to hold."""
 
-    def __init__(self, old: Version, extent: Extent, allow_removal: bool, context: Context) -> None:
-        self.old, self.extent, self.allow_removal, self.context = old, extent, allow_removal, context
+    def __init__(self, old: Version, extent: Extent, context: Context) -> None:
+        self.old, self.extent, self.context = old, extent, context
         selected = extent.read
         source = ExportSource(old.store, old.manifest, Read(source=old.store.url()))
         self.entries = source.entries
@@ -79,6 +81,13 @@ class Splicer:
             self.rows, selected.read.since, str(selected.read.until), columns, rules, dialect
         )
         self.tables: dict[str, TableSplice] = {}
+        self.moved = MovedRows(extent, self.tables, self.times, self.dating, context)
+        own_times = {label: name for label, name in self.times.items() if label not in self.dating}
+        catalog = old.manifest.catalog
+        self.overwrites = Overwrites(catalog, self.tables, self.rows.links, own_times, self.moved, context)
+        self._doubts: dict[str, Doubt | None] = {}
+        self._untimed: list[TableSplice] = []  # also those that could not be spliced
+        self._reshaped: dict[str, ShapeChanged] = {}  # by table that is written as the source has it
         self.repeated: dict[str, list[Columns]] = {}  # by table with kept rows: what is no longer unique
         self.kept_undated: dict[str, int] = {}  # by undated table: its kept rows that the source lacks
 
@@ -91,25 +100,40 @@ class Splicer:
         dated_and_parents = self._with_ancestors(self.times)
         for label, write in by_label.items():
             if label in dated_and_parents:
-                self._begin(write, self._inside(label))
-        moved = MovedRows(self.extent, self.tables, self.times, self.dating, self.context)
-        moved.follow_moves()
+                self._begin(self._unread(write, self._inside(label)))
+        self.moved.follow_moves()
         undated = self._undated(by_label.keys() - dated_and_parents)
         for label in undated:
-            self._begin_undated(by_label[label], undated)
+            self._begin_undated(by_label[label])
         links = [link for link in self.rows.links if {link.child, link.parent} <= self.tables.keys()]
-        moved.keep_parents(links)
+        self.moved.keep_parents(links)
+        while sum(map(self.overwrites.keep_links, self.tables.values())):
+            self.moved.keep_parents(links)
+        for table in self.tables.values():
+            self.overwrites.drop_cut_twins(table)
         for link in links:
             self._refuse_orphans(link)
-        reuse = KeyReuse(self.old.manifest.catalog, self.tables, links, moved.survivors)
         for label, table in self.tables.items():
             held = table.entry.definition
             refuse_shared_prefixes(table.write.plan, held, table.staying(held.key_columns), table.new)
-            if not self.allow_removal:
-                reuse.check(table, [self.times[label]] if label in self.times else table.inside.columns)
+            self._doubts[label] = self.overwrites.doubt(table)
         for label, table in self.tables.items():
             by_label[label] = self._finish(table, journal, label in undated)
         return list(by_label.values())
+
+    def doubts(self, new: Version, changes: Mapping[str, Changes]) -> dict[str, Doubt]:
+        """By table, the rows outside the span that the written version replaces by what may be others."""
+        for label, error in self._reshaped.items():
+            has_kept_children = any(
+                k.parent == label and self.kept_undated.get(k.child) for k in self.rows.links
+            )
+            if changes[label].losing and has_kept_children:
+                raise DataError(str(error))  # kept rows might lose their parents
+        for table in self._untimed:
+            label = table.entry.name
+            if changes[label].changed and not self._doubts.get(label):
+                self._doubts[label] = self.overwrites.doubt_written(table, new)
+        return {label: doubt for label, doubt in self._doubts.items() if doubt and doubt.rows.rows}
 
     def _with_ancestors(self, labels: Iterable[str]) -> set[str]:
         found = set(labels)
@@ -117,18 +141,9 @@ class Splicer:
             found |= parents
         return found
 
-    def _with_descendants(self, labels: Iterable[str]) -> set[str]:
-        found = set(labels)
-        while children := {link.child for link in self.rows.links if link.parent in found} - found:
-            found |= children
-        return found
-
     def _undated(self, labels: Collection[str]) -> list[str]:
         """Those of the undated tables whose archived rows are to be kept, with parents before their children."""
         pending = [label for label, entry in self.entries.items() if label in labels and entry.restorable]
-        if self.allow_removal:  # then a table that has nothing to do with the dated ones follows the source
-            related = self._with_ancestors(self._with_descendants(self.times))
-            pending = [label for label in pending if label in related]
         ordered: list[str] = []
         while pending:
             waiting = {k.child for k in self.rows.links if k.parent in pending and k.parent != k.child}
@@ -142,7 +157,7 @@ class Splicer:
         condition = self.span.cut(label, ALWAYS)
         return Where(condition, mentioned(condition, self.rows.tables[label].names))
 
-    def _begin_undated(self, write: TableWrite, undated: Collection[str]) -> None:
+    def _begin_undated(self, write: TableWrite) -> None:
         label = write.plan.label
         parents = []
         for link in self.rows.links:
@@ -152,20 +167,22 @@ class Splicer:
                 rows = joined(parent.archived({*theirs, *parent.in_span.columns}), parent.new)
                 keys = KeySet.of(picked(rows, parent.in_span), theirs, self.context)
                 parents.append(keys.on(link.key.columns))
+        table = self._unread(write, BelongsTo(tuple(parents)) if parents else NO_ROWS)
         try:
-            self._begin(write, BelongsTo(tuple(parents)) if parents else NO_ROWS)
-        except ShapeChanged:
-            children = {link.child for link in self.rows.links if link.parent == label} - {label}
-            if self.allow_removal and not children.isdisjoint(undated):
-                raise  # nothing would stop the update from removing the parents of kept rows
+            self._begin(table)
+        except ShapeChanged as error:
+            self._reshaped[label] = error
 
-    def _begin(self, write: TableWrite, inside: Mask) -> None:
+    def _unread(self, write: TableWrite, inside: Mask) -> TableSplice:
+        entry = self.entries[write.plan.label]
+        return TableSplice(self.old.store, self.context, write, entry, Scan(entry.definition, [], 0), inside)
+
+    def _begin(self, table: TableSplice) -> None:
         """Reads a table's new rows, and marks the archived ones that they replace."""
-        label, context = write.plan.label, self.context
-        entry = self.entries[label]
+        label, write, entry, context = table.entry.name, table.write, table.entry, self.context
         context.progress.stage(label, None)
-        unread = Scan(entry.definition, [], 0)
-        table = TableSplice(self.old.store, context, write, entry, unread, inside)
+        if label not in self.times:
+            self._untimed.append(table)
         table.key = self._replacing_key(table)
         if label not in self.times and not table.key:
             return  # a changed row could not be told from a purged one, and would be kept twice

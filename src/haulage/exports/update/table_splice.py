@@ -60,6 +60,7 @@ class TableSplice:
     entered: Mask = NO_ROWS  # the rows whose parent has moved into the span
     replaced: list[KeySet] = field(default_factory=list)  # the keys of the new rows
     respelled: list[KeySet] = field(default_factory=list)  # old spellings of those keys
+    held: list[KeySet] = field(default_factory=list)  # rows that stay as they are, though they were read
     needed: list[KeySet] = field(default_factory=list)  # rows in the span that kept rows refer to
     from_outside: list[Scan] = field(default_factory=list)  # the new rows that were fetched by key
     opened: set[PartitionKey] = field(default_factory=set)  # the partitions that lose a row
@@ -77,7 +78,7 @@ class TableSplice:
     @property
     def superseded(self) -> Mask:
         """The archived rows whose key a new row has."""
-        return AnyOf((*self.replaced, *self.respelled))
+        return Except(AnyOf((*self.replaced, *self.respelled)), AnyOf(tuple(self.held)))
 
     @property
     def outgoing(self) -> Mask:
@@ -138,7 +139,7 @@ class TableSplice:
 
     def add(self, rows: Scan) -> bool:
         """Adds those of these rows from outside the span that are not there yet. True if there were any."""
-        rows = without(rows, self.superseded)
+        rows = without(rows, AnyOf((self.superseded, *self.held)))
         has_key = NotNull(self.key) if self.key else NO_ROWS
         held = joined(without(self.archived(), self.outgoing), self.new)
         rows = joined(picked(rows, has_key), surplus(without(rows, has_key), held, self.context))
@@ -150,6 +151,13 @@ class TableSplice:
         if self.key:
             self.replace_by_key(rows)
         return True
+
+    def hold(self, rows: Scan) -> bool:
+        """Keeps these archived rows in place of the new ones with their keys. True if there were any."""
+        if keys := KeySet.of(rows, self.key, self.context):
+            self.held.append(keys)
+            self.new = spool(without(self.new, keys), self.context)
+        return bool(keys)
 
     def is_repeated(self, columns: Columns) -> bool:
         """Whether a new row may have the unique value of one that stays."""
@@ -183,7 +191,7 @@ class TableSplice:
 
     def _has_repeats(self, columns: Columns) -> bool:
         rows = picked(self.archived(columns), NotNull(columns))
-        return KeySet.of(rows, columns, self.context).has_repeats
+        return bool(KeySet.of(rows, columns, self.context).repeats())
 
 
 def spool_source(

@@ -1,0 +1,225 @@
+"""Applies one rule to every table: a row outside the span is replaced only by the same row.
+
+`sameness` weighs the evidence. This module finds the rows that need it, and asks the related tables.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from haulage.arrow.text import to_text
+from haulage.execution.context import Context
+from haulage.execution.spill import spool
+from haulage.exports.reading.source import stored_scan
+from haulage.exports.update.changes import Version, row_key
+from haulage.exports.update.counters import key_counter
+from haulage.exports.update.moved_rows import MovedRows
+from haulage.exports.update.row_sets import (
+    NO_ROWS,
+    AnyOf,
+    KeySet,
+    Mask,
+    NotNull,
+    joined,
+    picked,
+    surplus,
+    without,
+)
+from haulage.exports.update.sameness import Doubt, Sameness
+from haulage.exports.update.table_splice import TableSplice
+from haulage.plan.parts import map_batches
+from haulage.schema import TEXT, Catalog, Table
+from haulage.scope.row_queries import Link
+from haulage.source import Scan
+
+
+@dataclass(frozen=True)
+class Overwrites:
+    """Finds the archived rows outside the span that an update would overwrite with no right to."""
+
+    earlier: Catalog  # the export's
+    tables: Mapping[str, TableSplice]
+    links: Sequence[Link]
+    times: Mapping[str, str]  # by table, the column with its rows' own time
+    moved: MovedRows
+    context: Context
+
+    def keep_links(self, table: TableSplice) -> bool:
+        """Keeps as they are the rows outside the span that a purge has cut from their parents. True if any."""
+        if not self._is_keyed(table):
+            return False
+        new = without(table.new, table.inside) if table.entry.name in self.times else table.new
+        cut = self._cut(table, table.key, self._replaced(table), new)
+        if not cut.rows:
+            return False
+        links = [link.key for link in self._links_from(table, cut) if link.key.on_delete == "SET DEFAULT"]
+        rest = [name for name in cut.table.names if not any(name in link.columns for link in links)]
+        changed = without(cut, KeySet.of(table.new, rest, self.context))
+        others = self._sameness(table, table.key).doubt(changed, table.new).rows
+        return table.hold(without(cut, KeySet.of(others, table.key, self.context)))
+
+    def doubt(self, table: TableSplice) -> Doubt | None:
+        """The rows that may be overwritten by others. Those with no key are for `removal` to judge."""
+        if not self._is_keyed(table):
+            return None
+        sameness, replaced = self._sameness(table, table.key), self._replaced(table)
+        if sameness.counter:  # a row in the span may go, but kept rows must not pass to another
+            inside = picked(picked(table.opened_rows(), table.in_span), table.superseded)
+            replaced = joined(replaced, picked(inside, self._referred_to(table)))
+        return sameness.doubt(replaced, table.new)
+
+    def doubt_written(self, table: TableSplice, new: Version) -> Doubt | None:
+        """The same for a table with no time whose columns have changed, or whose key the source lacks.
+
+        It was read whole, and its rows are matched as they are for the counts.
+        """
+        entry, read = new.entries[table.entry.name], table.new
+        if entry.name not in self.tables:
+            read = stored_scan(new.store, entry, entry.definition)
+        before, after = _comparable(table.archived(), read)
+        shared, context = set(before.table.names), self.context
+        keys = (table.identity, row_key(entry.definition), row_key(table.entry.definition))
+        if not (key := next((key for key in keys if key and shared.issuperset(key)), None)):
+            return None
+        inside = table.inside if shared.issuperset(table.inside.columns) else NO_ROWS
+        sameness = replace(
+            self._sameness(table, key),
+            table=before.table,
+            inside=inside,
+            archived=lambda _: before,
+            ask=lambda _: after,
+        )
+        replaced = picked(without(before, inside), KeySet.of(after, key, context))
+        if (doubt := sameness.doubt(replaced, after)).rows.rows:
+            return doubt
+        return Doubt(self._cut(table, key, replaced, after), "they would lose their links to purged rows")
+
+    def _is_keyed(self, table: TableSplice) -> bool:
+        return bool(table.key) and tuple(table.key) == table.identity
+
+    def _replaced(self, table: TableSplice) -> Scan:
+        return picked(without(table.opened_rows(), table.in_span), table.superseded)
+
+    def _sameness(self, table: TableSplice, key: Sequence[str]) -> Sameness:
+        return Sameness(
+            self.context,
+            table.archived,
+            partial(self.moved.in_source, table, key),
+            table.entry.definition,
+            key,
+            key_counter(table.write.plan, key, self.earlier),
+            self.times.get(table.entry.name),
+            table.inside,
+            partial(self._vouched_for, table),
+            partial(self._orphaned, table),
+        )
+
+    def _links_from(self, table: TableSplice, rows: Scan) -> list[Link]:
+        """The table's foreign keys to tables that keep rows, as far as these rows have their columns."""
+        links = (k for k in self.links if k.child == table.entry.name and k.parent in self.tables)
+        return [link for link in links if set(link.key.columns) <= set(rows.table.names)]
+
+    def _links_to(self, table: TableSplice) -> list[Link]:
+        return [k for k in self.links if k.parent == table.entry.name and k.child in self.tables]
+
+    def _referred_to(self, table: TableSplice) -> Mask:
+        """The table's changed rows that kept rows refer to."""
+        context, masks = self.context, []
+        if not (links := self._links_to(table)):
+            return NO_ROWS
+        is_unchanged = KeySet.of(table.new, table.new.table.names, context)
+        changed = spool(without(picked(table.opened_rows(), table.superseded), is_unchanged), context)
+        for link in links:
+            ours, theirs = link.key.columns, link.key.parent_columns
+            if wanted := KeySet.of(changed, theirs, context).on(ours):
+                referring = picked(self.tables[link.child].staying(ours), wanted)
+                masks.append(KeySet.of(referring, ours, context).on(theirs))
+        return AnyOf(tuple(masks))
+
+    def _vouched_for(self, table: TableSplice, rows: Scan) -> Mask:
+        """Those of the rows that the source still has an unchanged, dated child of.
+
+        A child with no time shows nothing, since a new row may well get one just like it.
+        """
+        context, masks = self.context, []
+        for link in self._links_to(table):
+            child, ours, theirs = self.tables[link.child], link.key.columns, link.key.parent_columns
+            held = child.entry.definition
+            stamps = [c.name for c in held.columns if pa.types.is_timestamp(c.type)]
+            if link.child in self.times:
+                stamps = [self.times[link.child]]
+            if not stamps or not set(theirs) <= set(rows.table.names):
+                continue
+            dated = picked(child.archived(), AnyOf(tuple(NotNull([name]) for name in stamps)))
+            referring = spool(picked(dated, KeySet.of(rows, theirs, context).on(ours)), context)
+            is_unchanged = KeySet.of(self.moved.in_source(child, ours, referring), held.names, context)
+            masks.append(KeySet.of(picked(referring, is_unchanged), ours, context).on(theirs))
+        return AnyOf(tuple(masks))
+
+    def _orphaned(self, table: TableSplice, rows: Scan, columns: Sequence[str]) -> Mask:
+        """Those of the rows that refer, in one of the columns, to a parent which the source no longer has."""
+        links = (k for k in self._links_from(table, rows) if set(k.key.columns) & set(columns))
+        return AnyOf(tuple(self._purged_parents(link, rows) for link in links))
+
+    def _purged_parents(self, link: Link, rows: Scan) -> KeySet:
+        """The values of a foreign key in these rows whose parent only the export has."""
+        parent, context = self.tables[link.parent], self.context
+        ours, theirs = link.key.columns, link.key.parent_columns
+        if not (wanted := KeySet.of(picked(rows, NotNull(ours)), ours, context)):
+            return wanted
+        parents = spool(picked(parent.archived(theirs), wanted.on(theirs)), context)
+        present = KeySet.of(self.moved.in_source(parent, theirs, parents), theirs, context)
+        return KeySet.of(without(parents, present), theirs, context).on(ours)
+
+    def _cut(self, table: TableSplice, key: Sequence[str], replaced: Scan, new: Scan) -> Scan:
+        """The `replaced` rows whose parent was purged, and whose `new` version refers to none or to the default."""
+        context, cut = self.context, Scan(replaced.table, [], 0)
+        for link in self._links_from(table, replaced):
+            ours = link.key.columns
+            unlinked = new if link.key.on_delete == "SET DEFAULT" else without(new, NotNull(ours))
+            if keys := KeySet.of(unlinked, key, context):
+                is_as_before = KeySet.of(unlinked, [*key, *ours], context)
+                rows = spool(without(picked(replaced, keys), is_as_before), context)
+                cut = joined(cut, spool(picked(rows, self._purged_parents(link, rows)), context))
+        return cut
+
+    def drop_cut_twins(self, table: TableSplice) -> None:
+        """Takes out of a keyless table's new rows those that are kept ones without their links to purged rows."""
+        context, names = self.context, table.new.table.names
+        if table.entry.name in self.times or self._is_keyed(table):
+            return
+        for link in self._links_from(table, table.new):
+            ours = link.key.columns
+            rest = [name for name in names if name not in ours]
+            unlinked = spool(without(table.new, NotNull(ours)), context)
+            if not (rest and unlinked.rows):
+                continue
+            alike = spool(picked(table.staying(names), KeySet.of(unlinked, rest, context)), context)
+            unlinked = surplus(unlinked, picked(alike, self._purged_parents(link, alike)), context, rest)
+            table.new = spool(joined(picked(table.new, NotNull(ours)), unlinked), context)
+
+
+def _comparable(first: Scan, second: Scan) -> tuple[Scan, Scan]:
+    """Both scans with only the columns that they share. One whose type differs is given as text."""
+    theirs = {column.name: column.type for column in second.table.columns}
+    shared = [column for column in first.table.columns if column.name in theirs]
+    texts = {c.name for c in shared if not _hash_alike(c.type, theirs[c.name])}
+
+    def narrowed(scan: Scan) -> Scan:
+        columns = (scan.table.column(column.name) for column in shared)
+        retyped = tuple(replace(c, type=TEXT) if c.name in texts else c for c in columns)
+        table = replace(first.table, columns=retyped)
+        return map_batches(scan, table, partial(_narrowed, table, texts))
+
+    return narrowed(first), narrowed(second)
+
+
+def _hash_alike(first: pa.DataType, second: pa.DataType) -> bool:
+    return bool(first == second or (pa.types.is_integer(first) and pa.types.is_integer(second)))
+
+
+def _narrowed(table: Table, texts: Collection[str], batch: pa.RecordBatch) -> pa.RecordBatch:
+    arrays = [to_text(batch[name]) if name in texts else batch[name] for name in table.names]
+    return pa.record_batch(arrays, table.names)
