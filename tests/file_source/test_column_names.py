@@ -86,3 +86,9 @@ def test_a_rename_onto_a_column_of_the_same_file_is_refused(tmp_path):
     put(tmp_path / "in", {"o-1.csv": "id,zip\n1,10\n", "o-2.csv": "id,zip,code\n2,3,A1\n"})
     with pytest.raises(DataError, match="two columns of the input"):
         haulage.import_(tmp_path / "in", tmp_path / "t.db", rename={"zip": "code"})
+
+
+def test_exports_that_spell_a_column_differently_have_one_column(tmp_path):
+    haulage.export([{"id": 1, "Email": "a"}], tmp_path / "1", table="t")
+    haulage.export([{"id": 2, "email": "b"}], tmp_path / "2", table="t")
+    assert rows(tmp_path, where="email IS NOT NULL") == [{"id": 1, "Email": "a"}, {"id": 2, "Email": "b"}]

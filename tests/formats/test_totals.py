@@ -41,6 +41,7 @@ def amounts(request, tmp_path):
             "region,firm,rev\nN,a,100\nN,b,300\nN,Subtotal,400\nS,c,5\nS,d,6\nS,Subtotal,11\n",
             ["100", "300", "5", "6"],
         ),
+        ("region,units,rev\nNorth,1,10\nSouth,2,20\nTotal,3,30\n", ["10", "20"]),
         ("region,rev\nNorth,100\nNorth,300\nTotal for North,400\nSouth,7\n", ["100", "300", "7"]),
         ("region,rev\nNorth,100\nSouth,300\nTotal sales,400\n", ["100", "300"]),
         ('region,rev\nNorth,"$1,000.50"\nSouth,$3.25\nTotal,"$1,003.75"\n', ["$1,000.50", "$3.25"]),

@@ -77,3 +77,20 @@ def test_a_key_that_an_earlier_release_printed_matches_in_a_column_of_text(store
     script(FILE, "PRAGMA user_version = 0")
     assert load("10,d", given, dry_run=True) == load("10,d", given) == (1, 1, 0, 0)
     assert held("k")[0] == "10"
+
+
+@pytest.mark.parametrize("steps", ["", "{filter: k > 0}, "])
+def test_a_column_of_text_gets_the_files_spelling_from_a_waypoint(steps):
+    load("10,1", "10.5,2.5")
+    script("t.db", "CREATE TABLE state (k TEXT PRIMARY KEY, v REAL)")
+    Path("p.yaml").write_text(f"read: '{WAYPOINT}'\nsteps: [{steps}{{load: t.db}}]")
+    haulage.run("p.yaml")
+    assert query("t.db", "SELECT * FROM state ORDER BY v") == [("10", 1.0), ("10.5", 2.5)]
+
+
+def test_a_header_in_another_case_names_the_same_columns():
+    load("1.50,a")
+    Path("other.csv").write_text("K,V\n1.50,a\nx,b\n")
+    result = haulage.import_("other.csv", WAYPOINT, key="k")
+    assert (result.inserted, result.unchanged) == (1, 1)
+    assert haulage.read(WAYPOINT).read_all().to_pydict() == {"k": ["1.50", "x"], "v": ["a", "b"]}

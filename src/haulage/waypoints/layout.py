@@ -25,7 +25,7 @@ from haulage.waypoints.values import are_equal, has_spellings, keys_of, stored_t
 class RecordLayout:
     """Where one load's columns go in a waypoint, and which of them are its key."""
 
-    columns: Sequence[Column]  # all of the waypoint's, in its types
+    columns: Sequence[Column]  # all of the waypoint's, in its types, and named as the load names them
     given: Collection[str]  # those that the load has
     key_names: Sequence[str]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.arrow.json_tokens import from_utf8
-from haulage.schema import TEXT, Column, Table, type_from_spec, type_spec
+from haulage.schema import TEXT, Column, Table, folded, type_from_spec, type_spec
 from haulage.source import Scan
 from haulage.waypoints.records import key_text
 from haulage.waypoints.store import RECORDS, may_have_printed_keys, read_columns
@@ -20,7 +20,7 @@ _ROWS = 10_000
 def is_due(connection: sqlite3.Connection, key: Sequence[Column]) -> bool:
     """Whether the stored keys may be spelled otherwise than these columns' types spell them."""
     recorded = _recorded_types(connection)
-    return any(recorded.get(column.name, TEXT) != _spelled_as(column) for column in key)
+    return any(recorded.get(folded(column.name), TEXT) != _spelled_as(column) for column in key)
 
 
 def rekey(connection: sqlite3.Connection, key: Sequence[Column], places: Mapping[str, int]) -> None:
@@ -29,7 +29,7 @@ def rekey(connection: sqlite3.Connection, key: Sequence[Column], places: Mapping
     A key stays if it was not made of these columns, or if another record has its new spelling.
     """
     recorded = _recorded_types(connection)
-    before, after = [recorded.get(c.name, TEXT) for c in key], [c.type for c in key]
+    before, after = [recorded.get(folded(c.name), TEXT) for c in key], [c.type for c in key]
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         last = 0
@@ -49,7 +49,9 @@ def rekey(connection: sqlite3.Connection, key: Sequence[Column], places: Mapping
         connection.execute("CREATE TABLE IF NOT EXISTS key_types (name TEXT PRIMARY KEY, type TEXT)")
         for column in key:
             spec = msgspec.json.encode(type_spec(_spelled_as(column)))
-            connection.execute("INSERT OR REPLACE INTO key_types VALUES (?, ?)", [column.name, spec.decode()])
+            connection.execute(
+                "INSERT OR REPLACE INTO key_types VALUES (?, ?)", [folded(column.name), spec.decode()]
+            )
 
 
 def printed_types(
@@ -58,11 +60,11 @@ def printed_types(
     """The key's columns of text that an earlier release may have stored as another type prints them."""
     if not may_have_printed_keys(connection):
         return {}
-    before = {each.column.name: each.column.type for each in read_columns(connection)}
+    before = {folded(each.column.name): each.column.type for each in read_columns(connection)}
     kinds = {}
     for column in key:
         own = given.column(column.name).type
-        kind = before.get(column.name, TEXT) if own == TEXT else own
+        kind = before.get(folded(column.name), TEXT) if own == TEXT else own
         if column.type == TEXT and has_spellings(kind):
             kinds[column.name] = kind
     return kinds

@@ -32,7 +32,7 @@ from haulage.plan.nodes.rowwise import MapNode
 from haulage.plan.nodes.union import common_type
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.results import some
-from haulage.schema import TEXT, Catalog, Column, Key, Table
+from haulage.schema import TEXT, Catalog, Column, Key, Table, same_columns
 from haulage.selection import ReadPlan
 from haulage.sink import Delivery, Sink
 from haulage.source import Scan
@@ -127,7 +127,9 @@ class WaypointSink(Sink):
 
     def _layout(self, table: Table, known: Sequence[StoredColumn]) -> RecordLayout:
         given = {column.name for column in table.columns if _is_stored(column)}
-        return RecordLayout([each.column for each in known], given, _key_columns(self.load, table))
+        own = {stored: name for name, stored in _stored_names(table, known).items()}
+        columns = [replace(each.column, name=own.get(each.column.name, each.column.name)) for each in known]
+        return RecordLayout(columns, given, _key_columns(self.load, table))
 
     def _merge(self, rows: ReadPlan, layout: RecordLayout, folder: Path, is_new: bool) -> ImportResult:
         upsert = replace(
@@ -218,11 +220,21 @@ def _is_stored(column: Column) -> bool:
     return not column.name.startswith(TEMPORARY) if column.pinned and column.hidden else not column.hidden
 
 
+def _stored_names(table: Table, known: Sequence[StoredColumn]) -> dict[str, str]:
+    """The waypoint's name for each of the table's columns that it stores. Letter case makes no new column."""
+    theirs = [each.column.name for each in known]
+    ours = [column.name for column in table.columns if _is_stored(column)]
+    same = same_columns([*theirs, *ours], [theirs, ours])
+    return {name: same.get(name, (name,))[0] for name in ours}
+
+
 def _widened(before: Sequence[StoredColumn], scan: Scan) -> list[StoredColumn]:
     """The waypoint's columns, with types that hold these rows too."""
     known = {each.column.name: each for each in before}
+    names = _stored_names(scan.table, before)
+    own = {stored: name for name, stored in names.items()}
     given = [
-        Column(c.name, c.type, form=c.form, hidden=c.hidden, pinned=c.hidden)
+        Column(names[c.name], c.type, form=c.form, hidden=c.hidden, pinned=c.hidden)
         for c in scan.table.columns
         if _is_stored(c)
     ]
@@ -230,7 +242,7 @@ def _widened(before: Sequence[StoredColumn], scan: Scan) -> list[StoredColumn]:
     empty = {column.name for column in unseen}
     batches = scan.batches()
     while empty and (batch := next(batches, None)) is not None:
-        empty = {name for name in empty if batch.column(name).null_count == len(batch)}
+        empty = {name for name in empty if batch.column(own[name]).null_count == len(batch)}
     for column in unseen:
         old = known.get(column.name)
         if column.name in empty:

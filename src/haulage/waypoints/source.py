@@ -15,10 +15,12 @@ from haulage.coverage import ALL, Coverage
 from haulage.databases.sqlite.connection import explained
 from haulage.errors import HaulageError, UsageError
 from haulage.job.read import Read
+from haulage.plan.spelling import twin_of
 from haulage.schema import TEXT, TIMESTAMPTZ, Catalog, Column, Table
 from haulage.source import BATCH_BYTES, Scan
 from haulage.waypoints import KEY, UPDATED, folder_of, store
 from haulage.waypoints.records import unpacked
+from haulage.waypoints.values import has_spellings
 
 _OWN = (Column(KEY, TEXT, hidden=True, pinned=True), Column(UPDATED, TIMESTAMPTZ, hidden=True, pinned=True))
 
@@ -39,12 +41,13 @@ class WaypointSource:
             with ExitStack() as opened:
                 self._connection = opened.enter_context(store.opened(folder, "ro"))
                 self._connection.execute("BEGIN")
-                known = [each.column for each in store.read_columns(self._connection)]
+                known = [_as_read(each.column) for each in store.read_columns(self._connection)]
                 self._opened = opened.pop_all()
         elif not read.missing_ok:
             raise HaulageError(f"there is no waypoint at {folder}")
         self._began = datetime.now(UTC)
         self._places, columns = {column.name: place for place, column in enumerate(known)}, [*_OWN, *known]
+        self._places |= {twin_of(name).name: place for name, place in self._places.items()}
         if read.no_content or all(column.pinned for column in columns):  # then they are all there is to show
             columns = [replace(column, hidden=False) for column in columns if column.pinned]
         self._table = Table(next(iter(read.tables), folder.resolve().name), tuple(columns))
@@ -67,6 +70,11 @@ class WaypointSource:
 
     def close(self) -> None:
         self._opened.close()
+
+
+def _as_read(column: Column) -> Column:
+    """A record holds a value as its file spelled it, so it can be asked for as text, as a file can."""
+    return replace(column, inferred=has_spellings(column.type) and not column.hidden)
 
 
 @dataclass(frozen=True)

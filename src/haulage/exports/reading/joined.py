@@ -1,8 +1,9 @@
 """Several exports as one source, in which the tables of one name are one table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from haulage.exports.reading.source import ExportSource
 from haulage.job.file_input import FILE
 from haulage.job.read import Read
 from haulage.plan.parts import map_batches, with_arrays
-from haulage.schema import TEXT, Catalog, Column, LeftOut, Table, type_name
+from haulage.schema import TEXT, Catalog, Column, LeftOut, Table, same_columns, type_name
 from haulage.source import Part, Scan, choose
 from haulage.sql.lists import all_of
 
@@ -68,10 +69,11 @@ class JoinedExports(ExportSource):
 
     def scan(self, table: Table, where: str | None = None, limit: int | None = None) -> Scan:
         parts: list[Part] = []
-        rows = 0
+        rows, same = 0, _spellings(table.label, self._exports_with(table.label))
         for export in self._exports_with(table.label):
             definition = export.entries[table.label].definition
-            own = tuple(column for column in table.columns if column.name in definition.names)
+            names = _own_names(definition, same)
+            own = tuple(replace(c, name=names[c.name]) for c in table.columns if c.name in names)
             # One column is read in any case, to count the rows.
             scan = export.scan(replace(table, columns=own or definition.columns[:1]))
             rows += scan.rows or 0
@@ -79,16 +81,15 @@ class JoinedExports(ExportSource):
                 parts += scan.parts
             else:
                 parts += map_batches(
-                    scan, table, partial(_with_absent_columns, table, export.store.url())
+                    scan, table, partial(_with_absent_columns, table, names, export.store.url())
                 ).parts
         return Scan(table, parts, rows)
 
     def absent_columns(self, table: Table) -> dict[tuple[str, str | None], set[str]]:
         """The columns that each export lacks, by its URL. Exports that lack none are omitted."""
-        names = {
-            e.store.url(): set(e.entries[table.label].definition.names)
-            for e in self._exports_with(table.label)
-        }
+        exports = self._exports_with(table.label)
+        same = _spellings(table.label, exports)
+        names = {e.store.url(): set(_own_names(e.entries[table.label].definition, same)) for e in exports}
         every = set().union(*names.values())
         return {(url, None): every - own for url, own in names.items() if own != every}
 
@@ -104,14 +105,32 @@ class JoinedExports(ExportSource):
         return self.manifest.snapshot if self.is_one else {"exports": len(self.exports)}
 
 
-def _with_absent_columns(table: Table, url: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+def _spellings(label: str, exports: Sequence[ExportSource]) -> dict[str, tuple[str, ...]]:
+    every = [export.entries[label].definition.names for export in exports]
+    return same_columns(chain.from_iterable(every), every)
+
+
+def _own_names(definition: Table, same: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """One export's name for each of its columns, by the joined table's, which is the first export's."""
+    return {same.get(name, (name,))[0]: name for name in definition.names}
+
+
+def _with_absent_columns(
+    table: Table, names: Mapping[str, str], url: str, batch: pa.RecordBatch
+) -> pa.RecordBatch:
     """A batch of the export at `url` with all of the table's columns. Those that it lacks are NULL."""
-    return with_arrays(batch, table, {FILE: pa.repeat(pa.scalar(url, TEXT), len(batch))})
+    arrays = {name: batch.column(names[name]) for name in table.names if name in names}
+    return with_arrays(batch, table, {**arrays, FILE: pa.repeat(pa.scalar(url, TEXT), len(batch))})
 
 
 def _joined_table(label: str, exports: Sequence[ExportSource]) -> Table:
     """A definition with every column that any export has, and the constraints that all of them have."""
     tables = [export.entries[label].definition for export in exports]
+    if same := _spellings(label, exports):
+        tables = [
+            replace(t, columns=tuple(replace(c, name=same.get(c.name, (c.name,))[0]) for c in t.columns))
+            for t in tables
+        ]
     columns: dict[str, Column] = {}
     for export, table in zip(exports, tables, strict=True):
         if table.dialect != tables[0].dialect:
