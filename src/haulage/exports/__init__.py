@@ -1,1 +1,1 @@
-"""Exports: choosing what goes in, describing it, publishing it whole, and checking it."""
+"""Exports and plain files: writing, describing, publishing and updating them, and reading an export back."""

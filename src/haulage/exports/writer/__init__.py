@@ -2,6 +2,5 @@
 
 `table` plans a list of file jobs (`jobs`), and `scheduler` runs them. Rows that must be partitioned, ordered
 or counted first are spilled by `shuffle` and read back by `gather`. `files` encodes them, `joined` makes one
-file from the work of several workers, `reuse` keeps the files that have not changed, and `journal`
-checkpoints the finished ones.
+file from the work of several workers, and `journal` checkpoints the finished ones.
 """
