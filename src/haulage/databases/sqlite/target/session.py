@@ -1,6 +1,5 @@
 """A connection to a SQLite file and to the file of its stages, and the locks on both."""
 
-import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -9,11 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock
 
 from haulage.databases.sqlite import spellings
 from haulage.databases.sqlite.connection import connect, path_of
 from haulage.databases.target import Address, Locking, Locks, Refused, Session, wait_for_lock
+from haulage.databases.target.file_lock import release_file_lock, try_file_lock
 from haulage.errors import HaulageError
 from haulage.schema import Table
 from haulage.sql.names import literal
@@ -58,9 +58,7 @@ class SqliteSession(Session):
                 self._stage_path.unlink()
             if self._is_new and self.path.is_file() and not self.path.stat().st_size:
                 self.path.unlink()
-            with suppress(OSError):  # while it is held: see `_try_lock`
-                os.unlink(self._lock.lock_file)
-            self._lock.release()
+            release_file_lock(self._lock)
             self._lock = None
 
     def rollback(self) -> None:
@@ -72,7 +70,7 @@ class SqliteSession(Session):
         if not self.address.dry_run:
             if not self.path.absolute().parent.is_dir():
                 raise HaulageError(f"there is no folder {self.path.parent} for {self.path.name}")
-            try_lock = partial(_try_lock, Path(f"{self._stage_path}-lock"))
+            try_lock = partial(try_file_lock, Path(f"{self._stage_path}-lock"))
             self._lock = wait_for_lock(try_lock, self.address, str(self.path))
             self._is_new = not self.path.exists()
             # Stages are not synced to disk, so one from before the machine started may be damaged.
@@ -136,14 +134,3 @@ class SqliteLocking(Locking):
         self.session.execute(f"PRAGMA main.cache_size = -{_MERGE_CACHE_KB}")
         self.session.execute("BEGIN" if self.session.address.dry_run else "BEGIN IMMEDIATE")
         self.session.execute("PRAGMA defer_foreign_keys = ON")
-
-
-def _try_lock(path: Path) -> BaseFileLock | None:
-    """Its holder removes the file, so a lock counts only if the file is still the one at the path."""
-    lock = FileLock(path, thread_local=False)
-    with suppress(Timeout, FileNotFoundError), path.open("a") as file:
-        lock.acquire(blocking=False)
-        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-            return lock
-    lock.release()
-    return None
