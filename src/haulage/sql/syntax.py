@@ -86,6 +86,9 @@ class HarmlessSql(NamedTuple):
     quoted: str = r'"(?:[^"\\\0]|"")*"'
     operator_marks: str = ""  # characters, beside the usual ones, that are only ever part of an operator
     types_list_strings: bool = False  # as in enum('a', 'b')
+    type_pattern: str | None = (
+        None  # a regular expression for a whole type, if types nest as STRUCT(a INT) does
+    )
     # If a type is any words at all: those that would begin a constraint instead.
     constraint_words: frozenset[str] = frozenset()
     calls_without_brackets: bool = True  # `FROM current_user` calls a function

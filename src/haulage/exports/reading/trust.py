@@ -123,6 +123,8 @@ def _pattern(kind: str, rules: HarmlessSql) -> str:
     name = rf"(?:{rules.quoted}|{_WORD})"
     if kind == "name":
         return rf"{name}(?:\.{name})?"
+    if rules.type_pattern:
+        return rules.type_pattern
     item = rf"\s*(?:[+-]?\d+|{rules.string if rules.types_list_strings else _WORD})\s*"
     modifiers = rf"(?:\s*\({item}(?:,{item})*\))?"
     if rules.constraint_words:
