@@ -15,9 +15,9 @@ import pytest
 import haulage
 from haulage.errors import Cancelled, DataError, HaulageError, UsageError
 from haulage.execution.context import Context
-from haulage.execution.scratch import scratch_path, sweep
 from haulage.job import Runtime
 from haulage.progress import Progress
+from haulage.storage.scratch import scratch_path, sweep
 from haulage.storage.workspace import MARKER
 
 from support import ROOT, duck, tasks
@@ -177,7 +177,7 @@ UNGUARDED = """
 import os, sys
 from functools import partial
 from haulage.execution.context import Context
-from haulage.execution.scratch import scratch_path, sweep
+from haulage.storage.scratch import scratch_path, sweep
 from haulage.storage.workspace import MARKER
 from haulage.job import Runtime
 from support.tasks import *

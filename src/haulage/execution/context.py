@@ -10,12 +10,12 @@ from typing import Self
 
 from haulage import progress, results
 from haulage.errors import UsageError
-from haulage.execution.scratch import scratch_folder, scratch_path, sweep
 from haulage.execution.worker_process import ProcessPool
 from haulage.execution.workers import Location, WorkerPool, Workers
 from haulage.job.runtime import Runtime
 from haulage.progress import Progress
 from haulage.storage import Store, open_store
+from haulage.storage.scratch import scratch_folder, scratch_path, sweep
 
 WORKER_MEMORY = 226_000_000
 _LIBRARIES_MEMORY = 130_000_000  # of each worker's, before it holds a row

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from haulage.errors import HaulageError
-from haulage.execution.scratch import scratch_folder, scratch_path, sweep
 from haulage.execution.workers import Location
 from haulage.formats import named_by
 from haulage.job import Write
 from haulage.job.options import to_plain
 from haulage.storage import is_url, open_store
 from haulage.storage.nodes import is_on_nodes
+from haulage.storage.scratch import scratch_folder, scratch_path, sweep
 
 
 @contextmanager
