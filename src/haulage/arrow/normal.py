@@ -108,6 +108,10 @@ def _normal_nested(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_list(kind) and hasattr(array.type, "value_type"):
         items = normal_array(array.flatten(), kind.value_type)
         return pa.ListArray.from_arrays(list_offsets(array), items, kind, mask=missing)
+    if pa.types.is_map(kind) and pa.types.is_map(array.type):
+        entries = array.view(pa.list_(array.type.field(0)))
+        keys, items = map(normal_array, entries.flatten().flatten(), (kind.key_type, kind.item_type))
+        return pa.MapArray.from_arrays(list_offsets(entries), keys, items, kind, mask=missing)
     return array.cast(kind)
 
 
