@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from haulage import progress
 from haulage.errors import DataError, HaulageError
@@ -64,6 +64,8 @@ class Session(ABC):
     Any statement raises `Refused` where a row's values are at fault, `Contended`, `Disconnected`, and otherwise
     a plain `HaulageError`. One thread uses it at a time, but not always the thread that opened it.
     """
+
+    has_slow_savepoints: ClassVar[bool] = False  # returning to one takes as long as all that came before it
 
     def __init__(self, address: Address) -> None:
         self.address = address

@@ -89,6 +89,7 @@ class BulkLoader(Component, ABC):
     """Sends rows to a stage, and readies it for the merge."""
 
     keeps_order: ClassVar[bool] = True  # users see a keyless table's rows in the order of their insertion
+    chunk_values: ClassVar[int | None] = None  # a limit for each chunk, if `encode` makes Python objects
 
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
         """Do whatever `send` can do ahead, without the connection, which another thread may be using."""

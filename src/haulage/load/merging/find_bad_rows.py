@@ -89,10 +89,14 @@ def _refuse_plain_faults(merge: TableMerge) -> bool:
 
 
 def _refuse_clashes(merge: TableMerge) -> bool:
-    """Reject repeats in deferrable keys. Probing would miss those, or part two rows that swap their values."""
+    """Reject repeats in deferrable keys. Probing would miss those, or part two rows that swap their values.
+
+    Where probing is slow, do so for every key.
+    """
     sql, staying = merge.sql, merge.target.sql.dialect.lacking(merge.mode.swapped or NEVER)
     for key in merge.plan.table.keys:
-        if key.deferrable and set(key.columns) <= set(merge.plan.names):
+        is_due = key.deferrable or merge.target.session.has_slow_savepoints
+        if is_due and set(key.columns) <= set(merge.plan.names):
             numbers = sql.clashes(
                 key, staying, updates=merge.mode.updates, only_inserts=merge.mode.only_inserts
             )

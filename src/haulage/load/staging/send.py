@@ -32,7 +32,8 @@ from haulage.plan.origins import Origins
 from haulage.source import Part, Scan
 
 CHUNK_BYTES = 6 << 20
-_CHUNK_VALUES = 200_000  # where each value is a Python object for a moment
+_CHUNK_ROWS = 1 << 20
+_CHUNK_KEYS = 200_000
 _FEW_BYTES = 256 << 10
 _MOST_CONNECTIONS = 4  # each holds a chunk in memory
 
@@ -147,7 +148,8 @@ class Sender:
         tally, stage, only_first = Tally(), self.stage, not self.reject_handler.store
         staged = stage.digests(target, place) if stage else {}
         kept_key = self.converter.key if self.stages_rejected_keys else ()
-        most_rows = 1 << 20 if target.reach == Reach.NETWORK else _CHUNK_VALUES // len(self.converter.fields)
+        most_values = target.loader.chunk_values
+        most_rows = most_values // len(self.converter.fields) if most_values else _CHUNK_ROWS
         with CopyConnectionPool(target, connections, partial(self._refuse, tally)) as pool:
             for batch in map(as_batch, regrouped(batches, CHUNK_BYTES, self.chunk_rows or most_rows)):
                 given, rows = self._rows(batch, place << ROW_BITS | tally.rows, tally)
@@ -184,7 +186,7 @@ class Sender:
             and self.matched.delete_candidates
         ):
             target.work.create_stage(table)
-            for keys in regrouped(self.matched.delete_candidates.batches(), CHUNK_BYTES, _CHUNK_VALUES):
+            for keys in regrouped(self.matched.delete_candidates.batches(), CHUNK_BYTES, _CHUNK_KEYS):
                 target.loader.commit_chunk(table, target.loader.encode(table, as_batch(keys)), None)
             target.loader.index_stage(table, table.names)
 

@@ -30,6 +30,7 @@ class SqliteWorkTables(WorkTables):
 class SqliteLoader(BulkLoader):
     """Binds many rows to each INSERT."""
 
+    chunk_values = 200_000
     session: SqliteSession
 
     def encode(self, stage: Table, rows: pa.RecordBatch) -> Any:
