@@ -19,6 +19,9 @@ CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC
 @pytest.fixture(params=BACK_ENDS)
 def new_db(request):
     """Call it for each empty database that a test needs. The test runs once for every back end."""
+    for mark in request.node.iter_markers("needs"):
+        if lacking := BACK_ENDS[request.param].lacks & set(mark.args):
+            pytest.skip(f"this database has no {', '.join(lacking)}")
     return lambda: BACK_ENDS[request.param](request)
 
 

@@ -27,7 +27,7 @@ def test_text_does_not_lose_its_leading_zeros_in_a_column_of_numbers(db):
     ids=str,
 )
 def test_a_column_of_text_gets_the_files_spelling_whatever_else_uses_the_column(db, csv, options):
-    db.run("CREATE TABLE items (id integer PRIMARY KEY, at text, n text, ok text)")
+    db.run(f"CREATE TABLE items (id integer PRIMARY KEY, {db.quote('at')} text, n text, ok text)")
     import_(
         csv("id,at,n,ok", "1,2024-01-01T10:00:00+02:00,2,TRUE", "2,2024-01-02T10:00:00Z,1.5,True"),
         db.url,

@@ -8,13 +8,17 @@ import os
 import random
 import sqlite3
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
+import duckdb
 import psycopg
 import pymysql
 import pytest
 
 from haulage import HaulageError, import_
+from haulage.databases.duckdb.target.session import DuckdbSession
+from haulage.databases.duckdb.target.staging import ArrowLoader
+from haulage.databases.duckdb.target.tables import DuckdbLocking
 from haulage.databases.mysql.target.session import MysqlLocking, MysqlSession
 from haulage.databases.mysql.target.staging import MysqlLoader
 from haulage.databases.postgres.target.locks import PostgresLocking
@@ -30,10 +34,11 @@ from haulage.load.staging import skip_unchanged
 
 from support import load_model as model
 from support.load_model import ALTERED, DROPPED, Load, Refusal, Schema, State
-from support.targets import Mariadb, Postgres, Sqlite
+from support.targets import Duckdb, Mariadb, Postgres, Sqlite
 
 HISTORIES, STEPS = int(os.environ.get("HAULAGE_HISTORIES", 12)), 10
-ENGINES = {"postgres": Postgres, "mariadb": Mariadb, "sqlite": Sqlite}
+ENGINES = {"postgres": Postgres, "mariadb": Mariadb, "sqlite": Sqlite, "duckdb": Duckdb}
+SERVERS = ("postgres", "mariadb")
 COVERAGES = {
     "all": {},
     "site": {"where": "site = 1"},
@@ -50,9 +55,9 @@ TRIGGERS = {
     "BEGIN UPDATE items SET v = 70 WHERE rowid = NEW.rowid; END",
 }
 INTERRUPTED = [
-    *((kind, ("execute", "fetch")) for kind in (PostgresSession, MysqlSession, SqliteSession)),
-    *((kind, ("begin_merge",)) for kind in (PostgresLocking, MysqlLocking, SqliteLocking)),
-    *((kind, ("commit_chunk", "send")) for kind in (CopyLoader, MysqlLoader, SqliteLoader)),
+    *((kind, ("execute", "fetch")) for kind in (PostgresSession, MysqlSession, SqliteSession, DuckdbSession)),
+    *((kind, ("begin_merge",)) for kind in (PostgresLocking, MysqlLocking, SqliteLocking, DuckdbLocking)),
+    *((kind, ("commit_chunk", "send")) for kind in (CopyLoader, MysqlLoader, SqliteLoader, ArrowLoader)),
 ]
 APPLICATION = {
     "insert": "INSERT INTO items VALUES {}",
@@ -79,7 +84,7 @@ class History:
     def create_tables(self):
         chance, engine = self.chance, self.engine
         keyed = chance.random() < 0.75
-        partitioned = engine != "sqlite" and chance.random() < 0.3
+        partitioned = engine in SERVERS and chance.random() < 0.3
         children = keyed and chance.random() < 0.5 and not (partitioned and engine == "mariadb")
         trigger = chance.choice([None, None, None, "drop", "alter"])
         schema = Schema(keyed, children, partitioned, trigger if (engine, trigger) in TRIGGERS else None)
@@ -137,6 +142,8 @@ class History:
     def new_transaction(self, state):
         chance, ids = self.chance, [row[0] for row in state.items]
         kinds = ["insert", "update", "update", "delete"] + ["note"] * 3 * self.schema.children
+        if self.schema.children and "cascades" in self.db.lacks:
+            kinds = [kind for kind in kinds if kind != "delete"]
         changes = []
         for kind in chance.choices(kinds if ids else ["insert"], k=chance.randint(1, 3)):
             if kind == "insert":
@@ -149,6 +156,8 @@ class History:
 
     def try_transaction(self, changes, may_wait):
         """Whether it ran. It does not if it would have to wait and may not."""
+        if "other writers" in self.db.lacks:
+            return may_wait and self.write_alone(changes)
         if self.engine == "sqlite":
             connection = sqlite3.connect(self.db.path, timeout=9 * may_wait, isolation_level=None)
             setup = ["PRAGMA synchronous = OFF", "PRAGMA foreign_keys = ON", "BEGIN IMMEDIATE"]
@@ -171,6 +180,14 @@ class History:
                 if self.engine != "sqlite":
                     cursor.execute("ROLLBACK")
                 return False
+        return True
+
+    def write_alone(self, changes):
+        """Once the load has let go of a database that has one writer at a time."""
+        with suppress(duckdb.ConstraintException):
+            self.db.run(
+                "; ".join(["BEGIN", *(APPLICATION[kind].format(value) for kind, value in changes), "COMMIT"])
+            )
         return True
 
     def step(self):
@@ -263,7 +280,7 @@ class Trouble:
         self.write_at = chance.choice([chance.randrange(60), "begin_merge", "COMMIT"])
         self.cut_at = {None: None, "commit": "COMMIT", "statement": chance.randrange(60)}[cut]
         self.cuts_after = chance.random() < 0.5
-        self.kills = history.engine == "sqlite" or chance.random() < 0.3
+        self.kills = history.engine not in SERVERS or chance.random() < 0.3
         self.statements, self.depth, self.is_merging = itertools.count(), 0, False
         self.was_cut = self.has_begun = self.has_committed = False
         self.orders = ["write first"]

@@ -131,6 +131,7 @@ def test_a_child_that_comes_during_the_merge_is_never_deleted_with_its_parent(se
     ],
 )
 @pytest.mark.parametrize("differs", [True, False])
+@pytest.mark.needs("other writers")
 def test_a_change_after_the_digests_were_compared_is_seen(db, monkeypatch, change, differs):
     monkeypatch.setattr(strategy, "FEWEST_ROWS", 10)
     monkeypatch.setattr(skip_unchanged, "_SIZE_RATIO", 1000)

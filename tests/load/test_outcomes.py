@@ -254,6 +254,7 @@ LOWERING = {
 
 
 @pytest.mark.parametrize("mode", ["add", "upsert", "sync", "replace"])
+@pytest.mark.needs("triggers that change their own table")
 def test_a_row_whose_key_a_trigger_changes_survives_each_rerun(db, csv, mode):
     db.run("CREATE TABLE items (k varchar(9) PRIMARY KEY)")
     db.run(LOWERING[type(db).__name__])

@@ -112,6 +112,7 @@ def test_no_delete_cascades_by_way_of_a_related_table(postgres, csv, schema, loa
     assert import_(csv("id", "1"), postgres.url, **options).deleted == 1
 
 
+@pytest.mark.needs("cascades")
 def test_no_update_cascades_to_rows_that_the_load_does_not_have(db, csv, tmp_path):
     db.run("CREATE TABLE items (id integer PRIMARY KEY, code varchar(9) UNIQUE)")
     db.run(
@@ -361,6 +362,7 @@ def test_delete_within_does_not_let_set_take_over_a_row_outside_it(db, csv):
     assert db.rows("items") == [(1, 8, "theirs")]
 
 
+@pytest.mark.needs("cascades")
 def test_no_update_cascades_by_way_of_a_generated_column(db, csv):
     db.run(
         "CREATE TABLE items (id int PRIMARY KEY, e varchar(9), g varchar(9) GENERATED ALWAYS AS (lower(e)) STORED UNIQUE)"

@@ -34,6 +34,7 @@ BACK_ENDS = (
     BackEnd("mysql", "mysql", ("mysql", "mariadb")),
     BackEnd("mssql", "tsql", ("mssql",), takes_pairs=True),
     BackEnd("sqlite", "sqlite", ("sqlite",), (".sqlite", ".sqlite3", ".db")),
+    BackEnd("duckdb", "duckdb_file", ("duckdb",), (".duckdb",)),
 )
 DIALECT_FOLDERS = {each.dialect: each.folder for each in BACK_ENDS}
 FILE_EXTENSIONS = tuple(extension for each in BACK_ENDS for extension in each.extensions)

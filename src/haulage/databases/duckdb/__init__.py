@@ -1,0 +1,1 @@
+"""DuckDB's database files, as a source and a target."""

@@ -1,0 +1,131 @@
+"""Where DuckDB's SQL differs from the standard."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from haulage.databases import OWN_PREFIX
+from haulage.databases.duckdb.coercion import evaluate, stored_sql
+from haulage.databases.duckdb.dialect import DIALECT
+from haulage.databases.duckdb.types import carrier_for, scratch_connection
+from haulage.databases.target import DdlBuilder, Session, StatementBuilder, ValueSql
+from haulage.schema import TEXT, Column, Table
+from haulage.sql.names import literal
+
+TEMPORARY = (
+    f"{OWN_PREFIX}_temporary"  # the namespace of a temporary table. A user's schema may be called temp
+)
+_LOOSELY_EQUAL = ("FLOAT", "DOUBLE", "INTERVAL", "TIME WITH TIME ZONE")
+
+
+class DuckdbStatements(StatementBuilder):
+    """Names temporary tables, and spares indexes an update that does not concern them."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(DIALECT)
+        self.session = session
+
+    def update(self, table: Table, rows: str, on: str, where: str, values: dict[str, str]) -> str:
+        """DuckDB's UPDATE keeps a stored value that equals the new one, as 0.0 does -0.0.
+
+        So the rows that still differ afterwards get some other value, and are then updated again.
+        """
+        update = self._update(table, rows, on, where, values)
+        interim = {}
+        for column in map(table.column, values):
+            name = self.quote(column.name)
+            is_loose = any(kind in column.source_type for kind in _LOOSELY_EQUAL)
+            if is_loose and values[column.name] == f"s.{name}":
+                interim[column.name] = _nudged(scratch_connection().type(column.source_type), f"t.{name}")
+        if not interim or self._has_triggers(table):  # with triggers, the load checks what became of each row
+            return update
+        return "; ".join([update, self._update(table, rows, on, where, interim), update])
+
+    def _has_triggers(self, table: Table) -> bool:
+        return self.session.any_row(
+            f"duckdb_triggers() WHERE lower(table_name) = lower({self.literal(table.name)})"
+        )
+
+    def _update(self, table: Table, rows: str, on: str, where: str, values: dict[str, str]) -> str:
+        """DuckDB deletes and inserts a row to set an indexed or nested column, which its children would stop."""
+        indexed = {name for key in table.keys for name in key.columns}
+        indexed |= {name for key in table.foreign_keys for name in key.columns}
+        indexed |= {term.column for index in table.indexes for term in index.terms if term.column}
+        moving = [c for c in map(table.column, values) if c.name in indexed or pa.types.is_nested(c.type)]
+        in_place = [name for name in values if table.column(name) not in moving]
+        if not (moving and in_place) or self._has_triggers(table):  # a MERGE cannot fire them
+            return super().update(table, rows, on, where, values)
+        stays: list[str] = []
+        for column in moving:
+            old = _comparable(column, f"t.{self.quote(column.name)}")
+            new = _comparable(column, f"CAST({values[column.name]} AS {column.source_type})")
+            stays += map("{} IS NOT DISTINCT FROM {}".format, old, new)
+        assignments = {name: f"{self.quote(name)} = {sql}" for name, sql in values.items()}
+        return (
+            f"MERGE INTO {self.name(table)} AS t USING {rows} AS s ON {on} "
+            f"WHEN MATCHED AND {where} AND {' AND '.join(stays)} "
+            f"THEN UPDATE SET {', '.join(assignments[name] for name in in_place)} "
+            f"WHEN MATCHED AND {where} THEN UPDATE SET {', '.join(assignments.values())}"
+        )
+
+    def name(self, table: Table) -> str:
+        return f"temp.main.{self.quote(table.name)}" if table.namespace == TEMPORARY else super().name(table)
+
+
+class DuckdbValues(ValueSql):
+    """Tells apart the values that DuckDB takes for equal, such as 0.0 and -0.0, or a month and 30 days."""
+
+    def constant(self, value: pa.Array, column: Column) -> str:
+        kind = column.type
+        if (kind == TEXT and column.form == "native") or pa.types.is_integer(kind):
+            return super().constant(value, column)
+        text = evaluate(f"CAST({stored_sql(column, 'value')} AS VARCHAR)", value)[0].as_py()
+        if pa.types.is_decimal(kind):
+            return self.sql.literal(text)
+        return f"CAST({self.sql.literal(text)} AS {column.source_type})"
+
+    def comparable(self, column: Column, sql: str) -> list[str]:
+        return _comparable(column, sql)
+
+
+class DuckdbDdl(DdlBuilder):
+    """Writes a column's whole definition."""
+
+    def column(self, column: Column) -> str:
+        clause = f"{self.sql.quote(column.name)} {column.source_type}"
+        if column.collation:  # several are joined by dots
+            clause += f" COLLATE {'.'.join(map(self.sql.quote, column.collation.split('.')))}"
+        return clause
+
+    def definition(self, column: Column) -> str:
+        """Return a column's clause in the CREATE TABLE of a user's table."""
+        if column.generated:
+            return f"{self.sql.quote(column.name)} {column.source_type} GENERATED ALWAYS AS ({column.generated}\n)"
+        clause = self.column(column)
+        if column.default:
+            clause += f" DEFAULT ({column.default}\n)"
+        return clause if column.nullable else f"{clause} NOT NULL"
+
+
+def _comparable(column: Column, sql: str) -> list[str]:
+    if pa.types.is_floating(column.type):
+        return [sql, f"({sql} = 0 AND signbit({sql}))"]
+    if pa.types.is_nested(column.type):
+        carried = carrier_for(column.source_type, is_wide=True).read(sql)
+        return [f"CAST({carried} AS VARCHAR)"]
+    if column.collation or column.source_type in _LOOSELY_EQUAL:
+        return [f"decode(encode(CAST({sql} AS VARCHAR)))"]  # bytes have no collation
+    return [sql]
+
+
+def _nudged(kind: Any, sql: str) -> str:
+    """Write a value that is close to this one, and unequal wherever equality is loose."""
+    if kind.id == "struct":
+        fields = (
+            f"{literal(n)}: {_nudged(child, f'struct_extract({sql}, {literal(n)})')}"
+            for n, child in kind.children
+        )
+        return f"{{{', '.join(fields)}}}"
+    if kind.id in ("float", "double"):
+        return f"CASE WHEN {sql} = 0 THEN 1e-30 ELSE {sql} END"
+    return f"{sql} + INTERVAL 1 MICROSECOND" if str(kind) in _LOOSELY_EQUAL else sql

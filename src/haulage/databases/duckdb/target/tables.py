@@ -1,0 +1,239 @@
+"""Begins the merge, and creates tables and sequences in it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from haulage import schema
+from haulage.databases.duckdb.catalog import IN_FILE, read_sequences, sequence_of, sequence_sql
+from haulage.databases.duckdb.target.foreign_keys import ForeignKeys, comment_statements
+from haulage.databases.duckdb.target.session import DuckdbSession
+from haulage.databases.duckdb.target.staging import DuckdbWorkTables
+from haulage.databases.duckdb.target.statements import DuckdbDdl
+from haulage.databases.target import Access, Locking, Locks, Sequences, SwapIn, TableEditor
+from haulage.errors import DataError
+from haulage.schema import Catalog, Column, ForeignKey, Table
+from haulage.sql.names import dotted_names, literal, quote
+
+
+class DuckdbTables(TableEditor):
+    """Creates schemas and sequences in the merge's transaction too, so a failed load has nothing to undo."""
+
+    session: DuckdbSession
+    ddl: DuckdbDdl
+
+    def __init__(self, foreign_keys: ForeignKeys, ddl: DuckdbDdl) -> None:
+        super().__init__(foreign_keys.session, ddl)
+        self.foreign_keys = foreign_keys
+        self._sequences: list[schema.Sequence] = []
+        self._has_sequences = False
+        self._warnings: list[str] = []
+
+    def forget(self) -> None:
+        """Start afresh, for another try at the merge."""
+        self._has_sequences, self._warnings = False, []
+        self.foreign_keys.forget()
+
+    def prepare(self, tables: Sequence[Table], catalog: Catalog) -> list[str]:
+        self._sequences = [sequence for sequence in catalog.sequences if sequence.name]
+        return []
+
+    def create(self, table: Table) -> None:
+        self.create_unindexed(table)
+        self.finish(table)
+
+    def add_foreign_keys(self, table: Table, keys: Iterable[tuple[ForeignKey, Table]]) -> None:
+        self.foreign_keys.add_later(table, keys)
+
+    def publish(self) -> list[str]:
+        self.session.gives_way_to_keys = False
+        return self._warnings + self.foreign_keys.put_on()
+
+    def create_unindexed(self, table: Table) -> None:
+        """Create a table with its constraints, and the schema and sequences that it needs."""
+        self.create_sequences()
+        self._create_schema(table.namespace)
+        clauses = [self.ddl.definition(self._with_sequence(table, column)) for column in table.columns]
+        if table.primary_key:
+            clauses.append(f"PRIMARY KEY ({self.sql.quote_all(table.key_columns)})")
+        clauses += [f"UNIQUE ({self.sql.quote_all(key.columns)})" for key in table.unique_keys]
+        clauses += [f"CHECK ({check.sql}\n)" for check in table.checks]
+        self.session.execute(f"CREATE TABLE {self.sql.name(table)} ({', '.join(clauses)})")
+
+    def finish(self, table: Table) -> None:
+        """Give a new table its comments, and its indexes under other names where theirs are taken."""
+        for statement in comment_statements(table, self.sql):
+            self.session.execute(statement)
+        for index in table.indexes:
+            if index.where:
+                self._warnings.append(f"The index {index.name} was left out: DuckDB has no partial indexes")
+            elif any(
+                term.column and pa.types.is_nested(table.column(term.column).type) for term in index.terms
+            ):
+                self._warnings.append(
+                    f"The index {index.name} was left out: DuckDB has none on nested values"
+                )
+            else:
+                name = self._free_name("indexes", "index_name", index.name or "index", table)
+                self.session.execute(self.ddl.index(table, index, name))
+
+    def create_sequences(self) -> None:
+        """Create those of the input's sequences that the file lacks, and move all of them as far on."""
+        if self._has_sequences:
+            return
+        for each in self._sequences:
+            *schemas, _ = dotted_names(each.name) or [""]
+            self._create_schema(schemas[0] if schemas else None)
+            numbers = {
+                "INCREMENT": each.increment,
+                "MINVALUE": each.minimum,
+                "MAXVALUE": each.maximum,
+                "START": each.start,
+            }
+            options = " ".join(f"{word} {number:d}" for word, number in numbers.items() if number is not None)
+            cycle = "CYCLE" if each.cycle else "NO CYCLE"
+            self.session.execute(f"CREATE SEQUENCE IF NOT EXISTS {each.name} {options} {cycle}")
+        if self._sequences:
+            with self.session.cursor() as cursor:
+                stored = {each.name.lower(): each for each in read_sequences(cursor, ())}
+            for each in self._sequences:
+                if each.name.lower() in stored:
+                    _move_past(self.session, stored[each.name.lower()], [each.last_value])
+        self._has_sequences = True
+
+    def _create_schema(self, namespace: str | None) -> None:
+        if namespace and namespace != "main":
+            self.session.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(namespace)}")
+
+    def _with_sequence(self, table: Table, column: Column) -> Column:
+        """DuckDB has no identity columns, so one gets a sequence of its own."""
+        if not column.identity:
+            return column
+        name = self._free_name("sequences", "sequence_name", f"{table.name}_{column.name}_seq", table)
+        sequence = sequence_sql(table.namespace or "main", name)
+        self.session.execute(f"CREATE SEQUENCE {sequence}")
+        return replace(column, default=f"nextval({literal(sequence)})")
+
+    def _free_name(self, listing: str, name_column: str, name: str, table: Table) -> str:
+        listed = f"duckdb_{listing}() WHERE {IN_FILE} AND schema_name = {literal(table.namespace or 'main')}"
+        while self.session.any_row(f"{listed} AND lower({name_column}) = lower({literal(name)})"):
+            name = f"{table.name}_{name}"
+        return name
+
+
+class DuckdbLocking(Locking):
+    """There is one lock for the whole file, as DuckDB lets one process write."""
+
+    def __init__(self, tables: DuckdbTables) -> None:
+        self.tables, self.session = tables, tables.session
+
+    def exclude_imports(self, tables: Sequence[Table]) -> None:
+        self.session.open_exclusively()
+
+    def begin_merge(self, locks: Locks, retries: int) -> None:
+        """The first try leaves the foreign keys on, since taking them off rewrites their tables."""
+        session = self.session
+        self.tables.forget()
+        if not session.address.dry_run:
+            with session.cursor() as cursor:
+                session.file.begin_merge(cursor, session.address.timeout)
+        session.begin()
+        for table, access in locks:
+            if access > Access.APPEND:
+                self._refuse_collated_twins(table)
+        if session.met_foreign_key:
+            self.tables.foreign_keys.lift(table for table, _ in locks)
+        else:
+            session.gives_way_to_keys = True
+
+    def _refuse_collated_twins(self, table: Table) -> None:
+        """DuckDB's keys ignore collations and its joins do not, so one staged row could match two stored ones."""
+        sql = self.tables.sql
+        indexed = [
+            [term.column for term in index.terms if term.column] for index in table.indexes if index.unique
+        ]
+        for key in filter(None, [*(key.columns for key in table.keys), *indexed]):
+            names = sql.quote_all(key)
+            present = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key)
+            twins = f"{sql.name(table)} WHERE {present} GROUP BY {names} HAVING count(*) > 1"
+            if any(table.column(name).collation for name in key) and self.session.any_row(twins):
+                raise DataError(
+                    f"{table.label} has rows whose ({', '.join(key)}) are equal under their collation, so rows "
+                    "cannot be matched with them. Make them differ, or add rows with --mode append"
+                )
+
+
+class DuckdbSwapIn(SwapIn):
+    """Renames the stage where ALTER TABLE can give it all that the table has, and otherwise copies it."""
+
+    def __init__(self, tables: DuckdbTables, work: DuckdbWorkTables) -> None:
+        self.tables, self.work, self.session, self.sql = tables, work, tables.session, tables.sql
+
+    def accepts(self, table: Table) -> bool:
+        return not table.foreign_keys
+
+    def create_stage(self, stage: Table) -> None:
+        columns = (
+            replace(column, default=None) for column in stage.columns
+        )  # its sequences do not exist yet
+        self.work.create(stage, ", ".join(map(self.tables.ddl.definition, columns)))
+
+    def promote(self, stage: Table, table: Table, is_resumable: bool) -> None:
+        has_defaults = any(column.default or column.identity or column.generated for column in table.columns)
+        if stage.namespace == table.namespace and not (has_defaults or table.checks or table.keys):
+            self.tables.create_sequences()
+            self.session.execute(f"ALTER TABLE {self.sql.name(stage)} RENAME TO {quote(table.name)}")
+        else:
+            self.tables.create_unindexed(table)
+            names = [column.name for column in table.columns if not column.generated]
+            select = f"SELECT {self.sql.quote_all(names)} FROM {self.sql.name(stage)}"
+            self.session.execute(self.sql.insert(table, names, select))
+            self.work.drop(stage)
+        self.tables.finish(table)
+
+
+class DuckdbSequences(Sequences):
+    """Moves on the sequences from which columns' defaults draw."""
+
+    session: DuckdbSession
+
+    def advance(self, table: Table, catalog: Catalog, is_new: bool) -> list[str]:
+        if not any(column.default or column.identity for column in table.columns):
+            return []
+        defaults = self.session.fetch(
+            f"SELECT column_name, column_default FROM duckdb_columns() WHERE {IN_FILE} "
+            f"AND lower(schema_name) = lower({literal(table.namespace or 'main')}) "
+            f"AND table_name = {literal(table.name)} AND contains(column_default, 'nextval')"
+        )
+        warnings = []
+        for name, default in defaults:
+            column = replace(table.column(name), default=default)
+            with self.session.cursor() as cursor:
+                sequence = sequence_of(table, column, read_sequences(cursor, ()))
+            if not sequence or not (pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)):
+                continue
+            furthest = "max" if sequence.increment > 0 else "min"
+            used = [self.session.value(f"SELECT {furthest}({quote(name)}) FROM {self.sql.name(table)}")]
+            used += [each.last_value for each in catalog.sequences if each.owner == (table.label, name)]
+            if not _move_past(self.session, sequence, used):
+                warnings.append(
+                    f"{table.label}.{name} has values beyond the end of its sequence {sequence.name}"
+                )
+        return warnings
+
+
+def _move_past(session: DuckdbSession, sequence: schema.Sequence, used: Sequence[int | None]) -> bool:
+    """Move a sequence past these values, and never back. Returns False if they are beyond its end."""
+    values = [int(value) for value in used if value is not None]
+    if not values:
+        return True
+    direction = 1 if sequence.increment > 0 else -1
+    furthest = max(values, key=lambda value: value * direction)
+    following = sequence.start if sequence.last_value is None else sequence.last_value + sequence.increment
+    if furthest * direction < following * direction:
+        return True
+    if not (sequence.minimum or 0) <= furthest <= (sequence.maximum or 0):
+        return False
+    session.execute(f"SELECT setval({literal(sequence.name)}, {furthest})")
+    return True
