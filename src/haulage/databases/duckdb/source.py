@@ -67,6 +67,7 @@ class DuckdbSource:
         return self._coverages.coverage(table, self._catalog)
 
     def sharing(self) -> Sharing:
+        """Say which views show the values of which tables."""
         views = {label: each.sql for label, each in self._relations.items() if each.kind == "view"}
         read_any_table = self._macros | {b"query", b"query_table"}
         opaque = [
@@ -99,9 +100,10 @@ class DuckdbSource:
             _require_one_query(cursor, sql)
             if table.kind == "table" and not where:
                 rows = cursor.execute(f"SELECT count(*) FROM {origin}").fetchall()[0][0]
-        return Scan(table, [_Part(self, table, sql, tuple(tests))], rows, local=True)
+        return Scan(table, [_DuckdbPart(self, table, sql, tuple(tests))], rows, local=True)
 
     def storage(self, column: Column, held: Column, given: Column, same_dialect: bool) -> Storage:
+        """Say what a column holds once an import has given it a value."""
         return storage_for(column, held, given)
 
     def close(self) -> None:
@@ -126,7 +128,9 @@ class DuckdbSource:
 
 
 @dataclass(frozen=True)
-class _Part:
+class _DuckdbPart:
+    """All the rows of one statement."""
+
     source: DuckdbSource
     table: Table
     sql: str

@@ -100,7 +100,9 @@ def _refuse_clashes(merge: TableMerge) -> bool:
             numbers = sql.clashes(
                 key, staying, updates=merge.mode.updates, only_inserts=merge.mode.only_inserts
             )
-            reason = f"another row of {merge.counts.name} has the same ({', '.join(key.columns)})"
+            reason = (
+                f"another row of {merge.counts.name} has the same ({', '.join(key.columns)}), a unique key"
+            )
             if merge.staged.reject_all(f"{sql.stage} AS s WHERE s.{sql.number} IN ({numbers})", reason):
                 return True
     return False

@@ -25,7 +25,9 @@ _ROW_FAULTS = (
 )
 
 
-class _Write(NamedTuple):
+class _Executed(NamedTuple):
+    """A statement of the open transaction, with any rows that came with it, and how many it changed."""
+
     sql: str
     rows: pa.Table | None
     changed: int
@@ -46,7 +48,7 @@ class DuckdbSession(Session):
         self.connection: Any = None  # until `open_exclusively`
         self.met_foreign_key = False  # one stopped a merge, which must then be tried again without it
         self.gives_way_to_keys = False  # a foreign key that stops a statement raises `Contended`
-        self._writes: list[_Write] | None = None  # those of the open transaction
+        self._writes: list[_Executed] | None = None  # those of the open transaction
         self._is_stale = False  # DuckDB's transaction does not hold just `_writes`
         self._resources = ExitStack()
 
@@ -54,7 +56,7 @@ class DuckdbSession(Session):
         with self.cursor():
             changed = self._run(sql, rows)
         if self._writes is not None:
-            self._writes.append(_Write(sql, rows, changed))
+            self._writes.append(_Executed(sql, rows, changed))
         return changed
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
