@@ -74,3 +74,9 @@ def test_a_computed_column_has_its_new_values(read, step):
     script("t.db", "CREATE TABLE a (sku TEXT)")
     run(f"read: {read}\nsteps: [{step}, {{load: t.db}}]")
     assert query("t.db", "SELECT * FROM a") == [("2.5",)]
+
+
+def test_a_wildcard_sees_each_column_once():
+    Path("a.csv").write_text("sku\n1.25\n")
+    run("""read: a.csv\nsteps: [{derive: {all: "concat(*COLUMNS('sku'))"}}, {load: t.db}]""")
+    assert query("t.db", "SELECT * FROM a") == [(1.25, "1.25")]

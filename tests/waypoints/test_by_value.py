@@ -6,7 +6,7 @@ import pytest
 
 import haulage
 
-from support.pipelines import column_in, query, script
+from support.pipelines import column_in, put, query, script
 
 WAYPOINT, FILE = "waypoint:state", "state/waypoint.sqlite"
 PAIRS = [("10", "10.5"), ("TRUE", "False"), ("2024-01-02 03:04", "2024-01-02T05:06:07"), ("1.50", "2.25")]
@@ -94,3 +94,9 @@ def test_a_header_in_another_case_names_the_same_columns():
     result = haulage.import_("other.csv", WAYPOINT, key="k")
     assert (result.inserted, result.unchanged) == (1, 1)
     assert haulage.read(WAYPOINT).read_all().to_pydict() == {"k": ["1.50", "x"], "v": ["a", "b"]}
+
+
+def test_json_keys_of_mixed_kinds_match_those_of_one_kind():
+    for keys in ([10, "A1"], ["A1"], [10]):
+        haulage.import_(put("in.jsonl", *({"k": key} for key in keys)), WAYPOINT, key="k")
+    assert held("k") == ["10", "A1"]

@@ -14,6 +14,7 @@ from haulage.arrow.json_sql.uses import Use
 from haulage.arrow.normal import normal_array, normal_type
 from haulage.arrow.parse import parse
 from haulage.errors import HaulageError, UnknownName, UsageError
+from haulage.job.file_input import AS_WRITTEN
 from haulage.schema import JSON, UUID
 from haulage.sql import Expr
 from haulage.sql.definitions import column_references
@@ -89,6 +90,8 @@ def select(
     import duckdb  # only on use, as in `connect`
 
     names = [name for name in rows.schema.names if not is_kinds_column(name)]
+    # A column's spelling in its file is no column of its own, so a wildcard must not see it.
+    names = [n for n in names if not (n.startswith(AS_WRITTEN) and n.removeprefix(AS_WRITTEN) in names)]
     used = list(dict.fromkeys(name for item in items for name in mentioned(item, names))) or names[:1]
     table = pa.Table.from_batches([rows]) if isinstance(rows, pa.RecordBatch) else rows
     twins = {name: name + _TWIN * number for number, name in enumerate(case_twins(used), 1)}

@@ -273,6 +273,7 @@ class FileSource:
         return self.tables[table.label].absent_columns()
 
     def unite(self, table: Table, names: Sequence[str]) -> list[Column]:
+        """Makes one column of these, if no file has two of them. See `UnitesColumns`."""
         return self.tables[table.label].unite(names)
 
     def coverage(self, table: Table) -> Coverage:

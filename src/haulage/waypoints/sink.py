@@ -30,9 +30,10 @@ from haulage.plan.nodes.leaves import MaterializedNode
 from haulage.plan.nodes.ordering import NumberNode
 from haulage.plan.nodes.rowwise import MapNode
 from haulage.plan.nodes.union import common_type
+from haulage.plan.spelling import twin_of
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.results import some
-from haulage.schema import TEXT, Catalog, Column, Key, Table, same_columns
+from haulage.schema import JSON, TEXT, Catalog, Column, Key, Table, same_columns
 from haulage.selection import ReadPlan
 from haulage.sink import Delivery, Sink
 from haulage.source import Scan
@@ -95,7 +96,7 @@ class WaypointSink(Sink):
         store.prepare(self.folder)
         with store.opened(self.folder) as connection:
             before = store.read_columns(connection)
-            columns = _widened(before, scan)
+            columns = _widened(before, scan, self.load)
             layout = self._layout(scan.table, columns)
             _respell_keys(connection, layout, scan)
             store.track_changes(connection, self.load.only_changed)
@@ -113,9 +114,11 @@ class WaypointSink(Sink):
         """Count what a load would do. A waypoint that the load would first convert is converted in a copy."""
         folder = self.folder
         if not store.exists(folder):
-            return self._merge(rows, self._layout(scan.table, _widened([], scan)), folder, is_new=True)
+            return self._merge(
+                rows, self._layout(scan.table, _widened([], scan, self.load)), folder, is_new=True
+            )
         with store.opened(folder, "ro") as connection:
-            layout = self._layout(scan.table, _widened(store.read_columns(connection), scan))
+            layout = self._layout(scan.table, _widened(store.read_columns(connection), scan, self.load))
             is_printed = bool(rekey.printed_types(connection, layout.key, scan.table))
             if store.is_old(connection) or is_printed or rekey.is_due(connection, layout.key):
                 folder = Path(tempfile.mkdtemp(dir=self.context.scratch))
@@ -228,13 +231,22 @@ def _stored_names(table: Table, known: Sequence[StoredColumn]) -> dict[str, str]
     return {name: same.get(name, (name,))[0] for name in ours}
 
 
-def _widened(before: Sequence[StoredColumn], scan: Scan) -> list[StoredColumn]:
+def _widened(before: Sequence[StoredColumn], scan: Scan, load: Load) -> list[StoredColumn]:
     """The waypoint's columns, with types that hold these rows too."""
     known = {each.column.name: each for each in before}
     names = _stored_names(scan.table, before)
     own = {stored: name for name, stored in names.items()}
+    # A file's keys of mixed kinds, as 10 and "A1", are text, like those of a file that has only strings.
+    mixed = {
+        name
+        for name in _key_columns(load, scan.table)
+        if scan.table.column(name).type == JSON and twin_of(name).name in scan.table.names
+    }
+    mixed -= {own.get(each.column.name) for each in before if each.column.type == JSON}
     given = [
-        Column(names[c.name], c.type, form=c.form, hidden=c.hidden, pinned=c.hidden)
+        Column(
+            names[c.name], TEXT if c.name in mixed else c.type, form=c.form, hidden=c.hidden, pinned=c.hidden
+        )
         for c in scan.table.columns
         if _is_stored(c)
     ]
