@@ -145,6 +145,14 @@ def test_numbers_and_times_held_as_text_keep_their_own_order(pg):
         assert haulage.read(pg.url, query=query, order_by="v").read_all()["v"].to_pylist() == values
 
 
+def test_a_table_with_no_pages_but_a_large_toast_table_is_exported(pg, tmp_path, small_parts):
+    pg.run("CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t ALTER v SET STORAGE EXTERNAL")
+    pg.run("INSERT INTO t SELECT n, repeat('x', 100000) FROM generate_series(1, 40) n")
+    pg.run("DELETE FROM t")
+    pg.run("VACUUM (PROCESS_TOAST false) t")
+    assert haulage.export(pg.url, tmp_path / "out", workers=2).rows == 0
+
+
 def test_odd_names_and_schemas_keep_apart(pg, tmp_path):
     pg.run(
         """CREATE SCHEMA a; CREATE TABLE a.b AS SELECT 1 AS id; CREATE TABLE "a.b" AS SELECT 2 AS id;

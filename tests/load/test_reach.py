@@ -1,8 +1,10 @@
 """A load changes no row and no value that its input does not stand for, directly or through a foreign key."""
 
+import json
+
 import pytest
 
-from haulage import DataError, HaulageError, export, import_
+from haulage import DataError, HaulageError, export, import_, run
 
 TENANTS = [
     "CREATE TABLE ten (id integer PRIMARY KEY)",
@@ -50,6 +52,17 @@ def test_a_scope_does_not_take_over_another_owners_row(new_db, mode, theirs):
     with pytest.raises(DataError, match="may be another owner's"):
         import_(source.url, target.url, mode=mode, **SCOPE)
     assert (target.rows("ord"), target.rows("line")) == theirs
+
+
+def test_a_step_does_not_let_a_scopes_export_take_over_another_owners_row(new_db, tmp_path):
+    source, target = tenants(new_db(), [(9, 1)], []), tenants(new_db(), [(9, 2)], [])
+    export(source.url, tmp_path / "out", **SCOPE)
+    read = {"source": str(tmp_path / "out"), "table": "ord"}
+    steps = [{"filter": "id > 0"}, {"load": {"target": target.url, "mode": "upsert"}}]
+    (tmp_path / "job.yaml").write_text(json.dumps({"read": read, "steps": steps}))
+    with pytest.raises(DataError, match="may be another owner's"):
+        run(tmp_path / "job.yaml")
+    assert target.rows("ord") == [(9, 2)]
 
 
 def test_an_upsert_of_a_scopes_span_follows_a_row_into_it_but_takes_no_other_owners(new_db):

@@ -86,9 +86,11 @@ def as_exported(
         is_declared = bool(storage or ours.source_type)
         is_same_column = is_declared and ours.source_type == theirs.source_type
         if is_same_column and pa.types.is_temporal(other.type):
-            return _both(pair, moment_text)  # the one spelling of such a column's text that is read as a time
+            # A column of times became text on one side. Spell the other side's times as that column does.
+            return _both(pair, moment_text)
         if is_same_column and _is_stored_apart(other):
-            # The values changed their type and the column did not, so each has its own. Then 1 is not '1'.
+            # The values changed their type and the column did not, so each value has a type of its own,
+            # and 1 does not match '1'.
             pair = pair[0].then(_no_value_matches), pair[1]
         if storage and ours.source_type != theirs.source_type:
             pair = pair[0].then(partial(_if_importable, ours, storage().coercion)), pair[1]

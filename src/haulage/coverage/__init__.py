@@ -7,6 +7,7 @@ from typing import Self
 from haulage.schema import Column
 
 UNKNOWN_COLLATION = "(unknown)"  # of a condition's column, where the source does not say
+_LIMITED = "it is limited to some of its rows"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Coverage:
     """All rows, those that meet some conditions, or unknown. The default is unknown."""
 
     unknown: str | None = "nothing says how its rows were chosen"  # the reason; None if they are known
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[Condition, ...] = ()  # if it is unknown, it has only some of the rows that meet these
     is_incomplete: bool = False  # rows that belong are missing, so no condition that a user states can help
     is_borrowed: bool = False  # the rows only came along with a scope, as parents: it stands for no others
     # The label of a table that is, or may be, a part of another, as a partition is. It covers only its namesake.
@@ -65,6 +66,24 @@ class Coverage:
         """Make it unknown. If it already is, the earlier reason stands."""
         return type(self)(self.unknown or reason, is_incomplete=self.is_incomplete)
 
+    def subset(self, reason: str, is_incomplete: bool = False) -> Self:
+        """Make it unknown because rows were dropped. The rest still belong to their scope, so its conditions stay."""
+        scope = tuple(condition for condition in self.conditions if condition.is_scope)
+        if is_incomplete:
+            return type(self)(reason, scope, is_incomplete=True)
+        return replace(self.forgotten(reason), conditions=scope)
+
+    def limited(self) -> Self:
+        """Make it incomplete, because only its first rows were taken."""
+        return self.subset(_LIMITED, is_incomplete=True)
+
+    @property
+    def superset(self) -> Self:
+        """The narrowest known rows among which its own lie. It may be unknown too."""
+        if self.unknown and self.conditions:
+            return type(self)(None, self.conditions)
+        return self
+
     def changing(self, names: Iterable[str]) -> Self:
         """Account for columns that got other values or were dropped: a condition on one no longer holds."""
         changed = {name.casefold() for name in names}
@@ -78,7 +97,7 @@ class Coverage:
 
 
 ALL = Coverage(unknown=None)
-LIMITED = Coverage.incomplete("it is limited to some of its rows")
+LIMITED = Coverage.incomplete(_LIMITED)
 
 
 def mixed(coverages: Iterable[Coverage], reason: str) -> Coverage:

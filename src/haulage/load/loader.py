@@ -63,7 +63,8 @@ def load_tables(load: Load, inputs: Inputs, context: Context) -> LoadOutcome:
             raise
         loader.clean_up(succeeded=True)
         if loader.mark and load.mode == "append":
-            # With the connection and its lock, so that a second append does not take the mark for its own.
+            # Keep the mark until the result is reported. The connection and its lock stay too, so that a
+            # second append does not take the mark for that of a killed run.
             receipts().append(loader.mark)
             opened.pop_all()
         return outcome

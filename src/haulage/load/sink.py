@@ -61,6 +61,9 @@ class TableSink(Sink):
 
     def _inputs(self, rows: ReadPlan) -> Inputs:
         source, export = rows.source, rows.ability(HasManifest)
+        cut = rows.cut
+        if export and not cut.scope and (export.manifest.cut.scope or not cut.until):
+            cut = export.manifest.cut  # the rows of one owner stay that owner's, whatever else narrows them
         return Inputs(
             rows.tables,
             rows.catalog,
@@ -68,8 +71,8 @@ class TableSink(Sink):
             vet_definitions if export and not rows.read.trust_sql else lambda catalog, dialect: None,
             _name_of(rows.read.source),
             bool(source and not source.filters and not export),
-            export.manifest.cut if export and not rows.cut else rows.cut,
-            source.close if source and _is_one_file(rows.read.source, self.load.target) else None,
+            cut,
+            source.close if source and _is_same_file(rows.read.source, self.load.target) else None,
         )
 
 
@@ -88,6 +91,6 @@ def _name_of(source: object) -> str:
     return redact(str(source)) if "://" in str(source) else os.path.abspath(source)
 
 
-def _is_one_file(source: object, target: str) -> bool:
+def _is_same_file(source: object, target: str) -> bool:
     ours, theirs = database_file(source), database_file(target)
     return bool(ours and theirs and theirs.exists() and theirs.samefile(ours))

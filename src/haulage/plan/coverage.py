@@ -6,7 +6,7 @@ A condition is only recorded here. Whether it picks the same rows in a target is
 from collections.abc import Sequence
 from dataclasses import replace
 
-from haulage.coverage import ALL, LIMITED, UNKNOWN_COLLATION, Condition, Coverage
+from haulage.coverage import ALL, UNKNOWN_COLLATION, Condition, Coverage
 from haulage.coverage.query import CHOSEN, query_coverage
 from haulage.coverage.terms import names_in
 from haulage.databases.dialect import dialect_of
@@ -26,10 +26,13 @@ def selected_coverage(stored: Coverage, table: Table, selection: ScanSpec, diale
     `stored` is what the whole table stands for, and `dialect` is that of the selection's `where`.
     """
     if selection.limit is not None:
-        return LIMITED
-    if selection.filter:
-        return stored.forgotten(STEPPED)
-    coverage = stored.where(condition_on(table, selection.where, dialect)) if selection.where else stored
+        coverage = stored.limited()
+    elif selection.filter:
+        coverage = stored.subset(STEPPED)
+    elif selection.where:
+        coverage = stored.where(condition_on(table, selection.where, dialect))
+    else:
+        coverage = stored
     coverage = replace(coverage, resolved=())
     if coverage.conditions and (selection.nest or selection.schema):
         return coverage.changing(table.names)

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Cut:
-    """How a scope or a span of time chose rows. A manifest stores it. It is false if neither did."""
+    """How a scope or a span of time chose rows. A manifest stores it. It is false if it records nothing."""
 
     scope: str | None = None
     since: str | None = None

@@ -62,7 +62,7 @@ class TablePlan:
 
     origin: Source | PlanNode
     origin_table: Table
-    spec: ScanSpec  # what to read from a source; of a node's rows, how they were read
+    spec: ScanSpec  # what to read from a source. If the origin is a node, what was read to make its rows
     context: Context
     owned: Coverage | None = None  # in a scope: its own rows, without the parents that came along
     _reach: Reach | None = None

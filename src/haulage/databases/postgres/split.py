@@ -51,6 +51,8 @@ class Splitter:
         self.rows = int(rows or 0) or None
         small_parts = math.ceil(self.bytes * _SMALLER / PART_BYTES)
         self.parts = max(math.ceil(self.bytes / PART_BYTES), min(small_parts, _ENOUGH_PARTS))
+        if self.is_heap and not self.pages:  # vacuum has emptied it, but not yet its TOAST table
+            self.parts = 1
 
     def worthwhile(self, table: Table, select: str, where: str | None) -> bool:
         """Tell whether the read should be cut into parts."""

@@ -185,7 +185,7 @@ def _union(coverages: Sequence[Coverage]) -> Coverage:
         return coverages[0]
     for coverage in sorted(coverages, key=lambda coverage: not coverage.is_incomplete):
         if coverage.unknown:
-            return coverage
+            return coverage.forgotten(coverage.unknown)
     if complete := [coverage for coverage in coverages if coverage.is_all]:
         return complete[0]
     conditions = [condition for coverage in coverages for condition in coverage.conditions]

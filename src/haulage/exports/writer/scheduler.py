@@ -15,7 +15,8 @@ from haulage.source import PART_BYTES, SchemaWidened, sharing_connections
 
 # A job's cost is the time that it takes, in bytes of rows.
 _FILE_COST = 64 << 10  # of making one file
-_SOURCE_COST = 1 << 20  # a guess for rows that nobody has counted: it allows 64 tables, all locked, in a task
+# A guess for rows that nobody has counted. It caps a task at 64 tables, since one transaction locks them all.
+_SOURCE_COST = 1 << 20
 _LEAST_TASK_COST = 1 << 20
 # These two do not depend on the number of workers, since how a file is shared out is part of its digest.
 SHARE_COST = 32 << 20

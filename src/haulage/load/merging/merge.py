@@ -19,7 +19,7 @@ from haulage.sql.conditions import ALWAYS, NEVER
 
 EARLY, LATE = 1, 2  # a row that others refer to is deleted once they have been updated
 
-Write = tuple[str, str]  # the outcome that a statement gives its rows, and the statement
+CountedStatement = tuple[str, str]  # the outcome that a statement gives its rows, and the statement
 
 
 class TableMerge:
@@ -49,7 +49,8 @@ class TableMerge:
         is_deferred = any(key.deferrable for key in plan.table.keys)
         # Into an empty table, its own key finds a repeat at no cost.
         is_guarded = mode.only_inserts and is_enforced(plan.table, plan.key) and not is_deferred
-        if not mode.only_inserts:  # first, or a NULL that a file gives would pass for one that another lacks
+        # This comes before repeated keys are dropped, while each row's own file still says which columns it lacks.
+        if not mode.only_inserts:
             kept_values.fill_from_table(sql)
         has_placeholders = staged.table.stages_rejected_keys and self.counts.rejected
         may_hide_repeats = mode.has_triggers or has_placeholders or self.load.delete_when or within
@@ -167,14 +168,14 @@ class TableMerge:
             self._audit = KeylessAudit(self.sql, self.counts, self.staged.table.never_null)
         self.free_unique_values()
 
-    def writes(self, among: str = "1 = 1") -> list[Write]:
+    def writes(self, among: str = "1 = 1") -> list[CountedStatement]:
         """Return the update and the insert, for the staged rows that meet the condition `among`."""
         writes = [("updated", self.sql.update(among))] if self.counts.updated else []
         if (self.counts.inserted or self._reinserted) and not self.stage.is_swap_in:
             writes.append(("inserted", self.sql.insert(self.mode.only_inserts, among)))
         return writes
 
-    def late_deletes(self, merges: Mapping[str, "TableMerge"]) -> list[Write]:
+    def late_deletes(self, merges: Mapping[str, "TableMerge"]) -> list[CountedStatement]:
         """Return the remaining delete. Refuses one that would reach, or be stopped by, a row that is to stay."""
         if not self.counts.deleted or self.mode.only_inserts or not self.mode.children:
             return []

@@ -42,10 +42,11 @@ class MergeMode:
 
 
 def decide_mode(staged: StagedTable, children: Sequence[Reference], has_triggers: bool) -> MergeMode:
-    """Look at the locked table, and choose the method. With no key, stored times must be in the stage's spelling."""
+    """Look at the locked table, and choose the method."""
     plan, load, target, within = staged.plan, staged.load, staged.target, staged.ownership.deletable
     is_empty = plan.is_new or not target.session.any_row(staged.sql.table)
     if not plan.key:
+        # Rows are matched whole, so a staged time takes the spelling of the stored time that it equals.
         if target.time_spellings and not is_empty and load.mode != "append":
             target.time_spellings.copy_to_stage(
                 plan.table, staged.stage.table, staged.sql.stored_names, False

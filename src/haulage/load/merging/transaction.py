@@ -10,7 +10,7 @@ from haulage.errors import HaulageError
 from haulage.job.load import Load
 from haulage.load.merging.commit import CommitMark, under_locks
 from haulage.load.merging.find_bad_rows import reject_bad_rows
-from haulage.load.merging.merge import TableMerge, Write
+from haulage.load.merging.merge import CountedStatement, TableMerge
 from haulage.load.merging.mode import decide_mode
 from haulage.load.merging.ownership import TableOwnership
 from haulage.load.merging.refusals import refuse_strays
@@ -241,7 +241,7 @@ class MergeTransaction:
         )
         self.target.constraints.check_deferred()
 
-    def _run(self, writes: Sequence[tuple[TableMerge, Write]], is_cyclic: bool) -> None:
+    def _run(self, writes: Sequence[tuple[TableMerge, CountedStatement]], is_cyclic: bool) -> None:
         """Runs the statements, and notes how many rows each changed."""
         statements = [statement for _, (_, statement) in writes]
         if is_cyclic and statements:

@@ -75,9 +75,8 @@ class LoadPlanner:
         }
         if any(self._united.values()):
             self._unread = [each.table(self.carried(each)) for each in inputs.tables]
-        self._constants = (
-            repr(sorted(load.set.items())) if load.set else ""
-        )  # with others, a file is another input
+        # The ledger takes one file that is loaded with other --set values for another input.
+        self._constants = repr(sorted(load.set.items())) if load.set else ""
         self.locked: list[Table] = []
         self.catalog = inputs.catalog  # once the tables are planned, only what they need
 
@@ -128,7 +127,7 @@ class LoadPlanner:
             return None
         unset = replace(plan, fields=tuple(each for each in plan.fields if each.constant is None))
         with suppress(HaulageError):  # the scope cannot be stated in the target's terms
-            return deletable(self.inputs.coverage(destination.input), unset, load, self.target)
+            return deletable(self.inputs.coverage(destination.input).superset, unset, load, self.target)
         return None
 
     def _unite(self, table_plan: TablePlan, given: Table) -> set[str]:

@@ -13,7 +13,8 @@ from haulage.schema import TEXT, Column, Key, Table
 
 NUMBER = f"{OWN_PREFIX}_number"  # see ROW_BITS
 
-DELETES = f"{OWN_PREFIX}_deletes"  # above 0: the row only names a key to delete. Below: a step's own mark
+# Above 0, the row only names a key to delete. Below 0, the merge has flagged it, as with REJECTED.
+DELETES = f"{OWN_PREFIX}_deletes"
 
 ORIGIN = f"{OWN_PREFIX}_origin"  # see origins.py
 
@@ -68,7 +69,7 @@ class Stage:
         """Create the stage, unless `keep` and an earlier run left this very one. Drop the table's other stages."""
         swap_in = target.swap_in if self.is_swap_in else None
         create = swap_in.create_stage if swap_in else target.work.create_stage
-        if not self.chunks:  # so the table has no earlier stage
+        if not self.chunks:  # it is not resumable, which is chosen only where no earlier stage is left
             create(self.table)
             return
         home = stage_prefix(self.label, self.table.namespace)

@@ -10,9 +10,11 @@ import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, from_numpy, index_array, storage_of, to_numpy, valid_mask
 from haulage.arrow.masks import as_mask
+from haulage.coverage import Coverage
 from haulage.execution.context import Context
 from haulage.execution.spill import as_batch
 from haulage.plan.columns import narrowed
+from haulage.plan.coverage import STEPPED
 from haulage.plan.nodes.base import UnaryNode
 from haulage.plan.parts import in_order, map_batches, with_columns
 from haulage.schema import Table
@@ -36,6 +38,9 @@ class CollapseNode(UnaryNode):
         table = self.input.schema
         columns = tuple(column for column in table.columns if column.name not in self.keys)
         return narrowed(replace(table, columns=columns), set(table.names))
+
+    def covers(self, given: Coverage) -> Coverage:
+        return given.subset(STEPPED)
 
     def apply(self, rows: Scan, context: Context) -> Scan:
         rows = map_batches(rows, rows.table, partial(_thinned, self.keys))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from haulage.arrow.arrays import index_array
-from haulage.coverage import LIMITED, Coverage
+from haulage.coverage import Coverage
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.plan.columns import with_column
@@ -52,7 +52,7 @@ class LimitNode(UnaryNode):
         return replace(in_order(rows, order_by, context, self.limit), rows=estimate)
 
     def covers(self, given: Coverage) -> Coverage:
-        return LIMITED
+        return given.limited()
 
     def own_volatility(self) -> str | None:
         return None if self.order_by else UNORDERED_LIMIT

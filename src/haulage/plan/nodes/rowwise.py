@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from haulage.coverage import Coverage
 from haulage.execution.context import Context
+from haulage.plan.coverage import STEPPED
 from haulage.plan.nodes.base import UnaryNode, volatility_of
 from haulage.plan.parts import BatchFunction, map_batches, matching, with_place
 from haulage.plan.projection import Projection
@@ -23,6 +24,9 @@ class FilterNode(UnaryNode):
 
     def apply(self, rows: Scan, context: Context) -> Scan:
         return replace(matching(rows, self.condition), rows=None)
+
+    def covers(self, given: Coverage) -> Coverage:
+        return given.subset(STEPPED)
 
     def own_volatility(self) -> str | None:
         return volatility_of([self.condition])

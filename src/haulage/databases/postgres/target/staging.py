@@ -11,7 +11,15 @@ from haulage.databases.postgres.connection import DEFAULT_SCHEMA, qualified, wai
 from haulage.databases.postgres.encode import encode_rows
 from haulage.databases.postgres.target.catalog import PostgresTypes
 from haulage.databases.postgres.target.session import TEMPORARY, PostgresSession, rows_in, translated
-from haulage.databases.target import BulkLoader, CommitMarks, DdlBuilder, Refused, TargetCatalog, WorkTables
+from haulage.databases.target import (
+    BulkLoader,
+    CommitMarks,
+    Contended,
+    DdlBuilder,
+    Refused,
+    TargetCatalog,
+    WorkTables,
+)
 from haulage.schema import Column, Table
 from haulage.sql.names import literal, quote
 
@@ -127,7 +135,7 @@ class CopyLoader(BulkLoader):
         try:
             with translated(copying=True):
                 return wait(commit(self.session.connection.driver))
-        except Refused:
+        except (Refused, Contended):
             self.session.rollback()
             raise
 
