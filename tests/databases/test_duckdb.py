@@ -425,3 +425,56 @@ def test_many_repeats_of_a_unique_value_are_found_without_probing(db, csv, tmp_p
         51,
         sorted([(-1, 0), *((2 * n, n) for n in range(1, 50))], key=repr),
     )
+
+
+def test_postgres_goes_there_and_back(db, new_postgres):
+    source, target = new_postgres(), new_postgres()
+    source.run(
+        """CREATE SCHEMA s; CREATE TABLE s.t (id serial PRIMARY KEY, n numeric(9,2) DEFAULT 1.5 CHECK (n > 0), j jsonb,
+            u uuid, a int[], b bytea, z timestamptz DEFAULT now(), ok boolean DEFAULT true, i interval);
+        INSERT INTO s.t (j, u, a, b, i) VALUES ('{"a": 1}', gen_random_uuid(), '{1,NULL}', 'ab', '1 year -2 days 0.5 s')"""
+    )
+    import_(source.url, db.url)
+    import_(db.url, target.url)
+    shown = "SELECT id, n, j::text, u, a, b, z, ok FROM s.t"
+    assert target.run(shown) == source.run(shown)
+    assert db.run("INSERT INTO s.t DEFAULT VALUES RETURNING id, n::TEXT, ok") == [(2, "1.50", True)]
+    db.run("CREATE TABLE spans (i INTERVAL)")
+    import_(source.url, db.url, query="SELECT i FROM s.t", table="spans")
+    assert db.rows("spans", "i::TEXT") == [("1 year -2 days 00:00:00.5",)]
+
+
+def test_a_new_unique_index_checks_the_rows_that_come_with_it(shop, db):
+    shop.run("CREATE TABLE t (a INT); CREATE UNIQUE INDEX one ON t (a); INSERT INTO t VALUES (1), (2)")
+    with pytest.raises(DataError, match="(?i)duplicate"):
+        import_(shop.url, db.url, table="t", set="a=1")
+    assert db.user_tables() == []
+
+
+def test_a_table_that_is_created_anew_takes_no_sequence_with_it(shop, db):
+    import_(shop.url, db.url)
+    db.run("CREATE SEQUENCE sales.own; ALTER SEQUENCE sales.own OWNED BY sales.line")
+    shop.run(DELETE_A_CUSTOMER)
+    import_(shop.url, db.url, mode="sync")
+    assert (contents(db), db.run("SELECT nextval('sales.own')")) == (contents(shop), [(1,)])
+
+
+def test_a_broken_view_and_a_nested_schema_stop_only_their_own_read(db, tmp_path):
+    db.run(
+        """CREATE TABLE gone (a INT); CREATE VIEW v AS FROM gone; DROP TABLE gone; CREATE TABLE t AS SELECT 1 AS a;
+        CREATE SCHEMA a; CREATE SCHEMA a.b; CREATE TABLE a.b.t (x INT)"""
+    )
+    for options in ({"table": "v"}, {}):
+        with pytest.raises(HaulageError, match="--exclude"):
+            export(db.url, tmp_path / "out", **options)
+    assert export(db.url, tmp_path / "out", exclude="a.b.t").rows == 1
+
+
+def test_a_slow_statement_ends_at_the_timeout(db, csv):
+    db.run(
+        """CREATE TABLE items (n INT); CREATE TABLE log (n HUGEINT); CREATE TRIGGER slow AFTER INSERT ON items
+        FOR EACH STATEMENT INSERT INTO log SELECT sum(hash(range)) FROM range(100000000000)"""
+    )
+    with pytest.raises(HaulageError, match="--timeout"):
+        import_(csv("n", "1"), db.url, timeout=1)
+    assert (db.rows("items"), db.stages()) == ([], [])
