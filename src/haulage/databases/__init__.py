@@ -1,9 +1,11 @@
 """The registry of databases. A new one is a folder here and one line in `BACK_ENDS`.
 
-The folder has three modules or packages, which are imported only when they are used:
+The folder has four modules or packages, which are imported only when they are used:
 
+- `syntax` has `SYNTAX`, a `sql.syntax.Syntax`: the rules for reading its SQL.
 - `dialect` has `DIALECT`, a `databases.dialect.Dialect`. It loads no driver.
-- `source` has `open_source(read)`, which returns a `haulage.source.Source`.
+- `source` has `open_source(read)`, which returns a `haulage.source.Source`. That should also implement
+  `source.Shares` if it has views, and `databases.stored.Stores` so that `verify --loaded` is exact.
 - `target` has `open_target(address)`, which returns a `databases.target.Target`.
 """
 
