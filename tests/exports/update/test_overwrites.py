@@ -90,6 +90,53 @@ def test_a_key_that_was_added_since_the_export_is_judged_too(lite, disk):
     assert_refused(lite, disk, OTHERS)
 
 
+@pytest.mark.parametrize(("engine", "key", "purge"), COUNTERS[:3])
+def test_rows_that_agree_by_chance_do_not_vouch_for_the_others(request, disk, engine, key, purge):
+    def fill(modulus):  # the last row is the same with either
+        return "INSERT INTO t (n, v) VALUES " + ", ".join(f"({n}, {n % modulus})" for n in range(1, 71))
+
+    source = request.getfixturevalue(engine)
+    exported(source, disk, f"{EVENTS}; CREATE TABLE t (id {key}, n int, v int); {fill(5)}")
+    run(source, f"{purge}; {fill(7)}")
+    assert_refused(source, disk, OTHERS)
+
+
+@pytest.mark.parametrize(
+    ("engine", "table", "rows", "change"),
+    [
+        ("pg", "(id serial PRIMARY KEY, a text, b int)", "('ann', 1), ('bob', 1)", "WHERE id = 2"),
+        ("pg", "(id serial PRIMARY KEY, a int UNIQUE, b int)", "(70, 1), (80, 1)", ""),
+        ("lite", "(id integer PRIMARY KEY, a text, b int); CREATE UNIQUE INDEX i ON t (a)", "('ann', 1)", ""),
+        (
+            "lite",
+            "(id integer PRIMARY KEY, a datetime, b int)",
+            "('2024-01-01 00:00:00', 1), ('2024-01-02 00:00:00', 1)",
+            "WHERE id = 1; INSERT INTO t (a) VALUES ('soon')",
+        ),
+    ],
+)
+def test_a_small_table_may_change(request, disk, engine, table, rows, change):
+    source = request.getfixturevalue(engine)
+    exported(source, disk, f"{EVENTS}; CREATE TABLE t {table}; INSERT INTO t (a, b) VALUES {rows}")
+    run(source, f"UPDATE t SET b = 2 {change}")
+    update(source, disk)
+    assert [row[2] for row in disk.rows()["t"]] == [
+        row[0] for row in source.run("SELECT b FROM t ORDER BY id")
+    ]
+
+
+def test_a_computed_key_replaces_no_dated_row(lite, disk):
+    options = {"table": ["t"], "columns": "md5(id::text) AS id, v, ts"}
+    run(
+        lite,
+        "CREATE TABLE t (id integer PRIMARY KEY, v text, ts date); INSERT INTO t VALUES (1, 'jan', '2024-01-01')",
+    )
+    haulage.export(lite.url, disk.url, **options)
+    run(lite, "DELETE FROM t; INSERT INTO t (v, ts) VALUES ('feb', '2024-02-01')")
+    update(lite, disk, **options)
+    assert sorted(row[1] for row in disk.rows()["t"]) == ["feb", "jan"]
+
+
 def test_a_gap_does_not_hide_a_restart(pg, disk):
     exported(
         pg, disk, f"{EVENTS}; CREATE TABLE t (id serial PRIMARY KEY, name text, role text); {people(*'abc')}"

@@ -22,6 +22,11 @@ class KeyCounter:
     why_any_reused: str | None = None  # any key may have come again
     why_last_reused: str | None = None  # the keys past the last remaining row's may have come again
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether only a restart that has since caught up could have handed out a key again."""
+        return not (self.why_any_reused or self.why_last_reused)
+
 
 def key_counter(plan: TablePlan, key: Sequence[str], earlier: Catalog) -> KeyCounter | None:
     """The counter behind these exported columns. None if the application chooses them."""

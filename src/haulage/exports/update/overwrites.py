@@ -3,13 +3,14 @@
 `sameness` weighs the evidence. This module finds the rows that need it, and asks the related tables.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
 
 from haulage.arrow.text import to_text
+from haulage.compare.normalize import Normalizer, as_exported
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.exports.reading.source import stored_scan
@@ -30,7 +31,7 @@ from haulage.exports.update.row_sets import (
 from haulage.exports.update.sameness import Doubt, Sameness
 from haulage.exports.update.table_splice import TableSplice
 from haulage.plan.parts import map_batches
-from haulage.schema import TEXT, Catalog, Table
+from haulage.schema import Catalog, Column
 from haulage.scope.row_queries import Link
 from haulage.source import Scan
 
@@ -169,8 +170,13 @@ class Overwrites:
         ours, theirs = link.key.columns, link.key.parent_columns
         if not (wanted := KeySet.of(picked(rows, NotNull(ours)), ours, context)):
             return wanted
-        parents = spool(picked(parent.archived(theirs), wanted.on(theirs)), context)
-        present = KeySet.of(self.moved.in_source(parent, theirs, parents), theirs, context)
+        compared = list(theirs)
+        if link.parent in self.times and key_counter(parent.write.plan, parent.identity, self.earlier):
+            compared.append(
+                self.times[link.parent]
+            )  # its key may have gone to a row that the span does not read
+        parents = spool(picked(parent.archived(compared), wanted.on(theirs)), context)
+        present = KeySet.of(self.moved.in_source(parent, theirs, parents), compared, context)
         return KeySet.of(without(parents, present), theirs, context).on(ours)
 
     def _cut(self, table: TableSplice, key: Sequence[str], replaced: Scan, new: Scan) -> Scan:
@@ -203,23 +209,27 @@ class Overwrites:
 
 def _comparable(first: Scan, second: Scan) -> tuple[Scan, Scan]:
     """Both scans with only the columns that they share. One whose type differs is given as text."""
-    theirs = {column.name: column.type for column in second.table.columns}
-    shared = [column for column in first.table.columns if column.name in theirs]
-    texts = {c.name for c in shared if not _hash_alike(c.type, theirs[c.name])}
+    shared = [(c, second.table.column(c.name)) for c in first.table.columns if c.name in second.table.names]
+    retyped = {
+        ours.name: as_exported(ours, theirs) for ours, theirs in shared if not _hash_alike(ours, theirs)
+    }
 
-    def narrowed(scan: Scan) -> Scan:
-        columns = (scan.table.column(column.name) for column in shared)
-        retyped = tuple(replace(c, type=TEXT) if c.name in texts else c for c in columns)
-        table = replace(first.table, columns=retyped)
-        return map_batches(scan, table, partial(_narrowed, table, texts))
+    def narrowed(scan: Scan, side: int) -> Scan:
+        columns = (pair[side] for pair in shared)
+        table = replace(first.table, columns=tuple(c.as_text() if c.name in retyped else c for c in columns))
+        normalizers = {name: pair[side] for name, pair in retyped.items()}
+        return map_batches(scan, table, partial(_narrowed, table.names, normalizers))
 
-    return narrowed(first), narrowed(second)
-
-
-def _hash_alike(first: pa.DataType, second: pa.DataType) -> bool:
-    return bool(first == second or (pa.types.is_integer(first) and pa.types.is_integer(second)))
+    return narrowed(first, 0), narrowed(second, 1)
 
 
-def _narrowed(table: Table, texts: Collection[str], batch: pa.RecordBatch) -> pa.RecordBatch:
-    arrays = [to_text(batch[name]) if name in texts else batch[name] for name in table.names]
-    return pa.record_batch(arrays, table.names)
+def _hash_alike(first: Column, second: Column) -> bool:
+    are_integers = pa.types.is_integer(first.type) and pa.types.is_integer(second.type)
+    return bool(are_integers or (first.type, first.form) == (second.type, second.form))
+
+
+def _narrowed(
+    names: Sequence[str], normalizers: Mapping[str, Normalizer], batch: pa.RecordBatch
+) -> pa.RecordBatch:
+    texts = {name: to_text(normalizer.apply(batch[name])[0]) for name, normalizer in normalizers.items()}
+    return pa.record_batch([texts.get(name, batch[name]) for name in names], names)

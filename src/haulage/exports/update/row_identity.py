@@ -57,14 +57,14 @@ def matching_key(plan: TablePlan, held: Table, has_repeats: Callable[[Columns], 
     for name, origin in unchanged_columns(plan).items():
         if origin not in exported or name == origin:
             exported[origin] = name
-    stored, recorded = plan.stored, _enforced_keys(held)
+    stored, recorded = plan.stored, enforced_keys(held)
     referred = [
         key.parent_columns
         for table in plan.catalog.tables
         for key in table.foreign_keys
         if key.parent == plan.label
     ]
-    for key in _enforced_keys(stored):
+    for key in enforced_keys(stored):
         is_required = not any(stored.column(name).nullable for name in key)
         if (key == stored.key_columns or is_required or key in referred) and exported.keys() >= set(key):
             columns = tuple(exported[name] for name in key)
@@ -73,7 +73,7 @@ def matching_key(plan: TablePlan, held: Table, has_repeats: Callable[[Columns], 
     return ()
 
 
-def _enforced_keys(table: Table) -> list[Columns]:
+def enforced_keys(table: Table) -> list[Columns]:
     """The primary key, then the unique keys, then the unique indexes on plain columns of all rows."""
     keys = [key.columns for key in table.keys]
     for index in table.indexes:

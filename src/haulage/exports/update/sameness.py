@@ -23,16 +23,17 @@ from haulage.arrow.masks import as_mask
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.exports.update.counters import KeyCounter
+from haulage.exports.update.row_identity import enforced_keys
 from haulage.exports.update.row_sets import NO_ROWS, AnyOf, Except, KeySet, Mask, NotNull, picked, without
 from haulage.plan.parts import count_rows
 from haulage.schema import TEXT, UUID, Table
 from haulage.source import Scan
 
 _SAMPLE = 1000  # rows to ask the source for, before asking for all
-_FEWEST_VALUES = 3  # that can show a column to set rows apart
 _MOSTLY = 0.9
 # What a row counts for or against the rows before it. One that is unchanged but has twins may be so by chance.
 _VOTE, _WEAK_VOTE = 10, 1
+_DECISIVE, _SETBACK = 20 * _VOTE, -2 * _VOTE  # see `_first_lead`
 _UUID_TEXT = r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 
@@ -109,7 +110,7 @@ class Sameness:
             return NO_ROWS
         masks = []
         for name in self.table.names:
-            if name in self.key or not self._may_set_apart(name):
+            if name in self.key or not self._may_set_apart(name, self.counter):
                 continue
             # A row that has gone to another parent as well is as likely to be a new one.
             kept = self._alike(picked(new, NotNull([name])), [*self.key, *self._links, name])
@@ -117,26 +118,39 @@ class Sameness:
                 masks.append(Except(kept, self._commonplace(name, self.counter)))
         return AnyOf(tuple(masks))
 
-    def _may_set_apart(self, name: str) -> bool:
+    def _may_set_apart(self, name: str, counter: KeyCounter) -> bool:
         """Whether the column can hold a name or the like. Numbers and days are often shared, or counted anew."""
         column = self.table.column(name)
         if name in self._links:
             return self._is_unique(name)
+        if counter.is_steady and self._is_unique(name):
+            return True
         return column.type in (TEXT, UUID) or pa.types.is_timestamp(column.type)
 
     def _commonplace(self, name: str, counter: KeyCounter) -> Mask:
         """The rows whose value in this column a new row might have as well."""
         values = KeySet.of(picked(self.archived([name]), NotNull([name])), [name], self.context)
         repeats = values.repeats()
-        is_varied = len(values) >= _FEWEST_VALUES and len(values) - len(repeats) >= _MOSTLY * len(values)
+        fewest = 2 if counter.is_steady else 3
+        is_varied = len(values) >= fewest and len(values) - len(repeats) >= _MOSTLY * len(values)
         if not (is_varied or self._is_unique(name)):
             return NotNull([name])
+        if name in self._links:
+            return repeats
         return AnyOf((repeats, _Spells((name, counter.column))))
 
     def _doubt_counted(self, rows: Scan, counter: KeyCounter) -> Doubt:
         """Weighs the other rows of the table, and those that refer to it. The cheapest evidence comes first."""
         if counter.why_any_reused:
             return Doubt(self._spooled(without(rows, self.vouched_for(rows))), counter.why_any_reused)
+        restarted = "too few of the other rows are as they were, so its counter may have been restarted"
+        why = counter.why_last_reused or restarted
+        if self.time and self._has_older_survivor(rows, self.time):
+            if counter.is_steady:
+                return Doubt(Scan(rows.table, [], 0))
+        elif self.time:
+            # Earlier spans may have brought in rows from after a restart, so later keys show nothing.
+            return Doubt(self._spooled(without(rows, self.vouched_for(rows))), why)
         everything = self.archived(())
         samples = [everything]
         if not counter.descends and (bound := _highest(self.archived(self.key), counter.column, _SAMPLE)):
@@ -145,8 +159,7 @@ class Sameness:
             rows = self._spooled(self._unproved(rows, self._spooled(sample), counter, sample is everything))
             if not rows.rows:
                 break
-        restarted = "too few of the other rows are as they were, so its counter may have been restarted"
-        return Doubt(rows, counter.why_last_reused or restarted)
+        return Doubt(rows, why)
 
     def _unproved(self, rows: Scan, witnesses: Scan, counter: KeyCounter, are_all: bool) -> Scan:
         """Those of the `rows` whose keys may have come again, by what has become of the `witnesses`.
@@ -157,18 +170,15 @@ class Sameness:
         keys, votes, is_present = self._votes(witnesses, now, counter)
         # A restarted counter that has caught up has handed out every key again, and so has left few gaps.
         gap_vote = _WEAK_VOTE if counter.has_advanced else 0
-        ahead = np.flatnonzero(np.cumsum(np.where(is_present, votes, gap_vote)) >= _VOTE)
-        if len(ahead):
-            rows = self._from(rows, keys[int(ahead[0])].as_py(), counter)
+        if (place := _first_lead(np.where(is_present, votes, gap_vote))) is not None:
+            rows = self._from(rows, keys[place].as_py(), counter)
         if not count_rows(rows):
             return none
         present = picked(witnesses, KeySet.of(now, self.key, self.context))
-        if not counter.why_last_reused:  # only a restart reuses keys, and that comes with emptying the table
+        if counter.is_steady and not self.time:  # only a restart reuses keys, and that empties the table
             # With no position to go by, the last keys may be missing because the counter has not reached them.
             unreached = 0 if counter.has_advanced else int(is_present.argmax())
-            if self.time:
-                was_not_emptied = self._has_older_survivor(rows, self.time)
-            elif are_all and np.sign(votes[is_present]).sum() > unreached:
+            if are_all and np.sign(votes[is_present]).sum() > unreached:
                 was_not_emptied = True
             else:
                 was_not_emptied = not unreached and count_rows(picked(present, self.vouched_for(present))) > 0
@@ -229,10 +239,23 @@ class Sameness:
         return [name for name in dict.fromkeys(names) if name in self.table.names]
 
     def _is_unique(self, name: str) -> bool:
-        return any(key.columns == (name,) for key in self.table.keys)
+        return (name,) in enforced_keys(self.table)
 
     def _spooled(self, rows: Scan) -> Scan:
         return spool(rows, self.context)
+
+
+def _first_lead(votes: Numbers) -> int | None:
+    """The first place at which the rows that look the same outnumber the others, and not just by chance.
+
+    A lead is chance if it turns into a setback before it has become decisive.
+    """
+    lead = np.cumsum(votes)
+    if len(decisive := np.flatnonzero(lead >= _DECISIVE)):
+        lead = lead[: decisive[0] + 1]
+    last_setback = np.flatnonzero(lead <= _SETBACK).max(initial=-1)
+    places = np.flatnonzero(lead >= _VOTE)
+    return next((int(place) for place in places if place > last_setback), None)
 
 
 def _null_patterns(rows: Scan, names: Sequence[str]) -> set[tuple[str, ...]]:
@@ -300,12 +323,14 @@ class _Below(_Above):
 
 @dataclass(frozen=True)
 class _Spells:
-    """The rows whose text in one column ends in the number in another, as INV-007 does. It comes again with that."""
+    """The rows whose value in one column ends in the number in another, as INV-007 does. It comes again with that."""
 
     columns: Sequence[str]
 
     def __call__(self, batch: pa.RecordBatch) -> Numbers:
         text, number = (batch[name] for name in self.columns)
+        if pa.types.is_integer(text.type):
+            text = text.cast(TEXT)
         if text.type != TEXT or not pa.types.is_integer(number.type):
             return np.zeros(len(batch), bool)
         digits = pc.replace_substring_regex(text, r"(?s)^(?:.*\D)?0*(\d+)$", r"\1")
