@@ -69,3 +69,26 @@ def test_a_scope_deletes_no_row_that_it_shares_with_another_owner(new_db, mode, 
     with pytest.raises(DataError, match="also refers to a row outside the scope"):
         import_(source.url, target.url, scope="site: id = 1", mode=mode)
     assert target.rows("trip") == [(1, 1, 1), (4, 2, 1)]
+
+
+@pytest.mark.parametrize("row", ["1,2,", "1,1,7"])
+def test_a_child_with_its_own_owner_column_takes_no_parent_of_another_owner(db, csv, row):
+    db.run("CREATE TABLE o (id integer PRIMARY KEY, tenant integer)")
+    db.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, tenant integer, o integer, up integer, "
+        "FOREIGN KEY (o) REFERENCES o (id), FOREIGN KEY (up) REFERENCES t (id))"
+    )
+    db.insert("o", [(1, 1), (2, 2)])
+    db.insert("t", [(7, 2, 2, None)])
+    with pytest.raises(DataError, match="is another owner's"):
+        import_(csv("id,o,up", row, name="t.csv"), db.url, set="tenant=1")
+    assert import_(csv("id,o,up", "1,1,", "2,1,1", name="t.csv"), db.url, set="tenant=1").inserted == 2
+
+
+def test_no_row_is_skipped_because_another_owner_has_its_key(db, csv):
+    db.run("CREATE TABLE t (tenant integer NOT NULL, sku integer NOT NULL, UNIQUE (tenant, sku))")
+    db.insert("t", [(2, 5)])
+    rows = csv("sku", "5", name="t.csv")
+    with pytest.raises(DataError, match="add tenant to --key"):
+        import_(rows, db.url, mode="skip", set="tenant=1", key="sku")
+    assert import_(rows, db.url, mode="skip", set="tenant=1", key="tenant,sku").inserted == 1

@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -29,6 +30,9 @@ _per_thread = threading.local()
 _TWIN = "\u2063"  # an invisible mark that tells "A" from "a" for DuckDB
 _AS_CONDITION = re.compile(r"CAST\(\((.*)\n\) AS BOOLEAN\)", re.DOTALL)
 _LONGEST_SHOWN = 400
+_COMPARES = re.compile(r"(?i)[<>=!]+[-+]*|in|between|case|distinct|nullif")
+_NO_TEXT = {"cast", "and", "or", "not", "in"}
+_MAKE_TEXT = {"varchar", "text", "string", "char", "bpchar", "||", "|"}
 
 
 def connect(**settings: Any) -> Any:
@@ -74,9 +78,12 @@ def result_types(
     return [array.type for array in evaluate(empty_table(schema), expressions, kinds, use)]
 
 
-def keep_matching(rows: pa.RecordBatch, condition: str, kinds: PathKinds | None = None) -> pa.RecordBatch:
-    """Returns the rows for which the condition is true."""
-    return rows.filter(evaluate(rows, [f"CAST(({condition}\n) AS BOOLEAN)"], kinds)[0])
+def keep_matching(
+    rows: pa.RecordBatch, condition: str, kinds: PathKinds | None = None, unseen: Sequence[str] = ()
+) -> pa.RecordBatch:
+    """Returns the rows for which the condition is true. It does not see the columns in `unseen`."""
+    seen = rows.drop_columns(unseen) if unseen else rows
+    return rows.filter(evaluate(seen, [f"CAST(({condition}\n) AS BOOLEAN)"], kinds)[0])
 
 
 def select(
@@ -123,7 +130,7 @@ def paths_needing_types(schema: pa.Schema, expressions: Sequence[str], use: Use)
     for sql in expressions:
         if not plain_column(sql, schema.names):
             used = pa.schema(map(schema.field, mentioned(sql, schema.names)))
-            if may_use_json(sql, used):
+            if _may_use_json(sql, used):
                 found += _evaluator().rewritten(sql, used, frozenset(), use)[1]
     return [address for address in dict.fromkeys(found) if address not in kinds_in(schema)]
 
@@ -139,8 +146,8 @@ class _Evaluator:
     def _rewritten(
         self, sql: str, schema: pa.Schema, kinds: frozenset[tuple[PathAddress, Kinds]], use: Use
     ) -> tuple[str, list[PathAddress]]:
-        """The SQL with its paths into JSON replaced, and those of them that needed a type."""
-        if not may_use_json(sql, schema):
+        """The SQL with its paths into JSON replaced and its comparisons made exact, and the paths that needed a type."""
+        if not needs_rewriting(sql, schema):
             return sql, []
         from haulage.arrow.json_sql.queries import JsonPaths  # it loads DuckDB
 
@@ -165,7 +172,21 @@ def _evaluator() -> _Evaluator:
     return evaluator
 
 
-def may_use_json(sql: str, columns: pa.Schema) -> bool:
+def needs_rewriting(sql: str, columns: pa.Schema) -> bool:
+    """Whether SQL may use JSON or a function of Haulage's, or compare text with a number or a date."""
+    tokens = Expr(sql).tokens
+    if _may_use_json(sql, columns) or any(token.text.startswith("haulage_") for token in tokens):
+        return True
+    if not any(_COMPARES.fullmatch(token.text) for token in tokens):
+        return False
+    # Text comes from a column, a string, a cast or a function.
+    words = {token.text.lower() for token in tokens}
+    calls = {name.text.lower() for name, after in pairwise(tokens) if name.is_name and after.text == "("}
+    has_text = any("string" in str(kind) for kind in columns.types) or any("'" in word for word in words)
+    return has_text or bool(calls - _NO_TEXT or words & _MAKE_TEXT)
+
+
+def _may_use_json(sql: str, columns: pa.Schema) -> bool:
     """Whether SQL may need its JSON paths rewritten. A path may also lead into text, or be quoted whole."""
     if any("json" in str(kind) for kind in columns.types):
         return True

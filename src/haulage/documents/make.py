@@ -31,6 +31,7 @@ from haulage.job.file_input import FILE, LINE, RAW
 from haulage.job.read import Read
 from haulage.plan.parts import in_order, in_slices, map_batches
 from haulage.plan.table_plan import TablePlan
+from haulage.plan.versions import in_version_order
 from haulage.progress import advance
 from haulage.results import count
 from haulage.schema import JSON, TEXT, Table
@@ -105,7 +106,8 @@ def _records(
 ) -> Scan:
     def spooled(plan: TablePlan, form: RecordForm, scan: Scan) -> Scan:
         context.progress.stage(f"reading {plan.label}", scan.rows)
-        scan = in_order(scan, plan.selection.order_by, context)
+        sort = in_version_order if rule.may_collide else in_order
+        scan = sort(scan, plan.selection.order_by, context)
         reader = RecordReader(scan.table, form, rule.uses_uuids)
         return spool(map_batches(in_slices(scan, _MOST_ROWS), reader.table, reader.read), context)
 

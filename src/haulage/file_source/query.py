@@ -15,7 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from haulage import progress
-from haulage.arrow.expressions import connect, from_duckdb, may_use_json
+from haulage.arrow.expressions import connect, from_duckdb, needs_rewriting
 from haulage.arrow.json_sql.queries import JsonPaths
 from haulage.arrow.normal import columns_of
 from haulage.coverage import Coverage
@@ -115,8 +115,8 @@ class _Query:
             if len(self.labels) == 1:  # --table names the one table, as it does without a query
                 connection.register(self.name, rows)
 
-    def _may_use_json(self) -> bool:
-        return may_use_json(
+    def _needs_rewriting(self) -> bool:
+        return needs_rewriting(
             self.sql, pa.schema(field for scan in self._scans for field in scan.table.arrow_schema)
         )
 
@@ -131,7 +131,7 @@ class _Query:
                 ]:
                     raise UsageError("--query must be one SELECT")
                 self._register(connection, failures)
-                paths = JsonPaths(connection) if self._may_use_json() else None
+                paths = JsonPaths(connection) if self._needs_rewriting() else None
                 connection.execute("SET lock_configuration = true")
                 if paths and not self._rewritten:  # which may read the tables, so it is done once
                     self._rewritten = paths.in_query(self.sql)

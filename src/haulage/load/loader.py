@@ -27,6 +27,7 @@ from haulage.load.staging.table_load import TableLoad, gather_facts
 from haulage.load.strategy import Fallback, LoadStrategy, choose_strategies
 from haulage.plan.parts import in_order
 from haulage.plan.table_plan import TablePlan
+from haulage.plan.versions import VersionOrder, version_order
 from haulage.reporting import receipts
 from haulage.results import some
 from haulage.schema import LeftOut
@@ -145,7 +146,11 @@ class _Loader:
             # A refused row is looked up by reading again, which must give the same order.
             if self.inputs.release or (scan.local and self.rejects):
                 scan = spool(scan, self.context)
-            scan = in_order(scan, destination.input.selection.order_by, self.context)
+            order = VersionOrder(destination.input.selection.order_by)
+            if plan.key and load.mode != "append":
+                order = version_order(scan, order.sql)
+            plan = replace(plan, request=replace(plan.request, order_doubt=order.doubt))
+            scan = in_order(scan, order.sql, self.context)
         advice = "Use --rejects to set such rows aside and load the rest"
         if load.deletes:
             advice = f"--mode {load.mode} takes only an input that can be loaded whole"

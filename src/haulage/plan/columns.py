@@ -6,8 +6,10 @@ A partial column is one that some rows never had. Its NULLs must not overwrite s
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
+from haulage.arrow.json_sql.kinds import is_kinds_column
 from haulage.errors import HaulageError
 from haulage.schema import Column, Table
+from haulage.sql import Expr
 from haulage.sql.definitions import default_formula, referenced_columns
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import plain_column, quote
@@ -44,6 +46,16 @@ def narrowed(table: Table, lost: set[str]) -> Table:
             )
         ),
     )
+
+
+def unseen_by(expressions: Iterable[str], table: Table) -> list[str]:
+    """List the hidden columns that the expressions do not name, and which a wildcard must therefore not find."""
+    words = {token.value.casefold() for sql in expressions for token in Expr(sql).tokens if token.is_name}
+    if "columns" not in words:
+        return []
+    words |= {word.partition(".")[0] for word in words}
+    hidden = (column.name for column in table.columns if column.hidden)
+    return [name for name in hidden if name.casefold() not in words and not is_kinds_column(name)]
 
 
 def with_column(table: Table, column: Column) -> Table:

@@ -19,6 +19,7 @@ from haulage.execution.context import Context
 from haulage.execution.sorting.ordering import Ordering
 from haulage.execution.sorting.sort import Sorter
 from haulage.execution.spill import as_batch
+from haulage.plan.columns import unseen_by
 from haulage.schema import Table
 from haulage.source import Part, Scan
 from haulage.sql.lists import order_terms
@@ -91,7 +92,8 @@ def with_columns(scan: Scan, table: Table) -> Scan:
 
 def matching(scan: Scan, condition: str) -> Scan:
     """Keep the rows that meet a condition in DuckDB's SQL. Calls `read_kinds`, and checks the condition."""
-    keep = partial(keep_matching, condition=condition, kinds=read_kinds(scan, [condition]))
+    kinds, unseen = read_kinds(scan, [condition]), unseen_by([condition], scan.table)
+    keep = partial(keep_matching, condition=condition, kinds=kinds, unseen=unseen)
     keep(as_batch(empty_table(scan.table.arrow_schema)))
     return map_batches(scan, scan.table, keep)
 

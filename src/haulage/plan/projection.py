@@ -18,7 +18,7 @@ from haulage.plan.columns import narrowed
 from haulage.schema import JSON, TEXT, Column, Table, match_name
 from haulage.source import SchemaWidened
 from haulage.sql import Expr
-from haulage.sql.lists import split_alias, split_list, without_comments
+from haulage.sql.lists import spelled_out, split_alias, split_list, without_comments
 from haulage.sql.names import dotted_names, plain_column, quote
 from haulage.sql.references import mentioned
 
@@ -51,7 +51,7 @@ class Projection:
         self._outputs: list[tuple[Column, PathAddress | None]] = []  # None: the next result of `computed`
         self.computed: list[str] = []
         self._seen: list[list[str]] = []  # the columns that each of `computed` may use
-        for item in split_list(sql) if sql else ["*"]:
+        for item in spelled_out(split_list(sql or "*"), table.visible().names):
             self._add(item)
         names = [column.name for column, _ in self._outputs]
         if repeated := [name for name, times in Counter(names).items() if times > 1]:

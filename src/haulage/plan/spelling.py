@@ -18,7 +18,7 @@ from haulage.plan.nodes.base import PlanNode
 from haulage.plan.nodes.rowwise import MapNode
 from haulage.plan.parts import with_arrays
 from haulage.schema import TEXT, Column, Table
-from haulage.sql.lists import split_alias, split_list
+from haulage.sql.lists import spelled_out, split_alias, split_list
 from haulage.sql.names import plain_column
 
 
@@ -41,7 +41,7 @@ def as_written(batch: pa.RecordBatch, name: str) -> pa.Array:
 def copies_in(columns: str | None, table: Table) -> dict[str, str]:
     """The results of a select list that only copy a column, each with that column's name."""
     copies: dict[str, str] = {}
-    for item in split_list(columns or "*"):
+    for item in spelled_out(split_list(columns or "*"), table.visible().names):
         expression, alias = (item, None) if item in table.names else split_alias(item)
         if item == "*":
             copies |= {name: name for name in table.visible().names}

@@ -15,11 +15,18 @@ from haulage.errors import UsageError
 from haulage.execution.sorting.ordering import Ordering
 from haulage.job.options import to_plain
 from haulage.job.steps import INDEX, Derive, Filter, MayLack, Merge, Pin, Select, Sort, Transform
-from haulage.plan.columns import derived_from, partial_names, selected_from, with_column, with_partial
+from haulage.plan.columns import (
+    derived_from,
+    partial_names,
+    selected_from,
+    unseen_by,
+    with_column,
+    with_partial,
+)
 from haulage.plan.executor import Executor
 from haulage.plan.nodes.base import PlanNode
 from haulage.plan.nodes.collapse import CollapseNode
-from haulage.plan.nodes.ordering import NumberNode, SortNode
+from haulage.plan.nodes.ordering import NumberNode, SortNode, VersionSortNode, with_version_sorts
 from haulage.plan.nodes.rowwise import FilterNode, MapNode, PlaceNode, ProjectNode
 from haulage.plan.parts import order_expressions, read_kinds, with_arrays
 from haulage.plan.projection import Projection, holds_part
@@ -93,7 +100,7 @@ class Stepped:
             case Sort():
                 return plan._sort(step.order_by)
             case Merge():
-                return plan._sorted()._collapse(step.key, executor)._without_where()
+                return plan._sorted_by_version()._collapse(step.key, executor)._without_where()
 
     def _select(self, step: Select, executor: Executor, key: str) -> Self:
         table = self.node.schema
@@ -138,6 +145,12 @@ class Stepped:
 
     def _sorted(self) -> Self:
         return replace(self, node=self.in_order, selection=replace(self.selection, order_by=None))
+
+    def _sorted_by_version(self) -> Self:
+        node = with_version_sorts(self.node)
+        if self.selection.order_by:
+            node = VersionSortNode(node, self.selection.order_by, self.is_sorted)
+        return replace(self, node=node, selection=replace(self.selection, order_by=None))
 
     def _with_partial(self, names: Collection[str]) -> Self:
         if not names:
@@ -225,14 +238,14 @@ def _derived(node: PlanNode, values: Mapping[str, str], executor: Executor, hidd
 
 
 def _computing(node: PlanNode, table: Table, values: Mapping[str, str], kinds: PathKinds) -> MapNode:
-    function = partial(_compute, table, values, kinds)
+    function = partial(_compute, table, values, kinds, unseen_by(values.values(), node.schema))
     return MapNode(node, table, function, changed=list(values), expressions=list(values.values()))
 
 
 def _compute(
-    table: Table, values: Mapping[str, str], kinds: PathKinds, batch: pa.RecordBatch
+    table: Table, values: Mapping[str, str], kinds: PathKinds, unseen: list[str], batch: pa.RecordBatch
 ) -> pa.RecordBatch:
-    arrays = evaluate(batch, list(values.values()), kinds, "value")
+    arrays = evaluate(batch.drop_columns(unseen), list(values.values()), kinds, "value")
     return with_arrays(batch, table, dict(zip(values, arrays, strict=True)))
 
 
@@ -240,7 +253,9 @@ def _result_column(table: Table, name: str, sql: str, kinds: PathKinds) -> Colum
     if copied := plain_column(sql, table.names):  # text that stands for numbers still sorts as them
         original = table.column(copied)
         return Column(name, original.type, form=original.form, near=original.near, partial=original.partial)
-    result = select(empty_table(table.arrow_schema), [sql], kinds).schema
+    result = select(
+        empty_table(table.arrow_schema).drop_columns(unseen_by([sql], table)), [sql], kinds
+    ).schema
     if len(result) != 1:
         raise UsageError(f"{sql} must give one value, not {len(result)}")
     column = Column(name, result.types[0])

@@ -1,10 +1,11 @@
 """Splits and joins lists of SQL: select items with their aliases, order terms and conditions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from haulage.errors import UsageError
+from haulage.sql.names import plain_column, quote
 from haulage.sql.syntax import OWN_DIALECT
 from haulage.sql.tokens import CLOSING, scan, tokenize
 
@@ -70,3 +71,35 @@ def _order_term(item: str) -> OrderTerm:
 def all_of(*conditions: str | None) -> str | None:
     """Join users' conditions with AND. A line break after each ends any comment that it ends with."""
     return " AND ".join(f"({condition}\n)" for condition in conditions if condition) or None
+
+
+def spelled_out(items: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Put an item for each column in place of `* EXCLUDE (...) REPLACE (...)`, so that copies show as such."""
+    return [each for item in items for each in _star_items(item, names) or [item]]
+
+
+def _star_items(item: str, names: Sequence[str]) -> list[str] | None:
+    """The items that such a star stands for. None for all else, and for a mistake, on which DuckDB reports."""
+    tokens = tokenize(item) if "*" in item and item not in names else ()
+    if len(tokens) < 3 or tokens[0].text != "*":
+        return None
+    depth, starts = 0, []
+    for token in tokens[1:]:
+        if not depth and token.text.lower() in ("exclude", "replace", "rename"):
+            starts.append(token)
+        depth += (token.text == "(") - (token.text == ")")
+    if starts[:1] != [tokens[1]]:
+        return None
+    changed: dict[str, str | None] = {}
+    for word, end in zip(starts, [*(start.start for start in starts[1:]), len(item)], strict=True):
+        body = without_comments(item[word.end : end]).strip()
+        for entry in split_list(body[1:-1] if body.startswith("(") and body.endswith(")") else body):
+            expression, alias = split_alias(entry)
+            clause = word.text.lower()
+            name = plain_column(quote(alias) if alias and clause == "replace" else expression, names)
+            if not name or name in changed or bool(alias) == (clause == "exclude"):
+                return None
+            changed[name] = (
+                f"{expression}\n AS {quote(name if clause == 'replace' else alias)}" if alias else None
+            )
+    return list(filter(None, (changed.get(name, quote(name)) for name in names)))

@@ -27,7 +27,7 @@ from haulage.job.steps import INDEX, TEMPORARY, Pin
 from haulage.load.import_result import ImportResult
 from haulage.load.sink import TableSink
 from haulage.plan.nodes.leaves import MaterializedNode
-from haulage.plan.nodes.ordering import NumberNode
+from haulage.plan.nodes.ordering import NumberNode, VersionSortNode
 from haulage.plan.nodes.rowwise import MapNode
 from haulage.plan.nodes.union import common_type
 from haulage.plan.spelling import twin_of
@@ -155,15 +155,17 @@ class WaypointSink(Sink):
 
     def _records(self, plan: TablePlan, layout: RecordLayout, folder: Path | None) -> TablePlan:
         """Plan a record for each row. If the rows were ordered, the last of a key wins, as in any load."""
-        is_ordered = bool(plan.selection.order_by)
+        order_by = plan.selection.order_by
         if self.load.delete_when:
             plan = plan.then(Pin(values={_DELETE: f"CAST(({self.load.delete_when}\n) AS BOOLEAN)"}))
-        node = NumberNode(plan.node, INDEX) if is_ordered else plan.node
+        node = plan.node
+        if order_by:
+            node = NumberNode(VersionSortNode(node, order_by, is_sorted=True), INDEX)
         columns = [Column("key", TEXT), Column("content", pa.binary())]
         columns += [c for c in node.schema.columns if c.hidden and c.name in (_DELETE, INDEX, FILE, LINE)]
         table = Table(store.RECORDS, tuple(columns), primary_key=Key(("key",)))
         records = MapNode(node, table, partial(layout.records, table, folder))
-        return TablePlan.over(records, self.context, ScanSpec(order_by=quote(INDEX) if is_ordered else None))
+        return TablePlan.over(records, self.context, ScanSpec(order_by=quote(INDEX) if order_by else None))
 
     def _changed(self, plan: TablePlan, scan: Scan) -> TablePlan:
         """The rows whose changes no finished job has passed on."""

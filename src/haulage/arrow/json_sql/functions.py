@@ -36,6 +36,10 @@ CREATE MACRO haulage_json(b) AS CASE
     WHEN typeof(b) IN ('DOUBLE', 'FLOAT') THEN replace(replace(CAST(b AS VARCHAR), 'inf', '1e999999'), 'nan', '2e999999')
     WHEN typeof(b) SIMILAR TO 'DECIMAL[^[]*|U?HUGEINT' THEN CAST(b AS VARCHAR)
     ELSE nullif(CAST(to_json(b) AS VARCHAR), 'null') END;
+CREATE MACRO haulage_number_rest(a) AS
+    CASE WHEN strlen(a) > 15 OR a ILIKE '%e%' THEN haulage_long_rest(a) WHEN a IS NOT NULL THEN '1' END;
+CREATE MACRO haulage_number_key(a) AS
+    CASE WHEN a IS NOT NULL THEN struct_pack(near := CAST(a AS DOUBLE), rest := haulage_number_rest(a)) END;
 CREATE MACRO haulage_sign(a, b) AS CAST(a > b AS TINYINT) - CAST(a < b AS TINYINT);
 CREATE MACRO haulage_compare_with(a, b, orders) AS
     CASE {_TYPED_COMPARISONS} ELSE haulage_compare(a, haulage_json(b), orders) END;
@@ -59,6 +63,7 @@ class Functions:
             (_canonical, 1, "VARCHAR"),
             (_double, 1, "DOUBLE"),
             (_tie_breaker, 1, "VARCHAR"),
+            (_long_rest, 1, "VARCHAR"),
             (_other_text, 1, "VARCHAR"),
         ):
             connection.create_function(
@@ -191,6 +196,10 @@ def _double(json: pa.Array) -> pa.Array:
 
 def _tie_breaker(json: pa.Array) -> pa.Array:
     return scalars.tie_breakers(Scalars(json))
+
+
+def _long_rest(texts: pa.Array) -> pa.Array:
+    return scalars.number_rests(pc.fill_null(texts, from_texts(["0"])[0]))
 
 
 def _other_text(json: pa.Array) -> pa.Array:

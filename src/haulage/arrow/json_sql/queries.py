@@ -13,6 +13,7 @@ from haulage.arrow.arrays import combine_chunks
 from haulage.arrow.json_sql.forms import Forms, Operand
 from haulage.arrow.json_sql.functions import Functions
 from haulage.arrow.json_sql.kinds import Kinds, PathAddress, kinds_of
+from haulage.arrow.json_sql.mixed import MixedComparisons
 from haulage.arrow.json_sql.rewrite import Rewriter
 from haulage.arrow.json_sql.scalars import Scalars
 from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, arrow_outline, duckdb_outline
@@ -22,7 +23,9 @@ from haulage.sql import Expr
 from haulage.sql.duckdb_tree import DuckdbParser, Node, constant, map_expressions
 
 _BATCH_ROWS = 8192
-_TOO_DEEP = "this SQL is nested too deeply for its paths into JSON to be read; split it into steps"
+_TOO_DEEP = (
+    "this SQL is nested too deeply for its comparisons and paths into JSON to be read; split it into steps"
+)
 
 
 class JsonPaths:
@@ -32,6 +35,7 @@ class JsonPaths:
         self.functions = Functions(connection)
         self._connection = connection
         self._parser, self._signatures = DuckdbParser(connection), Signatures(connection)
+        self._mixed = MixedComparisons(connection, self._parser)
 
     def in_query(self, sql: str) -> str:
         """Rewrites a query over the connection's tables.
@@ -65,7 +69,7 @@ class JsonPaths:
             raise UsageError(_TOO_DEEP) from None
 
     def _rewriter(self, scope: NameScope) -> Rewriter:
-        return Rewriter(self._parser, self._signatures, scope, self._query)
+        return Rewriter(self._parser, self._signatures, self._mixed, scope, self._query)
 
     def _query(self, node: Node, outer: NameScope, use: Use) -> Node:
         """Rewrites any kind of query. `use` is that of its select items."""

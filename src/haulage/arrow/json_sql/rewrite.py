@@ -10,6 +10,7 @@ from haulage.arrow.json_paths import SUBSCRIPT
 from haulage.arrow.json_sql.casts import cast_json, needs_own_cast
 from haulage.arrow.json_sql.forms import OPERATORS, Forms, Operand, constant_json, is_json
 from haulage.arrow.json_sql.kinds import Kinds, PathAddress, kinds_of
+from haulage.arrow.json_sql.mixed import Build, MixedComparisons
 from haulage.arrow.json_sql.scalars import Scalars
 from haulage.arrow.json_sql.scopes import FromItem, NameScope, TypedNode, TypeOutline
 from haulage.arrow.json_sql.uses import PASS_ON, Signatures, Use, use_in_cast
@@ -36,12 +37,13 @@ class Rewriter:
         self,
         parser: DuckdbParser,
         signatures: Signatures,
+        mixed: MixedComparisons,
         scope: NameScope,
         subquery: Callable[[Node, NameScope, Use], Node],
     ) -> None:
         self.forms, self.scope = Forms(parser, scope), scope
         self._parser, self._signatures, self._subquery = parser, signatures, subquery
-        self._sql = parser.expression
+        self._sql, self._mixed = parser.expression, mixed
 
     def rewritten(self, node: Node, use: Use = "typed") -> Node:
         """Rewrites an expression for the given use, keeping its alias."""
@@ -72,7 +74,7 @@ class Rewriter:
                 left, right = self.operand(node["left"]), self.operand(node["right"])
                 if is_json(left) or is_json(right):
                     return self.forms.comparison(left, OPERATORS[kind], right)
-                return node | {"left": self.forms.used(left, "json"), "right": self.forms.used(right, "json")}
+                return self._exact([left, right], lambda pair: node | {"left": pair[0], "right": pair[1]})
             case "BETWEEN", _:
                 return self._between(node)
             case "OPERATOR", "COMPARE_IN" | "COMPARE_NOT_IN":
@@ -103,6 +105,14 @@ class Rewriter:
 
     def _each(self, node: Node, use: Use) -> Node:
         return map_expressions(node, lambda child: self.rewritten(child, use))
+
+    def _exact(self, operands: Sequence[Operand], build: Build) -> Node:
+        """A comparison of operands that are not JSON."""
+        return self._mixed.exact([self.forms.used(each, "json") for each in operands], build, self._outline)
+
+    def _outline(self, reference: Node) -> TypeOutline:
+        value = self._column(reference["column_names"])
+        return value.outline if value else ""
 
     def _reference(self, node: Node) -> Operand:
         """A name that does not lead to JSON stays as it is written."""
@@ -178,14 +188,14 @@ class Rewriter:
     def _between(self, node: Node) -> Node:
         parts = {name: self.operand(node[name]) for name in ("input", "lower", "upper")}
         if not any(map(is_json, parts.values())):
-            return node | {name: self.forms.used(part, "json") for name, part in parts.items()}
+            return self._exact(list(parts.values()), lambda new: node | dict(zip(parts, new, strict=True)))
         above = self.forms.comparison(parts["input"], ">=", parts["lower"])
         return self._sql("a AND b", a=above, b=self.forms.comparison(parts["input"], "<=", parts["upper"]))
 
     def _membership(self, node: Node) -> Node:
         operands = list(map(self.operand, node["children"]))
         if not any(map(is_json, operands)):
-            return node | {"children": [self.forms.used(operand, "json") for operand in operands]}
+            return self._exact(operands, lambda new: node | {"children": new})
         test = self.forms.membership(operands[0], operands[1:])
         return test if node["type"] == "COMPARE_IN" else self._sql("NOT a", a=test)
 
@@ -238,6 +248,12 @@ class Rewriter:
                 return self._choice(branches, lambda chosen: with_arguments(call, [test, *chosen]))
             case "nullif", [first, second] if is_json(self.operand(first)) or is_json(self.operand(second)):
                 return self.operand(self._sql("CASE WHEN a = b THEN NULL ELSE a END", a=first, b=second))
+            case "nullif", [first, second]:
+                ours, theirs = self.rewritten(first, "json"), self.rewritten(second, "json")
+                test = self._exact([ours, theirs], lambda pair: self._sql("a = b", a=pair[0], b=pair[1]))
+                if test == self._sql("a = b", a=ours, b=theirs):
+                    return with_arguments(call, [ours, theirs])
+                return self._sql("CASE WHEN b THEN NULL ELSE a END", a=ours, b=test)
         operands: list[Operand] = []
         for value in values:
             is_lambda = value["class"] == "LAMBDA" and operands and _TAKES_LAMBDA.fullmatch(name)
@@ -281,7 +297,7 @@ class Rewriter:
         if isinstance(items, TypedNode) and isinstance(items.outline, list):
             columns[names[0]] = items.outline[0]
         scope = NameScope([FromItem("", columns, lambda _: None)], self.scope, self.scope.ctes)
-        inner = Rewriter(self._parser, self._signatures, scope, self._subquery)
+        inner = Rewriter(self._parser, self._signatures, self._mixed, scope, self._subquery)
         return node | {"expr": inner.rewritten(node["expr"], "value")}
 
     def _with_subquery(self, node: Node) -> Node:

@@ -150,6 +150,18 @@ def tie_breakers(values: Scalars) -> pa.Array:
     return replaced(keys, is_close, from_texts([_tie_breaker(number, double) for number, double in pairs]))
 
 
+def number_rests(texts: pa.Array) -> pa.Array:
+    """As `tie_breakers`, for text that DuckDB reads as numbers."""
+    rests: list[str | None] = []
+    for text in texts.to_pylist():
+        try:
+            number = decimal_of(text.strip().replace("_", ""))
+        except ArithmeticError:
+            number = Decimal("NaN")
+        rests.append(_tie_breaker(number, float(number)) if number.is_finite() else "1")
+    return from_texts(rests)
+
+
 def _tie_breaker(number: Decimal, double: float) -> str:
     """How far the number lies from its double's shortest spelling, as text in the same order."""
     rest = number if np.isinf(double) or not double else _EXACT.subtract(number, Decimal(repr(double)))

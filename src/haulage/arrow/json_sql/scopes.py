@@ -13,6 +13,16 @@ from haulage.sql.names import plain_column, quote
 
 # As much of a type as a path needs: DuckDB's name for it, a struct's fields, or a list of its item's.
 TypeOutline = str | dict[str, "TypeOutline"] | list["TypeOutline"]
+# For each family of Arrow's types, one of DuckDB's that its functions take in the same way.
+_STAND_INS = (
+    (pa.types.is_integer, "INTEGER"),
+    (pa.types.is_decimal, "DECIMAL"),
+    (pa.types.is_floating, "DOUBLE"),
+    (pa.types.is_boolean, "BOOLEAN"),
+    (pa.types.is_date, "DATE"),
+    (pa.types.is_timestamp, "TIMESTAMP"),
+    (pa.types.is_time, "TIME"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +114,9 @@ def arrow_outline(kind: pa.DataType) -> TypeOutline:
         return [arrow_outline(kind.value_type)]
     if kind == JSON:
         return "JSON"
+    for has_type, name in _STAND_INS:
+        if has_type(kind):
+            return name
     return "VARCHAR" if kind == TEXT else ""
 
 

@@ -81,9 +81,8 @@ class TableMerge:
         is_due, self._repeats_may_remain = self._repeats_may_remain, False
         if not is_due or not target.session.any_row(f"({sql.repeated_keys()}) AS g"):
             return False
-        if not self.plan.request.is_ordered and (
-            pair := target.session.fetch(target.sql.first(sql.contradictions(), 1))
-        ):
+        has_order = self.plan.request.is_ordered and not self.plan.request.order_doubt
+        if not has_order and (pair := target.session.fetch(target.sql.first(sql.contradictions(), 1))):
             raise refusals.contradiction(self.staged, pair[0])
         self.counts.repeated += target.session.execute(sql.unstage(sql.superseded()))
         return True

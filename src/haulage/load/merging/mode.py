@@ -108,7 +108,9 @@ def _surplus_rows(staged: StagedTable, within: str) -> str | None:
     ids = [key[0] for key in unique_columns(plan.table) if len(key) == 1]
     if not ids or plan.added or plan.absent:
         return None
-    surplus, rows = sql.unmatched(ids[0], within), staged.counts.rows
+    # Which of two equal rows goes makes no difference, unless they hold more than the input and an id.
+    are_alike = all(c.generated or c.name in (*plan.names, ids[0]) for c in plan.table.columns)
+    surplus, rows = sql.unmatched(ids[0], within, are_alike), staged.counts.rows
     if session.count(f"{sql.table} WHERE {within}") - session.count(f"{sql.table} WHERE {surplus}") != rows:
         return None
     return surplus if session.count(f"({sql.already_there([], within)}) AS a") == rows else None

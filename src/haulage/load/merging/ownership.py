@@ -78,7 +78,7 @@ def find_ownership(
             limits.append(_delete_when_limit(all_of(load.delete_within) or ALWAYS, target))
         elif load.delete_when and owner and (bound := owner.deletable_by_key(plan)):
             limits.append(_delete_when_limit(bound, target))
-        if owner and load.mode == "upsert":
+        if owner and load.mode in ("upsert", "skip"):
             limits += owner.column_limits(plan)
         if load.updates and owned and owned != ALWAYS:
             limits.append(_outside_limit(plan.table, owned, claimed, load, target))
@@ -186,12 +186,12 @@ class _SetOwner:
         return self.narrowed(plan.table, ALWAYS)[1]
 
     def column_limits(self, plan: LoadPlan) -> list[OwnerLimit]:
-        """Forbid an update of a row that has another value than --set gives."""
+        """Forbid taking a row that has another value than --set gives for one of the input's."""
         return [
             OwnerLimit(
                 self._is_others(column),
                 f"with another {column.name} than --set gives, so the row may be another owner's",
-                f'If that column only stamps rows, fill it with --columns "*, VALUE AS {column.name}" instead',
+                f"If each owner has keys of its own, add {column.name} to --key. {_if_stamp(column)}",
                 forbids_updates=True,
             )
             for column in self._owner_columns(plan.table)
@@ -199,16 +199,19 @@ class _SetOwner:
 
     def parent_limits(self, plan: LoadPlan) -> list[OwnerLimit]:
         """Forbid any change to a row, and any new row, that refers to another owner's."""
-        if plan.request.constants:
-            return []
+        advice = "If that is meant, load this table by itself, with --mode add or upsert and without --set"
+        parents = self._parents(plan.table)
+        if columns := self._owner_columns(plan.table):
+            advice = _if_stamp(columns[0])
+            parents = list(self._links[plan.table.label])  # with those in the table itself
         limits = []
-        for key, parent in self._parents(plan.table):
+        for key, parent in parents:
             if others := self._others_rows(parent):
                 limits.append(
                     OwnerLimit(
                         _has_parent(key, parent, others, self._target),
                         f"in a row whose parent in {parent.label} is another owner's than --set names",
-                        "If that is meant, load this table by itself, with --mode add or upsert and without --set",
+                        advice,
                         forbids_updates=True,
                         forbids_writing=set(key.columns) <= set(plan.names),
                     )
@@ -286,6 +289,10 @@ class _SetOwner:
             f"{sql.quote(column.name)} IS NOT NULL",
             sql.dialect.lacking(equals_constant(column, self._target)),
         )
+
+
+def _if_stamp(column: LoadColumn) -> str:
+    return f'If {column.name} only stamps rows, fill it with --columns "*, VALUE AS {column.name}" instead'
 
 
 def _owner_columns(table: Table, condition: str, target: Target) -> list[str]:

@@ -21,7 +21,7 @@ def refuse_empty_file(staged: StagedTable) -> None:
 
 
 def refuse_other_owners(staged: StagedTable, mode: MergeMode, pending: str) -> None:
-    """Refuse a load that would insert, update or delete a row of another owner. This is the only such check.
+    """Refuse a load that would write or delete a row of another owner, or skip a row for one. This is the only such check.
 
     `pending` is what follows FROM, for the staged rows that would be written.
     """
@@ -48,7 +48,8 @@ def _rows_beyond(limit: OwnerLimit, staged: StagedTable, mode: MergeMode, pendin
     changes = []
     if limit.forbids_deletes:
         changes.append(f"s.{sql.deletes} > 0")
-    if limit.forbids_updates and mode.updates:
+    # To skip a row for the sake of another owner's would lose it.
+    if limit.forbids_updates and (mode.updates or staged.load.mode == "skip"):
         watched = [name for name in sql.values if limit.watched is None or name in limit.watched]
         changes.append(f"{sql.is_row} AND {sql.differs(watched)}")
     if changes and not mode.only_inserts:
@@ -113,10 +114,10 @@ def contradiction(staged: StagedTable, numbers: Sequence[int]) -> DataError:
     """Return the error for two staged rows that have one key and different values."""
     found = [staged.locate(number) for number in numbers]
     places = " and ".join(dict.fromkeys(place for place, _ in found))
-    return DataError(
-        f"{places}: the input has the key {found[0][1]} more than once, with different values. "
-        "Use --order-by to keep the last, or name another key with --key"
-    )
+    fault = f"{places}: the input has the key {found[0][1]} more than once, with different values"
+    if doubt := staged.plan.request.order_doubt:
+        return DataError(f"{fault}; {doubt}")
+    return DataError(f"{fault}. Use --order-by to keep the last, or name another key with --key")
 
 
 def empty_input(label: str, load: Load) -> DataError:

@@ -202,8 +202,11 @@ class MergeSql:
         groups = {names: f"{column} IN ({', '.join(listed)})" for names, listed in origins.items()}
         return {frozenset(): others} | groups
 
-    def unmatched(self, row_id: str, within: str) -> str:
-        """Return a condition for the rows that equal no staged one, by a unique column that the input lacks."""
+    def unmatched(self, row_id: str, within: str, with_copies: bool) -> str:
+        """Return a condition for the rows that equal no staged one, by a unique column that the input lacks.
+
+        `with_copies` adds the last of equal rows, where the table has more of them than the stage.
+        """
         ours, theirs = self.comparable("s", self.stored_names), self.comparable("t", self.stored_names)
         if len(ours) > MOST_TERMS:
             ours, theirs = map(self.target.values.packed, (ours, theirs))
@@ -213,8 +216,10 @@ class MergeSql:
             f"SELECT t.{name} AS row_id, 0 AS staged, {named} FROM {self.rows_where(within)} "
             f"UNION ALL SELECT NULL, 1, {', '.join(ours)} FROM {self.stage} AS s"
         )
-        counted = f"SELECT row_id, sum(staged) OVER (PARTITION BY {values}) AS offered FROM ({both}) AS b"
-        return f"{name} IN (SELECT row_id FROM ({counted}) AS c WHERE offered = 0)"
+        place = f"ROW_NUMBER() OVER (PARTITION BY {values} ORDER BY staged, row_id)" if with_copies else "1"
+        offered = f"sum(staged) OVER (PARTITION BY {values})"
+        counted = f"SELECT row_id, staged, {place} AS place, {offered} AS offered FROM ({both}) AS b"
+        return f"{name} IN (SELECT row_id FROM ({counted}) AS c WHERE staged = 0 AND place > offered)"
 
     def count_equal_rows(self, never_null: Sequence[str]) -> str:
         """Count the rows of a keyless table that equal some staged row."""

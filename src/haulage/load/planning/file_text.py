@@ -19,7 +19,7 @@ from haulage.plan.table_plan import TablePlan
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.source import Scan
 from haulage.sql import Expr
-from haulage.sql.lists import order_terms, split_alias, split_list
+from haulage.sql.lists import order_terms, spelled_out, split_alias, split_list
 from haulage.sql.names import dotted_names, plain_column
 from haulage.sql.references import mentioned
 
@@ -155,7 +155,8 @@ def _twin(name: str) -> Column:
 def _listed_columns(table_plan: TablePlan) -> tuple[dict[str, str], list[str]]:
     """Split --columns into the results that only copy a column, each with that column's name, and the other items."""
     copies, computed = {}, []
-    for item in split_list(table_plan.selection.columns or "*"):
+    items = split_list(table_plan.selection.columns or "*")
+    for item in spelled_out(items, table_plan.stored.visible().names):
         expression, alias = (item, None) if item in table_plan.stored.names else split_alias(item)
         if name := plain_column(expression, table_plan.stored.names):
             copies[alias or name] = name

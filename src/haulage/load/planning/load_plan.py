@@ -76,6 +76,7 @@ class TableRequest:
     absent: Mapping[str, Collection[int]]  # for a column of `given`: the origins that lack it
     has_triggers: bool  # the existing table had one before it was locked
     twins: Mapping[str, Column]  # see `LoadColumn.twin`
+    order_doubt: str | None = None  # why the order cannot choose between rows with one key
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from haulage.load.planning.names import NameMapping, column_in
 from haulage.load.route import name_expression, routed
 from haulage.plan.cut import Cut
 from haulage.plan.origins import Origins, absent_columns
-from haulage.plan.parts import in_order
 from haulage.plan.spelling import copies_in, is_twin
 from haulage.plan.table_plan import TablePlan
+from haulage.plan.versions import in_version_order
 from haulage.schema import Catalog, Column, Table, folded
 from haulage.source import Scan, SchemaWidened, UnitesColumns
 from haulage.sql.conditions import each_of
@@ -250,7 +250,7 @@ class LoadPlanner:
         return wanted_as_text(destination.input, plan, self.load.delete_when)
 
     def _ordered(self, table_plan: TablePlan, scan: Scan) -> Scan:
-        return in_order(scan, table_plan.selection.order_by, self.context)
+        return in_version_order(scan, table_plan.selection.order_by, self.context)
 
 
 def _refuse_shared_tables(labels: list[str]) -> None:

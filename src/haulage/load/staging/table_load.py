@@ -100,7 +100,7 @@ def gather_facts(
     is_empty = False
     if not plan.is_new and is_large(scan.rows, len(scan.parts)):
         is_empty = not target.session.any_row(target.sql.name(table))
-    checks_owners = bool(load.set and request.named.foreign_keys and not request.constants)
+    checks_owners = bool(load.set and (request.named.foreign_keys or table.foreign_keys))
     with_keys = replace(table, foreign_keys=request.named.foreign_keys)
     return StrategyFacts(
         rows=scan.rows,

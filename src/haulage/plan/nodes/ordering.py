@@ -12,8 +12,9 @@ from haulage.coverage import Coverage
 from haulage.execution.context import Context
 from haulage.execution.spill import spool
 from haulage.plan.columns import with_column
-from haulage.plan.nodes.base import UNORDERED_LIMIT, UnaryNode
+from haulage.plan.nodes.base import UNORDERED_LIMIT, PlanNode, UnaryNode
 from haulage.plan.parts import first_rows, in_order, with_arrays
+from haulage.plan.versions import in_version_order
 from haulage.schema import Column, Table
 from haulage.source import Scan
 from haulage.sql.names import quote
@@ -30,6 +31,30 @@ class SortNode(UnaryNode):
 
     def covers(self, given: Coverage) -> Coverage:
         return given
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VersionSortNode(SortNode):
+    """Sorts the rows so that the last one with a key can stand for it: see `version_order`."""
+
+    is_sorted: bool = False  # the input is in the plain order already
+
+    def apply(self, rows: Scan, context: Context) -> Scan:
+        return in_version_order(rows, self.order_by, context, self.is_sorted)
+
+
+def with_version_sorts(node: PlanNode) -> PlanNode:
+    """Return the plan with each sort that leads up to this node made a `VersionSortNode`."""
+    above: list[UnaryNode] = []
+    while isinstance(node, UnaryNode):
+        above.append(node)
+        node = node.input
+    for each in reversed(above):
+        if type(each) is SortNode:
+            node = VersionSortNode(node, each.order_by)
+        else:
+            node = each if node is each.input else replace(each, input=node)
+    return node
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,53 @@
+"""The order that decides which row stands sorts text as the numbers or times that it spells."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import haulage
+from haulage import DataError
+
+PAIRS = [
+    ("9", "10"),
+    ("-2", "-1.5"),
+    (9, "10"),
+    ("99999999999999999999", "100000000000000000000"),
+    ("2024-10-27T02:50:00Z", "2024-10-27T02:50:00.250Z"),
+    ("2024-10-27T02:50+02:00", "2024-10-27 02:10:00 +01:00"),
+    ("2024-10-27T02:50:00.0000008Z", "2024-10-27T02:50:00.00000081Z"),
+    ("2024-10-01 9:00:00", "2024-10-01 10:00:00"),
+    ("9:05", "10:00:00"),
+    ("0099", "00a0"),
+]
+
+
+def write(folder, *rows):
+    lines = (json.dumps({"id": key, "v": value, "seq": seq}) + "\n" for key, value, seq in rows)
+    (folder / "t.jsonl").write_text("".join(lines))
+    return folder / "t.jsonl"
+
+
+def load(folder, rows, order_by="seq"):
+    with closing(sqlite3.connect(folder / "t.sqlite")) as db:
+        db.execute("CREATE TABLE IF NOT EXISTS t (id integer PRIMARY KEY, v text)")
+        haulage.import_(
+            write(folder, *rows), folder / "t.sqlite", mode="upsert", order_by=order_by, columns="id, v"
+        )
+        return [value for (value,) in db.execute("SELECT v FROM t ORDER BY id")]
+
+
+@pytest.mark.parametrize(("old", "new"), PAIRS)
+def test_the_latest_row_stands(tmp_path, old, new):
+    assert load(tmp_path, [(1, "new", new), (1, "old", old)]) == ["new"]
+
+
+def test_a_mixture_is_refused_only_where_it_would_choose(tmp_path):
+    rows = [(1, "new", "10"), (1, "old", "9"), (2, "other", "n/a")]
+    with pytest.raises(DataError, match=r"mixes numbers with other text.*TRY_CAST\(seq AS DOUBLE\)"):
+        load(tmp_path, rows)
+    assert load(tmp_path, rows[1:]) == ["old", "other"]
+    assert load(tmp_path, rows, "TRY_CAST(seq AS DOUBLE) NULLS FIRST") == ["new", "other"]
+    assert load(tmp_path, rows, "CAST(seq AS VARCHAR)") == ["old", "other"]
+    assert load(tmp_path, rows[:2], "trim(seq) DESC") == ["old", "other"]
