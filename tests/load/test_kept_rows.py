@@ -42,3 +42,10 @@ def test_a_copy_of_a_loaded_file_adds_nothing(db, csv, tmp_path):
     assert "under another name" in result.notes[0]
     import_(tmp_path / "in", db.url, table="orders")
     assert db.rows("orders") == [(1,), (2,)]
+
+
+def test_a_sync_without_the_tables_key_deletes_the_spare_copies_of_a_row(db, csv):
+    db.run(f"CREATE TABLE items (id {db.identity} PRIMARY KEY, name varchar(9))")
+    db.run("INSERT INTO items (name) VALUES ('a'), ('b'), ('a')")
+    result = import_(csv("name", "a"), db.url, mode="sync")
+    assert (result.deleted, db.rows("items")) == (2, [(1, "a")])

@@ -51,3 +51,22 @@ def test_a_mixture_is_refused_only_where_it_would_choose(tmp_path):
     assert load(tmp_path, rows, "TRY_CAST(seq AS DOUBLE) NULLS FIRST") == ["new", "other"]
     assert load(tmp_path, rows, "CAST(seq AS VARCHAR)") == ["old", "other"]
     assert load(tmp_path, rows[:2], "trim(seq) DESC") == ["old", "other"]
+
+
+def run(folder, read, *steps):
+    pipeline = {"streams": {"one": {"read": read, "steps": list(steps)}}}
+    (folder / "pipeline.yaml").write_text(json.dumps(pipeline))
+    haulage.run(folder / "pipeline.yaml")
+
+
+def test_a_merge_keeps_the_latest_values_though_the_order_is_no_longer_a_column(tmp_path):
+    rows, out = write(tmp_path, (1, "new", "10"), (1, "old", "9")), tmp_path / "out.csv"
+    run(tmp_path, str(rows), {"sort": "seq"}, {"select": "id, v"}, {"merge": "id"}, {"write": str(out)})
+    assert out.read_text().split() == ["id,v", "1,new"]
+
+
+def test_a_waypoint_keeps_the_latest_record(tmp_path):
+    waypoint = f"waypoint:{tmp_path / 'state'}"
+    haulage.import_(write(tmp_path, (1, "new", "10"), (1, "old", "9")), waypoint, key="id", order_by="seq")
+    haulage.export(waypoint, tmp_path / "out.csv", columns="v")
+    assert (tmp_path / "out.csv").read_text().split() == ["v", "new"]

@@ -132,8 +132,8 @@ def _refuse_odd_header(reader: FileReader, rows: list[list[str]], lines: Sequenc
             "the column names, or --header-rows 1 to read it as data"
         )
     # A name that spans columns leaves the cells to its right blank.
-    is_spanned = any(not cells[0] and cells[1] and _is_unit(cells) for cells in columns[1:])
-    if is_spanned and not any(map(is_figure, rows[1])):
+    is_spanned = any(not cells[0] and cells[1] for cells in columns[1:])
+    if is_spanned and any(map(_is_unit, second)) and not any(map(is_figure, rows[1])):
         raise DataError(
             f"{reader.place(lines[1])}: this looks like a second row of the header; give --header-rows 2 to add "
             "it to the column names, or --header-rows 1 to read it as data"
