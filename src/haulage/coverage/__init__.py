@@ -1,5 +1,6 @@
 """Which rows of a table an input stands for. A load updates and deletes only inside that."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -23,6 +24,24 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class UserFunctions:
+    """The functions that a database's users defined, and that SQL may call as if they were its own."""
+
+    names: tuple[str, ...] = ()
+    # Those that replace a built-in one. Operators and keywords call such functions without naming them.
+    replacing: tuple[str, ...] = ()
+
+    def doubt(self, sql: str) -> str | None:
+        """Say why a condition may mean something else in this database than in another, if it may."""
+        if self.replacing:
+            return f"its own function {self.replacing[0]} replaces a built-in one"
+        for name in self.names:
+            if re.search(rf"(?<!\w){re.escape(name)}(?!\w)\"?\s*(\(|/\*|--)", sql, re.IGNORECASE):
+                return f"{name} is a function of its own"
+        return None
+
+
+@dataclass(frozen=True)
 class Coverage:
     """All rows, those that meet some conditions, or unknown. The default is unknown."""
 
@@ -35,6 +54,7 @@ class Coverage:
     computed: tuple[str, ...] = ()  # columns that a query computes, which cannot be the key
     # From a source to its selection only: columns with the types and collations that they really compare by.
     resolved: tuple[Column, ...] = ()
+    functions: UserFunctions = UserFunctions()  # likewise: those of the source
 
     @classmethod
     def incomplete(cls, reason: str) -> Self:
@@ -50,6 +70,8 @@ class Coverage:
         """Narrow it to the rows that also meet this condition."""
         if self.unknown:
             return self
+        if doubt := self._doubt([condition]):
+            return self.forgotten(doubt)
         resolved = {column.name: column for column in self.resolved}
         columns = tuple(resolved.get(column.name, column) for column in condition.columns)
         return replace(self, conditions=(*self.conditions, replace(condition, columns=columns)))
@@ -58,6 +80,8 @@ class Coverage:
         """Narrow it to the rows that a scope or a span also owns."""
         if self.unknown or scope.unknown:
             return self.forgotten(scope.unknown or "")
+        if doubt := self._doubt(scope.conditions):
+            return self.forgotten(doubt)
         # Its columns are not resolved: that would describe types whose labels may name other owners.
         conditions = (*self.conditions, *scope.conditions)
         return replace(self, conditions=conditions, is_borrowed=self.is_borrowed or scope.is_borrowed)
@@ -94,6 +118,12 @@ class Coverage:
                         f"its rows were chosen by {column.name}, which a query, a step or --columns then changed"
                     )
         return self
+
+    def _doubt(self, conditions: Iterable[Condition]) -> str | None:
+        for condition in conditions:
+            if doubt := self.functions.doubt(condition.sql):
+                return f"a filter chose its rows in a database where {doubt}"
+        return None
 
 
 ALL = Coverage(unknown=None)

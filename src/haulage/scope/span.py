@@ -127,7 +127,10 @@ class Span:
             return f"{time} {operator} {-(-microseconds * _PER_SECOND[unit] // 10**6)}"
         if own := self.sql.times.compare(time, self.sql.quote(column.name), operator, microseconds):
             return own
-        kind = (column.near or column.type) if time == self.sql.quote(column.name) else TIMESTAMPTZ
+        is_plain = time == self.sql.quote(column.name)
+        if is_plain and (own := self.sql.times.beyond_range(time, column, operator, microseconds)):
+            return own
+        kind = (column.near or column.type) if is_plain else TIMESTAMPTZ
         if pa.types.is_date(kind):
             day = bound.date() + timedelta(days=bool(microseconds % 86_400_000_000))
             return f"{time} {operator} {self.sql.value(day)}"

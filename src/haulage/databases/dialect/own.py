@@ -48,7 +48,18 @@ class OwnDefinitions(DefinitionRules):
         return new  # a file's values need only fit their Arrow type
 
 
-class OwnTimes(TimeRules):
+class NanosecondTimes(TimeRules):
+    """A timestamp in nanoseconds reaches from 1677 to 2262, and cannot be compared with a moment outside that."""
+
+    def beyond_range(self, name: str, column: Column, operator: str, microseconds: int) -> str | None:
+        if getattr(column.near or column.type, "unit", None) != "ns" or abs(microseconds) * 1000 < 2**63:
+            return None
+        if microseconds > 0:
+            return f"{name} {operator} 'infinity'"
+        return f"{name} <= '-infinity'" if operator == "<" else f"{name} > '-infinity'"
+
+
+class OwnTimes(NanosecondTimes):
     """Text is a time if it can be read as one."""
 
     def time(self, name: str, column: Column) -> str | None:

@@ -30,6 +30,10 @@ class TimeRules:
         """Compare what `time` wrote with a moment. Return None if that takes only a date or a timestamp."""
         return None
 
+    def beyond_range(self, name: str, column: Column, operator: str, microseconds: int) -> str | None:
+        """Compare a column with a moment that its type cannot state. Return None if it can."""
+        return None
+
     def exported_time(self, name: str, column: Column, values: DistinctValues) -> str | None:
         """Write Haulage's own SQL that reads a time which was exported as text, as the database reads it.
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
+from haulage.coverage import UserFunctions
 from haulage.databases import OWN_PREFIX
 from haulage.databases.duckdb import ddl_text
 from haulage.databases.duckdb.connection import reason_of
@@ -46,7 +47,13 @@ _NOT_CARRIED = f"""
 SELECT 'trigger', trigger_name FROM duckdb_triggers() WHERE {IN_FILE}
 UNION SELECT 'type', type_name FROM duckdb_types() WHERE {IN_FILE} AND NOT internal
 UNION SELECT 'function', function_name FROM duckdb_functions() WHERE {IN_FILE} AND NOT internal
+UNION SELECT 'comment', 'on index ' || index_name FROM duckdb_indexes() WHERE {IN_FILE} AND comment <> ''
+UNION SELECT 'comment', 'on sequence ' || sequence_name FROM duckdb_sequences() WHERE {IN_FILE} AND comment <> ''
 ORDER BY ALL
+"""
+_MACROS = f"""
+SELECT lower(function_name), bool_or(internal) FROM duckdb_functions()
+GROUP BY ALL HAVING bool_or({IN_FILE} AND NOT internal) ORDER BY ALL
 """
 
 
@@ -139,7 +146,8 @@ def read_sequences(cursor: Any, tables: Iterable[Table]) -> list[Sequence]:
         (folded(sequence.name), table.label, column.name)
         for table in tables
         for column in table.columns
-        if (sequence := sequence_of(table, column, sequences.values()))
+        if column.default and column.default.startswith("nextval(") and ddl_text.is_next_value(column.default)
+        for sequence in sequences_of(table, column, sequences.values())
     )
     return [
         replace(sequence, owner=tuple(users[key][0])) if len(users[key]) == 1 else sequence
@@ -147,14 +155,23 @@ def read_sequences(cursor: Any, tables: Iterable[Table]) -> list[Sequence]:
     ]
 
 
-def sequence_of(table: Table, column: Column, sequences: Iterable[Sequence]) -> Sequence | None:
-    """Return the sequence from which a column's default draws, if any."""
-    if not (parts := ddl_text.sequence_drawn(column.default)):
-        return None
+def sequences_of(table: Table, column: Column, sequences: Iterable[Sequence]) -> list[Sequence]:
+    """Return the sequences from which a column's default draws."""
     by_name = {folded(sequence.name): sequence for sequence in sequences}
-    schemas = (parts[-2] if len(parts) > 1 else table.namespace or "main", "main")
-    names = (folded(sequence_sql(schema, parts[-1])) for schema in schemas)
-    return next((by_name[name] for name in names if name in by_name), None)
+    found = []
+    for parts in filter(None, ddl_text.sequences_drawn(column.default)):
+        schemas = (parts[-2] if len(parts) > 1 else table.namespace or "main", "main")
+        names = (folded(sequence_sql(schema, parts[-1])) for schema in schemas)
+        found += [by_name[name] for name in names if name in by_name][:1]
+    return found
+
+
+def user_functions(cursor: Any) -> UserFunctions:
+    """List the file's macros, and those of them that take the place of a built-in function."""
+    rows = cursor.execute(_MACROS).fetchall()
+    return UserFunctions(
+        tuple(name for name, _ in rows), tuple(name for name, is_built_in in rows if is_built_in)
+    )
 
 
 def sequence_sql(schema: str, name: str) -> str:
@@ -163,7 +180,7 @@ def sequence_sql(schema: str, name: str) -> str:
 
 
 def not_carried(cursor: Any) -> list[LeftOut]:
-    """List the triggers, macros and named types. A column spells out its type, so it needs none of those."""
+    """List the triggers, macros, named types, and comments on indexes and sequences."""
     return [LeftOut(kind, name, "not carried") for kind, name in cursor.execute(_NOT_CARRIED).fetchall()]
 
 

@@ -17,6 +17,7 @@ from haulage.databases.duckdb.types import carrier_for, carrier_of, scratch_conn
 from haulage.databases.stored import Storage
 from haulage.schema import TEXT, Column
 
+_DATED = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 _CLOCK = r"\d+:\d\d(:\d\d(\.\d{1,6})?)?"
 _UNIT = "year|month|mon|week|day|hour|minute|second|millisecond|microsecond"
 # Spellings that are not DuckDB's own, and that it reads exactly if it reads them at all.
@@ -40,7 +41,9 @@ def coercion_for(column: Column, given: Column) -> ColumnCoercion:
     carrier_of(column)  # which refuses a type that cannot be carried
     is_wide = given.type == carrier_for(column.source_type, is_wide=True).type
     if given.type == TEXT and "HUGEINT" not in column.source_type:
-        is_wide = is_wide and given.form == "text"  # Haulage reads any other text itself
+        # Another database keeps a date such as 44 BC as DuckDB's text. Haulage reads any other text itself.
+        is_declared = given.form == "native" and bool(given.source_type) and not given.inferred
+        is_wide = is_wide and (given.form == "text" or (is_declared and column.source_type in _DATED))
     column = typed(column, is_wide)
     if not carrier_of(column).may_change:
         return ColumnCoercion(column)

@@ -1,7 +1,11 @@
 """Reads what DuckDB's catalog says only in the text of a CREATE statement."""
 
+import re
+from collections.abc import Callable
+
 from haulage.databases.duckdb.syntax import SYNTAX
-from haulage.sql.tokens import Token, tokenize
+from haulage.sql.syntax import UNESCAPED_STRING
+from haulage.sql.tokens import Token, spliced, token_at, tokenize
 
 
 def split_list(sql: str) -> tuple[str, list[str]]:
@@ -46,12 +50,41 @@ def uncast(formula: str | None, source_type: str) -> str | None:
     return formula[len("CAST(") : -len(ending)] if outermost == ["CAST", "(", ")"] else formula
 
 
-def sequence_drawn(default: str | None) -> list[str]:
-    """Return the parts of the sequence's name, if a column's default is just the next value of one."""
+def sequences_drawn(default: str | None) -> list[list[str]]:
+    """Return the parts of the name of each sequence from which a column's default draws."""
     tokens = tokenize(default or "", SYNTAX.name)
-    if len(tokens) == 4 and tokens[0].word == "nextval" and tokens[2].kind == "string":
-        return _dotted(tokenize(tokens[2].value, SYNTAX.name))
-    return []
+    return [
+        _dotted(tokenize(argument.value, SYNTAX.name))
+        for function, argument in zip(tokens, tokens[2:], strict=False)
+        if function.word == "nextval" and argument.kind == "string"
+    ]
+
+
+def is_next_value(default: str) -> bool:
+    """Tell whether a default is just a sequence's next value, perhaps cast."""
+    casts = r"(?:(?:TRY_)?CAST\(|\()*"
+    types = r"(?: AS \w+(?:\([\d, ]+\))?\)|\))*"
+    return bool(
+        re.fullmatch(rf"{casts}(?:main\.)?nextval\({UNESCAPED_STRING}\){types}", default, re.IGNORECASE)
+    )
+
+
+def with_types_spelled(sql: str, spelling: Callable[[list[str]], str | None]) -> str:
+    """Replace the named types in an expression's casts. `spelling` is given the parts of each dotted name."""
+    tokens, changes = tokenize(sql, SYNTAX.name), []
+    type_depth = None  # of the cast whose type is being read
+    for place, token in enumerate(tokens):
+        if type_depth is None:
+            type_depth = token.depth if token.word == "as" else None
+        elif token.depth < type_depth:
+            type_depth = None
+        elif token.is_name and tokens[place - 1].text != ".":
+            parts = _dotted(tokens[place:])
+            end = place + 2 * len(parts) - 1
+            is_field = token_at(tokens, end).is_name  # its type follows
+            if not is_field and (spelled := spelling(parts)):
+                changes.append((token.start, tokens[end - 1].end, spelled))
+    return spliced(sql, changes)
 
 
 def _dotted(tokens: list[Token] | tuple[Token, ...]) -> list[str]:

@@ -2,8 +2,8 @@
 
 from haulage.databases.dialect.comparisons import EXACT, Comparisons, TextEquality, ValueKind, kind_of
 from haulage.databases.dialect.definitions import DefinitionRules
-from haulage.databases.dialect.own import OwnDialect
-from haulage.databases.dialect.times import DistinctValues, TimeRules, text_as_time
+from haulage.databases.dialect.own import NanosecondTimes, OwnDialect
+from haulage.databases.dialect.times import DistinctValues, text_as_time
 from haulage.databases.duckdb.syntax import SYNTAX
 from haulage.schema import Column
 
@@ -35,7 +35,7 @@ class DuckdbDefinitions(DefinitionRules):
     may_reuse_keys = False
 
 
-class DuckdbTimes(TimeRules):
+class DuckdbTimes(NanosecondTimes):
     """A time that is exported as text is in DuckDB's own spelling."""
 
     def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from haulage.arrow.masks import as_mask
 from haulage.arrow.normal import normal_array
-from haulage.coverage import ALL, Coverage
+from haulage.coverage import ALL, Coverage, UserFunctions
 from haulage.databases.coverage import Relations
-from haulage.databases.duckdb import catalog
+from haulage.databases.duckdb import catalog, standalone
 from haulage.databases.duckdb.catalog import Relation, folded
 from haulage.databases.duckdb.coercion import storage_for
 from haulage.databases.duckdb.connection import OpenFile, explained, path_of
@@ -48,17 +48,22 @@ class DuckdbSource:
                 self._relations = catalog.list_relations(cursor)
                 left_out = catalog.not_carried(cursor)
                 self._macros = {folded(item.name) for item in left_out if item.kind == "function"}
+                functions = catalog.user_functions(cursor) if self._macros else UserFunctions()
                 if read.query:
                     self._catalog = Catalog((_describe(cursor, *read.named_query),))
                 else:
                     labels, unread = choose({k: each.kind for k, each in self._relations.items()}, read)
                     tables = tuple(catalog.read_tables(cursor, self._relations, labels))
+                    if any(item.kind == "type" for item in left_out):
+                        tables = standalone.without_named_types(cursor, tables)
+                    if self._macros:
+                        tables = tuple(standalone.without_macros(t, self._macros, left_out) for t in tables)
                     sequences = tuple(catalog.read_sequences(cursor, tables))
                     self._catalog = Catalog(tables, sequences=sequences, left_out=(*unread, *left_out))
         except BaseException:
             self.close()
             raise
-        self._coverages = _Coverages(self._relations)
+        self._coverages = _Coverages(self._relations, functions)
 
     def catalog(self) -> Catalog:
         return self._catalog
@@ -161,9 +166,13 @@ class _DuckdbPart:
 class _Coverages(Relations):
     """Finds what DuckDB's tables and views stand for."""
 
-    def __init__(self, relations: dict[str, Relation]) -> None:
+    def __init__(self, relations: dict[str, Relation], functions: UserFunctions) -> None:
         super().__init__(DIALECT.name)
         self._relations = relations
+        self._whole = replace(ALL, functions=functions)
+
+    def stored(self, table: Table, catalog: Catalog) -> Coverage:
+        return self._whole if table.kind == "table" else super().stored(table, catalog)
 
     def named(self, name: tuple[str, ...]) -> Coverage:
         # A bare name in a view may mean a table of the view's own schema, so it must be the only one so called.
@@ -172,7 +181,7 @@ class _Coverages(Relations):
             found = [each for each in found if folded(each.schema) == folded(name[-2])]
         if len(found) != 1:
             return super().named(name)
-        return ALL if found[0].kind == "table" else self.selected(found[0].sql)
+        return self._whole if found[0].kind == "table" else self.selected(found[0].sql)
 
 
 def _describe(cursor: Any, name: str, query: str) -> Table:

@@ -6,6 +6,8 @@ _DEEPEST_TYPE = 16
 _HARMLESS = words("""
     array_extract enum isinf isnan list_contains list_extract list_value map prefix regexp_full_match signbit struct
     struct_extract struct_pack suffix to_days to_hours to_minutes to_months to_seconds to_years union_tag
+    current_localtime current_localtimestamp enum_code enum_first enum_last enum_range epoch_ms epoch_ns epoch_us
+    get_current_time get_current_timestamp to_microseconds to_milliseconds to_weeks today
 """)
 
 

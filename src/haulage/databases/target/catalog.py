@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from haulage.coverage import UserFunctions
 from haulage.databases.coercion import ColumnCoercion
 from haulage.databases.target.statements import Component
 from haulage.schema import Column, ForeignKey, Table
@@ -31,6 +32,10 @@ class TargetCatalog(Component, ABC):
     def folded(self, label: str) -> str:
         """Return a table's label in a form that is the same for all labels that would name one new table."""
         return label
+
+    def user_functions(self) -> UserFunctions:
+        """List the functions that a condition may call in place of the database's own."""
+        return UserFunctions()
 
     def may_read(self, table: Table) -> bool:
         """Tell whether this user may select from an existing table."""

@@ -20,6 +20,7 @@ from haulage.load.planning.load_plan import require_same_definitions
 from haulage.load.staging.table_load import TableLoad
 from haulage.load.strategy import Fallback
 from haulage.schema import Catalog, ForeignKey, Table
+from haulage.source import left_out_lines
 
 
 class MergeTransaction:
@@ -213,6 +214,8 @@ class MergeTransaction:
             plan, counts = staged.plan, staged.counts
             if self.target.sequences and (plan.is_new or counts.inserted or counts.updated or counts.altered):
                 staged.notes += self.target.sequences.advance(plan.table, self.catalog, plan.is_new)
+            places = {f"{plan.table.label}.{name}" for name in plan.table.names}
+            staged.notes += left_out_lines([item for item in self.catalog.left_out if item.name in places])
         if self.staged:
             list(self.staged.values())[-1].notes += self.target.tables.publish()
 

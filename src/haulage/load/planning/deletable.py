@@ -96,6 +96,8 @@ def _unloaded_names(plan: LoadPlan) -> set[str]:
 
 def _in_target(condition: Condition, table: Table, target: Target) -> str:
     """Write SQL that picks the same rows of the target's table. Raises `NotPortable` if none is known."""
+    if doubt := target.catalog.user_functions().doubt(condition.sql):
+        raise NotPortable(doubt)
     resolved = table.widened(
         dialect_of(target.dialect).comparisons.resolved(table.columns, target.session.fetch)
     )

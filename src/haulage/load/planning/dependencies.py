@@ -9,7 +9,7 @@ from haulage.databases.target import Target
 from haulage.load.planning.ddl_mapper import DdlMapper
 from haulage.load.planning.load_plan import LoadPlan, TableRequest
 from haulage.load.planning.names import column_in
-from haulage.schema import Catalog, Domain, ForeignKey, Table
+from haulage.schema import Catalog, Domain, ForeignKey, LeftOut, Table
 from haulage.sql.definitions import object_names, qualified_names
 from haulage.sql.names import split_label
 
@@ -45,7 +45,7 @@ def needed_catalog(
             domains.insert(0, domain)
             used |= _names_in(domain.base_type, [domain.default, *(c.sql for c in domain.checks)], dialect)
     by_label = {request.given.label: request for request in requests}
-    sequences = []
+    sequences, left_out = [], []
     for sequence in catalog.sequences:
         request = by_label.get(sequence.owner[0]) if sequence.owner else None
         if request and sequence.owner and sequence.owner[1] in request.given.names:
@@ -58,10 +58,14 @@ def needed_catalog(
             sequences.append(
                 replace(sequence, owner=owner) if is_copy else schema.Sequence("", sequence.last_value, owner)
             )
+            if not (is_copy or request.existing) and (sequence.increment != 1 or sequence.cycle):
+                left_out.append(
+                    LeftOut("sequence's INCREMENT and CYCLE", ".".join(owner), "it counts up by 1")
+                )
         elif alike and (not sequence.owner or is_used(sequence.name)):
             sequences.append(replace(sequence, owner=None))
     enums = tuple(enum for enum in catalog.enums if is_used(enum.name))
-    return Catalog(tables, enums, tuple(domains), tuple(sequences))
+    return Catalog(tables, enums, tuple(domains), tuple(sequences), tuple(left_out))
 
 
 def _names_in(type_name: str, expressions: Sequence[str | None], dialect: str) -> set[tuple[str, ...]]:

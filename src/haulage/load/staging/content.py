@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from haulage.arrow.arrays import Numbers, index_array, valid_mask
 from haulage.arrow.hashing import row_hashes
+from haulage.arrow.text import to_json
 from haulage.databases import OWN_PREFIX
 from haulage.databases.target import Target
 
@@ -68,6 +69,8 @@ def content_hashes(arrays: Mapping[str, pa.Array]) -> Numbers:
     sums = np.zeros(len(next(iter(arrays.values()))), np.uint64)
     for name, array in arrays.items():
         if array.null_count < len(array):
-            hashes = row_hashes([array], zlib.crc32(name.encode()))
+            # Ledgers hold the hashes of nested values as plain JSON, where a null is a missing value.
+            values = to_json(array) if pa.types.is_nested(array.type) else array
+            hashes = row_hashes([values], zlib.crc32(name.encode()))
             sums += hashes * valid_mask(array) if array.null_count else hashes
     return (row_hashes([index_array(sums)]) >> np.uint64(1)).view(np.int64)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from haulage.coverage import UserFunctions
 from haulage.databases.coercion import ColumnCoercion
 from haulage.databases.duckdb import coercion
-from haulage.databases.duckdb.catalog import IN_FILE, folded, list_relations, read_tables
+from haulage.databases.duckdb.catalog import IN_FILE, folded, list_relations, read_tables, user_functions
 from haulage.databases.duckdb.target.foreign_keys import ForeignKeys
 from haulage.databases.duckdb.target.session import DuckdbSession
 from haulage.databases.duckdb.target.statements import TEMPORARY
@@ -44,6 +45,10 @@ class DuckdbCatalog(TargetCatalog):
                 self.foreign_keys.as_declared, read_tables(cursor, relations, filter(None, found))
             )
         return [next(described) if label else None for label in found]
+
+    def user_functions(self) -> UserFunctions:
+        with self.session.cursor() as cursor:
+            return user_functions(cursor)
 
     def names_like(self, table: Table) -> list[str]:
         place = f"{IN_FILE} AND schema_name = {literal(table.namespace or 'main')}"

@@ -13,13 +13,14 @@ from graphlib import TopologicalSorter
 from haulage import progress
 from haulage.databases import OWN_PREFIX
 from haulage.databases.duckdb import ddl_text
-from haulage.databases.duckdb.catalog import IN_FILE, list_relations, read_tables
+from haulage.databases.duckdb.catalog import IN_FILE, folded, list_relations, read_tables
 from haulage.databases.duckdb.target.session import DuckdbSession
 from haulage.databases.duckdb.target.statements import TEMPORARY
 from haulage.databases.target import Refused, StatementBuilder
 from haulage.errors import HaulageError
 from haulage.schema import ForeignKey, Table
 from haulage.sql.names import literal, quote, quote_all, split_label
+from haulage.sql.tokens import tokenize
 
 _LEVEL = f"{OWN_PREFIX}_level"  # 1 for a row that refers to no other in its table, 2 for its children...
 
@@ -138,6 +139,7 @@ class ForeignKeys:
         head, clauses = ddl_text.split_list(relations[label].sql)
         clauses = [clause for clause in clauses if not ddl_text.is_foreign_key(clause)]
         attached = self._attached(table, relations[label].oid)
+        attached += self._drop_triggers(table)
         self._drop(table)
         session.execute(f"{head}({', '.join([*clauses, *map(self._clause, keys)])})")
         for number in range(1, levels + 1):
@@ -170,7 +172,7 @@ class ForeignKeys:
         return f"FOREIGN KEY ({quote_all(key.columns)}) REFERENCES {parent} ({quote_all(key.parent_columns)})"
 
     def _attached(self, table: Table, oid: int) -> list[str]:
-        """Return the statements that create what is dropped with a table: indexes, triggers and comments."""
+        """Return the statements that create what is dropped with a table: its indexes and comments."""
         statements, schema = comment_statements(table, self.sql), table.namespace or "main"
         for name, sql, comment in self.session.fetch(
             f"SELECT index_name, sql, comment FROM duckdb_indexes() WHERE {IN_FILE} AND table_oid = {oid}"
@@ -178,11 +180,19 @@ class ForeignKeys:
             statements.append(sql)
             if comment:
                 statements.append(f"COMMENT ON INDEX {quote(schema)}.{quote(name)} IS {literal(comment)}")
-        triggers = self.session.fetch(
-            f"SELECT sql FROM duckdb_triggers() WHERE {IN_FILE} AND schema_name = {literal(schema)} "
-            f"AND lower(table_name) = lower({literal(table.name)})"
-        )
-        return statements + [sql for (sql,) in triggers]
+        return statements
+
+    def _drop_triggers(self, table: Table) -> list[str]:
+        """Drop the triggers that name a table, its own or another's. Returns the statements that create them."""
+        statements = []
+        for schema, owner, name, sql in self.session.fetch(
+            f"SELECT schema_name, table_name, trigger_name, sql FROM duckdb_triggers() WHERE {IN_FILE} "
+            "ORDER BY trigger_oid"
+        ):
+            if any(folded(token.value) == folded(table.name) for token in tokenize(sql, table.dialect)):
+                self.session.execute(f"DROP TRIGGER {quote(name)} ON {quote(schema)}.{quote(owner)}")
+                statements.append(sql)
+        return statements
 
     def _drop(self, table: Table) -> None:
         sequences = self.session.count(f"duckdb_sequences() WHERE {IN_FILE}")

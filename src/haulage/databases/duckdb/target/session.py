@@ -147,8 +147,10 @@ class DuckdbSession(Session):
             self.connection.register(ROWS, rows)
         first, *repairs = self.connection.extract_statements(sql) if "; " in sql else [sql]
         result = self.connection.execute(first).fetchall()
-        for repair in repairs:  # see `DuckdbStatements.update`
-            self.connection.execute(repair).fetchall()
+        # See `DuckdbStatements.update`: the rows that are copied, deleted and inserted must be as many.
+        counts = {row for repair in repairs for row in self.connection.execute(repair).fetchall()}
+        if len(counts) > 1:
+            raise HaulageError(f"{self.path}: a stored row matches several new ones, so nothing was loaded")
         if rows is not None:
             self.connection.unregister(ROWS)
         return int(result[0][0]) if result else 0

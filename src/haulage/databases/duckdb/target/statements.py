@@ -1,16 +1,13 @@
 """Where DuckDB's SQL differs from the standard."""
 
-from typing import Any
-
 import pyarrow as pa
 
 from haulage.databases import OWN_PREFIX
 from haulage.databases.duckdb.coercion import evaluate, stored_sql
 from haulage.databases.duckdb.dialect import DIALECT
-from haulage.databases.duckdb.types import carrier_for, scratch_connection
+from haulage.databases.duckdb.types import carrier_for
 from haulage.databases.target import DdlBuilder, Session, StatementBuilder, ValueSql
 from haulage.schema import TEXT, Column, Table
-from haulage.sql.names import literal
 
 TEMPORARY = (
     f"{OWN_PREFIX}_temporary"  # the namespace of a temporary table. A user's schema may be called temp
@@ -28,18 +25,30 @@ class DuckdbStatements(StatementBuilder):
     def update(self, table: Table, rows: str, on: str, where: str, values: dict[str, str]) -> str:
         """DuckDB's UPDATE keeps a stored value that equals the new one, as 0.0 does -0.0.
 
-        So the rows that still differ afterwards get some other value, and are then updated again.
+        So the rows that still differ afterwards are copied with their new values, deleted and inserted again.
         """
         update = self._update(table, rows, on, where, values)
-        interim = {}
+        exact: list[str] = []
+        differences: list[str] = []
         for column in map(table.column, values):
             name = self.quote(column.name)
             is_loose = any(kind in column.source_type for kind in _LOOSELY_EQUAL)
             if is_loose and values[column.name] == f"s.{name}":
-                interim[column.name] = _nudged(scratch_connection().type(column.source_type), f"t.{name}")
-        if not interim or self._has_triggers(table):  # with triggers, the load checks what became of each row
+                exact.append(f"s.{name} AS {name}")
+                old, new = _comparable(column, f"t.{name}"), _comparable(column, f"s.{name}")
+                differences += map("{} IS DISTINCT FROM {}".format, old, new)
+        if not exact or self._has_triggers(table):  # with triggers, the load checks what became of each row
             return update
-        return "; ".join([update, self._update(table, rows, on, where, interim), update])
+        generated = self.quote_all([column.name for column in table.columns if column.generated])
+        stored = f"t.* EXCLUDE ({generated})" if generated else "t.*"
+        name, copy = self.name(table), self.name(Table(f"{OWN_PREFIX}_exact", (), TEMPORARY))
+        still_differs = f"{on} AND {where} AND ({' OR '.join(differences)})"
+        return (
+            f"{update}; CREATE TEMPORARY TABLE {copy} AS SELECT {stored} REPLACE ({', '.join(exact)}) "
+            f"FROM {name} AS t, {rows} AS s WHERE {still_differs}; "
+            f"DELETE FROM {name} AS t USING {rows} AS s WHERE {still_differs}; "
+            f"INSERT INTO {name} BY NAME FROM {copy}; DROP TABLE {copy}"
+        )
 
     def _has_triggers(self, table: Table) -> bool:
         return self.session.any_row(
@@ -116,16 +125,3 @@ def _comparable(column: Column, sql: str) -> list[str]:
     if column.collation or column.source_type in _LOOSELY_EQUAL:
         return [f"decode(encode(CAST({sql} AS VARCHAR)))"]  # bytes have no collation
     return [sql]
-
-
-def _nudged(kind: Any, sql: str) -> str:
-    """Write a value that is close to this one, and unequal wherever equality is loose."""
-    if kind.id == "struct":
-        fields = (
-            f"{literal(n)}: {_nudged(child, f'struct_extract({sql}, {literal(n)})')}"
-            for n, child in kind.children
-        )
-        return f"{{{', '.join(fields)}}}"
-    if kind.id in ("float", "double"):
-        return f"CASE WHEN {sql} = 0 THEN 1e-30 ELSE {sql} END"
-    return f"{sql} + INTERVAL 1 MICROSECOND" if str(kind) in _LOOSELY_EQUAL else sql

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from haulage import schema
-from haulage.databases.duckdb.catalog import IN_FILE, read_sequences, sequence_of, sequence_sql
+from haulage.databases.duckdb import ddl_text
+from haulage.databases.duckdb.catalog import IN_FILE, read_sequences, sequence_sql, sequences_of
 from haulage.databases.duckdb.target.foreign_keys import ForeignKeys, comment_statements
 from haulage.databases.duckdb.target.session import DuckdbSession
 from haulage.databases.duckdb.target.staging import DuckdbWorkTables
@@ -206,21 +207,37 @@ class DuckdbSequences(Sequences):
             f"AND lower(schema_name) = lower({literal(table.namespace or 'main')}) "
             f"AND table_name = {literal(table.name)} AND contains(column_default, 'nextval')"
         )
+        with self.session.cursor() as cursor:
+            stored = read_sequences(cursor, ())
         warnings = []
         for name, default in defaults:
-            column = replace(table.column(name), default=default)
-            with self.session.cursor() as cursor:
-                sequence = sequence_of(table, column, read_sequences(cursor, ()))
-            if not sequence or not (pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)):
-                continue
-            furthest = "max" if sequence.increment > 0 else "min"
-            used = [self.session.value(f"SELECT {furthest}({quote(name)}) FROM {self.sql.name(table)}")]
-            used += [each.last_value for each in catalog.sequences if each.owner == (table.label, name)]
-            if not _move_past(self.session, sequence, used):
-                warnings.append(
-                    f"{table.label}.{name} has values beyond the end of its sequence {sequence.name}"
-                )
+            for sequence in sequences_of(table, replace(table.column(name), default=default), stored):
+                warnings += self._advance(sequence, table, name, default, catalog)
         return warnings
+
+    def _advance(
+        self, sequence: schema.Sequence, table: Table, name: str, default: str, catalog: Catalog
+    ) -> list[str]:
+        is_restored = any(
+            each.name.lower() == sequence.name.lower() and each.last_value is not None
+            for each in catalog.sequences
+        )
+        if is_restored and sequence.cycle:  # it may have come round, so the rows do not say where it is
+            return []
+        if not ddl_text.is_next_value(default):
+            if is_restored or not self.session.any_row(self.sql.name(table)):
+                return []
+            return [
+                f"The sequence {sequence.name} was not moved, as {table.label}.{name} computes its default from it. "
+                "If the input had values for that column, call setval"
+            ]
+        furthest = "max" if sequence.increment > 0 else "min"
+        number = f"TRY_CAST({quote(name)} AS HUGEINT)"
+        used = [self.session.value(f"SELECT {furthest}({number}) FROM {self.sql.name(table)}")]
+        used += [each.last_value for each in catalog.sequences if each.owner == (table.label, name)]
+        if _move_past(self.session, sequence, used):
+            return []
+        return [f"{table.label}.{name} has values beyond the end of its sequence {sequence.name}"]
 
 
 def _move_past(session: DuckdbSession, sequence: schema.Sequence, used: Sequence[int | None]) -> bool:

@@ -67,7 +67,9 @@ def _advance_all(session: Session, table: Table, catalog: Catalog) -> list[str]:
             named = next((each for each in catalog.sequences if each.name == name), None)
             recorded = _owned_by(catalog, table, column) or named
             used = [recorded.last_value if recorded else None]
-            if pa.types.is_integer(column.type) or pa.types.is_decimal(column.type):
+            # One that cycles may have come round, so the rows do not say where it is.
+            is_placed = recorded and recorded.cycle and recorded.last_value is not None
+            if not is_placed and (pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)):
                 ends = f"min({quote(column.name)}), max({quote(column.name)})"
                 used += session.fetch(f"SELECT {ends} FROM {qualified(table)}")[0]
             if not advance_sequence(session, name, [int(value) for value in used if value is not None]):

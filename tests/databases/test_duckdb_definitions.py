@@ -1,0 +1,151 @@
+"""DuckDB's loose equality, sequences, macros, named types and triggers, judged by DuckDB itself."""
+
+import pytest
+
+from haulage import HaulageError, export, import_, verify
+
+from support.targets import Duckdb, Sqlite, killed_at
+
+
+@pytest.fixture
+def db(request):
+    return Duckdb(request)
+
+
+@pytest.fixture
+def other(request):
+    return Duckdb(request)
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"), [("DOUBLE", "0.0", "-0.0"), ("INTERVAL", "1 day", "24:00:00")]
+)
+def test_a_key_that_only_compares_equal_takes_the_inputs_value(db, other, kind, old, new):
+    db.run(f"CREATE TABLE t AS SELECT '{new}'::{kind} AS k, 9 AS v")
+    other.run(
+        f"""CREATE TABLE t (k {kind}, v INT, twice AS (v * 2), rowid INT UNIQUE);
+        INSERT INTO t VALUES ('{old}', 2, 7);
+        CREATE TABLE child (t INT REFERENCES t (rowid)); INSERT INTO child VALUES (7)"""
+    )
+    assert [import_(db.url, other.url, mode="upsert", key="k").updated for _ in range(2)] == [1, 0]
+    assert (other.rows("t", "k::TEXT, v, twice, rowid"), other.rows("child")) == ([(new, 9, 18, 7)], [(7,)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("JSON[]", "[%s]"), ("STRUCT(a JSON)", "{a: %s}"), ("MAP(INT, JSON)", "MAP {1: %s}")]
+)
+def test_verify_tells_a_nested_json_null_from_a_missing_value(db, other, tmp_path, kind, shape):
+    for each, value in ((db, "'null'"), (other, "NULL")):
+        each.run(f"CREATE TABLE t (id INT PRIMARY KEY, v {kind}); INSERT INTO t VALUES (1, {shape % value})")
+    export(db.url, tmp_path / "out")
+    assert verify(tmp_path / "out", against=db.url).ok
+    assert not verify(tmp_path / "out", against=other.url).ok
+    assert not verify(tmp_path / "out", loaded=other.url).ok
+    assert import_(tmp_path / "out", other.url, mode="upsert").updated == 1
+
+
+def test_verify_tells_them_apart_in_postgres_too(new_postgres, tmp_path):
+    source = new_postgres()
+    source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, v jsonb[]); INSERT INTO t VALUES (1, ARRAY['null'::jsonb])"
+    )
+    export(source.url, tmp_path / "out")
+    assert verify(tmp_path / "out", against=source.url).ok
+    source.run("UPDATE t SET v = ARRAY[NULL::jsonb]")
+    assert not verify(tmp_path / "out", against=source.url).ok
+    assert not verify(tmp_path / "out", loaded=source.url).ok
+
+
+def test_a_sequence_under_a_cast_is_moved_and_one_in_a_formula_is_named(db, csv):
+    db.run(
+        """CREATE SEQUENCE s; CREATE SEQUENCE u;
+        CREATE TABLE items (id BIGINT DEFAULT nextval('s')::BIGINT, code TEXT DEFAULT 'INV-' || nextval('u'))"""
+    )
+    assert '"u" was not moved' in " ".join(import_(csv("id,code", "50,INV-1"), db.url).notes)
+    assert db.run("SELECT nextval('s')") == [(51,)]
+
+
+def test_a_cycle_keeps_its_place_and_what_is_lost_is_named(request, db, other, tmp_path):
+    db.run(
+        """CREATE SEQUENCE s CYCLE MAXVALUE 3; CREATE TABLE t (id INT DEFAULT nextval('s'), v INT);
+        INSERT INTO t (v) FROM range(4); CREATE INDEX i ON t (v);
+        COMMENT ON INDEX i IS 'a'; COMMENT ON SEQUENCE s IS 'b'"""
+    )
+    assert "Not included (comment): on index i" in " ".join(export(db.url, tmp_path / "out").summary())
+    import_(tmp_path / "out", other.url)
+    assert other.run("SELECT nextval('s')") == [(2,)]
+    assert "INCREMENT and CYCLE): t.id" in " ".join(import_(db.url, Sqlite(request).url).summary())
+
+
+@pytest.mark.parametrize("side", ["source", "export", "target"])
+def test_a_filter_that_a_macro_may_change_deletes_nothing(db, other, tmp_path, side):
+    for each in (db, other):
+        each.run("CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1), (2, 5), (3, 9)")
+    (other if side == "target" else db).run("CREATE MACRO round(x) AS x * 10")
+    source, options = db.url, {"where": "round(v) = 50 OR round(v) = 9"}
+    if side == "export":
+        export(source, tmp_path / "out", **options)
+        source, options = tmp_path / "out", {}
+    with pytest.raises(HaulageError, match="replaces a built-in"):
+        import_(source, other.url, mode="sync", **options)
+    assert import_(db.url, other.url, mode="sync").unchanged == 3
+
+
+def test_definitions_with_named_types_macros_and_clocks_restore(db, other, tmp_path):
+    db.run(
+        """CREATE TYPE m AS ENUM ('a', 'b'); CREATE MACRO one() AS 1;
+        CREATE TABLE t (e m DEFAULT 'a'::m, l m[] DEFAULT ['b']::m[], x TEXT CHECK (x::m IS NOT NULL), g AS (x::m),
+            d DATE DEFAULT today(), n INT DEFAULT one());
+        CREATE INDEX i ON t ((x::m)); INSERT INTO t (x) VALUES ('a')"""
+    )
+    assert "Not included (default): t.n" in export(db.url, tmp_path / "out").summary()
+    import_(tmp_path / "out", other.url)
+    other.run("INSERT INTO t (x) VALUES ('b')")
+    assert other.rows("t", "e, l, g, d IS NULL, n") == [
+        ("a", ["b"], "a", False, 1),
+        ("a", ["b"], "b", False, None),
+    ]
+
+
+def test_a_span_of_nanoseconds_is_updated(db, tmp_path):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP_NS); INSERT INTO t VALUES (1, '2020-01-31')")
+    export(db.url, tmp_path / "out")
+    db.run("INSERT INTO t VALUES (2, '2020-03-01')")
+    export(db.url, tmp_path / "out", update=True, since="2020-02", time_column="ts")
+    assert verify(tmp_path / "out", against=db.url).ok
+
+
+def test_a_date_before_the_year_one_comes_back_from_text(request, db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, d DATE); INSERT INTO t VALUES (1, '0044-03-15 (BC)')")
+    away = Sqlite(request)
+    import_(db.url, away.url)
+    away.run("INSERT INTO t VALUES (2, '2031-01-01')")
+    assert import_(away.url, db.url, mode="sync").unchanged == 1
+    assert db.rows("t", "d::TEXT") == [("0044-03-15 (BC)",), ("2031-01-01",)]
+    away.run("INSERT INTO t VALUES (3, '2031-01-01 10:00:00')")
+    with pytest.raises(HaulageError, match="id = 3"):
+        import_(away.url, db.url, mode="sync")
+
+
+def test_a_parents_trigger_may_write_to_a_child_that_is_created_anew(db, csv):
+    db.run(
+        """CREATE TABLE items (id INT PRIMARY KEY, n TEXT UNIQUE); INSERT INTO items VALUES (1, 'a'), (2, 'b');
+        CREATE TABLE log (item INT REFERENCES items (id)); INSERT INTO log VALUES (1);
+        CREATE TRIGGER noted AFTER UPDATE ON items FOR EACH STATEMENT INSERT INTO log VALUES (2)"""
+    )
+    import_(csv("id,n", "1,q"), db.url, mode="upsert")
+    assert (db.rows("items"), db.rows("log")) == ([(1, "q"), (2, "b")], [(1,), (2,)])
+    assert db.run("SELECT trigger_name FROM duckdb_triggers()") == [("noted",)]
+
+
+@pytest.mark.parametrize("mode", ["append", "skip", "upsert"])
+def test_a_kill_in_the_merge_changes_nothing(db, other, mode):
+    db.run("CREATE TABLE t AS FROM (VALUES (1, '-0.0'::DOUBLE), (2, 5)) AS v (id, x)")
+    other.run("CREATE TABLE t (id INT, x DOUBLE); INSERT INTO t VALUES (1, 0)")
+    options = {"mode": mode} if mode == "append" else {"mode": mode, "key": "id"}
+    place = "merging.transaction.MergeTransaction._apply"
+    assert killed_at(place, 1, db.url, other.url, True, **options).returncode == -9
+    assert other.rows("t", "id, x::TEXT") == [(1, "0.0")]
+    import_(db.url, other.url, **options)
+    kept = {"append": [(1, "-0.0"), (1, "0.0")], "skip": [(1, "0.0")], "upsert": [(1, "-0.0")]}[mode]
+    assert (other.rows("t", "id, x::TEXT"), other.stages()) == ([*kept, (2, "5.0")], [])
