@@ -149,3 +149,16 @@ def test_a_kill_in_the_merge_changes_nothing(db, other, mode):
     import_(db.url, other.url, **options)
     kept = {"append": [(1, "-0.0"), (1, "0.0")], "skip": [(1, "0.0")], "upsert": [(1, "-0.0")]}[mode]
     assert (other.rows("t", "id, x::TEXT"), other.stages()) == ([*kept, (2, "5.0")], [])
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "xlsx"])
+def test_a_text_export_refuses_a_json_null_that_it_would_lose(db, tmp_path, format):
+    db.run(
+        """CREATE TABLE t (id INT PRIMARY KEY, v MAP(INT, STRUCT(a JSON, b JSON[])));
+        INSERT INTO t VALUES (1, MAP {1: {a: 'null', b: ['1', NULL]}, 2: NULL}), (2, NULL)"""
+    )
+    export(db.url, tmp_path / "out", format=format)
+    assert verify(tmp_path / "out", against=db.url).ok
+    db.run("INSERT INTO t VALUES (3, MAP {1: {a: NULL, b: ['null']}})")
+    with pytest.raises(HaulageError, match="id = '3': its list has a JSON null"):
+        export(db.url, tmp_path / "lossy", format=format)

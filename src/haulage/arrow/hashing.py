@@ -19,10 +19,9 @@ from haulage.arrow.arrays import (
     storage_of,
     to_numpy,
     valid_mask,
-    with_type,
 )
-from haulage.arrow.text import list_offsets, to_json
-from haulage.schema import JSON
+from haulage.arrow.json_nulls import with_json_nulls_marked
+from haulage.arrow.text import to_json
 
 _STEP = 0x9E3779B97F4A7C15
 _NULL = 0x6A09E667F3BCC908
@@ -67,7 +66,7 @@ def _words(array: pa.Array, seed: int) -> Numbers:
         codes = array.indices.fill_null(0) if array.null_count else array.indices
         return cast(Numbers, _words(array.dictionary, seed).take(codes.to_numpy()))
     if pa.types.is_nested(kind):
-        return _text_hashes(to_json(_with_json_nulls_marked(array)), seed)
+        return _text_hashes(to_json(with_json_nulls_marked(array)), seed)
     if pa.types.is_string(kind) or pa.types.is_binary(kind):
         if len(array) > 2 * _SAMPLE and len(pc.unique(array.slice(0, _SAMPLE))) < _SAMPLE // 4:
             return _words(array.dictionary_encode(), seed)
@@ -87,29 +86,6 @@ def _words(array: pa.Array, seed: int) -> Numbers:
         hashes ^= word
         _mix(hashes)
     return hashes
-
-
-def _with_json_nulls_marked(array: pa.Array) -> pa.Array:
-    """Respell each JSON null inside a nested value, which would otherwise be written as a missing value is."""
-    kind = array.type
-    if kind == JSON:
-        return with_type(pc.replace_substring_regex(storage_of(array), r"^\s*null\s*$", "NULL"), JSON)
-    if not _holds_json(kind):
-        return array
-    missing = array.is_null() if array.null_count else None
-    if pa.types.is_struct(kind):
-        members = list(map(_with_json_nulls_marked, array.flatten()))
-        return pa.StructArray.from_arrays(members, fields=list(kind), mask=missing)
-    if pa.types.is_map(kind):
-        entries = array.view(pa.list_(kind.field(0)))
-        keys, items = map(_with_json_nulls_marked, entries.flatten().flatten())
-        return pa.MapArray.from_arrays(list_offsets(entries), keys, items, kind, mask=missing)
-    items = _with_json_nulls_marked(array.flatten())
-    return pa.ListArray.from_arrays(list_offsets(array), items, kind, mask=missing)
-
-
-def _holds_json(kind: pa.DataType) -> bool:
-    return kind == JSON or any(_holds_json(kind.field(place).type) for place in range(kind.num_fields))
 
 
 def _text_hashes(array: pa.Array, seed: int) -> Numbers:

@@ -11,7 +11,8 @@ from typing import Any, BinaryIO, ClassVar, Protocol
 
 import pyarrow as pa
 
-from haulage.arrow.arrays import Numbers
+from haulage.arrow.arrays import Numbers, combine_chunks
+from haulage.arrow.json_nulls import holds_json, lists_json_null
 from haulage.arrow.text import to_text
 from haulage.errors import DataError
 from haulage.formats.writing.statistics import ColumnStatistics
@@ -119,6 +120,17 @@ class Format:
     def listed(self, columns: str) -> list[str]:
         """Returns the columns that an option's comma-separated list names."""
         return [self.table.visible().column(unquote(item)).name for item in split_list(columns)]
+
+    def refuse_listed_json_nulls(self, rows: pa.Table) -> None:
+        """Raises if an export that writes lists as JSON text would turn a JSON null into NULL."""
+        if not (self.is_in_export and self.restorable):
+            return
+        problem = (
+            "its list has a JSON null, which this format cannot tell from SQL's NULL; use --format parquet"
+        )
+        for column in self.table.visible().columns:
+            if pa.types.is_nested(column.type) and holds_json(column.type):
+                self.refuse(rows, lists_json_null(combine_chunks(rows[column.name])), column.name, problem)
 
     def refuse(self, rows: pa.Table, bad: Numbers, column: str, problem: str) -> None:
         """Raises for the first row that `bad` marks, if any. Values name it: no worker knows its number."""

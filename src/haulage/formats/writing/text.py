@@ -40,6 +40,7 @@ class TextFormat(Format):
         raise NotImplementedError
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
+        self.refuse_listed_json_nulls(rows)
         data = bytes_and_offsets(self.lines(rows))[0]
         text = data[: len(data) - len(self.separator)].data
         chunk = self.compression.chunk(text if self.encoding == "utf-8" else self._transcoded(text, rows))

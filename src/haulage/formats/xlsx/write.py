@@ -93,6 +93,7 @@ class XlsxWriter(Format):
         return super().piece_bytes // 2  # its XML is several times as large
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
+        self.refuse_listed_json_nulls(rows)
         truths = map(as_mask, evaluate(rows, self.conditions))
         masks = [next(truths) if rule.when else np.ones(len(rows), bool) for rule in self.options.styles]
         parts: markup.Parts = ["<row>"]
