@@ -5,11 +5,13 @@ import re
 from contextlib import nullcontext
 from dataclasses import replace
 
-from haulage.errors import UsageError
+from haulage.errors import HaulageError, UsageError
 from haulage.exports.file_sink import FileSink, placements
 from haulage.exports.publish import plain_files
 from haulage.exports.publish.disk import StandardOutput
 from haulage.exports.result import ExportResult, TableResult
+from haulage.exports.stale_parts import stale_parts
+from haulage.results import some
 from haulage.secrets import redact
 from haulage.selection import ReadPlan
 from haulage.sink import Delivery, is_one_file
@@ -41,8 +43,14 @@ class PlainFilesSink(FileSink):
         with place as publication:
             written = self.write_files(writes, publication, dest)
             files = [file for table in written for file in table.files]
+            stale = [] if is_one_file(write) else stale_parts(writes, written, dest)
+            if not write.overwrite and (unasked := [path for path in stale if path not in superseded]):
+                raise HaulageError(
+                    f"{some(map(dest.url, reversed(unasked)), 3)} already exists, and would be read as a later "
+                    "part of these files; use --overwrite only if its rows may be lost, or choose another folder"
+                )
             changed = publication.publish(files) or not files  # no rows is no sign of an earlier run
-            for path in superseded - {file.path for file in files}:
+            for path in [*stale, *superseded.difference(stale, (file.path for file in files))]:
                 dest.delete(path)
                 changed = True
         tables = [TableResult.of(table.table, table.files, dest) for table in written]

@@ -137,6 +137,9 @@ class ExportResult(Result):
             if change.kept:
                 rows = count(change.kept, "row")
                 self.notes.append(f"Kept {rows} of {label} that the source no longer has, and no span covers")
+            if change.outdated:
+                rows = count(change.outdated, "row")
+                self.notes.append(f"Ignored the source's changes to {rows} of {label} outside the span")
             if change.dropped_columns:
                 self.notes.append(f"Columns of {label} that go: {some(change.dropped_columns)}")
         return self
@@ -161,7 +164,7 @@ class ExportResult(Result):
         headlines = {
             "written": f"Exported {what}, to {self.dest} ({self.seconds:.1f} s)",
             "updated": f"Updated {self.dest}, which holds {what} ({self.seconds:.1f} s)",
-            "current": f"Already done: {self.dest} holds {what}",
+            "current": f"Already done: exported {what}, to {self.dest}",
         }
         lines = [headlines[self.status]]
         if self.kept or self.status == "updated":

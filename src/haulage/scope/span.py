@@ -12,9 +12,9 @@ from haulage.scope.row_queries import Link, RowQueries
 from haulage.source import table_named
 from haulage.sql.conditions import ALWAYS, any_of, each_of
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_DAY = "'0001-01-01'"
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def time_columns(names: Iterable[str], rows: RowQueries) -> dict[str, Column]:
@@ -122,9 +122,9 @@ class Span:
     def _compared(self, label: str, time: str, operator: str, bound: datetime) -> str:
         """SQL that compares the time with a bound. For a coarser column the bound is rounded up, at both ends."""
         column = self.columns[label]
-        microseconds = (bound - _EPOCH) // timedelta(microseconds=1)
+        microseconds = (bound - EPOCH) // timedelta(microseconds=1)
         if unit := self._unit(label):
-            return f"{time} {operator} {-(-microseconds * _PER_SECOND[unit] // 10**6)}"
+            return f"{time} {operator} {-(-microseconds * PER_SECOND[unit] // 10**6)}"
         if own := self.sql.times.compare(time, self.sql.quote(column.name), operator, microseconds):
             return own
         is_plain = time == self.sql.quote(column.name)

@@ -1,5 +1,6 @@
-"""In any history, a row outside the span gives way only to a later version of itself, or the update refuses."""
+"""In any history, a row outside the span stays as it is, or the update refuses. One with no time may change."""
 
+import os
 import random
 import re
 from collections import Counter
@@ -27,6 +28,7 @@ PARENTS = {
     "notes": "orders",
     "audit": None,
 }
+MORE_SEEDS = range(100, 100 + int(os.environ.get("HAULAGE_HISTORIES", 0)))
 KEYS = {
     "rowid": ("lite", "integer PRIMARY KEY"),
     "autoincrement": ("lite", "integer PRIMARY KEY AUTOINCREMENT"),
@@ -128,17 +130,16 @@ def assert_nothing_lost(before, after, source, month):
     for table, parent in PARENTS.items():
         now = {entity(row): row for row in after[table]}
         assert len(now) == len(after[table]), f"a row of {table} is doubled"
-        alive = {entity(row) for row in source[parent]} if parent else set()
         parent_of = {row[0]: entity(row) for row in before[parent]} if parent else {}
         for row in before[table]:
             if entity(row) in in_span or (parent == "orders" and order_of.get(row[3]) in in_span | moved_in):
                 continue
             assert entity(row) in now, f"{table} lost {row}"
-            if parent and row[3] and parent_of[row[3]] not in alive and entity(row) not in moved_in:
+            has_time = table == "orders" or (parent == "orders" and row[3])
+            if has_time and entity(row) not in moved_in:
+                assert now[entity(row)] == row, f"{table} changed {row}"
                 parents = {each[0]: entity(each) for each in after[parent]}
-                assert parents.get(now[entity(row)][3]) == parent_of[row[3]], (
-                    f"{table} lost the link of {row}"
-                )
+                assert parents.get(row[3]) == parent_of.get(row[3]), f"{table} lost the parent of {row}"
 
 
 def follow(request, disk, kind, seed, actions):
@@ -155,6 +156,8 @@ def follow(request, disk, kind, seed, actions):
             haulage.export(source.url, disk.url, **options)
         except HaulageError as refusal:
             assert disk.rows() == before
+            if "leave a gap" in str(refusal):
+                continue
             refusals.append(str(refusal))
             result = haulage.export(source.url, disk.url, allow_removal=True, **options)
             told = re.findall(r"(\w+): (\d+) removed, (\d+) overwritten", str(refusal))
@@ -168,7 +171,7 @@ def follow(request, disk, kind, seed, actions):
     return refusals
 
 
-@pytest.mark.parametrize("seed", [0, 22])
+@pytest.mark.parametrize("seed", [0, 22, *MORE_SEEDS])
 @pytest.mark.parametrize("kind", KEYS)
 def test_no_row_outside_the_span_gives_way_to_another(request, disk, kind, seed):
     actions = [*["insert", "change", "replace"] * 3, "rename", "move", "purge", "restart"]
@@ -176,7 +179,7 @@ def test_no_row_outside_the_span_gives_way_to_another(request, disk, kind, seed)
         assert "--allow-removal" in refusal
 
 
-@pytest.mark.parametrize("seed", [1])
+@pytest.mark.parametrize("seed", [1, *MORE_SEEDS])
 @pytest.mark.parametrize("kind", KEYS)
 def test_everyday_changes_are_not_taken_for_reused_keys(request, disk, kind, seed):
     actions = ["insert", "change", "change"]

@@ -1,5 +1,6 @@
-"""An update of one span removes no archived row but one that lies in the span, or belongs to one that does."""
+"""An update of one span removes or changes no archived row but one that lies in the span, or belongs to one that does."""
 
+import os
 import random
 
 import pytest
@@ -54,7 +55,8 @@ def test_some_keyless_children_of_a_kept_parent_are_not_removed(lite, disk):
     run(lite, ORDERS.format(key="int"))
     haulage.export(lite.url, disk.url)
     run(lite, "DELETE FROM lines WHERE id = 40")
-    assert_refused(lite, disk, "remove 1 row of lines that the span does not cover")
+    assert "Kept 1 row of lines that the source no longer has, and no span covers" in update(lite, disk).notes
+    assert ids(disk)["lines"] == [20, 21, 30, 40, 41]
 
 
 def test_a_new_line_does_not_take_the_rowid_of_a_kept_one(lite, disk):
@@ -201,13 +203,17 @@ def after_update(archive, source, month):
     read = dict(source)
     wanted = covered["orders"] | {row[1] for row in source["lines"].values()}
     read["orders"] = {key: row for key, row in source["orders"].items() if key in wanted}
+    outside = {"customers": set(), "settings": set(), "orders": archive["orders"].keys() - covered["orders"]}
+    for table in ("lines", "marks"):  # a row with no parent has no time, and follows the source
+        outside[table] = {key for key, row in archive[table].items() if row[1] in outside[PARENTS[table]]}
     return {
-        table: {key: row for key, row in archive[table].items() if key not in covered[table]} | read[table]
+        table: {key: row for key, row in archive[table].items() if key not in covered[table]}
+        | {key: row for key, row in read[table].items() if key not in outside[table]}
         for table in PARENTS
     }
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HAULAGE_HISTORIES", 4))))
 def test_any_history_of_purges_changes_and_updates_follows_the_model(lite, disk, tmp_path, seed):
     history = History(lite, random.Random(seed))
     for table in PARENTS:
@@ -224,7 +230,7 @@ def test_any_history_of_purges_changes_and_updates_follows_the_model(lite, disk,
         try:
             haulage.export(lite.url, disk.url, update=True, workers=1, **options)
         except HaulageError as refusal:
-            assert "--allow-removal" in str(refusal)
+            assert "--allow-removal" in str(refusal) or "leave a gap" in str(refusal)
         else:
             archive, updates = after_update(archive, history.rows(), month), updates + 1
         assert disk.rows() == {table: sorted(rows.values()) for table, rows in archive.items()}

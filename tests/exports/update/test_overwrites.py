@@ -230,18 +230,18 @@ def test_a_purge_does_not_point_an_archived_link_at_the_default(pg, disk):
     assert update(pg, disk).changed == 0
 
 
-def test_a_link_to_a_parent_that_is_still_there_may_be_cleared(pg, disk):
+def test_a_link_is_cleared_only_in_the_span(pg, disk):
     payments(pg, disk, "serial PRIMARY KEY")
-    pg.run("UPDATE p SET o = NULL WHERE id = 3")
+    pg.run("UPDATE p SET o = NULL WHERE id IN (2, 3)")
     update(pg, disk)
-    assert disk.rows()["p"][3] == (3, None, "c")
+    assert disk.rows()["p"][2:] == [(2, None, "b"), (3, 1, "c")]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ("DELETE FROM p WHERE id = 3; INSERT INTO p (o, v) VALUES (NULL, 'new')", OTHERS),
-        ("UPDATE p SET o = NULL WHERE id = 3; ALTER TABLE p ADD n int", "lose their links"),
+        ("UPDATE p SET o = NULL WHERE id = 3; ALTER TABLE p ADD n int", "by changed ones"),
     ],
 )
 def test_a_link_that_cannot_be_kept_stops_the_update(lite, disk, change, message):

@@ -43,6 +43,7 @@ class Changes:
     why_unknown: str | None = None  # the rows could not be compared; any partition in `losing` may lose some
     dropped_columns: tuple[str, ...] = ()
     kept: int = 0  # rows of a table with no time column that the source no longer has
+    outdated: int = 0  # rows outside the span that stay as they are, though the source has changed them
 
 
 def count_changes(old: Version, new: Version, context: Context) -> dict[str, Changes]:

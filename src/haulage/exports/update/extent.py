@@ -25,7 +25,7 @@ class Extent:
 
 
 def can_update(earlier: Manifest, selected: ReadPlan, ignored: Collection[str]) -> bool:
-    """Whether the reads differ only in their spans. An export with no span has all of time."""
+    """Whether the reads differ only in their spans. An export with no span fits any."""
     recorded = earlier.job.get("read", {})
     compared = selected if recorded.get("time_columns") else _uncut(selected)
     return compared.same_read(recorded, {*ignored, "since", "until"})
@@ -55,14 +55,18 @@ def extent_of(earlier: Manifest, selected: ReadPlan) -> Extent:
     if selected.read.limit is not None:
         raise UsageError("--limit counts a whole table's rows, so it cannot go with an --update of one span")
     _require_same_tables_dated(earlier, selected)
-    old = earlier.spans or [TimeSpan(held_since, held_until, earlier.snapshot)]
-    bounds = [(span.since or "", span.until or FAR_FUTURE, span.snapshot) for span in old]
+    bounds = [(span.since or "", span.until or FAR_FUTURE, span.snapshot) for span in spans_of(earlier)]
     pieces = [
         *((first, min(last, since), snapshot) for first, last, snapshot in bounds),
         (since, until, selected.moment()),
         *((max(first, until), last, snapshot) for first, last, snapshot in bounds),
     ]
     return Extent(selected, held, [_span(*piece) for piece in pieces if piece[0] < piece[1]])
+
+
+def spans_of(manifest: Manifest) -> Sequence[TimeSpan]:
+    """An export's spans, in order. One that is a single snapshot has one."""
+    return manifest.spans or [TimeSpan(manifest.cut.since, manifest.cut.until, manifest.snapshot)]
 
 
 def _require_same_tables_dated(earlier: Manifest, selected: ReadPlan) -> None:

@@ -1,10 +1,11 @@
-"""Applies one rule to every table: a row outside the span is replaced only by the same row.
+"""Applies one rule to every table: an archived row outside the span stays as it is, unless its time has moved in.
 
-`sameness` weighs the evidence. This module finds the rows that need it, and asks the related tables.
+Only rows with no time at all follow the source. Where the source's row with the same key may be another row,
+neither keeping nor replacing is right, and the update is refused. `sameness` weighs the evidence for that.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from haulage.exports.update.moved_rows import MovedRows
 from haulage.exports.update.row_sets import (
     NO_ROWS,
     AnyOf,
+    Except,
     KeySet,
     Mask,
     NotNull,
@@ -29,6 +31,7 @@ from haulage.exports.update.row_sets import (
     without,
 )
 from haulage.exports.update.sameness import Doubt, Sameness
+from haulage.exports.update.sides import SideFinder
 from haulage.exports.update.table_splice import TableSplice
 from haulage.plan.parts import map_batches
 from haulage.schema import Catalog, Column
@@ -38,28 +41,42 @@ from haulage.source import Scan
 
 @dataclass(frozen=True)
 class Overwrites:
-    """Finds the archived rows outside the span that an update would overwrite with no right to."""
+    """Keeps the archived rows outside the span from being overwritten, and finds those that it cannot keep."""
 
     earlier: Catalog  # the export's
     tables: Mapping[str, TableSplice]
     links: Sequence[Link]
     times: Mapping[str, str]  # by table, the column with its rows' own time
     moved: MovedRows
+    finder: SideFinder
     context: Context
+    _reused: dict[str, Doubt] = field(default_factory=dict)  # by table: what `keep_outside` could not keep
 
-    def keep_links(self, table: TableSplice) -> bool:
-        """Keeps as they are the rows outside the span that a purge has cut from their parents. True if any."""
-        if not self._is_keyed(table):
-            return False
-        new = without(table.new, table.inside) if table.entry.name in self.times else table.new
-        cut = self._cut(table, table.key, self._replaced(table), new)
-        if not cut.rows:
-            return False
-        links = [link.key for link in self._links_from(table, cut) if link.key.on_delete == "SET DEFAULT"]
-        rest = [name for name in cut.table.names if not any(name in link.columns for link in links)]
-        changed = without(cut, KeySet.of(table.new, rest, self.context))
-        others = self._sameness(table, table.key).doubt(changed, table.new).rows
-        return table.hold(without(cut, KeySet.of(others, table.key, self.context)))
+    def keep_outside(self, table: TableSplice) -> None:
+        """Ignores the source's changes to the table's rows outside the span. Call it for parents first."""
+        label, context = table.entry.name, self.context
+        sides = self.finder.sides(label)
+        if not table.key or sides.outside is NO_ROWS:
+            return
+        outside = picked(self._replaced(table), sides.outside)
+        rows = spool(surplus(outside, table.new, context), context)
+        if not rows.rows:
+            return
+        # A purge may point a row at the default parent, which is no move into the span.
+        links = (link.key for link in self._links_from(table, rows))
+        defaulted = [name for key in links if key.on_delete == "SET DEFAULT" for name in key.columns]
+        is_defaulted = self._orphaned(table, rows, defaulted)
+        has_moved_in = Except(table.replaced_by(picked(table.new, sides.inside)), is_defaulted)
+        rows = spool(without(rows, has_moved_in), context)
+        if self._is_keyed(table):
+            rest = [name for name in rows.table.names if name in table.key or name not in defaulted]
+            changed = without(rows, KeySet.of(table.new, rest, context)) if defaulted else rows
+            doubt = self._sameness(table, table.key).doubt(changed, table.new)
+            if doubt.rows.rows:
+                self._reused[label] = doubt
+                rows = spool(without(rows, KeySet.of(doubt.rows, table.key, context)), context)
+        if rows.rows:
+            table.hold(rows)
 
     def doubt(self, table: TableSplice) -> Doubt | None:
         """The rows that may be overwritten by others. Those with no key are for `removal` to judge."""
@@ -69,7 +86,10 @@ class Overwrites:
         if sameness.counter:  # a row in the span may go, but kept rows must not pass to another
             inside = picked(picked(table.opened_rows(), table.in_span), table.superseded)
             replaced = joined(replaced, picked(inside, self._referred_to(table)))
-        return sameness.doubt(replaced, table.new)
+        if not (reused := self._reused.get(table.entry.name)):
+            return sameness.doubt(replaced, table.new)
+        replaced = without(replaced, KeySet.of(reused.rows, table.key, self.context))
+        return replace(reused, rows=joined(reused.rows, sameness.doubt(replaced, table.new).rows))
 
     def doubt_written(self, table: TableSplice, new: Version) -> Doubt | None:
         """The same for a table with no time whose columns have changed, or whose key the source lacks.
@@ -95,7 +115,14 @@ class Overwrites:
         replaced = picked(without(before, inside), KeySet.of(after, key, context))
         if (doubt := sameness.doubt(replaced, after)).rows.rows:
             return doubt
-        return Doubt(self._cut(table, key, replaced, after), "they would lose their links to purged rows")
+        sides = self.finder.sides(entry.name)
+        dropped = AnyOf(tuple(NotNull([name]) for name in table.entry.definition.names if name not in shared))
+        rows = spool(picked(picked(table.archived(), sides.outside), dropped), context)
+        if not rows.rows and shared.issuperset(sides.outside.columns):
+            has_moved_in = KeySet.of(picked(after, sides.inside), key, context)
+            rows = without(picked(replaced, sides.outside), has_moved_in)
+            rows = spool(surplus(rows, after, context), context)
+        return Doubt(rows, "its columns or its key have changed, so they cannot be kept", "changed ones")
 
     def _is_keyed(self, table: TableSplice) -> bool:
         return bool(table.key) and tuple(table.key) == table.identity
@@ -178,18 +205,6 @@ class Overwrites:
         parents = spool(picked(parent.archived(compared), wanted.on(theirs)), context)
         present = KeySet.of(self.moved.in_source(parent, theirs, parents), compared, context)
         return KeySet.of(without(parents, present), theirs, context).on(ours)
-
-    def _cut(self, table: TableSplice, key: Sequence[str], replaced: Scan, new: Scan) -> Scan:
-        """The `replaced` rows whose parent was purged, and whose `new` version refers to none or to the default."""
-        context, cut = self.context, Scan(replaced.table, [], 0)
-        for link in self._links_from(table, replaced):
-            ours = link.key.columns
-            unlinked = new if link.key.on_delete == "SET DEFAULT" else without(new, NotNull(ours))
-            if keys := KeySet.of(unlinked, key, context):
-                is_as_before = KeySet.of(unlinked, [*key, *ours], context)
-                rows = spool(without(picked(replaced, keys), is_as_before), context)
-                cut = joined(cut, spool(picked(rows, self._purged_parents(link, rows)), context))
-        return cut
 
     def drop_cut_twins(self, table: TableSplice) -> None:
         """Takes out of a keyless table's new rows those that are kept ones without their links to purged rows."""

@@ -17,7 +17,7 @@ from haulage.exports.manifest import TimeColumn, TimeSpan
 from haulage.exports.reading.source import ExportSource, stored_scan
 from haulage.exports.update.changes import Changes, Version, differing_files
 from haulage.exports.update.counters import has_counted_key
-from haulage.exports.update.extent import ELSEWHERE, FAR_FUTURE, Extent, time_columns
+from haulage.exports.update.extent import ELSEWHERE, FAR_FUTURE, Extent, spans_of, time_columns
 from haulage.exports.update.held_span import HeldSpan
 from haulage.exports.update.row_sets import AnyOf, KeySet, NotNull, picked, without
 from haulage.exports.update.sameness import Doubt
@@ -50,7 +50,7 @@ def refuse_loss(
         if doubt := doubts.get(label):
             losses.append(
                 f"replace {count(doubt.rows.rows or 0, 'row')} of {label} from outside the span, or that kept "
-                f"rows refer to, by what may be other rows with the same key ({doubt.why})"
+                f"rows refer to, by {doubt.by} ({doubt.why})"
             )
         is_spanned = extent.spans and change.losing and label in new.entries
         if is_spanned and (loss := _loss_outside_span(old, new, label, change, spliced.get(label))):
@@ -156,9 +156,9 @@ def _signs_of_a_purge(
 
 def _spans_read(old: Version, extent: Extent) -> list[TimeSpan]:
     """The update's own span, and those of earlier runs that it overlaps."""
-    read, cut = extent.read.read, old.manifest.cut
+    read = extent.read.read
     since, until = read.since or "", read.until or FAR_FUTURE
-    earlier = old.manifest.spans or [TimeSpan(cut.since, cut.until, {})]
+    earlier = spans_of(old.manifest)
     overlapped = [
         span for span in earlier if (span.since or "") < until and since < (span.until or FAR_FUTURE)
     ]

@@ -76,6 +76,21 @@ NO_ROWS: Mask = AnyOf(())
 
 
 @dataclass(frozen=True)
+class Not:
+    """The rows that are not in a set."""
+
+    mask: Mask
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The columns that the set reads."""
+        return self.mask.columns
+
+    def __call__(self, batch: pa.RecordBatch) -> Numbers:
+        return ~self.mask(batch)
+
+
+@dataclass(frozen=True)
 class Except:
     """The rows of one set that are not in another."""
 

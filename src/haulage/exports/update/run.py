@@ -49,5 +49,8 @@ class Update:
 
             tables = self._splicer.tables if self._splicer else {}
             refuse_loss(self.old, new, self.extent, changes, tables, doubts, self.context)
-        kept = self._splicer.kept_undated if self._splicer else {}
-        return {label: replace(change, kept=kept.get(label, 0)) for label, change in changes.items()}
+        if self._splicer:
+            for label, table in self._splicer.tables.items():
+                kept = self._splicer.kept_undated.get(label, 0)
+                changes[label] = replace(changes[label], kept=kept, outdated=table.outdated)
+        return changes

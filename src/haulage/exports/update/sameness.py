@@ -43,6 +43,7 @@ class Doubt:
 
     rows: Scan  # spooled
     why: str = ""
+    by: str = "what may be other rows with the same key"
 
 
 @dataclass

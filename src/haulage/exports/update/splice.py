@@ -1,7 +1,7 @@
 """Joins the rows of one span, just read, to the rows that an export holds outside it.
 
 An archived row goes if it lies in the span, or if a new row has its key. `moved_rows` finds the exceptions.
-`overwrites` checks that such a new row is the same row.
+`overwrites` keeps it all the same if both lie outside the span.
 Rows with no key, or a NULL in it, are matched whole and counted, since they may have twins.
 Only partitions that lose or gain a row are read whole and written again.
 
@@ -27,6 +27,7 @@ from haulage.exports.integrity import bundles
 from haulage.exports.reading.source import ExportSource
 from haulage.exports.update.changes import Changes, Version
 from haulage.exports.update.extent import ELSEWHERE, Extent
+from haulage.exports.update.gaps import refuse_gap
 from haulage.exports.update.held_span import HeldSpan
 from haulage.exports.update.kept_schema import Columns, unique_columns
 from haulage.exports.update.moved_rows import MovedRows
@@ -44,6 +45,7 @@ from haulage.exports.update.row_sets import (
     without,
 )
 from haulage.exports.update.sameness import Doubt
+from haulage.exports.update.sides import SideFinder
 from haulage.exports.update.table_splice import ShapeChanged, TableSplice, spool_source
 from haulage.exports.writer.journal import Journal
 from haulage.exports.writer.table import TableWrite
@@ -82,11 +84,14 @@ class Splicer:
         )
         self.tables: dict[str, TableSplice] = {}
         self.moved = MovedRows(extent, self.tables, self.times, self.dating, context)
-        own_times = {label: name for label, name in self.times.items() if label not in self.dating}
-        catalog = old.manifest.catalog
-        self.overwrites = Overwrites(catalog, self.tables, self.rows.links, own_times, self.moved, context)
+        self.own_times = {label: name for label, name in self.times.items() if label not in self.dating}
+        self._begun: dict[str, TableSplice] = {}  # also those that could not be spliced
+        self._time_links = list(filter(self._passes_time, self.rows.links))
+        finder = SideFinder(self._begun, self.own_times, self._time_links, context)
+        self.overwrites = Overwrites(
+            old.manifest.catalog, self.tables, self.rows.links, self.own_times, self.moved, finder, context
+        )
         self._doubts: dict[str, Doubt | None] = {}
-        self._untimed: list[TableSplice] = []  # also those that could not be spliced
         self._reshaped: dict[str, ShapeChanged] = {}  # by table that is written as the source has it
         self.repeated: dict[str, list[Columns]] = {}  # by table with kept rows: what is no longer unique
         self.kept_undated: dict[str, int] = {}  # by undated table: its kept rows that the source lacks
@@ -107,12 +112,16 @@ class Splicer:
             self._begin_undated(by_label[label])
         links = [link for link in self.rows.links if {link.child, link.parent} <= self.tables.keys()]
         self.moved.keep_parents(links)
-        while sum(map(self.overwrites.keep_links, self.tables.values())):
+        for label in _parents_first(self.tables, self._time_links):
+            self.overwrites.keep_outside(self.tables[label])
+        if any(table.held for table in self.tables.values()):
             self.moved.keep_parents(links)
         for table in self.tables.values():
             self.overwrites.drop_cut_twins(table)
         for link in links:
             self._refuse_orphans(link)
+        dated = {label: table for label, table in self.tables.items() if label in self.own_times}
+        refuse_gap(self.old.manifest, self.extent.read, self.span, dated)
         for label, table in self.tables.items():
             held = table.entry.definition
             refuse_shared_prefixes(table.write.plan, held, table.staying(held.key_columns), table.new)
@@ -124,14 +133,11 @@ class Splicer:
     def doubts(self, new: Version, changes: Mapping[str, Changes]) -> dict[str, Doubt]:
         """By table, the rows outside the span that the written version replaces by what may be others."""
         for label, error in self._reshaped.items():
-            has_kept_children = any(
-                k.parent == label and self.kept_undated.get(k.child) for k in self.rows.links
-            )
+            has_kept_children = any(k.parent == label and k.child in self.repeated for k in self.rows.links)
             if changes[label].losing and has_kept_children:
                 raise DataError(str(error))  # kept rows might lose their parents
-        for table in self._untimed:
-            label = table.entry.name
-            if changes[label].changed and not self._doubts.get(label):
+        for label, table in self._begun.items():
+            if label not in self.times and changes[label].changed and not self._doubts.get(label):
                 self._doubts[label] = self.overwrites.doubt_written(table, new)
         return {label: doubt for label, doubt in self._doubts.items() if doubt and doubt.rows.rows}
 
@@ -143,13 +149,16 @@ class Splicer:
 
     def _undated(self, labels: Collection[str]) -> list[str]:
         """Those of the undated tables whose archived rows are to be kept, with parents before their children."""
-        pending = [label for label, entry in self.entries.items() if label in labels and entry.restorable]
-        ordered: list[str] = []
-        while pending:
-            waiting = {k.child for k in self.rows.links if k.parent in pending and k.parent != k.child}
-            ordered += [label for label in pending if label not in waiting] or pending[:1]  # a cycle
-            pending = [label for label in pending if label not in ordered]
-        return ordered
+        kept = [label for label, entry in self.entries.items() if label in labels and entry.restorable]
+        return _parents_first(kept, self.rows.links)
+
+    def _passes_time(self, link: Link) -> bool:
+        """Whether the child's rows take their time from this parent. A customer takes none from its last order."""
+        if link.child in self.times:
+            return link == self.dating.get(link.child)
+        if link.parent in self.times:
+            return link.child not in self._with_ancestors([link.parent])
+        return link.child != link.parent
 
     def _inside(self, label: str) -> Mask:
         if label not in self.times:
@@ -181,8 +190,7 @@ class Splicer:
         """Reads a table's new rows, and marks the archived ones that they replace."""
         label, write, entry, context = table.entry.name, table.write, table.entry, self.context
         context.progress.stage(label, None)
-        if label not in self.times:
-            self._untimed.append(table)
+        self._begun[label] = table
         table.key = self._replacing_key(table)
         if label not in self.times and not table.key:
             return  # a changed row could not be told from a purged one, and would be kept twice
@@ -221,7 +229,7 @@ class Splicer:
         return next((link for link in links if time.name in link.key.columns and link.parent != label), None)
 
     def _refuse_orphans(self, link: Link) -> None:
-        """Refuses if a parent that is replaced by its key loses another value, which kept rows refer to."""
+        """Refuses if rows refer to a value, other than the key, that only the parent's unwritten version has."""
         child, parent = self.tables[link.child], self.tables[link.parent]
         context, ours, theirs = self.context, link.key.columns, link.key.parent_columns
         if set(theirs) <= set(parent.key) or not parent.key:
@@ -229,11 +237,17 @@ class Splicer:
         both = list(dict.fromkeys([*parent.key, *theirs]))
         going = picked(picked(parent.opened_rows(), parent.outgoing), NotNull(theirs))
         gone = KeySet.of(without(going, KeySet.of(parent.new, both, context)), theirs, context)
+        changed = f"a value of {link.parent} ({', '.join(theirs)}) that has changed since the export"
         if gone and count_rows(picked(child.staying(ours), gone.on(ours))):
-            raise DataError(
-                f"rows of {link.child} from outside the span refer to a value of {link.parent} "
-                f"({', '.join(theirs)}) that has changed since the export; {ELSEWHERE}"
+            raise DataError(f"rows of {link.child} from outside the span refer to {changed}; {ELSEWHERE}")
+        for ignored in parent.ignored:
+            unwritten = without(
+                picked(ignored, NotNull(theirs)), KeySet.of(parent.staying(both), both, context)
             )
+            if count_rows(picked(child.new, KeySet.of(unwritten, theirs, context).on(ours))):
+                raise DataError(
+                    f"rows of {link.child} refer to {changed}, in a row outside the span; {ELSEWHERE}"
+                )
 
     def _finish(self, table: TableSplice, journal: Journal, is_undated: bool) -> TableWrite:
         """The write of the table's staying and new rows."""
@@ -247,12 +261,22 @@ class Splicer:
         ]
         untouched = [file for files in context.run(checks) for file in files]
         if is_undated:
-            self.kept_undated[entry.name] = count_rows(table.staying(()))
-        if not is_undated or self.kept_undated[entry.name]:
+            self.kept_undated[entry.name] = table.count_purged()
+        if not is_undated or self.kept_undated[entry.name] or table.held:
             unique = unique_columns(entry.definition)
             self.repeated[entry.name] = [columns for columns in unique if table.is_repeated(columns)]
         scan = replace(joined(without(table.opened_rows(), table.outgoing), new), table=new.table)
         return replace(write, plan=write.plan.with_rows(scan), untouched=untouched)
+
+
+def _parents_first(labels: Iterable[str], links: Sequence[Link]) -> list[str]:
+    pending = list(labels)
+    ordered: list[str] = []
+    while pending:
+        waiting = {k.child for k in links if k.parent in pending and k.parent != k.child}
+        ordered += [label for label in pending if label not in waiting] or pending[:1]  # a cycle
+        pending = [label for label in pending if label not in ordered]
+    return ordered
 
 
 def _partitions(part: Part, partitioner: Partitioner) -> set[PartitionKey]:

@@ -61,6 +61,8 @@ class TableSplice:
     replaced: list[KeySet] = field(default_factory=list)  # the keys of the new rows
     respelled: list[KeySet] = field(default_factory=list)  # old spellings of those keys
     held: list[KeySet] = field(default_factory=list)  # rows that stay as they are, though they were read
+    ignored: list[Scan] = field(default_factory=list)  # the source's versions of those
+    outdated: int = 0  # how many of the held rows differ from those
     needed: list[KeySet] = field(default_factory=list)  # rows in the span that kept rows refer to
     from_outside: list[Scan] = field(default_factory=list)  # the new rows that were fetched by key
     opened: set[PartitionKey] = field(default_factory=set)  # the partitions that lose a row
@@ -152,12 +154,27 @@ class TableSplice:
             self.replace_by_key(rows)
         return True
 
-    def hold(self, rows: Scan) -> bool:
-        """Keeps these archived rows in place of the new ones with their keys. True if there were any."""
-        if keys := KeySet.of(rows, self.key, self.context):
-            self.held.append(keys)
-            self.new = spool(without(self.new, keys), self.context)
-        return bool(keys)
+    def replaced_by(self, rows: Scan) -> Mask:
+        """The archived rows that have the key of one of these, however it is spelled."""
+        keys = KeySet.of(rows, self.key, self.context)
+        if respellings := self.respellings():
+            return AnyOf((keys, respellings.between(self.archived(self.key), rows)[0]))
+        return keys
+
+    def hold(self, rows: Scan) -> None:
+        """Keeps these archived rows in place of the new ones with their keys."""
+        keys = [KeySet.of(rows, self.key, self.context)]
+        if respellings := self.respellings():
+            keys.append(respellings.between(rows, self.new)[1])
+        self.held += keys
+        self.outdated += rows.rows or 0
+        self.ignored.append(spool(picked(self.new, AnyOf(tuple(keys))), self.context))
+        self.new = spool(without(self.new, AnyOf(tuple(keys))), self.context)
+
+    def count_purged(self) -> int:
+        """Counts the archived rows that stay, and that the source does not have in any version."""
+        ignored = sum(rows.rows or 0 for rows in self.ignored)
+        return max(0, count_rows(self.staying(())) - ignored)
 
     def is_repeated(self, columns: Columns) -> bool:
         """Whether a new row may have the unique value of one that stays."""

@@ -25,7 +25,8 @@ from haulage.job.write import Layout
 from haulage.storage import Store
 
 _PIECES_PER_CAP = 4  # so that a capped file is at least about three quarters full
-_NUMBER = re.compile(r"\{n(?::0?(\d+))?\}")
+NUMBER = re.compile(r"\{n(?::0?(\d+))?\}")  # in a file_name
+NUMBER_WIDTH = 5  # the fewest digits in other names
 
 
 class KeyedPiece(NamedTuple):
@@ -87,7 +88,7 @@ class FileWriter:
 
     def __post_init__(self) -> None:
         name = self.layout.file_name
-        if name and (not _NUMBER.search(name) or re.search(r"[/\\]", name)):
+        if name and (not NUMBER.search(name) or re.search(r"[/\\]", name)):
             raise UsageError(f"file_name {name!r} must be a plain name with {{n}} in it")
 
     def file_rows(self, partition: Partition) -> list[int]:
@@ -113,10 +114,10 @@ class FileWriter:
             return f"{partition.path}/{layout.file_names[number]}".lstrip("/")
         # Names sort in row order only if all of a partition's numbers are equally long.
         by_bytes = min(partition.rows, 64 * partition.bytes // layout.max_bytes) if layout.max_bytes else 0
-        width = max(5, len(str(self.planned_files(partition) + by_bytes)))
+        width = max(NUMBER_WIDTH, len(str(self.planned_files(partition) + by_bytes)))
         if not self.template.names_files:
             pattern = layout.file_name or f"part-{{n:{width}}}{self.format.extension}"
-            name = _NUMBER.sub(lambda match: str(number).zfill(int(match[1] or 0)), pattern)
+            name = NUMBER.sub(lambda match: str(number).zfill(int(match[1] or 0)), pattern)
             return f"{partition.path}/{name}".lstrip("/")
         return with_suffix(partition.path, f"-{number:0{width}}") if self._is_numbered else partition.path
 

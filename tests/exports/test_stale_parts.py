@@ -1,0 +1,54 @@
+"""A rerun of loose files leaves no later part of a series that it writes, and touches nothing else."""
+
+import pyarrow as pa
+import pytest
+
+import haulage
+from haulage.errors import HaulageError
+
+from support.exports import place_for
+from support.stores import bucket, s3  # noqa: F401
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request, tmp_path, monkeypatch):
+    return place_for(request.param, tmp_path, monkeypatch)
+
+
+def write(place, rows, **options):
+    table = pa.table({"k": ["a"] * rows, "v": [f"{n:060}" for n in range(rows)]})
+    return haulage.export(table, place.url, loose=True, format="csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("layout", "others"),
+    [
+        ({"max_rows": 1}, ["part-00009.json", "part-9.csv", "part-20240101.csv", "old/part-00009.csv"]),
+        ({"files": 3, "partition_by": "k"}, ["k=b/part-00002.csv", "k=a/my-part-00002.csv"]),
+        ({"max_bytes": 100, "path": "{k}.csv"}, ["b-00002.csv", "a.csv", "a-00002-00000.csv"]),
+        ({"max_rows": 1, "file_name": "t{n}.csv"}, ["t02.csv", "part-00002.csv"]),
+        ({"files": 3, "file_names": ["x.csv", "y.csv", "z.csv"]}, ["w.csv"]),
+    ],
+)
+def test_later_parts_are_refused_or_removed(place, layout, others):
+    assert write(place, 3, **layout).files == 3
+    for path in others:
+        place.put(path, b"theirs")
+    before = place.files()
+    with pytest.raises(HaulageError, match="later part"):
+        write(place, 1, **layout)
+    assert place.files() == before
+    assert write(place, 1, overwrite=True, **layout).status == "written"
+    assert len(place.files().keys() - set(others)) == 1
+    assert place.files().keys() >= set(others)
+    again = write(place, 1, **layout)
+    assert again.status == "current"
+    assert "holds" not in again.summary()[0]
+
+
+def test_a_series_with_longer_numbers_is_the_same_series(place):
+    write(place, 1)
+    place.put("part-000000.csv", b"old")
+    place.put("part-000001.csv", b"old")
+    write(place, 1, overwrite=True)
+    assert list(place.files()) == ["part-00000.csv"]
