@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 
@@ -84,7 +85,10 @@ def test_a_full_disk_leaves_nothing_that_looks_finished(shop, tmp_path):
 def test_a_terminal_shows_progress_and_ctrl_c_stops_cleanly(shop, tmp_path):
     ours, theirs = pty.openpty()
     command = [HAUL, "export", shop, tmp_path / "out", "--query", ENDLESS]
-    with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+    # A shell starts its background jobs with Ctrl-C ignored, and the endless query would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stderr=theirs, env=environment, preexec_fn=heed_ctrl_c) as process:
         os.close(theirs)
         seen, deadline = b"", time.monotonic() + 60
         while b" rows " not in seen and time.monotonic() < deadline:

@@ -194,8 +194,8 @@ def test_all_tables_and_workers_read_one_moment(pg, tmp_path, small_parts):
 def test_small_tables_go_to_workers_whole_at_the_same_moment(pg, tmp_path, monkeypatch):
     pg.run("; ".join(f"CREATE TABLE t{n} AS SELECT {n} AS id, 1.5::numeric(5, 1) AS v" for n in range(40)))
     pg.run("INSERT INTO t7 VALUES (7, 'NaN')")
-    connections, connect = [], source._Part._connect
-    monkeypatch.setattr(source._Part, "_connect", lambda part: connections.append(part) or connect(part))
+    connections, connect = [], source._TablePart._connect
+    monkeypatch.setattr(source._TablePart, "_connect", lambda part: connections.append(part) or connect(part))
 
     def read_as_a_worker_does():
         source._open.clear()

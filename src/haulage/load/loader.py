@@ -137,7 +137,7 @@ class _Loader:
 
         if destination.scan:
             return attempt(destination.scan)
-        return destination.input.consume(attempt, self.planner.carried(destination.input))
+        return destination.input.consume(attempt, self.planner.extra_expressions(destination.input))
 
     def _planned(self, destination: Destination, scan: Scan) -> TableLoad:
         load, planner = self.load, self.planner

@@ -60,13 +60,13 @@ class Planner:
         """The tables that a path along foreign keys can reach."""
         return Catalog((self.table,)) if isinstance(self.origin, PlanNode) else self.origin.catalog()
 
-    def plan(self, carried: Sequence[str] = ()) -> PlanNode:
+    def plan(self, extra_expressions: Sequence[str] = ()) -> PlanNode:
         """Build the nodes. Sorting is left to the sink, which can often do it more cheaply.
 
-        `carried` are expressions that the sink evaluates. The columns that only they use come along, hidden.
+        `extra_expressions` are expressions that the sink evaluates. The columns that only they use come along, hidden.
         """
         spec = self.spec
-        later = [*order_expressions(spec.order_by), *carried]
+        later = [*order_expressions(spec.order_by), *extra_expressions]
         node, projection = self._selected(later)
         untyped = untyped_names(projection.output) if spec.columns else set()
         if any(mentioned(sql, untyped) and not plain_column(sql, untyped) for sql in later):

@@ -38,10 +38,10 @@ class Projection:
         self,
         table: Table,
         sql: str | None,
-        carried: Sequence[str] = (),
+        extra_expressions: Sequence[str] = (),
         path_types: Mapping[str, Column] | None = None,
     ) -> None:
-        """`carried` are expressions that later steps evaluate: what they use stays, as hidden columns.
+        """`extra_expressions` are expressions that later steps evaluate: what they use stays, as hidden columns.
 
         `path_types` has the types that earlier `SchemaWidened`s gave to paths.
         """
@@ -60,7 +60,7 @@ class Projection:
             c.name for c, path in self._outputs if path == PathAddress(c.name)
         }
         for name in dict.fromkeys(
-            name for expression in carried for name in mentioned(expression, table.names)
+            name for expression in extra_expressions for name in mentioned(expression, table.names)
         ):
             if name not in names:
                 self._outputs.append((replace(table.column(name), hidden=True), PathAddress(name)))

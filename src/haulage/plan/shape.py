@@ -28,7 +28,7 @@ class Nesting:
     """
 
     def __init__(
-        self, table: Table, stored: Table, references: Collection[str], carried: Sequence[str]
+        self, table: Table, stored: Table, references: Collection[str], extra_expressions: Sequence[str]
     ) -> None:
         """`stored` is the source's table, from which `table` was projected."""
         self._tree: Tree = {}
@@ -47,7 +47,7 @@ class Nesting:
             replace(column, partial=True) if self._is_part(column, table, stored, references) else column
             for column in shown
         ]
-        used = {name for sql in carried for name in mentioned(sql, table.names)} - self._tree.keys()
+        used = {name for sql in extra_expressions for name in mentioned(sql, table.names)} - self._tree.keys()
         hidden = [replace(column, hidden=True) for column in table.columns if column.name in used]
         lost = {name for name in table.names if self._tree.get(name) != name}
         self.output = narrowed(replace(table, columns=(*shown, *hidden)), lost)

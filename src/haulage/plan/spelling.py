@@ -1,6 +1,6 @@
 """Keeps a file's own spelling of the values whose types were inferred, such as 10 for the float 10.0.
 
-The spelling travels in a hidden twin of the column, for as long as the plan only copies that column.
+The spelling travels in a hidden raw-text column, for as long as the plan only copies the inferred one.
 Whatever needs such a column as text takes `as_written`, and never prints the inferred value.
 """
 
@@ -22,20 +22,20 @@ from haulage.sql.lists import spelled_out, split_alias, split_list
 from haulage.sql.names import plain_column
 
 
-def twin_of(name: str) -> Column:
+def raw_text_column(name: str) -> Column:
     """The hidden column that holds this one's values as their file spells them."""
     return Column(AS_WRITTEN + name, TEXT, form="text", near=TEXT, hidden=True)
 
 
-def is_twin(column: Column) -> bool:
-    """Whether `twin_of` made the column."""
+def is_raw_text(column: Column) -> bool:
+    """Whether `raw_text_column` made the column."""
     return column.hidden and column.name.startswith(AS_WRITTEN)
 
 
 def as_written(batch: pa.RecordBatch, name: str) -> pa.Array:
     """A column as text, in its file's spelling if it has one."""
-    has_twin = AS_WRITTEN + name in batch.schema.names
-    return batch.column(AS_WRITTEN + name) if has_twin else to_text(batch.column(name))
+    has_raw_text = AS_WRITTEN + name in batch.schema.names
+    return batch.column(AS_WRITTEN + name) if has_raw_text else to_text(batch.column(name))
 
 
 def copies_in(columns: str | None, table: Table) -> dict[str, str]:
@@ -59,25 +59,25 @@ def copies_after(values: Mapping[str, str], table: Table) -> dict[str, str]:
     return {name: source for name, source in sources.items() if source}
 
 
-def with_twins(node: PlanNode, copies: Mapping[str, str]) -> PlanNode:
-    """Give each of these copies the twin of the column that it copies, and drop every other twin."""
+def with_raw_text(node: PlanNode, copies: Mapping[str, str]) -> PlanNode:
+    """Give each of these copies the raw text of the column that it copies, and drop all other raw text."""
     table = node.schema
-    twins = {column.name for column in table.columns if is_twin(column)}
-    if not twins:
+    raw_texts = {column.name for column in table.columns if is_raw_text(column)}
+    if not raw_texts:
         return node
-    columns = [column for column in table.columns if not is_twin(column)]
+    columns = [column for column in table.columns if not is_raw_text(column)]
     sources = {c.name: AS_WRITTEN + copies[c.name] for c in columns if c.name in copies}
-    sources = {name: twin for name, twin in sources.items() if twin in twins}
-    output = replace(table, columns=(*columns, *map(twin_of, sources)))
-    return MapNode(node, output, partial(_copy_twins, output, sources), changed=())
+    sources = {name: raw_text for name, raw_text in sources.items() if raw_text in raw_texts}
+    output = replace(table, columns=(*columns, *map(raw_text_column, sources)))
+    return MapNode(node, output, partial(_copy_raw_text, output, sources), changed=())
 
 
-def _copy_twins(table: Table, sources: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
+def _copy_raw_text(table: Table, sources: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
     arrays = {}
     for name, source in sources.items():
-        values, twin = batch.column(name), batch.column(source)
+        values, raw_text = batch.column(name), batch.column(source)
         # A file's "" is NULL as a number.
         arrays[AS_WRITTEN + name] = (
-            only(twin, valid_mask(values)) if values.null_count > twin.null_count else twin
+            only(raw_text, valid_mask(values)) if values.null_count > raw_text.null_count else raw_text
         )
     return with_arrays(batch, table, arrays)

@@ -31,7 +31,7 @@ from haulage.plan.nodes.rowwise import FilterNode, MapNode, PlaceNode, ProjectNo
 from haulage.plan.parts import order_expressions, read_kinds, with_arrays
 from haulage.plan.projection import Projection, holds_part
 from haulage.plan.spec import ScanSpec
-from haulage.plan.spelling import copies_after, copies_in, with_twins
+from haulage.plan.spelling import copies_after, copies_in, with_raw_text
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.sql.lists import split_alias, split_list
 from haulage.sql.names import plain_column, quote, quote_all
@@ -57,7 +57,7 @@ class Stepped:
         columns = tuple(replace(c, inferred=False, hidden=c.hidden or c.pinned) for c in node.schema.columns)
         node = MapNode(node, replace(node.schema, columns=columns), changed=())
         stepped = cls(
-            with_twins(node, copies_in(selection.columns, stored)), replace(selection, columns=None)
+            with_raw_text(node, copies_in(selection.columns, stored)), replace(selection, columns=None)
         )
         lacked = {*lacked, *partial_names(stored)}
         if not selection.columns:
@@ -79,7 +79,7 @@ class Stepped:
     def then(self, step: PlanStep, executor: Executor, key: str) -> Self:
         """Add a step's nodes. `key` is unique to it (see `ProjectNode.key`). May raise `SchemaWidened`."""
         plan = self._after(step, executor, key)
-        return plan._with(with_twins(plan.node, _copies(step, self.node.schema, plan.node.schema)))
+        return plan._with(with_raw_text(plan.node, _copies(step, self.node.schema, plan.node.schema)))
 
     def _after(self, step: PlanStep, executor: Executor, key: str) -> Self:
         if callable(step):

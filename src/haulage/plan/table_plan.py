@@ -19,7 +19,7 @@ from haulage.plan.parts import count_rows, order_expressions, with_kinds
 from haulage.plan.planner import Planner, Reach
 from haulage.plan.projection import untyped_names
 from haulage.plan.spec import ScanSpec
-from haulage.plan.spelling import copies_in, twin_of
+from haulage.plan.spelling import copies_in, raw_text_column
 from haulage.schema import Catalog, Column, Table
 from haulage.source import Scan, SchemaWidened, Source, ability_of
 from haulage.sql.names import quote, quote_all
@@ -144,14 +144,18 @@ class TablePlan:
         final = untyped_names(self.origin_table) if isinstance(self.origin, PlanNode) else set()
         return bool(untyped_names(self.stored) - final)
 
-    def root(self, carried: Sequence[str] = ()) -> PlanNode:
-        """The last node of the plan. For `carried`, see `Planner.plan`."""
+    def root(self, extra_expressions: Sequence[str] = ()) -> PlanNode:
+        """The last node of the plan. For `extra_expressions`, see `Planner.plan`."""
         executor = self._executor
-        return executor.run(lambda: executor.planned((self, *carried), lambda: self._planner().plan(carried)))
+        return executor.run(
+            lambda: executor.planned(
+                (self, *extra_expressions), lambda: self._planner().plan(extra_expressions)
+            )
+        )
 
-    def table(self, carried: Sequence[str] = ()) -> Table:
+    def table(self, extra_expressions: Sequence[str] = ()) -> Table:
         """The columns that a scan would give, as far as is known without reading."""
-        return self.root(carried).schema
+        return self.root(extra_expressions).schema
 
     def tables_read(self, columns: str) -> list[Table]:
         """The tables that a --columns list would read, each with just the columns read. Reads no row."""
@@ -172,13 +176,13 @@ class TablePlan:
     def consume(
         self,
         action: Callable[[Scan], T],
-        carried: Sequence[str] = (),
+        extra_expressions: Sequence[str] = (),
         scan: Scan | None = None,
         after: SchemaWidened | None = None,
     ) -> T:
         """Call `action` with the rows, and call it again whenever a late value changes a column's type.
 
-        `carried` are expressions that it evaluates: columns that only they use come along, hidden.
+        `extra_expressions` are expressions that it evaluates: columns that only they use come along, hidden.
         `scan` is for the first call, if one was made already. `after` is what ended an attempt elsewhere.
         """
         if after:
@@ -186,18 +190,18 @@ class TablePlan:
         unused = [scan] if scan and not after else []
 
         def attempt() -> T:
-            rows = unused.pop() if unused else self.scan(carried)
-            return action(with_kinds(rows, [*order_expressions(self.selection.order_by), *carried]))
+            rows = unused.pop() if unused else self.scan(extra_expressions)
+            return action(with_kinds(rows, [*order_expressions(self.selection.order_by), *extra_expressions]))
 
         return self._executor.run(attempt)
 
-    def scan(self, carried: Sequence[str] = ()) -> Scan:
+    def scan(self, extra_expressions: Sequence[str] = ()) -> Scan:
         """The rows, for one attempt. This, and reading the parts, may raise `SchemaWidened`."""
-        return self._executor.scan(self.root(carried))
+        return self._executor.scan(self.root(extra_expressions))
 
-    def try_scan(self, carried: Sequence[str] = ()) -> Scan | None:
+    def try_scan(self, extra_expressions: Sequence[str] = ()) -> Scan | None:
         """The rows, for one attempt; None if a type proves too narrow even before a part is read."""
-        return self._executor.run_once(lambda: self.scan(carried))
+        return self._executor.run_once(lambda: self.scan(extra_expressions))
 
     def count(self, scan: Scan) -> int:
         """Count the rows of one of its scans, by reading them on all workers."""
@@ -305,22 +309,22 @@ class TablePlan:
         steps, planner = self._steps or _Steps(), self._read_planner()
 
         def read() -> Stepped:
-            twins = self._twins(planner, steps)
-            with_twins = replace(planner, table=planner.table.widened(twins))
-            node = with_twins.plan([*steps.metadata, *(quote(twin.name) for twin in twins)])
+            raw_texts = self._raw_text_columns(planner, steps)
+            with_raw_text = replace(planner, table=planner.table.widened(raw_texts))
+            node = with_raw_text.plan([*steps.metadata, *(quote(raw_text.name) for raw_text in raw_texts)])
             return Stepped.after_read(node, planner.table, self.spec, steps.lacked)
 
         return self._at(steps.place, read)
 
-    def _twins(self, planner: Planner, steps: _Steps) -> list[Column]:
-        """The twins to ask the source for: those of the inferred columns that the read only copies."""
+    def _raw_text_columns(self, planner: Planner, steps: _Steps) -> list[Column]:
+        """The raw-text columns to ask the source for: those of the inferred columns that the read only copies."""
         if not steps.keeps_spelling or self.spec.schema:
             return []
         wanted = {c.name for c in planner.table.columns if c.inferred and steps.keeps_spelling(c)}
         if not wanted:
             return []
         copied = dict.fromkeys(copies_in(self.spec.columns, planner.table).values())
-        return [twin_of(name) for name in copied if name in wanted and name not in self.spec.excluded]
+        return [raw_text_column(name) for name in copied if name in wanted and name not in self.spec.excluded]
 
     def _at(self, place: str, build: Callable[[], Stepped]) -> Stepped:
         """Build a step's nodes, and make their parts too, which finds a mistake in the step."""

@@ -158,9 +158,9 @@ def _compare_table(store: Store, entry: TableEntry, plan: TablePlan) -> TableRep
 
 
 def _compare_plan(store: Store, entry: TableEntry, plan: TablePlan, kinds: tuple[Kind, ...]) -> TableReport:
-    carried = [placeholder.expression for placeholder in entry.template.placeholders]
+    extra_expressions = [placeholder.expression for placeholder in entry.template.placeholders]
     try:
-        return plan.consume(partial(_compare_scan, store, entry, kinds, plan), carried)
+        return plan.consume(partial(_compare_scan, store, entry, kinds, plan), extra_expressions)
     except UnknownName as error:
         if error.kind != "column":
             raise

@@ -30,7 +30,7 @@ from haulage.plan.nodes.leaves import MaterializedNode
 from haulage.plan.nodes.ordering import NumberNode, VersionSortNode
 from haulage.plan.nodes.rowwise import MapNode
 from haulage.plan.nodes.union import common_type
-from haulage.plan.spelling import twin_of
+from haulage.plan.spelling import raw_text_column
 from haulage.plan.table_plan import ScanSpec, TablePlan
 from haulage.results import some
 from haulage.schema import JSON, TEXT, Catalog, Column, Key, Table, same_columns
@@ -242,7 +242,7 @@ def _widened(before: Sequence[StoredColumn], scan: Scan, load: Load) -> list[Sto
     mixed = {
         name
         for name in _key_columns(load, scan.table)
-        if scan.table.column(name).type == JSON and twin_of(name).name in scan.table.names
+        if scan.table.column(name).type == JSON and raw_text_column(name).name in scan.table.names
     }
     mixed -= {own.get(each.column.name) for each in before if each.column.type == JSON}
     given = [

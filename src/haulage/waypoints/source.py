@@ -15,7 +15,7 @@ from haulage.coverage import ALL, Coverage
 from haulage.databases.sqlite.connection import explained
 from haulage.errors import HaulageError, UsageError
 from haulage.job.read import Read
-from haulage.plan.spelling import twin_of
+from haulage.plan.spelling import raw_text_column
 from haulage.schema import TEXT, TIMESTAMPTZ, Catalog, Column, Table
 from haulage.source import BATCH_BYTES, Scan
 from haulage.waypoints import KEY, UPDATED, folder_of, store
@@ -47,7 +47,7 @@ class WaypointSource:
             raise HaulageError(f"there is no waypoint at {folder}")
         self._began = datetime.now(UTC)
         self._places, columns = {column.name: place for place, column in enumerate(known)}, [*_OWN, *known]
-        self._places |= {twin_of(name).name: place for name, place in self._places.items()}
+        self._places |= {raw_text_column(name).name: place for name, place in self._places.items()}
         if read.no_content or all(column.pinned for column in columns):  # then they are all there is to show
             columns = [replace(column, hidden=False) for column in columns if column.pinned]
         self._table = Table(next(iter(read.tables), folder.resolve().name), tuple(columns))

@@ -14,7 +14,7 @@ from haulage.job.file_input import AS_WRITTEN
 from haulage.load.planning.load_plan import LoadPlan
 from haulage.load.planning.names import column_in
 from haulage.plan.parts import map_batches
-from haulage.plan.spelling import twin_of
+from haulage.plan.spelling import raw_text_column
 from haulage.plan.table_plan import TablePlan
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.source import Scan
@@ -29,7 +29,8 @@ _ORDER_OPERATORS = ("<", "<=", ">", ">=")
 def wanted_as_text(table_plan: TablePlan, plan: LoadPlan, delete_when: str | None) -> list[Column]:
     """List the columns that the input should be read again with, in other types.
 
-    A column that an expression uses keeps its inferred type. If it goes to a column of text, it gets a hidden twin.
+    A column that an expression uses keeps its inferred type. If it goes to a column of text, its raw text is
+    read too, as a hidden column.
     If it was inferred as text, but is sorted or compared as a number or a time of the table, it takes that type.
     """
     stored, chosen = table_plan.stored, table_plan.selection
@@ -51,7 +52,7 @@ def wanted_as_text(table_plan: TablePlan, plan: LoadPlan, delete_when: str | Non
             )
             continue
         if held.type == TEXT and AS_WRITTEN + source not in stored.names:
-            wanted.append(twin_of(source))
+            wanted.append(raw_text_column(source))
         kind = _ranked_type(held)
         is_ranked = not ranked.isdisjoint([source.casefold(), field.given.name.casefold()])
         if is_ranked and field.given.type == TEXT and kind:
@@ -108,22 +109,22 @@ def _retyped(table: Table, columns: Sequence[Column], batch: pa.RecordBatch) -> 
     return batch
 
 
-def all_twins(table_plan: TablePlan) -> list[Column]:
-    """List a hidden text twin for every inferred column, for rows that are read before their tables are known."""
+def all_raw_text_columns(table_plan: TablePlan) -> list[Column]:
+    """List a hidden raw-text column for every inferred column, for rows that are read before their tables are known."""
     return [
-        twin_of(column.name)
+        raw_text_column(column.name)
         for column in table_plan.stored.columns
         if column.inferred and column.type != TEXT
     ]
 
 
-def twins_in(scanned: Table, table_plan: TablePlan) -> dict[str, Column]:
-    """Return the twin of each of the scan's columns that has one."""
+def raw_text_columns_in(scanned: Table, table_plan: TablePlan) -> dict[str, Column]:
+    """Return the raw-text column of each of the scan's columns that has one."""
     copies, _ = _listed_columns(table_plan)
-    # After a pipeline's steps, only the columns that still have their file's values have twins.
+    # After a pipeline's steps, only the columns that still have their file's values have raw-text columns.
     columns = [column for column in scanned.columns if column.inferred or not table_plan.is_direct]
     names = {column.name: AS_WRITTEN + copies.get(column.name, column.name) for column in columns}
-    return {name: scanned.column(twin) for name, twin in names.items() if twin in scanned.names}
+    return {name: scanned.column(raw_text) for name, raw_text in names.items() if raw_text in scanned.names}
 
 
 def _ranked_names(table_plan: TablePlan, delete_when: str | None) -> set[str]:
@@ -148,7 +149,7 @@ def _ranked_type(held: Column) -> pa.DataType | None:
     return kind if is_number(kind) or pa.types.is_temporal(kind) else None
 
 
-def _twin(name: str) -> Column:
+def _raw_text_column(name: str) -> Column:
     return Column(AS_WRITTEN + name, TEXT, form="text", near=TEXT, hidden=True)
 
 

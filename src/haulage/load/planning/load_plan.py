@@ -30,7 +30,7 @@ class LoadColumn:
     coercion: ColumnCoercion
     constant: pa.Array | None = None  # the one value that --set gives it
     wider: ColumnCoercion | None = None  # what the column can fall back on: see `DdlMapper.fallback_types`
-    twin: Column | None = None  # has the file's own text, which is loaded in place of `given`
+    raw_text: Column | None = None  # has the file's own text, which is loaded in place of `given`
 
     @property
     def name(self) -> str:
@@ -75,7 +75,7 @@ class TableRequest:
     is_ordered: bool  # the last row with a key stands for it
     absent: Mapping[str, Collection[int]]  # for a column of `given`: the origins that lack it
     has_triggers: bool  # the existing table had one before it was locked
-    twins: Mapping[str, Column]  # see `LoadColumn.twin`
+    raw_texts: Mapping[str, Column]  # see `LoadColumn.raw_text`
     order_doubt: str | None = None  # why the order cannot choose between rows with one key
 
 
@@ -122,7 +122,7 @@ def plan_table(
 ) -> LoadPlan:
     """Match the input's columns with the table's, and find the key."""
     named = request.named
-    _refuse_twins(named.label, named.names)
+    _refuse_repeated_names(named.label, named.names)
     stamped = [name for name in (load.created_column, load.updated_column) if name]
     for name in stamped:
         if column_in(named, name):
@@ -151,15 +151,17 @@ def plan_table(
         elif not column.generated:
             coercion = target.types.coercion(column, given, named.dialect == target.dialect)
             wider = ddl_mapper.fallback_types.get((named.label, name))
-            twin = request.twins.get(given.name)
+            raw_text = request.raw_texts.get(given.name)
             if (
-                twin
+                raw_text
                 and request.existing
                 and column not in added
                 and column.source_type
                 and coercion.column.type == TEXT
             ):
-                fields.append(LoadColumn(given, target.types.coercion(column, twin, False), twin=twin))
+                fields.append(
+                    LoadColumn(given, target.types.coercion(column, raw_text, False), raw_text=raw_text)
+                )
                 continue
             fields.append(
                 LoadColumn(
@@ -167,7 +169,7 @@ def plan_table(
                 )
             )
     names = [field.name for field in fields]
-    _refuse_twins(table.label, names)
+    _refuse_repeated_names(table.label, names)
     if not names:
         raise HaulageError(f"the input has no column that can be written to {table.label}")
     on_insert = {table.column(name).name: clock.sql(table.column(name), target) for name in stamped}
@@ -238,16 +240,16 @@ def _key_column(table: Table, name: str) -> str:
     return found
 
 
-def _refuse_twins(label: str, names: list[str]) -> None:
+def _refuse_repeated_names(label: str, names: list[str]) -> None:
     if len(set(names)) < len(names):
-        twin = next(name for name in names if names.count(name) > 1)
-        raise DataError(f"two columns of the input would go to {label}.{twin}; --rename or --exclude one")
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise DataError(f"two columns of the input would go to {label}.{repeated}; --rename or --exclude one")
 
 
 def _refuse_case_twins(table: Table) -> None:
-    if twins := case_twins([name for name in table.names if name.isascii()]):
-        first = next(name for name in table.names if name.lower() == twins[0].lower())
+    if alike := case_twins([name for name in table.names if name.isascii()]):
+        first = next(name for name in table.names if name.lower() == alike[0].lower())
         raise DataError(
-            f"{table.label} cannot have both {first!r} and {twins[0]!r}, since this database's names ignore "
+            f"{table.label} cannot have both {first!r} and {alike[0]!r}, since this database's names ignore "
             "letter case; --rename or --exclude one"
         )

@@ -14,13 +14,18 @@ from haulage.job.load import Load
 from haulage.load.planning.ddl_mapper import DdlMapper
 from haulage.load.planning.deletable import deletable, set_conditions
 from haulage.load.planning.dependencies import needed_catalog
-from haulage.load.planning.file_text import all_twins, twins_in, wanted_as_text, with_table_types
+from haulage.load.planning.file_text import (
+    all_raw_text_columns,
+    raw_text_columns_in,
+    wanted_as_text,
+    with_table_types,
+)
 from haulage.load.planning.load_plan import LoadClock, LoadPlan, TableRequest, plan_table
 from haulage.load.planning.names import NameMapping, column_in
 from haulage.load.route import name_expression, routed
 from haulage.plan.cut import Cut
 from haulage.plan.origins import Origins, absent_columns
-from haulage.plan.spelling import copies_in, is_twin
+from haulage.plan.spelling import copies_in, is_raw_text
 from haulage.plan.table_plan import TablePlan
 from haulage.plan.versions import in_version_order
 from haulage.schema import Catalog, Column, Table, folded
@@ -66,7 +71,7 @@ class LoadPlanner:
         self._expressions = [load.delete_when] if load.delete_when else []
         if load.target_table:
             self._expressions.append(name_expression(load.target_table)[1])
-        self._unread = [each.table(self.carried(each)) for each in inputs.tables]
+        self._unread = [each.table(self.extra_expressions(each)) for each in inputs.tables]
         self.mapping = NameMapping(load.rename, load.set, self._unread)
         # By table, the columns that are not loaded, since another has their values too.
         self._united = {
@@ -74,7 +79,7 @@ class LoadPlanner:
             for each, given in zip(inputs.tables, self._unread, strict=True)
         }
         if any(self._united.values()):
-            self._unread = [each.table(self.carried(each)) for each in inputs.tables]
+            self._unread = [each.table(self.extra_expressions(each)) for each in inputs.tables]
         # The ledger takes one file that is loaded with other --set values for another input.
         self._constants = repr(sorted(load.set.items())) if load.set else ""
         self.locked: list[Table] = []
@@ -89,12 +94,12 @@ class LoadPlanner:
         self._check_plans(destinations)
         return destinations
 
-    def carried(self, table_plan: TablePlan) -> list[str]:
+    def extra_expressions(self, table_plan: TablePlan) -> list[str]:
         """List the expressions whose columns a scan must bring along, besides those that are loaded."""
         stored = table_plan.stored
         places = [name for name in (FILE, LINE, SHEET) if name in stored.names]
-        twins = [c.name for c in stored.columns if is_twin(c)]
-        return [*map(quote, places + twins), *self._expressions]
+        raw_texts = [c.name for c in stored.columns if is_raw_text(c)]
+        return [*map(quote, places + raw_texts), *self._expressions]
 
     def plan_scan(self, destination: Destination, scan: Scan) -> tuple[LoadPlan, str | None, Scan]:
         """Return a table's final plan, the rows that it may delete, and the scan as the plan takes it."""
@@ -157,11 +162,11 @@ class LoadPlanner:
         if not template:
             return [Destination(table_plan, given, self._placed(self.mapping.table(given)))]
         self.context.progress.stage(f"reading {table_plan.label}", None)
-        if twins := all_twins(table_plan):
-            table_plan.widen(twins)
+        if raw_texts := all_raw_text_columns(table_plan):
+            table_plan.widen(raw_texts)
         shares = table_plan.consume(
             lambda scan: routed(self._ordered(table_plan, scan), template, self.context),
-            self.carried(table_plan),
+            self.extra_expressions(table_plan),
         )
         return [
             Destination(table_plan, scan.table, self._placed(table), scan, used)
@@ -217,7 +222,7 @@ class LoadPlanner:
         )
         constants, key = self.mapping.constants(given, existing), self.mapping.key(self.load.key, given)
         is_ordered = bool(destination.input.selection.order_by)
-        twins = twins_in(scanned, destination.input)
+        raw_texts = raw_text_columns_in(scanned, destination.input)
         return TableRequest(
             given,
             named,
@@ -227,7 +232,7 @@ class LoadPlanner:
             is_ordered,
             destination.absent,
             destination.has_triggers,
-            twins,
+            raw_texts,
         )
 
     def _plan(self, destination: Destination, request: TableRequest) -> tuple[LoadPlan, str | None]:

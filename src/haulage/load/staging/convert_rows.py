@@ -49,7 +49,7 @@ class RowConverter:
                 arrays.append(field.constant.take(index_array(np.zeros(len(batch), np.int32))))
                 found = []
             else:
-                column = field.twin or field.given
+                column = field.raw_text or field.given
                 given = batch.column(column.name)
                 converted = convert(given, column, field.coercion)
                 arrays.append(converted.values)

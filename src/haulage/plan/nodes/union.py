@@ -17,7 +17,7 @@ from haulage.plan.columns import with_partial
 from haulage.plan.nodes.base import PlanNode
 from haulage.plan.nodes.leaves import MaterializedNode
 from haulage.plan.parts import map_batches, with_arrays
-from haulage.plan.spelling import as_written, is_twin, twin_of
+from haulage.plan.spelling import as_written, is_raw_text, raw_text_column
 from haulage.schema import TEXT, Column, Table, same_columns, type_name
 from haulage.source import Part, Scan
 
@@ -35,7 +35,7 @@ class UnionNode(PlanNode):
     @cached_property
     def _names(self) -> list[dict[str, str]]:
         """For each stream, its name for each of its columns by the union's name, which is the first stream's."""
-        own = [[c.name for c in each.schema.columns if not is_twin(c)] for each in self.streams]
+        own = [[c.name for c in each.schema.columns if not is_raw_text(c)] for each in self.streams]
         shown = [each.schema.visible().names for each in self.streams]
         same = same_columns(chain.from_iterable(shown), own)
         return [{same.get(name, (name,))[0]: name for name in names} for names in own]
@@ -48,13 +48,17 @@ class UnionNode(PlanNode):
             columns = {column.name: column for column in stream.schema.columns}
             for name, own in names.items():
                 namesakes.setdefault(name, []).append(columns[own])
-                if twin_of(own).name in columns or columns[own].type != namesakes[name][0].type:
+                if raw_text_column(own).name in columns or columns[own].type != namesakes[name][0].type:
                     spelled.add(name)
             if stream.rows.parts:
                 whole.append({name for name, own in names.items() if not columns[own].partial})
         common = list(map(_common, namesakes.values()))
-        twins = [twin_of(column.name) for column in common if column.name in spelled and column.type != TEXT]
-        table = replace(self.named, columns=(*common, *twins))
+        raw_texts = [
+            raw_text_column(column.name)
+            for column in common
+            if column.name in spelled and column.type != TEXT
+        ]
+        table = replace(self.named, columns=(*common, *raw_texts))
         return with_partial(table, [name for name in namesakes if not all(name in names for names in whole)])
 
     @property
@@ -103,8 +107,8 @@ def _conform(table: Table, names: Mapping[str, str], batch: pa.RecordBatch) -> p
         if values.type != kind:
             values = as_written(batch, own) if kind == TEXT else _as_type(values, wanted[name])
         arrays[name] = values
-        if (twin := twin_of(name).name) in wanted:
-            arrays[twin] = as_written(batch, own)
+        if (raw_text := raw_text_column(name).name) in wanted:
+            arrays[raw_text] = as_written(batch, own)
     return with_arrays(batch, table, arrays)
 
 
