@@ -317,6 +317,40 @@ def test_a_file_that_was_loaded_for_two_owners_can_grow(db, csv):
     assert db.rows("items") == [(1, "a"), (1, "b"), (2, "a"), (2, "b"), (2, "c")]
 
 
+def shops(db):
+    """Two tenants' orders and lines, all from one source. Line 30 belongs to no order."""
+    db.run("CREATE TABLE orders (id int PRIMARY KEY, tenant int, source varchar(9))")
+    db.run(
+        "CREATE TABLE items (id int PRIMARY KEY, ord int, source varchar(9), FOREIGN KEY (ord) REFERENCES orders (id))"
+    )
+    db.run("CREATE TABLE notes (id int PRIMARY KEY, item int, FOREIGN KEY (item) REFERENCES items (id))")
+    db.insert("orders", [(1, 1, "shop"), (2, 2, "shop")])
+    db.insert("items", [(10, 1, "shop"), (11, 1, "shop"), (20, 2, "shop"), (30, None, "shop")])
+    db.insert("notes", [(1, 10), (2, 20), (3, 11)])
+    return db
+
+
+@pytest.mark.parametrize("mode", ["sync", "replace"])
+@pytest.mark.parametrize("second", ["source=shop", "items.source=shop"])
+def test_a_child_with_one_of_two_set_columns_still_goes_by_its_parents(db, csv, mode, second):
+    files = [csv("id", "1", name="orders.csv"), csv("id,ord", "10,1", name="items.csv")]
+    files.append(csv("id,item", "1,10", name="notes.csv"))
+    import_(files, shops(db).url, mode=mode, set=["tenant=1", second])
+    assert [row[0] for row in db.rows("items")] == [10, 20, 30]
+    assert db.rows("notes") == [(1, 10), (2, 20)]
+
+
+@pytest.mark.parametrize("values", [["tenant=1"], ["tenant=1", "source=shop"]])
+@pytest.mark.parametrize("row", ["20,1,D", "30,,D"], ids=["another owner's", "nobody's"])
+def test_delete_when_deletes_only_the_children_of_the_owner_that_is_set(db, csv, values, row):
+    files = [csv("id,op", "1,U", name="orders.csv"), csv("id,ord,op", row, name="items.csv")]
+    shops(db).run("DELETE FROM notes")
+    options = {"mode": "upsert", "exclude": ["orders.op", "items.op"], "delete_when": "op = 'D'"}
+    with pytest.raises(DataError, match="another owner's"):
+        import_(files, db.url, set=values, **options)
+    assert len(db.rows("items")) == 4
+
+
 def test_a_sync_with_set_keeps_a_child_that_has_no_parent(new_db):
     source = tenants(new_db(), [(1, 1)], [(1, 1)])
     target = tenants(new_db(), [(1, 1)], [(1, 1), (2, None), (3, 1)])

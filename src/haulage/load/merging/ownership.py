@@ -71,7 +71,7 @@ def find_ownership(
             within = owned if within else None
             if within and not load.delete_within and (shared := scope.shared_rows(table.label)):
                 limits.append(_shared_limit(shared))
-        if owner and within and not (load.delete_within or plan.request.constants):
+        if owner and within and not load.delete_within and owner.goes_by_parents(plan):
             within, owned = owner.narrowed(plan.table, within)
             claimed, is_untied = None, within is None
         if load.delete_when and load.delete_within:
@@ -170,6 +170,10 @@ class _SetOwner:
         self._ours: dict[str, str | None] = {}
         self._others: dict[str, str | None] = {}
 
+    def goes_by_parents(self, plan: LoadPlan) -> bool:
+        """Whether the table's own columns do not say all that --set says of the owner."""
+        return not plan.request.constants or bool(self._tied_keys(plan.table))
+
     def narrowed(self, table: Table, within: str) -> tuple[str | None, str | None]:
         """Return the rows that may be deleted, and those that may be updated. None if no parent has an owner."""
         if not (keys := self._tied_keys(table)):
@@ -181,9 +185,10 @@ class _SetOwner:
 
     def deletable_by_key(self, plan: LoadPlan) -> str | None:
         """Return the rows that --delete-when may delete, if not all."""
-        if plan.request.constants:
-            return each_of(*set_conditions(plan, self._target))
-        return self.narrowed(plan.table, ALWAYS)[1]
+        own = set_conditions(plan, self._target)
+        if keys := self._tied_keys(plan.table):
+            return each_of(*own, self._by_parents(keys))
+        return each_of(*own) if own else None
 
     def column_limits(self, plan: LoadPlan) -> list[OwnerLimit]:
         """Forbid taking a row that has another value than --set gives for one of the input's."""
@@ -202,7 +207,7 @@ class _SetOwner:
         advice = "If that is meant, load this table by itself, with --mode add or upsert and without --set"
         parents = self._parents(plan.table)
         if columns := self._owner_columns(plan.table):
-            advice = _if_stamp(columns[0])
+            advice = _if_stamp(columns[0]) if len(self._names_above(plan.table)) == 1 else advice
             parents = list(self._links[plan.table.label])  # with those in the table itself
         limits = []
         for key, parent in parents:
@@ -228,13 +233,16 @@ class _SetOwner:
         loaded = self._loaded.get(table.label)
         if loaded and loaded.plan.is_new:
             return None
+        tests = []
         if loaded and loaded.plan.request.constants:
-            return loaded.within or each_of(*set_conditions(loaded.plan, self._target))
-        if columns := self._owner_columns(table):
-            return each_of(*(equals_constant(column, self._target) for column in columns))
+            tests.append(loaded.within or each_of(*set_conditions(loaded.plan, self._target)))
+        else:
+            tests += [equals_constant(column, self._target) for column in self._owner_columns(table)]
         if keys := self._tied_keys(table):
-            return each_of(loaded.within if loaded and loaded.within else ALWAYS, self._by_parents(keys))
-        return None
+            if not tests and loaded and loaded.within:
+                tests.append(loaded.within)
+            tests.append(self._by_parents(keys))
+        return each_of(*tests) if tests else None
 
     def _others_rows(self, table: Table) -> str | None:
         if table.label not in self._others:
@@ -247,14 +255,36 @@ class _SetOwner:
         if (loaded and loaded.plan.is_new) or not self._target.catalog.may_read(table):
             return None
         tests = [self._is_others(column) for column in self._owner_columns(table)]
-        if not tests:
-            for key, parent in self._parents(table):
-                if others := self._others_rows(parent):
-                    tests.append(_has_parent(key, parent, others, self._target))
+        for key, parent in self._telling_parents(table):
+            if others := self._others_rows(parent):
+                tests.append(_has_parent(key, parent, others, self._target))
         return f"({any_of(tests)})" if tests else None
 
     def _tied_keys(self, table: Table) -> list[ParentKey]:
-        return [(key, parent) for key, parent in self._parents(table) if self._our_rows(parent)]
+        return [(key, parent) for key, parent in self._telling_parents(table) if self._our_rows(parent)]
+
+    def _telling_parents(self, table: Table) -> list[ParentKey]:
+        """List the parents that may say more of a row's owner than its own columns do."""
+        loaded, own = self._loaded.get(table.label), self._own_names(table)
+        if not own and not (loaded and loaded.plan.request.constants):
+            return self._parents(table)
+        return [(key, parent) for key, parent in self._parents(table) if self._names_above(parent) - own]
+
+    def _own_names(self, table: Table) -> set[str]:
+        return {column.name.casefold() for column in self._owner_columns(table)}
+
+    def _names_above(self, table: Table) -> set[str]:
+        """Return the names of the owner columns in this table and all of its ancestors."""
+        names: set[str] = set()
+        seen, pending = {table.label}, [table]
+        while pending:
+            each = pending.pop()
+            names |= self._own_names(each)
+            for _, parent in self._parents(each):
+                if parent.label not in seen:
+                    seen.add(parent.label)
+                    pending.append(parent)
+        return names
 
     def _by_parents(self, keys: Sequence[ParentKey]) -> str:
         parents = {parent.label: self._our_rows(parent) or NEVER for _, parent in keys}

@@ -149,10 +149,6 @@ def _ranked_type(held: Column) -> pa.DataType | None:
     return kind if is_number(kind) or pa.types.is_temporal(kind) else None
 
 
-def _raw_text_column(name: str) -> Column:
-    return Column(AS_WRITTEN + name, TEXT, form="text", near=TEXT, hidden=True)
-
-
 def _listed_columns(table_plan: TablePlan) -> tuple[dict[str, str], list[str]]:
     """Split --columns into the results that only copy a column, each with that column's name, and the other items."""
     copies, computed = {}, []
