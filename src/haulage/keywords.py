@@ -127,7 +127,7 @@ class ReadOptions(RuntimeOptions, total=False):
     recursive: bool | None
     """Look for files in subfolders too."""
     raw_records: bool | None
-    """Of JSON files, give only the hidden columns."""
+    """Leave each record as it is: of JSON files, give only the hidden columns."""
     all_text: bool | None
     """Read every value that is not nested as text."""
     prefer_decimal: bool | None

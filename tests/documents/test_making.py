@@ -210,6 +210,18 @@ def test_root_name_and_null_fields(lines, documents_of):
     assert documents == {"1": '{"p\\"":{"id":1,"blank":" ","in":{"l":[null,"null"]}}}'}
 
 
+def test_an_xml_records_document_does_not_depend_on_the_other_records(documents_of):
+    first = "<p id='1'><tag>x</tag><size><w>1</w></size></p><p id='2'><tag>y</tag><size><w>2</w></size></p>"
+    Path("a.xml").write_text(f"<all>{first}</all>")
+    before = documents_of("a.xml")
+    Path("a.xml").write_text(
+        f"<all>{first}<p id='3'><tag>y</tag><tag>z</tag><size><w>n/a</w></size></p></all>"
+    )
+    after = documents_of("a.xml")
+    assert (len(before), len(after)) == (2, 3)
+    assert before.items() <= after.items()
+
+
 def test_xml(lines, documents_of):
     record = {
         "id": 7,

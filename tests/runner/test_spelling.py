@@ -32,6 +32,22 @@ def test_a_join_of_streams_invents_no_key(one, other):
     ]
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "meant"),
+    [
+        ("date_format: '%d/%m/%Y'", "01/03/2024", "2024-03-01"),
+        ("time_zone: America/New_York", "2024-03-01 10:00", "2024-03-01T15:00:00.000000Z"),
+        ("decimal_mark: ','", '"10,5"', "10.5"),
+    ],
+)
+def test_an_option_that_says_how_to_read_a_value_holds_in_a_join(option, value, meant):
+    Path("a.csv").write_text(f"v,p\n{value},1\n")
+    Path("b.csv").write_text("v,p\nzz,2\n")
+    streams = f"a: {{read: {{source: a.csv, {option}}}}}, b: {{read: b.csv}}"
+    run(f"streams: {{{streams}, c: {{from: [a, b], steps: [{{write: all.jsonl}}]}}}}")
+    assert [row["v"] for row in rows_in("all.jsonl")] == [meant, "zz"]
+
+
 def test_whole_numbers_that_joined_fractions_reach_a_text_column_as_they_were():
     Path("a.csv").write_text("sku\n10\n")
     Path("b.csv").write_text("sku\n1e3\n10.5\n")

@@ -121,21 +121,23 @@ class FilePart:
         schema, columns = self.table.arrow_schema, [_in_file(column) for column in self.table.columns]
         names = [column.name for column in columns]
         own = {name for name in names if name in self.sample.columns or name not in (FILE, LINE, RAW, SHEET)}
+        # A document's URI comes from its content, so other records must not decide its arrays and numbers.
+        is_uniform = not any(split.reader.options.raw_records for split in self.splits[:1])
         needs = WantedColumns(
             {spelling for name in own for spelling in self.spellings.get(name, [name])},
             list(self.sample.columns),
             raw=RAW in names and RAW not in own,
-            repeated=self.sample.repeated,
+            repeated=self.sample.repeated if is_uniform else frozenset(),
         )
         seen = SchemaSample(dict(self.sample.columns), paths=dict(self.sample.paths))
         inferred = {column.name: column.type for column in self.table.columns if is_as_inferred(column)}
         for rows in read_splits(self.splits, needs):
             if own and not self.is_fully_inferred:
                 _check(rows, seen.columns, inferred)
-                if not rows.block.repeated <= needs.repeated:
+                if is_uniform and not rows.block.repeated <= needs.repeated:
                     raise SchemaWidened([])  # the types stay, but earlier values must become arrays
             if len(rows.owners):
-                if rows.splits[0].reader.nests_text:
+                if is_uniform and rows.splits[0].reader.nests_text:
                     rows = self._with_nested_numbers(rows, seen)
                 arrays = [self._united(c, rows) if c.name in own else _origin(c, rows) for c in columns]
                 yield batch_of(arrays, schema, len(rows.owners))

@@ -9,6 +9,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
+
+from haulage.arrow.parse import is_number
 from haulage.errors import UsageError, placed
 from haulage.execution.context import Context
 from haulage.formats import named_by
@@ -115,7 +118,7 @@ class _Pipeline:
         if any(is_same_waypoint(load.target, read.source) for load in self.loads):
             read = replace(read, missing_ok=True)
         rows = source.enter_context(open_read(read, self.context))
-        spelled = partial(_may_be_respelled, read) if self.may_need_text else None
+        spelled = partial(_keeps_spelling, read) if self.may_need_text else None
         tables = [
             plan.for_steps(self._metadata(plan), self._lacked(plan), place, spelled) for plan in rows.tables
         ]
@@ -149,12 +152,16 @@ def _is_one_step(job: Job) -> bool:
     return [len(stream.steps) for stream in job.streams] == [1]
 
 
-def _may_be_respelled(read: Read, column: Column) -> bool:
-    """Whether a file may spell the values of an inferred column otherwise than Haulage prints them."""
-    if column.type == SCALAR_TYPES["int64"]:
-        return bool(read.decimal_mark)
-    if column.type == SCALAR_TYPES["date"]:
-        return bool(read.date_format or read.timestamp_format)
+def _keeps_spelling(read: Read, column: Column) -> bool:
+    """Whether an inferred column, if it becomes text, has its file's spelling and not Haulage's.
+
+    An option that says how to read the values asks for what they mean, so their spelling is dropped.
+    """
+    if pa.types.is_temporal(column.type):
+        is_explained = read.date_format or read.timestamp_format or read.time_zone
+        return not is_explained and column.type != SCALAR_TYPES["date"]
+    if is_number(column.type):
+        return not read.decimal_mark and column.type != SCALAR_TYPES["int64"]
     return bool(column.type != TEXT)
 
 
