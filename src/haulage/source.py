@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
@@ -87,6 +87,17 @@ class Sharing:
     parts: Mapping[str, Sequence[str]]  # the tables whose rows are read as some of its own
     views: Mapping[str, str]  # each one's definition, which is empty if the role may not see it
     opaque: Sequence[str] = ()  # the views that call a function which may read any table
+    # The columns of the tables that share rows by the columns' positions, whatever their names.
+    by_position: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def name_within(self, whole: str, name: str, part: str) -> str:
+        """Return the name that a column of `whole` has in one of the tables within it."""
+        for outer, inner in zip(
+            self.by_position.get(whole, ()), self.by_position.get(part, ()), strict=False
+        ):
+            if outer.casefold() == name.casefold():
+                return inner
+        return name
 
 
 @runtime_checkable

@@ -75,3 +75,53 @@ def test_verify_tells_a_number_from_text_in_a_column_with_no_type(tmp_path, colu
     assert haulage.verify(tmp_path / "out", against=source).ok
     run_sqlite(source, f"UPDATE t SET v = {new}")
     assert not haulage.verify(tmp_path / "out", against=source).ok
+
+
+def kinds_left_out(source, target, tmp_path):
+    haulage.export(source, tmp_path / "out")
+    return {item.kind for item in haulage.import_(tmp_path / "out", target).left_out}
+
+
+def test_sqlite_clauses_that_are_not_carried_are_named(tmp_path):
+    run_sqlite(
+        tmp_path / "a.db",
+        """CREATE TABLE t (a text UNIQUE ON CONFLICT REPLACE, b NOT NULL ON CONFLICT ABORT,
+            c AS (a) STORED, UNIQUE (b COLLATE NOCASE));
+        CREATE VIRTUAL TABLE f USING fts5(body)""",
+    )
+    kinds = kinds_left_out(tmp_path / "a.db", tmp_path / "b.db", tmp_path)
+    assert kinds == {"ON CONFLICT REPLACE", "STORED", "COLLATE in a key", "virtual table module", "rowid"}
+
+
+def test_postgres_clauses_that_are_not_carried_are_named(pg, new_postgres, tmp_path):
+    pg.run("""CREATE UNLOGGED TABLE t (id int GENERATED ALWAYS AS IDENTITY (CACHE 5), a text, UNIQUE (id) INCLUDE (a),
+            CHECK (id > 0) NO INHERIT) WITH (fillfactor = 50);
+        ALTER TABLE t REPLICA IDENTITY FULL, ALTER a SET STORAGE EXTERNAL;
+        CREATE UNIQUE INDEX ON t (a) NULLS NOT DISTINCT; CREATE RULE keep AS ON DELETE TO t DO INSTEAD NOTHING""")
+    assert kinds_left_out(pg.url, new_postgres().url, tmp_path) == {
+        *("UNLOGGED", "sequence CACHE", "INCLUDE in a key", "NO INHERIT", "storage parameters"),
+        *("REPLICA IDENTITY", "column STORAGE", "NULLS NOT DISTINCT in an index", "rule"),
+    }
+
+
+def test_mariadb_clauses_that_are_not_carried_are_named(maria, new_mariadb, tmp_path):
+    maria.run("""CREATE TABLE t (a text COMPRESSED, b int, KEY (b) IGNORED) ENGINE=MyISAM MAX_ROWS=9;
+        CREATE TABLE p (id int, s date, e date, PERIOD FOR stay (s, e), UNIQUE (id, stay WITHOUT OVERLAPS))""")
+    assert kinds_left_out(maria.url, new_mariadb().url, tmp_path) == {
+        *(
+            "ENGINE=MyISAM",
+            "table options",
+            "COMPRESSED",
+            "IGNORED on an index",
+            "PERIOD FOR",
+            "WITHOUT OVERLAPS",
+        )
+    }
+
+
+def test_a_check_with_an_extensions_operator_needs_no_trust(pg, new_postgres, tmp_path):
+    pg.run("""CREATE EXTENSION citext; CREATE DOMAIN email AS citext CHECK (VALUE LIKE '%@%' AND VALUE <> '@');
+        CREATE TABLE t (a email); INSERT INTO t VALUES ('a@b')""")
+    haulage.export(pg.url, tmp_path / "out")
+    (copy := new_postgres()).run("CREATE EXTENSION citext")
+    assert haulage.import_(tmp_path / "out", copy.url).inserted == 1

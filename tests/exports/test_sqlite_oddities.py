@@ -68,3 +68,38 @@ def test_a_read_leaves_no_log_files_beside_a_database(tmp_path):
     before = path.read_bytes()
     assert len(haulage.read(path).read_all()) == 1
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("key", "module", "is_kept"),
+    [
+        ("id text PRIMARY KEY", "fts5(body, content=n)", False),
+        ("id int", "fts4(body, content='N')", False),
+        ("id int", "fts5(body, content='')", False),
+        ("id int", "fts5(body, content=v, content_rowid=r)", False),
+        ("id int", "fts5(body, content=n, content_rowid=id)", True),
+        ("id integer PRIMARY KEY", "fts5(body, content=n)", True),
+    ],
+)
+def test_a_full_text_index_is_restored_only_with_its_link(database, tmp_path, key, module, is_kept):
+    source = database(f"""CREATE TABLE n ({key}, body); INSERT INTO n VALUES (1, 'a'), (2, 'b'), (3, 'c');
+        DELETE FROM n WHERE id = 1; CREATE VIEW v AS SELECT rowid AS r, body FROM n;
+        CREATE VIRTUAL TABLE f USING {module}""")
+    haulage.export(source, tmp_path / "out")
+    result = haulage.import_(tmp_path / "out", tmp_path / "copy.db")
+    assert (("full-text index", "f") not in {(item.kind, item.name) for item in result.left_out}) == is_kept
+    with closing(sqlite3.connect(tmp_path / "copy.db")) as copy:
+        if is_kept:
+            assert copy.execute("SELECT n.body || f.body FROM f JOIN n ON id = f.rowid").fetchall() == [
+                ("bb",),
+                ("cc",),
+            ]
+        else:
+            assert not copy.execute("SELECT * FROM sqlite_master WHERE name = 'f'").fetchall()
+
+
+def test_an_offset_needs_no_colon(database, tmp_path):
+    source = database("""CREATE TABLE t (id integer PRIMARY KEY, at text);
+        INSERT INTO t VALUES (1, '2024-02-01T00:00:00+0200'), (2, '2024-01-31T23:00:00.5-0130')""")
+    haulage.export(source, tmp_path / "out", time_column="at", since="2024-02-01", until="2024-03-01")
+    assert haulage.read(tmp_path / "out").read_all()["id"].to_pylist() == [2]

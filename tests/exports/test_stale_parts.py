@@ -25,7 +25,7 @@ def write(place, rows, **options):
     [
         ({"max_rows": 1}, ["part-00009.json", "part-9.csv", "part-20240101.csv", "old/part-00009.csv"]),
         ({"files": 3, "partition_by": "k"}, ["k=b/part-00002.csv", "k=a/my-part-00002.csv"]),
-        ({"max_bytes": 100, "path": "{k}.csv"}, ["b-00002.csv", "a.csv", "a-00002-00000.csv"]),
+        ({"max_bytes": 100, "path": "{k}.csv"}, ["b-00002.csv", "b.csv", "a-00002-00000.csv"]),
         ({"max_rows": 1, "file_name": "t{n}.csv"}, ["t02.csv", "part-00002.csv"]),
         ({"files": 3, "file_names": ["x.csv", "y.csv", "z.csv"]}, ["w.csv"]),
     ],
@@ -52,3 +52,30 @@ def test_a_series_with_longer_numbers_is_the_same_series(place):
     place.put("part-000001.csv", b"old")
     write(place, 1, overwrite=True)
     assert list(place.files()) == ["part-00000.csv"]
+
+
+@pytest.mark.parametrize("name", ["{k}.csv", "{k}.v1.csv"])
+@pytest.mark.parametrize(("old", "new", "files"), [({}, {"max_rows": 2}, 2), ({"max_rows": 2}, {}, 1)])
+def test_numbered_and_unnumbered_names_are_one_series(place, name, old, new, files):
+    write(place, 3, path=name, **old)
+    before = place.files()
+    with pytest.raises(HaulageError, match="--overwrite"):
+        write(place, 3, path=name, **new)
+    assert place.files() == before
+    write(place, 3, path=name, overwrite=True, **new)
+    assert len(place.files()) == files
+    assert place.files().keys().isdisjoint(before)
+
+
+def test_a_partition_whose_name_ends_in_a_number_is_no_part(place):
+    place.put("a-12345.csv", b"theirs")
+    write(place, 1, path="{k}.csv", overwrite=True)
+    assert set(place.files()) == {"a.csv", "a-12345.csv"}
+
+
+def test_a_refusal_keeps_the_parts_that_were_there(place):
+    write(place, 3, max_rows=1)
+    before = place.files()
+    with pytest.raises(HaulageError, match="later part"):
+        write(place, 2, max_rows=1)
+    assert place.files() == before

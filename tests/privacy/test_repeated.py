@@ -296,3 +296,24 @@ def test_a_layout_shows_no_column_that_is_masked_in_another_table(sqlite):
     )
     with pytest.raises(HaulageError, match="u.s is excluded, so take it out of --path"):
         sqlite.export(columns="id, md5(s) AS s", layouts={"o": {"path": "{u.s}.parquet"}})
+
+
+@pytest.mark.parametrize("name", ["ip", "address"])
+def test_a_merge_table_and_its_members_share_exclusions(maria, tmp_path, name):  # noqa: F811
+    maria.run(f"""CREATE TABLE a (id int, {name} text) ENGINE=MyISAM; CREATE TABLE b (id int, ip text) ENGINE=MyISAM;
+        INSERT INTO a VALUES (1, 'hunter2'); CREATE TABLE m (id int, ip text) ENGINE=MERGE UNION=(b, a);
+        CREATE VIEW v AS SELECT * FROM a""")
+    assert rows(maria.url, table="a", exclude="m.ip") == [{"id": 1}]
+    for table, excluded in [("m", f"a.{name}"), ("v", "m.ip")]:
+        with pytest.raises(HaulageError, match=f"may show {excluded}"):
+            rows(maria.url, table=table, exclude=excluded)
+    for number, excluded in enumerate([["m.ip"], [f"a.{name}", "m.ip"], ["a"]]):
+        haulage.export(maria.url, out := tmp_path / str(number), format="csv", exclude=excluded)
+        assert not any("hunter2" in path.read_text() for path in out.rglob("*.csv"))
+
+
+def test_a_column_whose_default_is_left_out_can_be_excluded(maria):  # noqa: F811
+    maria.run(
+        "CREATE SEQUENCE s; CREATE TABLE t (id int, n int DEFAULT nextval(s)); INSERT INTO t (id) VALUES (1)"
+    )
+    assert rows(maria.url, table="t", exclude="t.n") == [{"id": 1}]

@@ -45,6 +45,10 @@ class PlainFilesSink(FileSink):
             files = [file for table in written for file in table.files]
             stale = [] if is_one_file(write) else stale_parts(writes, written, dest)
             if not write.overwrite and (unasked := [path for path in stale if path not in superseded]):
+                if dest.kind == "objects":  # the new files are in place already, and would double the rows
+                    for file in files:
+                        if not file.kept:
+                            dest.delete(file.path)
                 raise HaulageError(
                     f"{some(map(dest.url, reversed(unasked)), 3)} already exists, and would be read as a later "
                     "part of these files; use --overwrite only if its rows may be lost, or choose another folder"

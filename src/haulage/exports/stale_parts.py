@@ -1,10 +1,14 @@
-"""Finds the numbered files that an earlier, longer write of loose files left beyond this one's last."""
+"""Finds the files that an earlier write of loose files left in a series, and that this one does not replace.
+
+A partition's numbered names and its unnumbered one, as `jan-00000.csv` and `jan.csv`, are one series.
+"""
 
 import os
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from haulage.exports.data_file import with_suffix
 from haulage.exports.writer.files import NUMBER, NUMBER_WIDTH
 from haulage.exports.writer.table import TableWrite, WrittenTable
 from haulage.storage import Store
@@ -15,15 +19,28 @@ def stale_parts(writes: Sequence[TableWrite], written: Sequence[WrittenTable], d
     ours = {file.path for table in written for file in table.files}
     stale: set[str] = set()
     for write, table in zip(writes, written, strict=True):
-        if write.template.names_files and not write.layout.is_capped:
-            continue  # its files have no numbers
         paths = [file.path for file in table.files]
         others = set(_files_in(dest, {posixpath.dirname(path) for path in paths})) - ours
         if names := write.layout.file_names:
             stale.update(path for path in others if posixpath.basename(path) in names)
+        elif write.template.names_files and not write.layout.is_capped:
+            # With no jan-00000.csv, jan-12345.csv is another partition's file.
+            own = set(paths)
+            firsts = [path for path in others if _unnumbered(path) in own]
+            stale.update(_in_series(_pattern(write, table), firsts, others, True))
         else:
             stale.update(_in_series(_pattern(write, table), paths, others, not write.layout.file_name))
+            if write.template.names_files:
+                stale.update(others.intersection(map(_unnumbered, paths)))
     return sorted(stale, key=lambda path: (len(path), path), reverse=True)
+
+
+def _unnumbered(path: str) -> str | None:
+    """The path that the first file of a numbered series would have without a cap. None for any other file."""
+    match = re.fullmatch(rf"(?s)(.*)(-0{{{NUMBER_WIDTH},}})((?:\.\w+){{0,2}})", path)
+    if match and with_suffix(match[1] + match[3], match[2]) == path:
+        return match[1] + match[3]
+    return None
 
 
 def _pattern(write: TableWrite, table: WrittenTable) -> re.Pattern[str]:

@@ -92,7 +92,12 @@ def _as_meant(name: str, read: Read, catalog: Catalog) -> str:
 def _named_columns(names: Sequence[str], catalog: Catalog, flag: str) -> ColumnNames:
     """The columns among these names. One that matches nothing is an error, so a slip lets no column through."""
     tables = {table.label: table for table in catalog.tables}
-    absent = {item.name: None for item in catalog.left_out}
+    # What is left out of a column's definition, such as its default, is listed under the column's name.
+    present = {f"{label}.{name}" for label, table in tables.items() for name in table.names}
+    relations = ("table", "view", "partition", "file", "sheet")
+    absent = {
+        item.name: None for item in catalog.left_out if item.kind in relations or item.name not in present
+    }
     named: dict[str, dict[str, None]] = defaultdict(dict)
     for name in names:
         splits = [(name[:dot], name[dot + 1 :]) for dot, mark in enumerate(name) if mark == "."]

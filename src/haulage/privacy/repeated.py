@@ -47,7 +47,8 @@ def with_inherited(excluded: Names, tables: Sequence[Table], sharing: Sharing) -
     for table in tables:
         for whole in sharing.within.get(table.label, ()):
             for name in excluded.get(whole, ()):
-                if column := plain_column(quote(name), table.names):
+                own_name = sharing.name_within(whole, name, table.label)
+                if column := plain_column(quote(own_name), table.names):
                     result[table.label] = tuple(dict.fromkeys([*result.get(table.label, ()), column]))
                 elif table.label not in sharing.views and whole not in {other.label for other in tables}:
                     # A child has all of its parent's columns, so this is a typing slip.
@@ -58,7 +59,8 @@ def with_inherited(excluded: Names, tables: Sequence[Table], sharing: Sharing) -
 def mirroring_tables(excluded: Iterable[str], tables: Sequence[Table], sharing: Sharing) -> dict[str, str]:
     """The tables that store no rows and show those of an excluded table, each with that table's label.
 
-    SQLite's full-text tables with external content are such. `excluded` are names as the user gave them.
+    SQLite's full-text tables with external content are such, as are MySQL's MERGE tables.
+    `excluded` are names as the user gave them.
     """
     origins = {label: label for name in excluded if (label := table_named(name, sharing.within))}
     mirrors = [table for table in tables if table.kind == "table" and table.label in sharing.views]
@@ -101,7 +103,8 @@ def shown_through(excluded: Names, tables: Sequence[Table], sharing: Sharing) ->
     origins = {label: {name: f"{label}.{name}" for name in names} for label, names in excluded.items()}
     for label, wholes in sharing.within.items():  # for the tables that are not read, but that a view reads
         for whole in wholes:
-            origins.setdefault(label, {}).update({n: f"{whole}.{n}" for n in excluded.get(whole, ())})
+            for name in excluded.get(whole, ()):
+                origins.setdefault(label, {})[sharing.name_within(whole, name, label)] = f"{whole}.{name}"
     found: dict[str, dict[str, str]] = {}
     while True:  # a column that refers to an excluded one may be referred to in turn
         for table in tables:

@@ -16,7 +16,8 @@ from haulage.sql.names import literal
 from haulage.sql.references import mentioned
 from haulage.sql.tokens import tokenize
 
-_REVEALING_KINDS = ("large objects", "policy")  # a count of everyone's, and names that often name an owner
+# A count of everyone's, and names that often name an owner.
+_REVEALING_KINDS = ("large objects", "policy", "rule")
 
 
 def without_private_indexes(table: Table, owning: set[str]) -> tuple[Table, list[LeftOut]]:

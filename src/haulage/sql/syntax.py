@@ -81,6 +81,7 @@ class HarmlessSql(NamedTuple):
     functions: frozenset[str] = frozenset()
     system_schema: str | None = None  # which may qualify one of those
     extension_functions: frozenset[str] = frozenset()  # those that any schema may qualify
+    qualifies_operators: bool = False  # an extension's comparison is written as OPERATOR(public.=)
     # Regular expressions for strings and quoted names that end at the same place under every setting.
     string: str = r"'(?:[^'\\\0]|'')*'"
     quoted: str = r'"(?:[^"\\\0]|"")*"'

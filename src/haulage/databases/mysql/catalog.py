@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from haulage import schema
@@ -36,7 +37,8 @@ PREFIX = "prefix {}"  # the operator class of an index's term that takes the fir
 
 _RELATIONS = """
 SELECT table_name, table_type, engine, table_rows, data_length, auto_increment, table_comment,
-       engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES' AND engine <> 'Aria')
+       engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES' AND engine <> 'Aria'),
+       create_options
 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type <> 'TEMPORARY'
 """
 _COLUMNS = """
@@ -70,6 +72,9 @@ SELECT 'trigger', trigger_name FROM information_schema.triggers WHERE trigger_sc
 UNION ALL SELECT lower(routine_type), routine_name FROM information_schema.routines WHERE routine_schema = DATABASE()
 UNION ALL SELECT DISTINCT 'partitioning', table_name FROM information_schema.partitions
 WHERE table_schema = DATABASE() AND partition_name IS NOT NULL
+UNION ALL SELECT 'event', event_name FROM information_schema.events WHERE event_schema = DATABASE()
+/*M!100600 UNION ALL SELECT DISTINCT 'IGNORED on an index', table_name FROM information_schema.statistics
+WHERE table_schema = DATABASE() AND ignored = 'YES' */
 """
 _VIEWS = "SELECT table_name, view_definition FROM information_schema.views WHERE table_schema = DATABASE()"
 _ROW_START, _ROW_END = "ROW START", "ROW END"  # shown as the formulas of a period's columns
@@ -88,6 +93,7 @@ class Relation:
     next_id: int | None
     comment: str | None
     is_transactional: bool | None
+    options: str | None
 
     @property
     def kind(self) -> str:
@@ -128,7 +134,7 @@ def list_links(connection: Connection, condition: str) -> list[QualifiedForeignK
 
 
 def list_programs(connection: Connection) -> list[LeftOut]:
-    """List the triggers, routines and partitionings, which are not exported."""
+    """List the triggers, routines, events and the like, which are not exported."""
     return [LeftOut(kind, name, _DATA_ONLY) for kind, name in sorted(connection.fetch(_PROGRAMS))]
 
 
@@ -171,6 +177,9 @@ def read_catalog(connection: Connection, relations: Sequence[Relation]) -> Catal
         parts = [part for part in indexes[name] if int(part[1]) or part[3] not in period_ends]
         table = _with_json(_with_indexes(table, parts, is_mariadb))
         left_out += _beyond_the_table(table, relation)
+        if relation.kind == "table":
+            clauses = _not_carried(connection, table, relation, [row[1] for row in columns[name]])
+            left_out += [LeftOut(clause, table.label, "not carried") for clause in clauses]
         kept = [replace(c, default=None) if _draws(c) else c for c in table.columns]
         tables.append(replace(table, columns=tuple(kept)))
         for column in table.columns:
@@ -290,6 +299,26 @@ def _beyond_the_table(table: Table, relation: Relation) -> Iterator[LeftOut]:
         yield LeftOut("default", f"{table.label}.{column.name}", "it draws from a sequence of this database")
     if relation.type == "SYSTEM VERSIONED":
         yield LeftOut("history", table.label, "only current rows are read")
+
+
+def _not_carried(
+    connection: Connection, table: Table, relation: Relation, column_types: Sequence[str]
+) -> Iterator[str]:
+    """Yields the clauses of a table's definition that a `Table` has no place for."""
+    if relation.engine and relation.engine != "InnoDB":
+        yield f"ENGINE={relation.engine}"
+    if (relation.options or "").replace("partitioned", "").strip():
+        yield "table options"
+    if any(spelled.endswith("COMPRESSED*/") for spelled in column_types):
+        yield "COMPRESSED"
+    # The catalog shows a period only as a check that its start is before its end.
+    if connection.is_mariadb and any(re.fullmatch("`.+` < `.+`", check.sql) for check in table.checks):
+        with suppress(MysqlError):  # a user with rights on only some columns cannot ask
+            definition = connection.fetch(f"SHOW CREATE TABLE {quote(table.name)}")[0][1]
+            words = set(pairwise(token.word for token in Expr(definition, "mysql").tokens))
+            for clause in (("period", "for"), ("without", "overlaps")):
+                if clause in words:
+                    yield " ".join(clause).upper()
 
 
 def _draws(column: Column) -> bool:

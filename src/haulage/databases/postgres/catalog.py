@@ -106,6 +106,35 @@ LEFT JOIN pg_depend d ON (d.classid, d.objid) = ('pg_class'::regclass, c.oid) AN
 LEFT JOIN pg_attribute ON (attrelid, attnum) = (d.refobjid, d.refobjsubid)
 WHERE {_users("pg_class", "c.oid")} AND (d.refobjid IS NULL OR d.refobjid = ANY($1::oid[])) ORDER BY 1
 """
+# Columns that older servers lack are read by way of JSON.
+_CLAUSES_NOT_CARRIED = """
+SELECT clause, c.oid::regclass::text FROM pg_class c, LATERAL (VALUES
+    ('UNLOGGED', relpersistence = 'u'), ('REPLICA IDENTITY', relreplident <> 'd'),
+    ('ROW LEVEL SECURITY', relrowsecurity OR relforcerowsecurity), ('OF type', reloftype <> 0),
+    ('storage parameters', reloptions IS NOT NULL), ('TABLESPACE', reltablespace <> 0),
+    ('access method', relam NOT IN (0, (SELECT oid FROM pg_am WHERE amname = 'heap')))
+) v (clause, holds) WHERE c.oid = ANY($1::oid[]) AND relkind IN ('r', 'p') AND holds
+UNION SELECT clause, attrelid::regclass::text
+FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid JOIN pg_class c ON c.oid = attrelid, LATERAL (VALUES
+    ('column STORAGE', attstorage <> typstorage), ('column COMPRESSION', to_jsonb(a) ->> 'attcompression' <> ''),
+    ('VIRTUAL', attgenerated = 'v')
+) v (clause, holds) WHERE attrelid = ANY($1) AND relkind IN ('r', 'p') AND attnum > 0 AND NOT attisdropped AND holds
+UNION SELECT clause, conname || ' on ' || conrelid::regclass FROM pg_constraint c, LATERAL (VALUES
+    ('NO INHERIT', contype = 'c' AND connoinherit), ('NOT ENFORCED', to_jsonb(c) ->> 'conenforced' = 'false'),
+    ('WITHOUT OVERLAPS or PERIOD', to_jsonb(c) ->> 'conperiod' = 'true')
+) v (clause, holds) WHERE conrelid = ANY($1) AND holds
+UNION SELECT clause, indrelid::regclass::text FROM pg_index i JOIN pg_class c ON c.oid = indexrelid,
+LATERAL (SELECT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype IN ('p', 'u'))) k (is_key),
+LATERAL (VALUES
+    ('INCLUDE in a key', is_key AND indnatts > indnkeyatts),
+    ('NULLS NOT DISTINCT in an index', NOT is_key AND to_jsonb(i) ->> 'indnullsnotdistinct' = 'true'),
+    ('storage parameters', reloptions IS NOT NULL), ('TABLESPACE', reltablespace <> 0), ('CLUSTER', indisclustered)
+) v (clause, holds) WHERE indrelid = ANY($1) AND holds
+UNION SELECT 'rule', rulename || ' on ' || ev_class::regclass FROM pg_rewrite
+    WHERE ev_class = ANY($1) AND rulename <> '_RETURN'
+UNION SELECT 'COLLATE in a domain', format_type(d.oid, NULL) FROM pg_type d JOIN pg_type b ON b.oid = d.typbasetype
+    WHERE d.oid = ANY($2::oid[]) AND d.typcollation <> b.typcollation
+"""
 _NOT_CARRIED = f"""
 SELECT 'trigger', tgname || ' on ' || tgrelid::regclass FROM pg_trigger WHERE tgrelid = ANY($1) AND NOT tgisinternal
 UNION ALL SELECT 'policy', polname || ' on ' || polrelid::regclass FROM pg_policy WHERE polrelid = ANY($1)
@@ -121,6 +150,7 @@ UNION ALL SELECT 'extension', extname::text FROM pg_extension WHERE extname <> '
 UNION ALL SELECT 'large objects', count(*)::text FROM pg_largeobject_metadata HAVING count(*) > 0
 UNION ALL SELECT 'function', p.oid::regprocedure::text FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
     WHERE p.oid >= 16384 AND {_users("pg_proc", "p.oid")}
+UNION ALL ({_CLAUSES_NOT_CARRIED})
 ORDER BY 1, 2
 """
 
@@ -171,6 +201,9 @@ def read_catalog(connection: BaseConnection, relations: Sequence[Relation]) -> C
         comments = dict(
             connection.fetch("SELECT o, obj_description(o, 'pg_class') FROM unnest($1::oid[]) o", oids)
         )
+        sequences = connection.fetch(_SEQUENCES, oids)
+        not_carried = connection.fetch(_NOT_CARRIED, oids, type_oids)
+        not_carried += [("sequence CACHE", row["name"]) for row in sequences if row["seqcache"] != 1]
         return Catalog(
             tuple(
                 _table(r, types, columns[r.oid], constraints[r.oid], indexes[r.oid], comments[r.oid])
@@ -181,11 +214,8 @@ def read_catalog(connection: BaseConnection, relations: Sequence[Relation]) -> C
                 msgspec.json.decode(row[0], type=schema.Domain)
                 for row in connection.fetch(_DOMAINS, type_oids)
             ),
-            tuple(_sequence(row, labels) for row in connection.fetch(_SEQUENCES, oids)),
-            tuple(
-                LeftOut(kind, name, "not carried")
-                for kind, name in connection.fetch(_NOT_CARRIED, oids, type_oids)
-            ),
+            tuple(_sequence(row, labels) for row in sequences),
+            tuple(LeftOut(kind, name, "not carried") for kind, name in not_carried),
         )
 
 

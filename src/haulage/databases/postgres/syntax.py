@@ -46,6 +46,7 @@ SYNTAX = Syntax(
         COMMON_FUNCTIONS | _HARMLESS,
         system_schema="pg_catalog",
         extension_functions=words("uuid_generate_v4"),
+        qualifies_operators=True,
         string=UNESCAPED_STRING,
         quoted=UNESCAPED_NAME,
         operator_marks="@#",

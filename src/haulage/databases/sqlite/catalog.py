@@ -1,13 +1,13 @@
 """Reads what a SQLite database holds."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import Any
 
 from haulage.databases import OWN_PREFIX
-from haulage.databases.sqlite import ddl_text
+from haulage.databases.sqlite import ddl_text, full_text
 from haulage.databases.sqlite.values import declared_type
 from haulage.errors import HaulageError
 from haulage.schema import (
@@ -34,12 +34,22 @@ WHERE schema = 'main' AND sqlite_master.type IN ('table', 'view') AND list.type 
   AND list.name NOT GLOB 'sqlite_*' AND list.name NOT GLOB '{OWN_PREFIX}*'
 ORDER BY list.name
 """
+_KEY_TERMS = """
+SELECT term.name, term.coll FROM pragma_index_list(?) list, pragma_index_xinfo(list.name) term
+WHERE list.origin <> 'c' AND term.key
+"""
 
 
 def list_relations(connection: sqlite3.Connection) -> dict[str, str]:
     """Return each label with its kind. A virtual table counts as a table: its rows may be nowhere else."""
-    rows = connection.execute(_RELATIONS)
-    return {table_label(None, row[0]): "view" if row[1] == "view" else "table" for row in rows}
+    kinds = {}
+    for name, kind, _, _, sql in connection.execute(_RELATIONS).fetchall():
+        label = table_label(None, name)
+        if kind == "virtual" and full_text.is_unrestorable_index(connection, sql):
+            kinds[label] = "full-text index"  # which, like a view, is read only when named
+        else:
+            kinds[label] = "view" if kind == "view" else "table"
+    return kinds
 
 
 def read_catalog(connection: sqlite3.Connection, labels: Iterable[str]) -> Catalog:
@@ -57,11 +67,14 @@ def read_catalog(connection: sqlite3.Connection, labels: Iterable[str]) -> Catal
             ).excludable() from None
     triggers = connection.execute("SELECT name FROM sqlite_master WHERE type = 'trigger' ORDER BY name")
     left_out = [LeftOut("trigger", name, "not carried") for (name,) in triggers]
-    left_out += [
-        LeftOut("virtual table module", t.label, "not carried")
-        for t in tables
-        if relations[t.label][1] == "virtual"
-    ]
+    for table in tables:
+        _, kind, _, _, sql = relations[table.label]
+        clauses = dict.fromkeys(_not_carried(connection, table, kind, sql))
+        left_out += [LeftOut(clause, table.label, "not carried") for clause in clauses]
+    if any(relations[table.label][1] == "virtual" and "rowid" in table.names for table in tables):
+        renumbered = full_text.renumbered_tables(connection)
+        reason = "it is in no column, so a full-text table's rowid will not match it after a load"
+        left_out += [LeftOut("rowid", t.label, reason) for t in tables if t.name.casefold() in renumbered]
     return Catalog(tables, sequences=_sequences(connection, tables), left_out=tuple(left_out))
 
 
@@ -75,6 +88,20 @@ def with_true_key(connection: sqlite3.Connection, table: Table) -> Table:
     if not connection.execute(f"SELECT 1 FROM {quote(table.name)} WHERE {has_null} LIMIT 1").fetchone():
         return table
     return replace(table, primary_key=None, unique_keys=(key, *table.unique_keys))
+
+
+def _not_carried(connection: sqlite3.Connection, table: Table, kind: str, sql: str) -> Iterator[str]:
+    """Yields the clauses of a table's definition that a `Table` has no place for."""
+    if kind == "virtual":
+        yield "virtual table module"
+    if kind != "table":
+        return
+    if "conflict" in sql.lower() or "stored" in sql.lower():
+        yield from ddl_text.read_table(sql).not_carried
+    if "collate" in sql.lower():
+        for name, collation in connection.execute(_KEY_TERMS, [table.name]):
+            if collation.upper() != (table.column(name).collation or "BINARY").upper():
+                yield "COLLATE in a key"
 
 
 def _table(

@@ -18,6 +18,7 @@ class TableText:
     collations: dict[str, str] = field(default_factory=dict)
     deferred: list[bool] = field(default_factory=list)  # for each foreign key, as declared
     autoincrement: bool = False
+    not_carried: list[str] = field(default_factory=list)  # clauses that a `Table` has no place for
 
 
 def read_table(sql: str) -> TableText:
@@ -35,10 +36,14 @@ def read_table(sql: str) -> TableText:
                 found.checks.append(Check(inside, name))
             elif word == "as" and inside:
                 found.generated[column] = inside
+                if words[place + 3 : place + 4] == ["stored"]:
+                    found.not_carried.append("STORED")
             elif word == "collate":
                 found.collations[column] = following.value
             elif word == "references":
                 found.deferred.append("deferred" in words[place:])
+            elif word == "on" and following.word == "conflict" and words[place + 2] != "abort":
+                found.not_carried.append(f"ON CONFLICT {words[place + 2].upper()}")
         found.autoincrement |= "autoincrement" in words
     return found
 
@@ -52,6 +57,27 @@ def read_index(sql: str) -> tuple[list[str], str | None]:
         terms.append(sql[item[0].start : last.end])
     where = next((place for place, t in enumerate(tokens) if t.word == "where" and t.depth == 0), None)
     return terms, None if where is None else sql[tokens[where + 1].start : tokens[-1].end]
+
+
+def read_module(sql: str) -> tuple[str, list[list[str]]]:
+    """Return a virtual table's module, and the words of each of its arguments."""
+    tokens = tokenize(sql, "sqlite")
+    start = next(place for place, token in enumerate(tokens) if token.word == "using")
+    arguments: list[list[str]] = [[]]
+    for token in tokens[start + 2 :]:
+        if token.text == "," and token.depth == 1:
+            arguments.append([])
+        elif token.depth > 0:
+            arguments[-1].append(token.value)
+    return tokens[start + 1].value.lower(), arguments
+
+
+def module_option(arguments: list[list[str]], name: str) -> str | None:
+    """Return the value of a module's argument `name=value`, if it has that."""
+    for words in arguments:
+        if len(words) > 1 and (words[0].lower(), words[1]) == (name, "="):
+            return "".join(words[2:])
+    return None
 
 
 def _items(tokens: Sequence[Token]) -> list[list[Token]]:

@@ -2,10 +2,10 @@
 
 import sqlite3
 
+from haulage.databases.sqlite.ddl_text import module_option, read_module
 from haulage.schema import table_label
 from haulage.source import Sharing, table_named
 from haulage.sql.names import quote
-from haulage.sql.tokens import tokenize
 
 _RELATIONS = "SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 'view')"
 
@@ -20,32 +20,12 @@ def read_sharing(connection: sqlite3.Connection) -> Sharing:
         if kind == "view":
             views[label] = sql
         elif sql.startswith("CREATE VIRTUAL"):  # SQLite stores these words in this spelling
-            module, arguments = _module(sql)
+            module, arguments = read_module(sql)
             if module in ("fts5vocab", "fts4aux"):  # the words in all the columns of a full-text table
                 indexed = arguments[-2 if module == "fts5vocab" else -1][0]
                 views[label] = f"SELECT * FROM (SELECT * FROM {quote(indexed)})"
-            elif module in ("fts4", "fts5") and (content := _content_table(arguments)):
+            elif module in ("fts4", "fts5") and (content := module_option(arguments, "content")):
                 views[label] = f"SELECT * FROM {quote(content)}"
                 if whole := table_named(table_label(None, content), within):
                     within[label].append(whole)
     return Sharing(within, {}, views)
-
-
-def _module(sql: str) -> tuple[str, list[list[str]]]:
-    """A virtual table's module, and the words of each of its arguments."""
-    tokens = tokenize(sql, "sqlite")
-    start = next(place for place, token in enumerate(tokens) if token.word == "using")
-    arguments: list[list[str]] = [[]]
-    for token in tokens[start + 2 :]:
-        if token.text == "," and token.depth == 1:
-            arguments.append([])
-        elif token.depth > 0:
-            arguments[-1].append(token.value)
-    return tokens[start + 1].value.lower(), arguments
-
-
-def _content_table(arguments: list[list[str]]) -> str | None:
-    for words in arguments:
-        if len(words) == 3 and (words[0].lower(), words[1]) == ("content", "="):
-            return words[2]
-    return None

@@ -136,10 +136,12 @@ def _pattern(kind: str, rules: HarmlessSql) -> str:
 
 def _tokens(sql: str, rules: HarmlessSql) -> Iterator[tuple[str, str]]:
     marks = r"(?!--|/\*)[-+*/<>=~!%^&|?:,.()\[\]" + re.escape(rules.operator_marks) + "]"
+    if rules.qualifies_operators:
+        marks += rf"|OPERATOR\({_WORD}\.(?:!?~~?\*?|<>|[<>]=?|=)\)"
     token = re.compile(
         rf"[ \t\r\n]+|(?P<string>(?:[xXnNbB]|_utf8\w*)?{rules.string})|(?P<name>{rules.quoted})"
         rf"|(?P<number>(?:0x[0-9a-fA-F]+|[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?)(?![\w$]))"
-        rf"|(?P<word>{_WORD})(?![\w$']|&['\"])|(?P<mark>{marks})"
+        rf"|(?P<mark>{marks})|(?P<word>{_WORD})(?![\w$']|&['\"])"
     )
     position = 0
     while position < len(sql):
