@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+import duckdb
 import pytest
 
 import haulage
@@ -125,3 +126,9 @@ def test_a_check_with_an_extensions_operator_needs_no_trust(pg, new_postgres, tm
     haulage.export(pg.url, tmp_path / "out")
     (copy := new_postgres()).run("CREATE EXTENSION citext")
     assert haulage.import_(tmp_path / "out", copy.url).inserted == 1
+
+
+def test_duckdb_clauses_that_are_not_carried_are_named(tmp_path):
+    with duckdb.connect(tmp_path / "a.duckdb") as database:
+        database.execute("CREATE TABLE t (a int USING COMPRESSION rle)")
+    assert kinds_left_out(tmp_path / "a.duckdb", tmp_path / "b.duckdb", tmp_path) == {"USING COMPRESSION"}

@@ -49,6 +49,7 @@ UNION SELECT 'type', type_name FROM duckdb_types() WHERE {IN_FILE} AND NOT inter
 UNION SELECT 'function', function_name FROM duckdb_functions() WHERE {IN_FILE} AND NOT internal
 UNION SELECT 'comment', 'on index ' || index_name FROM duckdb_indexes() WHERE {IN_FILE} AND comment <> ''
 UNION SELECT 'comment', 'on sequence ' || sequence_name FROM duckdb_sequences() WHERE {IN_FILE} AND comment <> ''
+UNION SELECT 'USING COMPRESSION', table_name FROM duckdb_tables() WHERE {IN_FILE} AND sql LIKE '% USING COMPRESSION %'
 ORDER BY ALL
 """
 _MACROS = f"""
@@ -180,7 +181,7 @@ def sequence_sql(schema: str, name: str) -> str:
 
 
 def not_carried(cursor: Any) -> list[LeftOut]:
-    """List the triggers, macros, named types, and comments on indexes and sequences."""
+    """List the triggers, macros, named types, columns' compression, and comments on indexes and sequences."""
     return [LeftOut(kind, name, "not carried") for kind, name in cursor.execute(_NOT_CARRIED).fetchall()]
 
 
