@@ -36,7 +36,7 @@ class WaypointOutput:
 class Load(Documents, WaypointOutput):
     """The step that loads rows into a database, a waypoint, a document store or a function."""
 
-    target: Any = option(REQUIRED, "A database URL or SQLite path.", flags=(), kind="location")
+    target: Any = option(REQUIRED, "A database's URL or file.", flags=(), kind="location")
     mode: Mode = option("add", "How to merge: add, skip, upsert, sync, replace or append.", "M")
     key: tuple[str, ...] = option(
         (), "The columns that identify a row (default: the primary key).", "[TABLE:]LIST"

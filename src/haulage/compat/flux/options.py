@@ -57,7 +57,7 @@ class FluxTarget:
     """Flux's flags for connecting to MarkLogic, and Haulage's --target, which replaces them."""
 
     connection_string: str | None = option(None, "MarkLogic.", "USER:PASSWORD@HOST:PORT[/DATABASE]")
-    target: str | None = option(None, "In its place: a database URL, SQLite path or folder.", "TARGET")
+    target: str | None = option(None, "In its place: a database's URL or file, or a folder.", "TARGET")
     table: str | None = option(None, "The table in that database (default: documents).", "NAME")
     host: str | None = option(None, "The MarkLogic host.", "HOST")
     port: int | None = option(None, "Its REST API's port.", "N", parse=positive)
