@@ -313,6 +313,9 @@ def test_replace_adds_no_row_twice_that_lies_outside_what_it_may_delete(db, csv)
     file, options = csv("id,site", "1,1", "3,1", "5,2"), {"mode": "replace", "delete_within": "site = 1"}
     with pytest.raises(DataError, match="1 row outside --delete-within"):
         import_(file, db.url, **options)
+    with pytest.raises(DataError, match="may be another owner's"):
+        import_(file, db.url, key="id", **options)
+    db.run("UPDATE items SET site = 1 WHERE id = 3")
     for _ in range(2):
         import_(file, db.url, key="id", **options)
         assert db.rows("items") == [(1, 1), (3, 1), (4, 2), (5, 2)]

@@ -401,6 +401,17 @@ def test_delete_when_deletes_no_child_of_another_owners_row(new_db):
     assert target.rows("line") == [(9, 9)]
 
 
+@pytest.mark.parametrize("mode", ["sync", "replace"])
+def test_delete_within_takes_over_no_row_outside_it_but_follows_a_time(db, csv, mode):
+    db.run("CREATE TABLE items (id integer PRIMARY KEY, owner integer, day date)")
+    db.insert("items", [(1, 1, "2020-01-01"), (2, 2, "2026-01-01")])
+    options = {"mode": mode, "delete_within": "owner = 1 AND day >= '2026-01-01'"}
+    with pytest.raises(DataError, match=r"\(id = 2\) in a row outside --delete-within.*add owner to --key"):
+        import_(csv("id,owner,day", "1,1,2026-02-02", "2,1,2026-02-02"), db.url, **options)
+    assert import_(csv("id,owner,day", "1,1,2026-02-02"), db.url, **options).updated == 1
+    assert [row[:2] for row in db.rows("items")] == [(1, 1), (2, 2)]
+
+
 def test_delete_within_does_not_let_set_take_over_a_row_outside_it(db, csv):
     db.run("CREATE TABLE items (id int PRIMARY KEY, owner int, v text)")
     db.insert("items", [(1, 8, "theirs")])

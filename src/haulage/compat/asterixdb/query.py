@@ -131,7 +131,9 @@ def _unnest(query: Fragment, table: exp.Table, steps: list[str], names: "_PathsI
     join, select = table.parent, table.parent_select
     json = dialect_of(names.dialect).json
     if not json or not isinstance(join, exp.Join):
-        raise query.error("an array's items can follow a dataset of files, PostgreSQL or SQLite", table)
+        raise query.error(
+            "an array's items can only follow a dataset of files, or of a database with JSON arrays", table
+        )
     if select and any(isinstance(item, exp.Star) for item in select.expressions):
         raise query.error("with UNNEST, list the fields in place of *", table)
     array = names.json(*names.split(steps), is_text=False)

@@ -82,6 +82,8 @@ def find_ownership(
             limits += owner.column_limits(plan)
         if load.updates and owned and owned != ALWAYS:
             limits.append(_outside_limit(plan.table, owned, claimed, load, target))
+        if load.delete_within and not owned and not plan.is_new:
+            limits += _takeover_limits(plan, all_of(load.delete_within) or ALWAYS, target)
         if owner and not (load.deletes and load.delete_within):
             limits += owner.parent_limits(plan)
         found[table.label] = TableOwnership(within, tuple(limits), is_untied)
@@ -101,6 +103,23 @@ def _outside_limit(table: Table, owned: str, claimed: str | None, load: Load, ta
         watched=None if load.deletes else _owner_columns(table, owned, target),
         claimed=claimed,
     )
+
+
+def _takeover_limits(plan: LoadPlan, within: str, target: Target) -> list[OwnerLimit]:
+    """Forbid an update that would move a stored row into --delete-within, other than by a change of its time."""
+    watched = [name for name in _owner_columns(plan.table, within, target) if name not in plan.key]
+    if not (plan.key and set(watched) & set(plan.names)):
+        return []
+    limit = OwnerLimit(
+        target.sql.dialect.lacking(within),
+        "in a row outside --delete-within, which may be another owner's",
+        f"If each owner has keys of its own, add {watched[0]} to --key. If it is the same row, move it first: "
+        "load it with --mode upsert and without --delete-within",
+        forbids_updates=True,
+        watched=watched,
+        claimed=within,
+    )
+    return [limit]
 
 
 def _delete_when_limit(bound: str, target: Target) -> OwnerLimit:
