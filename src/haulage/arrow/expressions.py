@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from haulage.arrow.arrays import combine_chunks, empty_table
+from haulage.arrow.held_text import HeldTypes, held_types
 from haulage.arrow.json_sql.kinds import Kinds, PathAddress, PathKinds, is_kinds_column, kinds_in
 from haulage.arrow.json_sql.uses import Use
 from haulage.arrow.normal import normal_array, normal_type
 from haulage.arrow.parse import parse
 from haulage.errors import HaulageError, UnknownName, UsageError
 from haulage.job.file_input import AS_WRITTEN
-from haulage.schema import JSON, UUID
+from haulage.schema import JSON, UUID, Column
 from haulage.sql import Expr
 from haulage.sql.definitions import column_references
 from haulage.sql.names import case_twins, plain_column, quote
@@ -56,6 +57,7 @@ def evaluate(
     expressions: Sequence[str],
     kinds: PathKinds | None = None,
     use: Use = "text",
+    described: Sequence[Column] = (),
 ) -> list[pa.Array]:
     """Returns one array per expression.
 
@@ -64,7 +66,7 @@ def evaluate(
     columns = [plain_column(expression, rows.schema.names) for expression in expressions]
     computed = [expression for expression, column in zip(expressions, columns, strict=True) if not column]
     has_code = all(Expr(expression).tokens for expression in computed)  # and not only a comment
-    arrays = select(rows, computed, kinds, use).columns if computed and has_code else []
+    arrays = select(rows, computed, kinds, use, described).columns if computed and has_code else []
     if len(arrays) != len(computed):
         raise UsageError(f"each of {_shortened(', '.join(computed))} must give one value")
     results = iter(arrays)
@@ -72,27 +74,40 @@ def evaluate(
 
 
 def result_types(
-    schema: pa.Schema, expressions: Sequence[str], kinds: PathKinds | None = None, use: Use = "text"
+    schema: pa.Schema,
+    expressions: Sequence[str],
+    kinds: PathKinds | None = None,
+    use: Use = "text",
+    described: Sequence[Column] = (),
 ) -> list[pa.DataType]:
     """Returns each expression's type, and so finds a bad expression before any row is read."""
-    return [array.type for array in evaluate(empty_table(schema), expressions, kinds, use)]
+    return [array.type for array in evaluate(empty_table(schema), expressions, kinds, use, described)]
 
 
 def keep_matching(
-    rows: pa.RecordBatch, condition: str, kinds: PathKinds | None = None, unseen: Sequence[str] = ()
+    rows: pa.RecordBatch,
+    condition: str,
+    kinds: PathKinds | None = None,
+    unseen: Sequence[str] = (),
+    described: Sequence[Column] = (),
 ) -> pa.RecordBatch:
     """Returns the rows for which the condition is true. It does not see the columns in `unseen`."""
     seen = rows.drop_columns(unseen) if unseen else rows
-    return rows.filter(evaluate(seen, [f"CAST(({condition}\n) AS BOOLEAN)"], kinds)[0])
+    return rows.filter(evaluate(seen, [f"CAST(({condition}\n) AS BOOLEAN)"], kinds, described=described)[0])
 
 
 def select(
-    rows: pa.RecordBatch | pa.Table, items: Sequence[str], kinds: PathKinds | None = None, use: Use = "value"
+    rows: pa.RecordBatch | pa.Table,
+    items: Sequence[str],
+    kinds: PathKinds | None = None,
+    use: Use = "value",
+    described: Sequence[Column] = (),
 ) -> pa.Table:
     """Evaluates a SELECT list, which must give one row for each of the rows.
 
     `kinds` has what `paths_needing_types` asks for, unless the rows carry that in hidden columns. Computing
     with a path of unknown type is refused. `use` says what becomes of an item that is itself a JSON value.
+    `described` are the rows' columns, which say what any text among them stands for.
     """
     import duckdb  # only on use, as in `connect`
 
@@ -104,8 +119,10 @@ def select(
     twins = {name: name + _TWIN * number for number, name in enumerate(case_twins(used), 1)}
     table, evaluator = table.select(used), _evaluator()
     known = frozenset({**kinds_in(rows.schema), **(kinds or {})}.items())
+    held = held_types(column for column in described if column.name in used)
     try:
-        sql = "\n, ".join(evaluator.rewritten(item, table.schema, known, use)[0] for item in items) + "\n"
+        exact = [evaluator.by_value(item, held) for item in items] if held else items
+        sql = "\n, ".join(evaluator.rewritten(item, table.schema, known, use)[0] for item in exact) + "\n"
         if twins:
             table, sql = table.rename_columns(twins), _with_twins_marked(sql, twins)
         if not len(rows):
@@ -116,7 +133,7 @@ def select(
         evaluator.raise_failure()
         if len(items) > 1:
             for item in items:  # to name the one that is wrong
-                select(rows, [item], kinds, use)
+                select(rows, [item], kinds, use, described)
         failure = _explain(str(error), items, names)
         raise failure.quoting("\n, ".join(items)) if len(rows) else failure from None
     if len(result) != len(rows):
@@ -135,13 +152,31 @@ def paths_needing_types(schema: pa.Schema, expressions: Sequence[str], use: Use)
     return [address for address in dict.fromkeys(found) if address not in kinds_in(schema)]
 
 
+def carried_column(sql: str, columns: Sequence[Column]) -> Column | None:
+    """Returns the column, held as text, whose values an expression such as `coalesce(a, b)` may give."""
+    used = mentioned(sql, [column.name for column in columns])
+    held = held_types(column for column in columns if column.name in used)
+    name = _evaluator().paths().carried(sql, held) if held else None
+    return next((column for column in columns if column.name.casefold() == name), None)
+
+
 class _Evaluator:
     """One thread's DuckDB."""
 
     def __init__(self) -> None:
         self.connection = connect()
         self.rewritten = lru_cache(maxsize=1024)(self._rewritten)
+        self.by_value = lru_cache(maxsize=1024)(self._by_value)
         self._paths: JsonPaths | None = None
+
+    def paths(self) -> "JsonPaths":
+        from haulage.arrow.json_sql.queries import JsonPaths  # it loads DuckDB
+
+        self._paths = self._paths or JsonPaths(self.connection)
+        return self._paths
+
+    def _by_value(self, sql: str, held: HeldTypes) -> str:
+        return self.paths().by_value(f"SELECT {sql}", held).removeprefix("SELECT ")
 
     def _rewritten(
         self, sql: str, schema: pa.Schema, kinds: frozenset[tuple[PathAddress, Kinds]], use: Use
@@ -149,16 +184,13 @@ class _Evaluator:
         """The SQL with its paths into JSON replaced and its comparisons made exact, and the paths that needed a type."""
         if not needs_rewriting(sql, schema):
             return sql, []
-        from haulage.arrow.json_sql.queries import JsonPaths  # it loads DuckDB
-
-        self._paths = self._paths or JsonPaths(self.connection)
         asked = []
 
         def read_kinds(address: PathAddress) -> Kinds | None:
             asked.append(address)
             return dict(kinds).get(address)
 
-        return self._paths.in_item(sql, schema, read_kinds, use), asked
+        return self.paths().in_item(sql, schema, read_kinds, use), asked
 
     def raise_failure(self) -> None:
         if self._paths:

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from haulage import progress
 from haulage.arrow.expressions import connect, from_duckdb, needs_rewriting
+from haulage.arrow.held_text import held_types
 from haulage.arrow.json_sql.queries import JsonPaths
 from haulage.arrow.normal import columns_of
 from haulage.coverage import Coverage
@@ -131,10 +132,11 @@ class _Query:
                 ]:
                     raise UsageError("--query must be one SELECT")
                 self._register(connection, failures)
-                paths = JsonPaths(connection) if self._needs_rewriting() else None
+                held = held_types(column for scan in self._scans for column in scan.table.columns)
+                paths = JsonPaths(connection) if held or self._needs_rewriting() else None
                 connection.execute("SET lock_configuration = true")
                 if paths and not self._rewritten:  # which may read the tables, so it is done once
-                    self._rewritten = paths.in_query(self.sql)
+                    self._rewritten = paths.in_query(paths.by_value(self.sql, held))
                 yield connection.sql(self._rewritten or self.sql)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
                 if paths:

@@ -58,7 +58,7 @@ def routed(scan: Scan, template: str, context: Context) -> list[tuple[Table, Sca
     targets: dict[str, _RoutedTable] = {}
     with bucket_writer(context.spill_store(), scan.table.arrow_schema) as writer:
         for batch in filter(len, scan.batches()):
-            names = evaluate(batch, [expression])[0]
+            names = evaluate(batch, [expression], described=scan.table.columns)[0]
             if names.null_count or pc.any(pc.equal(names, "")).as_py():
                 raise DataError(f"--target-table {template} gives no name for some row; use coalesce() in it")
             coded = names.dictionary_encode()

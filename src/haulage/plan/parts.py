@@ -93,7 +93,9 @@ def with_columns(scan: Scan, table: Table) -> Scan:
 def matching(scan: Scan, condition: str) -> Scan:
     """Keep the rows that meet a condition in DuckDB's SQL. Calls `read_kinds`, and checks the condition."""
     kinds, unseen = read_kinds(scan, [condition]), unseen_by([condition], scan.table)
-    keep = partial(keep_matching, condition=condition, kinds=kinds, unseen=unseen)
+    keep = partial(
+        keep_matching, condition=condition, kinds=kinds, unseen=unseen, described=scan.table.columns
+    )
     keep(as_batch(empty_table(scan.table.arrow_schema)))
     return map_batches(scan, scan.table, keep)
 

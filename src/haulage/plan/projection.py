@@ -105,7 +105,10 @@ class Projection:
         for seen, items in groupby(zip(self._seen, self.computed, strict=True), lambda pair: pair[0]):
             names = [name for name in seen if name in batch.schema.names]
             yield from select(
-                batch.select(names or [0]), [item for _, item in items], self._path_kinds
+                batch.select(names or [0]),
+                [item for _, item in items],
+                self._path_kinds,
+                described=self.input.columns,
             ).columns
 
     def _add(self, item: str) -> None:
@@ -140,7 +143,7 @@ class Projection:
         typed = paths_needing_types(rows.schema, [item], "value")
         self._typed += typed
         source_type = "" if self._path_kinds.keys() >= set(typed) else UNSEEN
-        for field in select(rows, [item], self._path_kinds).schema:
+        for field in select(rows, [item], self._path_kinds, described=self._stored.columns).schema:
             column = Column(field.name, field.type, source_type)
             self._outputs.append(
                 (replace(column, partial=holds_part(column, split_alias(item)[0], self._stored)), None)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from haulage.arrow.arrays import empty_table
 from haulage.arrow.column_rules import names_by_rule
 from haulage.arrow.expressions import evaluate, select
+from haulage.arrow.held_text import ordering_type
 from haulage.arrow.json_sql.kinds import Kinds, PathAddress, PathKinds
 from haulage.errors import UsageError
 from haulage.execution.sorting.ordering import Ordering
@@ -238,23 +239,38 @@ def _derived(node: PlanNode, values: Mapping[str, str], executor: Executor, hidd
 
 
 def _computing(node: PlanNode, table: Table, values: Mapping[str, str], kinds: PathKinds) -> MapNode:
-    function = partial(_compute, table, values, kinds, unseen_by(values.values(), node.schema))
+    function = partial(_compute, node.schema, table, values, kinds, unseen_by(values.values(), node.schema))
     return MapNode(node, table, function, changed=list(values), expressions=list(values.values()))
 
 
 def _compute(
-    table: Table, values: Mapping[str, str], kinds: PathKinds, unseen: list[str], batch: pa.RecordBatch
+    given: Table,
+    table: Table,
+    values: Mapping[str, str],
+    kinds: PathKinds,
+    unseen: list[str],
+    batch: pa.RecordBatch,
 ) -> pa.RecordBatch:
-    arrays = evaluate(batch.drop_columns(unseen), list(values.values()), kinds, "value")
+    arrays = evaluate(batch.drop_columns(unseen), list(values.values()), kinds, "value", given.columns)
     return with_arrays(batch, table, dict(zip(values, arrays, strict=True)))
 
 
 def _result_column(table: Table, name: str, sql: str, kinds: PathKinds) -> Column:
     if copied := plain_column(sql, table.names):  # text that stands for numbers still sorts as them
         original = table.column(copied)
-        return Column(name, original.type, form=original.form, near=original.near, partial=original.partial)
+        return Column(
+            name,
+            original.type,
+            ordering_type(original),
+            form=original.form,
+            near=original.near,
+            partial=original.partial,
+        )
     result = select(
-        empty_table(table.arrow_schema).drop_columns(unseen_by([sql], table)), [sql], kinds
+        empty_table(table.arrow_schema).drop_columns(unseen_by([sql], table)),
+        [sql],
+        kinds,
+        described=table.columns,
     ).schema
     if len(result) != 1:
         raise UsageError(f"{sql} must give one value, not {len(result)}")

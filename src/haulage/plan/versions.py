@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage import progress
-from haulage.arrow.expressions import evaluate, result_types
+from haulage.arrow.expressions import carried_column, evaluate, result_types
 from haulage.errors import DataError
 from haulage.execution.context import Context
 from haulage.execution.sorting.text_order import text_order
@@ -149,12 +149,16 @@ def _is_plain_text(sql: str, table: Table) -> bool:
     """Whether a term is text for which neither its source nor the user has said how it sorts."""
     if column := plain_column(sql, table.names):
         described = table.column(column)
-        return described.type in (TEXT, JSON) and (described.near == TEXT or not text_order(table, column))
+        return described.type in (TEXT, JSON) and (
+            described.near == TEXT or not text_order(described, quote(column))
+        )
+    if carried_column(sql, table.columns):
+        return False
     words = [token.text.lower() for token in Expr(sql).tokens]
     is_cast = words[:1] in (["cast"], ["try_cast"]) or words[-2:-1] == ["::"]
     if is_cast or "collate" in words or without_comments(sql).isdigit():
         return False
-    return result_types(table.arrow_schema, [sql], use="json")[0] in (TEXT, JSON)
+    return result_types(table.arrow_schema, [sql], use="json", described=table.columns)[0] in (TEXT, JSON)
 
 
 def _layouts(values: pa.Array, kind: _Kind) -> list[str]:

@@ -4,7 +4,9 @@ A column is the same one in a table and in its partitions, so excluding it there
 is only computed from it, or holds it in some rows, is not dropped unasked: `Withheld` refuses to show it.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from haulage.errors import UnknownName
 from haulage.schema import Table
@@ -13,6 +15,9 @@ from haulage.sql import Expr
 from haulage.sql.definitions import formula_inputs
 from haulage.sql.names import plain_column, quote, split_label
 from haulage.sql.references import mentioned
+
+if TYPE_CHECKING:
+    from sqlglot import exp
 
 Names = Mapping[str, Sequence[str]]  # of columns, by table
 
@@ -82,6 +87,8 @@ def same_in_view(view: Table, withheld: Sequence[str], sharing: Sharing) -> dict
         return {}
     from sqlglot import exp  # slow to import
 
+    from haulage.privacy.understood import is_understood, names_in  # likewise
+
     tree = Expr(sharing.views[view.label], view.dialect).tree
     query = tree.expression if isinstance(tree, exp.Create) else tree
     if not query:
@@ -93,7 +100,13 @@ def same_in_view(view: Table, withheld: Sequence[str], sharing: Sharing) -> dict
         items = dict(zip(view.names, (item.unalias() for item in select.selects), strict=False))
         for name in withheld:
             if isinstance(column := items.get(name), exp.Column):
-                users = [other for other, item in items.items() if column in item.find_all(exp.Column)]
+                users = []
+                for other, item in items.items():
+                    # A name that ends no column's reference is a struct's, or has a method called on it.
+                    inner = Counter(names_in(item)) - Counter(each.name for each in item.find_all(exp.Column))
+                    is_inside = column.name.casefold() in map(str.casefold, inner)
+                    if column in item.find_all(exp.Column) or is_inside or not is_understood(item):
+                        users.append(other)
                 found |= {other: f"{view.label}.{name}" for other in users if other not in withheld}
     return found
 
@@ -167,23 +180,24 @@ def _shown_by_view(view: Table, origins: Mapping[str, dict[str, str]], sharing: 
     everything = dict.fromkeys(view.names, next(iter(used.values())))
     from sqlglot import exp  # slow to import
 
-    query = sql.tree.expression if isinstance(sql.tree, exp.Create) else sql.tree
+    from haulage.privacy.understood import names_in  # likewise
+
+    query = _understood_query(sql)
     if not isinstance(query, exp.Select) or len(list(query.find_all(exp.Select))) > 1:
-        return everything
-    if query.find(exp.Lateral, exp.Unnest) or any(not table.name for table in query.find_all(exp.Table)):
-        return everything  # a function in FROM passes values on under other names
-    if _renames_columns(sql):
         return everything
     if query.is_star:
         same = {plain_column(quote(name), view.names): origin for name, origin in used.items()}
         if len(query.selects) > 1 or query.args.get("joins") or _has_own_names(sql):
             return everything
         return {name: origin for name, origin in same.items() if name}
-    shown = {}
+    shown, showing = {}, {name.casefold(): origin for name, origin in used.items()}
     for name, item in zip(view.names, query.selects, strict=False):
-        for column in item.find_all(exp.Column):
-            for match in mentioned("*" if column.is_star else quote(column.name), used):
-                shown[name] = used[match]
+        named = names_in(item)
+        if item.find(exp.Window):  # it may be defined in the query's WINDOW clause
+            named += [each for window in query.args.get("windows") or () for each in names_in(window)]
+        if origin := next(filter(None, (showing.get(each.casefold()) for each in named)), None):
+            shown[name] = origin
+            showing.setdefault(item.alias.casefold(), origin)  # a later item may use it by its alias
     return shown
 
 
@@ -199,19 +213,33 @@ def _is_opaque(label: str, sharing: Sharing, dialect: str, seen: set[str]) -> bo
 
 def _used(sql: Expr, origins: Mapping[str, dict[str, str]]) -> dict[str, str]:
     """The withheld columns that the query may use, of the tables that it names."""
-    used = {}
+    if not any(origins.values()):
+        return {}
+    from sqlglot import exp  # slow to import
+
+    used, query = {}, _understood_query(sql)
+    takes_all = not query or any(select.is_star for select in query.find_all(exp.Select))
     for label, own in origins.items():
-        if own and sql.has_name(split_label(label)[1]):
-            names = own if _renames_columns(sql) else mentioned(sql.text, own, sql.dialect)
+        name = split_label(label)[1]
+        # A function in FROM may take a table's name as a string.
+        in_string = not query and any(
+            token.kind == "string" and name.casefold() in token.value.casefold().strip("'").split(".")
+            for token in sql.tokens
+        )
+        if own and (sql.has_name(name) or in_string):
+            names = own if takes_all else mentioned(sql.text, own, sql.dialect)
             used.update({name: own[name] for name in names})
     return used
 
 
-def _renames_columns(sql: Expr) -> bool:
-    """Whether the SQL renames columns as `FROM t AS q (a, b)` does. SQL that cannot be parsed might."""
+def _understood_query(sql: Expr) -> "exp.Expr | None":
+    """The query of a view's definition, unless it may show columns that it does not name."""
     from sqlglot import exp  # slow to import
 
-    return not sql.tree or any(alias.columns for alias in sql.tree.find_all(exp.TableAlias))
+    from haulage.privacy.understood import is_understood  # likewise
+
+    query = sql.tree.expression if isinstance(sql.tree, exp.Create) else sql.tree
+    return query if query and is_understood(query) else None
 
 
 def _has_own_names(sql: Expr) -> bool:

@@ -10,6 +10,8 @@ import duckdb
 import pyarrow as pa
 
 from haulage.arrow.arrays import combine_chunks
+from haulage.arrow.held_text import HeldTypes
+from haulage.arrow.json_sql.by_value import ByValue
 from haulage.arrow.json_sql.forms import Forms, Operand
 from haulage.arrow.json_sql.functions import Functions
 from haulage.arrow.json_sql.kinds import Kinds, PathAddress, kinds_of
@@ -36,6 +38,22 @@ class JsonPaths:
         self._connection = connection
         self._parser, self._signatures = DuckdbParser(connection), Signatures(connection)
         self._mixed = MixedComparisons(connection, self._parser)
+
+    def by_value(self, query: str, held: HeldTypes) -> str:
+        """Rewrites a query so that it compares these columns by their values. Its results keep their names."""
+        if not held or not (tree := self._parser.parse(query)):
+            return query
+        if (changed := ByValue(self._parser, held).query(tree)) == tree:
+            return query
+        for old, new in zip(tree.get("select_list", ()), changed.get("select_list", ()), strict=True):
+            if new != old and not old["alias"] and old["class"] != "STAR":
+                new["alias"] = self._parser.expression_sql(old)
+        return self._parser.sql(changed)
+
+    def carried(self, sql: str, held: HeldTypes) -> str | None:
+        """Returns the name, in folded case, of the held column whose text an expression may give as it is."""
+        items = (self._parser.parse(f"SELECT {sql}") or {}).get("select_list")
+        return ByValue(self._parser, held).carried(items[0]) if items else None
 
     def in_query(self, sql: str) -> str:
         """Rewrites a query over the connection's tables.

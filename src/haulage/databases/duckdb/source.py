@@ -74,7 +74,7 @@ class DuckdbSource:
     def sharing(self) -> Sharing:
         """Say which views show the values of which tables."""
         views = {label: each.sql for label, each in self._relations.items() if each.kind == "view"}
-        read_any_table = self._macros | {b"query", b"query_table"}
+        read_any_table = self._macros | {b"query", b"query_table", b"json_execute_serialized_sql"}
         opaque = [
             label
             for label, sql in views.items()

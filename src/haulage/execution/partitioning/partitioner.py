@@ -31,6 +31,7 @@ class Partitioner:
     """Evaluates a template's placeholders over the rows of one table."""
 
     def __init__(self, template: Template, table: Table) -> None:
+        self._columns = table.columns
         self.placeholders = template.placeholders
         self.expressions = [_expression(placeholder, table) for placeholder in self.placeholders]
         self.steps = [_step_seconds(placeholder) for placeholder in self.placeholders]
@@ -47,7 +48,7 @@ class Partitioner:
         """Return each row's place among the distinct keys, and those keys."""
         places = np.zeros(len(rows), np.int64)
         keys: list[PartitionKey] = [()]
-        arrays = evaluate(rows, self.expressions)
+        arrays = evaluate(rows, self.expressions, described=self._columns)
         for placeholder, array, step in zip(self.placeholders, arrays, self.steps, strict=True):
             codes, values = _times(array, placeholder, step) if step else _values(array)
             if len(keys) == 1:
@@ -69,7 +70,7 @@ def _expression(placeholder: Placeholder, table: Table) -> str:
     """SQL for the placeholder's values. A path into JSON gives its text, also as a column of --columns."""
     column = plain_column(placeholder.expression, table.names)
     sql = quote(column) if column else placeholder.expression
-    (kind,) = result_types(table.arrow_schema, [sql])
+    (kind,) = result_types(table.arrow_schema, [sql], described=table.columns)
     if kind == JSON and column and "." in column:
         sql, kind = f"CAST({sql} AS VARCHAR)", TEXT
     if not placeholder.time_format or pa.types.is_timestamp(kind) or pa.types.is_date(kind):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, combine_chunks, index_array, storage_of, to_numpy
-from haulage.arrow.expressions import evaluate, result_types
+from haulage.arrow.expressions import carried_column, evaluate, result_types
 from haulage.arrow.text import to_text
 from haulage.errors import DataError, UsageError
 from haulage.execution.sorting.text_order import json_order, text_order
@@ -31,6 +31,7 @@ class Ordering:
 
     def __init__(self, sql: str | None, table: Table, excluded: Collection[str] = ()) -> None:
         self.keys: list[SortKey] = []
+        self._columns = table.columns
         self._computed: dict[str, str] = {}  # the SQL of each key that is not a column
         self._shown: list[str] = []  # the columns that `end_keys` reports
         excluded = [*excluded, *(name for name in table.names if name.partition(".")[0] in excluded)]  # paths
@@ -39,7 +40,7 @@ class Ordering:
             if mentioned(term.expression, excluded):
                 is_shown = False  # nor is any later term, which means nothing without this one
             self._add_term(term, table, is_shown)
-        kinds = result_types(table.arrow_schema, list(self._computed.values()))
+        kinds = result_types(table.arrow_schema, list(self._computed.values()), described=table.columns)
         self.schema = pa.schema([*table.arrow_schema, *map(pa.field, self._computed, kinds)])
         for name, *_ in self.keys:
             if pa.types.is_nested(self.schema.field(name).type):
@@ -56,7 +57,8 @@ class Ordering:
 
     def with_keys(self, rows: Rows) -> Rows:
         """Append the computed keys to the rows."""
-        for name, array in zip(self._computed, evaluate(rows, list(self._computed.values())), strict=True):
+        arrays = evaluate(rows, list(self._computed.values()), described=self._columns)
+        for name, array in zip(self._computed, arrays, strict=True):
             rows = rows.append_column(name, array)
         return rows
 
@@ -115,12 +117,13 @@ class Ordering:
         nulls = "at_start" if term.nulls_first else "at_end"
         column = plain_column(term.expression, table.names)
         sql = quote(column) if column else term.expression
-        if result_types(table.arrow_schema, [sql], use="json") == [JSON]:
+        if result_types(table.arrow_schema, [sql], use="json", described=table.columns) == [JSON]:
             keys = [self._compute(key) for key in json_order(sql)]
             if is_shown:
                 self._shown.append(column or self._compute(sql))
         else:
-            finer = text_order(table, column) if column else []
+            described = table.column(column) if column else carried_column(sql, table.columns)
+            finer = text_order(described, f"({sql}\n)") if described else []
             keys = [*map(self._compute, finer), column or self._compute(sql)]
             if is_shown:
                 self._shown.append(keys[-1])

@@ -1,18 +1,8 @@
 """Sort keys, as DuckDB SQL, for numbers and times that are held as text or inside JSON."""
 
-import re
-
-import pyarrow as pa
-
+from haulage.arrow.held_text import HeldType, duckdb_moment, held_type, label_place, no_order, span_seconds
 from haulage.arrow.json_sql.uses import SORT_KEYS
-from haulage.schema import Table
-from haulage.sql.names import quote
-
-# The parts of an ISO 8601 interval, in seconds. As in PostgreSQL, a month is 30 days.
-_INTERVAL_FIELDS = (
-    (r"(-?\d+)Y", 360 * 86400), (r"^[^T]*?(-?\d+)M", 30 * 86400), (r"(-?\d+)D", 86400),
-    (r"(-?\d+)H", 3600), (r"T.*?(-?\d+)M", 60), (r"(-?[\d.]+)S", 1),
-)  # fmt: skip
+from haulage.schema import Column
 
 
 def json_order(expression: str) -> list[str]:
@@ -20,23 +10,22 @@ def json_order(expression: str) -> list[str]:
     return [key.format(f"CAST(({expression}\n) AS JSON)") for key in SORT_KEYS]
 
 
-def text_order(table: Table, name: str) -> list[str]:
-    """Return the sort keys that put a text column of numbers or times in their own order, if it is one."""
-    described, column = table.column(name), quote(name)
-    near = pa.float64() if described.form == "literal" else described.near
-    if described.form == "text" and re.fullmatch(r"interval[ a-z(0-9)]*", described.source_type):
-        spans = (
-            rf"coalesce(TRY_CAST(regexp_extract({column}, '{p}', 1) AS DOUBLE), 0) * {s}"
-            for p, s in _INTERVAL_FIELDS
-        )
-        return [
-            f"CASE WHEN {column} LIKE '%infinity' THEN {column}::DOUBLE "
-            f"WHEN {column} LIKE 'P%' THEN {' + '.join(spans)} END"
-        ]
-    if near is None or pa.types.is_nested(near) or pa.types.is_time(near):
+def text_order(described: Column, column: str) -> list[str]:
+    """Return the sort keys that put text in the order of the values that it stands for, if it does.
+
+    `column` is SQL that gives values of the `described` column.
+    """
+    held = HeldType("number") if described.form == "literal" else held_type(described)
+    if not held:
         return []
-    if pa.types.is_temporal(near):  # PostgreSQL puts BC last; DuckDB expects (BC) after the date
-        return [rf"TRY_CAST(regexp_replace({column}, '^(\S+)(.*) BC$', '\1 (BC)\2') AS TIMESTAMPTZ)"]
+    if held.kind == "unordered":
+        raise no_order(described.name, "in a sort")
+    if held.kind == "enum":
+        return [label_place(column, held.labels)]
+    if held.kind == "span":
+        return [span_seconds(column)]
+    if held.kind == "moment":
+        return [f"TRY_CAST({duckdb_moment(column)} AS TIMESTAMPTZ)"]
     # Numbers that tie as doubles go by their digits: the whole part's length, then the digits as text.
     unsigned = f"ltrim({column}, '-')"
     digits = f"printf('%06d', length(split_part({unsigned}, '.', 1))) || replace({unsigned}, '.', '')"

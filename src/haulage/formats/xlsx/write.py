@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -64,7 +65,8 @@ class XlsxWriter(Format):
         self.styles = Styles(list(self.number_formats.values()), options.styles)
         self.styled = [self.listed(rule.columns) if rule.columns else self.names for rule in options.styles]
         self.conditions = [_as_truth(rule.when, table) for rule in options.styles if rule.when]
-        evaluate(empty_table(table.arrow_schema), [*self.conditions, *filter(None, [options.sheet_by])])
+        self._evaluate = partial(evaluate, described=table.columns)
+        self._evaluate(empty_table(table.arrow_schema), [*self.conditions, *filter(None, [options.sheet_by])])
         room = MOST_ROWS - (not options.no_header)
         self.plan = SheetPlan(
             name=options.sheet_name or table.label,
@@ -94,7 +96,7 @@ class XlsxWriter(Format):
 
     def encode(self, rows: pa.Table, partition: Mapping[str, str | None]) -> Piece:
         self.refuse_listed_json_nulls(rows)
-        truths = map(as_mask, evaluate(rows, self.conditions))
+        truths = map(as_mask, self._evaluate(rows, self.conditions))
         masks = [next(truths) if rule.when else np.ones(len(rows), bool) for rule in self.options.styles]
         parts: markup.Parts = ["<row>"]
         widths = []
@@ -134,7 +136,7 @@ class XlsxWriter(Format):
         """The lines grouped by sheet, each sheet's value, and its count of rows."""
         if not self.options.sheet_by:
             return lines, [self.plan.name], [len(lines)]
-        encoded = to_text(evaluate(rows, [self.options.sheet_by])[0]).dictionary_encode("encode")
+        encoded = to_text(self._evaluate(rows, [self.options.sheet_by])[0]).dictionary_encode("encode")
         codes = to_numpy(encoded.indices, np.int32)
         grouped = lines.take(index_array(np.argsort(codes, kind="stable")))
         return grouped, encoded.dictionary.to_pylist(), np.bincount(codes).tolist()

@@ -13,6 +13,7 @@ from haulage.arrow.expressions import evaluate
 from haulage.arrow.masks import as_mask
 from haulage.databases.convert import convert, shown, value_text
 from haulage.load.planning.load_plan import LoadColumn
+from haulage.schema import Column
 
 
 class TooNarrow(Exception):
@@ -37,12 +38,14 @@ class RowConverter:
     fields: Sequence[LoadColumn]
     key: Sequence[str]
     delete_when: str | None
+    given: Sequence[Column]  # the columns of the batches
 
     def convert(self, batch: pa.RecordBatch) -> ConvertedRows:
         """Convert each column exactly, and mark the rows that cannot be loaded or that delete their key."""
         deletes = np.zeros(len(batch), bool)
         if self.delete_when:
-            deletes = as_mask(evaluate(batch, [f"CAST(({self.delete_when}\n) AS BOOLEAN)"])[0])
+            condition = f"CAST(({self.delete_when}\n) AS BOOLEAN)"
+            deletes = as_mask(evaluate(batch, [condition], described=self.given)[0])
         arrays, faults, bad = [], [], np.zeros(len(batch), bool)
         for field in self.fields:
             if field.constant is not None:
