@@ -68,6 +68,13 @@ def test_the_rest_is_refused(source, tmp_path, condition):
         ids(tmp_path / "out", where=condition)
 
 
+def test_an_item_of_a_list_of_intervals_is_refused(source):
+    options = {"query": "SELECT id, [age] AS ages FROM t"}
+    assert len(ids(source, columns="id, array_length(ages) > 0 AS x", **options)) == 6
+    with pytest.raises(HaulageError, match="ages is held as text"):
+        ids(source, columns="id, ages[1] > '30 days' AS x", **options)
+
+
 def test_delete_when(source, tmp_path):
     target = str(tmp_path / "t.duckdb")
     haulage.import_(source, target)

@@ -20,6 +20,7 @@ _PARTS = (
     ("microsecond", 0.000001),
 )  # fmt: skip
 _NO_KNOWN_ORDER = re.compile(r"time(\(\d\))? with time zone|inet|cidr|\w*range|.*\[\]")
+_ITEMS_AS_TEXT = re.compile(r"(?i)interval|numeric|u?hugeint|bignum|date|time")
 _LABEL = re.compile(r"'((?:[^']|'')*)'")
 
 
@@ -35,6 +36,8 @@ HeldTypes = frozenset[tuple[str, HeldType]]  # by the columns' names
 
 def held_type(column: Column) -> HeldType | None:
     """Returns what the column's text stands for, or None if it has no other order than its own."""
+    if pa.types.is_list(column.type) and column.type.value_type == TEXT:
+        return HeldType("unordered") if _ITEMS_AS_TEXT.match(column.source_type) else None
     if column.type != TEXT or column.form == "literal":
         return None
     name, near = column.source_type.lower(), column.near
@@ -62,7 +65,7 @@ def held_types(columns: Iterable[Column]) -> HeldTypes:
 
 def ordering_type(column: Column) -> str:
     """Returns the `source_type` that a copy of the column needs to keep its order, if it needs one."""
-    return column.source_type if column.near is None and held_type(column) else ""
+    return column.source_type if column.type == TEXT and column.near is None and held_type(column) else ""
 
 
 def no_order(name: str, place: str) -> UsageError:

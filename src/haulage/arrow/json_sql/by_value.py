@@ -21,7 +21,9 @@ _CHOOSES = re.compile(
     r"if|ifnull|nullif|min|max|greatest|least|any_value|arbitrary|first|last|lag|lead|(first|last|nth)_value"
 )
 _CHOOSES_FIRST = re.compile(r"arg_?(min|max)(_null)?|(min|max)_by")
-_HOLDS = re.compile(r"row|list|unnest|(list|array|struct|map)_\w+")
+_HOLDS = re.compile(
+    r"row|list|unnest|(list|array|struct|map)_(?!length|contains|has|position|indexof|unique|count)\w+"
+)
 _ORDERS = re.compile(
     r"min|max|median|quantile\w*|(list|array)_(min|max|median|aggr\w*|(reverse_)?sort|grade_up)"
 )

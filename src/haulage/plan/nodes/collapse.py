@@ -1,6 +1,6 @@
 """The node that makes one row of all those with the same key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, from_numpy, index_array, storage_of, to_numpy, valid_mask
+from haulage.arrow.held_text import HeldType, held_type
 from haulage.arrow.masks import as_mask
 from haulage.coverage import Coverage
 from haulage.execution.context import Context
@@ -19,7 +20,7 @@ from haulage.plan.nodes.base import UnaryNode
 from haulage.plan.parts import in_order, map_batches, with_columns
 from haulage.schema import Table
 from haulage.source import Scan
-from haulage.sql.names import quote_all
+from haulage.sql.names import quote
 
 _SAMPLED, _MOSTLY = 2000, 0.8  # a key that is mostly new in so many rows repeats too little to hash
 
@@ -44,7 +45,7 @@ class CollapseNode(UnaryNode):
 
     def apply(self, rows: Scan, context: Context) -> Scan:
         rows = map_batches(rows, rows.table, partial(_thinned, self.keys))
-        part = _CollapsedPart(in_order(rows, quote_all(self.keys), context), self.keys)
+        part = _CollapsedPart(in_order(rows, _grouping_order(rows.table, self.keys), context), self.keys)
         return with_columns(replace(rows, parts=[part], rows=None), self.schema)
 
 
@@ -102,3 +103,12 @@ def _last_values(rows: pa.RecordBatch, groups: Numbers) -> pa.RecordBatch:
         for array in rows.columns
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=rows.schema)
+
+
+def _grouping_order(table: Table, keys: Sequence[str]) -> str:
+    """An order that brings equal keys together, for which their text will do if they have no other."""
+    terms = []
+    for key in keys:
+        is_unordered = held_type(table.column(key)) == HeldType("unordered")
+        terms.append(f"CAST({quote(key)} AS VARCHAR)" if is_unordered else quote(key))
+    return ", ".join(terms)
