@@ -1,8 +1,10 @@
 """DuckDB's loose equality, sequences, macros, named types and triggers, judged by DuckDB itself."""
 
+from contextlib import suppress
+
 import pytest
 
-from haulage import HaulageError, export, import_, verify
+from haulage import HaulageError, export, import_, read, verify
 
 from support.targets import Duckdb, Sqlite, killed_at
 
@@ -162,3 +164,33 @@ def test_a_text_export_refuses_a_json_null_that_it_would_lose(db, tmp_path, form
     db.run("INSERT INTO t VALUES (3, MAP {1: {a: NULL, b: ['null']}})")
     with pytest.raises(HaulageError, match="id = '3': its list has a JSON null"):
         export(db.url, tmp_path / "lossy", format=format)
+
+
+@pytest.mark.parametrize(("kind", "fraction"), [("TIMESTAMP_S", "4"), ("TIMESTAMP_MS", "0004")])
+def test_a_spans_bound_is_not_rounded_to_a_coarse_column(db, tmp_path, kind, fraction):
+    db.run(f"CREATE TABLE t (id INT, ts {kind}); INSERT INTO t VALUES (1, '2024-01-02'), (2, '2024-01-03')")
+    bound = f"2024-01-02T00:00:00.{fraction}"
+    for option, expected in (("until", [1]), ("since", [2])):
+        export(db.url, tmp_path / option, time_column="ts", **{option: bound})
+        assert read(tmp_path / option).read_all()["id"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("parents", ["", "COLLATE NOCASE"])
+def test_a_scope_follows_a_foreign_key_exactly_whatever_its_collation(db, other, tmp_path, parents):
+    tables = f"""CREATE TABLE p (k VARCHAR {parents} PRIMARY KEY, n INT);
+        CREATE TABLE c (id INT PRIMARY KEY, k VARCHAR COLLATE NOCASE REFERENCES p (k));
+        INSERT INTO p VALUES ('a', 1), ('A', 2); INSERT INTO c VALUES (1, 'a');"""
+    db.run(f"{tables} INSERT INTO c VALUES (2, 'A')")
+    export(db.url, tmp_path / "out", scope="p: n = 1")
+    assert read(tmp_path / "out", table="c").read_all()["id"].to_pylist() == [1]
+    assert read(tmp_path / "out", table="p").read_all()["n"].to_pylist() == [1]
+    other.run(f"{tables} INSERT INTO c VALUES (3, 'A')")
+    with suppress(HaulageError):  # keys that are equal under their collation are refused
+        import_(db.url, other.url, scope="p: n = 1", mode="sync")
+    assert other.rows("c") == [(1, "a"), (3, "A")]
+
+
+def test_a_json_null_in_a_list_is_refused_where_it_would_become_null(db, request):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, v JSON[]); INSERT INTO t VALUES (1, [NULL]), (2, ['null'])")
+    with pytest.raises(HaulageError, match="id = 2.*JSON null"):
+        import_(db.url, Sqlite(request).url)

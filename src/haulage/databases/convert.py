@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haulage.arrow.arrays import Numbers, storage_of, with_type
+from haulage.arrow.json_nulls import lists_json_null
 from haulage.arrow.json_tokens import from_utf8, token_text, without_nulls
 from haulage.arrow.masks import matches
 from haulage.arrow.parse import is_number, parse_each, why_unparsable
@@ -38,6 +39,8 @@ def convert(array: pa.Array, given: Column, coercion: ColumnCoercion) -> Convert
     )  # and not just a file's
     if becomes_number and is_text and (padded := matches(value_text(array, given), r"\s*[+-]?0\d.*")).any():
         converted.faults.append((padded, lambda _: "is text, and would lose its leading zeros as a number"))
+    if array.type != coercion.column.type and (nulls := lists_json_null(array)).any():
+        converted.faults.append((nulls, lambda _: "has a JSON null in a list, which would come back as NULL"))
     if coercion.respell:
         converted.values = coercion.respell(converted.values)
     for rule in coercion.rules:

@@ -118,6 +118,9 @@ class RowQueries:
         """The distinct values, as `keys` gives them, or None if there are so many that a subquery is better."""
         if not self.source.filters:
             return self.keys(label, columns, where)
+        is_collated = any(self.tables[label].column(name).collation for name in columns)
+        if is_collated and self.sql.comparisons.keys_ignore_collations:
+            return None  # a list would be compared by the collation, and so match other keys too
         keys = self._keys(label, columns, where, SHORT_LIST)
         return None if keys is None or len({key[:-1] for key in keys}) > _FEW_GROUPS else keys
 

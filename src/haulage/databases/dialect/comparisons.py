@@ -55,6 +55,7 @@ class Comparisons:
     ascii_test: str | None = None  # a condition that the `exact_text` in {} has only printable ASCII
     unpadded_text = "{}"  # the text in {}, such that spaces at its end count in a comparison
     has_lenient_keys = True  # a foreign key may match text that is spelled otherwise, whatever the collation
+    keys_ignore_collations = False  # a foreign key compares bytes, even where its columns have a collation
     views_hide_collations = True  # the catalog does not say how a view's columns compare
     text_takes_any_string = False  # a column that is read as text can be compared with any string
     lenient_types: tuple[str, ...] = ()  # in lower case: those that take different texts for equal

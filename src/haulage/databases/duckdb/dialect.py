@@ -1,20 +1,26 @@
 """The SQL of a DuckDB file: Haulage's own, over columns that have DuckDB's types and collations."""
 
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
 from haulage.databases.dialect.comparisons import EXACT, Comparisons, TextEquality, ValueKind, kind_of
 from haulage.databases.dialect.definitions import DefinitionRules
 from haulage.databases.dialect.own import NanosecondTimes, OwnDialect
 from haulage.databases.dialect.times import DistinctValues, text_as_time
 from haulage.databases.duckdb.syntax import SYNTAX
-from haulage.schema import Column
+from haulage.schema import TEXT, Column, Table
+
+_COARSE_MICROSECONDS = {"TIMESTAMP_S": 1_000_000, "TIMESTAMP_MS": 1000}
 
 
 class DuckdbComparisons(Comparisons):
     """Text is equal only to the same text, unless its column has a collation."""
 
     has_lenient_keys = False
+    keys_ignore_collations = True
 
     def kind(self, column: Column) -> ValueKind | None:
-        if column.source_type in ("TIMESTAMP_S", "TIMESTAMP_MS"):  # these round what they are compared with
+        if column.source_type in _COARSE_MICROSECONDS:  # these round what they are compared with
             return None
         if column.form == "native":
             return kind_of(column.type)
@@ -38,6 +44,14 @@ class DuckdbDefinitions(DefinitionRules):
 class DuckdbTimes(NanosecondTimes):
     """A time that is exported as text is in DuckDB's own spelling."""
 
+    def beyond_range(self, name: str, column: Column, operator: str, microseconds: int) -> str | None:
+        step = _COARSE_MICROSECONDS.get(column.source_type)
+        if step and microseconds % step:
+            # DuckDB would round a finer bound to the nearest value of the column's type.
+            moment = datetime(1970, 1, 1) + timedelta(microseconds=-(-microseconds // step) * step)
+            return f"{name} {operator} '{moment}'"
+        return super().beyond_range(name, column, operator, microseconds)
+
     def exported_time(self, name: str, column: Column, values: DistinctValues) -> str:
         return text_as_time(name)
 
@@ -49,6 +63,25 @@ class DuckdbDialect(OwnDialect):
     comparisons = DuckdbComparisons()  # type: ignore[assignment]
     definitions = DuckdbDefinitions()  # type: ignore[assignment]
     times = DuckdbTimes()  # type: ignore[assignment]
+
+    def within(
+        self,
+        columns: Sequence[str],
+        other: Table,
+        other_columns: Sequence[str],
+        where: str,
+        upward: bool,
+        alike: bool = True,
+    ) -> str:
+        ours, theirs = [], []
+        for name, other_name in zip(columns, other_columns, strict=True):
+            pair = self.quote(name), self.quote(other_name)
+            column = other.column(other_name)
+            if column.type == TEXT and column.form == "native":  # either end may have a collation
+                pair = self._exactly(pair[0]), self._exactly(pair[1])
+            ours.append(pair[0])
+            theirs.append(pair[1])
+        return self._row_in(ours, other, theirs, where)
 
     def _exactly(self, sql: str) -> str:
         return f"decode(encode(CAST({sql} AS VARCHAR)))"  # bytes have no collation
