@@ -1,7 +1,7 @@
 """Describes tables in the same terms for every source. A manifest stores these descriptions."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import msgspec
@@ -59,6 +59,8 @@ class Column:
     pinned: bool = False  # hidden, and metadata that a pipeline pinned: a waypoint stores it
     # It has only some fields of the source's value, or some rows never had it: it must not replace a stored value.
     partial: bool = False
+    # The type whose order its text has, where `source_type` does not tell. Only comparisons and sorts ask.
+    ordered_as: str = field(default="", compare=False)
 
     def as_text(self) -> Self:
         """The same column held as the source's text, for values that its type cannot hold."""

@@ -57,7 +57,7 @@ def test_duckdb(source, tmp_path):
 def test_postgres(pg, tmp_path):
     pg.run(ROWS.format("numeric"))
     haulage.export(pg.url, str(tmp_path / "out"))
-    check(pg.url, tmp_path / "out", [])
+    check(pg.url, tmp_path / "out", ["s"])
 
 
 @pytest.mark.parametrize(
@@ -80,3 +80,68 @@ def test_delete_when(source, tmp_path):
     haulage.import_(source, target)
     haulage.import_(source, target, mode="upsert", delete_when="age > '30 days'")
     assert sorted(ids(target)) == [1, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["coalesce(age, '5 days')", "CASE WHEN id > 1 THEN n END", "nullif(d, '2020-01-01')", "ifnull(s, s)"],
+)
+def test_a_computed_column_keeps_the_order(source, tmp_path, sql):
+    query = f"SELECT id, {sql} AS x FROM t"
+    expected = ids(source, query=f"{query} ORDER BY x NULLS LAST, id")
+    assert ids(source, columns=f"id, {sql} AS x", order_by="x, id") == expected
+    assert ids(tmp_path / "out", query=query, order_by="x, id") == expected
+
+
+def test_a_computed_column_in_later_steps(source, tmp_path):
+    columns = "id, coalesce(age, '5 days') AS x"
+    haulage.export(source, str(tmp_path / "computed"), columns=columns)
+    assert ids(tmp_path / "computed", where="x > '30 days'") == [2]
+    target = str(tmp_path / "t.duckdb")
+    haulage.import_(source, target, columns=columns)
+    haulage.import_(source, target, columns=columns, mode="upsert", delete_when="x > '30 days'")
+    assert sorted(ids(target)) == [1, 3, 4, 5, 6]
+    with pytest.raises(HaulageError, match="x is held as text"):
+        ids(source, columns="id, [age][1] AS x", order_by="x")
+
+
+def test_a_cast_to_text_has_the_order_of_text(source, tmp_path):
+    expected = ids(source, query="SELECT id FROM t ORDER BY CAST(n AS VARCHAR), id")
+    assert ids(source, columns="id, CAST(n AS VARCHAR) AS n", order_by="n, id") == expected
+    for items in ["id, CAST(n AS VARCHAR) AS n", "* REPLACE (CAST(n AS VARCHAR) AS n)"]:
+        assert ids(tmp_path / "out", query=f"SELECT {items} FROM t", order_by="n, id") == expected
+
+
+def test_postgres_enums_domains_and_money(pg, tmp_path):
+    pg.run("""
+        CREATE TYPE stage AS ENUM ('placed', 'it''s sent', 'delivered'); CREATE DOMAIN step AS stage;
+        CREATE DOMAIN wait AS interval; CREATE DOMAIN delay AS wait; CREATE DOMAIN amount AS numeric;
+        CREATE TABLE t (id int PRIMARY KEY, s stage, e step, w delay, n amount, m money);
+        INSERT INTO t VALUES (1, 'delivered', 'delivered', '100 days', 100, 1200.5),
+            (2, 'placed', 'placed', '4 days', 9, -30), (3, 'it''s sent', 'it''s sent', '1 month', 10, 9);
+    """)
+    out = tmp_path / "out"
+    haulage.export(pg.url, str(out))
+    for name in "sewnm":
+        assert ids(pg.url, order_by=name) == ids(out, order_by=name) == [2, 3, 1], name
+        assert ids(pg.url, query="SELECT * FROM t", order_by=name) == [2, 3, 1], name
+    for condition in ["s > 'placed'", "e > 'placed'", "w > '5 days'", "n > '9'", "m > '$8.00'", "m > 0"]:
+        assert ids(out, where=condition) == [1, 3], condition
+    haulage.export(pg.url, str(tmp_path / "some"), columns="id, coalesce(s, s) AS x")
+    assert 'ordered_as": "enum' not in (tmp_path / "some" / "manifest.json").read_text()
+    with pytest.raises(HaulageError, match="x is held as text"):
+        ids(tmp_path / "some", order_by="x")
+
+
+def test_paths_into_structs_and_maps(source, tmp_path):
+    members = "{'age': age, 'a b': 'x' || id} AS r, MAP {'k': age} AS m, [{'age': age, 'n': id}] AS l"
+    out = tmp_path / "nested"
+    haulage.export(source, str(out), query=f"SELECT id, {members} FROM t")
+    for path in ["r.age", "r['age']", "struct_extract(r, 'age')", "m['k']", "l[1].age"]:
+        assert ids(out, where=f"{path} > '30 days'") == [2], path
+        assert ids(out, order_by=path) == [4, 1, 6, 3, 2, 5], path
+        assert ids(out, columns=f"id, {path} AS x", order_by="x") == [4, 1, 6, 3, 2, 5], path
+    assert ids(out, columns="id, r.*", order_by="age") == [4, 1, 6, 3, 2, 5]
+    assert ids(out, where="r['a b'] > 'x4' AND l[1].n > 5") == [6]
+    with pytest.raises(HaulageError, match="r is held as text"):
+        ids(out, where="r > r")

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -10,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from haulage.arrow.arrays import combine_chunks, empty_table
-from haulage.arrow.held_text import HeldTypes, held_types
+from haulage.arrow.held_text import HeldTypes, held_types, ordering_type, with_members
 from haulage.arrow.json_sql.kinds import Kinds, PathAddress, PathKinds, is_kinds_column, kinds_in
 from haulage.arrow.json_sql.uses import Use
 from haulage.arrow.normal import normal_array, normal_type
 from haulage.arrow.parse import parse
 from haulage.errors import HaulageError, UnknownName, UsageError
 from haulage.job.file_input import AS_WRITTEN
-from haulage.schema import JSON, UUID, Column
+from haulage.schema import JSON, TEXT, UUID, Column
 from haulage.sql import Expr
 from haulage.sql.definitions import column_references
 from haulage.sql.names import case_twins, plain_column, quote
@@ -157,7 +158,43 @@ def carried_column(sql: str, columns: Sequence[Column]) -> Column | None:
     used = mentioned(sql, [column.name for column in columns])
     held = held_types(column for column in columns if column.name in used)
     name = _evaluator().paths().carried(sql, held) if held else None
-    return next((column for column in columns if column.name.casefold() == name), None)
+    if not name:
+        return None
+    return next((column for column in with_members(columns) if column.name.casefold() == name), None)
+
+
+def computed_column(name: str, kind: pa.DataType, sql: str, columns: Sequence[Column]) -> Column:
+    """Describes an expression's result. If it passes on text that stands for other values, it keeps their order."""
+    if kind != TEXT and not pa.types.is_nested(kind):
+        return Column(name, kind)
+    if carried := carried_column(sql, columns):
+        return Column(name, kind, ordered_as=ordering_type(carried))
+    used = mentioned(sql, [column.name for column in columns])
+    given = [column for column in columns if column.name in used]
+    if not held_types(given):
+        return Column(name, kind)
+    if Expr(sql).tokens[-1].text == "*" or Expr(sql).calls("columns"):  # as in `s.*`, it gives many
+        alike = (c for c in with_members(given) if c.type == kind and f".{c.name}".endswith(f".{name}"))
+        return Column(name, kind, ordered_as=next(map(ordering_type, alike), ""))
+    passed = list(_evaluator().paths().passed_on(f"SELECT {sql}", held_types(given)).values())
+    if len(passed) == 1 and passed[0]:
+        return Column(name, kind, ordered_as=passed[0].spelled)
+    return Column(name, kind)
+
+
+def with_orders(results: Sequence[Column], query: str, given: Sequence[Column]) -> tuple[Column, ...]:
+    """Gives a query's results the orders of the held columns that they pass on."""
+    if not (held := held_types(given)):
+        return tuple(results)
+    passed = _evaluator().paths().passed_on(query, held)
+    ordered = []
+    for column in results:
+        order = ""
+        if kind := passed.get(column.name.casefold()):
+            same = (c for c in given if (c.name, c.type) == (column.name, column.type) and c.type != TEXT)
+            order = next(map(ordering_type, same), kind.spelled)
+        ordered.append(replace(column, ordered_as=order))
+    return tuple(ordered)
 
 
 class _Evaluator:

@@ -12,6 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from haulage import schema
+from haulage.arrow.held_text import with_named_orders, without_labels
 from haulage.coverage import Coverage
 from haulage.errors import DataError, HaulageError, UsageError
 from haulage.execution.partitioning.template import Template, template_of
@@ -166,6 +167,8 @@ def to_builtins(value: Any) -> Any:
         return type_spec(value)
     if isinstance(value, Cut):
         return value.recorded()
+    if isinstance(value, schema.Column):
+        value = without_labels(value)
     if isinstance(value, Manifest | TableEntry):
         defaults = {field.name: field.default for field in msgspec.structs.fields(value)}
     elif dataclasses.is_dataclass(value):
@@ -241,6 +244,7 @@ def parse_manifest(text: bytes) -> Manifest:
         raise ValueError("it has two tables of one name")
     for entry in manifest.tables:
         _check_table(entry)
+        entry.definition = with_named_orders(entry.definition, manifest.enums, manifest.domains)
     cut = manifest.cut
     snapshots = [manifest.snapshot, *(span.snapshot for span in manifest.spans)]
     times = [msgspec.convert(snapshot, _SnapshotKeys).at for snapshot in snapshots]

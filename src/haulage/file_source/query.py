@@ -15,7 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from haulage import progress
-from haulage.arrow.expressions import connect, from_duckdb, needs_rewriting
+from haulage.arrow.expressions import connect, from_duckdb, needs_rewriting, with_orders
 from haulage.arrow.held_text import held_types
 from haulage.arrow.json_sql.queries import JsonPaths
 from haulage.arrow.normal import columns_of
@@ -154,6 +154,8 @@ class _Query:
             types = from_duckdb(relation.limit(0).to_arrow_table(), relation.types).schema.types
             # Under their own names, since DuckDB would rename a repeated one.
             columns = columns_of(pa.schema(zip(relation.columns, types, strict=True)))
+        given = [column for scan in self._scans for column in scan.table.columns]
+        columns = with_orders(columns, self.sql, given)
         partial = self._partial(columns)
         columns = tuple(replace(column, partial=column.name in partial) for column in columns)
         left_out = tuple(item for item in self.inner.left_out if item.kind in ("file", "sheet"))

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from haulage.arrow import json_paths
 from haulage.arrow.arrays import combine_chunks, empty_table
-from haulage.arrow.expressions import paths_needing_types, select
+from haulage.arrow.expressions import computed_column, paths_needing_types, select
+from haulage.arrow.held_text import ordering_type, with_members
 from haulage.arrow.json_sql.kinds import PathAddress, kinds_at, kinds_column, kinds_in, narrowest_type
 from haulage.arrow.text import to_json
 from haulage.errors import HaulageError, UnknownName
@@ -144,10 +145,10 @@ class Projection:
         self._typed += typed
         source_type = "" if self._path_kinds.keys() >= set(typed) else UNSEEN
         for field in select(rows, [item], self._path_kinds, described=self._stored.columns).schema:
-            column = Column(field.name, field.type, source_type)
-            self._outputs.append(
-                (replace(column, partial=holds_part(column, split_alias(item)[0], self._stored)), None)
-            )
+            sql = split_alias(item)[0]
+            column = computed_column(field.name, field.type, sql, self._stored.columns)
+            is_partial = holds_part(column, sql, self._stored)
+            self._outputs.append((replace(column, source_type=source_type, partial=is_partial), None))
 
     def _add_path(self, name: str, root: Column, steps: list[str]) -> None:
         kind, fields = root.type, []
@@ -161,7 +162,11 @@ class Projection:
         ):
             raise HaulageError(f"cannot follow {name}: {root.name!r} is neither nested nor JSON")
         is_partial = root.partial and pa.types.is_struct(kind)
-        column = Column(name, TEXT, UNSEEN) if steps else Column(name, kind, partial=is_partial)
+        path = ".".join([root.name, *fields])
+        order = next((ordering_type(member) for member in with_members([root]) if member.name == path), "")
+        column = (
+            Column(name, TEXT, UNSEEN) if steps else Column(name, kind, partial=is_partial, ordered_as=order)
+        )
         self._outputs.append((column, PathAddress(root.name, tuple(fields), tuple(steps))))
 
 

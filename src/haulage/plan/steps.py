@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from haulage.arrow.arrays import empty_table
 from haulage.arrow.column_rules import names_by_rule
-from haulage.arrow.expressions import evaluate, select
+from haulage.arrow.expressions import computed_column, evaluate, select
 from haulage.arrow.held_text import ordering_type
 from haulage.arrow.json_sql.kinds import Kinds, PathAddress, PathKinds
 from haulage.errors import UsageError
@@ -261,10 +261,10 @@ def _result_column(table: Table, name: str, sql: str, kinds: PathKinds) -> Colum
         return Column(
             name,
             original.type,
-            ordering_type(original),
             form=original.form,
             near=original.near,
             partial=original.partial,
+            ordered_as=ordering_type(original),
         )
     result = select(
         empty_table(table.arrow_schema).drop_columns(unseen_by([sql], table)),
@@ -274,5 +274,5 @@ def _result_column(table: Table, name: str, sql: str, kinds: PathKinds) -> Colum
     ).schema
     if len(result) != 1:
         raise UsageError(f"{sql} must give one value, not {len(result)}")
-    column = Column(name, result.types[0])
+    column = computed_column(name, result.types[0], sql, table.columns)
     return replace(column, partial=holds_part(column, sql, table))

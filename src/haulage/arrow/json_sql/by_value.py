@@ -2,9 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
-from haulage.arrow.held_text import HeldTypes, duckdb_moment, label_place, no_order, span_seconds
+from haulage.arrow.held_text import (
+    HeldType,
+    HeldTypes,
+    duckdb_moment,
+    label_place,
+    money_digits,
+    no_order,
+    span_seconds,
+)
 from haulage.errors import UsageError
 from haulage.sql.duckdb_tree import DuckdbParser, Node, arguments, constant, with_arguments
 
@@ -15,14 +24,19 @@ _MOMENT = (
     f"THEN '-infinity' ELSE {duckdb_moment(_TEXT)} END AS TIMESTAMPTZ), "
     rf"rest := rtrim(regexp_extract({_TEXT}, '\.\d{{6}}(\d+)', 1), '0')) END"
 )
-_KEYS = {"number": f"haulage_number_key({_TEXT})", "moment": _MOMENT, "span": span_seconds(_TEXT)}
+_KEYS = {
+    "number": f"haulage_number_key({_TEXT})",
+    "money": f"haulage_number_key({money_digits(_TEXT)})",
+    "moment": _MOMENT,
+    "span": span_seconds(_TEXT),
+}
 _EQUALITY = re.compile(r"COMPARE_(EQUAL|NOTEQUAL|(NOT_)?IN|(NOT_)?DISTINCT_FROM)")
 _CHOOSES = re.compile(
     r"if|ifnull|nullif|min|max|greatest|least|any_value|arbitrary|first|last|lag|lead|(first|last|nth)_value"
 )
 _CHOOSES_FIRST = re.compile(r"arg_?(min|max)(_null)?|(min|max)_by")
 _HOLDS = re.compile(
-    r"row|list|unnest|(list|array|struct|map)_(?!length|contains|has|position|indexof|unique|count)\w+"
+    r"row|list|map|unnest|element_at|(list|array|struct|map)_(?!length|contains|has|position|indexof|unique|count)\w+"
 )
 _ORDERS = re.compile(
     r"min|max|median|quantile\w*|(list|array)_(min|max|median|aggr\w*|(reverse_)?sort|grade_up)"
@@ -44,10 +58,8 @@ class ByValue:
 
     def carried(self, node: Node) -> str | None:
         """Returns the name of the held column whose text an expression may give as it is."""
-        if node["class"] == "COLUMN_REF":
-            names = node["column_names"]
-            spellings = (".".join(names).casefold(), names[-1].casefold())
-            return next((name for name in spellings if name in self._held), None)
+        if path := self._path(node):
+            return path if path in self._held else None
         branches: Sequence[Node] = []
         if node["class"] == "CASE":
             branches = [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
@@ -61,11 +73,57 @@ class ByValue:
             branches = arguments(node)
         return self._first_carried(branches)
 
+    def passed_on(self, node: Node) -> HeldType | None:
+        """Returns what an expression's result stands for, if it may be or contain a held column's text."""
+        if name := self.carried(node):
+            return self._held[name]
+        return HeldType("unordered") if self._enclosed(node) else None
+
+    def results(self, query: Node) -> dict[str, HeldType | None]:
+        """Returns `passed_on` for a query's results, by their names in folded case."""
+        self._note_aliases(query)
+        found: dict[str, HeldType | None] = {}
+        for item in _items(query):
+            if item["class"] == "STAR":
+                found = self._held | found
+                for replaced in item.get("replace_list", ()):
+                    found[replaced["key"].casefold()] = self.passed_on(replaced["value"])
+            else:
+                name = item["alias"] or item.get("column_names", [""])[-1]
+                found[(name or self._parser.expression_sql(item)).casefold()] = self.passed_on(item)
+        return found
+
+    def _path(self, node: Node) -> str | None:
+        """The name of the column that an expression is, or of the member of a nested one that it picks."""
+        if node["class"] == "COLUMN_REF":
+            names: list[str] = [name.casefold() for name in node["column_names"]]
+            for place, name in enumerate(names):  # a table's name may come first
+                if self._held.get(name) == HeldType("nested"):
+                    return reduce(self._member, names[place + 1 :], name)
+            return ".".join(names) if ".".join(names) in self._held else names[-1]
+        if node["type"] in ("ARRAY_EXTRACT", "STRUCT_EXTRACT"):
+            whole, key = node["children"]
+        elif _function(node) in ("struct_extract", "map_extract_value") and len(arguments(node)) == 2:
+            whole, key = arguments(node)
+        else:
+            return None
+        parent = self._path(whole) or ""
+        kind, text = constant(key) or ("", "")
+        is_known = kind == "STRING" or f"{parent}.*" in self._held
+        if is_known and self._held.get(parent) == HeldType("nested"):
+            return self._member(parent, text.casefold())
+        return None
+
+    def _member(self, parent: str, key: str) -> str:
+        return f"{parent}.*" if f"{parent}.*" in self._held else f"{parent}.{key}"
+
     def _first_carried(self, nodes: Sequence[Node]) -> str | None:
         return next(filter(None, map(self.carried, nodes)), None)
 
     def _enclosed(self, node: Node) -> str | None:
         """The held column whose text an expression may have inside a list or a struct, or take out of one."""
+        if self._path(node):
+            return None
         if _HOLDS.fullmatch(_function(node)):
             inner = arguments(node)
         elif node["type"] in ("ARRAY_CONSTRUCTOR", "ARRAY_EXTRACT", "STRUCT_EXTRACT"):
@@ -82,7 +140,9 @@ class ByValue:
             self._note_aliases(list(value.values()))
             for item in value.get("select_list", ()):
                 if item["alias"] and (name := self.carried(item)):
-                    self._held.setdefault(item["alias"].casefold(), self._held[name])
+                    for path, kind in list(self._held.items()):
+                        if path == name or path.startswith(f"{name}."):
+                            self._held.setdefault(item["alias"].casefold() + path[len(name) :], kind)
 
     def _rewritten(self, value: Any, items: Sequence[Node]) -> Any:
         """Rewrites any part of a tree. `items` are those of the query that it belongs to."""
@@ -148,7 +208,7 @@ class ByValue:
         kind, labels = self._held[carried]
         if is_equality and kind in ("enum", "unordered"):
             return list(operands)
-        if kind == "unordered":
+        if kind in ("unordered", "nested"):
             raise no_order(carried, "in a comparison or a sort")
         if kind == "span" and any((constant(each) or "_")[0] in ("INTEGER", "NUMERIC") for each in operands):
             raise UsageError(f"{carried} is compared with a number; give that a unit, as in INTERVAL 3 DAY")

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from haulage.arrow.arrays import combine_chunks
-from haulage.arrow.held_text import HeldTypes
+from haulage.arrow.held_text import HeldType, HeldTypes
 from haulage.arrow.json_sql.by_value import ByValue
 from haulage.arrow.json_sql.forms import Forms, Operand
 from haulage.arrow.json_sql.functions import Functions
@@ -54,6 +54,11 @@ class JsonPaths:
         """Returns the name, in folded case, of the held column whose text an expression may give as it is."""
         items = (self._parser.parse(f"SELECT {sql}") or {}).get("select_list")
         return ByValue(self._parser, held).carried(items[0]) if items else None
+
+    def passed_on(self, query: str, held: HeldTypes) -> dict[str, HeldType | None]:
+        """Returns what each of a query's results stands for, by its name in folded case."""
+        tree = self._parser.parse(query) if held else None
+        return ByValue(self._parser, held).results(tree) if tree else {}
 
     def in_query(self, sql: str) -> str:
         """Rewrites a query over the connection's tables.

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from haulage import schema
+from haulage.arrow.held_text import with_named_orders
 from haulage.databases import OWN_PREFIX
 from haulage.databases.postgres import wire
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA, BaseConnection
@@ -204,16 +205,15 @@ def read_catalog(connection: BaseConnection, relations: Sequence[Relation]) -> C
         sequences = connection.fetch(_SEQUENCES, oids)
         not_carried = connection.fetch(_NOT_CARRIED, oids, type_oids)
         not_carried += [("sequence CACHE", row["name"]) for row in sequences if row["seqcache"] != 1]
+        enums, domains = _named_types(connection, types)
+        tables = (
+            _table(r, types, columns[r.oid], constraints[r.oid], indexes[r.oid], comments[r.oid])
+            for r in relations
+        )
         return Catalog(
-            tuple(
-                _table(r, types, columns[r.oid], constraints[r.oid], indexes[r.oid], comments[r.oid])
-                for r in relations
-            ),
-            tuple(schema.Enum(name, tuple(values)) for name, values in connection.fetch(_ENUMS, type_oids)),
-            tuple(
-                msgspec.json.decode(row[0], type=schema.Domain)
-                for row in connection.fetch(_DOMAINS, type_oids)
-            ),
+            tuple(with_named_orders(table, enums, domains) for table in tables),
+            enums,
+            domains,
             tuple(_sequence(row, labels) for row in sequences),
             tuple(LeftOut(kind, name, "not carried") for kind, name in not_carried),
         )
@@ -227,11 +227,25 @@ def describe_query(connection: BaseConnection, name: str, query: str) -> Table:
         raise HaulageError(f"the query has two columns named {repeated[0]!r}; give each its own name with AS")
     with _qualified_names(connection):
         types = Types(connection, (field.type_oid for field in fields))
+        enums, domains = _named_types(connection, types)
         spelled = connection.fetch(
             "SELECT " + ", ".join(f"format_type({f.type_oid}, {f.modifier})" for f in fields)
         )
     columns = tuple(types.column(*field, text) for field, text in zip(fields, spelled[0], strict=True))
-    return Table(name, columns, dialect="postgres", kind="query", query=query)
+    table = Table(name, columns, dialect="postgres", kind="query", query=query)
+    return with_named_orders(table, enums, domains)
+
+
+def _named_types(
+    connection: BaseConnection, types: Types
+) -> tuple[tuple[schema.Enum, ...], tuple[schema.Domain, ...]]:
+    """The enums and the domains among these types."""
+    oids = [oid for oid, row in types.by_oid.items() if row["kind"] in "ed"]
+    if not oids:
+        return (), ()
+    enums = tuple(schema.Enum(name, tuple(values)) for name, values in connection.fetch(_ENUMS, oids))
+    domains = (msgspec.json.decode(row[0], type=schema.Domain) for row in connection.fetch(_DOMAINS, oids))
+    return enums, tuple(domains)
 
 
 @contextmanager

@@ -1,6 +1,14 @@
 """Sort keys, as DuckDB SQL, for numbers and times that are held as text or inside JSON."""
 
-from haulage.arrow.held_text import HeldType, duckdb_moment, held_type, label_place, no_order, span_seconds
+from haulage.arrow.held_text import (
+    HeldType,
+    duckdb_moment,
+    held_type,
+    label_place,
+    money_digits,
+    no_order,
+    span_seconds,
+)
 from haulage.arrow.json_sql.uses import SORT_KEYS
 from haulage.schema import Column
 
@@ -18,7 +26,7 @@ def text_order(described: Column, column: str) -> list[str]:
     held = HeldType("number") if described.form == "literal" else held_type(described)
     if not held:
         return []
-    if held.kind == "unordered":
+    if held.kind in ("unordered", "nested"):
         raise no_order(described.name, "in a sort")
     if held.kind == "enum":
         return [label_place(column, held.labels)]
@@ -26,6 +34,8 @@ def text_order(described: Column, column: str) -> list[str]:
         return [span_seconds(column)]
     if held.kind == "moment":
         return [f"TRY_CAST({duckdb_moment(column)} AS TIMESTAMPTZ)"]
+    if held.kind == "money":
+        column = money_digits(column)
     # Numbers that tie as doubles go by their digits: the whole part's length, then the digits as text.
     unsigned = f"ltrim({column}, '-')"
     digits = f"printf('%06d', length(split_part({unsigned}, '.', 1))) || replace({unsigned}, '.', '')"

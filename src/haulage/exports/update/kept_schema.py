@@ -122,6 +122,7 @@ def _fitted_column(column: Column, old: Column, table: Table) -> Column:
         type=column.type,
         form=column.form,
         near=column.near,
+        ordered_as=column.ordered_as,
         source_type=source_type,
         nullable=column.nullable or old.nullable,
         generated=column.generated if column.generated == old.generated else None,

@@ -39,7 +39,8 @@ class ParentRows:
         """The hidden columns that a lookup adds."""
         columns = self.rows.table.columns[len(self.key.columns) :]
         return tuple(
-            Column(c.name, c.type, ordering_type(c), form=c.form, near=c.near, hidden=True) for c in columns
+            Column(c.name, c.type, form=c.form, near=c.near, hidden=True, ordered_as=ordering_type(c))
+            for c in columns
         )
 
     def looked_up_from(self, node: PlanNode) -> "LookupNode":
