@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import duckdb
 import pytest
 
 from haulage import HaulageError, export, import_, read, verify
@@ -194,3 +195,25 @@ def test_a_json_null_in_a_list_is_refused_where_it_would_become_null(db, request
     db.run("CREATE TABLE t (id INT PRIMARY KEY, v JSON[]); INSERT INTO t VALUES (1, [NULL]), (2, ['null'])")
     with pytest.raises(HaulageError, match="id = 2.*JSON null"):
         import_(db.url, Sqlite(request).url)
+
+
+def test_a_constraint_may_spell_its_own_columns_in_another_case(db, other, tmp_path):
+    db.run(
+        """CREATE TABLE p (Id INT, Email TEXT, PRIMARY KEY (id), UNIQUE (EMAIL));
+        CREATE TABLE c (n INT, Buyer TEXT, FOREIGN KEY (buyer) REFERENCES P (email));
+        CREATE INDEX i ON c (BUYER);
+        INSERT INTO p VALUES (1, 'a'), (2, 'b'); INSERT INTO c VALUES (1, 'a'), (2, 'b')"""
+    )
+    export(db.url, tmp_path / "out", scope="p: id = 1")
+    import_(tmp_path / "out", other.url)
+    assert (other.rows("p"), other.rows("c")) == ([(1, "a")], [(1, "a")])
+    with pytest.raises(HaulageError, match="Buyer"):
+        export(db.url, tmp_path / "leak", exclude="p.Email")
+
+
+@pytest.mark.parametrize("value", ["'12:00:00+02'::TIMETZ", "['01'::BIT]", "{a: 5::BIGNUM}", "1::UHUGEINT"])
+def test_a_relation_is_refused_where_its_arrow_stream_would_change_a_value(other, value):
+    with pytest.raises(HaulageError, match="column 'v'.*Cast it"):
+        import_(duckdb.sql(f"SELECT 1 AS bit, {value} AS v"), other.url, table="t")
+    import_(duckdb.sql(f"SELECT {{bit: 1}} AS s, ({value})::VARCHAR AS v"), other.url, table="t")
+    assert len(other.rows("t")) == 1

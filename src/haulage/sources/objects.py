@@ -24,6 +24,7 @@ from haulage.schema import JSON, TEXT, Catalog, Column, Table
 from haulage.source import Scan
 
 _DICTS_PER_BATCH = 10_000
+_LOSSY_IN_ARROW = ("TIME WITH TIME ZONE", "BIT", "BIGNUM", "UHUGEINT")  # types of a DuckDB relation
 _ENCODE = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -88,11 +89,27 @@ def _widened(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _stream(data: Any) -> pa.RecordBatchReader:
+    if type(data).__name__ == "DuckDBPyRelation":
+        _refuse_lossy_types(data)
     try:
         return pa.RecordBatchReader.from_stream(data)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         cause = "; ".join(map(str, error.args))
         raise DataError(f"the {type(data).__name__} cannot be read as an Arrow table: {cause}") from None
+
+
+def _refuse_lossy_types(relation: Any) -> None:
+    """Refuse a DuckDB relation's columns whose values its Arrow stream would change."""
+    for name, kind in zip(relation.columns, relation.types, strict=True):
+        pending = [kind]
+        while pending:
+            each = pending.pop()
+            if str(each) in _LOSSY_IN_ARROW:
+                raise DataError(
+                    f"the relation's column {name!r} holds {each}, which Arrow cannot carry. Cast it to VARCHAR"
+                )
+            if each.id in ("list", "array", "struct", "map", "union"):
+                pending += [child for _, child in each.children if isinstance(child, type(kind))]
 
 
 def _batches(records: Iterator[Any], note: Callable[[pa.Schema], None]) -> Iterator[pa.RecordBatch]:

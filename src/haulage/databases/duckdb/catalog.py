@@ -110,8 +110,9 @@ def read_tables(cursor: Any, relations: dict[str, Relation], labels: Iterable[st
             continue
         table = replace(table, columns=_columns(columns[each.oid], ddl_text.collations(each.sql)))
         table = replace(table, indexes=tuple(_index(table, *row) for row in indexes[each.oid]))
+        own_spellings = {folded(name): name for name in table.names}
         for kind, names, expression, parent, parent_names in constraints[each.oid]:
-            own = tuple(names)
+            own = tuple(own_spellings.get(folded(name), name) for name in names)  # it may use another case
             if kind == "PRIMARY KEY":
                 table = replace(table, primary_key=Key(own))
             elif kind == "UNIQUE":
