@@ -1,8 +1,12 @@
 """Values and constraints that a database holds only by leniency still restore."""
 
+from dataclasses import replace
+
 import pytest
 
 from haulage import DataError, export, import_, verify
+from haulage.exports.describe import new_manifest
+from haulage.schema import Key
 
 from support.mariadb import maria, mariadb_server, new_mariadb  # noqa: F401
 
@@ -118,3 +122,15 @@ def test_an_emoji_in_a_label_or_a_default(maria, new_mariadb, tmp_path):  # noqa
     import_(tmp_path / "out", target.url)
     target.run("INSERT INTO t (e) VALUES ('?')")
     assert target.run("SELECT * FROM t ORDER BY e") == [("🚚", "a,📦", ""), ("?", None, "🚚?")]
+
+
+def test_no_export_is_published_with_a_manifest_that_would_be_called_damaged(tmp_path, monkeypatch):
+    def with_wrong_key(*arguments):
+        manifest = new_manifest(*arguments)
+        manifest.tables[0].definition = replace(manifest.tables[0].definition, primary_key=Key(("absent",)))
+        return manifest
+
+    monkeypatch.setattr("haulage.exports.sink.new_manifest", with_wrong_key)
+    with pytest.raises(DataError, match="would not restore.*no valid key"):
+        export([{"id": 1}], tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -10,6 +10,7 @@ import msgspec
 from haulage import __version__
 from haulage.coverage import Coverage
 from haulage.databases.dialect import dialect_of
+from haulage.errors import DataError
 from haulage.exports import manifest as manifests
 from haulage.exports.manifest import CHECKSUMS, MANIFEST, README, Manifest, TableEntry
 from haulage.exports.readme import readme
@@ -82,6 +83,11 @@ def new_manifest(
 
 def write_descriptions(manifest: Manifest, store: Store) -> None:
     """Write the README, the checksums and the manifest. That comes last: where it is, the rest is."""
+    try:
+        for entry in manifest.tables:
+            manifests.check_table(entry)
+    except ValueError as error:
+        raise DataError(f"the export would not restore, since {error}. Leave it out with --exclude") from None
     manifest.other_files.append(manifests.add_file(store, README, readme(manifest).encode(), "readme"))
     text = manifest.to_json()
     manifests.add_file(store, CHECKSUMS, manifests.checksum_lines(manifest, text), "checksums")

@@ -243,7 +243,7 @@ def parse_manifest(text: bytes) -> Manifest:
     if len(set(labels)) < len(labels):
         raise ValueError("it has two tables of one name")
     for entry in manifest.tables:
-        _check_table(entry)
+        check_table(entry)
         entry.definition = with_named_orders(entry.definition, manifest.enums, manifest.domains)
     cut = manifest.cut
     snapshots = [manifest.snapshot, *(span.snapshot for span in manifest.spans)]
@@ -256,7 +256,7 @@ def parse_manifest(text: bytes) -> Manifest:
     return manifest
 
 
-def _check_table(entry: TableEntry) -> None:
+def check_table(entry: TableEntry) -> None:
     """Check what the rest of Haulage takes for granted of a table that a source describes."""
     table, names, options = entry.definition, entry.definition.names, entry.file_output
     placeholders = list(dict.fromkeys(placeholder.name for placeholder in entry.template.placeholders))
