@@ -1,11 +1,12 @@
 """DuckDB's loose equality, sequences, macros, named types and triggers, judged by DuckDB itself."""
 
+import json
 from contextlib import suppress
 
 import duckdb
 import pytest
 
-from haulage import HaulageError, export, import_, read, verify
+from haulage import HaulageError, export, import_, read, run, verify
 
 from support.targets import Duckdb, Sqlite, killed_at
 
@@ -217,3 +218,35 @@ def test_a_relation_is_refused_where_its_arrow_stream_would_change_a_value(other
         import_(duckdb.sql(f"SELECT 1 AS bit, {value} AS v"), other.url, table="t")
     import_(duckdb.sql(f"SELECT {{bit: 1}} AS s, ({value})::VARCHAR AS v"), other.url, table="t")
     assert len(other.rows("t")) == 1
+
+
+def filtered_join(db, tmp_path, kinds, values, condition):
+    """Joins two tables of one value each, and returns the ids of those that pass the filter."""
+    for number, (kind, value) in enumerate(zip(kinds, values, strict=True)):
+        db.run(f"CREATE TABLE t{number} AS SELECT {number} AS id, CAST('{value}' AS {kind}) AS v")
+    streams = {f"t{number}": {"read": {"source": db.url, "table": f"t{number}"}} for number in (0, 1)}
+    steps = [{"filter": condition}, {"write": str(tmp_path / "out.parquet")}]
+    streams["both"] = {"from": ["t0", "t1"], "steps": steps}
+    (tmp_path / "job.yaml").write_text(json.dumps({"streams": streams}))
+    run(tmp_path / "job.yaml")
+    return read(tmp_path / "out.parquet").read_all()["id"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "condition", "expected"),
+    [
+        ("TIMESTAMP", ["2020-01-01 08:00:00", "infinity"], "v < '2020-01-01 10:00:00'", [0]),
+        ("TIMESTAMPTZ", ["2020-01-01 12:00:00+00", "infinity"], "v = '2020-01-01 12:00:00+00'", [0]),
+        ("HUGEINT", [10, 2**127 - 1], "v > '5'", [0, 1]),
+    ],
+)
+def test_joined_streams_compare_by_value_if_one_holds_the_column_as_text(
+    db, tmp_path, kind, values, condition, expected
+):
+    assert filtered_join(db, tmp_path, [kind, kind], values, condition) == expected
+
+
+def test_joined_streams_of_unlike_enums_have_no_order(db, tmp_path):
+    kinds = ["ENUM('low', 'high')", "ENUM('low', 'medium', 'high')"]
+    with pytest.raises(HaulageError, match="order"):
+        filtered_join(db, tmp_path, kinds, ["high", "low"], "v >= 'medium'")

@@ -83,6 +83,17 @@ def held_type(column: Column) -> HeldType | None:
     return None
 
 
+def common_order(columns: Iterable[Column]) -> str | None:
+    """Returns `ordered_as` for one text column that takes the values of all these. None if one is plain text."""
+    found = set()
+    for column in columns:
+        held = held_type(column if column.type == TEXT else column.as_text())
+        if not held:
+            return None
+        found.add(held)
+    return found.pop().spelled if len(found) == 1 else UNORDERED
+
+
 def _members(column: Column) -> list[Column]:
     """A struct's fields, as columns named `a.field`, or a map's values or a list's items, as one named `a.*`."""
     kind, spelled = column.type, column.ordered_as or column.source_type

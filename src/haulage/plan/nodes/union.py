@@ -7,7 +7,7 @@ from itertools import chain
 
 import pyarrow as pa
 
-from haulage.arrow.held_text import ordering_type
+from haulage.arrow.held_text import common_order, ordering_type
 from haulage.arrow.normal import widest
 from haulage.arrow.parse import Unparsable, is_number, parse
 from haulage.arrow.text import to_text
@@ -98,6 +98,8 @@ def _common(columns: list[Column]) -> Column:
     column = Column(name, kind, hidden=real[0].hidden, pinned=real[0].pinned)
     if len(orders := set(map(ordering_type, real))) == 1:
         column = replace(column, ordered_as=orders.pop())
+    elif kind == TEXT and (order := common_order(real)):
+        column = replace(column, ordered_as=order)
     if len({(each.form, each.near) for each in real}) == 1:
         return replace(column, form=real[0].form, near=real[0].near)
     return column
