@@ -145,3 +145,13 @@ def test_paths_into_structs_and_maps(source, tmp_path):
     assert ids(out, where="r['a b'] > 'x4' AND l[1].n > 5") == [6]
     with pytest.raises(HaulageError, match="r is held as text"):
         ids(out, where="r > r")
+
+
+@pytest.mark.parametrize("kind", ["INTERVAL", "ENUM('9 days', '100 days')"])
+def test_an_item_of_a_list_of_such_text_is_not_sorted_as_text(tmp_path, kind):
+    with duckdb.connect(tmp_path / "s.duckdb") as connection:
+        connection.execute(f"CREATE TABLE t (id int, items {kind}[], words VARCHAR[])")
+        connection.execute("INSERT INTO t VALUES (1, ['9 days'], ['b']), (2, ['100 days'], ['a'])")
+    with pytest.raises(HaulageError, match=r"items\[1\]"):
+        ids(tmp_path / "s.duckdb", order_by="items[1]")
+    assert ids(tmp_path / "s.duckdb", order_by="words[1]") == [2, 1]
