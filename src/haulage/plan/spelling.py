@@ -40,14 +40,22 @@ def as_written(batch: pa.RecordBatch, name: str) -> pa.Array:
 
 def copies_in(columns: str | None, table: Table) -> dict[str, str]:
     """The results of a select list that only copy a column, each with that column's name."""
+    return split_copies(columns, table)[0]
+
+
+def split_copies(columns: str | None, table: Table) -> tuple[dict[str, str], list[str]]:
+    """Split a select list into what `copies_in` gives, and the items that compute something."""
     copies: dict[str, str] = {}
+    computed = []
     for item in spelled_out(split_list(columns or "*"), table.visible().names):
         expression, alias = (item, None) if item in table.names else split_alias(item)
         if item == "*":
             copies |= {name: name for name in table.visible().names}
         elif name := plain_column(expression, table.names):
             copies[alias or name] = name
-    return copies
+        else:
+            computed.append(item)
+    return copies, computed
 
 
 def copies_after(values: Mapping[str, str], table: Table) -> dict[str, str]:

@@ -171,7 +171,7 @@ class Relation:
     @property
     def label(self) -> str:
         """Its name, with its schema unless that is the default."""
-        return _label(self.namespace, self.name)
+        return label_of(self.namespace, self.name)
 
     @property
     def sql(self) -> str:
@@ -258,7 +258,8 @@ def _qualified_names(connection: BaseConnection) -> Iterator[None]:
         connection.set("search_path", search_path)
 
 
-def _label(namespace: str, name: str) -> str:
+def label_of(namespace: str, name: str) -> str:
+    """Return a relation's label, which leaves out the default schema."""
     return table_label(None if namespace == DEFAULT_SCHEMA else namespace, name)
 
 
@@ -320,7 +321,7 @@ def _foreign_key(row: Any) -> ForeignKey:
     set_numbers = msgspec.json.decode(row["set_numbers"] or "[]")
     return ForeignKey(
         tuple(row["columns"]),
-        _label(row["nspname"], row["relname"]),
+        label_of(row["nspname"], row["relname"]),
         tuple(row["parent_columns"]),
         name=row["conname"],
         on_delete=ACTIONS[row["confdeltype"]],

@@ -8,10 +8,11 @@ from functools import cached_property
 from haulage.coverage import ALL, Coverage
 from haulage.databases.coverage import Relations
 from haulage.databases.dialect import Fetch
+from haulage.databases.postgres.catalog import label_of
 from haulage.databases.postgres.comparisons import ColumnTypes
 from haulage.databases.postgres.connection import DEFAULT_SCHEMA
 from haulage.databases.postgres.syntax import SYNTAX
-from haulage.schema import Catalog, Column, Table, table_label
+from haulage.schema import Catalog, Column, Table
 from haulage.source import EXCLUDED
 from haulage.sql.names import literal, quote
 
@@ -43,7 +44,7 @@ class PostgresRelations(Relations):
             return super().named(name)
         namespace, relation, kind, definition = found[0]
         if kind in "rp":
-            return self._whole(_label(namespace, relation))
+            return self._whole(label_of(namespace, relation))
         if kind == "v":
             return self.selected(definition)
         return Coverage("it is a materialized view or a foreign table, which may lack rows")
@@ -73,9 +74,5 @@ class PostgresRelations(Relations):
         """Map each parent to its children, each with whether it is a partition."""
         children: dict[str, dict[str, bool]] = defaultdict(dict)
         for parent_namespace, parent, namespace, child, is_partition in self._fetch(_CHILDREN):
-            children[_label(parent_namespace, parent)][_label(namespace, child)] = is_partition
+            children[label_of(parent_namespace, parent)][label_of(namespace, child)] = is_partition
         return children
-
-
-def _label(namespace: str, name: str) -> str:
-    return table_label(None if namespace == DEFAULT_SCHEMA else namespace, name)

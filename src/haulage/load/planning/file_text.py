@@ -14,13 +14,13 @@ from haulage.job.file_input import AS_WRITTEN
 from haulage.load.planning.load_plan import LoadPlan
 from haulage.load.planning.names import column_in
 from haulage.plan.parts import map_batches
-from haulage.plan.spelling import raw_text_column
+from haulage.plan.spelling import copies_in, raw_text_column, split_copies
 from haulage.plan.table_plan import TablePlan
 from haulage.schema import JSON, TEXT, Column, Table
 from haulage.source import Scan
 from haulage.sql import Expr
-from haulage.sql.lists import order_terms, spelled_out, split_alias, split_list
-from haulage.sql.names import dotted_names, plain_column
+from haulage.sql.lists import order_terms, split_alias
+from haulage.sql.names import dotted_names
 from haulage.sql.references import mentioned
 
 _ORDER_OPERATORS = ("<", "<=", ">", ">=")
@@ -34,7 +34,7 @@ def wanted_as_text(table_plan: TablePlan, plan: LoadPlan, delete_when: str | Non
     If it was inferred as text, but is sorted or compared as a number or a time of the table, it takes that type.
     """
     stored, chosen = table_plan.stored, table_plan.selection
-    copies, computed = _listed_columns(table_plan)
+    copies, computed = split_copies(table_plan.selection.columns, table_plan.stored)
     expressions = filter(None, (chosen.where, chosen.filter, chosen.order_by, delete_when, *computed))
     used = {name for sql in expressions for name in mentioned(sql, [*stored.names, *copies])}
     ranked = _ranked_names(table_plan, delete_when)
@@ -71,7 +71,9 @@ def with_table_types(
     if not (existing := plan.request.existing):
         return None
     paths = set()
-    for expression, alias in map(split_alias, _listed_columns(table_plan)[1]):
+    for expression, alias in map(
+        split_alias, split_copies(table_plan.selection.columns, table_plan.stored)[1]
+    ):
         if names := dotted_names(expression):
             paths.add(alias or ".".join(names))
     pairs = [
@@ -120,7 +122,7 @@ def all_raw_text_columns(table_plan: TablePlan) -> list[Column]:
 
 def raw_text_columns_in(scanned: Table, table_plan: TablePlan) -> dict[str, Column]:
     """Return the raw-text column of each of the scan's columns that has one."""
-    copies, _ = _listed_columns(table_plan)
+    copies = copies_in(table_plan.selection.columns, table_plan.stored)
     # After a pipeline's steps, only the columns that still have their file's values have raw-text columns.
     columns = [column for column in scanned.columns if column.inferred or not table_plan.is_direct]
     names = {column.name: AS_WRITTEN + copies.get(column.name, column.name) for column in columns}
@@ -147,16 +149,3 @@ def _ranked_type(held: Column) -> pa.DataType | None:
     """Return the type in which a table's column is ordered, if it holds numbers or times."""
     kind = (held.near or TEXT) if held.type == TEXT else held.type
     return kind if is_number(kind) or pa.types.is_temporal(kind) else None
-
-
-def _listed_columns(table_plan: TablePlan) -> tuple[dict[str, str], list[str]]:
-    """Split --columns into the results that only copy a column, each with that column's name, and the other items."""
-    copies, computed = {}, []
-    items = split_list(table_plan.selection.columns or "*")
-    for item in spelled_out(items, table_plan.stored.visible().names):
-        expression, alias = (item, None) if item in table_plan.stored.names else split_alias(item)
-        if name := plain_column(expression, table_plan.stored.names):
-            copies[alias or name] = name
-        elif item != "*":
-            computed.append(item)
-    return copies, computed
